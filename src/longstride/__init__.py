@@ -1,0 +1,40 @@
+"""Find macro actions and exploration schedules that make an RL agent learn faster."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from longstride.envs.registration import register as _register
+from longstride.errors import InputError, StudyError
+from longstride.version import __version__
+
+if TYPE_CHECKING:
+    from longstride.api import find_macro, optimize, train
+    from longstride.macros.wrapper import MacroActions
+    from longstride.results.loading import load
+
+__all__ = [
+    "InputError",
+    "MacroActions",
+    "StudyError",
+    "__version__",
+    "find_macro",
+    "load",
+    "optimize",
+    "train",
+]
+
+# The rest is imported on first use, which keeps `import longstride` and `--help` quick.
+_HOMES = {"MacroActions": "macros.wrapper", "load": "results.loading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'longstride' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"longstride.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_register()

@@ -1,0 +1,58 @@
+"""The batch protocol: what every kind of environment offers to the rest of Longstride."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+# The flags of a primitive step. A step with none of them set goes on.
+TERMINATED = 1
+TRUNCATED = 2
+LIFE_LOST = 4  # ends the macro and the learning episode, but not the game
+GAME_OVER = TERMINATED | TRUNCATED
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a learner must know of an environment before it sees any of it."""
+
+    n_actions: int
+    action_names: tuple[str, ...]  # the indices as text, where the environment has no names
+    shape: tuple[int, ...]  # of one observation: (features,) or (channels, height, width)
+    dtype: str = "float32"  # or "uint8", for pixels that run from 0 to 255
+    finite: bool = False  # observations are discrete, so a table can hold them
+    has_goal: bool = False  # an episode terminates only by reaching the goal
+    sees_ending: bool = True  # false where there is no frame after a termination
+    has_masks: bool = False
+
+    @property
+    def is_image(self) -> bool:
+        return len(self.shape) == 3
+
+
+class Batch(Protocol):
+    """Copies of one environment, any subset of which can advance by one primitive step.
+
+    A new batch is already reset. After that, a member stays at its true final observation until
+    it is reset by name. Every array returned is the caller's to keep.
+    """
+
+    n_envs: int
+
+    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the raw reward (float64) and the flags (integers) of each member."""
+
+    def reset(self, members: np.ndarray) -> None: ...
+
+    def observe(self) -> np.ndarray:
+        """The current observation of every member: [n_envs, *shape]."""
+
+    def masks(self) -> np.ndarray:
+        """The actions that are allowed now: [n_envs, n_actions]."""
+        raise TypeError("This environment has no action masks.")
+
+    def render(self) -> np.ndarray:
+        """An RGB picture of the first member. The batch must be opened with `render=True`."""
+
+    def close(self) -> None:
+        return None

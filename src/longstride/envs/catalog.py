@@ -1,0 +1,89 @@
+"""From what a user calls an environment to the environment."""
+
+import importlib.util
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from longstride import plugins
+from longstride.envs import atari, users
+from longstride.envs.environment import Environment
+from longstride.envs.maze import maze
+from longstride.envs.registration import BUILT_IN, gymnasium_id
+from longstride.envs.worlds import WorldEnv
+from longstride.errors import InputError, fold, require_extra, unknown
+from longstride.inputs import Model, PositiveCount, check
+
+EnvLike = str | Callable[..., gym.Env]
+
+_ARGUMENT = "environment argument"
+
+
+class _MazeArgs(Model):
+    max_episode_steps: PositiveCount = 300
+
+
+def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
+    args = dict(args or {})
+    if isinstance(env, gym.Env):
+        raise InputError(
+            "Each trial needs environments of its own, so give a function that makes one, "
+            "such as lambda: gym.make(...), and not the environment itself."
+        )
+    try:
+        json.dumps(args)
+    except TypeError as error:
+        raise InputError(
+            f"Environment arguments must be plain data ({error}). "
+            "For anything else, give a function that makes the environment."
+        ) from error
+    if not isinstance(env, str):
+        return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args)
+
+    name = env.strip()
+    for built_in in BUILT_IN:
+        if fold(name) in (fold(built_in), fold(gymnasium_id(built_in))):
+            return _built_in(built_in, args)
+    has_atari = importlib.util.find_spec("ale_py") is not None
+    name = name.removeprefix("ale_py:")
+    if ":" in name:
+        return users.examine(name, users.find_in_module(name), args)
+    spec = users.find_id(name)
+    if spec is not None and not str(spec.entry_point).startswith("ale_py"):
+        # `Blackjack` is a game too, but a game's name can also be written `ALE/Blackjack`.
+        return users.examine(spec.id, spec, args)
+    if has_atari and (game := atari.find_game(name)):
+        return _atari(game, args)
+    if name.upper().startswith("ALE/"):
+        require_extra("atari", "ale_py")
+
+    games = atari.games() if has_atari else ()
+    hint = "Give your own as module:Id or module:factory."
+    if not has_atari:
+        hint += ' For Atari games, run this in your Longstride checkout: pip install ".[atari]"'
+    raise InputError(f"{unknown('environment', name, [*BUILT_IN, *games, *gym.registry])} {hint}")
+
+
+def with_atari_defaults(env: Environment, defaults: Mapping, given: Mapping) -> Environment:
+    """The game under a learner's own protocol, in all that the user has not `given`."""
+    return _atari(env.name, {**defaults, **given}) if env.family == "atari" else env
+
+
+def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym.Env:
+    """The entry point of the `longstride/...` Gymnasium ids."""
+    world = _built_in(name, args).world
+    assert world is not None
+    return WorldEnv(world, render_mode)
+
+
+def _built_in(name: str, args: Mapping[str, Any]) -> Environment:
+    checked = check(_MazeArgs, args, _ARGUMENT).model_dump()
+    world = maze(name, **checked)
+    return Environment(name, "world", checked, world.layout, world=world)
+
+
+def _atari(game: str, args: Mapping[str, Any]) -> Environment:
+    checked = check(atari.AtariArgs, args, _ARGUMENT)
+    return Environment(game, "atari", checked.model_dump(), atari.layout_of(game, checked))

@@ -1,0 +1,105 @@
+"""Values and files as people type them: counts, KEY=VALUE pairs, checked settings."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from longstride.errors import InputError, unknown
+
+MAX_FILE_BYTES = 2**20
+_COUNT = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)")
+_MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+
+
+def parse_count(value: object) -> int:
+    """Read `5M`, `5e6`, `200k`, `5_000_000` or `5,000,000` as a whole number."""
+    if isinstance(value, int) and not isinstance(value, bool):
+        return value
+    text = str(value).strip().lower().replace("_", "")
+    if re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    if match := _COUNT.fullmatch(text):
+        count = Decimal(match[1]) * _MULTIPLIERS[match[2]]
+        if count == int(count):
+            return int(count)
+    raise InputError(f"{value!r} is not a count. Write a whole number such as 5000, 200k or 5e6.")
+
+
+Count = Annotated[int, BeforeValidator(parse_count), Field(ge=0, le=10**12)]
+PositiveCount = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=10**12)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
+    """Read KEY=VALUE texts. A value is TOML, or else plain text."""
+    values = {}
+    for pair in pairs:
+        key, equals, text = (part.strip() for part in pair.partition("="))
+        if not (key and equals and text):
+            raise InputError(f"Write {pair!r} as KEY=VALUE, such as n_envs=8.")
+        if text.lower() in ("true", "false"):
+            text = text.lower()
+        try:
+            values[key] = tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            if text[0] in "[{\"'":
+                raise InputError(f"The value of {key} is not valid TOML: {text}") from error
+            values[key] = text
+    return values
+
+
+def read_text(path: Path, what: str) -> str:
+    """The text of a study or macro file."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"The {what} {path} is over the limit of 1 MiB.")
+        return content.decode("utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Can't read the {what} {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def check_format(version: object, newest: int, path: Path) -> None:
+    """Refuse a stored file whose format version this release doesn't know."""
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path} has the format version {version!r}, which is not a known one.")
+    if version > newest:
+        raise InputError(
+            f"{path} has format version {version}, which is newer than this Longstride "
+            f"reads ({newest}). Upgrade Longstride."
+        )
+
+
+class Model(BaseModel):
+    """Frozen, checked values. Build them from user input with `check`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+M = TypeVar("M", bound=Model)
+
+
+def check(model: type[M], values: Mapping[str, Any], what: str) -> M:
+    """Validate `values`, and word the first fault for the person who typed it."""
+    for key in values:
+        if key not in model.model_fields:
+            raise unknown(what, key, model.model_fields)
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
+        if not fault["loc"]:
+            raise InputError(f"{reason}.") from None
+        key = str(fault["loc"][0])
+        if key not in values:
+            raise InputError(f"The {what} {key} is missing.") from None
+        raise InputError(f"Bad {what} {key} = {fault['input']!r}: {reason}.") from None

@@ -1,0 +1,97 @@
+"""Macros as people write them: by action name or index, as text or as lists."""
+
+import numbers
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from longstride.errors import InputError, fold, unknown
+from longstride.macros.file import read_macros
+
+Macro = tuple[int, ...]
+Spelling = tuple[str | int, ...]  # a macro before it is matched to an environment's actions
+
+MAX_LENGTH = 1000
+NO_MACRO = "none"
+
+
+def spell(value: Any) -> tuple[Spelling, ...]:
+    """The macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros."""
+    if value is None:
+        return ()
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and _is_path(value)):
+        return tuple(macro for each in read_macros(Path(value)) for macro in _spell_one(each))
+    if isinstance(value, str):
+        return () if value.strip().lower() == NO_MACRO else _spell_one(value)
+    if not isinstance(value, Iterable):
+        raise InputError(f"{value!r} is not a macro. Write its actions, such as LEFT,LEFT,FIRE.")
+    items = list(value)
+    if items and all(_is_action(item) for item in items):
+        return _spell_one(items)
+    spellings = [spell(item) for item in items]
+    if not all(spellings):
+        raise InputError("A macro needs at least one action. For no macros, give an empty list.")
+    return tuple(macro for macros in spellings for macro in macros)
+
+
+def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
+    """The macros of `value` as indices into `action_names`."""
+    macros = []
+    for spelling in spell(value):
+        if len(spelling) > MAX_LENGTH:
+            raise InputError(
+                f"A macro of {len(spelling):,} steps is over the limit of {MAX_LENGTH:,}."
+            )
+        macros.append(tuple(_index(action, action_names, env) for action in spelling))
+    return tuple(macros)
+
+
+def name_actions(macro: Macro, action_names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(action_names[action] for action in macro)
+
+
+def format_macros(macros: Iterable[Iterable[str | int]]) -> str:
+    """Macros as `--macro` takes them."""
+    return "+".join(text for macro in macros if (text := ",".join(map(str, macro)))) or NO_MACRO
+
+
+def _is_path(text: str) -> bool:
+    return text.lower().endswith(".json") or ("," not in text and "/" in text)
+
+
+def _is_action(item: Any) -> bool:
+    if isinstance(item, str):
+        return not re.search("[,+]", item) and not _is_path(item)
+    return isinstance(item, numbers.Number)
+
+
+def _spell_one(macro: str | Sequence[Any]) -> tuple[Spelling, ...]:
+    if not isinstance(macro, str):
+        return (tuple(macro),)
+    macros = tuple(
+        tuple(action.strip() for action in re.split("[,;]", text.strip(" \t()[]")))
+        for text in macro.split("+")
+    )
+    if not all(all(actions) for actions in macros):
+        raise InputError(f"The macro {macro!r} has an empty action. Write it like LEFT,LEFT,FIRE.")
+    return macros
+
+
+def _index(action: Any, names: Sequence[str], env: str) -> int:
+    owner = env or "the environment"
+    if isinstance(action, str):
+        if action in names:
+            return names.index(action)
+        if not re.fullmatch(r"-?\d{1,9}", action.strip()):
+            matches = [i for i, name in enumerate(names) if fold(name) == fold(action) != ""]
+            if len(matches) != 1:
+                raise unknown(f"action for {owner}", action, names)
+            return matches[0]
+        action = int(action)
+    if isinstance(action, bool) or not isinstance(action, numbers.Integral):
+        raise InputError(f"{action!r} is not an action. Give a name or a whole number.")
+    if not 0 <= int(action) < len(names):
+        raise InputError(f"There is no action {action}: {owner} has 0 to {len(names) - 1}.")
+    return int(action)

@@ -1,0 +1,31 @@
+"""Every seed derives from the root seed, a purpose and a counter. All are below 2^31, for ALE."""
+
+import numpy as np
+
+PURPOSES = ("search", "confirm", "compare", "evaluate")
+_BLOCK = 2**31 // len(PURPOSES)
+_HALF = 2**30
+
+
+def trial_seed(root: int, purpose: str, counter: int, *, series: int = 0) -> int:
+    """Each purpose owns a block of the seeds and counts through it, so none is ever used twice.
+
+    Another `series` starts the count somewhere else in the block.
+    """
+    block = PURPOSES.index(purpose)
+    start = int(np.random.SeedSequence([root, block, series]).generate_state(1)[0])
+    return block * _BLOCK + (start + counter) % _BLOCK
+
+
+def env_seeds(seed: int, n_envs: int, *, evaluation: bool = False, start: int = 0) -> list[int]:
+    """Seeds for the environments of one trial. Evaluation has the upper half of the range.
+
+    `start` is the step that a trial resumes from, so that it doesn't see its first episodes again.
+    """
+    draws = generator(seed, "envs", start).choice(_HALF, n_envs, replace=False)
+    return (draws + evaluation * _HALF).tolist()
+
+
+def generator(seed: int, name: str, *counters: int) -> np.random.Generator:
+    """An independent random stream for one named use of a seed."""
+    return np.random.default_rng([seed, int.from_bytes(name.encode()), *counters])
