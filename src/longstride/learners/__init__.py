@@ -1,0 +1,1 @@
+"""The learning algorithms. Only their settings can be imported without torch."""

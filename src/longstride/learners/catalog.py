@@ -1,0 +1,87 @@
+"""The learners by name, with their defaults for each kind of environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from longstride import plugins
+from longstride.envs.environment import Environment
+from longstride.errors import InputError, choose
+from longstride.inputs import check
+from longstride.learners.settings import (
+    NETWORKS,
+    A2CSettings,
+    NetworkSettings,
+    PPOSettings,
+    Settings,
+)
+
+# The smallest side of an image that each convolutional network is chosen for, and that it fits.
+_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
+_FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
+
+
+@dataclass(frozen=True)
+class Kind:
+    about: str
+    code: str  # named, so that nothing here imports torch
+    settings: type[Settings]
+    on_pixels: Mapping[str, Any] = field(default_factory=dict)  # the papers' settings
+    atari_args: Mapping[str, Any] = field(default_factory=dict)
+
+
+LEARNERS = {
+    "a2c": Kind(
+        "advantage actor-critic",
+        "longstride.learners.a2c:A2C",
+        A2CSettings,
+        on_pixels={
+            "learning_rate": 1e-3,
+            "lr_schedule": "linear",
+            "optimizer": "rmsprop",
+            "vf_coef": 0.25,
+            "max_grad_norm": 4.0,
+        },
+    ),
+    "ppo": Kind(
+        "proximal policy optimisation",
+        "longstride.learners.ppo:PPO",
+        PPOSettings,
+        on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
+    ),
+}
+
+
+def learner_name(name: str) -> str:
+    return choose("learner", name, LEARNERS)
+
+
+def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
+    """The learner's defaults for this environment, under the settings that the user gave."""
+    kind = LEARNERS[learner]
+    side = min(env.layout.shape[1:]) if env.layout.is_image else 0
+    defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
+    if side and issubclass(kind.settings, NetworkSettings):
+        network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
+        defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
+    settings = check(kind.settings, {**defaults, **given}, f"{learner} setting")
+    if isinstance(settings, NetworkSettings):
+        settings = settings.model_copy(update={"network": _network(settings.network, side, env)})
+    if settings.action_masks and not env.layout.has_masks:
+        raise InputError(
+            f"action_masks is set, but {env.name} has neither an action_masks() method "
+            'nor info["action_mask"].'
+        )
+    return settings
+
+
+def _network(network: Any, side: int, env: Environment) -> Any:
+    if not isinstance(network, str) or ":" in network:
+        return plugins.load(network, "network")
+    name = choose("network", network, NETWORKS)
+    if side < _FITS_FROM.get(name, 0):
+        raise InputError(
+            f"The {name} network needs images of at least {_FITS_FROM[name]} pixels a side, "
+            f"but {env.name} has observations of shape {env.layout.shape}."
+        )
+    return name

@@ -1,0 +1,52 @@
+"""Every learner's settings, under Stable-Baselines3's names where it has them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from longstride.inputs import Model, PositiveCount, Share
+
+Positive = Annotated[float, Field(gt=0)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Settings(Model):
+    n_envs: Annotated[int, Field(ge=1, le=4096)] = 16
+    gamma: Share = 0.99
+    discount: Literal["decision", "step"] = "decision"
+    step_unit: Literal["env", "decision"] = "env"
+    score: Literal["final", "auc"] = "final"
+    clip_rewards: bool = False
+    action_masks: bool = False
+
+
+class NetworkSettings(Settings):
+    network: Any = "mlp"  # a name from NETWORKS, or the user's own
+    net_arch: tuple[Annotated[int, Field(ge=1, le=2**14)], ...] = (64, 64)
+    learning_rate: Positive = 3e-3
+    lr_schedule: Literal["constant", "linear"] = "constant"
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    optimizer_eps: Positive = 1e-5
+    max_grad_norm: Positive = 0.5
+
+
+class A2CSettings(NetworkSettings):
+    n_steps: PositiveCount = 5
+    gae_lambda: Share = 1.0
+    ent_coef: Weight = 0.01
+    vf_coef: Weight = 0.5
+    normalize_advantage: bool = False
+
+
+class PPOSettings(A2CSettings):
+    learning_rate: Positive = 2e-3
+    lr_schedule: Literal["constant", "linear"] = "linear"
+    n_steps: PositiveCount = 32
+    gae_lambda: Share = 0.95
+    normalize_advantage: bool = True
+    batch_size: PositiveCount = 256
+    n_epochs: PositiveCount = 4
+    clip_range: Positive = 0.2
+
+
+NETWORKS = ("mlp", "nature", "pathak", "small")

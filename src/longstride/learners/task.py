@@ -1,0 +1,71 @@
+"""What a learner is given, and what it gives back."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from longstride.envs.environment import Environment
+from longstride.learners.log import TrainingLog
+from longstride.learners.settings import Settings
+from longstride.macros.execution import Executor
+from longstride.macros.parsing import Macro
+from longstride.seeds import env_seeds
+
+S = TypeVar("S", bound=Settings, covariant=True)
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Task(Generic[S]):
+    env: Environment
+    settings: S
+    macros: tuple[Macro, ...]
+    seed: int
+    threads: int = 1
+    device: str = "cpu"
+
+    @property
+    def n_choices(self) -> int:
+        return self.env.layout.n_actions + len(self.macros)
+
+    def training_seeds(self, log: TrainingLog) -> list[int]:
+        return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
+
+    @contextlib.contextmanager
+    def open(self, seeds: list[int], *, render: bool = False) -> Iterator[Executor]:
+        with contextlib.closing(self.env.open(seeds, threads=self.threads, render=render)) as batch:
+            yield Executor(
+                batch,
+                self.env.layout.n_actions,
+                self.macros,
+                gamma=self.settings.gamma,
+                discount=self.settings.discount,
+                clip_rewards=self.settings.clip_rewards,
+                action_masks=self.settings.action_masks,
+            )
+
+
+class Learner(Protocol):
+    """Made from a `Task`."""
+
+    def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
+        """Train until the log is finished. Call `pause` often, wherever `state` is whole."""
+
+    def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each choice's logit or Q-value [n, choices], and each observation's value [n]."""
+
+    def weights(self) -> Arrays:
+        """All that `judge` needs."""
+
+    def state(self) -> Arrays:
+        """The weights, and all else that training needs to go on."""
+
+    def load(self, arrays: Arrays) -> None:
+        """Take up what `weights` or `state` gave."""
+
+
+def allowed_only(preferences: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    return preferences if masks is None else np.where(masks, preferences, -np.inf)

@@ -1,0 +1,1 @@
+"""Search strategies: ask/tell objects over tuples of action indices."""

@@ -1,0 +1,23 @@
+"""The search strategies by name."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from longstride.inputs import Model
+from longstride.search.baselines import Random, RandomSettings, Repeat, RepeatSettings
+from longstride.search.genetic import Genetic, GeneticSettings
+from longstride.search.strategy import Strategy
+
+
+class Kind(NamedTuple):
+    about: str
+    make: Callable[..., Strategy]
+    settings: type[Model]
+
+
+STRATEGIES = {
+    "genetic": Kind("the macro paper's Algorithm 1", Genetic, GeneticSettings),
+    "repeat": Kind("each action repeated --max-length times", Repeat, RepeatSettings),
+    "random": Kind("random macros, as a control", Random, RandomSettings),
+}
+DEFAULT_STRATEGY = "genetic"

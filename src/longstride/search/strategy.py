@@ -1,0 +1,80 @@
+"""What a search strategy is, and the loop that drives one."""
+
+import numbers
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from longstride.errors import StudyError
+from longstride.macros.parsing import Macro
+
+MIN_LENGTH = 2
+Scores = Sequence[float | None]  # None where a trial failed or finished no episode
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """Macros of 2 to `max_length` actions. `start_from` holds those to try first."""
+
+    n_actions: int
+    max_length: int
+    start_from: tuple[Macro, ...] = ()
+
+    def random_macro(self, rng: np.random.Generator, length: int | None = None) -> Macro:
+        length = length or int(rng.integers(MIN_LENGTH, self.max_length + 1))
+        return tuple(rng.integers(self.n_actions, size=length).tolist())
+
+    def holds(self, macro: Macro) -> bool:
+        return MIN_LENGTH <= len(macro) <= self.max_length and all(
+            isinstance(action, numbers.Integral) and 0 <= action < self.n_actions
+            for action in macro
+        )
+
+
+class Strategy(Protocol):
+    """Made as `Strategy(space, rng, **settings)`.
+
+    All its chance must come from `rng`, and it is never told the budget. So a search resumes, or
+    goes on to a larger budget, by replaying its stored scores.
+    """
+
+    def ask(self) -> Sequence[Macro]:
+        """The macros to train next, one run each. An empty list ends the search."""
+
+    def tell(self, macros: Sequence[Macro], scores: Scores) -> None:
+        """The scores of what was asked, in order; of its first few only, where the budget ends."""
+
+    def best(self) -> Macro | None:
+        """The winner so far, or None if no macro has a score."""
+
+
+def search(
+    strategy: Strategy, space: SearchSpace, budget: int, evaluate: Callable[[list[Macro]], Scores]
+) -> Macro | None:
+    """Spend up to `budget` runs on what the strategy asks for, and return its winner."""
+
+    def checked(macro: Macro) -> Macro:
+        if not space.holds(tuple(macro)):
+            raise StudyError(
+                f"The strategy proposed {macro!r}, but a macro has {MIN_LENGTH} to "
+                f"{space.max_length} actions, each from 0 to {space.n_actions - 1}."
+            )
+        return tuple(map(int, macro))
+
+    while budget and (macros := [checked(macro) for macro in list(strategy.ask())[:budget]]):
+        strategy.tell(macros, evaluate(macros))
+        budget -= len(macros)
+    best = strategy.best()
+    return None if best is None else checked(best)
+
+
+def best_by_mean(runs: Iterable[tuple[Macro, float | None]]) -> Macro | None:
+    scores = defaultdict(list)
+    for macro, score in runs:
+        if score is not None:
+            scores[macro].append(score)
+    return max(scores, key=lambda macro: statistics.fmean(scores[macro]), default=None)
