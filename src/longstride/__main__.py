@@ -1,0 +1,3 @@
+from longstride.cli.main import main
+
+main()

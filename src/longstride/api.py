@@ -1,0 +1,109 @@
+"""The studies as Python functions. They mirror the commands, with `_` for `-` in the names."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from longstride.envs.catalog import EnvLike
+from longstride.results.search import SearchResult
+from longstride.results.train import TrainResult
+from longstride.runs.fitness import Fitness
+from longstride.search.catalog import DEFAULT_STRATEGY
+from longstride.studies.catalog import prepare
+from longstride.studies.session import Options, carry_out
+
+Folder = str | os.PathLike[str]
+
+
+def find_macro(
+    env: EnvLike,
+    *,
+    learner: str = "a2c",
+    steps: int | str | None = None,
+    budget: int = 50,
+    strategy: str | Callable[..., Any] = DEFAULT_STRATEGY,
+    max_length: int = 8,
+    confirm: int = 10,
+    start_from: Any = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    out: Folder | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> SearchResult:
+    """Search for a macro that helps `learner` on `env`, and confirm it on fresh seeds.
+
+    Args:
+        env: A name as the command line takes it, or a function that makes a Gymnasium environment.
+        learner: One of those in `longstride list`.
+        steps: The length of each training run, such as 80_000 or "5M".
+        budget: The number of training runs that the search may spend.
+        strategy: A name from `longstride list`, or a strategy class of your own.
+        max_length: The most actions in a macro.
+        confirm: The number of fresh seeds for the winner, and again for no macro.
+        start_from: Macros to try first.
+        seed: The root of every seed.
+        settings: As `--set` takes them, such as {"n_envs": 8, "genetic.retained": 4}.
+        env_args: Keyword arguments for the environment.
+        out: The run folder; by default one under `runs/`. The same call resumes it.
+        workers: The number of worker processes; by default one a core.
+        device: "auto", "cpu" or "cuda".
+        progress: Whether to show progress on stderr.
+    """
+    return carry_out(*prepare("search", locals(), "argument"))
+
+
+def optimize(
+    fitness: Fitness,
+    n_actions: int,
+    *,
+    budget: int = 50,
+    strategy: str | Callable[..., Any] = DEFAULT_STRATEGY,
+    max_length: int = 8,
+    confirm: int = 10,
+    start_from: Any = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    out: Folder | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> SearchResult:
+    """Search for a macro around any training code, and confirm it on fresh seeds.
+
+    `fitness(macro, seed)` trains an agent and returns its score, where higher is better. The macro
+    is a tuple of action indices, or () for none. A call that raises, or returns None or NaN, has
+    no score. There are at most `budget + 2 * confirm` calls, in this process unless `workers` is
+    given. Nothing is stored unless `out` is given. The other arguments are those of `find_macro`.
+    """
+    plan, options = prepare("optimize", locals(), "argument")
+    if out is not None:
+        return carry_out(plan, options)
+    with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:
+        options = Options(**dict(options) | {"out": scratch})
+        return dataclasses.replace(carry_out(plan, options, report=False), folder=None)
+
+
+def train(
+    env: EnvLike,
+    *,
+    learner: str = "a2c",
+    steps: int | str | None = None,
+    macro: Any = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    out: Folder | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> TrainResult:
+    """Train one agent in this process, on up to `workers` cores.
+
+    `macro` is text as `--macro` takes it, a sequence of actions, or a list of such sequences. The
+    other arguments are those of `find_macro`.
+    """
+    return carry_out(*prepare("train", locals(), "argument"))

@@ -1,0 +1,85 @@
+"""What each command does with its flags."""
+
+import contextlib
+import dataclasses
+import importlib.util
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from longstride.cli import summaries
+from longstride.cli.summaries import Summary
+from longstride.envs import atari
+from longstride.envs.registration import BUILT_IN
+from longstride.inputs import parse_pairs
+from longstride.learners.catalog import LEARNERS
+from longstride.search.catalog import STRATEGIES
+from longstride.studies.catalog import prepare
+from longstride.studies.costs import estimate
+from longstride.studies.session import carry_out, vet
+
+
+def perform(action: Callable[..., Summary], as_json: bool, **values: Any) -> None:
+    try:
+        with _stdout_to_stderr():
+            summary = action(**values)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)
+    if as_json:
+        print(json.dumps(summary.data, allow_nan=False))
+    else:
+        console = Console(markup=False, emoji=False, highlight=False)
+        for part in summary.text:
+            console.print(part, soft_wrap=isinstance(part, str))
+
+
+def study(kind: str, dry_run: bool, **values: Any) -> Summary:
+    for name in ("settings", "env_args"):
+        values[name] = parse_pairs(values[name] or ())
+    plan, options = prepare(kind, values, "option")
+    if dry_run:
+        folder, cost = vet(plan, options), estimate(plan, options.cores)
+        data = dataclasses.asdict(cost) | {"folder": str(folder.path)}
+        return Summary(data, [summaries.cost_line(plan.name, cost), f"Run folder: {folder.path}"])
+    return summaries.of_result(carry_out(plan, options))
+
+
+def report(folder: Path) -> Summary:
+    from longstride.report.build import write_report
+
+    result = write_report(folder.expanduser())
+    for warning in result.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    return summaries.of_result(result)
+
+
+def list_built_ins() -> Summary:
+    games = list(atari.games()) if importlib.util.find_spec("ale_py") else []
+    return summaries.of_lists(
+        {"environments": list(BUILT_IN), "atari_games": games},
+        {
+            "learners": {name: kind.about for name, kind in LEARNERS.items()},
+            "strategies": {name: kind.about for name, kind in STRATEGIES.items()},
+        },
+    )
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what environments print, in any process or language, out of the result."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,113 @@
+"""The commands and their flags. All else is imported only once a command runs."""
+
+import logging
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer import Option
+
+from longstride.cli import flags
+from longstride.cli.flags import option
+from longstride.errors import InputError, StudyError
+from longstride.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"longstride {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _longstride(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find macro actions and exploration schedules that make an RL agent learn faster, and see
+    whether they really do. Running the same command again resumes it."""
+
+
+@app.command()
+def search(
+    env: flags.Env,
+    learner: flags.Learner = "a2c",
+    steps: flags.Steps = None,
+    budget: Annotated[str, Option(metavar="RUNS", help="Training runs to search with.")] = "50",
+    strategy: Annotated[str | None, option("--strategy", "NAME", "See `longstride list`.")] = None,
+    max_length: Annotated[int, Option(metavar="N", help="The most actions in a macro.")] = 8,
+    confirm: Annotated[int, Option(metavar="SEEDS", help="Fresh seeds for the verdict.")] = 10,
+    seed: flags.Seed = 0,
+    settings: flags.Settings = None,
+    env_args: flags.EnvArgs = None,
+    out: flags.Out = None,
+    workers: flags.Workers = None,
+    device: flags.Device = "auto",
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Find a macro, and confirm its gain on fresh seeds."""
+    _act("study", kind="search", **locals())
+
+
+@app.command()
+def train(
+    env: flags.Env,
+    learner: flags.Learner = "a2c",
+    steps: flags.Steps = None,
+    macro: Annotated[list[str] | None, option("--macro", "MACRO", flags.MACRO_HELP)] = None,
+    seed: flags.Seed = 0,
+    settings: flags.Settings = None,
+    env_args: flags.EnvArgs = None,
+    out: flags.Out = None,
+    workers: flags.Workers = None,
+    device: flags.Device = "auto",
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Train one agent."""
+    _act("study", kind="train", **locals())
+
+
+@app.command()
+def report(folder: flags.Folder, as_json: flags.Json = False) -> None:
+    """Rebuild a study's report, also while it runs."""
+    _act("report", **locals())
+
+
+@app.command("list")
+def list_built_ins(as_json: flags.Json = False) -> None:
+    """List what is built in."""
+    _act("list_built_ins", **locals())
+
+
+def _act(action: str, **values: Any) -> None:
+    from longstride.cli import actions
+
+    actions.perform(getattr(actions, action), **values)
+
+
+class _Stderr(logging.Handler):
+    """Looks stderr up for each message, since a progress bar stands in for it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+
+
+def main() -> None:
+    logger = logging.getLogger("longstride")
+    logger.handlers, logger.propagate = [_Stderr()], False
+    try:
+        app(prog_name="longstride")
+    except (InputError, StudyError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

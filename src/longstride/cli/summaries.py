@@ -1,0 +1,68 @@
+"""What a command prints: data for `--json`, and otherwise a few lines and tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from longstride.macros.file import FILE_NAME
+from longstride.results import wording
+from longstride.results.common import Result
+from longstride.results.search import SearchResult
+from longstride.results.train import TrainResult
+from longstride.runs.folder import RunFolder
+from longstride.studies.costs import Cost
+
+
+class Summary(NamedTuple):
+    data: dict[str, Any]
+    text: list[RenderableType]
+
+
+def of_result(result: Result) -> Summary:
+    assert result.folder is not None
+    subject = RunFolder(result.folder).header()["details"]["subject"]
+    text: list[RenderableType] = []
+    if isinstance(result, SearchResult):
+        text.append(wording.search_sentence(result, subject))
+        if result.macro:
+            text.append(f"Macro:  {result.folder / FILE_NAME}")
+    elif isinstance(result, TrainResult):
+        text.append(wording.train_sentence(result, subject))
+    return Summary(result.to_json(), [*text, f"Report: {result.folder / 'report.html'}"])
+
+
+def of_lists(
+    plain: Mapping[str, Sequence[str]], explained: Mapping[str, Mapping[str, str]]
+) -> Summary:
+    text: list[RenderableType] = []
+    for title, names in {**plain, **explained}.items():
+        body: RenderableType = Text(", ".join(names) or "none installed")
+        if isinstance(names, Mapping):
+            body = table([], list(names.items()))
+        heading = Text(title.replace("_", " ").capitalize(), style="bold")
+        text += [heading, Padding(body, (0, 0, 1, 2), expand=False)]
+    return Summary({title: list(names) for title, names in {**plain, **explained}.items()}, text)
+
+
+def cost_line(name: str, cost: Cost) -> str:
+    units = [(86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")]
+    size, unit = next((s, u) for s, u in units if cost.estimated_seconds >= 2 * s)
+    return (
+        f"{name}: {cost.runs:,} runs and {cost.env_steps:,} steps. Roughly "
+        f"{cost.estimated_seconds / size:,.0f} {unit} and "
+        f"{cost.estimated_memory_bytes / 2**30:,.1f} GiB of memory, "
+        f"running {cost.workers} at a time on CPUs."
+    )
+
+
+def table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
+    grid = Table(show_header=bool(columns), box=None, pad_edge=False)
+    for column in columns:
+        grid.add_column(Text(column), overflow="fold")
+    for row in rows:
+        grid.add_row(*(Text(str(cell)) for cell in row))
+    return grid

@@ -1,0 +1,46 @@
+"""Write everything that a run folder shows to people."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from longstride.macros.file import FILE_NAME, macros_json
+from longstride.report.figures import style
+from longstride.report.page import Page, Section, Table, flatten, write_page
+from longstride.report.search import search_page
+from longstride.report.tables import write_trial_tables
+from longstride.report.train import train_page
+from longstride.results.loading import read
+from longstride.results.search import SearchResult
+from longstride.runs.folder import RunFolder, write_atomically
+
+_PAGES: dict[str, Callable[..., Page]] = {
+    "search": search_page,
+    "optimize": search_page,
+    "train": train_page,
+}
+
+
+def write_report(path: Path) -> Any:
+    """Write the page, the figures, the CSV files and any macro found, and return the result."""
+    folder = RunFolder(path)
+    header, entries = folder.header(), folder.entries()
+    result = read(folder, entries)
+    if isinstance(result, SearchResult) and result.macro:
+        origin = header["identity"]["fixed"] | {
+            "verdict": result.verdict,
+            "gain": result.to_json()["gain"],
+        }
+        write_atomically(path / FILE_NAME, macros_json([result.macro], origin))
+    write_trial_tables(path, entries)
+    with style():
+        page = _PAGES[header["kind"]](result, header["details"], entries)
+        write_page(dataclasses.replace(page, sections=[*page.sections, _settings(header)]), path)
+    return result
+
+
+def _settings(header: dict[str, Any]) -> Section:
+    values = {**header["study"], **header["details"].get("used", {}), "version": header["versions"]}
+    table = Table(["Setting", "Value"], list(flatten(values)))
+    return Section("Settings", "As given, and then as used.", table=table, folded=True)

@@ -1,0 +1,100 @@
+"""The look of all figures, and the drawings that several reports share."""
+
+import contextlib
+import math
+import textwrap
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from longstride.analysis.intervals import Estimate, curve_interval
+from longstride.results.common import curves_of
+from longstride.runs.folder import Entry
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart, after grey for the baseline.
+COLOURS = ("#555b66", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_DASHES = ("-", "--", ":", "-.")
+_STYLE: Any = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # users' names stay text
+    "text.usetex": False,
+}
+
+
+@contextlib.contextmanager
+def style() -> Iterator[None]:
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def panels(count: int = 1, *, columns: int = 3, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    width = 7.0 if columns == 1 else 9.6
+    figure = Figure(figsize=(width, height * rows + 0.5), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def look(series: int) -> dict[str, Any]:
+    dashes = _DASHES[series // len(COLOURS) % len(_DASHES)]
+    return {"color": COLOURS[series % len(COLOURS)], "linestyle": dashes}
+
+
+def short(label: str, width: int = 60) -> str:
+    return label if len(label) <= width else f"{label[: width - 1]}…"
+
+
+def wrapped(title: str, width: int = 40) -> str:
+    return textwrap.fill(short(title, 3 * width), width)
+
+
+def legend(figure: Figure) -> None:
+    """One legend under all panels."""
+    lines = {line.get_gid(): line for axes in figure.axes for line in axes.lines if line.get_gid()}
+    labels = [short(str(label)) for label in lines]
+    if labels:
+        columns = max(1, int(figure.get_figwidth() * 13) // (max(map(len, labels)) + 8))
+        figure.legend(list(lines.values()), labels, loc="outside lower center", ncols=columns)
+
+
+def band(axes: Axes, x: Any, estimates: Sequence[Estimate], label: str, **style: Any) -> None:
+    """A line with its 95% interval. The label is kept as the line's id, for `legend`."""
+    mean, low, high = np.array([(e.mean, e.low, e.high) for e in estimates], dtype=float).T
+    known = np.isfinite(mean)
+    marker = "o" if known.sum() <= 12 else None
+    x = np.asarray(x)[known]
+    axes.plot(x, mean[known], gid=label, marker=marker, markersize=4, linewidth=1.6, **style)
+    axes.fill_between(x, low[known], high[known], color=style["color"], alpha=0.16, linewidth=0)
+
+
+def learning_curve(
+    axes: Axes, entries: Sequence[Entry], label: str, name: str = "curve", **style: Any
+) -> None:
+    """The mean over `entries` of their returns, or with `macro_curve` of their use of macros."""
+    if not (curves := curves_of(entries, name)):
+        return
+    labels = entries[0].labels
+    points = len(curves[0])
+    x = np.arange(1, points + 1) * labels["steps"] / points
+    band(axes, x, curve_interval(curves), label, **style)
+    axes.set_xlim(0, labels["steps"] * 1.02)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel("decisions" if labels["step_unit"] == "decision" else "primitive steps")
+    if name == "curve":
+        axes.set_ylabel("return (last 100 episodes)")
+    else:
+        axes.set_ylabel("decisions that were a macro")
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.set_ylim(0, 1)

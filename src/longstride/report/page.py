@@ -1,0 +1,67 @@
+"""A report as plain data, and its one self-contained HTML page."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+from matplotlib.figure import Figure
+
+from longstride.runs.folder import write_atomically
+from longstride.version import __version__
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    figures: Mapping[str, Figure] = field(default_factory=dict)  # by file name, without its ending
+    table: Table | None = None
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    headline: str
+    warnings: Sequence[str]
+    sections: Sequence[Section]
+    verdict: str | None = None
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}", str(value)
+
+
+def write_page(page: Page, folder: Path) -> Path:
+    """Write `report.html`, and each of its figures as a PDF."""
+    images = {}
+    for section in page.sections:
+        for name, figure in section.figures.items():
+            write_atomically(folder / "figures" / f"{name}.pdf", _saved(figure, "pdf"))
+            figure.set_layout_engine("none")  # laying out is most of the cost, and it is done
+            images[name] = base64.b64encode(_saved(figure, "svg")).decode()
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("longstride", "report"), autoescape=True, trim_blocks=True
+    )
+    html = templates.get_template("page.html").render(page=page, images=images, version=__version__)
+    write_atomically(folder / "report.html", html)
+    return folder / "report.html"
+
+
+def _saved(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind)
+    return buffer.getvalue()

@@ -1,0 +1,28 @@
+"""A run folder's result, whatever kind of study it holds."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from longstride.results.common import Result
+from longstride.results.search import search_result
+from longstride.results.train import train_result
+from longstride.runs.folder import Entry, RunFolder
+
+_READERS: dict[str, Callable[[RunFolder, Sequence[Entry]], Result]] = {
+    "search": search_result,
+    "optimize": search_result,
+    "train": train_result,
+}
+
+
+def read(folder: RunFolder, entries: Sequence[Entry]) -> Any:
+    return _READERS[folder.header()["kind"]](folder, entries)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """The result of the study in a run folder, as its own call returned it, or as far as it got."""
+    folder = RunFolder(Path(path).expanduser())
+    folder.header()  # refuses what is no run folder
+    return read(folder, folder.entries())

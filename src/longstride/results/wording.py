@@ -1,0 +1,59 @@
+"""Results in words, the same on the terminal and in the report."""
+
+from longstride.analysis.intervals import Estimate, present
+from longstride.macros.parsing import format_macros
+from longstride.results.search import SearchResult
+from longstride.results.train import TrainResult
+
+MISSING = "n/a"
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    if value is None:
+        return MISSING
+    sign = "+" if signed else ""
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
+
+
+def percent(share: float | None, *, signed: bool = False) -> str:
+    return MISSING if share is None else f"{share:{'+' if signed else ''}.1%}"
+
+
+def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
+    if estimate is None or estimate.low is None:
+        return number(estimate.mean if estimate else None, signed=signed)
+    mean, low, high = (
+        number(x, signed=signed) for x in (estimate.mean, estimate.low, estimate.high)
+    )
+    return f"{mean} [{low}, {high}]"
+
+
+def search_sentence(result: SearchResult, subject: str) -> str:
+    if result.macro is None:
+        return f"The search for {subject} has no winner{'' if result.finished else ' yet'}."
+    macro = format_macros([result.macro])
+    if result.gain is None:
+        return f"{macro} came first for {subject}. It was not confirmed, so no gain is claimed."
+    seeds = sorted(len(present(side)) for side in (result.scores, result.baseline_scores))
+    if result.gain.low is None:
+        return f"{macro} came first for {subject}, but too few seeds have a score: inconclusive."
+    claim = {
+        "helps": f"{macro} helps {subject}",
+        "hurts": f"{macro} hurts {subject}",
+        "inconclusive": f"It is inconclusive whether {macro} helps {subject}",
+    }[result.verdict or "inconclusive"]
+    low, high = (number(end, signed=True) for end in (result.gain.low, result.gain.high))
+    count = seeds[0] if seeds[0] == seeds[1] else f"{seeds[0]} or more"
+    return (
+        f"{claim}: the gain over no macro is {number(result.gain.mean, signed=True)} "
+        f"(95% interval {low} to {high}) on {count} fresh seeds each."
+    )
+
+
+def train_sentence(result: TrainResult, subject: str) -> str:
+    if result.score is None:
+        return f"The run of {subject} has no score{'' if result.finished else ' yet'}."
+    return (
+        f"The run of {subject} scored {number(result.score)} after {result.env_steps:,} "
+        f"primitive steps and {result.episodes:,} episodes."
+    )

@@ -1,0 +1,74 @@
+"""Whether a folder holds the study at hand, and which folder a study gets by default."""
+
+import itertools
+import json
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from longstride.errors import InputError
+from longstride.fingerprint import digest
+from longstride.runs.folder import RunFolder
+
+logger = logging.getLogger(__name__)
+
+
+class Identity(TypedDict):
+    """What makes a study the one it is. More seeds or a larger budget are no part of it."""
+
+    fixed: dict[str, Any]  # must stay as it is
+    parts: dict[str, Any]  # each must stay as it is, but a study may grow more of them
+
+
+def objection(folder: RunFolder, identity: Identity) -> str | None:
+    """Why the study can't go in this folder, if it can't."""
+    if folder.is_unused():
+        return None
+    if not (folder.path / "study.json").is_file():
+        return "is not empty and holds no study" if folder.path.is_dir() else "is not a folder"
+    old, new = folder.header()["identity"], json.loads(json.dumps(identity))
+    changes = list(_changes(old["fixed"], new["fixed"]))
+    if old["fixed"].get("kind") != new["fixed"].get("kind"):
+        return f"holds another study: a {old['fixed'].get('kind')}"
+    for name in old["parts"].keys() & new["parts"].keys():
+        changes += _changes(old["parts"][name], new["parts"][name])
+    if (lost := old["parts"].keys() - new["parts"]) and new["parts"].keys() - old["parts"]:
+        changes.append(f"it has {min(lost)}, which this one lacks")
+    if changes:
+        return f"holds another study: {'; '.join(sorted(set(changes))[:4])}"
+    return None
+
+
+def default_folder(name: str, identity: Identity) -> RunFolder:
+    """A folder under `runs/`, named after the study. After an edit to its code, the next one."""
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
+    stem = f"{slug}-{digest(identity['fixed'])[:6]}"
+    passed_over = ""
+    for number in itertools.count(1):
+        folder = RunFolder(Path("runs", stem if number == 1 else f"{stem}-{number}"))
+        if (reason := objection(folder, identity)) is None:
+            break
+        passed_over = f"{folder.path} {reason}."
+    if passed_over and folder.is_unused():
+        logger.warning(
+            "%s Its trials are not reused; this study goes in %s.", passed_over, folder.path
+        )
+    return folder
+
+
+def refuse_other_study(folder: RunFolder, identity: Identity) -> None:
+    if reason := objection(folder, identity):
+        raise InputError(f"{folder.path} {reason}. It is left as it is; choose another folder.")
+
+
+def _changes(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        for key in old.keys() | new.keys():
+            yield from _changes(old.get(key), new.get(key), (*path, key))
+    elif old != new and "source" in path[:-1]:
+        yield f"your code has changed ({path[-1]})"
+    elif old != new:
+        was, now = ("unset" if value is None else repr(value) for value in (old, new))
+        yield f"{path[-1]} was {was} and is now {now}"

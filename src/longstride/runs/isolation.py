@@ -1,0 +1,57 @@
+"""Global state, set for the length of a trial and then put back."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from longstride.errors import InputError
+
+DEVICES = ("auto", "cpu", "cuda")
+
+
+@contextlib.contextmanager
+def seeded_numpy(seed: int) -> Iterator[None]:
+    """Seed the global generators, which many users' environments draw from."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        with threadpool_limits(1, "blas"):
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+@contextlib.contextmanager
+def seeded_torch(seed: int, threads: int, device: str) -> Iterator[None]:
+    import torch
+
+    earlier_threads = torch.get_num_threads()
+    gpus = [] if device == "cpu" else [device]
+    exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
+    with torch.random.fork_rng(gpus), exact if gpus else contextlib.nullcontext():
+        torch.manual_seed(seed)
+        torch.set_num_threads(threads)
+        # The optimiser's averages for dead units decay into denormals, which are very slow.
+        torch.set_flush_denormal(True)
+        try:
+            with torch.enable_grad():
+                yield
+        finally:
+            torch.set_flush_denormal(False)
+            torch.set_num_threads(earlier_threads)
+
+
+def torch_device(asked: str, slot: int, is_small: bool) -> str:
+    """Workers take the GPUs in turn. `auto` leaves small networks on the CPU, which is quicker."""
+    import torch
+
+    if asked == "cpu" or (asked == "auto" and (is_small or not torch.cuda.is_available())):
+        return "cpu"
+    if not torch.cuda.is_available():
+        raise InputError("The device is cuda, but torch finds no GPU. Use cpu or auto.")
+    return f"cuda:{slot % torch.cuda.device_count()}"

@@ -1,0 +1,70 @@
+"""A study's progress on stderr: a bar on a terminal, and a line now and then in a log."""
+
+import time
+from datetime import timedelta
+from types import TracebackType
+
+from rich import progress as bars
+from rich.console import Console
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+class Progress:
+    def __init__(self, name: str, total: int, *, shown: bool = True) -> None:
+        self.total = total
+        self._name = name
+        self._reused = self._finished = 0
+        self._shown = shown
+        self._started = self._last_line = time.monotonic()
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._is_live = shown and (self._console.is_terminal or self._console.is_jupyter)
+        self._bar = bars.Progress(
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TextColumn("{task.fields[status]}", markup=False),
+            console=self._console,
+            disable=not self._is_live,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task(name, total=total, status="starting")
+
+    def __enter__(self) -> "Progress":
+        if self._is_live:
+            self._bar.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        if kind is None:
+            self.total = self._reused + self._finished  # a search may end before its budget
+            self._last_line = -_SECONDS_BETWEEN_LINES
+            self.update()
+        if self._is_live:
+            self._bar.stop()
+
+    def count(self, *, reused: int = 0, finished: int = 0) -> None:
+        self._reused += reused
+        self._finished += finished
+
+    def update(self, partly_done: float = 0.0) -> None:
+        now = time.monotonic()
+        worked = self._finished + partly_done
+        left = self.total - self._reused - worked
+        status = f"{self._reused + self._finished}/{self.total} runs"
+        if self._reused:
+            status += f" ({self._reused} reused)"
+        status += f", {_clock(now - self._started)} spent"
+        if worked and left > 0:
+            status += f", about {_clock(left * (now - self._started) / worked)} left"
+        if self._is_live:
+            done = self._reused + worked
+            self._bar.update(self._task, total=self.total, completed=done, status=status)
+        elif self._shown and now >= self._last_line + _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            self._console.print(f"{self._name}: {status}")
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))

@@ -1,0 +1,92 @@
+"""Get the results of jobs: from the run folder where they are stored, or else from a pool."""
+
+import concurrent.futures
+import logging
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from longstride.runs.folder import Entry, RunFolder
+from longstride.runs.job import Job, Outcome, Workspace
+from longstride.runs.pools import Pool
+from longstride.runs.progress import Progress
+
+Request = tuple[Job, Mapping[str, Any]]  # a job, and the labels that say what it is to the study
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Runner:
+    folder: RunFolder
+    pool: Pool
+    progress: Progress
+    device: str = "auto"
+    _shown_errors: set[str] = field(default_factory=set)
+
+    def run(self, requests: Sequence[Request]) -> list[Entry]:
+        """The entries of the requests, in their order. A trial that failed before is run again."""
+        keys = [job.key for job, _ in requests]
+        missing = {
+            key: job
+            for key, (job, _) in zip(keys, requests, strict=True)
+            if self.folder.record(key).get("result") is None
+        }
+        lines = [
+            {"trial": key, "reused": key not in missing, **labels}
+            for key, (_, labels) in zip(keys, requests, strict=True)
+        ]
+        self.folder.extend_plan(lines)
+        self.progress.count(reused=len(keys) - len(missing))
+        self._run_missing(missing)
+        return [self.folder.entry(line["trial"], line) for line in lines]
+
+    def decide(self, **decisions: Any) -> None:
+        self.folder.extend_plan([decisions])
+
+    def _run_missing(self, jobs: Mapping[str, Job]) -> None:
+        waiting = deque(jobs)
+        running: dict[concurrent.futures.Future[Outcome], str] = {}
+        attempts: Counter[str] = Counter()
+        while waiting or running:
+            while waiting and len(running) < self.pool.capacity():
+                key = waiting.popleft()
+                attempts[key] += 1
+                running[self.pool.submit(jobs[key], self._workspace(key, jobs[key]))] = key
+            done, _ = concurrent.futures.wait(running, 0.5, concurrent.futures.FIRST_COMPLETED)
+            for future in done:
+                key = running.pop(future)
+                outcome = _outcome(future)
+                if outcome.error and attempts[key] < jobs[key].attempts:
+                    waiting.appendleft(key)
+                else:
+                    self._finish(key, jobs[key], outcome)
+            self.progress.update(self.pool.partly_done())
+
+    def _workspace(self, key: str, job: Job) -> Workspace:
+        return Workspace(
+            device=self.device,
+            inputs={name: self.folder.file(name).read_bytes() for name in job.inputs},
+            report=self.progress.update,
+        )
+
+    def _finish(self, key: str, job: Job, outcome: Outcome) -> None:
+        self.folder.store(key, job.spec(), outcome)
+        self.progress.count(finished=1)
+        if outcome.error and (cause := last_line(outcome.error)) not in self._shown_errors:
+            self._shown_errors.add(cause)
+            logger.warning("Trial %s failed, and has no score:\n%s", key, outcome.error.rstrip())
+
+
+def last_line(error: str) -> str:
+    return error.strip().splitlines()[-1]
+
+
+def _outcome(future: concurrent.futures.Future[Outcome]) -> Outcome:
+    try:
+        return future.result()
+    except Exception as error:
+        cause = f"{error.__cause__}\n" if error.__cause__ else ""
+        reason = " ".join(str(error).split())
+        return Outcome(error=f"{cause}The worker died or could not start the trial: {reason}")

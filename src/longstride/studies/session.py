@@ -1,0 +1,135 @@
+"""Carry a plan out: claim its folder, start the workers, run it, and write the report."""
+
+import contextlib
+import importlib.metadata
+import logging
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import cloudpickle
+from pydantic import Field
+
+from longstride.errors import InputError, StudyError, choose
+from longstride.inputs import Model
+from longstride.results.loading import load
+from longstride.runs.folder import RunFolder
+from longstride.runs.identity import default_folder, refuse_other_study
+from longstride.runs.isolation import DEVICES, torch_device
+from longstride.runs.pools import Pool, ThisProcess, Workers, cores
+from longstride.runs.progress import Progress
+from longstride.runs.runner import Runner
+from longstride.studies.costs import refuse_beyond_memory
+from longstride.studies.plan import Plan
+from longstride.version import __version__
+
+_LIBRARIES = ("torch", "gymnasium", "numpy", "ale-py", "vizdoom", "stable-baselines3")
+
+logger = logging.getLogger(__name__)
+
+
+class Options(Model):
+    """How a study is run. None of this changes its result, but for the device's rounding."""
+
+    out: Path | None = None
+    workers: Annotated[int, Field(ge=1, le=4096)] | None = None
+    device: str = "auto"
+    progress: bool = True
+
+    @property
+    def cores(self) -> int:
+        return self.workers or cores()
+
+
+def vet(plan: Plan, options: Options) -> RunFolder:
+    """Refuse what can't run here, and return the study's folder. This changes nothing on disk."""
+    if choose("device", options.device, DEVICES) == "cuda":
+        torch_device("cuda", 0, is_small=False)
+    refuse_beyond_memory(plan, options.cores)
+    if not plan.in_process:
+        try:
+            cloudpickle.dumps(dict(plan.study))
+        except Exception as error:
+            raise InputError(
+                f"Your code can't be sent to the workers ({error}). Make what it needs inside "
+                "the function, instead of capturing it."
+            ) from error
+    if options.out is None:
+        return default_folder(plan.name, plan.identity)
+    folder = RunFolder(options.out.expanduser())
+    refuse_other_study(folder, plan.identity)
+    return folder
+
+
+def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
+    folder = vet(plan, options)
+    with folder.lock(), _saving_to(folder):
+        refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
+        header = {
+            "kind": plan.kind,
+            "study": plan.study.plain(),
+            "identity": plan.identity,
+            "details": plan.details,
+            "versions": _versions(),
+        }
+        if not folder.is_unused():
+            _warn_of_changes(folder, header)
+        folder.begin(header)
+        with (
+            _pool(plan, options) as pool,
+            Progress(plan.name, plan.runs, shown=options.progress) as bar,
+        ):
+            runner = Runner(folder, pool, bar, choose("device", options.device, DEVICES))
+            plan.conduct(runner)
+            runner.decide(finished=True)
+        if report:
+            from longstride.report.build import write_report  # Matplotlib is slow to import
+
+            result = write_report(folder.path)
+        else:
+            result = load(folder.path)
+    for warning in result.warnings:
+        logger.warning(warning)
+    return result
+
+
+def _pool(plan: Plan, options: Options) -> contextlib.closing[Pool]:
+    return contextlib.closing(ThisProcess() if plan.in_process else Workers(options.cores))
+
+
+@contextlib.contextmanager
+def _saving_to(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StudyError(
+            f"Can't write to {folder.path}: {error.strerror or error}. Finished trials are "
+            "intact, and the same command goes on from them."
+        ) from error
+
+
+def _versions() -> dict[str, str]:
+    versions = {"longstride": __version__, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    return versions
+
+
+def _warn_of_changes(folder: RunFolder, new: dict[str, Any]) -> None:
+    """Changes that may matter, but that are no reason to throw finished trials away."""
+    old = folder.header()
+    changes = [
+        f"{library} {version}"
+        for library, version in old["versions"].items()
+        if new["versions"].get(library, version) != version
+    ]
+    if old["details"].get("fitness_code") != new["details"].get("fitness_code"):
+        changes.append("other code in the fitness function")
+    if changes:
+        logger.warning(
+            "The trials in %s were run with %s. They are reused; use a new folder to start afresh.",
+            folder.path,
+            " and ".join(changes),
+        )

@@ -1,0 +1,51 @@
+"""Train one agent."""
+
+import dataclasses
+from typing import Any
+
+from longstride.envs.catalog import resolve
+from longstride.errors import StudyError
+from longstride.learners.catalog import learner_name
+from longstride.macros.parsing import parse_macros
+from longstride.runs.runner import Runner, last_line
+from longstride.runs.trial import Trial
+from longstride.seeds import trial_seed
+from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled
+from longstride.studies.recipes import learner_keys, recipe_for, route_settings
+from longstride.studies.session import Options
+
+
+class TrainStudy(TrainingStudy):
+    env: Any
+    learner: str = "a2c"
+    macro: Any = None
+
+
+def plan_train(study: TrainStudy, options: Options) -> Plan:
+    learner = learner_name(study.learner)
+    settings = route_settings(study.settings, learner_keys(learner))[learner]
+    recipe = recipe_for(resolve(study.env, study.env_args), learner, study, settings)
+    env = recipe.env
+    if not recipe.is_small:  # threads only slow a small network down
+        recipe = dataclasses.replace(recipe, threads=options.cores)
+    macros = parse_macros(study.macro, env.layout.action_names, env.name)
+    trial = Trial(recipe, macros, trial_seed(study.seed, "compare", 0))
+
+    def conduct(runner: Runner) -> None:
+        [entry] = runner.run([labelled(trial, "train")])
+        if entry.error:
+            raise StudyError(f"The run failed: {last_line(entry.error)}")
+
+    fixed = {"kind": "train", "env": env.name, "learner": learner, "steps": recipe.steps}
+    given = {"env_args": study.env_args, "settings": as_plain(settings), "seed": study.seed}
+    return Plan(
+        kind="train",
+        name=f"train {env.name} {learner}",
+        study=study,
+        identity={"fixed": fixed | given | {"macros": macros}, "parts": {"training": recipe.spec}},
+        details={"subject": f"{learner} on {env.name}", "used": {learner: recipe.spec}},
+        runs=1,
+        workload=[(recipe, 1)],
+        conduct=conduct,
+        in_process=True,
+    )

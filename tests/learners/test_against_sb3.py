@@ -1,0 +1,132 @@
+"""On one batch, with the same weights, our numbers are Stable-Baselines3's."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from helpers import new_log, recipe
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from longstride.learners import a2c, by_hand, ppo
+from longstride.runs.job import Workspace
+
+N_ENVS, N_STEPS = 4, 12
+SHARED = {"n_steps": N_STEPS, "gae_lambda": 0.9, "ent_coef": 0.02, "vf_coef": 0.3, "gamma": 0.95}
+ONLY = {"a2c": {}, "ppo": {"batch_size": N_ENVS * N_STEPS, "n_epochs": 3, "clip_range": 0.02}}
+
+
+class Pictures(gym.Wrapper):
+    """CartPole's rewards and endings, with noise for a picture."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = gym.spaces.Box(0, 255, (2, 64, 64), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.env.reset(seed=seed)
+        return self.picture(), {}
+
+    def step(self, action):
+        return self.picture(), *self.env.step(action)[1:]
+
+    def picture(self):
+        return self.np_random.integers(256, size=(2, 64, 64), dtype=np.uint8)
+
+
+def short_cartpole():
+    env = gym.make("CartPole-v1", max_episode_steps=7)
+    env.unwrapped.theta_threshold_radians = 0.06  # so that episodes end in both ways
+    return env
+
+
+def pictures():
+    return Pictures(short_cartpole())
+
+
+def paired_parameters(network, policy):
+    extractor = policy.mlp_extractor
+    parts = [policy.features_extractor, extractor.policy_net, policy.action_net]
+    parts += [extractor.value_net, policy.value_net]
+    theirs = [parameter for part in parts for parameter in part.parameters()]
+    return list(zip(network.parameters(), theirs, strict=True))
+
+
+def sb3_twin(name, make, learner):
+    settings = learner.settings
+    optimizer = {"optimizer_kwargs": {"eps": 1e-5}}
+    if settings.optimizer == "rmsprop":
+        optimizer["optimizer_class"] = RMSpropTFLike
+    model = getattr(sb3, name.upper())(
+        "MlpPolicy" if settings.network == "mlp" else "CnnPolicy",
+        DummyVecEnv([make] * N_ENVS),
+        learning_rate=settings.learning_rate,
+        max_grad_norm=settings.max_grad_norm,
+        policy_kwargs=optimizer,
+        device="cpu",
+        **SHARED | ONLY[name] | ({"use_rms_prop": False} if name == "a2c" else {}),
+    )
+    model.set_logger(Logger(None, []))
+    for ours, theirs in paired_parameters(learner.network, model.policy):
+        theirs.data.copy_(ours.data)
+    return model
+
+
+@torch.no_grad()
+def fill_buffer(model, rollout):
+    """What SB3's `collect_rollouts` does, on our steps."""
+    policy, starts = model.policy, np.ones(N_ENVS)
+    for t in range(N_STEPS):
+        observations, choices = rollout.observations[t], rollout.choices[t]
+        values, logs, _ = policy.evaluate_actions(torch.tensor(observations), torch.tensor(choices))
+        finals = policy.predict_values(torch.tensor(rollout.next_observations[t]))
+        timed_out = rollout.ends[t] & (rollout.discounts[t] > 0)
+        rewards = rollout.rewards[t] + timed_out * model.gamma * finals.numpy()[:, 0]
+        model.rollout_buffer.add(observations, choices[:, None], rewards, starts, values, logs)
+        starts = rollout.ends[t]
+    model.rollout_buffer.compute_returns_and_advantage(finals, starts)
+
+
+@pytest.mark.parametrize("name", ["a2c", "ppo"])
+@pytest.mark.parametrize("path", ["by hand", "autograd", "cnn"])
+def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
+    if path == "autograd":
+        monkeypatch.setattr(by_hand, "applies", lambda *_: False)
+    losses = []
+    module = {"a2c": a2c, "ppo": ppo}[name]
+    loss = getattr(module, f"{name}_loss")
+    monkeypatch.setattr(module, f"{name}_loss", lambda *a: losses.append(loss(*a)) or losses[-1])
+
+    make = pictures if path == "cnn" else short_cartpole
+    made = recipe(make, name, n_envs=N_ENVS, **SHARED, **ONLY[name])
+    with made.build((), 0, Workspace("cpu")) as (task, learner), task.open([0, 1, 2, 3]) as envs:
+        assert learner.by_hand == (path == "by hand")
+        learner.optimizer.weights.add_(0.01 * torch.randn_like(learner.optimizer.weights))
+        model = sb3_twin(name, make, learner)
+        with torch.set_grad_enabled(learner.keeps_acting_graph):
+            rollout = learner.collect(envs, new_log(task))
+        assert set(rollout.discounts[rollout.ends]) == {0, 0.95}
+
+        fill_buffer(model, rollout)
+        samples, buffer = learner.samples(rollout), model.rollout_buffer
+        np.testing.assert_allclose(samples.advantages, buffer.advantages.ravel(), atol=1e-4)
+        np.testing.assert_allclose(samples.returns, buffer.returns.ravel(), atol=1e-4)
+
+        learner.update(rollout, progress=0)
+        model.train()
+
+    logged = model.logger.name_to_value
+    if name == "ppo":
+        assert logged["train/clip_fraction"] > 0
+        their_loss = logged["train/loss"]
+    else:
+        their_loss = logged["train/policy_loss"] + 0.3 * logged["train/value_loss"]
+        their_loss += 0.02 * logged["train/entropy_loss"]
+    if path != "by hand":  # which never forms the loss
+        assert losses[-1].item() == pytest.approx(their_loss, rel=1e-4)
+    for ours, theirs in paired_parameters(learner.network, model.policy):
+        assert theirs.grad.any()
+        torch.testing.assert_close(ours.grad, theirs.grad, rtol=1e-3, atol=1e-5)
+        torch.testing.assert_close(ours.data, theirs.data, rtol=0, atol=1e-5)

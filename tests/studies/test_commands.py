@@ -1,0 +1,124 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import command, command_json, contents
+from toys import Script
+
+import longstride
+from longstride.cli.main import main
+
+
+def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
+    found = command_json("search maze --steps 6k --budget 9 --confirm 2 --max-length 3 --out run")
+    assert set(found["macro"]) <= {"MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT"}
+    assert found["gain"]["low"] <= found["gain"]["mean"] <= found["gain"]["high"]
+    assert (found["runs"], found["runs_reused"]) == (13, 0)
+    assert 13 * 6000 <= found["env_steps"] < 13 * 6100
+    assert json.loads(json.dumps(longstride.load("run").to_json())) == found
+
+    page = Path("run/report.html").read_text()
+    assert "too short" in page
+    assert page.count("data:image/svg") == len(list(Path("run/figures").glob("*.pdf"))) == 4
+    assert "http" not in page
+    rows = list(csv.DictReader(Path("run/results.csv").read_text().splitlines()))
+    assert [float(row["score"]) for row in rows if row["role"] == "confirm"] == found["scores"]
+    assert len(list(Path("run/trials").glob("*.safetensors"))) == 4
+
+    Path("run/report.html").unlink()
+    assert found["macro"][0] in command("report run").stdout
+    assert Path("run/report.html").exists()
+    assert longstride.train("maze-sparse", macro="run/macro.json", steps=500).macro_share > 0
+
+
+def test_training_on_the_real_emulator():
+    result = longstride.train("Breakout", macro="LEFT,FIRE", steps=700, settings={"n_envs": 2})
+    assert result.episodes > 0
+    assert result.decisions < 700 <= result.env_steps
+
+
+def test_a_dry_run_prices_the_study_and_writes_nothing():
+    cost = command_json("search Pong --steps 5M --dry-run")
+    assert (cost["runs"], cost["env_steps"]) == (70, 350_000_000)
+    assert cost["estimated_seconds"] > 3600
+    assert not contents()
+
+
+def test_help_lists_and_refusals_do_not_load_torch():
+    code = """
+import contextlib, sys
+from longstride.cli.main import main
+for line in ["--help", "list", "search maze --set n_env=1", "search maze --dry-run"]:
+    sys.argv[1:] = line.split()
+    with contextlib.suppress(SystemExit):
+        main()
+sys.exit("torch" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "maze-super-sparse" in done.stdout
+
+
+REFUSALS = {
+    "search mase": "Did you mean maze",
+    "search maze --learner pop": "a2c, ppo",
+    "search maze --strategy gentic": "Did you mean genetic",
+    "search maze --steps lots": "not a count",
+    "search maze --steps 0": "steps",
+    "search maze --budget 0": "budget",
+    "search maze --budget 2M": "limit of 1,000,000",
+    "search maze --max-length 1": "max_length",
+    "search maze --confirm -1": "confirm",
+    "search maze --seed -1": "seed",
+    "search maze --workers 0": "workers",
+    "search maze --device tpu": "auto, cpu, cuda",
+    "search maze --set learning_rat=1": "Did you mean learning_rate",
+    "search maze --set gamma=2": "gamma",
+    "search maze --set ppo.n_steps=2": "doesn't use ppo",
+    "search maze --set network=nature": "needs images",
+    "search maze --set n_steps=1e12": "memory",
+    "search maze --no-such-flag": "no-such-flag",
+    "search Pendulum-v1": "continuous",
+    "train maze --macro LEFT,FIRE": "'LEFT'",
+    "train maze --out notes": "not empty",
+    "train maze --out notes/thesis.txt": "not a folder",
+    "train maze --out notes/thesis.txt/run": "Can't write",
+    "train maze --steps 100 --seed 1 --out trained": "seed was 0 and is now 1",
+    "search maze --out trained": "another study",
+    "report notes": "no study.json",
+    "report nowhere": "not a folder",
+}
+if not torch.cuda.is_available():
+    REFUSALS["search maze --device cuda"] = "no GPU"
+
+
+def test_bad_input_gets_one_message_and_status_2_and_changes_nothing(monkeypatch, capfd):
+    Path("notes").mkdir()
+    Path("notes/thesis.txt").write_text("mine")
+    longstride.train("maze", steps=100, out="trained")
+    before = contents()
+    for line, message in REFUSALS.items():
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["longstride", *line.split()])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        said = capfd.readouterr()
+        assert (exit.value.code, said.out, said.err.count("Error")) == (2, "", 1), line
+        assert message in said.err, line
+        assert contents() == before, line
+
+
+class Hostile(Script):
+    def get_action_meanings(self):
+        return ["=cmd|<script>", r"$\bad{$", "[/bold]"]
+
+
+def test_users_names_stay_text():
+    longstride.train(Hostile, macro=(0, 1, 2), steps=200, out="run")
+    assert "=cmd|&lt;script&gt;" in Path("run/report.html").read_text()
+    [row] = csv.DictReader(Path("run/results.csv").read_text().splitlines())
+    assert row["macro"] == r"'=cmd|<script>,$\bad{$,[/bold]"

@@ -1,0 +1,98 @@
+"""Tiny environments whose right answers are known."""
+
+import os
+import signal
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Script(gym.Env):
+    """Pays a fixed list of rewards, and ends. It observes its step count, in a reused array."""
+
+    def __init__(self, rewards=(1, 1, 1), ending="terminated", start=0):
+        self.action_space = spaces.Discrete(3, start=start)
+        self.observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+        self.rewards, self.ending = rewards, ending
+        self.observation = np.zeros(1, np.float32)
+        self.received = []
+
+    def get_action_meanings(self):
+        return ["LEFT", "FIRE", "RIGHT"]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation[0] = 0
+        return self.observation, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.received.append(action)
+        t = int(self.observation[0])
+        self.observation[0] += 1
+        over = t + 1 == len(self.rewards)
+        flags = (over and self.ending == "terminated", over and self.ending == "truncated")
+        return self.observation, self.rewards[t], *flags, {}
+
+
+class Match(gym.Env):
+    """Shows one of two cues, and pays 1 for the action of that number. Episodes are 4 steps."""
+
+    def __init__(self, space, cues):
+        self.action_space = spaces.Discrete(2)
+        self.observation_space, self.cues = space, cues
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.show(), {}
+
+    def step(self, action):
+        reward, self.t = float(action == self.cue), self.t + 1
+        return self.show(), reward, self.t == 4, False, {}
+
+    def show(self):
+        self.cue = int(self.np_random.integers(2))
+        return self.cues[self.cue]
+
+
+class Endless(Script):
+    def step(self, action):
+        return self.observation, 1.0, False, False, {}
+
+
+class Broken(Script):
+    def __init__(self, tally=None):
+        super().__init__()
+        self.tally = tally
+
+    def step(self, action):
+        if self.tally:
+            with Path(self.tally).open("a") as file:
+                file.write("x")
+        raise KeyError("the user's own fault")
+
+
+class Noisy(gym.Env):
+    """Talks on stdout and draws from the global generator, as research code does."""
+
+    action_space = spaces.Discrete(2)
+    observation_space = spaces.Discrete(2)
+
+    def __init__(self, die_once=None):
+        print("hello from the environment")
+        self.die_once = die_once
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        if self.die_once:
+            try:
+                Path(self.die_once).unlink()
+                os.kill(os.getpid(), signal.SIGKILL)
+            except FileNotFoundError:
+                pass
+        return action, np.random.random() + action, np.random.random() < 0.2, False, {}
