@@ -8,10 +8,11 @@ from typing import Any
 import gymnasium as gym
 
 from longstride import plugins
-from longstride.envs import atari, users
+from longstride.envs import atari, doom, users
+from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
 from longstride.envs.maze import maze
-from longstride.envs.registration import BUILT_IN, gymnasium_id
+from longstride.envs.registration import BUILT_IN, DOOMS, gymnasium_id
 from longstride.envs.worlds import WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
 from longstride.inputs import Model, PositiveCount, check
@@ -73,12 +74,20 @@ def with_atari_defaults(env: Environment, defaults: Mapping, given: Mapping) -> 
 
 def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym.Env:
     """The entry point of the `longstride/...` Gymnasium ids."""
-    world = _built_in(name, args).world
-    assert world is not None
-    return WorldEnv(world, render_mode)
+    return as_gymnasium(_built_in(name, args), render_mode)
+
+
+def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:
+    if env.make is not None:
+        return env.make()
+    return WorldEnv(env.world, render_mode) if env.world else EmulatorEnv(env, render_mode)
 
 
 def _built_in(name: str, args: Mapping[str, Any]) -> Environment:
+    if name in DOOMS:
+        require_extra("doom", "vizdoom", "omg")
+        options = check(doom.DoomArgs, args, _ARGUMENT)
+        return Environment(name, "doom", options.model_dump(), doom.layout_of(options))
     checked = check(_MazeArgs, args, _ARGUMENT).model_dump()
     world = maze(name, **checked)
     return Environment(name, "world", checked, world.layout, world=world)

@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
+from longstride.envs.doom import DoomArgs, DoomBatch
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.worlds import World, WorldBatch
 
@@ -33,4 +34,6 @@ class Environment:
             return GymnasiumBatch(
                 (lambda: make(render_mode="rgb_array")) if render else make, seeds
             )
+        if self.family == "doom":
+            return DoomBatch(self.name, DoomArgs(**self.args), seeds, render)
         return AtariBatch(self.name, AtariArgs(**self.args), seeds, threads, render)

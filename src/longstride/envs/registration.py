@@ -4,7 +4,8 @@ import gymnasium as gym
 
 _SPARSITIES = ("", "-sparse", "-very-sparse", "-super-sparse")
 MAZES = tuple(f"maze{sparsity}" for sparsity in _SPARSITIES)
-BUILT_IN = MAZES
+DOOMS = tuple(f"doom{sparsity}" for sparsity in _SPARSITIES)
+BUILT_IN = MAZES + DOOMS
 
 
 def gymnasium_id(name: str) -> str:

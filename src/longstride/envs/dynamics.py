@@ -1,0 +1,44 @@
+"""The transition table of an environment, where it is known."""
+
+import contextlib
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from longstride.envs.environment import Environment
+
+_HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+
+
+class Dynamics(NamedTuple):
+    """A row for each outcome of each state and action, and the chance of starting in each state."""
+
+    states: np.ndarray
+    actions: np.ndarray
+    probabilities: np.ndarray
+    next_states: np.ndarray
+    rewards: np.ndarray
+    terminates: np.ndarray
+    starts: np.ndarray
+
+
+def dynamics_of(env: Environment) -> Dynamics | None:
+    """Of a small world or of one of Gymnasium's toy-text environments."""
+    if (world := env.world) is not None:
+        states, actions = np.indices(world.rewards.shape).reshape(2, -1)
+        starts = np.bincount(world.starts, minlength=len(world.rewards)) / len(world.starts)
+        outcomes = world.next_states.ravel(), world.rewards.ravel(), world.terminates.ravel()
+        return Dynamics(states, actions, np.ones(len(states)), *outcomes, starts)
+    if env.make is None or not env.layout.finite:
+        return None
+    with contextlib.closing(env.make()) as made:
+        core = made
+        while isinstance(core, _HARMLESS):
+            core = core.env
+        table, starts = getattr(core, "P", None), getattr(core, "initial_state_distrib", None)  # type: ignore[assignment]
+        # Taxi's fickle passenger changes its mind outside the table.
+        if table is None or starts is None or getattr(core, "fickle_passenger", False):
+            return None
+    rows = [(s, a, *outcome) for s in table for a in table[s] for outcome in table[s][a]]
+    return Dynamics._make([*map(np.array, zip(*rows, strict=True)), starts])
