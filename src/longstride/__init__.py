@@ -8,7 +8,7 @@ from longstride.errors import InputError, StudyError
 from longstride.version import __version__
 
 if TYPE_CHECKING:
-    from longstride.api import find_macro, optimize, train
+    from longstride.api import compare, find_macro, optimize, train
     from longstride.macros.wrapper import MacroActions
     from longstride.results.loading import load
 
@@ -17,6 +17,7 @@ __all__ = [
     "MacroActions",
     "StudyError",
     "__version__",
+    "compare",
     "find_macro",
     "load",
     "optimize",

@@ -3,10 +3,11 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from longstride.envs.catalog import EnvLike
+from longstride.results.compare import CompareResult
 from longstride.results.search import SearchResult
 from longstride.results.train import TrainResult
 from longstride.runs.fitness import Fitness
@@ -107,3 +108,29 @@ def train(
     other arguments are those of `find_macro`.
     """
     return carry_out(*prepare("train", locals(), "argument"))
+
+
+def compare(
+    envs: EnvLike | Sequence[EnvLike],
+    *,
+    learner: str | Sequence[str] = "a2c",
+    macro: Any = None,
+    steps: int | str | None = None,
+    seeds: int = 5,
+    episodes: int | None = None,
+    threshold: float | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    out: Folder | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> CompareResult:
+    """Give each variant its gain and verdict over the baseline, for each environment and learner.
+
+    `envs`, `learner` and `macro` each take one value or a list. After training, each agent plays
+    `episodes` episodes: by default 100 on the mazes and Doom. `threshold` is the return to count
+    the steps to. The other arguments are those of `find_macro`.
+    """
+    return carry_out(*prepare("compare", locals(), "argument"))

@@ -35,6 +35,14 @@ PositiveCount = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=10**
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
+def _as_many(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value,)
+
+
+T = TypeVar("T")
+Many = Annotated[tuple[T, ...], BeforeValidator(_as_many)]  # one item may stand for a list of one
+
+
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
     """Read KEY=VALUE texts. A value is TOML, or else plain text."""
     values = {}

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from longstride.learners.log import TrainingLog
 from longstride.macros.execution import Episode

@@ -21,6 +21,7 @@ from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
 from longstride.studies.catalog import prepare
 from longstride.studies.costs import estimate
+from longstride.studies.play import film_agent
 from longstride.studies.session import carry_out, vet
 
 
@@ -57,6 +58,12 @@ def report(folder: Path) -> Summary:
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     return summaries.of_result(result)
+
+
+def play(folder: Path, **options: Any) -> Summary:
+    film = film_agent(folder.expanduser(), **options)
+    line = f"Played {film.env_steps} steps for a return of {film.score:g}: {film.path}"
+    return Summary(dataclasses.asdict(film) | {"path": str(film.path)}, [line])
 
 
 def list_built_ins() -> Summary:

@@ -14,6 +14,7 @@ ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:facto
 MACRO_HELP = "Action names or indices joined by commas, several joined by +, or a macro.json."
 
 Env = Annotated[str, Argument(metavar="ENV", help=ENV_HELP)]
+Envs = Annotated[list[str], Argument(metavar="ENV...", help=ENV_HELP)]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Learner = Annotated[str, Option("--learner", metavar="NAME", help="See `longstride list`.")]
 Steps = Annotated[
@@ -31,5 +32,8 @@ EnvArgs = Annotated[
 Out = Annotated[Path | None, option("--out", "DIR", "The run folder. [default: under runs/]")]
 Workers = Annotated[int | None, option("--workers", "N", "Cores to use. [default: all]")]
 Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda", help="Where networks run.")]
+CheckpointEvery = Annotated[
+    float, Option("--checkpoint-every", metavar="SECONDS", help="How often a long trial is saved.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, time and memory; run nothing.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -52,6 +53,7 @@ def search(
     out: flags.Out = None,
     workers: flags.Workers = None,
     device: flags.Device = "auto",
+    checkpoint_every: flags.CheckpointEvery = 120,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -71,11 +73,59 @@ def train(
     out: flags.Out = None,
     workers: flags.Workers = None,
     device: flags.Device = "auto",
+    checkpoint_every: flags.CheckpointEvery = 120,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
     """Train one agent."""
     _act("study", kind="train", **locals())
+
+
+@app.command()
+def compare(
+    envs: flags.Envs,
+    learner: Annotated[
+        list[str] | None, option("--learner", "NAME", "Repeatable. [default: a2c]")
+    ] = None,
+    macro: Annotated[
+        list[str] | None, option("--macro", "MACRO", f"{flags.MACRO_HELP} Each is a variant.")
+    ] = None,
+    steps: flags.Steps = None,
+    seeds: Annotated[int, Option(metavar="N", help="Seeds of each variant.")] = 5,
+    episodes: Annotated[
+        int | None,
+        option("--episodes", "N", "Episodes to play after training. [default: 100 on goal tasks]"),
+    ] = None,
+    threshold: Annotated[
+        float | None, option("--threshold", "RETURN", "Count the steps needed to reach this.")
+    ] = None,
+    seed: flags.Seed = 0,
+    settings: flags.Settings = None,
+    env_args: flags.EnvArgs = None,
+    out: flags.Out = None,
+    workers: flags.Workers = None,
+    device: flags.Device = "auto",
+    checkpoint_every: flags.CheckpointEvery = 120,
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Give each variant its gain and verdict over a baseline."""
+    _act("study", kind="compare", **locals())
+
+
+@app.command()
+def play(
+    folder: flags.Folder,
+    trial: Annotated[
+        str | None, option("--trial", "KEY", "From results.csv. [default: the first with a macro]")
+    ] = None,
+    steps: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most to show.")] = 600,
+    seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the episode.")] = 0,
+    out: Annotated[Path | None, option("--out", "FILE", "The GIF. [default: DIR/play.gif]")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Film a trained agent, with its macros and explore steps marked."""
+    _act("play", **locals())
 
 
 @app.command()

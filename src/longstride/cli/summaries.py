@@ -11,6 +11,7 @@ from rich.text import Text
 from longstride.macros.file import FILE_NAME
 from longstride.results import wording
 from longstride.results.common import Result
+from longstride.results.compare import CompareResult
 from longstride.results.search import SearchResult
 from longstride.results.train import TrainResult
 from longstride.runs.folder import RunFolder
@@ -32,7 +33,23 @@ def of_result(result: Result) -> Summary:
             text.append(f"Macro:  {result.folder / FILE_NAME}")
     elif isinstance(result, TrainResult):
         text.append(wording.train_sentence(result, subject))
+    elif isinstance(result, CompareResult):
+        text += [_comparisons(result), wording.compare_sentence(result)]
     return Summary(result.to_json(), [*text, f"Report: {result.folder / 'report.html'}"])
+
+
+def _comparisons(result: CompareResult) -> Table:
+    rows = [
+        [
+            f"{each.learner} on {each.env}" if each.gain is None else "",
+            each.variant,
+            wording.number(each.score.mean),
+            wording.interval(each.gain, signed=True) if each.gain else "",
+            wording.verdict_text(each),
+        ]
+        for each in result.results
+    ]
+    return table(["", "Variant", "Score", "Gain [95% interval]", "Verdict"], rows)
 
 
 def of_lists(

@@ -35,16 +35,21 @@ class A2C(OnPolicy[A2CSettings]):
     keeps_acting_graph = True
 
     def update(self, rollout: Rollout, progress: float) -> None:
+        self.optimizer.gradient.zero_()
+        self.differentiate(rollout)
+        self.optimizer.step(progress)
+
+    def differentiate(self, rollout: Rollout) -> None:
+        """Give the network the gradient of `a2c_loss`."""
         samples = self.samples(rollout)
         if self.by_hand:
-            self._differentiate(np.concatenate(rollout.observations), samples)
-            self.optimizer.step(progress)
+            self._differentiate_by_hand(np.concatenate(rollout.observations), samples)
         else:
-            loss = a2c_loss(rollout, self.tensors(samples), self.settings)
-            self.optimizer.minimize(loss, progress)
+            a2c_loss(rollout, self.tensors(samples), self.settings).backward()
 
-    def _differentiate(self, observations: np.ndarray, samples: Samples[np.ndarray]) -> None:
-        """The gradient of `a2c_loss`, by hand."""
+    def _differentiate_by_hand(
+        self, observations: np.ndarray, samples: Samples[np.ndarray]
+    ) -> None:
         choices, masks, advantages, returns = samples
         if self.settings.normalize_advantage:
             advantages = normalized(advantages)

@@ -11,6 +11,7 @@ from longstride.inputs import check
 from longstride.learners.settings import (
     NETWORKS,
     A2CSettings,
+    CuriositySettings,
     NetworkSettings,
     PPOSettings,
     Settings,
@@ -48,6 +49,20 @@ LEARNERS = {
         "longstride.learners.ppo:PPO",
         PPOSettings,
         on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
+    ),
+    "curiosity": Kind(
+        "A2C with an intrinsic curiosity module",
+        "longstride.learners.curiosity:Curiosity",
+        CuriositySettings,
+        on_pixels={
+            "network": "pathak",
+            "n_envs": 20,
+            "n_steps": 20,
+            "learning_rate": 3e-4,
+            "max_grad_norm": 40.0,
+            "optimizer_eps": 1e-8,
+        },
+        atari_args={"screen_size": 42},
     ),
 }
 

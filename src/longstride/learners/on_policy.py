@@ -68,6 +68,7 @@ class OnPolicy(abc.ABC, Generic[S]):
     # Whether `update` differentiates the very logits and values that the rollout was played with,
     # which saves a forward pass.
     keeps_acting_graph: bool
+    draws_choices = True
 
     def __init__(self, task: Task[S], **more_modules: nn.Module) -> None:
         self.task = task
@@ -76,7 +77,7 @@ class OnPolicy(abc.ABC, Generic[S]):
         self._modules = nn.ModuleDict({"network": self.network, **more_modules})
         networks.place(self._modules, task.device)
         self.optimizer = Optimizer(self._modules, task.settings)
-        self.by_hand = by_hand.applies(self.network.shared, task.device) and not more_modules
+        self.by_hand = by_hand.applies(self.network.shared, task.device)
         if self.by_hand:
             self.policy = by_hand.NumpyMLP(self.network.policy)
             self.value = by_hand.NumpyMLP(self.network.value)

@@ -38,6 +38,12 @@ class A2CSettings(NetworkSettings):
     normalize_advantage: bool = False
 
 
+class CuriositySettings(A2CSettings):
+    policy_weight: Weight = 0.1
+    beta: Share = 0.2
+    bonus_scale: Weight = 0.01
+
+
 class PPOSettings(A2CSettings):
     learning_rate: Positive = 2e-3
     lr_schedule: Literal["constant", "linear"] = "linear"

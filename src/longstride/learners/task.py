@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
 from longstride.learners.log import TrainingLog
 from longstride.learners.settings import Settings
@@ -34,22 +35,27 @@ class Task(Generic[S]):
     def training_seeds(self, log: TrainingLog) -> list[int]:
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
+    def executor(self, batch: Batch) -> Executor:
+        return Executor(
+            batch,
+            self.env.layout.n_actions,
+            self.macros,
+            gamma=self.settings.gamma,
+            discount=self.settings.discount,
+            clip_rewards=self.settings.clip_rewards,
+            action_masks=self.settings.action_masks,
+        )
+
     @contextlib.contextmanager
-    def open(self, seeds: list[int], *, render: bool = False) -> Iterator[Executor]:
-        with contextlib.closing(self.env.open(seeds, threads=self.threads, render=render)) as batch:
-            yield Executor(
-                batch,
-                self.env.layout.n_actions,
-                self.macros,
-                gamma=self.settings.gamma,
-                discount=self.settings.discount,
-                clip_rewards=self.settings.clip_rewards,
-                action_masks=self.settings.action_masks,
-            )
+    def open(self, seeds: list[int]) -> Iterator[Executor]:
+        with contextlib.closing(self.env.open(seeds, threads=self.threads)) as batch:
+            yield self.executor(batch)
 
 
 class Learner(Protocol):
     """Made from a `Task`."""
+
+    draws_choices: bool  # whether its policy is the softmax of what `judge` gives, or the argmax
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
         """Train until the log is finished. Call `pause` often, wherever `state` is whole."""

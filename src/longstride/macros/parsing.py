@@ -3,7 +3,7 @@
 import numbers
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,19 @@ def spell(value: Any) -> tuple[Spelling, ...]:
     return tuple(macro for macros in spellings for macro in macros)
 
 
+def macro_values(value: Any) -> list[Any]:
+    """The values in a list of them, each for a variant of its own. One value may stand alone."""
+    if value is None:
+        return []
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    if not is_list:
+        return [value]
+    items = list(value)
+    # In a list of texts each is a value. But a tuple of names, as `find_macro` gives, is one macro.
+    are_texts = not isinstance(value, tuple) and all(isinstance(item, str) for item in items)
+    return [items] if items and not are_texts and all(map(_is_action, items)) else items
+
+
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
     """The macros of `value` as indices into `action_names`."""
     macros = []
@@ -63,7 +76,7 @@ def _is_path(text: str) -> bool:
 
 def _is_action(item: Any) -> bool:
     if isinstance(item, str):
-        return not re.search("[,+]", item) and not _is_path(item)
+        return not re.search("[,+]", item) and item.lower() != NO_MACRO and not _is_path(item)
     return isinstance(item, numbers.Number)
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from longstride.macros.file import FILE_NAME, macros_json
+from longstride.report.compare import compare_page
+from longstride.report.effects import effect_sections
 from longstride.report.figures import style
 from longstride.report.page import Page, Section, Table, flatten, write_page
 from longstride.report.search import search_page
@@ -19,6 +21,7 @@ _PAGES: dict[str, Callable[..., Page]] = {
     "search": search_page,
     "optimize": search_page,
     "train": train_page,
+    "compare": compare_page,
 }
 
 
@@ -36,7 +39,9 @@ def write_report(path: Path) -> Any:
     write_trial_tables(path, entries)
     with style():
         page = _PAGES[header["kind"]](result, header["details"], entries)
-        write_page(dataclasses.replace(page, sections=[*page.sections, _settings(header)]), path)
+        effects = effect_sections(folder.decisions().get("effects", []))
+        sections = [*page.sections, *effects, _settings(header)]
+        write_page(dataclasses.replace(page, sections=sections), path)
     return result
 
 

@@ -15,7 +15,11 @@ _MEASURES = (
     "decisions",
     "macro_share",
     "explore_share",
+    "evaluation_return",
+    "evaluation_steps",
+    "evaluation_terminated",
     "seconds",
+    "resumed",
 )
 RESULT_COLUMNS = (*_LABELS, "status", *_MEASURES)
 CURVE_COLUMNS = (*_LABELS, "step", "step_unit", "mean_return", "macro_share")

@@ -14,6 +14,7 @@ NO_EPISODE_ADVICE = (
     "Raise the steps or, if episodes never end, set a time limit, "
     "such as --env-arg max_episode_steps=1000."
 )
+_FEW_EPISODES = 32
 _ADVICE = {
     "too short": "The runs look too short to tell variants apart: the agents did not clearly "
     "improve on their first episodes. Raise the steps.",
@@ -65,6 +66,16 @@ def trial_warnings(entries: Sequence[Entry], finished: bool) -> list[str]:
         trained = any(entry.get("curve") for entry in entries)
         why = f"no episode finished. {NO_EPISODE_ADVICE}" if trained else "fitness gave no number."
         warnings.append(f"{count} of {len(entries)} runs have no score: {why}")
+    if count := sum(0 < (entry.get("episodes") or 0) < _FEW_EPISODES for entry in entries):
+        warnings.append(
+            f"{count} of {len(entries)} runs finished fewer than {_FEW_EPISODES} episodes. The "
+            "first to finish are the short ones, so those scores are biased. Raise the steps."
+        )
+    if count := sum(bool(entry.get("resumed")) for entry in entries):
+        warnings.append(
+            f"{count} of {len(entries)} runs went on from a checkpoint with fresh episodes, so "
+            "they differ from unbroken runs on the same seeds."
+        )
     if any(entry.labels.get("step_unit") == "decision" for entry in entries):
         warnings.append(
             "The budget counts decisions, so agents with a macro took more primitive steps than "

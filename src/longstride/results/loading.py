@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from longstride.results.common import Result
+from longstride.results.compare import compare_result
 from longstride.results.search import search_result
 from longstride.results.train import train_result
 from longstride.runs.folder import Entry, RunFolder
@@ -14,6 +15,7 @@ _READERS: dict[str, Callable[[RunFolder, Sequence[Entry]], Result]] = {
     "search": search_result,
     "optimize": search_result,
     "train": train_result,
+    "compare": compare_result,
 }
 
 

@@ -1,7 +1,10 @@
 """Results in words, the same on the terminal and in the report."""
 
+from collections import Counter
+
 from longstride.analysis.intervals import Estimate, present
 from longstride.macros.parsing import format_macros
+from longstride.results.compare import CompareResult, Comparison
 from longstride.results.search import SearchResult
 from longstride.results.train import TrainResult
 
@@ -48,6 +51,29 @@ def search_sentence(result: SearchResult, subject: str) -> str:
         f"{claim}: the gain over no macro is {number(result.gain.mean, signed=True)} "
         f"(95% interval {low} to {high}) on {count} fresh seeds each."
     )
+
+
+def compare_sentence(result: CompareResult) -> str:
+    verdicts = Counter(each.verdict for each in result.results if each.verdict)
+    if not verdicts:
+        return "There is only a baseline, so nothing is compared."
+    if verdicts.total() == 1:
+        [only] = (each for each in result.results if each.verdict)
+        return (
+            f"{only.variant} for {only.learner} on {only.env}: {only.verdict}. The gain over the "
+            f"baseline, with its 95% interval, is {interval(only.gain, signed=True)}."
+        )
+    return (
+        f"Of {verdicts.total()} comparisons with the baseline, after Holm's correction: "
+        f"{verdicts['helps']} helps, {verdicts['hurts']} hurts, "
+        f"{verdicts['inconclusive']} inconclusive."
+    )
+
+
+def verdict_text(comparison: Comparison) -> str:
+    if comparison.verdict == comparison.uncorrected_verdict:
+        return comparison.verdict or "baseline"
+    return f"{comparison.verdict} (uncorrected: {comparison.uncorrected_verdict})"
 
 
 def train_sentence(result: TrainResult, subject: str) -> str:

@@ -1,8 +1,9 @@
 """The run folder, which is a study's only database.
 
-study.json   the format version, what the study is, and the library versions
-plan.jsonl   the trials asked for, in order and with their roles, and what the study decided
-trials/      KEY.json for each trial, named by the hash of its spec, beside its other files
+study.json    the format version, what the study is, and the library versions
+plan.jsonl    the trials asked for, in order and with their roles, and what the study decided
+trials/       KEY.json for each trial, named by the hash of its spec, beside its other files
+checkpoints/  where each long trial that has not finished has got to
 """
 
 import contextlib
@@ -149,3 +150,6 @@ class RunFolder:
 
     def file(self, name: str) -> Path:
         return self.path / "trials" / Path(name).name
+
+    def checkpoint(self, key: str) -> Path:
+        return self.path.absolute() / "checkpoints" / f"{key}.safetensors"

@@ -21,6 +21,7 @@ class Workspace:
     slot: int = 0  # which worker of the machine this is
     inputs: Mapping[str, bytes] = field(default_factory=dict)
     checkpoint: Path | None = None
+    checkpoint_every: float = 120  # seconds
     report: Callable[[float], None] | None = None  # takes the share of the job that is done
 
 

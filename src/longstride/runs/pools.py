@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import shutil
 import signal
 import tempfile
 import threading
@@ -78,7 +79,7 @@ class Workers(Pool):
             self._executors[slot] = loky.ProcessPoolExecutor(
                 max_workers=1,
                 initializer=_start_worker,
-                initargs=(os.getpid(),),
+                initargs=(os.getpid(), self._notes.name),
                 env=dict.fromkeys(_THREAD_VARIABLES, "1"),
             )
             future = self._executors[slot].submit(attempt, job, workspace)
@@ -114,13 +115,14 @@ def cores() -> int:
     return loky.cpu_count()
 
 
-def _start_worker(coordinator: int) -> None:
+def _start_worker(coordinator: int, notes: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the coordinator answers Ctrl-C
-    threading.Thread(target=_die_with, args=(coordinator,), daemon=True).start()
+    threading.Thread(target=_die_with, args=(coordinator, notes), daemon=True).start()
 
 
-def _die_with(coordinator: int) -> None:
+def _die_with(coordinator: int, notes: str) -> None:
     me = psutil.Process()
     while coordinator in (parent.pid for parent in me.parents()):
         time.sleep(0.5)
+    shutil.rmtree(notes, ignore_errors=True)
     os._exit(1)

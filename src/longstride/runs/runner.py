@@ -23,6 +23,7 @@ class Runner:
     pool: Pool
     progress: Progress
     device: str = "auto"
+    checkpoint_every: float = 120
     _shown_errors: set[str] = field(default_factory=set)
 
     def run(self, requests: Sequence[Request]) -> list[Entry]:
@@ -68,11 +69,15 @@ class Runner:
         return Workspace(
             device=self.device,
             inputs={name: self.folder.file(name).read_bytes() for name in job.inputs},
+            checkpoint=self.folder.checkpoint(key) if self.pool.shares_disk else None,
+            checkpoint_every=self.checkpoint_every,
             report=self.progress.update,
         )
 
     def _finish(self, key: str, job: Job, outcome: Outcome) -> None:
         self.folder.store(key, job.spec(), outcome)
+        if outcome.result is not None:
+            self.folder.checkpoint(key).unlink(missing_ok=True)
         self.progress.count(finished=1)
         if outcome.error and (cause := last_line(outcome.error)) not in self._shown_errors:
             self._shown_errors.add(cause)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from longstride.inputs import check
+from longstride.studies.compare import CompareStudy, plan_compare
 from longstride.studies.plan import Plan, Study
 from longstride.studies.search import OptimizeStudy, SearchStudy, plan_optimize, plan_search
 from longstride.studies.session import Options
@@ -12,6 +13,7 @@ from longstride.studies.train import TrainStudy, plan_train
 KINDS: dict[str, tuple[type[Study], Callable[[Any, Options], Plan]]] = {
     "search": (SearchStudy, plan_search),
     "optimize": (OptimizeStudy, plan_optimize),
+    "compare": (CompareStudy, plan_compare),
     "train": (TrainStudy, plan_train),
 }
 

@@ -1,6 +1,5 @@
 """What all studies have in common: their fields, and the plan that checking one gives."""
 
-import functools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from pydantic import Field
 from longstride import plugins
 from longstride.errors import InputError
 from longstride.inputs import Count, Model, PositiveCount
-from longstride.macros.parsing import format_macros, name_actions
 from longstride.runs.identity import Identity
 from longstride.runs.runner import Runner
 from longstride.runs.trial import Recipe, Trial
@@ -44,7 +42,7 @@ class Plan:
     details: dict[str, Any]  # what the result and the report need to know, beside the trials
     runs: int
     workload: Sequence[tuple[Recipe, int]]  # how many trials of each recipe it takes
-    conduct: Callable[[Runner], None]
+    conduct: Callable[[Runner], object]
     in_process: bool = False
 
 
@@ -66,13 +64,13 @@ def as_plain(value: Any) -> Any:
 def labelled(trial: Trial, role: str, **more: Any) -> tuple[Trial, dict[str, Any]]:
     """A request for a trial, with the labels that name it in results and reports."""
     recipe = trial.recipe
-    names = functools.partial(name_actions, action_names=recipe.env.layout.action_names)
     return trial, {
         "role": role,
         "env": recipe.env.name,
         "learner": recipe.learner,
-        "macro": format_macros(map(names, trial.macros)),
+        "macro": recipe.name(trial.macros),
         "seed": trial.seed,
+        "metric": recipe.settings.score,
         "steps": recipe.steps,
         "step_unit": recipe.settings.step_unit,
         **more,

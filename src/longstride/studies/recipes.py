@@ -1,11 +1,13 @@
 """From a user's environment, learner and settings to a recipe for trials."""
 
-from collections.abc import Collection, Iterator, Mapping
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from longstride.envs.catalog import with_atari_defaults
+from longstride.envs.catalog import EnvLike, resolve, with_atari_defaults
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, fold, unknown
+from longstride.fingerprint import digest
 from longstride.learners.catalog import LEARNERS, resolve_settings
 from longstride.runs.trial import Recipe
 from longstride.search.catalog import STRATEGIES
@@ -49,6 +51,16 @@ def route_settings(
                     raise InputError(f"{name} is set both to a value and to a table.")
             table[key] = value
     return routed
+
+
+def resolve_all(envs: Iterable[EnvLike], args: Mapping[str, Any]) -> list[Environment]:
+    """Each environment once, under a name of its own, which two lambdas don't have."""
+    distinct = {digest(env.describe()): env for env in (resolve(each, args) for each in envs)}
+    named: dict[str, Environment] = {}
+    for env in distinct.values():
+        name = env.name if env.name not in named else f"{env.name} {len(named) + 1}"
+        named[name] = dataclasses.replace(env, name=name)
+    return list(named.values())
 
 
 def recipe_for(

@@ -23,6 +23,7 @@ from longstride.search.catalog import DEFAULT_STRATEGY, STRATEGIES
 from longstride.search.genetic import GeneticSettings
 from longstride.search.strategy import MIN_LENGTH, Scores, SearchSpace, Strategy, search
 from longstride.seeds import generator, trial_seed
+from longstride.studies.effects import effects
 from longstride.studies.plan import Plan, Study, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, route_settings
 from longstride.studies.session import Options
@@ -57,6 +58,10 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         trial = Trial(recipe, (macro,) if macro else (), seed, keeps_weights=role != "search")
         return labelled(trial, role, indices=macro, **labels)
 
+    def conduct(runner: Runner) -> None:
+        winner = searcher.conduct(runner, request, NO_EPISODE_ADVICE)
+        runner.decide(effects=effects(recipe, [(winner,)]))
+
     fixed = {"kind": "search", "env": env.name, "learner": learner, "steps": recipe.steps}
     given = {"env_args": study.env_args, "settings": as_plain(settings[learner])}
     return Plan(
@@ -76,7 +81,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         },
         runs=searcher.runs,
         workload=[(recipe, searcher.runs)],
-        conduct=lambda runner: searcher.conduct(runner, request, NO_EPISODE_ADVICE),
+        conduct=conduct,
     )
 
 
@@ -139,7 +144,7 @@ class _Searcher:
             "seed": self.study.seed,
         }
 
-    def conduct(self, runner: Runner, request: Callable[..., Request], advice: str) -> None:
+    def conduct(self, runner: Runner, request: Callable[..., Request], advice: str) -> Macro:
         root, counter, batches = self.study.seed, itertools.count(), itertools.count()
 
         def evaluate(macros: list[Macro]) -> Scores:
@@ -162,6 +167,7 @@ class _Searcher:
         seeds = [trial_seed(root, "confirm", i, series=spent) for i in range(self.study.confirm)]
         sides = [(winner, "confirm"), ((), "baseline")]
         runner.run([request(macro, seed, role) for seed in seeds for macro, role in sides])
+        return winner
 
 
 def _scope(study: _Searching) -> str:

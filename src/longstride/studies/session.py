@@ -36,6 +36,7 @@ class Options(Model):
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     device: str = "auto"
     progress: bool = True
+    checkpoint_every: Annotated[float, Field(gt=0)] = 120
 
     @property
     def cores(self) -> int:
@@ -80,7 +81,8 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
             _pool(plan, options) as pool,
             Progress(plan.name, plan.runs, shown=options.progress) as bar,
         ):
-            runner = Runner(folder, pool, bar, choose("device", options.device, DEVICES))
+            device = choose("device", options.device, DEVICES)
+            runner = Runner(folder, pool, bar, device, options.checkpoint_every)
             plan.conduct(runner)
             runner.decide(finished=True)
         if report:

@@ -1,0 +1,87 @@
+"""A2C with an intrinsic curiosity module (Pathak et al. 2017).
+
+    bonus = bonus_scale * forward error
+    loss  = policy_weight * A2C loss + (1 - beta) * inverse loss + beta * forward loss
+
+The inverse model names the choice that led from phi(s) to phi(s'), which keeps phi on what the
+agent can change. The forward model predicts phi(s'), and is worst where the agent has seldom been.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+from longstride.envs.batch import Layout
+from longstride.learners import networks
+from longstride.learners.a2c import A2C
+from longstride.learners.on_policy import Rollout
+from longstride.learners.settings import CuriositySettings
+from longstride.learners.task import Task
+
+_VECTOR_FEATURES = 16
+
+
+class CuriosityModule(nn.Module):
+    def __init__(self, layout: Layout, n_choices: int) -> None:
+        super().__init__()
+        if layout.is_image:
+            self.encoder, hidden = networks.convolutions("pathak", layout.shape[0]), 256
+        else:
+            # Bounded features keep the bonus small, whatever the scale of the observations.
+            layers = networks.mlp([math.prod(layout.shape), 64, _VECTOR_FEATURES], nn.ELU)
+            self.encoder, hidden = layers.append(nn.Tanh()), 64
+        features = networks.n_outputs(self.encoder, layout)
+        self.inverse_model = networks.mlp([2 * features, hidden, n_choices], nn.ReLU)
+        self.forward_model = networks.mlp([features + n_choices, hidden, features], nn.ReLU)
+        self._n_choices = n_choices
+
+    def forward(self, phi: Tensor, choices: Tensor, next_phi: Tensor) -> tuple[Tensor, Tensor]:
+        """Each transition's inverse loss, and its forward error: half the summed squared error."""
+        logits = self.inverse_model(torch.cat([phi, next_phi], dim=1))
+        predicted = self.forward_model(torch.cat([phi, one_hot(choices, self._n_choices)], dim=1))
+        errors = (predicted - next_phi.detach()).square().sum(1) / 2
+        return cross_entropy(logits, choices, reduction="none"), errors
+
+
+class Curiosity(A2C):
+    settings: CuriositySettings
+
+    def __init__(self, task: Task[CuriositySettings]) -> None:
+        self.curiosity = CuriosityModule(task.env.layout, task.n_choices)
+        super().__init__(task, curiosity=self.curiosity)
+
+    def update(self, rollout: Rollout, progress: float) -> None:
+        bonuses, loss = self.wonder(rollout)
+        self.optimizer.gradient.zero_()
+        self.differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
+        self.optimizer.gradient.mul_(self.settings.policy_weight)
+        loss.backward()
+        self.optimizer.step(progress)
+
+    def wonder(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
+        """The bonuses [time, env] and the module's loss."""
+        choices = self.tensor(np.concatenate(rollout.choices))
+        observations, following = _distinct_observations(rollout)
+        phi = self.curiosity.encoder(self.tensor(observations))
+        next_phi = phi.index_select(0, self.tensor(following))
+        inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
+        losses = torch.lerp(inverse, errors, self.settings.beta)
+        # Where a termination has no frame, there is nothing to predict and nothing to pay.
+        is_seen = ~rollout.ends | (rollout.discounts > 0) | self.task.env.layout.sees_ending
+        weights = self.tensor(is_seen.ravel().astype(np.float32) / max(1, int(is_seen.sum())))
+        surprises = errors.detach().cpu().numpy().reshape(is_seen.shape) * is_seen
+        return self.settings.bonus_scale * surprises, losses @ weights
+
+
+def _distinct_observations(rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+    """Each observation once, and for each transition the row that holds its next observation."""
+    steps, n_envs = rollout.ends.shape
+    following = np.arange(n_envs, (steps + 1) * n_envs).reshape(steps, n_envs)
+    ended = np.argwhere(rollout.ends).tolist()
+    following[rollout.ends] = (steps + 1) * n_envs + np.arange(len(ended))
+    finals = [rollout.next_observations[t][i : i + 1] for t, i in ended]
+    every = [*rollout.observations, rollout.next_observations[-1], *finals]
+    return np.concatenate(every), following.ravel()

@@ -1,0 +1,152 @@
+"""The report of a comparison."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from longstride.analysis.intervals import present
+from longstride.report.figures import learning_curve, legend, look, panels, short, wrapped
+from longstride.report.page import Page, Section, Table
+from longstride.results.compare import Aggregate, CompareResult, Comparison, grid_of
+from longstride.results.wording import (
+    MISSING,
+    compare_sentence,
+    interval,
+    number,
+    percent,
+    verdict_text,
+)
+from longstride.runs.folder import Entry
+
+_WHO = ["Environment", "Learner", "Variant"]
+
+
+def compare_page(
+    result: CompareResult, details: Mapping[str, Any], entries: Sequence[Entry]
+) -> Page:
+    rows, sections = result.results, []
+    series = {name: i for i, name in enumerate(dict.fromkeys(row.variant for row in rows))}
+    if len({(row.env, row.learner) for row in rows}) > 1:
+        sections.append(_matrix(rows))
+    if rows:
+        sections += [_curves(entries, series), _scores(rows), _thresholds(rows)]
+    if evaluated := [row for row in rows if row.evaluation_steps.mean is not None]:
+        sections.append(
+            _evaluation(evaluated, all(r.env in details["goal_tasks"] for r in evaluated))
+        )
+    if result.aggregate:
+        sections.append(_aggregate(result.aggregate, series))
+    title = f"Comparison: {details['subject']}"
+    return Page(title, compare_sentence(result), result.warnings, sections)
+
+
+def _matrix(rows: Sequence[Comparison]) -> Section:
+    learners = list(dict.fromkeys(row.learner for row in rows))
+    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for row in rows:
+        if row.gain:
+            text = f"{row.verdict}: {interval(row.gain, signed=True)}"
+            cells[row.variant, row.env][row.learner] = text
+    lines = [[*key, *(by.get(name, "") for name in learners)] for key, by in cells.items()]
+    return Section(
+        "Reuse and transfer",
+        "Read across for reuse by other learners, and down for transfer to other tasks. Each cell "
+        "has the corrected verdict, and the gain with its own 95% interval.",
+        table=Table(["Variant", "Environment", *learners], lines),
+    )
+
+
+def _curves(entries: Sequence[Entry], series: Mapping[str, int]) -> Section:
+    grid = grid_of(entries)
+    learners = len({learner for _, learner in grid})
+    figure, axes = panels(len(grid), columns=min(learners, 4) if learners > 1 else 2, height=2.5)
+    for each, ((env, learner), variants) in zip(axes, grid.items(), strict=True):
+        each.set_title(wrapped(f"{learner} on {env}"))
+        for variant, group in variants.items():
+            learning_curve(each, group, variant, **look(series[variant]))
+    legend(figure)
+    return Section("Learning curves", "Means over seeds, with 95% t intervals.", {"curves": figure})
+
+
+def _scores(rows: Sequence[Comparison]) -> Section:
+    columns = [*_WHO, "Seeds scored", "Score", "Gain", "Verdict", "Macro share", "Explore share"]
+    lines = [
+        [
+            *_who(row),
+            f"{len(present(row.scores))} of {len(row.scores)}",
+            interval(row.score),
+            interval(row.gain, signed=True) if row.gain else "",
+            verdict_text(row),
+            percent(row.macro_share) if row.macro else "",
+            percent(row.explore_share) if row.explore else "",
+        ]
+        for row in rows
+    ]
+    return Section(
+        "Scores and verdicts",
+        "Gains have Welch's 95% interval. Verdicts are Holm-corrected over the whole study, with "
+        "the uncorrected one beside any that it changes. Shares are of the decisions in training.",
+        table=Table(columns, lines),
+    )
+
+
+def _thresholds(rows: Sequence[Comparison]) -> Section:
+    lines = [
+        [
+            *_who(row),
+            number(row.threshold),
+            f"{len(present(row.steps_to_threshold))} of {len(row.steps_to_threshold)}",
+            number(row.median_steps_to_threshold),
+        ]
+        for row in rows
+    ]
+    return Section(
+        "Steps to reach a threshold",
+        "Unless --threshold sets it, the threshold is halfway from where the runs start to where "
+        "the best variant ends. There is a median only if most seeds got there.",
+        table=Table([*_WHO, "Threshold", "Seeds that reached it", "Median steps"], lines),
+    )
+
+
+def _evaluation(rows: Sequence[Comparison], has_goal: bool) -> Section:
+    baselines = {(r.env, r.learner): r.evaluation_steps.mean for r in rows if r.gain is None}
+    lines = []
+    for row in rows:
+        steps, before = row.evaluation_steps.mean, baselines.get((row.env, row.learner))
+        change = percent(steps / before - 1, signed=True) if steps and before else MISSING
+        share = percent(row.evaluation_terminated)
+        lines.append(
+            [*_who(row), interval(row.evaluation_steps), change if row.gain else "", share]
+        )
+    return Section(
+        "Steps to the goal" if has_goal else "Steps an episode",
+        "Primitive steps an episode, played after training on new seeds, as in the macro paper's "
+        "Table S6. An episode that times out counts with its whole length.",
+        table=Table([*_WHO, "Steps", "Change", "Reached the goal" if has_goal else "Ended"], lines),
+    )
+
+
+def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
+    figure, [axes] = panels(height=0.3 * len(rows) + 0.4)
+    for y, row in enumerate(rows):
+        mean, low, high = np.array(dataclasses.astuple(row.interquartile_mean), dtype=float)
+        colour = look(series[row.variant])["color"]
+        axes.plot([low, high], [y, y], color=colour, linewidth=6, alpha=0.4)
+        axes.plot([mean], [y], "o", color=colour)
+    axes.set_yticks(range(len(rows)), [short(f"{row.learner}: {row.variant}") for row in rows])
+    axes.set(xlabel="normalised score", ylim=(len(rows) - 0.5, -0.5))
+    lines = [[row.learner, row.variant, interval(row.interquartile_mean)] for row in rows]
+    return Section(
+        "Across tasks",
+        "The interquartile mean over all tasks and seeds, where each task's worst run is 0 and "
+        "its best is 1. The interval is a stratified bootstrap's, and with few seeds too narrow.",
+        {"aggregate": figure},
+        Table(["Learner", "Variant", "Interquartile mean"], lines),
+    )
+
+
+def _who(row: Comparison) -> list[str]:
+    return [row.env, row.learner, row.variant]

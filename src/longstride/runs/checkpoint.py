@@ -1,0 +1,40 @@
+"""A long trial's weights, optimiser and counters, in one safetensors file.
+
+Emulators can't be saved, so a trial that goes on from here starts fresh episodes.
+"""
+
+import json
+import logging
+from pathlib import Path
+
+import safetensors
+import safetensors.numpy
+
+from longstride.learners.log import TrainingLog
+from longstride.learners.task import Learner
+from longstride.runs.folder import write_atomically
+
+logger = logging.getLogger(__name__)
+
+
+def save_checkpoint(path: Path, learner: Learner, log: TrainingLog) -> None:
+    try:
+        content = safetensors.numpy.save(learner.state(), {"log": json.dumps(log.state())})
+        write_atomically(path, content)
+    except OSError as error:  # the trial itself is unharmed
+        logger.warning("Can't write the checkpoint %s: %s.", path, error.strerror)
+
+
+def restore_checkpoint(path: Path, learner: Learner, log: TrainingLog) -> bool:
+    """Whether there was a checkpoint to go on from."""
+    if not path.exists():
+        return False
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            arrays, counters = {k: file.get_tensor(k) for k in file.keys()}, file.metadata()["log"]  # noqa: SIM118
+    except safetensors.SafetensorError:
+        logger.warning("The checkpoint %s is damaged, so its trial starts again.", path)
+        return False
+    learner.load(arrays)
+    log.load(json.loads(counters))
+    return True

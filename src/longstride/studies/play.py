@@ -1,0 +1,139 @@
+"""A GIF of one episode of a trained agent, with its macros and explore steps marked."""
+
+import contextlib
+import io
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image, ImageDraw
+
+from longstride.envs.catalog import resolve
+from longstride.envs.environment import Environment
+from longstride.errors import InputError, unknown
+from longstride.learners.catalog import resolve_settings
+from longstride.learners.evaluation import Playthrough, play_episodes
+from longstride.macros.parsing import NO_MACRO, Macro
+from longstride.runs.folder import RunFolder, write_atomically
+from longstride.runs.job import Workspace
+from longstride.runs.trial import WEIGHTS, Recipe
+
+_WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
+_COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Film:
+    path: Path
+    trial: str
+    score: float
+    env_steps: int
+
+
+def film_agent(path: Path, trial: str | None, steps: int, seed: int, out: Path | None) -> Film:
+    folder = RunFolder(path)
+    out = out or path / "play.gif"
+    if out.suffix.lower() != ".gif":
+        raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
+    key = _pick_trial(folder, trial)
+    spec = folder.record(key)["spec"]
+    recipe, macros = _recipe(spec), tuple(map(tuple, spec["macros"]))
+    pictures: list[Image.Image] = []
+
+    def film(pixels: np.ndarray) -> None:
+        height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
+        pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
+
+    with recipe.build(macros, seed, Workspace("cpu")) as (task, learner):
+        learner.load(safetensors.numpy.load_file(folder.file(f"{key}.{WEIGHTS}")))
+        greedy = not learner.draws_choices
+        [episode] = play_episodes(task, learner, 1, greedy=greedy, longest=steps, film=film)
+
+    names = recipe.env.layout.action_names
+    frames = map(_captioned, pictures, _captions(episode, names, macros))
+    gif = io.BytesIO()
+    timing = {"duration": _FRAME_MILLISECONDS, "loop": 0}
+    next(frames).save(gif, "GIF", save_all=True, append_images=frames, **timing)
+    try:
+        write_atomically(out, gif.getvalue())
+    except OSError as error:
+        raise InputError(f"Can't write {out}: {error.strerror}.") from error
+    return Film(out, key, sum(episode.rewards), len(pictures))
+
+
+def _pick_trial(folder: RunFolder, asked: str | None) -> str:
+    folder.header()
+    saved = [e for e in folder.entries() if e.result and folder.file(f"{e.key}.{WEIGHTS}").exists()]
+    if not saved:
+        raise InputError(
+            f"{folder.path} holds no trained weights. A search keeps those of its confirmation."
+        )
+    if asked is None:
+        return min(saved, key=lambda entry: entry.labels["macro"] == NO_MACRO).key
+    if asked not in (keys := [entry.key for entry in saved]):
+        raise unknown("trial with weights", asked, keys)
+    return asked
+
+
+def _recipe(spec: dict[str, Any]) -> Recipe:
+    name, settings = spec["env"]["name"], dict(spec["settings"])
+    if name.startswith("__main__:") or "<" in name:
+        raise InputError(
+            f"{name} was defined in the script that trained it, so it can't be found again. "
+            "Put it in a module, and train it as module:factory."
+        )
+    env = resolve(name, spec["env"]["args"])
+    if env.describe()["source"] != spec["env"]["source"]:
+        logger.warning("The code of %s has changed since this agent was trained.", name)
+    _check_rendering(env)
+    if isinstance(settings.get("network"), dict):
+        settings["network"] = settings["network"]["name"]
+    learner = spec["learner"]
+    return Recipe(env, learner, resolve_settings(learner, env, settings), spec["steps"])
+
+
+def _check_rendering(env: Environment) -> None:
+    if env.make is None:
+        return
+    try:
+        with contextlib.closing(env.open([0], render=True)) as batch:
+            if batch.render().ndim != 3:
+                raise TypeError("render() gave no RGB picture")
+    except Exception as error:
+        raise InputError(
+            f'{env.name} must take render_mode="rgb_array" to be filmed: {error}'
+        ) from error
+
+
+def _captions(
+    episode: Playthrough, names: Sequence[str], macros: Sequence[Macro]
+) -> Iterator[tuple[str, str]]:
+    """The colour and the text of each primitive step."""
+    step, total = 0, 0.0
+    for i, choice in enumerate(episode.choices):
+        is_macro = choice >= len(names)
+        actions = macros[choice - len(names)] if is_macro else (choice,)
+        total += episode.rewards[i]
+        for k, action in enumerate(actions[: episode.durations[i]]):
+            step += 1
+            marks = ["explore"] * episode.exploring[i] + [
+                f"macro {k + 1}/{len(actions)}"
+            ] * is_macro
+            colour = _COLOURS["explore" if episode.exploring[i] else "macro" if is_macro else ""]
+            yield (
+                colour,
+                "   ".join([names[action], *marks]) + f"\nstep {step}   return {total:.4g}",
+            )
+
+
+def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:
+    frame = Image.new("RGB", (_WIDTH, picture.height + _CAPTION_HEIGHT), caption[0])
+    frame.paste(picture)
+    ImageDraw.Draw(frame).text((8, picture.height + 3), caption[1], "white", font_size=13)
+    return frame

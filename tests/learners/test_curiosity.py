@@ -1,0 +1,76 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from helpers import new_log, recipe, run_trial
+from toys import Match, Script
+
+from longstride.learners.curiosity import CuriosityModule
+from longstride.learners.on_policy import Rollout
+from longstride.runs.job import Workspace
+
+
+def rollout_of(before, choices, after):
+    ones = np.ones((1, len(choices)))
+    return Rollout([before], [], [np.array(choices)], 0 * ones, ones, ones == 0, [after], [], [])
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.Box(0, 1, (12,)), spaces.Box(0, 255, (4, 42, 42), np.uint8)], ids=str
+)
+def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_one(space):
+    space.seed(0)
+    states = np.array([space.sample() for _ in range(4)])
+    familiar, new = (
+        rollout_of(states[:2], [0, 1], states[1::-1]),
+        rollout_of(states[2:3], [0], states[3:]),
+    )
+    made = recipe(lambda: Match(space, states), "curiosity", learning_rate=1e-3)
+    with made.build((), 0, Workspace()) as (_, learner):
+        first = learner.wonder(familiar)[0].mean()
+        for _ in range(150):
+            learner.optimizer.minimize(learner.wonder(familiar)[1], 0)
+        later, novel = (learner.wonder(rollout)[0].mean() for rollout in (familiar, new))
+    assert later < first / 10
+    assert novel > 10 * later
+
+
+def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations():
+    made = recipe(lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7)
+    with made.build(((0, 1),), 0, Workspace()) as (task, learner), task.open([0, 1]) as envs:
+        rollout = learner.collect(envs, new_log(task))
+        bonuses, loss = learner.wonder(rollout)
+    before, choices, after = (
+        torch.tensor(np.concatenate(part))
+        for part in (rollout.observations, rollout.choices, rollout.next_observations)
+    )
+    module = learner.curiosity
+    phi, next_phi = module.encoder(before), module.encoder(after)
+    predicted = module.forward_model(torch.hstack([phi, torch.eye(4)[choices]]))
+    errors = 0.5 * ((predicted - next_phi) ** 2).sum(1)
+    guesses = module.inverse_model(torch.hstack([phi, next_phi])).softmax(1)
+    inverse = -guesses[range(14), choices].log()
+    assert rollout.ends.any()
+    assert bonuses.ravel() == pytest.approx(0.01 * errors.detach().numpy(), rel=1e-4)
+    assert loss.item() == pytest.approx((0.8 * inverse + 0.2 * errors).mean().item(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("ending", "is_paid"), [("terminated", False), ("truncated", True)])
+def test_a_missing_frame_earns_no_bonus(ending, is_paid):
+    made = recipe(lambda: Script([0], ending), "curiosity")
+    layout = dataclasses.replace(made.env.layout, sees_ending=False)
+    made = dataclasses.replace(made, env=dataclasses.replace(made.env, layout=layout))
+    with made.build((), 0, Workspace()) as (task, learner), task.open([0]) as envs:
+        assert learner.wonder(learner.collect(envs, new_log(task)))[0].any() == is_paid
+
+
+def test_doom_frames_become_288_features():
+    module = CuriosityModule(recipe("doom", "curiosity").env.layout, 5)
+    assert module.encoder(torch.zeros(1, 4, 42, 42, dtype=torch.uint8)).shape == (1, 288)
+
+
+def test_it_learns_and_the_bonus_stays_out_of_the_score():
+    assert run_trial(lambda: Match(spaces.Discrete(2), [0, 1]), "curiosity", 8000)["score"] > 3.5
+    assert run_trial(lambda: Script([0, 0]), "curiosity", bonus_scale=100)["score"] == 0

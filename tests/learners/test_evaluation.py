@@ -1,0 +1,23 @@
+import itertools
+
+from helpers import recipe
+from toys import Endless, Script
+
+from longstride.learners.evaluation import play_episodes
+from longstride.runs.job import Workspace
+
+
+def play(make, count, **options):
+    with recipe(make).build((), 0, Workspace()) as (task, learner):
+        return play_episodes(task, learner, count, greedy=True, **options)
+
+
+def test_short_episodes_are_not_favoured():
+    lengths = itertools.cycle([1, 100])
+    episodes = play(lambda: Script([0] * next(lengths)), 40)
+    assert sorted(len(episode.choices) for episode in episodes) == [1] * 20 + [100] * 20
+
+
+def test_an_episode_that_would_never_end_is_cut():
+    [episode] = play(Endless, 1, longest=50)
+    assert (sum(episode.rewards), episode.terminated) == (50, False)
