@@ -11,6 +11,7 @@ from longstride.envs.catalog import resolve
 from longstride.learners.log import TrainingLog
 from longstride.runs.job import Workspace
 from longstride.runs.trial import Trial
+from longstride.studies.explorers import training_explorer
 from longstride.studies.plan import TrainingStudy
 from longstride.studies.recipes import recipe_for
 
@@ -22,8 +23,9 @@ def recipe(env, learner="a2c", steps=1000, env_args=None, **settings):
     return recipe_for(resolve(env, env_args), learner, study, settings)
 
 
-def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, **more):
-    return Trial(recipe(env, learner, steps, **more), macros, seed).run(Workspace()).result
+def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, **more):
+    made = recipe(env, learner, steps, **more)
+    return Trial(made, macros, seed, training_explorer(made, explore)).run(Workspace()).result
 
 
 def new_log(task, budget=10**9):

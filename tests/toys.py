@@ -96,3 +96,31 @@ class Noisy(gym.Env):
             except FileNotFoundError:
                 pass
         return action, np.random.random() + action, np.random.random() < 0.2, False, {}
+
+
+class Pictures(gym.Wrapper):
+    """CartPole's rewards and endings, with noise for a picture."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.observation_space = gym.spaces.Box(0, 255, (2, 64, 64), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.env.reset(seed=seed)
+        return self.picture(), {}
+
+    def step(self, action):
+        return self.picture(), *self.env.step(action)[1:]
+
+    def picture(self):
+        return self.np_random.integers(256, size=(2, 64, 64), dtype=np.uint8)
+
+
+def short_cartpole():
+    env = gym.make("CartPole-v1", max_episode_steps=7)
+    env.unwrapped.theta_threshold_radians = 0.06  # so that episodes end in both ways
+    return env
+
+
+def pictures():
+    return Pictures(short_cartpole())

@@ -1,6 +1,5 @@
 """On one batch, with the same weights, our numbers are Stable-Baselines3's."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -9,6 +8,7 @@ from helpers import new_log, recipe
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
+from toys import pictures, short_cartpole
 
 from longstride.learners import a2c, by_hand, ppo
 from longstride.runs.job import Workspace
@@ -16,34 +16,6 @@ from longstride.runs.job import Workspace
 N_ENVS, N_STEPS = 4, 12
 SHARED = {"n_steps": N_STEPS, "gae_lambda": 0.9, "ent_coef": 0.02, "vf_coef": 0.3, "gamma": 0.95}
 ONLY = {"a2c": {}, "ppo": {"batch_size": N_ENVS * N_STEPS, "n_epochs": 3, "clip_range": 0.02}}
-
-
-class Pictures(gym.Wrapper):
-    """CartPole's rewards and endings, with noise for a picture."""
-
-    def __init__(self, env):
-        super().__init__(env)
-        self.observation_space = gym.spaces.Box(0, 255, (2, 64, 64), np.uint8)
-
-    def reset(self, *, seed=None, options=None):
-        self.env.reset(seed=seed)
-        return self.picture(), {}
-
-    def step(self, action):
-        return self.picture(), *self.env.step(action)[1:]
-
-    def picture(self):
-        return self.np_random.integers(256, size=(2, 64, 64), dtype=np.uint8)
-
-
-def short_cartpole():
-    env = gym.make("CartPole-v1", max_episode_steps=7)
-    env.unwrapped.theta_threshold_radians = 0.06  # so that episodes end in both ways
-    return env
-
-
-def pictures():
-    return Pictures(short_cartpole())
 
 
 def paired_parameters(network, policy):

@@ -9,7 +9,7 @@ from longstride.runs.job import Workspace
 
 def play(make, count, **options):
     with recipe(make).build((), 0, Workspace()) as (task, learner):
-        return play_episodes(task, learner, count, greedy=True, **options)
+        return play_episodes(task, learner, count, **options)
 
 
 def test_short_episodes_are_not_favoured():

@@ -1,21 +1,24 @@
 """From what a user calls an environment to the environment."""
 
+import functools
 import importlib.util
 import json
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
+from pydantic import Field
 
 from longstride import plugins
-from longstride.envs import atari, doom, users
+from longstride.envs import atari, doom, users, walks
+from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
 from longstride.envs.maze import maze
-from longstride.envs.registration import BUILT_IN, DOOMS, gymnasium_id
-from longstride.envs.worlds import WorldEnv
+from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
+from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
-from longstride.inputs import Model, PositiveCount, check
+from longstride.inputs import Count, Model, PositiveCount, check
 
 EnvLike = str | Callable[..., gym.Env]
 
@@ -24,6 +27,25 @@ _ARGUMENT = "environment argument"
 
 class _MazeArgs(Model):
     max_episode_steps: PositiveCount = 300
+
+
+class _WalkArgs(Model):
+    max_episode_steps: PositiveCount = 1000
+
+
+class _DeepSeaArgs(Model):
+    size: Annotated[int, Field(ge=2, le=100)] = 10
+    shuffle: bool = False
+    shuffle_seed: Count = 0
+
+
+_WORLDS: dict[str, tuple[Callable[..., World], type[Model]]] = {
+    **{name: (functools.partial(maze, name), _MazeArgs) for name in MAZES},
+    "cliffwalk": (walks.cliffwalk, _WalkArgs),
+    "downwalk": (walks.downwalk, _WalkArgs),
+    "gridworld": (walks.gridworld, _WalkArgs),
+    "deep-sea": (deep_sea, _DeepSeaArgs),
+}
 
 
 def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
@@ -88,8 +110,9 @@ def _built_in(name: str, args: Mapping[str, Any]) -> Environment:
         require_extra("doom", "vizdoom", "omg")
         options = check(doom.DoomArgs, args, _ARGUMENT)
         return Environment(name, "doom", options.model_dump(), doom.layout_of(options))
-    checked = check(_MazeArgs, args, _ARGUMENT).model_dump()
-    world = maze(name, **checked)
+    build, model = _WORLDS[name]
+    checked = check(model, args, _ARGUMENT).model_dump()
+    world = build(**checked)
     return Environment(name, "world", checked, world.layout, world=world)
 
 

@@ -48,7 +48,7 @@ TASKS = {
 }
 
 
-def maze(task: str, max_episode_steps: int = 300) -> World:
+def maze(task: str, max_episode_steps: int) -> World:
     plan, start = TASKS[task]
     grid = np.array([list(row) for row in plan.split()])
     floor = grid != "#"

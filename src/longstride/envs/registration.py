@@ -5,7 +5,7 @@ import gymnasium as gym
 _SPARSITIES = ("", "-sparse", "-very-sparse", "-super-sparse")
 MAZES = tuple(f"maze{sparsity}" for sparsity in _SPARSITIES)
 DOOMS = tuple(f"doom{sparsity}" for sparsity in _SPARSITIES)
-BUILT_IN = MAZES + DOOMS
+BUILT_IN = (*MAZES, *DOOMS, "cliffwalk", "downwalk", "gridworld", "deep-sea")
 
 
 def gymnasium_id(name: str) -> str:

@@ -25,6 +25,7 @@ class World:
     cells: np.ndarray  # [states, 2], each state's row and column
     facing: np.ndarray | None = None  # [states, 2], the step that the agent faces
     goal: tuple[int, int] | None = None
+    exploit: np.ndarray | None = None  # [states], a fixed policy that needs no training
 
     @property
     def layout(self) -> Layout:
@@ -35,6 +36,11 @@ class World:
             finite=True,
             has_goal=self.goal is not None,
         )
+
+    def sum_by_cell(self, by_state: np.ndarray) -> np.ndarray:
+        totals = np.zeros(self.floor.shape)
+        np.add.at(totals, tuple(self.cells.T), by_state)
+        return totals
 
     def draw(self, state: int) -> np.ndarray:
         """An RGB picture of the world from above."""

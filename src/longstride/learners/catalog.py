@@ -12,8 +12,10 @@ from longstride.learners.settings import (
     NETWORKS,
     A2CSettings,
     CuriositySettings,
+    DQNSettings,
     NetworkSettings,
     PPOSettings,
+    QSettings,
     Settings,
 )
 
@@ -28,6 +30,7 @@ class Kind:
     code: str  # named, so that nothing here imports torch
     settings: type[Settings]
     on_pixels: Mapping[str, Any] = field(default_factory=dict)  # the papers' settings
+    on_worlds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     atari_args: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -64,6 +67,31 @@ LEARNERS = {
         },
         atari_args={"screen_size": 42},
     ),
+    "dqn": Kind(
+        "deep Q-learning, with any explorer",
+        "longstride.learners.dqn:DQN",
+        DQNSettings,
+        on_pixels={
+            "n_envs": 1,
+            "learning_rate": 1e-4,
+            "batch_size": 32,
+            "learning_starts": 100_000,
+            "train_freq": 4,
+            "gradient_steps": 1,
+            "target_update_interval": 10_000,
+        },
+        atari_args={
+            "repeat_action_probability": 0.25,
+            "noop_max": 0,
+            "terminal_on_life_loss": False,
+        },
+    ),
+    "q": Kind(
+        "tabular Q-learning, with any explorer",
+        "longstride.learners.q:TabularQ",
+        QSettings,
+        on_worlds={"gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}},
+    ),
 }
 
 
@@ -79,7 +107,15 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     if side and issubclass(kind.settings, NetworkSettings):
         network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
-    settings = check(kind.settings, {**defaults, **given}, f"{learner} setting")
+    if kind.settings is QSettings and not env.layout.finite:
+        raise InputError(
+            f"q keeps a table, so it needs discrete observations, which {env.name} lacks. Use dqn."
+        )
+    settings = check(
+        kind.settings,
+        {**defaults, **kind.on_worlds.get(env.name, {}), **given},
+        f"{learner} setting",
+    )
     if isinstance(settings, NetworkSettings):
         settings = settings.model_copy(update={"network": _network(settings.network, side, env)})
     if settings.action_masks and not env.layout.has_masks:

@@ -3,15 +3,19 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from longstride.envs.batch import TRUNCATED, Batch
+from longstride.exploration.explorer import Explorer
+from longstride.learners.off_policy import show
 from longstride.learners.task import Learner, Task, allowed_only
 from longstride.seeds import env_seeds, generator
 
 LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
-_MOST_ENVS = 16
+
+Watch = Callable[[Any, np.ndarray], None]  # sees the batch and who moves, before a primitive step
 
 
 @dataclasses.dataclass
@@ -30,29 +34,37 @@ def play_episodes(
     learner: Learner,
     count: int,
     *,
-    greedy: bool,
+    explores: bool = False,
     longest: int = LONGEST_EPISODE,
-    film: Callable[[np.ndarray], None] | None = None,
+    watch: Watch | None = None,
+    render: bool = False,
 ) -> list[Playthrough]:
-    """Play `count` episodes. `film` takes a picture of the first environment after each step.
+    """Play `count` episodes: as the policy itself acts, or greedily with the task's explorer.
 
     Each environment plays a fixed quota. Taking the first to finish would favour short episodes.
     """
-    n_envs = min(count, _MOST_ENVS)
+    n_envs = min(count, 16 if task.env.world is None else 256)
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
     played = [[Playthrough()] for _ in range(n_envs)]
     rng = generator(task.seed, "evaluation")
+    explorer = None
+    if explores and task.explorer:
+        explorer = Explorer(task.explorer, n_envs, task.n_choices, rng)
     seeds = env_seeds(task.seed, n_envs, evaluation=True)
-    with contextlib.closing(task.env.open(seeds, render=film is not None)) as batch:
-        executor = task.executor(_Rationed(batch, quotas, longest, film))
+    with contextlib.closing(task.env.open(seeds, render=render)) as batch:
+        executor = task.executor(_Rationed(batch, quotas, longest, watch))
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):
             preferences[active], values[active] = learner.judge(executor.observations[active])
-            if not greedy:
+            if learner.draws_choices and not explorer:
                 preferences += rng.gumbel(size=preferences.shape)
             choices = allowed_only(preferences, executor.masks).argmax(1)
             exploring = np.zeros(n_envs, dtype=bool)
+            if explorer:
+                choices, exploring = explorer.select(choices, values, masks=executor.masks)
             step = executor.step(choices)
+            if explorer:
+                show(explorer, step)
             for i in active.tolist():
                 episode = played[i][-1]
                 episode.choices.append(int(choices[i]))
@@ -69,21 +81,19 @@ def play_episodes(
 class _Rationed(Batch):
     """A batch with a time limit, whose members stand still once their quota is spent."""
 
-    def __init__(
-        self, batch: Batch, quotas: np.ndarray, longest: int, film: Callable | None
-    ) -> None:
+    def __init__(self, batch: Batch, quotas: np.ndarray, longest: int, watch: Watch | None) -> None:
         self.n_envs = batch.n_envs
-        self._batch, self._quotas, self._longest, self._film = batch, quotas, longest, film
+        self._batch, self._quotas, self._longest, self._watch = batch, quotas, longest, watch
         self._steps = np.zeros(self.n_envs, dtype=np.int64)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags = np.zeros(len(members)), np.zeros(len(members), dtype=np.int64)
         if (moves := self._quotas[members] > 0).any():
+            if self._watch is not None:
+                self._watch(self._batch, members[moves])
             rewards[moves], flags[moves] = self._batch.step(members[moves], actions[moves])
             self._steps[members[moves]] += 1
             flags[self._steps[members] >= self._longest] |= TRUNCATED
-        if self._film is not None:
-            self._film(self._batch.render())
         return rewards, flags
 
     def reset(self, members: np.ndarray) -> None:

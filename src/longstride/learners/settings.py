@@ -4,9 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from longstride.inputs import Model, PositiveCount, Share
+from longstride.inputs import Count, Model, PositiveCount, Share
 
 Positive = Annotated[float, Field(gt=0)]
+Layers = tuple[Annotated[int, Field(ge=1, le=2**14)], ...]
 Weight = Annotated[float, Field(ge=0)]
 
 
@@ -22,7 +23,7 @@ class Settings(Model):
 
 class NetworkSettings(Settings):
     network: Any = "mlp"  # a name from NETWORKS, or the user's own
-    net_arch: tuple[Annotated[int, Field(ge=1, le=2**14)], ...] = (64, 64)
+    net_arch: Layers = (64, 64)
     learning_rate: Positive = 3e-3
     lr_schedule: Literal["constant", "linear"] = "constant"
     optimizer: Literal["adam", "rmsprop"] = "adam"
@@ -53,6 +54,35 @@ class PPOSettings(A2CSettings):
     batch_size: PositiveCount = 256
     n_epochs: PositiveCount = 4
     clip_range: Positive = 0.2
+
+
+class ExploringSettings(Settings):
+    """A blind explorer's share of explore steps falls linearly over a fraction of the budget."""
+
+    exploration_initial_eps: Share = 1.0
+    exploration_fraction: Share = 0.0
+    exploration_final_eps: Share | None = None  # by default, the explorer's own share
+
+
+class QSettings(ExploringSettings):
+    learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.5
+    initial_std: Weight = 1e-6  # small, but enough to break ties at random
+
+
+class DQNSettings(ExploringSettings, NetworkSettings):
+    n_envs: Annotated[int, Field(ge=1, le=4096)] = 8
+    net_arch: Layers = (128, 128)
+    learning_rate: Positive = 1e-3
+    optimizer_eps: Positive = 1e-8
+    max_grad_norm: Positive = 10.0
+    buffer_size: PositiveCount = 100_000
+    batch_size: PositiveCount = 64
+    learning_starts: Count = 1000
+    train_freq: PositiveCount = 1
+    gradient_steps: PositiveCount = 2
+    target_update_interval: PositiveCount = 500
+    exploration_fraction: Share = 0.1
+    double_q: bool = False
 
 
 NETWORKS = ("mlp", "nature", "pathak", "small")

@@ -9,6 +9,7 @@ import numpy as np
 
 from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
+from longstride.exploration.settings import ExplorerSettings
 from longstride.learners.log import TrainingLog
 from longstride.learners.settings import Settings
 from longstride.macros.execution import Executor
@@ -25,6 +26,7 @@ class Task(Generic[S]):
     settings: S
     macros: tuple[Macro, ...]
     seed: int
+    explorer: ExplorerSettings | None = None
     threads: int = 1
     device: str = "cpu"
 

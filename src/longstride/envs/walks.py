@@ -1,0 +1,57 @@
+"""The switching post's three grids. Each has four moves, and ends when the agent leaves it."""
+
+import dataclasses
+
+import numpy as np
+
+from longstride.envs.worlds import World, one_hot
+
+ACTIONS = ("UP", "DOWN", "LEFT", "RIGHT")
+MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1)])
+_DOWN, _LEFT, _RIGHT = 1, 2, 3
+_COLUMNS, _MIDDLE = 11, 5
+
+
+def cliffwalk(max_episode_steps: int) -> World:
+    """Only the middle column is safe. Walking off its bottom end pays 1."""
+    floor = np.zeros((101, _COLUMNS), dtype=bool)
+    floor[:, _MIDDLE] = True
+    return _downhill(_walk(floor, 0, max_episode_steps))
+
+
+def downwalk(max_episode_steps: int) -> World:
+    """Walking off the bottom of the middle column pays 1."""
+    return _downhill(_walk(np.ones((22, _COLUMNS), dtype=bool), 2, max_episode_steps))
+
+
+def gridworld(max_episode_steps: int) -> World:
+    """Every step costs 1."""
+    world = _walk(np.ones((22, _COLUMNS), dtype=bool), 11, max_episode_steps)
+    return dataclasses.replace(world, rewards=world.rewards - 1)
+
+
+def _walk(floor: np.ndarray, start_row: int, time_limit: int) -> World:
+    cells = np.argwhere(floor)
+    state_of = np.full(np.add(floor.shape, 1), -1)  # the extra row and column are off every edge
+    state_of[tuple(cells.T)] = np.arange(len(cells))
+    reached = state_of[tuple(np.moveaxis(cells[:, None] + MOVES, -1, 0))]
+    return World(
+        action_names=ACTIONS,
+        next_states=np.where(reached < 0, np.arange(len(cells))[:, None], reached),
+        rewards=np.zeros(reached.shape),
+        terminates=reached < 0,
+        observations=one_hot(cells, floor.shape),
+        starts=np.array([state_of[start_row, _MIDDLE]]),
+        time_limit=time_limit,
+        floor=floor,
+        cells=cells,
+    )
+
+
+def _downhill(world: World) -> World:
+    """With the post's exploit policy: to the middle column, and then down."""
+    rows, columns = world.cells.T
+    rewards = world.rewards.copy()
+    rewards[(rows == rows.max()) & (columns == _MIDDLE), _DOWN] = 1
+    exploit = np.select([columns < _MIDDLE, columns > _MIDDLE], [_RIGHT, _LEFT], _DOWN)
+    return dataclasses.replace(world, rewards=rewards, exploit=exploit)

@@ -1,0 +1,1 @@
+"""Explorers: when to leave the greedy policy, for how long, and what to do meanwhile."""

@@ -1,0 +1,179 @@
+"""The switcher: it keeps each environment's mode, and acts for those in explore mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from longstride.errors import InputError
+from longstride.exploration.bandit import Bandit
+from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
+from longstride.exploration.triggers import TRIGGERS, Moment, ValuePromise
+from longstride.seeds import generator
+
+
+def make_explorer(
+    name: str,
+    n_envs: int,
+    n_actions: int,
+    seed: int = 0,
+    *,
+    action_names: Sequence[str] | None = None,
+    **settings: Any,
+) -> "Explorer":
+    """An explorer for any loop. Settings go inline, as in "switching:rate=0.01", or as keywords.
+
+    >>> explorer = make_explorer("macro", n_envs=1, n_actions=3, macro=(2, 1), share=1)
+    >>> for _ in range(3):
+    ...     print(*explorer.select([0]))
+    ...     explorer.observe(rewards=[0.0], dones=[False])
+    [2] [ True]
+    [1] [ True]
+    [2] [ True]
+    """
+    if min(n_envs, n_actions) < 1 or seed < 0:
+        raise InputError("n_envs and n_actions must be at least 1, and the seed at least 0.")
+    name, inline = split_explorer(name)
+    names = action_names or [str(action) for action in range(n_actions)]
+    checked = explorer_settings(name, inline | settings, names)
+    return Explorer(checked, n_envs, n_actions, generator(seed, "explorer"))
+
+
+class Explorer:
+    """Call `select` and then `observe` once for each step of the environments."""
+
+    def __init__(
+        self, settings: ExplorerSettings, n_envs: int, n_actions: int, rng: np.random.Generator
+    ) -> None:
+        self.settings = settings
+        self._shape = (n_envs,)
+        self._n_actions = n_actions
+        self._rng = rng
+        kind = TRIGGERS.get(settings.trigger, settings.trigger)
+        self._trigger: Any = (
+            kind(n_envs, rng, settings.k) if kind is ValuePromise else kind(n_envs, rng)
+        )
+        self._lengths, chances = settings.durations()
+        self._cumulative_chances = chances.cumsum()[:-1]
+        # A trigger that fires only at an episode's start has one chance for each period's length.
+        self._mean_length = 1 if settings.trigger == "episode" else float(self._lengths @ chances)
+        self._macro = np.array(settings.macro, dtype=np.int64)
+        self._gammas = np.full(n_envs, settings.gamma)
+        self._rates = np.full(n_envs, settings.rate)
+        self._steps_left, self._episode_steps, self._held, self._arms = np.zeros((4, n_envs), int)
+        self._returns = np.zeros(n_envs)
+        self._bandit = Bandit(len(settings.arms), rng) if settings.bandit else None
+        if settings.share is not None:
+            self.set_share(settings.share)
+        self._pick_arms(np.arange(n_envs))
+
+    @property
+    def share(self) -> float | None:
+        """The share of explore steps in long episodes, if the trigger is blind."""
+        if not self.settings.can_aim_at_share:
+            return None
+        rate = float(self._rates[0])
+        return rate * self._mean_length / (rate * self._mean_length + 1 - rate)
+
+    def set_share(self, share: float) -> None:
+        """Aim a blind trigger at this share of explore steps. Call it often for a schedule."""
+        if not self.settings.can_aim_at_share or not 0 <= share <= 1:
+            raise InputError("Only a blind explorer takes a share, which must be from 0 to 1.")
+        self._rates.fill(share / (self._mean_length * (1 - share) + share))
+
+    def select(
+        self, greedy_actions: ArrayLike, values: ArrayLike | None = None, *, masks: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The actions to take, and which of them are explore steps.
+
+        Only informed triggers need `values`. With `masks` [n_envs, n_actions], explore steps take
+        only allowed actions.
+        """
+        actions = self._each(greedy_actions, "greedy_actions", np.int64).copy()
+        values = None if values is None else self._each(values, "values", float)
+        masks = None if masks is None else np.asarray(masks, dtype=bool)
+        is_free = self._steps_left == 0
+        fires = self._trigger.fire(Moment(self._rates, is_free, self._episode_steps, values))
+        if self.settings.start == "explore":
+            fires = fires | (self._episode_steps == 0)
+        if len(entering := (is_free & fires).nonzero()[0]):
+            self._enter(entering, masks)
+        if len(members := self._steps_left.nonzero()[0]):
+            members, explored = self._explore(members, masks)
+            actions[members] = explored
+        exploring = self._steps_left > 0
+        self._steps_left -= exploring
+        return actions, exploring
+
+    def observe(
+        self,
+        rewards: ArrayLike,
+        dones: ArrayLike,
+        *,
+        discounts: ArrayLike | None = None,
+        raw_rewards: ArrayLike | None = None,
+    ) -> None:
+        """Take in the outcome of a step. `dones` is true wherever an episode ended, for any reason.
+
+        `discounts` replace gamma in the value promise, and `raw_rewards` replace the rewards in the
+        returns that a bandit maximises.
+        """
+        rewards, dones = self._each(rewards, "rewards", float), self._each(dones, "dones", bool)
+        if hasattr(self._trigger, "observe"):
+            gammas = (
+                self._gammas if discounts is None else self._each(discounts, "discounts", float)
+            )
+            self._trigger.observe(rewards, dones, gammas)
+        self._episode_steps += 1
+        if self._bandit:
+            self._returns += rewards if raw_rewards is None else np.asarray(raw_rewards)
+        if len(ended := dones.nonzero()[0]):
+            self._steps_left[ended] = self._episode_steps[ended] = 0
+            for member in ended if self._bandit else ():
+                self._bandit.update(self._arms[member], self._returns[member])  # type: ignore[union-attr]
+            self._pick_arms(ended)
+
+    def _pick_arms(self, members: np.ndarray) -> None:
+        if self._bandit:
+            self._returns[members] = 0
+            self._arms[members] = [self._bandit.pick() for _ in members]
+            if self.settings.bandit == "rate":
+                self._rates = np.take(self.settings.arms, self._arms)
+
+    def _enter(self, members: np.ndarray, masks: np.ndarray | None) -> None:
+        if self.settings.bandit == "duration":
+            lengths = np.take(self.settings.arms, self._arms[members])
+        elif len(self._lengths) == 1:
+            lengths = self._lengths
+        else:
+            draws = self._rng.random(len(members))
+            lengths = self._lengths[self._cumulative_chances.searchsorted(draws)]
+        self._steps_left[members] = lengths
+        if self.settings.mode == "hold":
+            self._held[members] = self._random_actions(members, masks)
+
+    def _explore(
+        self, members: np.ndarray, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Those who go on exploring, and their actions. A masked action ends a macro or a hold."""
+        if self.settings.mode == "uniform":
+            return members, self._random_actions(members, masks)
+        is_held = self.settings.mode == "hold"
+        actions = self._held[members] if is_held else self._macro[-self._steps_left[members]]
+        if masks is None:
+            return members, actions
+        allowed = masks[members, actions]
+        self._steps_left[members[~allowed]] = 0
+        return members[allowed], actions[allowed]
+
+    def _random_actions(self, members: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        if masks is None:
+            return (self._rng.random(len(members)) * self._n_actions).astype(np.int64)
+        return (masks[members] + self._rng.random(masks[members].shape)).argmax(axis=1)
+
+    def _each(self, given: ArrayLike, name: str, dtype: type) -> np.ndarray:
+        array: np.ndarray = np.asarray(given, dtype=dtype)
+        if array.shape != self._shape:
+            raise InputError(f"{name} must have the shape {self._shape}, not {array.shape}.")
+        return array

@@ -1,0 +1,146 @@
+"""The facets that an explorer is composed of, and the named explorers."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from longstride import plugins
+from longstride.errors import InputError, choose
+from longstride.exploration.triggers import BLIND, TRIGGERS
+from longstride.inputs import Many, Model, Share, check, parse_pairs
+from longstride.macros.parsing import Macro, parse_macros
+
+Duration = Annotated[int, Field(ge=1, le=10**6)]
+WHOLE_EPISODE = 2**62
+
+
+class ExplorerSettings(Model):
+    start: Literal["exploit", "explore"] = "exploit"
+    mode: Literal["uniform", "hold", "macro"] = "uniform"
+    macro: Macro = ()
+    trigger: Any = "probability"  # a name from TRIGGERS, or the user's own
+    rate: Share = 0.0  # the chance of entering explore mode, at a step outside it
+    share: Share | None = None  # of all steps; for a blind trigger, this sets the rate
+    duration: Many[Duration] | Literal["zeta", "episode"] = (1,)
+    weights: Many[Annotated[float, Field(gt=0)]] | None = None  # of the durations
+    max_duration: Duration = 100  # of "zeta", where P(n) is proportional to n^-2
+    k: Annotated[int, Field(ge=1, le=1000)] = 5  # the value promise's horizon
+    gamma: Share = 0.99  # the value promise's discount, where `observe` is given none
+    bandit: Literal["rate", "duration"] | None = None
+    arms: Many[Annotated[float, Field(gt=0)]] = ()
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        has_set = isinstance(self.duration, tuple)
+        if not self.duration or (
+            self.weights and not (has_set and len(self.weights) == len(self.duration))
+        ):
+            raise ValueError("An explorer needs a duration, and one weight for each if it has any")
+        if self.mode == "macro" and not self.macro:
+            raise ValueError("This explorer needs a macro to play, as in macro:LEFT,LEFT,FIRE")
+        if self.share is not None and not self.can_aim_at_share:
+            raise ValueError("A share needs a blind trigger, a known duration and no bandit")
+        if bool(self.bandit) != bool(self.arms):
+            raise ValueError("A bandit and its arms go together")
+        if self.bandit == "rate" and max(self.arms) > 1:
+            raise ValueError("The arms of a bandit over rates can't exceed 1")
+        if self.bandit == "duration" and (
+            self.mode == "macro" or any(arm % 1 for arm in self.arms)
+        ):
+            raise ValueError("A bandit over durations needs whole arms, and no macro")
+        return self
+
+    @property
+    def can_aim_at_share(self) -> bool:
+        has_length = (self.duration == "episode") == (self.trigger == "episode")
+        return self.trigger in BLIND and has_length and not self.bandit
+
+    def durations(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lengths that an explore period may have, and their probabilities."""
+        if self.mode == "macro" or self.duration == "episode":
+            return np.array([len(self.macro) or WHOLE_EPISODE]), np.ones(1)
+        if self.duration == "zeta":
+            lengths = np.arange(1, self.max_duration + 1)
+            weights = lengths**-2.0
+        else:
+            lengths, weights = (
+                np.array(self.duration),
+                np.array(self.weights or [1] * len(self.duration)),
+            )
+        return lengths, weights / weights.sum()
+
+
+EXPLORERS: dict[str, tuple[str, dict[str, Any]]] = {
+    "greedy": ("never explores", {"trigger": "never"}),
+    "monolithic": ("epsilon-greedy at 0.1", {"rate": 0.1}),
+    "switching": (
+        "random actions for 5 to 25 steps, entered at a rate of 0.007",
+        {"rate": 0.007, "duration": (5, 10, 15, 20, 25), "weights": (0.05, 0.2, 0.5, 0.2, 0.05)},
+    ),
+    "episodic": (
+        "random actions for one episode in ten",
+        {"trigger": "episode", "rate": 0.1, "duration": "episode"},
+    ),
+    "ez-greedy": (
+        "holds one action for a heavy-tailed time",
+        {"mode": "hold", "duration": "zeta", "share": 0.1},
+    ),
+    "informed": (
+        "switches when values break their promise",
+        {"trigger": "value-promise", "rate": 0.01, "duration": 10},
+    ),
+    "adaptive": (
+        "a bandit picks each episode's rate",
+        {"bandit": "rate", "arms": (0.1, 0.01, 0.001, 0.0001), "duration": 10},
+    ),
+    "macro": ("plays a given macro", {"mode": "macro", "share": 0.1}),
+}
+
+
+def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The name and the settings in `switching:rate=0.01,duration=[5,10]`, or in a table."""
+    if isinstance(value, Mapping):
+        given = dict(value)
+        name, inline = split_explorer(str(given.pop("name", "")))
+        return name, inline | given
+    if not isinstance(value, str):
+        raise InputError(f"{value!r} is not an explorer. Give a name, such as switching.")
+    name, _, text = value.partition(":")
+    name = choose("explorer", name, EXPLORERS)
+    pairs = re.split(r"[,;](?=\s*\w+\s*=)", text) if text.strip() else []
+    if name == "macro" and pairs and "=" not in pairs[0]:
+        pairs[0] = f"macro={pairs[0]}"
+    return name, {key.lower(): each for key, each in parse_pairs(pairs).items()}
+
+
+def explorer_settings(
+    name: str, given: Mapping[str, Any], action_names: Sequence[str]
+) -> ExplorerSettings:
+    """A named explorer's facets, under those that the user gave."""
+    given = dict(given)
+    if "epsilon" in given:
+        given["share"] = given.pop("epsilon")
+    if "rate" in given and "share" in given:
+        raise InputError(f"Give {name} a rate or a share, not both: each decides the other.")
+    values = dict(EXPLORERS[name][1])
+    if {"rate", "bandit"} & given.keys():
+        values.pop("share", None)
+    if "duration" in given:
+        values.pop("weights", None)
+    values |= given
+    if values.get("bandit") == "rate" and "rate" in given:
+        raise InputError(f"The bandit of {name} picks the rate. Give it arms instead.")
+    if values.get("macro") is not None:
+        macros = parse_macros(values["macro"], action_names)
+        if len(macros) != 1 or values.get("mode") != "macro":
+            raise InputError("An explorer takes one macro, and only with the mode macro.")
+        values["macro"] = macros[0]
+    trigger = values.get("trigger", "probability")
+    is_named = isinstance(trigger, str) and ":" not in trigger
+    values["trigger"] = (
+        choose("trigger", trigger, TRIGGERS) if is_named else plugins.load(trigger, "trigger")
+    )
+    return check(ExplorerSettings, values, f"{name} setting")

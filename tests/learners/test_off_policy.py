@@ -1,0 +1,157 @@
+import contextlib
+import itertools
+import sys
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch
+from helpers import new_log, recipe, run_trial
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.type_aliases import ReplayBufferSamples
+from toys import Script, pictures, short_cartpole
+
+import longstride
+from longstride.exploration.settings import EXPLORERS, ExplorerSettings
+from longstride.learners import by_hand, dqn
+from longstride.learners.off_policy import experiences
+from longstride.learners.replay import Replay
+from longstride.runs.job import Workspace
+
+RANDOM = ExplorerSettings(rate=1)
+
+
+def random_experience(task, count):
+    stream = experiences(task, new_log(task), None, warm_up=10**9)
+    with contextlib.closing(stream):
+        return list(itertools.islice(stream, count))
+
+
+def one_batch(task):
+    replay = Replay(32, task.env.layout, task.n_choices, masked=False)
+    for experience in random_experience(task, 32):
+        replay.add(experience)
+    return replay.take(np.arange(32))
+
+
+@pytest.mark.parametrize("path", ["by hand", "autograd", "cnn"])
+def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
+    if path == "autograd":
+        monkeypatch.setattr(by_hand, "applies", lambda *_: False)
+    make = pictures if path == "cnn" else short_cartpole
+    made = recipe(make, "dqn", n_envs=1, net_arch=[64, 64], learning_rate=1e-4)
+    with made.build((), 0, Workspace("cpu"), RANDOM) as (task, learner):
+        learner.optimizer.weights.mul_(1.5)  # so that the target network differs
+        batch = one_batch(task)
+        model = sb3.DQN("CnnPolicy" if path == "cnn" else "MlpPolicy", make(), buffer_size=32)
+        model.set_logger(Logger(None, []))
+        for ours, theirs in [(learner.network, model.q_net), (learner.target, model.q_net_target)]:
+            for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+                other.data.copy_(mine.data)
+        tensors = batch._make(None if part is None else torch.tensor(part) for part in batch)
+        dones = (tensors.discounts == 0).float()
+        assert 0 < dones.sum() < 32
+        model.replay_buffer.sample = lambda *_, **__: ReplayBufferSamples(
+            tensors.observations,
+            tensors.choices[:, None],
+            tensors.next_observations,
+            dones[:, None],
+            tensors.rewards[:, None],
+        )
+        model.train(1, 32)
+        loss = dqn.dqn_loss(learner.network, learner.target, tensors, double=False)
+        learner.update(batch, 0)
+    assert loss.item() == pytest.approx(model.logger.name_to_value["train/loss"], rel=1e-5)
+    for mine, other in zip(learner.network.parameters(), model.q_net.parameters(), strict=True):
+        torch.testing.assert_close(mine.grad, other.grad, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(("double", "target"), [(False, 1 + 0.5 * 9), (True, 1 + 0.5 * 2)])
+def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choice(double, target):
+    made = recipe(
+        lambda: Script([1] * 99), "dqn", n_envs=1, net_arch=[], gamma=0.5, double_q=double
+    )
+    with made.build((), 0, Workspace(), RANDOM) as (task, learner):
+        for network, values in [(learner.network, [0, 0.1, 0]), (learner.target, [9, 2, 0])]:
+            network[1][0].weight.data.zero_()
+            network[1][0].bias.data.copy_(torch.tensor(values))
+        batch = one_batch(task)._replace(choices=np.zeros(32, int))
+        # Rewards are shifted so that the error is 0.25, where Huber's loss is still a square.
+        batch = batch._replace(rewards=batch.rewards - np.float32(target + 0.25))
+        tensors = batch._make(None if part is None else torch.tensor(part) for part in batch)
+        assert dqn.dqn_loss(learner.network, learner.target, tensors, double) == 0.25**2 / 2
+        learner.update(batch, 0)
+    assert learner.network[1][0].bias.grad.tolist() == [0.25, 0, 0]
+
+
+def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
+    made = recipe("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
+    with made.build(((2, 3), (3,) * 6), 0, Workspace(), RANDOM) as (task, _):
+        steps = random_experience(task, 90)
+    replay, naive = Replay(100, task.env.layout, task.n_choices, masked=False), []
+    for experience in steps:
+        replay.add(experience)
+        seen, choices, step = experience
+        naive += zip(
+            seen, choices, step.rewards, step.discounts, step.next_observations, strict=True
+        )
+    assert any(step.ends.any() for _, _, step in steps[-30:])
+    stored = replay.take(np.arange(len(naive) - 100, len(naive)) % 100)
+    for column, expected in zip(stored, zip(*naive[-100:], strict=True), strict=False):
+        assert (column == np.array(expected, dtype=column.dtype)).all()
+
+    columns = replay._columns
+    stacks = [*columns.observations, *columns.next_observations]
+    frames = {id(frame): sys.getsizeof(frame) for stack in stacks for frame in stack}
+    primitive_steps = sum(step.durations.sum() for _, _, step in steps[-34:])
+    assert sum(frames.values()) / primitive_steps < 1e9 / 100_000
+
+
+def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch):
+    copies = []
+    monkeypatch.setattr(dqn.DQN, "copy_to_target", lambda self: copies.append(log.steps))
+    made = recipe("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
+    with made.build((), 0, Workspace(), RANDOM) as (task, learner):
+        learner.learn(log := new_log(task, 350), lambda: None)
+    with made.build((), 0, Workspace(), RANDOM) as (task, resumed):
+        log.budget = 700
+        resumed.learn(log, lambda: None)
+    assert copies == [105, 203, 301, 406, 504, 602, 700]
+
+
+def test_dqn_solves_cartpole_with_its_defaults():
+    result = longstride.behavior("CartPole-v1", steps="150k", explore="greedy", episodes=10)
+    assert max(epoch["mean_return"].mean for epoch in result.epochs["greedy"].values()) >= 400
+
+
+def test_tabular_q_converges_to_the_exact_values_of_a_macro():
+    made = recipe("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
+    with made.build(((1, 1, 1),), 0, Workspace(), RANDOM) as (task, learner):
+        learner.learn(new_log(task, 5000), lambda: None)
+    [values], _ = learner.judge(task.env.world.observations[:1])
+    cost = 0.01 / 3
+    assert values == pytest.approx([0, -cost + 0.5 * (1 - 2 * cost), 1 - 3 * cost], abs=1e-6)
+
+
+@pytest.mark.parametrize("learner", ["dqn", "q"])
+@pytest.mark.parametrize("name", EXPLORERS)
+def test_both_learners_train_with_a_macro_and_every_explorer(learner, name):
+    more = {"learning_starts": 0, "exploration_fraction": 0} if learner == "dqn" else {}
+    explore = "macro:0,0" if name == "macro" else name
+    result = run_trial("gridworld", learner, 3000, ((1, 1),), explore=explore, **more)
+    assert result["macro_share"] > 0
+    assert (0 < result["explore_share"] < 0.5) == (name != "greedy")
+
+
+def test_the_share_of_explore_steps_follows_its_schedule():
+    result = run_trial("maze", "q", 40_000, explore="monolithic", exploration_fraction=0.5)
+    assert result["explore_share"] == pytest.approx((0.55 + 0.1) / 2, abs=0.01)
+
+
+def test_what_cannot_work_is_refused_up_front():
+    with pytest.raises(longstride.InputError, match="on-policy"):
+        longstride.train("maze", learner="ppo", explore="switching")
+    with pytest.raises(longstride.InputError, match="discrete observations"):
+        longstride.train("CartPole-v1", learner="q")
+    with pytest.raises(longstride.InputError, match="Replay buffers"):
+        longstride.train("Pong", learner="dqn", steps="1e9", settings={"buffer_size": 10**9})
