@@ -8,7 +8,8 @@ from longstride.errors import InputError, StudyError
 from longstride.version import __version__
 
 if TYPE_CHECKING:
-    from longstride.api import compare, find_macro, optimize, train
+    from longstride.api import behavior, compare, find_macro, optimize, train
+    from longstride.exploration.explorer import make_explorer
     from longstride.macros.wrapper import MacroActions
     from longstride.results.loading import load
 
@@ -17,15 +18,21 @@ __all__ = [
     "MacroActions",
     "StudyError",
     "__version__",
+    "behavior",
     "compare",
     "find_macro",
     "load",
+    "make_explorer",
     "optimize",
     "train",
 ]
 
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.
-_HOMES = {"MacroActions": "macros.wrapper", "load": "results.loading"}
+_HOMES = {
+    "MacroActions": "macros.wrapper",
+    "load": "results.loading",
+    "make_explorer": "exploration.explorer",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from longstride.envs.catalog import EnvLike
+from longstride.results.behavior import BehaviorResult
 from longstride.results.compare import CompareResult
 from longstride.results.search import SearchResult
 from longstride.results.train import TrainResult
@@ -15,6 +16,7 @@ from longstride.search.catalog import DEFAULT_STRATEGY
 from longstride.studies.catalog import prepare
 from longstride.studies.session import Options, carry_out
 
+Explore = str | Mapping[str, Any]
 Folder = str | os.PathLike[str]
 
 
@@ -28,6 +30,7 @@ def find_macro(
     max_length: int = 8,
     confirm: int = 10,
     start_from: Any = None,
+    explore: Explore | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
@@ -47,6 +50,7 @@ def find_macro(
         max_length: The most actions in a macro.
         confirm: The number of fresh seeds for the winner, and again for no macro.
         start_from: Macros to try first.
+        explore: The explorer that `dqn` or `q` trains with, as text or as {"name": ..., ...}.
         seed: The root of every seed.
         settings: As `--set` takes them, such as {"n_envs": 8, "genetic.retained": 4}.
         env_args: Keyword arguments for the environment.
@@ -94,6 +98,7 @@ def train(
     learner: str = "a2c",
     steps: int | str | None = None,
     macro: Any = None,
+    explore: Explore | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
@@ -115,6 +120,7 @@ def compare(
     *,
     learner: str | Sequence[str] = "a2c",
     macro: Any = None,
+    explore: Explore | Sequence[Explore] | None = None,
     steps: int | str | None = None,
     seeds: int = 5,
     episodes: int | None = None,
@@ -129,8 +135,34 @@ def compare(
 ) -> CompareResult:
     """Give each variant its gain and verdict over the baseline, for each environment and learner.
 
-    `envs`, `learner` and `macro` each take one value or a list. After training, each agent plays
-    `episodes` episodes: by default 100 on the mazes and Doom. `threshold` is the return to count
-    the steps to. The other arguments are those of `find_macro`.
+    `envs`, `learner`, `macro` and `explore` each take one value or a list. After training, each
+    agent plays `episodes` episodes: by default 100 on the mazes and Doom. `threshold` is the return
+    to count the steps to. The other arguments are those of `find_macro`.
     """
     return carry_out(*prepare("compare", locals(), "argument"))
+
+
+def behavior(
+    envs: EnvLike | Sequence[EnvLike] | None = None,
+    *,
+    learner: str | None = None,
+    explore: Explore | Sequence[Explore] | None = None,
+    train_explore: Explore | None = None,
+    macro: Any = None,
+    steps: int | str | None = None,
+    epochs: int | None = None,
+    episodes: int | None = None,
+    traces: Folder | None = None,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    out: Folder | None = None,
+    workers: int | None = None,
+    device: str = "auto",
+    progress: bool = True,
+) -> BehaviorResult:
+    """Train on `envs`, play each epoch's policy under each explorer, and analyse the episodes.
+
+    With `traces`, analyse the episodes of a CSV file instead.
+    """
+    return carry_out(*prepare("behavior", locals(), "argument"))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from helpers import command_json, new_log, recipe, start, wait_until
 
+from longstride.exploration.settings import ExplorerSettings
 from longstride.learners.optimizer import Optimizer
 from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runs.job import Workspace
@@ -18,14 +19,15 @@ def interrupt_at(share):
     return report
 
 
-@pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity"])
+@pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "q"])
 def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
-    made, path = recipe("CartPole-v1", learner), Path("checkpoint")
-    with made.build((), 0, Workspace()) as (task, first):
+    made, path = recipe("deep-sea", learner), Path("checkpoint")
+    with made.build((), 0, Workspace(), ExplorerSettings(rate=0.1)) as (task, first):
         first.learn(log := new_log(task, 2000), lambda: None)
-        save_checkpoint(path, first, log)
+        save_checkpoint(path, first, log, {"epoch": b"weights"})
     with made.build((), 1, Workspace()) as (task, second):
-        assert restore_checkpoint(path, second, restored := new_log(task, 2000))
+        assert restore_checkpoint(path, second, restored := new_log(task, 2000), files := {})
+    assert files == {"epoch": b"weights"}
     np.testing.assert_equal(second.state(), first.state())
     assert restored.summary("auc") | {"seconds": 0} == log.summary("auc") | {"seconds": 0}
 

@@ -1,7 +1,9 @@
 """Means over seeds or episodes, with 95% intervals."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -22,18 +24,42 @@ def present(values: Iterable[float | None]) -> np.ndarray:
     return np.array([value for value in values if value is not None], dtype=float)
 
 
-def t_margin(standard_error: float, degrees_of_freedom: float) -> float:
-    return float(stdtrit(degrees_of_freedom, (1 + LEVEL) / 2) * standard_error)
+class Measure(NamedTuple):
+    """A value with its standard error and degrees of freedom."""
+
+    mean: float | None = None
+    error: float | None = None
+    degrees: float = 0
+
+    def interval(self) -> Estimate:
+        """Student's t interval."""
+        if self.mean is None or self.error is None:
+            return Estimate(self.mean)
+        margin = float(stdtrit(self.degrees, (1 + LEVEL) / 2) * self.error)
+        return Estimate(self.mean, self.mean - margin, self.mean + margin)
+
+    def over(self, other: "Measure") -> "Measure":
+        """The ratio to an independent measure, with its error to first order."""
+        if self.mean is None or not other.mean:
+            return Measure()
+        ratio = self.mean / other.mean
+        if self is other or self.error is None or other.error is None:
+            return Measure(ratio)
+        error = math.hypot(self.error, ratio * other.error) / abs(other.mean)
+        return Measure(ratio, error, min(self.degrees, other.degrees))
+
+
+def measure_mean(sample: np.ndarray) -> Measure:
+    if len(sample) < 2:
+        return Measure(float(sample[0]) if len(sample) else None)
+    scale = np.abs(sample).max() or 1  # so that squares neither overflow nor vanish
+    error = scale * (sample / scale).std(ddof=1) / math.sqrt(len(sample))
+    return Measure(float(sample.mean()), float(error), len(sample) - 1)
 
 
 def mean_interval(values: Iterable[float | None]) -> Estimate:
     """The mean of the values that exist, with Student's t interval."""
-    sample = present(values)
-    if len(sample) < 2:
-        return Estimate(float(sample[0]) if len(sample) else None)
-    mean = float(sample.mean())
-    margin = t_margin(sample.std(ddof=1) / np.sqrt(len(sample)), len(sample) - 1)
-    return Estimate(mean, mean - margin, mean + margin)
+    return measure_mean(present(values)).interval()
 
 
 def curve_interval(curves: Sequence[Sequence[float | None]]) -> list[Estimate]:

@@ -1,17 +1,18 @@
 """Whether one variant beats another: Welch's t test, and Holm's correction for several."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 from scipy.special import stdtr
 
-from longstride.analysis.intervals import LEVEL, Estimate, present, t_margin
+from longstride.analysis.intervals import LEVEL, Estimate, Measure, measure_mean, present
 
 Verdict = Literal["helps", "hurts", "inconclusive"]
 
-_ROUNDING = 1e-11  # relative to the largest score
+_ROUNDING = 1e-11  # relative to the larger mean
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,23 +27,25 @@ def gain(
     scores: Iterable[float | None], baseline: Iterable[float | None], metric: str = "final"
 ) -> Gain:
     """The gain of `scores` over `baseline`. Seeds without a score are left out."""
-    sides = present(scores), present(baseline)
-    if min(map(len, sides)) == 0:
-        return Gain(metric=metric)
-    mean = float(sides[0].mean() - sides[1].mean())
-    if min(map(len, sides)) == 1:
-        return Gain(mean, metric=metric)
+    return difference(measure_mean(present(scores)), measure_mean(present(baseline)), metric)
 
-    scale = max(np.abs(side).max() for side in sides) or 1.0
-    variances = np.array([(side / scale).var(ddof=1) / len(side) for side in sides])
-    excess = abs(mean) / scale - _ROUNDING  # rounding alone must never make a verdict
-    if variances.sum() < 1e-100:
-        return Gain(mean, mean, mean, metric, 0.0 if excess > 0 else 1.0)
-    error = np.sqrt(variances.sum())
-    degrees = 1 / np.sum((variances / error**2) ** 2 / [len(side) - 1 for side in sides])
-    margin = t_margin(error * scale, degrees)
-    p_value = float(2 * stdtr(degrees, -max(excess, 0) / error))
-    return Gain(mean, mean - margin, mean + margin, metric, p_value)
+
+def difference(first: Measure, second: Measure, metric: str) -> Gain:
+    """Of two independent measures."""
+    if first.mean is None or second.mean is None:
+        return Gain(metric=metric)
+    mean = first.mean - second.mean
+    if abs(mean) <= _ROUNDING * max(abs(first.mean), abs(second.mean)):
+        mean = 0.0  # rounding alone must never make a verdict
+    if first.error is None or second.error is None:
+        return Gain(mean, metric=metric)
+    if not (error := math.hypot(first.error, second.error)):
+        return Gain(mean, mean, mean, metric, 0.0 if mean else 1.0)
+    degrees = 1 / (
+        (first.error / error) ** 4 / first.degrees + (second.error / error) ** 4 / second.degrees
+    )
+    ends = Measure(mean, error, degrees).interval()
+    return Gain(mean, ends.low, ends.high, metric, float(2 * stdtr(degrees, -abs(mean) / error)))
 
 
 def verdict(gain: Gain) -> Verdict:

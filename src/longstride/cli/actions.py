@@ -16,6 +16,7 @@ from longstride.cli import summaries
 from longstride.cli.summaries import Summary
 from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
+from longstride.exploration.settings import EXPLORERS
 from longstride.inputs import parse_pairs
 from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
@@ -42,7 +43,7 @@ def perform(action: Callable[..., Summary], as_json: bool, **values: Any) -> Non
 
 def study(kind: str, dry_run: bool, **values: Any) -> Summary:
     for name in ("settings", "env_args"):
-        values[name] = parse_pairs(values[name] or ())
+        values[name] = parse_pairs(values[name] or ()) or None
     plan, options = prepare(kind, values, "option")
     if dry_run:
         folder, cost = vet(plan, options), estimate(plan, options.cores)
@@ -72,6 +73,7 @@ def list_built_ins() -> Summary:
         {"environments": list(BUILT_IN), "atari_games": games},
         {
             "learners": {name: kind.about for name, kind in LEARNERS.items()},
+            "explorers": {name: about for name, (about, _) in EXPLORERS.items()},
             "strategies": {name: kind.about for name, kind in STRATEGIES.items()},
         },
     )

@@ -17,6 +17,10 @@ Env = Annotated[str, Argument(metavar="ENV", help=ENV_HELP)]
 Envs = Annotated[list[str], Argument(metavar="ENV...", help=ENV_HELP)]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Learner = Annotated[str, Option("--learner", metavar="NAME", help="See `longstride list`.")]
+Macro = Annotated[list[str] | None, option("--macro", "MACRO", MACRO_HELP)]
+Explorer = Annotated[
+    str | None, option("--explore", "NAME", "For dqn and q, such as switching:rate=0.01.")
+]
 Steps = Annotated[
     str | None,
     option("--steps", "COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),

@@ -47,6 +47,7 @@ def search(
     strategy: Annotated[str | None, option("--strategy", "NAME", "See `longstride list`.")] = None,
     max_length: Annotated[int, Option(metavar="N", help="The most actions in a macro.")] = 8,
     confirm: Annotated[int, Option(metavar="SEEDS", help="Fresh seeds for the verdict.")] = 10,
+    explore: flags.Explorer = None,
     seed: flags.Seed = 0,
     settings: flags.Settings = None,
     env_args: flags.EnvArgs = None,
@@ -66,7 +67,8 @@ def train(
     env: flags.Env,
     learner: flags.Learner = "a2c",
     steps: flags.Steps = None,
-    macro: Annotated[list[str] | None, option("--macro", "MACRO", flags.MACRO_HELP)] = None,
+    macro: flags.Macro = None,
+    explore: flags.Explorer = None,
     seed: flags.Seed = 0,
     settings: flags.Settings = None,
     env_args: flags.EnvArgs = None,
@@ -89,6 +91,9 @@ def compare(
     ] = None,
     macro: Annotated[
         list[str] | None, option("--macro", "MACRO", f"{flags.MACRO_HELP} Each is a variant.")
+    ] = None,
+    explore: Annotated[
+        list[str] | None, option("--explore", "NAME", "Repeatable. The first is the baseline's.")
     ] = None,
     steps: flags.Steps = None,
     seeds: Annotated[int, Option(metavar="N", help="Seeds of each variant.")] = 5,
@@ -114,10 +119,53 @@ def compare(
 
 
 @app.command()
+def behavior(
+    envs: Annotated[
+        list[str] | None, typer.Argument(metavar="[ENV]...", help=flags.ENV_HELP)
+    ] = None,
+    learner: Annotated[
+        str | None, option("--learner", "NAME", "[default: dqn, and q on the small worlds]")
+    ] = None,
+    explore: Annotated[
+        list[str] | None,
+        option("--explore", "NAME", "To play under. Repeatable. [default: monolithic, switching]"),
+    ] = None,
+    train_explore: Annotated[
+        str | None, option("--train-explore", "NAME", "To train with. [default: monolithic]")
+    ] = None,
+    macro: flags.Macro = None,
+    steps: flags.Steps = None,
+    epochs: Annotated[
+        int | None, option("--epochs", "N", "Policies to save. [default: 10, and 25 on Atari]")
+    ] = None,
+    episodes: Annotated[
+        str | None, option("--episodes", "N", "For each epoch and explorer. [default: 100]")
+    ] = None,
+    traces: Annotated[
+        Path | None, option("--traces", "FILE.csv", "Analyse episodes that were logged elsewhere.")
+    ] = None,
+    seed: flags.Seed = 0,
+    settings: flags.Settings = None,
+    env_args: flags.EnvArgs = None,
+    out: flags.Out = None,
+    workers: flags.Workers = None,
+    device: flags.Device = "auto",
+    checkpoint_every: flags.CheckpointEvery = 120,
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Analyse how a trained policy behaves under each explorer."""
+    _act("study", kind="behavior", **locals())
+
+
+@app.command()
 def play(
     folder: flags.Folder,
     trial: Annotated[
         str | None, option("--trial", "KEY", "From results.csv. [default: the first with a macro]")
+    ] = None,
+    explore: Annotated[
+        str | None, option("--explore", "NAME", "[default: the one that it trained with]")
     ] = None,
     steps: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most to show.")] = 600,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the episode.")] = 0,

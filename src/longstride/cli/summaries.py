@@ -10,6 +10,7 @@ from rich.text import Text
 
 from longstride.macros.file import FILE_NAME
 from longstride.results import wording
+from longstride.results.behavior import BehaviorResult
 from longstride.results.common import Result
 from longstride.results.compare import CompareResult
 from longstride.results.search import SearchResult
@@ -35,21 +36,24 @@ def of_result(result: Result) -> Summary:
         text.append(wording.train_sentence(result, subject))
     elif isinstance(result, CompareResult):
         text += [_comparisons(result), wording.compare_sentence(result)]
+    elif isinstance(result, BehaviorResult):
+        for name, *cells in wording.behavior_rows(result):
+            text += [name, *(f"  {p}: {cell}" for p, cell in zip(result.policies, cells, strict=True))]
+        text.append(wording.behavior_sentence(result))
     return Summary(result.to_json(), [*text, f"Report: {result.folder / 'report.html'}"])
 
 
-def _comparisons(result: CompareResult) -> Table:
-    rows = [
-        [
-            f"{each.learner} on {each.env}" if each.gain is None else "",
-            each.variant,
-            wording.number(each.score.mean),
-            wording.interval(each.gain, signed=True) if each.gain else "",
-            wording.verdict_text(each),
-        ]
-        for each in result.results
-    ]
-    return table(["", "Variant", "Score", "Gain [95% interval]", "Verdict"], rows)
+def _comparisons(result: CompareResult) -> str:
+    width = max((len(each.variant) for each in result.results), default=0)
+    lines = []
+    for each in result.results:
+        line = f"  {each.variant:<{width}}  {wording.number(each.score.mean):>7}"
+        if each.gain is None:
+            lines += [f"{each.learner} on {each.env}: score, and gain [95% interval]", line]
+        else:
+            gain = wording.interval(each.gain, signed=True)
+            lines.append(f"{line}  {gain}  {wording.verdict_text(each)}")
+    return "\n".join(lines)
 
 
 def of_lists(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from longstride.macros.file import FILE_NAME, macros_json
+from longstride.report.behavior import behavior_page
 from longstride.report.compare import compare_page
 from longstride.report.effects import effect_sections
 from longstride.report.figures import style
@@ -21,6 +22,7 @@ _PAGES: dict[str, Callable[..., Page]] = {
     "search": search_page,
     "optimize": search_page,
     "train": train_page,
+    "behavior": behavior_page,
     "compare": compare_page,
 }
 

@@ -21,8 +21,6 @@ from longstride.results.wording import (
 )
 from longstride.runs.folder import Entry
 
-_WHO = ["Environment", "Learner", "Variant"]
-
 
 def compare_page(
     result: CompareResult, details: Mapping[str, Any], entries: Sequence[Entry]
@@ -45,17 +43,20 @@ def compare_page(
 
 def _matrix(rows: Sequence[Comparison]) -> Section:
     learners = list(dict.fromkeys(row.learner for row in rows))
-    cells: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    cells: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
         if row.gain:
             text = f"{row.verdict}: {interval(row.gain, signed=True)}"
-            cells[row.variant, row.env][row.learner] = text
-    lines = [[*key, *(by.get(name, "") for name in learners)] for key, by in cells.items()]
+            cells[row.variant][row.env][row.learner] = text
+    lines: list[Sequence[str]] = []
+    for variant, envs in cells.items():
+        lines.append(variant)
+        lines += [[env, *(by.get(name, "") for name in learners)] for env, by in envs.items()]
     return Section(
         "Reuse and transfer",
         "Read across for reuse by other learners, and down for transfer to other tasks. Each cell "
         "has the corrected verdict, and the gain with its own 95% interval.",
-        table=Table(["Variant", "Environment", *learners], lines),
+        table=Table(["Environment", *learners], lines),
     )
 
 
@@ -72,10 +73,9 @@ def _curves(entries: Sequence[Entry], series: Mapping[str, int]) -> Section:
 
 
 def _scores(rows: Sequence[Comparison]) -> Section:
-    columns = [*_WHO, "Seeds scored", "Score", "Gain", "Verdict", "Macro share", "Explore share"]
+    columns = ["Seeds scored", "Score", "Gain", "Verdict", "Macro share", "Explore share"]
     lines = [
         [
-            *_who(row),
             f"{len(present(row.scores))} of {len(row.scores)}",
             interval(row.score),
             interval(row.gain, signed=True) if row.gain else "",
@@ -89,14 +89,13 @@ def _scores(rows: Sequence[Comparison]) -> Section:
         "Scores and verdicts",
         "Gains have Welch's 95% interval. Verdicts are Holm-corrected over the whole study, with "
         "the uncorrected one beside any that it changes. Shares are of the decisions in training.",
-        table=Table(columns, lines),
+        table=_by_variant(rows, columns, lines),
     )
 
 
 def _thresholds(rows: Sequence[Comparison]) -> Section:
     lines = [
         [
-            *_who(row),
             number(row.threshold),
             f"{len(present(row.steps_to_threshold))} of {len(row.steps_to_threshold)}",
             number(row.median_steps_to_threshold),
@@ -107,7 +106,7 @@ def _thresholds(rows: Sequence[Comparison]) -> Section:
         "Steps to reach a threshold",
         "Unless --threshold sets it, the threshold is halfway from where the runs start to where "
         "the best variant ends. There is a median only if most seeds got there.",
-        table=Table([*_WHO, "Threshold", "Seeds that reached it", "Median steps"], lines),
+        table=_by_variant(rows, ["Threshold", "Seeds that reached it", "Median steps"], lines),
     )
 
 
@@ -118,14 +117,14 @@ def _evaluation(rows: Sequence[Comparison], has_goal: bool) -> Section:
         steps, before = row.evaluation_steps.mean, baselines.get((row.env, row.learner))
         change = percent(steps / before - 1, signed=True) if steps and before else MISSING
         share = percent(row.evaluation_terminated)
-        lines.append(
-            [*_who(row), interval(row.evaluation_steps), change if row.gain else "", share]
-        )
+        lines.append([interval(row.evaluation_steps), change if row.gain else "", share])
     return Section(
         "Steps to the goal" if has_goal else "Steps an episode",
         "Primitive steps an episode, played after training on new seeds, as in the macro paper's "
         "Table S6. An episode that times out counts with its whole length.",
-        table=Table([*_WHO, "Steps", "Change", "Reached the goal" if has_goal else "Ended"], lines),
+        table=_by_variant(
+            rows, ["Steps", "Change", "Reached the goal" if has_goal else "Ended"], lines
+        ),
     )
 
 
@@ -148,5 +147,10 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
     )
 
 
-def _who(row: Comparison) -> list[str]:
-    return [row.env, row.learner, row.variant]
+def _by_variant(
+    rows: Sequence[Comparison], columns: Sequence[str], lines: Sequence[Sequence[str]]
+) -> Table:
+    body: list[Sequence[str]] = []
+    for row, line in zip(rows, lines, strict=True):
+        body += [f"{row.learner} on {row.env}"] * (row.gain is None) + [[row.variant, *line]]
+    return Table(["Variant", *columns], body)

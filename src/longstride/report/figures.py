@@ -76,6 +76,8 @@ def band(axes: Axes, x: Any, estimates: Sequence[Estimate], label: str, **style:
     marker = "o" if known.sum() <= 12 else None
     x = np.asarray(x)[known]
     axes.plot(x, mean[known], gid=label, marker=marker, markersize=4, linewidth=1.6, **style)
+    if len(x) == 1:
+        axes.vlines(x, low[known], high[known], color=style["color"], alpha=0.3, linewidth=6)
     axes.fill_between(x, low[known], high[known], color=style["color"], alpha=0.16, linewidth=0)
 
 

@@ -16,7 +16,7 @@ from longstride.version import __version__
 
 class Table(NamedTuple):
     columns: Sequence[str]
-    rows: Sequence[Sequence[object]]
+    rows: Sequence[Sequence[object]]  # a row that is one text heads those below it
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,18 @@ from pathlib import Path
 
 from longstride.runs.folder import Entry, write_atomically
 
-_LABELS = ("trial", "role", "batch", "env", "learner", "variant", "macro", "explore", "seed")
+_LABELS = (
+    "trial",
+    "role",
+    "batch",
+    "env",
+    "learner",
+    "variant",
+    "macro",
+    "explore",
+    "epoch",
+    "seed",
+)
 _MEASURES = (
     "score",
     "episodes",

@@ -1,8 +1,8 @@
 """What the results of all studies share."""
 
 import dataclasses
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,10 @@ NO_EPISODE_ADVICE = (
 )
 _FEW_EPISODES = 32
 _ADVICE = {
-    "too short": "The runs look too short to tell variants apart: the agents did not clearly "
+    "too short": "The runs of {} look too short to tell variants apart: the agents did not clearly "
     "improve on their first episodes. Raise the steps.",
-    "too long": "The runs look too long to tell variants apart: all reached the same level well "
-    'before the end. Lower the steps, or score the whole curve with --set score="auc".',
+    "too long": "The runs of {} look too long to tell variants apart: all reached the same level "
+    'well before the end. Lower the steps, or score the whole curve with --set score="auc".',
 }
 
 
@@ -76,6 +76,11 @@ def trial_warnings(entries: Sequence[Entry], finished: bool) -> list[str]:
             f"{count} of {len(entries)} runs went on from a checkpoint with fresh episodes, so "
             "they differ from unbroken runs on the same seeds."
         )
+    if any(e.labels.get("learning_starts", 0) >= e.labels.get("steps", 1) for e in entries):
+        warnings.append(
+            "DQN never trained, as its steps ended before learning_starts. Raise the steps, or "
+            "lower it with --set learning_starts=1000."
+        )
     if any(entry.labels.get("step_unit") == "decision" for entry in entries):
         warnings.append(
             "The budget counts decisions, so agents with a macro took more primitive steps than "
@@ -84,7 +89,11 @@ def trial_warnings(entries: Sequence[Entry], finished: bool) -> list[str]:
     return warnings
 
 
-def length_warnings(variants: Sequence[Sequence[Entry]], where: str = "") -> list[str]:
-    curves = [curves_of(entries) for entries in variants]
-    finding = diagnose(curves) if curves and all(curves) else None
-    return [where + _ADVICE[finding]] if finding else []
+def length_warnings(cases: Mapping[str, Sequence[Sequence[Entry]]]) -> list[str]:
+    """For each named case, the entries of each of its variants."""
+    found = defaultdict(list)
+    for name, variants in cases.items():
+        curves = [curves_of(entries) for entries in variants]
+        if curves and all(curves) and (finding := diagnose(curves)):
+            found[finding].append(name)
+    return [_ADVICE[finding].format(", ".join(names)) for finding, names in found.items()]

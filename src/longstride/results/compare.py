@@ -69,14 +69,14 @@ def grid_of(entries: Sequence[Entry]) -> Grid:
 def compare_result(folder: RunFolder, entries: Sequence[Entry]) -> CompareResult:
     finished = folder.decisions().get("finished", False)
     asked = folder.header()["details"]["threshold"]
-    warnings = trial_warnings(entries, finished)
+    undecided = {}
     results: list[Comparison] = []
     for (env, learner), variants in grid_of(entries).items():
         baseline, *others = groups = list(variants.values())
         threshold = _halfway(groups) if asked is None else asked
         rows = [_comparison(group, baseline, threshold) for group in groups]
         if others and all(row.verdict in (None, "inconclusive") for row in rows):
-            warnings += length_warnings(groups, f"{learner} on {env}: ")
+            undecided[f"{learner} on {env}"] = groups
         results += rows
 
     corrected = iter(holm_verdicts([row.gain for row in results if row.gain]))
@@ -85,7 +85,7 @@ def compare_result(folder: RunFolder, entries: Sequence[Entry]) -> CompareResult
         results=tuple(results),
         aggregate=_aggregate(results),
         finished=finished,
-        warnings=tuple(warnings),
+        warnings=(*trial_warnings(entries, finished), *length_warnings(undecided)),
         folder=folder.path,
         **tally(entries),
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from longstride.results.behavior import behavior_result
 from longstride.results.common import Result
 from longstride.results.compare import compare_result
 from longstride.results.search import search_result
@@ -15,6 +16,7 @@ _READERS: dict[str, Callable[[RunFolder, Sequence[Entry]], Result]] = {
     "search": search_result,
     "optimize": search_result,
     "train": train_result,
+    "behavior": behavior_result,
     "compare": compare_result,
 }
 

@@ -52,7 +52,7 @@ def search_result(folder: RunFolder, entries: Sequence[Entry]) -> SearchResult:
         warnings.append("All candidates had the same score, so the choice of winner is arbitrary.")
     if measured is None or verdict(measured) == "inconclusive":
         groups = [confirming, baseline] if confirming else [with_role(entries, "search")]
-        warnings += length_warnings(groups)
+        warnings += length_warnings({details["subject"]: groups})
     return SearchResult(
         macro=winner and tuple(names[action] if names else action for action in winner),
         indices=winner and tuple(winner),

@@ -1,9 +1,10 @@
 """Results in words, the same on the terminal and in the report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from longstride.analysis.intervals import Estimate, present
 from longstride.macros.parsing import format_macros
+from longstride.results.behavior import SCALARS, BehaviorResult
 from longstride.results.compare import CompareResult, Comparison
 from longstride.results.search import SearchResult
 from longstride.results.train import TrainResult
@@ -74,6 +75,31 @@ def verdict_text(comparison: Comparison) -> str:
     if comparison.verdict == comparison.uncorrected_verdict:
         return comparison.verdict or "baseline"
     return f"{comparison.verdict} (uncorrected: {comparison.uncorrected_verdict})"
+
+
+def behavior_sentence(result: BehaviorResult) -> str:
+    if not result.differences:
+        return "There are no two policies to compare" + ("." if result.finished else " yet.")
+    found: dict[str, list[str]] = defaultdict(list)
+    for each in result.differences:
+        found[each.policy] += [f"{each.verdict} {each.analysis}"] * (each.verdict != "inconclusive")
+    claims = [
+        f"{policy} has {', '.join(findings) or 'no clear difference'}"
+        for policy, findings in found.items()
+    ]
+    return f"Against {result.baseline}, {'; '.join(claims)}."
+
+
+def behavior_rows(result: BehaviorResult) -> list[list[str]]:
+    """For each analysis, its name and then each policy's value at the last epoch."""
+    verdicts = {(each.policy, each.analysis): f" {each.verdict}" for each in result.differences}
+
+    def cell(policy: str, name: str) -> str:
+        values = result.policies[policy]
+        estimate = Estimate(values[name], *values["intervals"][name])
+        return interval(estimate) + verdicts.get((policy, name), "")
+
+    return [[name, *(cell(policy, name) for policy in result.policies)] for name in SCALARS]
 
 
 def train_sentence(result: TrainResult, subject: str) -> str:

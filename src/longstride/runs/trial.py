@@ -12,7 +12,9 @@ import safetensors.numpy
 
 from longstride import plugins
 from longstride.envs.environment import Environment
+from longstride.exploration.settings import ExplorerSettings
 from longstride.fingerprint import fingerprint
+from longstride.inputs import Model
 from longstride.learners.catalog import LEARNERS
 from longstride.learners.evaluation import play_episodes
 from longstride.learners.log import TrainingLog
@@ -39,13 +41,10 @@ class Recipe:
 
     @functools.cached_property
     def spec(self) -> dict[str, Any]:
-        settings = self.settings.model_dump()
-        if callable(network := settings.get("network")):
-            settings["network"] = {"name": plugins.name_of(network), "source": fingerprint(network)}
         return {
             "env": self.env.describe(),
             "learner": self.learner,
-            "settings": settings,
+            "settings": describe(self.settings),
             "steps": self.steps,
             "threads": self.threads,
         }
@@ -59,7 +58,11 @@ class Recipe:
 
     @contextlib.contextmanager
     def build(
-        self, macros: tuple[Macro, ...], seed: int, workspace: Workspace
+        self,
+        macros: tuple[Macro, ...],
+        seed: int,
+        workspace: Workspace,
+        explorer: ExplorerSettings | None = None,
     ) -> Iterator[tuple[Task, Learner]]:
         """An untrained learner, with all global state seeded for as long as it is in use."""
         with contextlib.ExitStack() as stack:
@@ -68,7 +71,7 @@ class Recipe:
                 device = torch_device(workspace.device, workspace.slot, self.is_small)
                 stack.enter_context(seeded_torch(seed, self.threads, device))
             stack.enter_context(seeded_numpy(seed))
-            task = Task(self.env, self.settings, macros, seed, self.threads, device)
+            task = Task(self.env, self.settings, macros, seed, explorer, self.threads, device)
             yield task, plugins.load(LEARNERS[self.learner].code, "learner")(task)
 
 
@@ -77,23 +80,39 @@ class Trial(Job):
     recipe: Recipe
     macros: tuple[Macro, ...]
     seed: int
+    explorer: tuple[str, ExplorerSettings] | None = None  # with its name
+    epochs: int = 1  # the weights are saved at the end of each
     episodes: int = 0  # to play after training
     keeps_weights: bool = True
 
     def spec(self) -> dict[str, Any]:
-        own = {"macros": self.macros, "seed": self.seed, "episodes": self.episodes}
-        return self.recipe.spec | own
+        return self.recipe.spec | {
+            "macros": self.macros,
+            "explorer": describe(self.explorer[1]) if self.explorer else None,
+            "seed": self.seed,
+            "epochs": self.epochs,
+            "episodes": self.episodes,
+        }
 
     def run(self, workspace: Workspace) -> Outcome:
         settings, layout = self.recipe.settings, self.recipe.env.layout
         log = TrainingLog(self.recipe.steps, settings.step_unit, settings.n_envs, layout.n_actions)
-        with self.recipe.build(self.macros, self.seed, workspace) as (task, learner):
-            chores, resumed = [], False
+        explorer = self.explorer[1] if self.explorer else None
+        files: dict[str, bytes] = {}
+        with self.recipe.build(self.macros, self.seed, workspace, explorer) as (task, learner):
+
+            def save_epochs() -> None:
+                while len(files) < min(self.epochs, log.steps * self.epochs // log.budget):
+                    name = epoch_file(len(files) + 1, self.epochs)
+                    files[name] = safetensors.numpy.save(learner.weights())
+
+            chores = [save_epochs] if self.keeps_weights else []
+            resumed = False
             if report := workspace.report:
                 chores.append(_every(_REPORT_SECONDS, lambda: report(log.progress)))
             if path := workspace.checkpoint:
-                resumed = restore_checkpoint(path, learner, log)
-                save = functools.partial(save_checkpoint, path, learner, log)
+                resumed = restore_checkpoint(path, learner, log, files)
+                save = functools.partial(save_checkpoint, path, learner, log, files)
                 chores.append(_every(workspace.checkpoint_every, save))
 
             def pause() -> None:
@@ -105,12 +124,25 @@ class Trial(Job):
             result = log.summary(settings.score) | {"resumed": resumed, "device": device}
             if self.episodes:
                 result |= _evaluate(task, learner, self.episodes)
-            weights = learner.weights() if self.keeps_weights else None
-        return Outcome(result, {WEIGHTS: safetensors.numpy.save(weights)} if weights else {})
+        return Outcome(result, files)
+
+
+def epoch_file(epoch: int, epochs: int) -> str:
+    return WEIGHTS if epoch == epochs else f"epoch-{epoch}.safetensors"
+
+
+def describe(settings: Model) -> dict[str, Any]:
+    """Settings as plain data, with any class of the user's as its name and its code's digests."""
+    return {
+        key: {"name": plugins.name_of(value), "source": fingerprint(value)}
+        if callable(value)
+        else value
+        for key, value in settings
+    }
 
 
 def _evaluate(task: Task, learner: Learner, count: int) -> dict[str, float]:
-    episodes = play_episodes(task, learner, count, greedy=not learner.draws_choices)
+    episodes = play_episodes(task, learner, count)
     return {
         "evaluation_return": statistics.fmean(sum(each.rewards) for each in episodes),
         "evaluation_steps": statistics.fmean(sum(each.durations) for each in episodes),

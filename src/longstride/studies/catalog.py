@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from longstride.inputs import check
+from longstride.studies.behavior import BehaviorStudy, plan_behavior
 from longstride.studies.compare import CompareStudy, plan_compare
 from longstride.studies.plan import Plan, Study
 from longstride.studies.search import OptimizeStudy, SearchStudy, plan_optimize, plan_search
@@ -14,6 +15,7 @@ KINDS: dict[str, tuple[type[Study], Callable[[Any, Options], Plan]]] = {
     "search": (SearchStudy, plan_search),
     "optimize": (OptimizeStudy, plan_optimize),
     "compare": (CompareStudy, plan_compare),
+    "behavior": (BehaviorStudy, plan_behavior),
     "train": (TrainStudy, plan_train),
 }
 

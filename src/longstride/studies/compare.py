@@ -1,5 +1,6 @@
 """Compare variants against a baseline, over environments, learners and seeds."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
@@ -10,11 +11,12 @@ from longstride.envs.environment import Environment
 from longstride.errors import StudyError
 from longstride.inputs import Count, Many, PositiveCount
 from longstride.learners.catalog import learner_name
-from longstride.macros.parsing import Macro, macro_values, parse_macros
+from longstride.macros.parsing import macro_values, parse_macros
 from longstride.runs.runner import Request, Runner, last_line
 from longstride.runs.trial import Recipe, Trial
 from longstride.seeds import trial_seed
 from longstride.studies.effects import effects
+from longstride.studies.explorers import EQUAL_SHARE, training_explorer
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, resolve_all, route_settings
 from longstride.studies.session import Options
@@ -26,6 +28,7 @@ class CompareStudy(TrainingStudy):
     envs: Annotated[Many[Any], Field(min_length=1)]
     learner: Annotated[Many[str], Field(min_length=1)] = ("a2c",)
     macro: Any = None
+    explore: Many[Any] = ()
     seeds: PositiveCount = 5
     episodes: Count | None = None
     threshold: float | None = None
@@ -34,9 +37,18 @@ class CompareStudy(TrainingStudy):
 class _Cell(NamedTuple):
     """A variant of one learner on one environment. The first of each is the baseline."""
 
-    recipe: Recipe
-    macros: tuple[Macro, ...]
     variant: str
+    trial: Trial  # but for its seed
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.trial.recipe
+
+    @property
+    def name(self) -> str:
+        """The same whichever other variants the study has, which `variant` is not."""
+        parts = self.recipe.name(self.trial.macros), *(self.trial.explorer or ())[:1]
+        return f"{' with '.join(parts)} for {self.recipe.learner} on {self.recipe.env.name}"
 
 
 def plan_compare(study: CompareStudy, options: Options) -> Plan:
@@ -46,17 +58,14 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
     runs = limit_trials(len(cells) * study.seeds)
 
     def request(cell: _Cell, number: int) -> Request:
-        default = _GOAL_EPISODES * cell.recipe.env.layout.has_goal
-        episodes = default if study.episodes is None else study.episodes
-        seed = trial_seed(study.seed, "compare", number)
-        trial = Trial(cell.recipe, cell.macros, seed, episodes=episodes)
+        trial = dataclasses.replace(cell.trial, seed=trial_seed(study.seed, "compare", number))
         return labelled(trial, "compare", variant=cell.variant)
 
     def conduct(runner: Runner) -> None:
         records = []
         for _, group in itertools.groupby(cells, lambda cell: cell.recipe.env.name):
             baseline, *others = group
-            records += effects(baseline.recipe, [cell.macros for cell in others])
+            records += effects(baseline.recipe, [cell.trial.macros for cell in others])
         runner.decide(effects=records)
         # Seed by seed, so that the report of a running study has something for every variant.
         entries = runner.run([request(cell, n) for n in range(study.seeds) for cell in cells])
@@ -72,12 +81,7 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
         study=study,
         identity={
             "fixed": {"kind": "compare", "settings": as_plain(study.settings), **given},
-            "parts": {
-                f"{cell.variant} for {cell.recipe.learner} on {cell.recipe.env.name}": (
-                    cell.recipe.spec | {"macros": cell.macros}
-                )
-                for cell in cells
-            },
+            "parts": {cell.name: (cell.trial.spec()) for cell in cells},
         },
         details={
             "subject": f"{', '.join(learners)} on {names}",
@@ -87,6 +91,7 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
         },
         runs=runs,
         workload=[(cell.recipe, study.seeds) for cell in cells],
+        evaluation=[(cell.recipe, study.seeds * cell.trial.episodes) for cell in cells],
         conduct=conduct,
     )
 
@@ -95,7 +100,16 @@ def _cells(study: CompareStudy, env: Environment, learners: list[str]) -> Iterat
     settings = route_settings(study.settings, learner_keys(*learners))
     names = env.layout.action_names
     values = [parse_macros(value, names, env.name) for value in macro_values(study.macro)]
+    default = _GOAL_EPISODES * env.layout.has_goal
+    episodes = default if study.episodes is None else study.episodes
     for learner in learners:
         recipe = recipe_for(env, learner, study, settings[learner])
-        for macros in dict.fromkeys([(), *values]):
-            yield _Cell(recipe, macros, recipe.name(macros))
+        explorers = dict.fromkeys(
+            training_explorer(recipe, value, next(filter(None, values), ()), EQUAL_SHARE)
+            for value in study.explore or [None]
+        )
+        for macros, explorer in itertools.product(dict.fromkeys([(), *values]), explorers):
+            parts = [recipe.name(macros)] * bool(macros)
+            parts += [explorer.name] if explorer and study.explore else []
+            trial = Trial(recipe, macros, 0, explorer, episodes=episodes)
+            yield _Cell(" with ".join(parts) or "no macro", trial)

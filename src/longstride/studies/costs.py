@@ -10,7 +10,7 @@ import psutil
 
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
-from longstride.learners.settings import A2CSettings, PPOSettings
+from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.macros.execution import Executor
 from longstride.runs.trial import Recipe
 from longstride.studies.plan import Plan
@@ -23,6 +23,7 @@ _SECONDS = {
     "pathak": (120e-6, 300e-6, 1e-3),
     "nature": (450e-6, 1.1e-3, 2e-3),
 }
+_EPISODE_STEPS = {"world": 100, "gymnasium": 200, "atari": 1000, "doom": 300}
 _START_UP_SECONDS = 4
 _WORKER_BYTES = 350 * 2**20
 _BYTES_PER_ENV = {"atari": 3 * 2**20, "doom": 40 * 2**20}
@@ -40,13 +41,17 @@ class Cost:
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
     workers = min(workers, plan.runs)
-    envs = {recipe.env.name: recipe.env for recipe, _ in plan.workload}
+    envs = {recipe.env.name: recipe.env for recipe, _ in [*plan.workload, *plan.evaluation]}
     stepping = {name: _seconds_per_step(env) for name, env in envs.items()}
     trials = [
         (recipe.steps * (stepping[recipe.env.name] + _learning_seconds(recipe)), count)
         for recipe, count in plan.workload
     ]
-    shared_out = sum(seconds * count for seconds, count in trials) / workers
+    playing = sum(
+        count * _EPISODE_STEPS[recipe.env.family] * (stepping[recipe.env.name] + _costs(recipe)[0])
+        for recipe, count in plan.evaluation
+    )
+    shared_out = (playing + sum(seconds * count for seconds, count in trials)) / workers
     return Cost(
         runs=plan.runs,
         env_steps=sum(recipe.steps * count for recipe, count in plan.workload),
@@ -57,7 +62,7 @@ def estimate(plan: Plan, workers: int) -> Cost:
 
 
 def refuse_beyond_memory(plan: Plan, workers: int) -> None:
-    workers = min(workers, plan.runs)
+    workers = min(workers, sum(count for _, count in plan.workload))
     each, total = _largest_trial_bytes(plan), psutil.virtual_memory().total
     if workers * each > total:
         raise InputError(
@@ -68,29 +73,48 @@ def refuse_beyond_memory(plan: Plan, workers: int) -> None:
 
 
 def _largest_trial_bytes(plan: Plan) -> int:
-    return max((_trial_bytes(recipe) for recipe, _ in plan.workload), default=0)
+    has_macros = plan.kind == "search" or getattr(plan.study, "macro", None) is not None
+    return max((_trial_bytes(recipe, has_macros) for recipe, _ in plan.workload), default=0)
 
 
-def _trial_bytes(recipe: Recipe) -> int:
+def _trial_bytes(recipe: Recipe, has_macros: bool) -> int:
     settings, layout = recipe.settings, recipe.env.layout
     observation = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize
     total = settings.n_envs * _BYTES_PER_ENV.get(recipe.env.family, 0)
     if isinstance(settings, A2CSettings):
         total += settings.n_envs * settings.n_steps * (2 * observation + 8 * layout.n_actions)
+    if isinstance(settings, DQNSettings):
+        decisions = min(settings.buffer_size, recipe.steps)
+        if not layout.is_image:
+            return total + decisions * (2 * observation + 16)
+        # An emulator's stack gains a frame with each primitive step, so a macro brings several.
+        is_stack = recipe.env.make is None
+        new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
+        if is_stack and settings.step_unit == "env":
+            new_frames = min(new_frames, recipe.steps)
+        total += new_frames * (observation // layout.shape[0] + 48) + decisions * 200
     return total
+
+
+def _costs(recipe: Recipe) -> tuple[float, float, float]:
+    network = getattr(recipe.settings, "network", "mlp")
+    return _SECONDS[network if isinstance(network, str) else "nature"]
 
 
 def _learning_seconds(recipe: Recipe) -> float:
     """For each step."""
     settings = recipe.settings
-    network = getattr(settings, "network", "mlp")
-    act, learn, call = _SECONDS[network if isinstance(network, str) else "nature"]
+    act, learn, call = _costs(recipe)
     seconds = act + call / settings.n_envs
     if isinstance(settings, PPOSettings):
         seconds += settings.n_epochs * (learn + 4 * call / settings.batch_size)
     elif isinstance(settings, A2CSettings):
         seconds += learn + 4 * call / (settings.n_envs * settings.n_steps)
-    return seconds
+    elif isinstance(settings, DQNSettings):
+        updates = settings.gradient_steps / (settings.train_freq * settings.n_envs)
+        learning = max(0, 1 - settings.learning_starts / recipe.steps)
+        seconds += learning * updates * (settings.batch_size * (learn + act) + 4 * call)
+    return seconds * (2 if isinstance(settings, CuriositySettings) else 1)
 
 
 def _seconds_per_step(env: Environment) -> float:

@@ -51,9 +51,7 @@ def effects(recipe: Recipe, variants: Sequence[tuple[Macro, ...]]) -> list[dict[
 
 def _by_cell(world: World, by_state: np.ndarray) -> list[list[float | None]]:
     """The mean over each cell's states, which in the maze are its headings."""
-    totals, counts = np.zeros((2, *world.floor.shape))
-    np.add.at(totals, tuple(world.cells.T), by_state)
-    np.add.at(counts, tuple(world.cells.T), 1)
+    totals, counts = world.sum_by_cell(by_state), world.sum_by_cell(np.ones(len(by_state)))
     return [list(map(_finite, row)) for row in totals / np.where(counts, counts, np.nan)]
 
 

@@ -43,6 +43,7 @@ class Plan:
     runs: int
     workload: Sequence[tuple[Recipe, int]]  # how many trials of each recipe it takes
     conduct: Callable[[Runner], object]
+    evaluation: Sequence[tuple[Recipe, int]] = ()  # how many episodes it plays after training
     in_process: bool = False
 
 
@@ -69,9 +70,11 @@ def labelled(trial: Trial, role: str, **more: Any) -> tuple[Trial, dict[str, Any
         "env": recipe.env.name,
         "learner": recipe.learner,
         "macro": recipe.name(trial.macros),
+        "explore": trial.explorer[0] if trial.explorer else None,
         "seed": trial.seed,
         "metric": recipe.settings.score,
         "steps": recipe.steps,
         "step_unit": recipe.settings.step_unit,
+        "learning_starts": getattr(recipe.settings, "learning_starts", 0),
         **more,
     }

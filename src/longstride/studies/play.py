@@ -12,15 +12,17 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image, ImageDraw
 
+from longstride.envs.batch import Batch
 from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, unknown
 from longstride.learners.catalog import resolve_settings
 from longstride.learners.evaluation import Playthrough, play_episodes
 from longstride.macros.parsing import NO_MACRO, Macro
-from longstride.runs.folder import RunFolder, write_atomically
+from longstride.runs.folder import Entry, RunFolder, write_atomically
 from longstride.runs.job import Workspace
 from longstride.runs.trial import WEIGHTS, Recipe
+from longstride.studies.explorers import named_explorer
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
 _COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
@@ -36,24 +38,36 @@ class Film:
     env_steps: int
 
 
-def film_agent(path: Path, trial: str | None, steps: int, seed: int, out: Path | None) -> Film:
+def film_agent(
+    path: Path,
+    trial: str | None,
+    steps: int,
+    seed: int,
+    out: Path | None,
+    explore: str | None = None,
+) -> Film:
     folder = RunFolder(path)
     out = out or path / "play.gif"
     if out.suffix.lower() != ".gif":
         raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
-    key = _pick_trial(folder, trial)
+    entry = _pick_trial(folder, trial)
+    key = entry.key
     spec = folder.record(key)["spec"]
     recipe, macros = _recipe(spec), tuple(map(tuple, spec["macros"]))
+    explore = explore or entry.labels["explore"]
+    explorer = named_explorer(explore, recipe.env, macros).settings if explore else None
     pictures: list[Image.Image] = []
 
-    def film(pixels: np.ndarray) -> None:
+    def film(batch: Batch, members: np.ndarray) -> None:
+        pixels = batch.render()
         height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
         pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
 
-    with recipe.build(macros, seed, Workspace("cpu")) as (task, learner):
+    with recipe.build(macros, seed, Workspace("cpu"), explorer) as (task, learner):
         learner.load(safetensors.numpy.load_file(folder.file(f"{key}.{WEIGHTS}")))
-        greedy = not learner.draws_choices
-        [episode] = play_episodes(task, learner, 1, greedy=greedy, longest=steps, film=film)
+        [episode] = play_episodes(
+            task, learner, 1, explores=True, longest=steps, watch=film, render=True
+        )
 
     names = recipe.env.layout.action_names
     frames = map(_captioned, pictures, _captions(episode, names, macros))
@@ -67,7 +81,7 @@ def film_agent(path: Path, trial: str | None, steps: int, seed: int, out: Path |
     return Film(out, key, sum(episode.rewards), len(pictures))
 
 
-def _pick_trial(folder: RunFolder, asked: str | None) -> str:
+def _pick_trial(folder: RunFolder, asked: str | None) -> Entry:
     folder.header()
     saved = [e for e in folder.entries() if e.result and folder.file(f"{e.key}.{WEIGHTS}").exists()]
     if not saved:
@@ -75,10 +89,10 @@ def _pick_trial(folder: RunFolder, asked: str | None) -> str:
             f"{folder.path} holds no trained weights. A search keeps those of its confirmation."
         )
     if asked is None:
-        return min(saved, key=lambda entry: entry.labels["macro"] == NO_MACRO).key
+        return min(saved, key=lambda entry: entry.labels["macro"] == NO_MACRO)
     if asked not in (keys := [entry.key for entry in saved]):
         raise unknown("trial with weights", asked, keys)
-    return asked
+    return saved[keys.index(asked)]
 
 
 def _recipe(spec: dict[str, Any]) -> Recipe:

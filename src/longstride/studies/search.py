@@ -24,6 +24,7 @@ from longstride.search.genetic import GeneticSettings
 from longstride.search.strategy import MIN_LENGTH, Scores, SearchSpace, Strategy, search
 from longstride.seeds import generator, trial_seed
 from longstride.studies.effects import effects
+from longstride.studies.explorers import training_explorer
 from longstride.studies.plan import Plan, Study, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, route_settings
 from longstride.studies.session import Options
@@ -40,6 +41,7 @@ class _Searching(Study):
 class SearchStudy(_Searching, TrainingStudy):
     env: Any
     learner: str = "a2c"
+    explore: Any = None
 
 
 class OptimizeStudy(_Searching):
@@ -54,8 +56,13 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
     env, names = recipe.env, recipe.env.layout.action_names
     searcher = _searcher(study, settings[scope], names, env.name)
 
+    explorer = training_explorer(recipe, study.explore)
+    training = Trial(recipe, (), 0, explorer).spec()
+
     def request(macro: Macro, seed: int, role: str, **labels: Any) -> Request:
-        trial = Trial(recipe, (macro,) if macro else (), seed, keeps_weights=role != "search")
+        trial = Trial(
+            recipe, (macro,) if macro else (), seed, explorer, keeps_weights=role != "search"
+        )
         return labelled(trial, role, indices=macro, **labels)
 
     def conduct(runner: Runner) -> None:
@@ -63,6 +70,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         runner.decide(effects=effects(recipe, [(winner,)]))
 
     fixed = {"kind": "search", "env": env.name, "learner": learner, "steps": recipe.steps}
+    fixed["explore"] = explorer.name if explorer else None
     given = {"env_args": study.env_args, "settings": as_plain(settings[learner])}
     return Plan(
         kind="search",
@@ -70,14 +78,17 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         study=study,
         identity={
             "fixed": fixed | given | searcher.fixed,
-            "parts": {"training": recipe.spec, "strategy": {"source": searcher.source}},
+            "parts": {"training": training, "strategy": {"source": searcher.source}},
         },
         details={
             "subject": f"{learner} on {env.name}",
             "action_names": names,
             "metric": recipe.settings.score,
             "retained": searcher.retained,
-            "used": {learner: recipe.spec, scope: searcher.settings},
+            "used": {
+                learner: recipe.spec | {"explorer": training["explorer"]},
+                scope: searcher.settings,
+            },
         },
         runs=searcher.runs,
         workload=[(recipe, searcher.runs)],

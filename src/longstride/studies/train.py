@@ -10,6 +10,7 @@ from longstride.macros.parsing import parse_macros
 from longstride.runs.runner import Runner, last_line
 from longstride.runs.trial import Trial
 from longstride.seeds import trial_seed
+from longstride.studies.explorers import training_explorer
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled
 from longstride.studies.recipes import learner_keys, recipe_for, route_settings
 from longstride.studies.session import Options
@@ -19,6 +20,7 @@ class TrainStudy(TrainingStudy):
     env: Any
     learner: str = "a2c"
     macro: Any = None
+    explore: Any = None
 
 
 def plan_train(study: TrainStudy, options: Options) -> Plan:
@@ -29,7 +31,8 @@ def plan_train(study: TrainStudy, options: Options) -> Plan:
     if not recipe.is_small:  # threads only slow a small network down
         recipe = dataclasses.replace(recipe, threads=options.cores)
     macros = parse_macros(study.macro, env.layout.action_names, env.name)
-    trial = Trial(recipe, macros, trial_seed(study.seed, "compare", 0))
+    explorer = training_explorer(recipe, study.explore, macros)
+    trial = Trial(recipe, macros, trial_seed(study.seed, "compare", 0), explorer)
 
     def conduct(runner: Runner) -> None:
         [entry] = runner.run([labelled(trial, "train")])
@@ -38,12 +41,13 @@ def plan_train(study: TrainStudy, options: Options) -> Plan:
 
     fixed = {"kind": "train", "env": env.name, "learner": learner, "steps": recipe.steps}
     given = {"env_args": study.env_args, "settings": as_plain(settings), "seed": study.seed}
+    chosen = {"macros": macros, "explore": explorer.name if explorer else None}
     return Plan(
         kind="train",
         name=f"train {env.name} {learner}",
         study=study,
-        identity={"fixed": fixed | given | {"macros": macros}, "parts": {"training": recipe.spec}},
-        details={"subject": f"{learner} on {env.name}", "used": {learner: recipe.spec}},
+        identity={"fixed": fixed | given | chosen, "parts": {"training": trial.spec()}},
+        details={"subject": f"{learner} on {env.name}", "used": {learner: trial.spec()}},
         runs=1,
         workload=[(recipe, 1)],
         conduct=conduct,
