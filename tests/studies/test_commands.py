@@ -23,7 +23,7 @@ def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
 
     page = Path("run/report.html").read_text()
     assert "too short" in page
-    assert page.count("data:image/svg") == len(list(Path("run/figures").glob("*.pdf"))) == 4
+    assert page.count("data:image/svg") == len(list(Path("run/figures").glob("*.pdf"))) == 5
     assert "http" not in page
     rows = list(csv.DictReader(Path("run/results.csv").read_text().splitlines()))
     assert [float(row["score"]) for row in rows if row["role"] == "confirm"] == found["scores"]

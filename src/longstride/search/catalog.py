@@ -7,6 +7,7 @@ from longstride.inputs import Model
 from longstride.search.baselines import Random, RandomSettings, Repeat, RepeatSettings
 from longstride.search.genetic import Genetic, GeneticSettings
 from longstride.search.strategy import Strategy
+from longstride.search.surrogate import Surrogate, SurrogateSettings
 
 
 class Kind(NamedTuple):
@@ -16,8 +17,9 @@ class Kind(NamedTuple):
 
 
 STRATEGIES = {
+    "surrogate": Kind("learns across similar macros (the default)", Surrogate, SurrogateSettings),
     "genetic": Kind("the macro paper's Algorithm 1", Genetic, GeneticSettings),
     "repeat": Kind("each action repeated --max-length times", Repeat, RepeatSettings),
     "random": Kind("random macros, as a control", Random, RandomSettings),
 }
-DEFAULT_STRATEGY = "genetic"
+DEFAULT_STRATEGY = "surrogate"

@@ -1,0 +1,60 @@
+"""A Gaussian process over macros (Rasmussen and Williams 2006, chapters 2 and 5).
+
+A score is the macro's true worth plus seed noise. Worth has a weighted sum of kernels as its
+covariance. The weights and the noise are the most probable ones, under log-normal priors.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import linalg, optimize
+
+from longstride.search.similarity import PRIOR_WEIGHTS
+
+_PRIOR_NOISE = 0.25
+_PRIOR_SPREAD = 1.0  # of each logarithm
+_LEVEL = 1.0  # the variance of the level that all macros share
+
+
+class Posterior:
+    """Beliefs about worth, from [kernel, tried, tried] and each macro's standardised scores."""
+
+    def __init__(self, similarities: np.ndarray, scores: Sequence[np.ndarray]) -> None:
+        counts = np.array([len(each) for each in scores])
+        means = np.array([each.mean() for each in scores])
+        # Repeats enter as their mean. How they scatter around it tells only of the noise.
+        scatter = sum(each.var() * len(each) for each in scores)
+        repeats = counts.sum() - len(counts)
+        parts = np.concatenate([similarities, np.diag(1 / counts)[None]])
+        prior = np.log([*PRIOR_WEIGHTS.values(), _PRIOR_NOISE])
+
+        def precision_for(weights: np.ndarray) -> np.ndarray:
+            return np.linalg.inv(np.tensordot(weights, parts, 1) + _LEVEL)
+
+        def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
+            """Twice the negative log posterior of the weights, and its gradient."""
+            weights = np.exp(logs)
+            precision = precision_for(weights)
+            pulls, offsets = precision @ means, (logs - prior) / _PRIOR_SPREAD
+            value = means @ pulls - np.linalg.slogdet(precision)[1] + offsets @ offsets
+            gradient = weights * np.tensordot(parts, precision - np.outer(pulls, pulls))
+            gradient[-1] += repeats - scatter / weights[-1]
+            value += repeats * logs[-1] + scatter / weights[-1]
+            return value, gradient + 2 * offsets / _PRIOR_SPREAD
+
+        fit = optimize.minimize(
+            surprise, prior, jac=True, method="L-BFGS-B", bounds=[(-9, 4)] * len(prior), tol=1e-4
+        )
+        weights = np.exp(fit.x)
+        self.weights, self.noise = weights[:-1], weights[-1]
+        self._root = linalg.cholesky(precision_for(weights))
+        self._whitened_means = self._root @ means
+
+    def prior_covariance(self, similarities: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.weights, similarities, 1) + _LEVEL
+
+    def predict(self, to_tried: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Means, variances, and rows whose products are the covariance that evidence removes."""
+        explained = self.prior_covariance(to_tried) @ self._root.T
+        variances = self.weights.sum() + _LEVEL - (explained**2).sum(axis=1)
+        return explained @ self._whitened_means, variances.clip(min=0), explained

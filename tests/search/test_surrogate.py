@@ -1,0 +1,94 @@
+import itertools
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import longstride
+from longstride.runs.folder import RunFolder
+from longstride.search.model import Posterior
+from longstride.search.similarity import features, kernels
+from longstride.search.strategy import SearchSpace, search
+from longstride.search.surrogate import Surrogate
+
+MACROS = [macro for n in (2, 3, 4) for macro in itertools.product(range(3), repeat=n)]
+
+
+def test_every_kernel_is_a_correlation_matrix():
+    for matrix in kernels(features(MACROS), features(MACROS)):
+        assert np.diag(matrix) == pytest.approx(1)
+        assert np.linalg.eigvalsh(matrix).min() > -1e-9
+
+
+def test_the_posterior_is_the_textbook_one_on_the_single_runs():
+    rng, similarities = np.random.default_rng(0), kernels(features(MACROS), features(MACROS))
+    scores = [rng.normal(size=n) for n in (1, 3, 2, 1, 4)]
+    posterior = Posterior(similarities[:, :5, :5], scores)
+    means, variances, _ = posterior.predict(similarities[:, :, :5])
+
+    prior, runs = posterior.prior_covariance(similarities), np.repeat(range(5), (1, 3, 2, 1, 4))
+    gains = prior[:, runs] @ np.linalg.inv(prior[runs][:, runs] + posterior.noise * np.eye(11))
+    assert means == pytest.approx(gains @ np.concatenate(scores))
+    assert variances == pytest.approx(np.diag(prior - gains @ prior[runs]))
+
+
+def test_the_noise_is_learnt_from_repeats():
+    rng, similarities = (
+        np.random.default_rng(0),
+        kernels(features(MACROS[:8]), features(MACROS[:8])),
+    )
+    for noise in (0.1, 1):
+        scores = [rng.normal(worth, noise, 50) for worth in rng.normal(size=8)]
+        assert Posterior(similarities, scores).noise == pytest.approx(noise**2, rel=0.25)
+
+
+def test_a_macro_that_is_good_often_beats_one_lucky_run():
+    strategy = Surrogate(SearchSpace(3, 4), np.random.default_rng(0))
+    strategy.tell([(0, 0, 1)] * 6, [4, 8, 5, 7, 3, 9])
+    strategy.tell([(2, 2), (2, 1), (1, 2), (2, 2, 2), (2, 2, 1)], [0, -2, 1, -1, 10])
+    assert strategy.best() == (0, 0, 1)
+
+
+def test_it_climbs_in_a_space_too_large_to_list_and_trains_good_macros_again():
+    space, rng, asked = SearchSpace(18, 12), np.random.default_rng(0), []
+
+    def worth(macro):
+        return min(macro.count(7), 4) + (11 in macro) - 0.2 * len(macro)
+
+    def evaluate(macros):
+        asked.extend(macros)
+        return [worth(macro) + rng.normal(0, 0.3) for macro in macros]
+
+    assert worth(search(Surrogate(space, rng), space, 60, evaluate)) > 2.5
+    space = SearchSpace(3, 3)
+    asked.clear()
+    winner = search(
+        Surrogate(space, rng),
+        space,
+        30,
+        lambda ms: evaluate([(7, 7) if m == (0, 1) else m for m in ms]),
+    )
+    assert winner == (0, 1)
+    assert Counter(asked)[7, 7] > 1
+
+
+def test_where_no_macro_has_any_effect_helps_is_rare():
+    def fitness(macro, seed):
+        return np.random.default_rng([seed, *macro, 9]).lognormal()
+
+    found = [
+        longstride.optimize(fitness, 3, budget=8, max_length=3, seed=seed, progress=False)
+        for seed in range(200)
+    ]
+    assert np.mean([each.verdict == "helps" for each in found]) <= 0.05
+
+
+def test_the_batch_size_is_a_setting_and_known_macros_are_checked():
+    options = {"budget": 9, "confirm": 0, "settings": {"surrogate.batch_size": 3}}
+    longstride.optimize(lambda macro, seed: sum(macro), 3, start_from="2,1", out="run", **options)
+    plan = RunFolder(Path("run")).entries()
+    assert [entry.labels["batch"] for entry in plan] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert plan[0].labels["macro"] == "2,1"
+    with pytest.raises(longstride.InputError, match="has 3 actions"):
+        longstride.optimize(lambda macro, seed: 0, 3, start_from="2,1,1", max_length=2)
