@@ -37,6 +37,8 @@ def find_macro(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    checkpoints: Folder | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> SearchResult:
     """Search for a macro that helps `learner` on `env`, and confirm it on fresh seeds.
@@ -57,6 +59,8 @@ def find_macro(
         out: The run folder; by default one under `runs/`. The same call resumes it.
         workers: The number of worker processes; by default one a core.
         device: "auto", "cpu" or "cuda".
+        checkpoints: A folder for long trials' checkpoints, which a cluster's workers share.
+        cluster: A Dask client or scheduler address, to run the trials on.
         progress: Whether to show progress on stderr.
     """
     return carry_out(*prepare("search", locals(), "argument"))
@@ -75,6 +79,7 @@ def optimize(
     settings: Mapping[str, Any] | None = None,
     out: Folder | None = None,
     workers: int | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> SearchResult:
     """Search for a macro around any training code, and confirm it on fresh seeds.
@@ -105,6 +110,8 @@ def train(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    checkpoints: Folder | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> TrainResult:
     """Train one agent in this process, on up to `workers` cores.
@@ -131,6 +138,8 @@ def compare(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    checkpoints: Folder | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> CompareResult:
     """Give each variant its gain and verdict over the baseline, for each environment and learner.
@@ -159,6 +168,8 @@ def behavior(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    checkpoints: Folder | None = None,
+    cluster: Any = None,
     progress: bool = True,
 ) -> BehaviorResult:
     """Train on `envs`, play each epoch's policy under each explorer, and analyse the episodes.

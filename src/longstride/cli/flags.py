@@ -36,6 +36,12 @@ EnvArgs = Annotated[
 Out = Annotated[Path | None, option("--out", "DIR", "The run folder. [default: under runs/]")]
 Workers = Annotated[int | None, option("--workers", "N", "Cores to use. [default: all]")]
 Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda", help="Where networks run.")]
+Cluster = Annotated[
+    str | None, option("--cluster", "ADDRESS", "A Dask scheduler: tcp://HOST:PORT.")
+]
+Checkpoints = Annotated[
+    Path | None, option("--checkpoints", "DIR", "A folder that a cluster's workers share.")
+]
 CheckpointEvery = Annotated[
     float, Option("--checkpoint-every", metavar="SECONDS", help="How often a long trial is saved.")
 ]

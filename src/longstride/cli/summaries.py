@@ -38,7 +38,10 @@ def of_result(result: Result) -> Summary:
         text += [_comparisons(result), wording.compare_sentence(result)]
     elif isinstance(result, BehaviorResult):
         for name, *cells in wording.behavior_rows(result):
-            text += [name, *(f"  {p}: {cell}" for p, cell in zip(result.policies, cells, strict=True))]
+            text += [
+                name,
+                *(f"  {p}: {cell}" for p, cell in zip(result.policies, cells, strict=True)),
+            ]
         text.append(wording.behavior_sentence(result))
     return Summary(result.to_json(), [*text, f"Report: {result.folder / 'report.html'}"])
 

@@ -150,6 +150,3 @@ class RunFolder:
 
     def file(self, name: str) -> Path:
         return self.path / "trials" / Path(name).name
-
-    def checkpoint(self, key: str) -> Path:
-        return self.path.absolute() / "checkpoints" / f"{key}.safetensors"

@@ -28,8 +28,8 @@ class Pool(Protocol):
 
     def submit(self, job: Job, workspace: Workspace) -> Future[Outcome]: ...
 
-    def partly_done(self) -> float:
-        """The sum of the shares that the running jobs have done."""
+    def poll(self) -> float:
+        """The sum of the shares that the running jobs have done. Raises if the pool is lost."""
         return 0.0
 
     def close(self) -> None:
@@ -86,7 +86,7 @@ class Workers(Pool):
         self._futures[slot] = future
         return future
 
-    def partly_done(self) -> float:
+    def poll(self) -> float:
         shares = 0.0
         for slot in self._running():
             with contextlib.suppress(OSError, ValueError):  # not written yet, or half written

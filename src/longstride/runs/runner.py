@@ -5,6 +5,7 @@ import logging
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from longstride.runs.folder import Entry, RunFolder
@@ -24,6 +25,7 @@ class Runner:
     progress: Progress
     device: str = "auto"
     checkpoint_every: float = 120
+    checkpoints: Path | None = None
     _shown_errors: set[str] = field(default_factory=set)
 
     def run(self, requests: Sequence[Request]) -> list[Entry]:
@@ -63,21 +65,26 @@ class Runner:
                     waiting.appendleft(key)
                 else:
                     self._finish(key, jobs[key], outcome)
-            self.progress.update(self.pool.partly_done())
+            self.progress.update(self.pool.poll())
 
     def _workspace(self, key: str, job: Job) -> Workspace:
         return Workspace(
             device=self.device,
             inputs={name: self.folder.file(name).read_bytes() for name in job.inputs},
-            checkpoint=self.folder.checkpoint(key) if self.pool.shares_disk else None,
+            checkpoint=self._checkpoint(key),
             checkpoint_every=self.checkpoint_every,
-            report=self.progress.update,
+            report=self.progress.update if self.pool.shares_disk else None,
         )
+
+    def _checkpoint(self, key: str) -> Path | None:
+        own = self.folder.path / "checkpoints" if self.pool.shares_disk else None
+        folder = self.checkpoints or own
+        return folder.absolute() / f"{key}.safetensors" if folder else None
 
     def _finish(self, key: str, job: Job, outcome: Outcome) -> None:
         self.folder.store(key, job.spec(), outcome)
-        if outcome.result is not None:
-            self.folder.checkpoint(key).unlink(missing_ok=True)
+        if outcome.result is not None and (checkpoint := self._checkpoint(key)):
+            checkpoint.unlink(missing_ok=True)
         self.progress.count(finished=1)
         if outcome.error and (cause := last_line(outcome.error)) not in self._shown_errors:
             self._shown_errors.add(cause)

@@ -124,7 +124,7 @@ def plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
         runs=searcher.runs,
         workload=[],
         conduct=lambda runner: searcher.conduct(runner, request, "Return a finite number."),
-        in_process=options.workers is None,
+        in_process=options.workers is None and options.cluster is None,
     )
 
 

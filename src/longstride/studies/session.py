@@ -14,6 +14,7 @@ from pydantic import Field
 from longstride.errors import InputError, StudyError, choose
 from longstride.inputs import Model
 from longstride.results.loading import load
+from longstride.runs.cluster import Cluster
 from longstride.runs.folder import RunFolder
 from longstride.runs.identity import default_folder, refuse_other_study
 from longstride.runs.isolation import DEVICES, torch_device
@@ -35,7 +36,9 @@ class Options(Model):
     out: Path | None = None
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     device: str = "auto"
+    cluster: Any = None
     progress: bool = True
+    checkpoints: Path | None = None
     checkpoint_every: Annotated[float, Field(gt=0)] = 120
 
     @property
@@ -45,9 +48,13 @@ class Options(Model):
 
 def vet(plan: Plan, options: Options) -> RunFolder:
     """Refuse what can't run here, and return the study's folder. This changes nothing on disk."""
-    if choose("device", options.device, DEVICES) == "cuda":
-        torch_device("cuda", 0, is_small=False)
-    refuse_beyond_memory(plan, options.cores)
+    device = choose("device", options.device, DEVICES)
+    if options.cluster is None:  # a cluster's machines are not this one
+        if device == "cuda":
+            torch_device(device, 0, is_small=False)
+        refuse_beyond_memory(plan, options.cores)
+    elif options.workers is not None:
+        raise InputError("Give workers or a cluster, not both: a cluster has workers of its own.")
     if not plan.in_process:
         try:
             cloudpickle.dumps(dict(plan.study))
@@ -65,7 +72,7 @@ def vet(plan: Plan, options: Options) -> RunFolder:
 
 def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     folder = vet(plan, options)
-    with folder.lock(), _saving_to(folder):
+    with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), _saving_to(folder):
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
         header = {
             "kind": plan.kind,
@@ -77,12 +84,11 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
         if not folder.is_unused():
             _warn_of_changes(folder, header)
         folder.begin(header)
-        with (
-            _pool(plan, options) as pool,
-            Progress(plan.name, plan.runs, shown=options.progress) as bar,
-        ):
+        with Progress(plan.name, plan.runs, shown=options.progress) as bar:
             device = choose("device", options.device, DEVICES)
-            runner = Runner(folder, pool, bar, device, options.checkpoint_every)
+            runner = Runner(
+                folder, pool, bar, device, options.checkpoint_every, options.checkpoints
+            )
             plan.conduct(runner)
             runner.decide(finished=True)
         if report:
@@ -96,8 +102,10 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     return result
 
 
-def _pool(plan: Plan, options: Options) -> contextlib.closing[Pool]:
-    return contextlib.closing(ThisProcess() if plan.in_process else Workers(options.cores))
+def _pool(plan: Plan, options: Options) -> Pool:
+    if plan.in_process:
+        return ThisProcess()
+    return Workers(options.cores) if options.cluster is None else Cluster(options.cluster)
 
 
 @contextlib.contextmanager

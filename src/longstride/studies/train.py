@@ -28,7 +28,7 @@ def plan_train(study: TrainStudy, options: Options) -> Plan:
     settings = route_settings(study.settings, learner_keys(learner))[learner]
     recipe = recipe_for(resolve(study.env, study.env_args), learner, study, settings)
     env = recipe.env
-    if not recipe.is_small:  # threads only slow a small network down
+    if not recipe.is_small and options.cluster is None:  # threads only slow a small network down
         recipe = dataclasses.replace(recipe, threads=options.cores)
     macros = parse_macros(study.macro, env.layout.action_names, env.name)
     explorer = training_explorer(recipe, study.explore, macros)
@@ -51,5 +51,5 @@ def plan_train(study: TrainStudy, options: Options) -> Plan:
         runs=1,
         workload=[(recipe, 1)],
         conduct=conduct,
-        in_process=True,
+        in_process=options.cluster is None,
     )

@@ -1,0 +1,65 @@
+import contextlib
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+import longstride
+
+MINE = """
+from toys import Noisy
+
+class Fused(Noisy):
+    pay = 3
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, self.pay * reward, *rest
+"""
+
+
+@pytest.fixture
+def client(tmp_path):
+    """A real scheduler and two worker processes, whose folder is not the study's."""
+    home = tmp_path / "elsewhere"
+    home.mkdir()
+    dask = [Path(sys.executable).with_name("dask")]
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    local += ["--scheduler-file", str(home / "scheduler.json")]
+    lines = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
+    with contextlib.ExitStack() as stack:
+        for line in lines:
+            process = subprocess.Popen([*dask, *line, *local], cwd=home, stderr=subprocess.DEVNULL)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+        connected = stack.enter_context(Client(scheduler_file=home / "scheduler.json", timeout=60))
+        connected.wait_for_workers(2, timeout=60)
+        yield connected
+
+
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed_mid_trial(client, tmp_path):
+    Path("only_here.py").write_text(MINE)
+    fuse = tmp_path / "fuse"
+    options = {"steps": 2000, "budget": 6, "confirm": 2, "env_args": {"die_once": str(fuse)}}
+    local = longstride.find_macro("only_here:Fused", out="local", **options)
+    fuse.touch()
+    address = client.scheduler.address
+    assert longstride.find_macro("only_here:Fused", out="far", cluster=address, **options) == local
+    assert not fuse.exists()
+    assert len(client.nthreads()) == 1
+
+    client.run(lambda: setattr(sys.modules["longstride.version"], "__version__", "0.0.1"))
+    with pytest.raises(longstride.InputError, match=r"has Longstride 0\.0\.1"):
+        longstride.train("maze", cluster=client, out="refused")
+    assert not Path("refused").exists()
+
+
+def test_an_unreachable_scheduler_is_refused():
+    with socket.socket() as ours:  # bound, so that nothing else listens there
+        ours.bind(("127.0.0.1", 0))
+        with pytest.raises(longstride.InputError, match="Can't reach a Dask scheduler"):
+            longstride.find_macro("maze", cluster=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+    assert not list(Path().iterdir())
