@@ -124,3 +124,33 @@ def short_cartpole():
 
 def pictures():
     return Pictures(short_cartpole())
+
+
+class Strict(gym.Env):
+    """Forbids another action at each step, and raises if it is taken."""
+
+    action_space = observation_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.draw()
+
+    def step(self, action):
+        if action == self.forbidden:
+            raise ValueError("illegal action")
+        self.t += 1
+        observation, info = self.draw()
+        return observation, float(action), self.t == 6, False, info
+
+    def draw(self):
+        self.forbidden = int(self.np_random.integers(3))
+        return self.forbidden, {"action_mask": np.arange(3) != self.forbidden}
+
+
+class StrictByMethod(Strict):
+    def draw(self):
+        return super().draw()[0], {}
+
+    def action_masks(self):
+        return [action != self.forbidden for action in range(3)]

@@ -8,7 +8,7 @@ from longstride.errors import InputError, StudyError
 from longstride.version import __version__
 
 if TYPE_CHECKING:
-    from longstride.api import behavior, compare, find_macro, optimize, train
+    from longstride.api import behavior, compare, find_macro, optimize, run, train
     from longstride.exploration.explorer import make_explorer
     from longstride.macros.wrapper import MacroActions
     from longstride.results.loading import load
@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "make_explorer",
     "optimize",
+    "run",
     "train",
 ]
 

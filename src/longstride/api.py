@@ -4,6 +4,7 @@ import dataclasses
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from longstride.envs.catalog import EnvLike
@@ -15,6 +16,7 @@ from longstride.runs.fitness import Fitness
 from longstride.search.catalog import DEFAULT_STRATEGY
 from longstride.studies.catalog import prepare
 from longstride.studies.session import Options, carry_out
+from longstride.studies.stages import check_study, run_study
 
 Explore = str | Mapping[str, Any]
 Folder = str | os.PathLike[str]
@@ -37,6 +39,7 @@ def find_macro(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    tensorboard: bool = False,
     checkpoints: Folder | None = None,
     cluster: Any = None,
     progress: bool = True,
@@ -59,6 +62,7 @@ def find_macro(
         out: The run folder; by default one under `runs/`. The same call resumes it.
         workers: The number of worker processes; by default one a core.
         device: "auto", "cpu" or "cuda".
+        tensorboard: Whether to log the curves for TensorBoard too.
         checkpoints: A folder for long trials' checkpoints, which a cluster's workers share.
         cluster: A Dask client or scheduler address, to run the trials on.
         progress: Whether to show progress on stderr.
@@ -110,6 +114,7 @@ def train(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    tensorboard: bool = False,
     checkpoints: Folder | None = None,
     cluster: Any = None,
     progress: bool = True,
@@ -129,6 +134,7 @@ def compare(
     macro: Any = None,
     explore: Explore | Sequence[Explore] | None = None,
     steps: int | str | None = None,
+    variants: Sequence[Mapping[str, Any]] | None = None,
     seeds: int = 5,
     episodes: int | None = None,
     threshold: float | None = None,
@@ -138,6 +144,7 @@ def compare(
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    tensorboard: bool = False,
     checkpoints: Folder | None = None,
     cluster: Any = None,
     progress: bool = True,
@@ -146,7 +153,10 @@ def compare(
 
     `envs`, `learner`, `macro` and `explore` each take one value or a list. After training, each
     agent plays `episodes` episodes: by default 100 on the mazes and Doom. `threshold` is the return
-    to count the steps to. The other arguments are those of `find_macro`.
+    to count the steps to. `variants` are more variants, each with a `name` and its own `macro`,
+    `explore` and `settings`.
+
+    The other arguments are those of `find_macro`.
     """
     return carry_out(*prepare("compare", locals(), "argument"))
 
@@ -162,18 +172,38 @@ def behavior(
     epochs: int | None = None,
     episodes: int | None = None,
     traces: Folder | None = None,
+    policy: Folder | None = None,
     seed: int = 0,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
     out: Folder | None = None,
     workers: int | None = None,
     device: str = "auto",
+    tensorboard: bool = False,
     checkpoints: Folder | None = None,
     cluster: Any = None,
     progress: bool = True,
 ) -> BehaviorResult:
     """Train on `envs`, play each epoch's policy under each explorer, and analyse the episodes.
 
-    With `traces`, analyse the episodes of a CSV file instead.
+    With `traces`, analyse the episodes of a CSV file instead. With `policy`, play a model that
+    Stable-Baselines3 saved; such a file can run code when it is loaded.
     """
     return carry_out(*prepare("behavior", locals(), "argument"))
+
+
+def run(
+    study: Folder,
+    *,
+    scale: float | None = None,
+    stage: Sequence[str] | None = None,
+    env: Sequence[str] | None = None,
+    published: bool = False,
+    **options: Any,
+) -> Any:
+    """Run a study file or a built-in study, or only the listed stages and environments of it.
+
+    `options` are `find_macro`'s arguments from `seed` on, and go over the file's own.
+    """
+    stage, env = ([each] if isinstance(each, str) else each for each in (stage, env))
+    return run_study(check_study(Path(study), scale, stage, env, published, **options))

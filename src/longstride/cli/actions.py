@@ -22,8 +22,10 @@ from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
 from longstride.studies.catalog import prepare
 from longstride.studies.costs import estimate
+from longstride.studies.files import built_in_studies, read_study
 from longstride.studies.play import film_agent
-from longstride.studies.session import carry_out, vet
+from longstride.studies.session import carry_out, folder_for, vet
+from longstride.studies.stages import check_study, run_study
 
 
 def perform(action: Callable[..., Summary], as_json: bool, **values: Any) -> None:
@@ -42,14 +44,27 @@ def perform(action: Callable[..., Summary], as_json: bool, **values: Any) -> Non
 
 
 def study(kind: str, dry_run: bool, **values: Any) -> Summary:
-    for name in ("settings", "env_args"):
-        values[name] = parse_pairs(values[name] or ()) or None
-    plan, options = prepare(kind, values, "option")
+    plan, options = prepare(kind, _with_pairs(values), "option")
     if dry_run:
-        folder, cost = vet(plan, options), estimate(plan, options.cores)
-        data = dataclasses.asdict(cost) | {"folder": str(folder.path)}
-        return Summary(data, [summaries.cost_line(plan.name, cost), f"Run folder: {folder.path}"])
+        vet(plan, options)
+        return summaries.of_costs(
+            {plan.name: estimate(plan, options.cores)}, folder_for(plan, options).path
+        )
     return summaries.of_result(carry_out(plan, options))
+
+
+def run(dry_run: bool, tensorboard: bool, **values: Any) -> Summary:
+    checked = check_study(**_with_pairs(values), tensorboard=tensorboard or None)
+    if dry_run:
+        costs = {plan.name: estimate(plan, checked.options.cores) for _, plan in checked.chosen}
+        return summaries.of_costs(costs, checked.root)
+    return summaries.of_result(run_study(checked))
+
+
+def _with_pairs(values: dict[str, Any]) -> dict[str, Any]:
+    return values | {
+        key: parse_pairs(values[key] or ()) or None for key in ("settings", "env_args")
+    }
 
 
 def report(folder: Path) -> Summary:
@@ -75,6 +90,7 @@ def list_built_ins() -> Summary:
             "learners": {name: kind.about for name, kind in LEARNERS.items()},
             "explorers": {name: about for name, (about, _) in EXPLORERS.items()},
             "strategies": {name: kind.about for name, kind in STRATEGIES.items()},
+            "studies": {name: read_study(path).about for name, path in built_in_studies().items()},
         },
     )
 

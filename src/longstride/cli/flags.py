@@ -45,5 +45,6 @@ Checkpoints = Annotated[
 CheckpointEvery = Annotated[
     float, Option("--checkpoint-every", metavar="SECONDS", help="How often a long trial is saved.")
 ]
+TensorBoard = Annotated[bool, Option("--tensorboard", help="Also log curves for TensorBoard.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, time and memory; run nothing.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]

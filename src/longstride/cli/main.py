@@ -60,6 +60,7 @@ def search(
     cluster: flags.Cluster = None,
     checkpoints: flags.Checkpoints = None,
     checkpoint_every: flags.CheckpointEvery = 120,
+    tensorboard: flags.TensorBoard = False,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -83,6 +84,7 @@ def train(
     cluster: flags.Cluster = None,
     checkpoints: flags.Checkpoints = None,
     checkpoint_every: flags.CheckpointEvery = 120,
+    tensorboard: flags.TensorBoard = False,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -120,6 +122,7 @@ def compare(
     cluster: flags.Cluster = None,
     checkpoints: flags.Checkpoints = None,
     checkpoint_every: flags.CheckpointEvery = 120,
+    tensorboard: flags.TensorBoard = False,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -153,6 +156,10 @@ def behavior(
     traces: Annotated[
         Path | None, option("--traces", "FILE.csv", "Analyse episodes that were logged elsewhere.")
     ] = None,
+    policy: Annotated[
+        Path | None,
+        option("--policy", "FILE.zip", "Analyse an SB3 model. Loading one can run its code."),
+    ] = None,
     seed: flags.Seed = 0,
     settings: flags.Settings = None,
     env_args: flags.EnvArgs = None,
@@ -162,11 +169,43 @@ def behavior(
     cluster: flags.Cluster = None,
     checkpoints: flags.Checkpoints = None,
     checkpoint_every: flags.CheckpointEvery = 120,
+    tensorboard: flags.TensorBoard = False,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
     """Analyse how a trained policy behaves under each explorer."""
     _act("study", kind="behavior", **locals())
+
+
+@app.command()
+def run(
+    source: Annotated[
+        str, typer.Argument(metavar="STUDY.toml|NAME", help="A study file, or a built-in study.")
+    ],
+    scale: Annotated[
+        float | None, option("--scale", "FRACTION", "Multiplies steps and evaluation episodes.")
+    ] = None,
+    stage: Annotated[list[str] | None, option("--stage", "NAME", "Only this. Repeatable.")] = None,
+    env: Annotated[list[str] | None, option("--env", "ENV", "Only this. Repeatable.")] = None,
+    published: Annotated[
+        bool, Option("--published", help="Skip genetic searches, and use the paper's macros.")
+    ] = False,
+    seed: Annotated[int | None, option("--seed", "N", "For every stage.")] = None,
+    settings: flags.Settings = None,
+    env_args: flags.EnvArgs = None,
+    out: flags.Out = None,
+    workers: flags.Workers = None,
+    device: Annotated[
+        str | None, option("--device", "auto|cpu|cuda", "Where networks run.")
+    ] = None,
+    cluster: flags.Cluster = None,
+    checkpoints: flags.Checkpoints = None,
+    tensorboard: flags.TensorBoard = False,
+    dry_run: flags.DryRun = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a study file, or one of the papers' studies."""
+    _act("run", **locals())
 
 
 @app.command()

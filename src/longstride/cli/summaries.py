@@ -1,6 +1,8 @@
 """What a command prints: data for `--json`, and otherwise a few lines and tables."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rich.console import RenderableType
@@ -14,8 +16,7 @@ from longstride.results.behavior import BehaviorResult
 from longstride.results.common import Result
 from longstride.results.compare import CompareResult
 from longstride.results.search import SearchResult
-from longstride.results.train import TrainResult
-from longstride.runs.folder import RunFolder
+from longstride.results.stages import StagesResult
 from longstride.studies.costs import Cost
 
 
@@ -26,23 +27,17 @@ class Summary(NamedTuple):
 
 def of_result(result: Result) -> Summary:
     assert result.folder is not None
-    subject = RunFolder(result.folder).header()["details"]["subject"]
     text: list[RenderableType] = []
-    if isinstance(result, SearchResult):
-        text.append(wording.search_sentence(result, subject))
-        if result.macro:
-            text.append(f"Macro:  {result.folder / FILE_NAME}")
-    elif isinstance(result, TrainResult):
-        text.append(wording.train_sentence(result, subject))
-    elif isinstance(result, CompareResult):
-        text += [_comparisons(result), wording.compare_sentence(result)]
+    if isinstance(result, CompareResult):
+        text.append(_comparisons(result))
     elif isinstance(result, BehaviorResult):
         for name, *cells in wording.behavior_rows(result):
-            text += [
-                name,
-                *(f"  {p}: {cell}" for p, cell in zip(result.policies, cells, strict=True)),
-            ]
-        text.append(wording.behavior_sentence(result))
+            text += [name, *map("  {}: {}".format, result.policies, cells)]
+    elif isinstance(result, StagesResult):
+        text += [f"{name}: {wording.sentence(each)}" for name, each in result.stages.items()]
+    text.append(wording.sentence(result))
+    if isinstance(result, SearchResult) and result.macro:
+        text.append(f"Macro:  {result.folder / FILE_NAME}")
     return Summary(result.to_json(), [*text, f"Report: {result.folder / 'report.html'}"])
 
 
@@ -72,7 +67,22 @@ def of_lists(
     return Summary({title: list(names) for title, names in {**plain, **explained}.items()}, text)
 
 
-def cost_line(name: str, cost: Cost) -> str:
+def of_costs(costs: Mapping[str, Cost], folder: Path) -> Summary:
+    each = list(costs.values())
+    total = Cost(
+        runs=sum(cost.runs for cost in each),
+        env_steps=sum(cost.env_steps for cost in each),
+        workers=max(cost.workers for cost in each),
+        estimated_seconds=sum(cost.estimated_seconds for cost in each),
+        estimated_memory_bytes=max(cost.estimated_memory_bytes for cost in each),
+    )
+    lines = {**costs, "In all": total} if len(costs) > 1 else costs
+    parts = {name: dataclasses.asdict(cost) for name, cost in costs.items()}
+    data = dataclasses.asdict(total) | {"parts": parts, "folder": str(folder)}
+    return Summary(data, [*map(_cost_line, lines, lines.values()), f"Run folder: {folder}"])
+
+
+def _cost_line(name: str, cost: Cost) -> str:
     units = [(86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")]
     size, unit = next((s, u) for s, u in units if cost.estimated_seconds >= 2 * s)
     return (

@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.batch import GAME_OVER, LIFE_LOST, TERMINATED, TRUNCATED, Batch
+from longstride.envs.batch import LIFE_LOST, TERMINATED, TRUNCATED, Batch
 from longstride.envs.environment import Environment
 
+LIFE_LOST_ONLY = "life_lost_only"
 _ONLY = np.array([0])
 
 
 class EmulatorEnv(gym.Env):
-    """A lost life terminates, with `info["game_over"]` false, and the next reset plays on."""
+    """A lost life terminates, with `info["life_lost_only"]` true, and the next reset plays on."""
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
 
@@ -46,7 +47,7 @@ class EmulatorEnv(gym.Env):
         self._flags = int(flags[0])
         terminated = bool(self._flags & (TERMINATED | LIFE_LOST))
         truncated = bool(self._flags & TRUNCATED)
-        info = {"game_over": bool(self._flags & GAME_OVER)}
+        info = {LIFE_LOST_ONLY: self._flags == LIFE_LOST}
         return self._batch.observe()[0], float(rewards[0]), terminated, truncated, info
 
     def render(self) -> Any:

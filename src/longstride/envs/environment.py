@@ -1,5 +1,6 @@
 """An environment as data that a worker can open."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -27,13 +28,14 @@ class Environment:
         """All that decides how the environment behaves."""
         return {"name": self.name, "args": dict(self.args), "source": dict(self.source)}
 
-    def open(self, seeds: list[int], *, threads: int = 1, render: bool = False) -> Batch:
+    def open(
+        self, seeds: list[int], *, threads: int = 1, render: bool = False, raw: bool = False
+    ) -> Batch:
         if self.world is not None:
             return WorldBatch(self.world, seeds)
-        if (make := self.make) is not None:
-            return GymnasiumBatch(
-                (lambda: make(render_mode="rgb_array")) if render else make, seeds
-            )
+        if self.make is not None:
+            make = functools.partial(self.make, render_mode="rgb_array") if render else self.make
+            return GymnasiumBatch(make, seeds, raw)
         if self.family == "doom":
             return DoomBatch(self.name, DoomArgs(**self.args), seeds, render)
         return AtariBatch(self.name, AtariArgs(**self.args), seeds, threads, render)

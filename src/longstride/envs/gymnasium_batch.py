@@ -1,5 +1,6 @@
 """Any discrete-action Gymnasium environment on the batch protocol."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch, Layout
-from longstride.envs.observations import encoding, is_finite
+from longstride.envs.observations import Encoding, encoding, is_finite
 from longstride.errors import InputError
 
 
@@ -56,13 +57,17 @@ def layout_of(env: gym.Env) -> Layout:
 
 
 class GymnasiumBatch(Batch):
-    def __init__(self, make: Callable[[], gym.Env], seeds: list[int]) -> None:
+    def __init__(self, make: Callable[[], gym.Env], seeds: list[int], raw: bool = False) -> None:
+        """With `raw`, observations stay as they come, in an array of objects."""
         self.n_envs = len(seeds)
         self.envs = [make() for _ in seeds]
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
             raise ValueError("The function must make a new environment each time it is called.")
         self._first_action = int(discrete_actions(self.envs[0]).start)
-        shape, dtype, self._convert = encoding(self.envs[0].observation_space)
+        as_objects = Encoding((), "object", copy.deepcopy)
+        shape, dtype, self._convert = (
+            as_objects if raw else encoding(self.envs[0].observation_space)
+        )
         self._observations = np.zeros((self.n_envs, *shape), dtype=dtype)
         self._infos: list[dict[str, Any]] = [{} for _ in seeds]
         for member, seed in enumerate(seeds):

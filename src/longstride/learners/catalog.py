@@ -6,8 +6,9 @@ from typing import Any
 
 from longstride import plugins
 from longstride.envs.environment import Environment
-from longstride.errors import InputError, choose
+from longstride.errors import InputError, choose, require_extra
 from longstride.inputs import check
+from longstride.learners.sb3_settings import SB3A2CSettings, SB3DQNSettings, SB3PPOSettings
 from longstride.learners.settings import (
     NETWORKS,
     A2CSettings,
@@ -34,6 +35,7 @@ class Kind:
     atari_args: Mapping[str, Any] = field(default_factory=dict)
 
 
+_SB3 = "longstride.learners.sb3:SB3"
 LEARNERS = {
     "a2c": Kind(
         "advantage actor-critic",
@@ -92,11 +94,17 @@ LEARNERS = {
         QSettings,
         on_worlds={"gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}},
     ),
+    "sb3:A2C": Kind("Stable-Baselines3's own A2C", _SB3, SB3A2CSettings),
+    "sb3:PPO": Kind("Stable-Baselines3's own PPO", _SB3, SB3PPOSettings),
+    "sb3:DQN": Kind("Stable-Baselines3's own DQN", _SB3, SB3DQNSettings),
 }
 
 
 def learner_name(name: str) -> str:
-    return choose("learner", name, LEARNERS)
+    name = choose("learner", name, LEARNERS)
+    if LEARNERS[name].code == _SB3:
+        require_extra("sb3", "stable_baselines3")
+    return name
 
 
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:

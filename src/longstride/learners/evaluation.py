@@ -10,7 +10,8 @@ import numpy as np
 from longstride.envs.batch import TRUNCATED, Batch
 from longstride.exploration.explorer import Explorer
 from longstride.learners.off_policy import show
-from longstride.learners.task import Learner, Task, allowed_only
+from longstride.learners.sb3_settings import SB3Settings
+from longstride.learners.task import Policy, Task, allowed_only
 from longstride.seeds import env_seeds, generator
 
 LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
@@ -31,7 +32,7 @@ class Playthrough:
 
 def play_episodes(
     task: Task,
-    learner: Learner,
+    learner: Policy,
     count: int,
     *,
     explores: bool = False,
@@ -51,7 +52,8 @@ def play_episodes(
     if explores and task.explorer:
         explorer = Explorer(task.explorer, n_envs, task.n_choices, rng)
     seeds = env_seeds(task.seed, n_envs, evaluation=True)
-    with contextlib.closing(task.env.open(seeds, render=render)) as batch:
+    raw = isinstance(task.settings, SB3Settings)  # SB3 prepares observations in its own way
+    with contextlib.closing(task.env.open(seeds, render=render, raw=raw)) as batch:
         executor = task.executor(_Rationed(batch, quotas, longest, watch))
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):

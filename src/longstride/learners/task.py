@@ -54,16 +54,18 @@ class Task(Generic[S]):
             yield self.executor(batch)
 
 
-class Learner(Protocol):
-    """Made from a `Task`."""
-
-    draws_choices: bool  # whether its policy is the softmax of what `judge` gives, or the argmax
-
-    def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
-        """Train until the log is finished. Call `pause` often, wherever `state` is whole."""
+class Policy(Protocol):
+    draws_choices: bool  # whether it acts by the softmax of what `judge` gives, or by the argmax
 
     def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each choice's logit or Q-value [n, choices], and each observation's value [n]."""
+
+
+class Learner(Policy, Protocol):
+    """Made from a `Task`."""
+
+    def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
+        """Train until the log is finished. Call `pause` often, wherever `state` is whole."""
 
     def weights(self) -> Arrays:
         """All that `judge` needs."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from longstride.errors import InputError, fold, unknown
 from longstride.macros.file import read_macros
+from longstride.macros.published import PREFIX, published_macro
 
 Macro = tuple[int, ...]
 Spelling = tuple[str | int, ...]  # a macro before it is matched to an environment's actions
@@ -17,11 +18,22 @@ MAX_LENGTH = 1000
 NO_MACRO = "none"
 
 
-def spell(value: Any) -> tuple[Spelling, ...]:
-    """The macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros."""
+def spell(value: Any, env: str = "") -> tuple[Spelling, ...]:
+    """The macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros.
+
+    A table by environment, and `published:LEARNER`, give the macros for `env`.
+    """
     if value is None:
         return ()
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and _is_path(value)):
+    if isinstance(value, Mapping):
+        if not (own := [each for name, each in value.items() if _is_same_env(str(name), env)]):
+            raise InputError(
+                f"The table of macros has none for {env}, only for {', '.join(value)}."
+            )
+        return spell(own[0], env)
+    if isinstance(value, str) and value.strip().lower().startswith(PREFIX):
+        return spell(published_macro(value, env))
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
         return tuple(macro for each in read_macros(Path(value)) for macro in _spell_one(each))
     if isinstance(value, str):
         return () if value.strip().lower() == NO_MACRO else _spell_one(value)
@@ -30,7 +42,7 @@ def spell(value: Any) -> tuple[Spelling, ...]:
     items = list(value)
     if items and all(_is_action(item) for item in items):
         return _spell_one(items)
-    spellings = [spell(item) for item in items]
+    spellings = [spell(item, env) for item in items]
     if not all(spellings):
         raise InputError("A macro needs at least one action. For no macros, give an empty list.")
     return tuple(macro for macros in spellings for macro in macros)
@@ -52,7 +64,7 @@ def macro_values(value: Any) -> list[Any]:
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
     """The macros of `value` as indices into `action_names`."""
     macros = []
-    for spelling in spell(value):
+    for spelling in spell(value, env):
         if len(spelling) > MAX_LENGTH:
             raise InputError(
                 f"A macro of {len(spelling):,} steps is over the limit of {MAX_LENGTH:,}."
@@ -70,13 +82,21 @@ def format_macros(macros: Iterable[Iterable[str | int]]) -> str:
     return "+".join(text for macro in macros if (text := ",".join(map(str, macro)))) or NO_MACRO
 
 
-def _is_path(text: str) -> bool:
+def is_path(text: str) -> bool:
     return text.lower().endswith(".json") or ("," not in text and "/" in text)
+
+
+def _is_same_env(written: str, env: str) -> bool:
+    return fold(env) in (fold(written), fold(re.sub(r"^ALE/|-v5$", "", written)))
 
 
 def _is_action(item: Any) -> bool:
     if isinstance(item, str):
-        return not re.search("[,+]", item) and item.lower() != NO_MACRO and not _is_path(item)
+        return (
+            not re.search("[,+]|^published:", item, flags=re.I)
+            and item.lower() != NO_MACRO
+            and not is_path(item)
+        )
     return isinstance(item, numbers.Number)
 
 

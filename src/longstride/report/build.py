@@ -12,16 +12,19 @@ from longstride.report.effects import effect_sections
 from longstride.report.figures import style
 from longstride.report.page import Page, Section, Table, flatten, write_page
 from longstride.report.search import search_page
+from longstride.report.stages import stages_page
 from longstride.report.tables import write_trial_tables
 from longstride.report.train import train_page
 from longstride.results.loading import read
 from longstride.results.search import SearchResult
+from longstride.results.stages import StagesResult
 from longstride.runs.folder import RunFolder, write_atomically
 
 _PAGES: dict[str, Callable[..., Page]] = {
     "search": search_page,
     "optimize": search_page,
     "train": train_page,
+    "stages": stages_page,
     "behavior": behavior_page,
     "compare": compare_page,
 }
@@ -38,7 +41,12 @@ def write_report(path: Path) -> Any:
             "gain": result.to_json()["gain"],
         }
         write_atomically(path / FILE_NAME, macros_json([result.macro], origin))
-    write_trial_tables(path, entries)
+    if isinstance(result, StagesResult):
+        for stage in result.stages.values():
+            if not stage.finished or not (stage.folder / "report.html").exists():
+                write_report(stage.folder)
+    else:
+        write_trial_tables(path, entries)
     with style():
         page = _PAGES[header["kind"]](result, header["details"], entries)
         effects = effect_sections(folder.decisions().get("effects", []))

@@ -26,6 +26,7 @@ class Section:
     figures: Mapping[str, Figure] = field(default_factory=dict)  # by file name, without its ending
     table: Table | None = None
     folded: bool = False
+    link: str | None = None  # to another report
 
 
 @dataclass(frozen=True)

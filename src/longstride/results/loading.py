@@ -9,8 +9,9 @@ from longstride.results.behavior import behavior_result
 from longstride.results.common import Result
 from longstride.results.compare import compare_result
 from longstride.results.search import search_result
+from longstride.results.stages import stages_result
 from longstride.results.train import train_result
-from longstride.runs.folder import Entry, RunFolder
+from longstride.runs.folder import HEADER, Entry, RunFolder
 
 _READERS: dict[str, Callable[[RunFolder, Sequence[Entry]], Result]] = {
     "search": search_result,
@@ -22,7 +23,12 @@ _READERS: dict[str, Callable[[RunFolder, Sequence[Entry]], Result]] = {
 
 
 def read(folder: RunFolder, entries: Sequence[Entry]) -> Any:
-    return _READERS[folder.header()["kind"]](folder, entries)
+    if (header := folder.header())["kind"] == "stages":
+        paths = {part: folder.path / part for part in header["details"]["parts"]}
+        return stages_result(
+            folder, {k: load(p) for k, p in paths.items() if (p / HEADER).exists()}
+        )
+    return _READERS[header["kind"]](folder, entries)
 
 
 def load(path: str | os.PathLike[str]) -> Any:

@@ -5,9 +5,11 @@ from collections import Counter, defaultdict
 from longstride.analysis.intervals import Estimate, present
 from longstride.macros.parsing import format_macros
 from longstride.results.behavior import SCALARS, BehaviorResult
+from longstride.results.common import Result
 from longstride.results.compare import CompareResult, Comparison
 from longstride.results.search import SearchResult
 from longstride.results.train import TrainResult
+from longstride.runs.folder import RunFolder
 
 MISSING = "n/a"
 
@@ -30,6 +32,22 @@ def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
         number(x, signed=signed) for x in (estimate.mean, estimate.low, estimate.high)
     )
     return f"{mean} [{low}, {high}]"
+
+
+def sentence(result: Result) -> str:
+    """The finding of any study."""
+    assert result.folder is not None
+    subject = RunFolder(result.folder).header()["details"]["subject"]
+    match result:
+        case SearchResult():
+            return search_sentence(result, subject)
+        case TrainResult():
+            return train_sentence(result, subject)
+        case CompareResult():
+            return compare_sentence(result)
+        case BehaviorResult():
+            return behavior_sentence(result)
+    return f"{subject} has {result.runs:,} runs, with {result.env_steps:,} steps of training."
 
 
 def search_sentence(result: SearchResult, subject: str) -> str:

@@ -12,6 +12,7 @@ from longstride.envs.worlds import WorldBatch
 from longstride.exploration.settings import ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.learners.evaluation import play_episodes
+from longstride.learners.task import Policy
 from longstride.macros.parsing import Macro
 from longstride.runs.job import Job, Outcome, Workspace
 from longstride.runs.trial import Recipe, describe
@@ -27,9 +28,11 @@ class Episodes(Job):
     explorer: ExplorerSettings
     count: int
     seed: int
+    model: bytes | None = None  # a Stable-Baselines3 file, which plays in place of any weights
 
     def spec(self) -> dict[str, Any]:
-        own = {"macros": self.macros, "weights": self.weights, "count": self.count}
+        own: dict[str, Any] = {"macros": self.macros, "weights": self.weights, "count": self.count}
+        own["model"] = digest(self.model) if self.model else None
         return self.recipe.spec | own | {"played_by": describe(self.explorer), "seed": self.seed}
 
     @property
@@ -44,19 +47,24 @@ class Episodes(Job):
             np.add.at(visits, batch.states[members], 1)
 
         with self.recipe.build(self.macros, self.seed, workspace) as (task, learner):
-            if self.weights:
+            policy: Policy = learner
+            if self.model:
+                from longstride.learners.sb3 import open_model
+
+                policy = open_model(self.model, task.device)
+            elif self.weights:
                 learner.load(safetensors.numpy.load(workspace.inputs[self.weights]))
             elif world:
                 table = np.eye(task.n_choices)[world.exploit]
                 learner.load({"observations": world.observations, "q": table})
             task = dataclasses.replace(task, explorer=self.explorer)
             watch = count_visits if world else None
-            played = play_episodes(task, learner, self.count, explores=True, watch=watch)
+            played = play_episodes(task, policy, self.count, explores=True, watch=watch)
             result: dict[str, Any] = {"played": self.count}
             if world:
                 result["visits"] = (world.sum_by_cell(visits) / self.count).tolist()
                 if world.facing is None:
-                    greedy = learner.judge(world.observations)[0].argmax(axis=1)
+                    greedy = policy.judge(world.observations)[0].argmax(axis=1)
                     result["greedy"] = world.sum_by_cell(greedy).astype(int).tolist()
         traces = Traces(
             np.concatenate([each.exploring for each in played]),

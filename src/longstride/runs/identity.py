@@ -34,7 +34,9 @@ def objection(folder: RunFolder, identity: Identity) -> str | None:
         return f"holds another study: a {old['fixed'].get('kind')}"
     for name in old["parts"].keys() & new["parts"].keys():
         changes += _changes(old["parts"][name], new["parts"][name])
-    if (lost := old["parts"].keys() - new["parts"]) and new["parts"].keys() - old["parts"]:
+    # A stage's environments may be run one at a time.
+    lost = set() if "stage" in new["fixed"] else old["parts"].keys() - new["parts"]
+    if lost and new["parts"].keys() - old["parts"]:
         changes.append(f"it has {min(lost)}, which this one lacks")
     if changes:
         return f"holds another study: {'; '.join(sorted(set(changes))[:4])}"

@@ -22,6 +22,7 @@ class Workspace:
     inputs: Mapping[str, bytes] = field(default_factory=dict)
     checkpoint: Path | None = None
     checkpoint_every: float = 120  # seconds
+    tensorboard: Path | None = None
     report: Callable[[float], None] | None = None  # takes the share of the job that is done
 
 

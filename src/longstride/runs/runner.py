@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import logging
+import shutil
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from longstride.runs.folder import Entry, RunFolder
 from longstride.runs.job import Job, Outcome, Workspace
 from longstride.runs.pools import Pool
 from longstride.runs.progress import Progress
+from longstride.runs.tensorboard import log_folder, write_points
 
 Request = tuple[Job, Mapping[str, Any]]  # a job, and the labels that say what it is to the study
 
@@ -26,6 +28,7 @@ class Runner:
     device: str = "auto"
     checkpoint_every: float = 120
     checkpoints: Path | None = None
+    tensorboard: bool = False
     _shown_errors: set[str] = field(default_factory=set)
 
     def run(self, requests: Sequence[Request]) -> list[Entry]:
@@ -42,13 +45,23 @@ class Runner:
         ]
         self.folder.extend_plan(lines)
         self.progress.count(reused=len(keys) - len(missing))
-        self._run_missing(missing)
-        return [self.folder.entry(line["trial"], line) for line in lines]
+        logs = {
+            line["trial"]: log_folder(self.folder.path, line) for line in lines if self.tensorboard
+        }
+        self._run_missing(missing, logs if self.pool.shares_disk else {})
+        entries = [self.folder.entry(line["trial"], line) for line in lines]
+        for entry in entries:
+            if entry.key in logs and (curve := entry.get("curve")):
+                shutil.rmtree(logs[entry.key], ignore_errors=True)  # what it wrote on its way
+                write_points(
+                    logs[entry.key], entry.labels["steps"], curve, entry.get("macro_curve")
+                )
+        return entries
 
     def decide(self, **decisions: Any) -> None:
         self.folder.extend_plan([decisions])
 
-    def _run_missing(self, jobs: Mapping[str, Job]) -> None:
+    def _run_missing(self, jobs: Mapping[str, Job], logs: Mapping[str, Path]) -> None:
         waiting = deque(jobs)
         running: dict[concurrent.futures.Future[Outcome], str] = {}
         attempts: Counter[str] = Counter()
@@ -56,7 +69,8 @@ class Runner:
             while waiting and len(running) < self.pool.capacity():
                 key = waiting.popleft()
                 attempts[key] += 1
-                running[self.pool.submit(jobs[key], self._workspace(key, jobs[key]))] = key
+                workspace = self._workspace(key, jobs[key], logs.get(key))
+                running[self.pool.submit(jobs[key], workspace)] = key
             done, _ = concurrent.futures.wait(running, 0.5, concurrent.futures.FIRST_COMPLETED)
             for future in done:
                 key = running.pop(future)
@@ -67,12 +81,13 @@ class Runner:
                     self._finish(key, jobs[key], outcome)
             self.progress.update(self.pool.poll())
 
-    def _workspace(self, key: str, job: Job) -> Workspace:
+    def _workspace(self, key: str, job: Job, logs: Path | None) -> Workspace:
         return Workspace(
             device=self.device,
             inputs={name: self.folder.file(name).read_bytes() for name in job.inputs},
             checkpoint=self._checkpoint(key),
             checkpoint_every=self.checkpoint_every,
+            tensorboard=logs,
             report=self.progress.update if self.pool.shares_disk else None,
         )
 

@@ -6,6 +6,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
@@ -18,15 +19,18 @@ from longstride.inputs import Model
 from longstride.learners.catalog import LEARNERS
 from longstride.learners.evaluation import play_episodes
 from longstride.learners.log import TrainingLog
+from longstride.learners.sb3_settings import SB3Settings
 from longstride.learners.settings import NetworkSettings, Settings
 from longstride.learners.task import Learner, Task
 from longstride.macros.parsing import Macro, format_macros, name_actions
 from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runs.isolation import seeded_numpy, seeded_torch, torch_device
 from longstride.runs.job import Job, Outcome, Workspace
+from longstride.runs.tensorboard import write_points
 
 WEIGHTS = "weights.safetensors"
 _REPORT_SECONDS = 0.5
+_TENSORBOARD_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Recipe:
 
     @property
     def is_small(self) -> bool:
+        if isinstance(self.settings, SB3Settings):
+            return not self.env.layout.is_image
         return getattr(self.settings, "network", "mlp") == "mlp"
 
     def name(self, macros: Iterable[Macro]) -> str:
@@ -67,7 +73,7 @@ class Recipe:
         """An untrained learner, with all global state seeded for as long as it is in use."""
         with contextlib.ExitStack() as stack:
             device = "cpu"
-            if isinstance(self.settings, NetworkSettings):
+            if isinstance(self.settings, NetworkSettings | SB3Settings):
                 device = torch_device(workspace.device, workspace.slot, self.is_small)
                 stack.enter_context(seeded_torch(seed, self.threads, device))
             stack.enter_context(seeded_numpy(seed))
@@ -110,6 +116,8 @@ class Trial(Job):
             resumed = False
             if report := workspace.report:
                 chores.append(_every(_REPORT_SECONDS, lambda: report(log.progress)))
+            if logs := workspace.tensorboard:
+                chores.append(_every(_TENSORBOARD_SECONDS, _curve_writer(logs, log)))
             if path := workspace.checkpoint:
                 resumed = restore_checkpoint(path, learner, log, files)
                 save = functools.partial(save_checkpoint, path, learner, log, files)
@@ -131,14 +139,13 @@ def epoch_file(epoch: int, epochs: int) -> str:
     return WEIGHTS if epoch == epochs else f"epoch-{epoch}.safetensors"
 
 
-def describe(settings: Model) -> dict[str, Any]:
-    """Settings as plain data, with any class of the user's as its name and its code's digests."""
-    return {
-        key: {"name": plugins.name_of(value), "source": fingerprint(value)}
-        if callable(value)
-        else value
-        for key, value in settings
-    }
+def describe(value: Any) -> Any:
+    """Settings as plain data, with any class or function as its name and its code's digests."""
+    if isinstance(value, Model | dict):
+        return {key: describe(each) for key, each in dict(value).items()}
+    if callable(value):
+        return {"name": plugins.name_of(value), "source": fingerprint(value)}
+    return value if isinstance(value, tuple | list | str | int | float | None) else repr(value)
 
 
 def _evaluate(task: Task, learner: Learner, count: int) -> dict[str, float]:
@@ -148,6 +155,18 @@ def _evaluate(task: Task, learner: Learner, count: int) -> dict[str, float]:
         "evaluation_steps": statistics.fmean(sum(each.durations) for each in episodes),
         "evaluation_terminated": statistics.fmean(each.terminated for each in episodes),
     }
+
+
+def _curve_writer(folder: Path, log: TrainingLog) -> Callable[[], None]:
+    written = 0
+
+    def write_new_points() -> None:
+        nonlocal written
+        if len(log.curve) > written:
+            write_points(folder, log.budget, log.curve, log.macro_curve, written)
+            written = len(log.curve)
+
+    return write_new_points
 
 
 def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:

@@ -1,5 +1,6 @@
 """Train, and then play each epoch's policy under each explorer, for the behaviour analyses."""
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -11,12 +12,13 @@ from longstride.analysis.trace_file import read_trace_file
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, StudyError, fold
 from longstride.exploration.settings import EXPLORERS
+from longstride.fingerprint import digest
 from longstride.inputs import Many, PositiveCount, check
 from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import parse_macros
 from longstride.runs.episodes import Episodes, LoggedEpisodes
 from longstride.runs.runner import Request, Runner, last_line
-from longstride.runs.trial import Trial, describe, epoch_file
+from longstride.runs.trial import Recipe, Trial, describe, epoch_file
 from longstride.seeds import trial_seed
 from longstride.studies.explorers import Named, named_explorer, training_explorer
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled, limit_trials
@@ -39,6 +41,7 @@ class BehaviorStudy(TrainingStudy):
     epochs: Annotated[PositiveCount, Field(le=1000)] | None = None
     episodes: Annotated[PositiveCount, Field(le=10**6)] | None = None
     traces: Path | None = None
+    policy: Path | None = None
 
 
 class _Subject(NamedTuple):
@@ -46,6 +49,7 @@ class _Subject(NamedTuple):
     trains: bool
     explorers: list[Named]
     episodes: int
+    model: bytes | None
 
 
 def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
@@ -54,7 +58,12 @@ def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
     envs = resolve_all(study.envs, study.env_args)
-    learners = [learner_name(study.learner or ("q" if env.world else "dqn")) for env in envs]
+    if study.policy and (
+        extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}
+    ):
+        raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
+    asked = "sb3:A2C" if study.policy else study.learner  # any of SB3's prepares the same way
+    learners = [learner_name(asked or ("q" if env.world else "dqn")) for env in envs]
     takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
     settings = route_settings(study.settings, takers)
     analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
@@ -70,7 +79,8 @@ def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
             raise StudyError(f"Every run failed: {last_line((played or entries)[0].error or '')}")
 
     plays = [(s, s.trial.epochs * len(s.explorers)) for s in subjects]
-    given = {"steps": study.steps, "seed": study.seed, "env_args": study.env_args}
+    given: dict[str, Any] = {"steps": study.steps, "seed": study.seed, "env_args": study.env_args}
+    given |= {"scale": study.scale, "policy": subjects[0].model and digest(subjects[0].model)}
     return Plan(
         kind="behavior",
         name=f"behavior {envs[0].name}",
@@ -100,7 +110,8 @@ def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dic
     steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
     recipe = recipe_for(env, learner, study.model_copy(update={"steps": steps}), settings)
     macros = parse_macros(study.macro, env.layout.action_names, env.name)
-    trains = bool(study.learner or env.world is None or env.world.exploit is None)
+    model = _saved_model(study.policy, recipe, len(macros)) if study.policy else None
+    trains = not model and bool(study.learner or env.world is None or env.world.exploit is None)
     epochs = (study.epochs or _EPOCHS.get(env.family, 10)) if trains else 1
     if epochs > recipe.steps:
         raise InputError(f"{recipe.steps} steps are too few for {epochs} epochs.")
@@ -108,8 +119,30 @@ def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dic
     seed = trial_seed(study.seed, "compare", 0)
     trial = Trial(recipe, macros, seed, explorer, epochs=epochs)
     explorers = dict(named_explorer(value, env, macros) for value in study.explore)
-    episodes = study.episodes or _EPISODES.get(env.name, 100)
-    return _Subject(trial, trains, [Named(*pair) for pair in explorers.items()], episodes)
+    episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
+    return _Subject(trial, trains, [Named(*pair) for pair in explorers.items()], episodes, model)
+
+
+def _saved_model(path: Path, recipe: Recipe, n_macros: int) -> bytes:
+    from longstride.learners.sb3 import open_model
+
+    env = recipe.env
+    try:
+        content = path.expanduser().read_bytes()
+        policy = open_model(content)
+    except Exception as error:
+        raise InputError(f"{path} can't be read as a Stable-Baselines3 model: {error}") from error
+    if getattr(space := policy.model.action_space, "n", None) != env.layout.n_actions + n_macros:
+        raise InputError(
+            f"{path} acts in {space}, but {env.name} has {env.layout.n_actions} actions and "
+            f"{n_macros} macros. Give the macros that it was trained with as --macro."
+        )
+    with contextlib.closing(env.open([0], raw=True)) as batch:
+        try:
+            policy.judge(batch.observe())
+        except (ValueError, AssertionError, RuntimeError) as error:
+            raise InputError(f"{path} doesn't fit {env.name}'s observations: {error}") from error
+    return content
 
 
 def _plays(subject: _Subject, root: int) -> Iterator[Request]:
@@ -119,7 +152,9 @@ def _plays(subject: _Subject, root: int) -> Iterator[Request]:
         for name, explorer in subject.explorers:
             # Explorers get seeds of their own, since their episodes are tested as independent.
             seed = trial_seed(root, "evaluate", epoch, series=int.from_bytes(name.encode()))
-            job = Episodes(recipe, trial.macros, weights, explorer, subject.episodes, seed)
+            job = Episodes(
+                recipe, trial.macros, weights, explorer, subject.episodes, seed, subject.model
+            )
             labels = {"env": recipe.env.name, "explore": name, "epoch": epoch, "seed": seed}
             yield job, {"role": "episodes", "macro": recipe.name(trial.macros), **labels}
 

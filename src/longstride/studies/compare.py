@@ -2,14 +2,15 @@
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
 from longstride.envs.environment import Environment
-from longstride.errors import StudyError
-from longstride.inputs import Count, Many, PositiveCount
+from longstride.errors import InputError, StudyError
+from longstride.inputs import Count, Many, Model, PositiveCount, check
 from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import macro_values, parse_macros
 from longstride.runs.runner import Request, Runner, last_line
@@ -24,11 +25,21 @@ from longstride.studies.session import Options
 _GOAL_EPISODES = 100
 
 
+class Variant(Model):
+    """A variant beside those that the macros and explorers make, with settings of its own."""
+
+    name: Annotated[str, Field(min_length=1)]
+    macro: Any = None
+    explore: Any = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
 class CompareStudy(TrainingStudy):
     envs: Annotated[Many[Any], Field(min_length=1)]
     learner: Annotated[Many[str], Field(min_length=1)] = ("a2c",)
     macro: Any = None
     explore: Many[Any] = ()
+    variants: Many[dict[str, Any]] = ()
     seeds: PositiveCount = 5
     episodes: Count | None = None
     threshold: float | None = None
@@ -39,6 +50,7 @@ class _Cell(NamedTuple):
 
     variant: str
     trial: Trial  # but for its seed
+    is_named: bool = False
 
     @property
     def recipe(self) -> Recipe:
@@ -47,7 +59,11 @@ class _Cell(NamedTuple):
     @property
     def name(self) -> str:
         """The same whichever other variants the study has, which `variant` is not."""
-        parts = self.recipe.name(self.trial.macros), *(self.trial.explorer or ())[:1]
+        parts: tuple[str, ...] = (
+            self.recipe.name(self.trial.macros),
+            *(self.trial.explorer or ())[:1],
+        )
+        parts = (self.variant,) if self.is_named else parts
         return f"{' with '.join(parts)} for {self.recipe.learner} on {self.recipe.env.name}"
 
 
@@ -55,6 +71,11 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
     learners = list(dict.fromkeys(map(learner_name, study.learner)))
     envs = resolve_all(study.envs, study.env_args)
     cells = [cell for env in envs for cell in _cells(study, env, learners)]
+    for cell, count in Counter(
+        (c.recipe.env.name, c.recipe.learner, c.variant) for c in cells
+    ).items():
+        if count > 1:
+            raise InputError(f"Two variants are named {cell[2]}.")
     runs = limit_trials(len(cells) * study.seeds)
 
     def request(cell: _Cell, number: int) -> Request:
@@ -73,8 +94,12 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
             raise StudyError(f"Every run failed: {last_line(entries[0].error or '')}")
 
     names = ", ".join(env.name for env in envs)
-    recipes = {f"{c.recipe.learner} on {c.recipe.env.name}": c.recipe.spec for c in cells[::-1]}
-    given = {"steps": study.steps, "seed": study.seed, "env_args": study.env_args}
+    used = {
+        c.name if c.is_named else f"{c.recipe.learner} on {c.recipe.env.name}": c.recipe.spec
+        for c in cells
+    }
+    given: dict[str, Any] = {"steps": study.steps, "seed": study.seed, "env_args": study.env_args}
+    given["scale"] = study.scale
     return Plan(
         kind="compare",
         name=f"compare {envs[0].name}",
@@ -87,7 +112,7 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
             "subject": f"{', '.join(learners)} on {names}",
             "threshold": study.threshold,
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
-            "used": dict(reversed(recipes.items())),
+            "used": used,
         },
         runs=runs,
         workload=[(cell.recipe, study.seeds) for cell in cells],
@@ -101,7 +126,8 @@ def _cells(study: CompareStudy, env: Environment, learners: list[str]) -> Iterat
     names = env.layout.action_names
     values = [parse_macros(value, names, env.name) for value in macro_values(study.macro)]
     default = _GOAL_EPISODES * env.layout.has_goal
-    episodes = default if study.episodes is None else study.episodes
+    episodes = study.scaled(default if study.episodes is None else study.episodes)
+    variants = [check(Variant, variant, "variant key") for variant in study.variants]
     for learner in learners:
         recipe = recipe_for(env, learner, study, settings[learner])
         explorers = dict.fromkeys(
@@ -113,3 +139,12 @@ def _cells(study: CompareStudy, env: Environment, learners: list[str]) -> Iterat
             parts += [explorer.name] if explorer and study.explore else []
             trial = Trial(recipe, macros, 0, explorer, episodes=episodes)
             yield _Cell(" with ".join(parts) or "no macro", trial)
+        for variant in variants:
+            own = route_settings(variant.settings, learner_keys(*learners))[learner]
+            if {"score", "step_unit"} & own.keys():
+                raise InputError("All variants must have the same score and step_unit.")
+            changed = recipe_for(env, learner, study, settings[learner] | own)
+            macros = parse_macros(variant.macro, names, env.name)
+            value = variant.explore or next(iter(study.explore), None)
+            explorer = training_explorer(changed, value, macros, EQUAL_SHARE)
+            yield _Cell(variant.name, Trial(changed, macros, 0, explorer, episodes=episodes), True)

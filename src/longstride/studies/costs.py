@@ -10,6 +10,7 @@ import psutil
 
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
+from longstride.learners.sb3_settings import SB3DQNSettings, SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.macros.execution import Executor
 from longstride.runs.trial import Recipe
@@ -24,6 +25,7 @@ _SECONDS = {
     "nature": (450e-6, 1.1e-3, 2e-3),
 }
 _EPISODE_STEPS = {"world": 100, "gymnasium": 200, "atari": 1000, "doom": 300}
+_SB3_SECONDS = 1e-3
 _START_UP_SECONDS = 4
 _WORKER_BYTES = 350 * 2**20
 _BYTES_PER_ENV = {"atari": 3 * 2**20, "doom": 40 * 2**20}
@@ -83,6 +85,8 @@ def _trial_bytes(recipe: Recipe, has_macros: bool) -> int:
     total = settings.n_envs * _BYTES_PER_ENV.get(recipe.env.family, 0)
     if isinstance(settings, A2CSettings):
         total += settings.n_envs * settings.n_steps * (2 * observation + 8 * layout.n_actions)
+    if isinstance(settings, SB3DQNSettings):
+        total += min(settings.buffer_size, recipe.steps) * 2 * observation
     if isinstance(settings, DQNSettings):
         decisions = min(settings.buffer_size, recipe.steps)
         if not layout.is_image:
@@ -97,7 +101,7 @@ def _trial_bytes(recipe: Recipe, has_macros: bool) -> int:
 
 
 def _costs(recipe: Recipe) -> tuple[float, float, float]:
-    network = getattr(recipe.settings, "network", "mlp")
+    network = getattr(recipe.settings, "network", "mlp" if recipe.is_small else "nature")
     return _SECONDS[network if isinstance(network, str) else "nature"]
 
 
@@ -105,6 +109,8 @@ def _learning_seconds(recipe: Recipe) -> float:
     """For each step."""
     settings = recipe.settings
     act, learn, call = _costs(recipe)
+    if isinstance(settings, SB3Settings):
+        return _SB3_SECONDS + act + learn * getattr(settings, "n_epochs", 1)
     seconds = act + call / settings.n_envs
     if isinstance(settings, PPOSettings):
         seconds += settings.n_epochs * (learn + 4 * call / settings.batch_size)

@@ -3,18 +3,23 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
+import tomli_w
 from pydantic import Field
 
 from longstride import plugins
 from longstride.errors import InputError
 from longstride.inputs import Count, Model, PositiveCount
+from longstride.macros.parsing import NO_MACRO, format_macros, is_path, macro_values, spell
 from longstride.runs.identity import Identity
 from longstride.runs.runner import Runner
 from longstride.runs.trial import Recipe, Trial
 
 MAX_TRIALS = 10**6
+MACRO_KEYS = ("macro", "start_from")
+STUDY_FORMAT = 1  # of study files
 
 
 class Study(Model):
@@ -29,6 +34,10 @@ class Study(Model):
 class TrainingStudy(Study):
     steps: PositiveCount | None = None
     env_args: dict[str, Any] = Field(default_factory=dict)
+    scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale)) if count else 0
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,28 @@ class Plan:
     conduct: Callable[[Runner], object]
     evaluation: Sequence[tuple[Recipe, int]] = ()  # how many episodes it plays after training
     in_process: bool = False
+
+
+def study_toml(plan: Plan) -> str:
+    """The study file that repeats a plan. It holds the macros themselves, and not their files."""
+
+    def inlined(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            is_macros = key in MACRO_KEYS
+            return {
+                k: inlined(v, key if is_macros else k) for k, v in value.items() if v is not None
+            }
+        if isinstance(value, list):
+            return [inlined(NO_MACRO if each is None else each, key) for each in value]
+        if key in MACRO_KEYS and isinstance(value, str) and is_path(value):
+            return format_macros(spell(value))
+        return str(Path(value).resolve()) if key in ("traces", "policy") else value
+
+    given = plan.study.model_fields_set
+    values = {k: v for k, v in plan.study.plain().items() if k in given or "traces" not in given}
+    if isinstance(macro := getattr(plan.study, "macro", None), tuple) and plan.kind == "compare":
+        values["macro"] = as_plain(macro_values(macro))  # a tuple is one macro, but a list isn't
+    return tomli_w.dumps({"format": STUDY_FORMAT, "command": plan.kind, **inlined(values)})
 
 
 def limit_trials(count: int) -> int:

@@ -96,7 +96,7 @@ def _pick_trial(folder: RunFolder, asked: str | None) -> Entry:
 
 
 def _recipe(spec: dict[str, Any]) -> Recipe:
-    name, settings = spec["env"]["name"], dict(spec["settings"])
+    name, settings = spec["env"]["name"], _by_name(spec["settings"])
     if name.startswith("__main__:") or "<" in name:
         raise InputError(
             f"{name} was defined in the script that trained it, so it can't be found again. "
@@ -106,10 +106,16 @@ def _recipe(spec: dict[str, Any]) -> Recipe:
     if env.describe()["source"] != spec["env"]["source"]:
         logger.warning("The code of %s has changed since this agent was trained.", name)
     _check_rendering(env)
-    if isinstance(settings.get("network"), dict):
-        settings["network"] = settings["network"]["name"]
     learner = spec["learner"]
     return Recipe(env, learner, resolve_settings(learner, env, settings), spec["steps"])
+
+
+def _by_name(value: Any) -> Any:
+    """Stored settings, with each class or function as the `module:Name` that loads it."""
+    if not isinstance(value, dict):
+        return value
+    is_code = value.keys() == {"name", "source"}
+    return value["name"] if is_code else {key: _by_name(each) for key, each in value.items()}
 
 
 def _check_rendering(env: Environment) -> None:

@@ -33,7 +33,7 @@ def route_settings(
     routed: dict[str, dict[str, Any]] = {taker: {} for taker in [*takers, *named_only]}
     by_name = {fold(taker): taker for taker in routed}
     others = {fold(name) for name in [*LEARNERS, *STRATEGIES]}
-    paths = list(_paths(given))
+    paths = list(setting_paths(given))
     for path, value in sorted(paths, key=lambda pair: fold(pair[0][0]) in by_name):  # named last
         if fold(path[0]) in by_name and len(path) > 1:
             receivers, path = [by_name[fold(path[0])]], path[1:]
@@ -69,17 +69,17 @@ def recipe_for(
 ) -> Recipe:
     env = with_atari_defaults(env, LEARNERS[learner].atari_args, study.env_args)
     steps = study.steps or _SPECIAL_STEPS.get((env.name, learner)) or _DEFAULT_STEPS[env.family]
-    return Recipe(env, learner, resolve_settings(learner, env, settings), steps)
+    return Recipe(env, learner, resolve_settings(learner, env, settings), study.scaled(steps))
 
 
 def _key(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
-def _paths(table: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
+def setting_paths(table: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
     for key, value in table.items():
         path = [part.strip() for part in key.split(".")]
         if isinstance(value, Mapping) and value:
-            yield from (([*path, *rest], leaf) for rest, leaf in _paths(value))
+            yield from (([*path, *rest], leaf) for rest, leaf in setting_paths(value))
         else:
             yield path, value

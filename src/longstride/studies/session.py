@@ -11,18 +11,18 @@ from typing import Annotated, Any
 import cloudpickle
 from pydantic import Field
 
-from longstride.errors import InputError, StudyError, choose
+from longstride.errors import InputError, StudyError, choose, require_extra
 from longstride.inputs import Model
 from longstride.results.loading import load
 from longstride.runs.cluster import Cluster
-from longstride.runs.folder import RunFolder
+from longstride.runs.folder import RunFolder, write_atomically
 from longstride.runs.identity import default_folder, refuse_other_study
 from longstride.runs.isolation import DEVICES, torch_device
 from longstride.runs.pools import Pool, ThisProcess, Workers, cores
 from longstride.runs.progress import Progress
 from longstride.runs.runner import Runner
 from longstride.studies.costs import refuse_beyond_memory
-from longstride.studies.plan import Plan
+from longstride.studies.plan import Plan, study_toml
 from longstride.version import __version__
 
 _LIBRARIES = ("torch", "gymnasium", "numpy", "ale-py", "vizdoom", "stable-baselines3")
@@ -37,6 +37,7 @@ class Options(Model):
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
     device: str = "auto"
     cluster: Any = None
+    tensorboard: bool = False
     progress: bool = True
     checkpoints: Path | None = None
     checkpoint_every: Annotated[float, Field(gt=0)] = 120
@@ -46,8 +47,10 @@ class Options(Model):
         return self.workers or cores()
 
 
-def vet(plan: Plan, options: Options) -> RunFolder:
-    """Refuse what can't run here, and return the study's folder. This changes nothing on disk."""
+def vet(plan: Plan, options: Options) -> None:
+    """Refuse what can't run here."""
+    if options.tensorboard:
+        require_extra("tensorboard", "tensorboard")
     device = choose("device", options.device, DEVICES)
     if options.cluster is None:  # a cluster's machines are not this one
         if device == "cuda":
@@ -63,6 +66,10 @@ def vet(plan: Plan, options: Options) -> RunFolder:
                 f"Your code can't be sent to the workers ({error}). Make what it needs inside "
                 "the function, instead of capturing it."
             ) from error
+
+
+def folder_for(plan: Plan, options: Options) -> RunFolder:
+    """The study's folder, unless that holds another study. This changes nothing on disk."""
     if options.out is None:
         return default_folder(plan.name, plan.identity)
     folder = RunFolder(options.out.expanduser())
@@ -71,7 +78,9 @@ def vet(plan: Plan, options: Options) -> RunFolder:
 
 
 def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
-    folder = vet(plan, options)
+    vet(plan, options)
+    folder = folder_for(plan, options)
+    repeat = None if plan.kind == "optimize" else study_toml(plan)
     with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), _saving_to(folder):
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
         header = {
@@ -79,15 +88,23 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
             "study": plan.study.plain(),
             "identity": plan.identity,
             "details": plan.details,
-            "versions": _versions(),
+            "versions": versions(),
         }
         if not folder.is_unused():
             _warn_of_changes(folder, header)
         folder.begin(header)
+        if repeat:
+            write_atomically(folder.path / "study.toml", repeat)
         with Progress(plan.name, plan.runs, shown=options.progress) as bar:
             device = choose("device", options.device, DEVICES)
             runner = Runner(
-                folder, pool, bar, device, options.checkpoint_every, options.checkpoints
+                folder,
+                pool,
+                bar,
+                device,
+                options.checkpoint_every,
+                options.checkpoints,
+                options.tensorboard,
             )
             plan.conduct(runner)
             runner.decide(finished=True)
@@ -119,12 +136,12 @@ def _saving_to(folder: RunFolder) -> Iterator[None]:
         ) from error
 
 
-def _versions() -> dict[str, str]:
-    versions = {"longstride": __version__, "python": platform.python_version()}
+def versions() -> dict[str, str]:
+    found = {"longstride": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[library] = importlib.metadata.version(library)
-    return versions
+            found[library] = importlib.metadata.version(library)
+    return found
 
 
 def _warn_of_changes(folder: RunFolder, new: dict[str, Any]) -> None:

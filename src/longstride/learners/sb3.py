@@ -1,0 +1,190 @@
+"""Real Stable-Baselines3 under the macro wrapper, with our budgets and our scoring."""
+
+import contextlib
+import functools
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from longstride.envs.catalog import as_gymnasium
+from longstride.envs.emulator_env import LIFE_LOST_ONLY
+from longstride.learners import networks
+from longstride.learners.log import TrainingLog
+from longstride.learners.sb3_settings import (
+    SB3A2CSettings,
+    SB3DQNSettings,
+    SB3PPOSettings,
+    SB3Settings,
+)
+from longstride.learners.task import Arrays, Task
+from longstride.macros.execution import Episode
+from longstride.macros.wrapper import MacroActions
+
+_ALGORITHMS: dict[type, Any] = {
+    SB3A2CSettings: sb3.A2C,
+    SB3PPOSettings: sb3.PPO,
+    SB3DQNSettings: sb3.DQN,
+}
+_PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
+_EPISODE = "longstride_episode"
+
+
+class _Scorekeeper(gym.Wrapper):
+    """Below the macros: counts whole games' raw returns, and then clips."""
+
+    def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
+        super().__init__(env)
+        self._member, self._clips = member, clips
+        self._return, self._steps = 0.0, 0
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if not np.isfinite(reward := float(reward)):
+            raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
+        self._return += reward
+        self._steps += 1
+        if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
+            info = info | {_EPISODE: Episode(self._member, self._return, self._steps, terminated)}
+            self._return, self._steps = 0.0, 0
+        return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
+
+
+class SavedModel:
+    """A model that can only play."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.draws_choices = not isinstance(model, sb3.DQN)
+
+    @torch.no_grad()
+    def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`observations` holds each as the environment gave it."""
+        policy, first = self.model.policy, observations[0]
+        stacked: Any = (
+            np.stack(list(observations))
+            if not isinstance(first, dict)
+            else {key: np.stack([each[key] for each in observations]) for key in first}
+        )
+        if (normalizer := self.model.get_vec_normalize_env()) is not None:
+            stacked = normalizer.normalize_obs(stacked)
+        policy.set_training_mode(False)
+        inputs = policy.obs_to_tensor(stacked)[0]
+        if not self.draws_choices:
+            table = policy.q_net(inputs).cpu().numpy()
+            return table, table.max(axis=1)
+        logits = policy.get_distribution(inputs).distribution.logits
+        return logits.cpu().numpy(), policy.predict_values(inputs).cpu().numpy()[:, 0]
+
+
+def open_model(content: bytes, device: str = "cpu") -> SavedModel:
+    """A file of `model.save`. It holds pickles, so this runs whatever code its author put there."""
+    data = json.loads(zipfile.ZipFile(io.BytesIO(content)).read("data"))
+    algorithm = (
+        sb3.DQN if "exploration_rate" in data else sb3.PPO if "n_epochs" in data else sb3.A2C
+    )
+    return SavedModel(algorithm.load(io.BytesIO(content), device=device, buffer_size=1))
+
+
+class SB3(SavedModel):
+    def __init__(self, task: Task[SB3Settings]) -> None:
+        self.task = task
+        settings = task.settings
+        ours = SB3Settings.model_fields.keys() - _PASSED_ON
+        arguments = {name: value for name, value in settings if name not in ours}
+        arguments["policy_kwargs"] = dict(settings.policy_kwargs)  # SB3 writes into it
+        if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
+            arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
+        envs = self._envs()
+        policy = (
+            _policy_for(envs.observation_space) if settings.policy == "auto" else settings.policy
+        )
+        algorithm = _ALGORITHMS[type(settings)]
+        super().__init__(algorithm(policy, envs, seed=task.seed, device=task.device, **arguments))
+        self.model.set_logger(Logger(None, []))
+        self._envs_used = envs
+
+    def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
+        def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
+            infos = step["infos"]
+            durations = np.array([info["env_steps"] for info in infos])
+            log.record(step["actions"], durations, [i[_EPISODE] for i in infos if _EPISODE in i])
+            self.model.num_timesteps = log.steps  # so that its schedules count as the budget does
+            pause()
+            return not log.finished
+
+        with contextlib.closing(self._envs_used):
+            core = self._envs_used.unwrapped
+            core._seeds = list(self.task.training_seeds(log))  # `seed` would give consecutive ones
+            self.model.num_timesteps = log.steps
+            log.start_clock()
+            if not log.finished:
+                self.model.learn(log.budget - log.steps, on_step, reset_num_timesteps=False)
+        if not all(weights.isfinite().all() for weights in self.model.policy.parameters()):
+            raise FloatingPointError("The loss is NaN or infinite.")
+
+    def weights(self) -> Arrays:
+        arrays = networks.arrays_of(self.model.policy)
+        for name, moments in self._moments().items():
+            arrays |= {f"{name}.{key}": np.array(value) for key, value in vars(moments).items()}
+        return arrays
+
+    def state(self) -> Arrays:
+        return self.weights() | {
+            f"optimizer.{index}.{key}": torch.as_tensor(value).cpu().numpy()
+            for index, slots in self.model.policy.optimizer.state_dict()["state"].items()
+            for key, value in slots.items()
+        }
+
+    def load(self, arrays: Arrays) -> None:
+        networks.load_arrays(self.model.policy, arrays)
+        for name, moments in self._moments().items():
+            vars(moments).update({key: arrays[f"{name}.{key}"].copy() for key in vars(moments)})
+        saved = self.model.policy.optimizer.state_dict()
+        for name in [name for name in arrays if name.startswith("optimizer.")]:
+            _, index, key = name.split(".")
+            saved["state"].setdefault(int(index), {})[key] = torch.tensor(arrays[name])
+        self.model.policy.optimizer.load_state_dict(saved)
+
+    def _envs(self) -> VecEnv:
+        task, settings = self.task, self.task.settings
+
+        def make(member: int) -> gym.Env:
+            scored = _Scorekeeper(as_gymnasium(task.env), member, settings.clip_rewards)
+            return MacroActions(scored, task.macros, action_masks=False)
+
+        envs = DummyVecEnv([functools.partial(make, member) for member in range(settings.n_envs)])
+        if not (settings.normalize or settings.normalize_reward):
+            return envs
+        return VecNormalize(
+            envs,
+            norm_obs=settings.normalize,
+            norm_reward=settings.normalize_reward,
+            gamma=settings.gamma,
+        )
+
+    def _moments(self) -> dict[str, Any]:
+        """VecNormalize's running means and variances."""
+        if (normalizer := self.model.get_vec_normalize_env()) is None:
+            return {}
+        seen = vars(normalizer).get("obs_rms", {})
+        parts = seen if isinstance(seen, dict) else {"all": seen}
+        return {"returns": normalizer.ret_rms} | {
+            f"seen.{key}": each for key, each in parts.items()
+        }
+
+
+def _policy_for(space: gym.Space) -> str:
+    if isinstance(space, gym.spaces.Dict):
+        return "MultiInputPolicy"
+    return "CnnPolicy" if is_image_space(space) else "MlpPolicy"

@@ -1,0 +1,90 @@
+"""The settings of the `sb3:` learners, with Stable-Baselines3's own defaults."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from longstride import plugins
+from longstride.inputs import Count, PositiveCount, Share
+from longstride.learners.settings import Positive, Settings, Weight
+
+
+class SB3Settings(Settings):
+    n_envs: Annotated[int, Field(ge=1, le=4096)] = 1
+    policy: Any = "auto"  # by the observation; or one of SB3's names, or module:Name
+    policy_kwargs: dict[str, Any] = Field(default_factory=dict)
+    learning_rate: Any  # a number, or a function of the progress that remains
+    lr_schedule: Literal["constant", "linear"] = "constant"
+    max_grad_norm: Positive = 0.5
+    normalize: bool = False  # observations, with VecNormalize
+    normalize_reward: bool = False
+
+    @field_validator("action_masks", "discount")
+    @classmethod
+    def _can_be_honoured(cls, value: Any) -> Any:
+        if value is True:
+            raise ValueError("Stable-Baselines3 can't honour masks. Use one of our own learners")
+        if value == "step":
+            raise ValueError("Stable-Baselines3 has one gamma for every decision")
+        return value
+
+    @field_validator("learning_rate")
+    @classmethod
+    def _is_a_rate(cls, value: Any) -> Any:
+        value = cls._load_code(value)
+        if not callable(value) and not (isinstance(value, int | float) and 0 < value < 1e9):
+            raise ValueError('give a positive number, with lr_schedule="linear" to let it fall')
+        return value
+
+    @field_validator("policy", "policy_kwargs")
+    @classmethod
+    def _load_code(cls, value: Any) -> Any:
+        """`module:Name` stands for a class, and `ReLU` or `nn.ReLU` for torch's activation."""
+        if isinstance(value, dict):
+            value = dict(value)
+            if isinstance(name := value.get("activation_fn"), str) and ":" not in name:
+                value["activation_fn"] = f"torch.nn:{name.rpartition('.')[2]}"
+            return {key: cls._load_code(each) for key, each in value.items()}
+        return plugins.load(value, "class") if isinstance(value, str) and ":" in value else value
+
+
+class _OnPolicy(SB3Settings):
+    ent_coef: Weight = 0.0
+    vf_coef: Weight = 0.5
+
+
+class SB3A2CSettings(_OnPolicy):
+    learning_rate: Any = 7e-4
+    n_steps: PositiveCount = 5
+    gae_lambda: Share = 1.0
+    rms_prop_eps: Positive = 1e-5
+    use_rms_prop: bool = True
+    normalize_advantage: bool = False
+
+
+class SB3PPOSettings(_OnPolicy):
+    learning_rate: Any = 3e-4
+    n_steps: PositiveCount = 2048
+    batch_size: PositiveCount = 64
+    n_epochs: PositiveCount = 10
+    gae_lambda: Share = 0.95
+    clip_range: Positive = 0.2
+    clip_range_vf: Positive | None = None
+    normalize_advantage: bool = True
+    target_kl: Positive | None = None
+
+
+class SB3DQNSettings(SB3Settings):
+    learning_rate: Any = 1e-4
+    buffer_size: PositiveCount = 1_000_000
+    learning_starts: Count = 100
+    batch_size: PositiveCount = 32
+    tau: Share = 1.0
+    train_freq: PositiveCount = 4
+    gradient_steps: Annotated[int, Field(ge=-1)] = 1
+    n_steps: PositiveCount = 1
+    target_update_interval: PositiveCount = 10_000
+    exploration_fraction: Annotated[float, Field(gt=0, le=1)] = 0.1
+    exploration_initial_eps: Share = 1.0
+    exploration_final_eps: Share = 0.05
+    max_grad_norm: Positive = 10

@@ -1,0 +1,22 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PRINTS = {
+    "own_environment.py": r"'RIGHT', 'RIGHT'.* helps \+0\.\d+",
+    "sb3_with_macro.py": r"'MOVE_FORWARD,MOVE_FORWARD,TURN_RIGHT'\]\nepisodes: [1-9]",
+    "own_trainer.py": r"\) helps \+\d",
+    "explorer_in_own_loop.py": r"explore steps: ([5-9]|1[0-4])\.\d%",
+    "own_trigger.py": r"explore steps: 1[0-6]\.\d%",
+}
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def test_example(path):
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert re.search(PRINTS[path.name], done.stdout), done.stdout
