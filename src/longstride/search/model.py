@@ -11,8 +11,8 @@ from scipy import linalg, optimize
 
 from longstride.search.similarity import PRIOR_WEIGHTS
 
-_PRIOR_NOISE = 0.25
-_PRIOR_SPREAD = 1.0  # of each logarithm
+_PRIOR_NOISE = 0.15
+_PRIOR_SPREAD = 0.8  # of each logarithm
 _LEVEL = 1.0  # the variance of the level that all macros share
 
 

@@ -8,16 +8,16 @@ from scipy import sparse
 
 from longstride.macros.parsing import Macro
 
-# Each kernel's share of the variance of scores, before any evidence. The model refits them.
+# Each kernel's variance for standardised scores, before any evidence. The model refits them.
 PRIOR_WEIGHTS = {
     "mix of actions": 0.25,
-    "counts of actions": 0.3,
-    "pairs of actions": 0.15,
+    "counts of actions": 0.6,
+    "pairs of actions": 0.25,
     "first action": 0.1,
     "actions in place": 0.1,
     "length": 0.15,
     "repetition": 0.1,
-    "identity": 0.05,
+    "identity": 0.1,
 }
 
 

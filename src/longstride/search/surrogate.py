@@ -1,7 +1,7 @@
 """The default search: model the worth of all macros, and train those that may be the best.
 
-Each run goes to the macro with the highest upper confidence bound. That can be a new macro like
-the good ones, or a promising one again, whichever has more to offer.
+Each run goes to the macro where one more score would most improve the final choice: the knowledge
+gradient (Frazier et al. 2008). That can be a new macro like the good ones, or a promising one again.
 """
 
 import itertools
@@ -11,6 +11,7 @@ from typing import Annotated
 
 import numpy as np
 from pydantic import Field
+from scipy.special import erfcx
 from threadpoolctl import ThreadpoolController
 
 from longstride.inputs import Model
@@ -28,7 +29,7 @@ _MODELLED = 250  # the most macros in the model, whose cost is cubic in them
 
 class SurrogateSettings(Model):
     batch_size: Annotated[int, Field(ge=1, le=1000)] = 4
-    optimism: Annotated[float, Field(ge=0)] = 1.5  # in standard deviations
+    optimism: Annotated[float, Field(gt=0)] = 2.0
 
 
 class Surrogate:
@@ -105,8 +106,10 @@ class Surrogate:
         means, variances, explained = posterior.predict(to_tried)
         batch = []
         for _ in range(self._settings.batch_size):
-            bounds = means + self._settings.optimism * np.sqrt(variances)
-            pick = int(np.argmax(bounds.round(6)))  # rounding errors must not break ties
+            # How far one run could move each estimate. The model is only roughly right about
+            # macros, so this is widened.
+            swings = self._settings.optimism * variances / np.sqrt(variances + posterior.noise)
+            pick = int(np.argmax(_log_knowledge_gradient(means, swings).round(6)))
             batch.append(candidates[pick])
             # Its score is not known yet, but how much doubt it will remove is.
             prior = posterior.prior_covariance(kernels(offered, offered.take(np.array([pick]))))
@@ -148,6 +151,16 @@ class Surrogate:
             mutant = edits[int(kind * len(edits))][: self._space.max_length]
             if len(mutant) >= MIN_LENGTH:
                 yield mutant
+
+
+def _log_knowledge_gradient(means: np.ndarray, swings: np.ndarray) -> np.ndarray:
+    """log E[the rise of the highest mean], if each mean in turn moved by a normal swing."""
+    ranked = np.sort(means)[-2:]
+    gaps = np.abs(means - np.where(means == ranked[-1], ranked[0], ranked[-1]))
+    z = np.minimum(gaps / (swings + 1e-12), 1e3)
+    # phi(z) - z (1 - Phi(z)), in a form that doesn't underflow
+    tails = 1 - z * np.sqrt(np.pi / 2) * erfcx(z / np.sqrt(2))
+    return np.log((swings + 1e-12) * tails) - z**2 / 2
 
 
 def _similarities(macros: list[Macro], others: list[Macro]) -> np.ndarray:
