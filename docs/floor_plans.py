@@ -21,4 +21,6 @@ with style():
         each.plot(*plan.goal, "*", color=COLOURS[2], markersize=9)
         each.set(title=task, aspect="equal", xlim=(130, 1340), ylim=(-1000, 160))
         each.set_axis_off()
-    figure.savefig(Path(__file__).parent / "figures" / "doom-maps.png", dpi=130, bbox_inches="tight")
+    figure.savefig(
+        Path(__file__).parent / "figures" / "doom-maps.png", dpi=130, bbox_inches="tight"
+    )

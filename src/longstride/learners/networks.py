@@ -23,6 +23,27 @@ class Floats(nn.Module):
         return images.div_(255) if observations.dtype == torch.uint8 else images
 
 
+class NatureEntry(nn.Conv2d):
+    """`Floats`, and then the Nature network's 8 x 8 convolution with stride 4.
+
+    On bytes it runs as the equal 2 x 2 convolution over blocks of 4 x 4 pixels. A block's rows move
+    as 32-bit words, which puts the channels last three times as fast as moving single bytes.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 32, 8, 4)
+
+    def forward(self, input: Tensor) -> Tensor:
+        n, channels, height, width = input.shape
+        if input.dtype != torch.uint8 or height % 4 or width % 4:
+            return super().forward(Floats().forward(input))
+        words = input.contiguous().view(torch.int32).view(n, channels, height // 4, 4, width // 4)
+        blocks = words.permute(0, 2, 4, 1, 3).flatten(3).contiguous().view(torch.uint8)
+        weight = self.weight.unflatten(3, (2, 4)).unflatten(2, (2, 4)).permute(0, 2, 4, 1, 3, 5)
+        weight = (weight.flatten(3) / 255).permute(0, 3, 1, 2)
+        return nn.functional.conv2d(blocks.permute(0, 3, 1, 2).float(), weight, self.bias)
+
+
 def mlp(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
     """Linear layers, with the activation between them."""
     layers = [(nn.Linear(*pair), activation()) for pair in itertools.pairwise(sizes)]
@@ -32,14 +53,14 @@ def mlp(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
 def convolutions(name: str, channels: int) -> nn.Sequential:
     layers: list[nn.Module]
     if name == "nature":  # Mnih et al. 2015
-        shapes = [(channels, 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)]
-        layers = [layer for shape in shapes for layer in (nn.Conv2d(*shape), nn.ReLU(inplace=True))]
+        stages = [NatureEntry(channels), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3, 1)]
+        layers = [layer for stage in stages for layer in (stage, nn.ReLU(inplace=True))]
     elif name == "pathak":  # Pathak et al. 2017
-        inputs = [channels, 32, 32, 32]
-        layers = [layer for n in inputs for layer in (nn.Conv2d(n, 32, 3, 2, 1), nn.ELU())]
+        stages = [nn.Conv2d(inputs, 32, 3, 2, 1) for inputs in (channels, 32, 32, 32)]
+        layers = [Floats(), *(layer for stage in stages for layer in (stage, nn.ELU(inplace=True)))]
     else:  # for boards of a few cells a side
-        layers = [nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
-    return nn.Sequential(Floats(), *layers, nn.Flatten())
+        layers = [Floats(), nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.Flatten())
 
 
 def n_outputs(module: nn.Module, layout: Layout) -> int:

@@ -1,6 +1,8 @@
 """Global state, set for the length of a trial and then put back."""
 
 import contextlib
+import ctypes
+import platform
 import random
 from collections.abc import Iterator
 
@@ -44,6 +46,15 @@ def seeded_torch(seed: int, threads: int, device: str) -> Iterator[None]:
         finally:
             torch.set_flush_denormal(False)
             torch.set_num_threads(earlier_threads)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse large blocks. It would map each anew, and page faults are then a tenth of
+    a convolutional network's time. This lasts for the process: glibc can't undo it."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, most_mapped_blocks = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
 
 
 def torch_device(asked: str, slot: int, is_small: bool) -> str:

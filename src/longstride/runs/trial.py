@@ -24,7 +24,7 @@ from longstride.learners.settings import NetworkSettings, Settings
 from longstride.learners.task import Learner, Task
 from longstride.macros.parsing import Macro, format_macros, name_actions
 from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.runs.isolation import seeded_numpy, seeded_torch, torch_device
+from longstride.runs.isolation import keep_freed_memory, seeded_numpy, seeded_torch, torch_device
 from longstride.runs.job import Job, Outcome, Workspace
 from longstride.runs.tensorboard import write_points
 
@@ -75,6 +75,8 @@ class Recipe:
             device = "cpu"
             if isinstance(self.settings, NetworkSettings | SB3Settings):
                 device = torch_device(workspace.device, workspace.slot, self.is_small)
+                if device == "cpu" and not self.is_small:
+                    keep_freed_memory()
                 stack.enter_context(seeded_torch(seed, self.threads, device))
             stack.enter_context(seeded_numpy(seed))
             task = Task(self.env, self.settings, macros, seed, explorer, self.threads, device)

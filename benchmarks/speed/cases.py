@@ -1,0 +1,122 @@
+"""What is timed, and Stable-Baselines3 set up to do the very same work."""
+
+import functools
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+
+from longstride.envs.catalog import resolve
+from longstride.envs.registration import gymnasium_id
+from longstride.learners.settings import DQNSettings, PPOSettings
+from longstride.macros.wrapper import MacroActions
+from longstride.runs.trial import Recipe
+from longstride.studies.plan import TrainingStudy
+from longstride.studies.recipes import recipe_for
+
+
+class Case(NamedTuple):
+    env: str
+    learner: str
+    steps: int
+    target: float
+    settings: dict[str, Any] = {}  # noqa: RUF012
+
+    def recipe(self) -> Recipe:
+        study = TrainingStudy(steps=self.steps)
+        return recipe_for(resolve(self.env), self.learner, study, self.settings)
+
+
+CASES = {
+    "cartpole-a2c": Case("CartPole-v1", "a2c", 20_000, 2.5),
+    "cartpole-ppo": Case("CartPole-v1", "ppo", 20_480, 2.5),
+    "cartpole-dqn": Case("CartPole-v1", "dqn", 5000, 2.5),
+    "maze-a2c": Case("maze", "a2c", 20_000, 3),
+    "maze-ppo": Case("maze", "ppo", 20_480, 3),
+    "breakout-a2c": Case("Breakout", "a2c", 1280, 1.7),
+    "breakout-ppo": Case("Breakout", "ppo", 2048, 1.7),
+    "breakout-dqn": Case("Breakout", "dqn", 400, 1.2, {"learning_starts": 32}),
+    "doom-a2c": Case("doom", "a2c", 2400, 1.5),
+}
+
+
+def sb3_model(recipe: Recipe, seed: int = 0, processes: bool = False, macros: Any = ()) -> Any:
+    """With the recipe's network, settings and number of gradient steps."""
+    import stable_baselines3 as sb3
+    from stable_baselines3.common import utils, vec_env
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+    ours: Any = recipe.settings
+    vector = {"vec_env_cls": vec_env.SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    make = functools.partial(_sb3_env, recipe, macros)
+    envs = make_vec_env(make, ours.n_envs, seed, **vector if processes else {})
+    if recipe.env.family == "atari":
+        envs = vec_env.VecFrameStack(envs, 4)
+
+    names = ["gamma", "max_grad_norm"]
+    policy: dict[str, Any] = {"optimizer_kwargs": {"eps": ours.optimizer_eps}}
+    if ours.network == "mlp":
+        policy["net_arch"] = list(ours.net_arch)
+    elif ours.network == "pathak":
+        policy["features_extractor_class"] = _extractor()
+        policy["net_arch"] = []
+    if ours.optimizer == "rmsprop":
+        policy["optimizer_class"] = RMSpropTFLike
+    is_linear = ours.lr_schedule == "linear"
+    rate = utils.LinearSchedule(ours.learning_rate, 0, 1) if is_linear else ours.learning_rate
+    more: dict[str, Any] = {}
+    if isinstance(ours, DQNSettings):
+        names += ["buffer_size", "batch_size", "learning_starts", "train_freq", "gradient_steps"]
+        names += ["target_update_interval", "exploration_fraction"]
+        more["exploration_final_eps"] = 0.1
+    else:
+        names += ["n_steps", "gae_lambda", "ent_coef", "vf_coef", "normalize_advantage"]
+        if isinstance(ours, PPOSettings):
+            names += ["batch_size", "n_epochs", "clip_range"]
+        else:
+            more["use_rms_prop"] = False
+    return getattr(sb3, recipe.learner.upper())(
+        "MlpPolicy" if ours.network == "mlp" else "CnnPolicy",
+        envs,
+        learning_rate=rate,
+        policy_kwargs=policy,
+        seed=seed,
+        device="cpu",
+        **{name: getattr(ours, name) for name in names} | more,
+    )
+
+
+def _sb3_env(recipe: Recipe, macros: Any) -> gym.Env:
+    env = recipe.env
+    if env.family == "atari":
+        import ale_py
+        from stable_baselines3.common.atari_wrappers import AtariWrapper
+
+        gym.register_envs(ale_py)
+        return AtariWrapper(
+            gym.make(f"{env.name}NoFrameskip-v4"),
+            noop_max=env.args["noop_max"],
+            terminal_on_life_loss=env.args["terminal_on_life_loss"],
+            action_repeat_probability=env.args["repeat_action_probability"],
+        )
+    name = env.name if env.family == "gymnasium" else gymnasium_id(env.name)
+    made = gym.make(name, disable_env_checker=True)
+    return MacroActions(made, macros) if macros else made
+
+
+def _extractor() -> type:
+    """SB3 has no network for 42 x 42 frames, so it gets the same layers as a plain module."""
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Extractor(BaseFeaturesExtractor):
+        def __init__(self, space: gym.Space) -> None:
+            super().__init__(space, 256)
+            convolutions = [(nn.Conv2d(n, 32, 3, 2, 1), nn.ELU()) for n in (4, 32, 32, 32)]
+            layers = [layer for pair in convolutions for layer in pair]
+            self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(288, 256), nn.ReLU())
+
+        def forward(self, observations: Any) -> Any:
+            return self.layers(observations)
+
+    return Extractor

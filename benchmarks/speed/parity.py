@@ -1,0 +1,55 @@
+"""Scores over 10 seeds against Stable-Baselines3's at equal settings.
+
+python -m benchmarks.speed.parity
+"""
+
+import statistics
+
+import loky
+
+from benchmarks.speed.cases import Case, sb3_model
+from longstride.analysis.intervals import mean_interval
+from longstride.analysis.verdicts import gain
+from longstride.results.wording import interval
+from longstride.runs.job import Workspace
+from longstride.runs.trial import Trial
+from longstride.studies.explorers import training_explorer
+
+SEEDS = range(10)
+CASES = [
+    Case("CartPole-v1", "a2c", 40_000, 0),
+    Case("CartPole-v1", "ppo", 40_960, 0),
+    Case("CartPole-v1", "dqn", 12_000, 0),
+    Case("maze", "a2c", 80_000, 0),
+]
+
+
+def our_score(case: Case, seed: int) -> float:
+    trial = Trial(recipe := case.recipe(), (), seed, training_explorer(recipe, None))
+    return trial.run(Workspace("cpu")).result["score"]
+
+
+def sb3_score(case: Case, seed: int, macro: tuple[int, ...] = ()) -> float:
+    """The mean of the last 100 episodes, after the same number of primitive steps as ours."""
+    model = sb3_model(case.recipe(), seed * 1000 % 2**31, macros=[macro] if macro else ())
+
+    def count_primitive_steps(step: dict, _: dict) -> bool:
+        model.num_timesteps += sum(info.get("env_steps", 1) - 1 for info in step["infos"])
+        return True
+
+    model.learn(case.steps, count_primitive_steps)
+    return statistics.fmean(episode["r"] for episode in model.ep_info_buffer)
+
+
+if __name__ == "__main__":
+    pool = loky.get_reusable_executor(env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
+    print("| Task | Steps | Ours | SB3 | Difference |\n|---|---|---|---|---|")
+    for case in CASES:
+        ours, theirs = (
+            list(pool.map(f, [case] * len(SEEDS), SEEDS)) for f in (our_score, sb3_score)
+        )
+        cells = [interval(mean_interval(ours)), interval(mean_interval(theirs))]
+        cells.append(interval(gain(ours, theirs), signed=True))
+        print(
+            f"| {case.learner} on {case.env} | {case.steps:,} | {' | '.join(cells)} |", flush=True
+        )
