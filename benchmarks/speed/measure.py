@@ -112,7 +112,8 @@ def _instrument(learner: Any, spent: Counter[str]) -> None:
     elif learner.by_hand:
         clock(type(learner.policy), "__call__", "acting")
     else:
-        clock(learner.network, "forward", "acting")
+        clock(learner.network.trunk, "forward", "acting")
+        clock(learner.network, "heads", "acting")
 
 
 def _peak_mib() -> float:

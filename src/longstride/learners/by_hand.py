@@ -9,9 +9,9 @@ import numpy as np
 from torch import nn
 
 
-def applies(shared: nn.Module, device: str) -> bool:
+def applies(trunk: nn.Module, device: str) -> bool:
     """Whether a network is only its MLP heads, and on the CPU."""
-    return isinstance(shared, nn.Identity) and device == "cpu"
+    return isinstance(trunk, nn.Identity) and device == "cpu"
 
 
 class NumpyMLP:

@@ -40,14 +40,14 @@ class DQN:
     def __init__(self, task: Task[DQNSettings]) -> None:
         self.task = task
         self.settings = task.settings
-        shared, sizes = networks.torso(task.env.layout, task.settings)
+        trunk, neck, sizes = networks.torso(task.env.layout, task.settings)
         head = networks.mlp([*sizes, task.n_choices], nn.ReLU)
-        self.network = nn.Sequential(shared, head)
+        self.network = nn.Sequential(nn.Sequential(trunk, neck), head)
         networks.place(self.network, task.device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimizer = Optimizer(self.network, task.settings)
         self._both = nn.ModuleDict({"network": self.network, "target": self.target})
-        self.by_hand = by_hand.applies(shared, task.device)
+        self.by_hand = by_hand.applies(trunk, task.device)
         if self.by_hand:
             self._q, self._target_q = by_hand.NumpyMLP(head), by_hand.NumpyMLP(self.target[1])  # type: ignore[arg-type]
 

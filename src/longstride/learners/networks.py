@@ -68,25 +68,27 @@ def n_outputs(module: nn.Module, layout: Layout) -> int:
         return module(torch.from_numpy(np.zeros((2, *layout.shape), layout.dtype))).shape[1]
 
 
-def torso(layout: Layout, settings: NetworkSettings) -> tuple[nn.Module, tuple[int, ...]]:
-    """The layers that all heads share, and the sizes of each head up to its output."""
-    shared: nn.Module
+def torso(
+    layout: Layout, settings: NetworkSettings
+) -> tuple[nn.Module, nn.Module, tuple[int, ...]]:
+    """The trunk and the dense neck that all heads share, and a head's sizes up to its output."""
+    trunk: nn.Module
     if settings.network == "mlp":
-        shared = nn.Sequential(Floats(), nn.Flatten()) if layout.is_image else nn.Identity()
-        return shared, (math.prod(layout.shape), *settings.net_arch)
+        trunk = nn.Sequential(Floats(), nn.Flatten()) if layout.is_image else nn.Identity()
+        return trunk, nn.Identity(), (math.prod(layout.shape), *settings.net_arch)
     if callable(settings.network):
-        shared = nn.Sequential(Floats(), settings.network(layout.shape), nn.Flatten())
-        return shared, (n_outputs(shared.eval(), layout),)
-    shared = convolutions(settings.network, layout.shape[0])
+        trunk = nn.Sequential(Floats(), settings.network(layout.shape), nn.Flatten())
+        return trunk, nn.Identity(), (n_outputs(trunk.eval(), layout),)
+    trunk = convolutions(settings.network, layout.shape[0])
     width = {"nature": 512, "pathak": 256, "small": 128}[settings.network]
-    shared.extend([nn.Linear(n_outputs(shared, layout), width), nn.ReLU(inplace=True)])
-    return shared, (width,)
+    neck = nn.Sequential(nn.Linear(n_outputs(trunk, layout), width), nn.ReLU(inplace=True))
+    return trunk, neck, (width,)
 
 
 class ActorCritic(nn.Module):
     def __init__(self, layout: Layout, n_choices: int, settings: NetworkSettings) -> None:
         super().__init__()
-        self.shared, sizes = torso(layout, settings)
+        self.trunk, self.neck, sizes = torso(layout, settings)
         self.policy = mlp([*sizes, n_choices], nn.Tanh)
         self.value = mlp([*sizes, 1], nn.Tanh)
         ours = [self.policy, self.value] if callable(settings.network) else [self]
@@ -98,7 +100,10 @@ class ActorCritic(nn.Module):
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [n, choices] and values [n]."""
-        features = self.shared(observations)
+        return self.heads(self.trunk(observations))
+
+    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        features = self.neck(features)
         return self.policy(features), self.value(features).squeeze(1)
 
 

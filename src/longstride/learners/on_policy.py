@@ -65,8 +65,8 @@ def normalized(x: A) -> A:
 
 
 class OnPolicy(abc.ABC, Generic[S]):
-    # Whether `update` differentiates the very logits and values that the rollout was played with,
-    # which saves a forward pass.
+    # Whether `update` differentiates the very features that the rollout was played with, which
+    # saves a forward pass.
     keeps_acting_graph: bool
     draws_choices = True
 
@@ -77,7 +77,7 @@ class OnPolicy(abc.ABC, Generic[S]):
         self._modules = nn.ModuleDict({"network": self.network, **more_modules})
         networks.place(self._modules, task.device)
         self.optimizer = Optimizer(self._modules, task.settings)
-        self.by_hand = by_hand.applies(self.network.shared, task.device)
+        self.by_hand = by_hand.applies(self.network.trunk, task.device)
         if self.by_hand:
             self.policy = by_hand.NumpyMLP(self.network.policy)
             self.value = by_hand.NumpyMLP(self.network.value)
@@ -99,6 +99,7 @@ class OnPolicy(abc.ABC, Generic[S]):
 
     def collect(self, executor: Executor, log: TrainingLog) -> Rollout:
         observations, masks, choices, steps, logits, values = [], [], [], [], [], []
+        features: list[Tensor] = []
         # The argmax of logits plus Gumbel noise is a draw from their softmax.
         for noise in self.rng.gumbel(size=(self.settings.n_steps, *executor.choice_shape)):
             observations.append(executor.observations)
@@ -108,15 +109,21 @@ class OnPolicy(abc.ABC, Generic[S]):
                 logits.append(self.policy(executor.observations))
                 noise += logits[-1]
             else:
-                outputs = self.network(self.tensor(executor.observations))
+                seen = self.network.trunk(self.tensor(executor.observations))
+                features += [seen] * self.keeps_acting_graph
+                with torch.no_grad():
+                    outputs = self.network.heads(seen)
                 logits.append(outputs[0])
                 values.append(outputs[1])
-                noise += outputs[0].detach().cpu().numpy()
+                noise += outputs[0].cpu().numpy()
             choices.append(allowed_only(noise, executor.masks).argmax(1))
             steps.append(step := executor.step(choices[-1]))
             log.record(choices[-1], step.durations, step.episodes)
             if log.finished:
                 break
+        if features:
+            # The dense layers are far quicker to differentiate in one batch than step by step.
+            logits, values = ([each] for each in self.network.heads(torch.cat(features)))
         return Rollout(
             observations,
             masks,

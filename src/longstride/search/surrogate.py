@@ -1,7 +1,7 @@
 """The default search: model the worth of all macros, and train those that may be the best.
 
 Each run goes to the macro where one more score would most improve the final choice: the knowledge
-gradient (Frazier et al. 2008). That can be a new macro like the good ones, or a promising one again.
+gradient (Frazier et al. 2008). That can be a new macro like the good ones, or a good one again.
 """
 
 import itertools
