@@ -15,10 +15,11 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 CAPTURED = "the values that it captures"
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, Path, range)
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, Path, range, Space)
 
 
 def digest(value: Any) -> str:

@@ -30,6 +30,7 @@ def test_spellings_of_one_macro(value):
 
 def test_several_macros_and_none():
     assert parse_macros("LEFT,FIRE + 0,0", NAMES) == ((3, 1), (0, 0))
+    assert parse_macros(["none", "0,0"], NAMES) == ((0, 0),)
     assert parse_macros("None", NAMES) == parse_macros(None, NAMES) == parse_macros([], NAMES) == ()
 
 

@@ -50,27 +50,27 @@ def test_a_macro_that_is_good_often_beats_one_lucky_run():
     assert strategy.best() == (0, 0, 1)
 
 
-def test_it_climbs_in_a_space_too_large_to_list_and_trains_good_macros_again():
-    space, rng, asked = SearchSpace(18, 12), np.random.default_rng(0), []
-
-    def worth(macro):
-        return min(macro.count(7), 4) + (11 in macro) - 0.2 * len(macro)
+def noisy_search(space, budget, worth):
+    rng, asked = np.random.default_rng(0), []
 
     def evaluate(macros):
         asked.extend(macros)
         return [worth(macro) + rng.normal(0, 0.3) for macro in macros]
 
-    assert worth(search(Surrogate(space, rng), space, 60, evaluate)) > 2.5
-    space = SearchSpace(3, 3)
-    asked.clear()
-    winner = search(
-        Surrogate(space, rng),
-        space,
-        30,
-        lambda ms: evaluate([(7, 7) if m == (0, 1) else m for m in ms]),
-    )
-    assert winner == (0, 1)
-    assert Counter(asked)[7, 7] > 1
+    return search(Surrogate(space, rng), space, budget, evaluate), Counter(asked)
+
+
+def test_it_climbs_in_a_space_too_large_to_list():
+    def worth(macro):
+        return min(macro.count(7), 4) + (11 in macro) - 0.2 * len(macro)
+
+    assert worth(noisy_search(SearchSpace(18, 12), 60, worth)[0]) > 2.5
+
+
+def test_it_trains_close_rivals_again_and_not_the_hopeless():
+    winner, runs = noisy_search(SearchSpace(2, 2), 24, lambda macro: 3 * macro[0])
+    assert winner[0] == 1
+    assert runs[1, 0] + runs[1, 1] >= 20
 
 
 def test_where_no_macro_has_any_effect_helps_is_rare():

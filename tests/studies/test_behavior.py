@@ -53,6 +53,7 @@ def test_logged_episodes_are_averaged_over_environments_at_their_last_epoch():
     assert policies["monolithic"]["terminal_explore_share"] == 0
     assert policies["monolithic"]["post_explore_entropy"] is None
     assert policies["<b>mine"]["top_exploit_ratio"] == 4
+    assert longstride.run("run/study.toml", out="run").runs_reused == 6
     assert "<b>" not in Path("run/report.html").read_text()
 
 

@@ -43,7 +43,7 @@ def test_more_seeds_and_variants_extend_a_study_and_other_variants_do_not():
     first, grown = compare("0,0", 1), compare(["0,0", (1, 1), "0,1+1,0"], 2)
     assert (grown.runs, grown.runs_reused) == (8, 2)
     assert grown.results[1].scores[0] == first.results[1].scores[0]
-    assert grown == longstride.load("run")
+    assert grown == longstride.load("run") == longstride.run("run/study.toml", out="run")
     with pytest.raises(longstride.InputError, match="another study"):
         compare("1,1,1", 2)
 

@@ -98,7 +98,8 @@ class OnPolicy(abc.ABC, Generic[S]):
                 pause()
 
     def collect(self, executor: Executor, log: TrainingLog) -> Rollout:
-        observations, masks, choices, steps, logits, values = [], [], [], [], [], []
+        observations, masks, choices, steps, values = [], [], [], [], []
+        logits: list[Any] = []
         features: list[Tensor] = []
         # The argmax of logits plus Gumbel noise is a draw from their softmax.
         for noise in self.rng.gumbel(size=(self.settings.n_steps, *executor.choice_shape)):

@@ -105,6 +105,8 @@ class SB3(SavedModel):
         arguments["policy_kwargs"] = dict(settings.policy_kwargs)  # SB3 writes into it
         if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
             arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
+        if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run
+            arguments["buffer_size"] = min(arguments["buffer_size"], task.steps + settings.n_envs)
         envs = self._envs()
         policy = (
             _policy_for(envs.observation_space) if settings.policy == "auto" else settings.policy

@@ -25,6 +25,7 @@ class Task(Generic[S]):
     env: Environment
     settings: S
     macros: tuple[Macro, ...]
+    steps: int
     seed: int
     explorer: ExplorerSettings | None = None
     threads: int = 1

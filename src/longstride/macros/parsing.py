@@ -42,10 +42,9 @@ def spell(value: Any, env: str = "") -> tuple[Spelling, ...]:
     items = list(value)
     if items and all(_is_action(item) for item in items):
         return _spell_one(items)
-    spellings = [spell(item, env) for item in items]
-    if not all(spellings):
+    if any(isinstance(item, list | tuple) and not item for item in items):
         raise InputError("A macro needs at least one action. For no macros, give an empty list.")
-    return tuple(macro for macros in spellings for macro in macros)
+    return tuple(macro for item in items for macro in spell(item, env))
 
 
 def macro_values(value: Any) -> list[Any]:
@@ -56,9 +55,7 @@ def macro_values(value: Any) -> list[Any]:
     if not is_list:
         return [value]
     items = list(value)
-    # In a list of texts each is a value. But a tuple of names, as `find_macro` gives, is one macro.
-    are_texts = not isinstance(value, tuple) and all(isinstance(item, str) for item in items)
-    return [items] if items and not are_texts and all(map(_is_action, items)) else items
+    return [items] if items and all(map(_is_action, items)) else items
 
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:

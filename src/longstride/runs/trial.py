@@ -79,7 +79,9 @@ class Recipe:
                     keep_freed_memory()
                 stack.enter_context(seeded_torch(seed, self.threads, device))
             stack.enter_context(seeded_numpy(seed))
-            task = Task(self.env, self.settings, macros, seed, explorer, self.threads, device)
+            task = Task(
+                self.env, self.settings, macros, self.steps, seed, explorer, self.threads, device
+            )
             yield task, plugins.load(LEARNERS[self.learner].code, "learner")(task)
 
 

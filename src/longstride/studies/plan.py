@@ -12,7 +12,7 @@ from pydantic import Field
 from longstride import plugins
 from longstride.errors import InputError
 from longstride.inputs import Count, Model, PositiveCount
-from longstride.macros.parsing import NO_MACRO, format_macros, is_path, macro_values, spell
+from longstride.macros.parsing import NO_MACRO, format_macros, is_path, spell
 from longstride.runs.identity import Identity
 from longstride.runs.runner import Runner
 from longstride.runs.trial import Recipe, Trial
@@ -73,8 +73,7 @@ def study_toml(plan: Plan) -> str:
 
     given = plan.study.model_fields_set
     values = {k: v for k, v in plan.study.plain().items() if k in given or "traces" not in given}
-    if isinstance(macro := getattr(plan.study, "macro", None), tuple) and plan.kind == "compare":
-        values["macro"] = as_plain(macro_values(macro))  # a tuple is one macro, but a list isn't
+    values = {key: value for key, value in values.items() if value not in ([], {})}
     return tomli_w.dumps({"format": STUDY_FORMAT, "command": plan.kind, **inlined(values)})
 
 

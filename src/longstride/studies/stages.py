@@ -88,14 +88,14 @@ def check_study(
     if file.stages[0].name:
         refuse_other_study(RunFolder(root), identity)
     for part in _choose(parts, stage, env):
-        earlier = [each.path for each, _ in checked.chosen]
-        awaited = [need for need in _needs(part, parts) if not _is_finished(root / need.path)]
-        if missing := [need for need in awaited if need.path not in earlier]:
+        earlier = {each.path for each, _ in checked.chosen}
+        needs = {need.path for need in _needs(part, parts)}
+        if missing := sorted(path for path in needs - earlier if not _is_finished(root / path)):
             raise InputError(
-                f"The stage {part.stage.name} needs the macro of {missing[0].path}, which has not "
+                f"The stage {part.stage.name} needs the macro of {missing[0]}, which has not "
                 "finished. Run that first, with the same --scale and --out."
             )
-        if awaited or any(need.path in earlier for need in _needs(part, parts)):
+        if needs & earlier:
             plan = _check_part(checked, part)
         else:
             plan, its_options = checked.prepare(part, lambda need: load(root / need.path).macro)
