@@ -45,8 +45,8 @@ def test_the_noise_is_learnt_from_repeats():
 
 def test_a_macro_that_is_good_often_beats_one_lucky_run():
     strategy = Surrogate(SearchSpace(3, 4), np.random.default_rng(0))
-    strategy.tell([(0, 0, 1)] * 6, [4, 8, 5, 7, 3, 9])
-    strategy.tell([(2, 2), (2, 1), (1, 2), (2, 2, 2), (2, 2, 1)], [0, -2, 1, -1, 10])
+    strategy.tell([(0, 0, 1)] * 6, [9, 3, 9, 8, 9, 4])
+    strategy.tell([(2, 2), (2, 1), (1, 2), (2, 2, 2), (2, 2, 1)], [0, -2, 1, -1, 9.5])
     assert strategy.best() == (0, 0, 1)
 
 

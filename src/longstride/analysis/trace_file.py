@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 import re
+import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -139,7 +140,7 @@ def _titles(row: list[str]) -> list[str]:
 
 def _label(cell: str, column: str) -> str:
     """A name or number in one spelling, so that `Left` is `LEFT` and `1.0` is `1`."""
-    if not (text := cell.strip().casefold()):
+    if not (text := unicodedata.normalize("NFKC", cell).strip().casefold()):
         raise ValueError(f"the {column} is empty")
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
 

@@ -1,7 +1,7 @@
 """Write everything that a run folder shows to people."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from longstride.report.train import train_page
 from longstride.results.loading import read
 from longstride.results.search import SearchResult
 from longstride.results.stages import StagesResult
-from longstride.runs.folder import RunFolder, write_atomically
+from longstride.runs.folder import Entry, RunFolder, write_atomically
 
 _PAGES: dict[str, Callable[..., Page]] = {
     "search": search_page,
@@ -48,11 +48,15 @@ def write_report(path: Path) -> Any:
     else:
         write_trial_tables(path, entries)
     with style():
-        page = _PAGES[header["kind"]](result, header["details"], entries)
-        effects = effect_sections(folder.decisions().get("effects", []))
-        sections = [*page.sections, *effects, _settings(header)]
-        write_page(dataclasses.replace(page, sections=sections), path)
+        write_page(page_of(folder, result, entries), path)
     return result
+
+
+def page_of(folder: RunFolder, result: Any, entries: Sequence[Entry]) -> Page:
+    header = folder.header()
+    page = _PAGES[header["kind"]](result, header["details"], entries)
+    effects = effect_sections(folder.decisions().get("effects", []))
+    return dataclasses.replace(page, sections=[*page.sections, *effects, _settings(header)])
 
 
 def _settings(header: dict[str, Any]) -> Section:
