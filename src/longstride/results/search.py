@@ -12,6 +12,8 @@ from longstride.macros.parsing import Macro
 from longstride.results.common import Result, length_warnings, scores_of, tally, trial_warnings
 from longstride.runs.folder import Entry, RunFolder
 
+_ENOUGH_RUNS = 8
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchResult(Result):
@@ -50,7 +52,8 @@ def search_result(folder: RunFolder, entries: Sequence[Entry]) -> SearchResult:
     searched = present(scores_of(with_role(entries, "search")))
     if len(searched) > 1 and searched.min() == searched.max():
         warnings.append("All candidates had the same score, so the choice of winner is arbitrary.")
-    if measured is None or verdict(measured) == "inconclusive":
+    # A handful of different macros is too mixed a sample to judge the length of the runs by.
+    if verdict(measured) == "inconclusive" if measured else len(searched) >= _ENOUGH_RUNS:
         groups = [confirming, baseline] if confirming else [with_role(entries, "search")]
         warnings += length_warnings({details["subject"]: groups})
     return SearchResult(
