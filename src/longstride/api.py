@@ -15,7 +15,7 @@ from longstride.results.train import TrainResult
 from longstride.runs.fitness import Fitness
 from longstride.search.catalog import DEFAULT_STRATEGY
 from longstride.studies.catalog import prepare
-from longstride.studies.session import Options, carry_out
+from longstride.studies.launch import Options, carry_out
 from longstride.studies.stages import check_study, run_study
 
 Explore = str | Mapping[str, Any]

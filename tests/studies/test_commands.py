@@ -45,6 +45,7 @@ def test_a_dry_run_prices_the_study_and_writes_nothing():
     cost = command_json("search Pong --steps 5M --dry-run")
     assert (cost["runs"], cost["env_steps"]) == (70, 350_000_000)
     assert cost["estimated_seconds"] > 3600
+    assert command_json("search Pong --strategy repeat --confirm 1 --dry-run")["runs"] == 6 + 2
     assert not contents()
 
 

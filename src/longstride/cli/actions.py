@@ -23,8 +23,8 @@ from longstride.search.catalog import STRATEGIES
 from longstride.studies.catalog import prepare
 from longstride.studies.costs import estimate
 from longstride.studies.files import built_in_studies, read_study
+from longstride.studies.launch import carry_out, folder_for, vet
 from longstride.studies.play import film_agent
-from longstride.studies.session import carry_out, folder_for, vet
 from longstride.studies.stages import check_study, run_study
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from longstride.errors import StudyError
 from longstride.runs.folder import Entry, RunFolder
 from longstride.runs.job import Job, Outcome, Workspace
 from longstride.runs.pools import Pool
@@ -104,6 +105,11 @@ class Runner:
         if outcome.error and (cause := last_line(outcome.error)) not in self._shown_errors:
             self._shown_errors.add(cause)
             logger.warning("Trial %s failed, and has no score:\n%s", key, outcome.error.rstrip())
+
+
+def stop_if_all_failed(entries: Sequence[Entry]) -> None:
+    if entries and all(entry.error for entry in entries):
+        raise StudyError(f"Every run failed: {last_line(entries[0].error or '')}")
 
 
 def last_line(error: str) -> str:

@@ -10,20 +10,20 @@ from pydantic import Field
 from longstride.analysis.behavior import AnalysisSettings
 from longstride.analysis.trace_file import read_trace_file
 from longstride.envs.environment import Environment
-from longstride.errors import InputError, StudyError, fold
+from longstride.errors import InputError, fold
 from longstride.exploration.settings import EXPLORERS
 from longstride.fingerprint import digest
 from longstride.inputs import Many, PositiveCount, check
 from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import parse_macros
 from longstride.runs.episodes import Episodes, LoggedEpisodes
-from longstride.runs.runner import Request, Runner, last_line
+from longstride.runs.runner import Request, Runner, stop_if_all_failed
 from longstride.runs.trial import Recipe, Trial, describe, epoch_file
 from longstride.seeds import trial_seed
 from longstride.studies.explorers import Named, named_explorer, training_explorer
+from longstride.studies.launch import Options
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, resolve_all, route_settings
-from longstride.studies.session import Options
 
 # The post's sizes. 700k steps of the gridworld are about its 100k episodes.
 _EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
@@ -75,8 +75,7 @@ def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
         failed = {entry.key for entry in entries if entry.error}
         ready = [subject for subject in subjects if subject.trial.key not in failed]
         played = runner.run([each for subject in ready for each in _plays(subject, study.seed)])
-        if all(entry.error for entry in played):
-            raise StudyError(f"Every run failed: {last_line((played or entries)[0].error or '')}")
+        stop_if_all_failed(played or entries)
 
     plays = [(s, s.trial.epochs * len(s.explorers)) for s in subjects]
     given: dict[str, Any] = {"steps": study.steps, "seed": study.seed, "env_args": study.env_args}

@@ -6,9 +6,9 @@ from typing import Any
 from longstride.inputs import check
 from longstride.studies.behavior import BehaviorStudy, plan_behavior
 from longstride.studies.compare import CompareStudy, plan_compare
+from longstride.studies.launch import Options
 from longstride.studies.plan import Plan, Study
 from longstride.studies.search import OptimizeStudy, SearchStudy, plan_optimize, plan_search
-from longstride.studies.session import Options
 from longstride.studies.train import TrainStudy, plan_train
 
 KINDS: dict[str, tuple[type[Study], Callable[[Any, Options], Plan]]] = {

@@ -9,18 +9,18 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from longstride.envs.environment import Environment
-from longstride.errors import InputError, StudyError
+from longstride.errors import InputError
 from longstride.inputs import Count, Many, Model, PositiveCount, check
 from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import macro_values, parse_macros
-from longstride.runs.runner import Request, Runner, last_line
+from longstride.runs.runner import Request, Runner, stop_if_all_failed
 from longstride.runs.trial import Recipe, Trial
 from longstride.seeds import trial_seed
 from longstride.studies.effects import effects
 from longstride.studies.explorers import EQUAL_SHARE, training_explorer
+from longstride.studies.launch import Options
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, resolve_all, route_settings
-from longstride.studies.session import Options
 
 _GOAL_EPISODES = 100
 
@@ -71,11 +71,9 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
     learners = list(dict.fromkeys(map(learner_name, study.learner)))
     envs = resolve_all(study.envs, study.env_args)
     cells = [cell for env in envs for cell in _cells(study, env, learners)]
-    for cell, count in Counter(
-        (c.recipe.env.name, c.recipe.learner, c.variant) for c in cells
-    ).items():
-        if count > 1:
-            raise InputError(f"Two variants are named {cell[2]}.")
+    places = Counter((cell.variant, cell.recipe.env.name, cell.recipe.learner) for cell in cells)
+    if twice := [variant for (variant, *_), count in places.items() if count > 1]:
+        raise InputError(f"Two variants are named {twice[0]}.")
     runs = limit_trials(len(cells) * study.seeds)
 
     def request(cell: _Cell, number: int) -> Request:
@@ -89,9 +87,8 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
             records += effects(baseline.recipe, [cell.trial.macros for cell in others])
         runner.decide(effects=records)
         # Seed by seed, so that the report of a running study has something for every variant.
-        entries = runner.run([request(cell, n) for n in range(study.seeds) for cell in cells])
-        if all(entry.error for entry in entries):
-            raise StudyError(f"Every run failed: {last_line(entries[0].error or '')}")
+        requests = [request(cell, number) for number in range(study.seeds) for cell in cells]
+        stop_if_all_failed(runner.run(requests))
 
     names = ", ".join(env.name for env in envs)
     used = {
@@ -106,7 +103,7 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
         study=study,
         identity={
             "fixed": {"kind": "compare", "settings": as_plain(study.settings), **given},
-            "parts": {cell.name: (cell.trial.spec()) for cell in cells},
+            "parts": {cell.name: cell.trial.spec() for cell in cells},
         },
         details={
             "subject": f"{', '.join(learners)} on {names}",

@@ -14,9 +14,9 @@ from longstride.learners.catalog import LEARNERS
 from longstride.macros.parsing import format_macros, is_path, spell
 from longstride.search.catalog import DEFAULT_STRATEGY, STRATEGIES
 from longstride.studies.catalog import KINDS
+from longstride.studies.launch import Options
 from longstride.studies.plan import MACRO_KEYS, STUDY_FORMAT
 from longstride.studies.recipes import setting_paths
-from longstride.studies.session import Options
 
 BUILT_IN = Path(__file__).parent / "builtin"
 COMMANDS = ("search", "train", "compare", "behavior")

@@ -17,7 +17,7 @@ from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import MAX_LENGTH, Macro, format_macros, parse_macros
 from longstride.results.common import NO_EPISODE_ADVICE, scores_of
 from longstride.runs.fitness import FitnessCall
-from longstride.runs.runner import Request, Runner, last_line
+from longstride.runs.runner import Request, Runner, stop_if_all_failed
 from longstride.runs.trial import Trial
 from longstride.search.catalog import DEFAULT_STRATEGY, STRATEGIES
 from longstride.search.genetic import GeneticSettings
@@ -25,9 +25,9 @@ from longstride.search.strategy import MIN_LENGTH, Scores, SearchSpace, Strategy
 from longstride.seeds import generator, trial_seed
 from longstride.studies.effects import effects
 from longstride.studies.explorers import training_explorer
+from longstride.studies.launch import Options
 from longstride.studies.plan import Plan, Study, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, route_settings
-from longstride.studies.session import Options
 
 
 class _Searching(Study):
@@ -139,7 +139,11 @@ class _Searcher:
 
     @property
     def runs(self) -> int:
-        return limit_trials(self.study.budget + 2 * self.study.confirm)
+        budget = self.study.budget
+        if self.name == "repeat":  # which ends when it has tried every action
+            macros = self.space.n_actions + len(self.space.start_from)
+            budget = min(budget, macros * self.settings["runs"])
+        return limit_trials(budget + 2 * self.study.confirm)
 
     @property
     def retained(self) -> int:
@@ -164,8 +168,8 @@ class _Searcher:
             entries = runner.run(
                 [request(*run, "search", batch=batch) for run in zip(macros, seeds, strict=True)]
             )
-            if batch == 0 and all(entry.error for entry in entries):
-                raise StudyError(f"Every run failed: {last_line(entries[0].error or '')}")
+            if batch == 0:
+                stop_if_all_failed(entries)
             return scores_of(entries)
 
         strategy = self.make(self.space, generator(root, "strategy"), **self.settings)

@@ -15,8 +15,8 @@ from longstride.runs.folder import RunFolder, write_atomically
 from longstride.runs.identity import Identity, default_folder, refuse_other_study
 from longstride.studies.catalog import prepare
 from longstride.studies.files import Stage, StudyFile, map_macros, read_study
+from longstride.studies.launch import Options, carry_out, folder_for, versions, vet
 from longstride.studies.plan import Plan, limit_trials
-from longstride.studies.session import Options, carry_out, folder_for, versions, vet
 
 _REFERENCE = "stage:"
 

@@ -4,16 +4,15 @@ import dataclasses
 from typing import Any
 
 from longstride.envs.catalog import resolve
-from longstride.errors import StudyError
 from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import parse_macros
-from longstride.runs.runner import Runner, last_line
+from longstride.runs.runner import stop_if_all_failed
 from longstride.runs.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.studies.explorers import training_explorer
+from longstride.studies.launch import Options
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled
 from longstride.studies.recipes import learner_keys, recipe_for, route_settings
-from longstride.studies.session import Options
 
 
 class TrainStudy(TrainingStudy):
@@ -34,11 +33,6 @@ def plan_train(study: TrainStudy, options: Options) -> Plan:
     explorer = training_explorer(recipe, study.explore, macros)
     trial = Trial(recipe, macros, trial_seed(study.seed, "compare", 0), explorer)
 
-    def conduct(runner: Runner) -> None:
-        [entry] = runner.run([labelled(trial, "train")])
-        if entry.error:
-            raise StudyError(f"The run failed: {last_line(entry.error)}")
-
     fixed = {"kind": "train", "env": env.name, "learner": learner, "steps": recipe.steps}
     given = {"env_args": study.env_args, "settings": as_plain(settings), "seed": study.seed}
     chosen = {"macros": macros, "explore": explorer.name if explorer else None}
@@ -50,6 +44,6 @@ def plan_train(study: TrainStudy, options: Options) -> Plan:
         details={"subject": f"{learner} on {env.name}", "used": {learner: trial.spec()}},
         runs=1,
         workload=[(recipe, 1)],
-        conduct=conduct,
+        conduct=lambda runner: stop_if_all_failed(runner.run([labelled(trial, "train")])),
         in_process=options.cluster is None,
     )
