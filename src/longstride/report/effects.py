@@ -8,7 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
-from longstride.report.figures import panels, wrapped
+from longstride.report.figures import panels, short
 from longstride.report.page import Section, Table
 from longstride.results.wording import number
 
@@ -47,7 +47,7 @@ def _draw(records: Sequence[Mapping[str, Any]]) -> Figure:
     for each, (record, name) in zip(axes, cases, strict=True):
         image = each.imshow(np.array(record["map"][name], dtype=float), cmap=colours)
         each.plot(*record["map"]["goal"][::-1], "*", color="#d55e00", markersize=11)
-        each.set_title(wrapped(f"{record['macro']} on {record['env']}", 45))
+        each.set_title(f"{short(record['macro'], 48)}\non {record['env']}", fontsize=8)
         each.set_axis_off()
         figure.colorbar(image, ax=each, label=_TITLES[name], shrink=0.8)
     return figure
