@@ -61,7 +61,7 @@ def of_lists(
     for title, names in {**plain, **explained}.items():
         body: RenderableType = Text(", ".join(names) or "none installed")
         if isinstance(names, Mapping):
-            body = table([], list(names.items()))
+            body = _explanations(names)
         heading = Text(title.replace("_", " ").capitalize(), style="bold")
         text += [heading, Padding(body, (0, 0, 1, 2), expand=False)]
     return Summary({title: list(names) for title, names in {**plain, **explained}.items()}, text)
@@ -93,10 +93,8 @@ def _cost_line(name: str, cost: Cost) -> str:
     )
 
 
-def table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
-    grid = Table(show_header=bool(columns), box=None, pad_edge=False)
-    for column in columns:
-        grid.add_column(Text(column), overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(str(cell)) for cell in row))
+def _explanations(names: Mapping[str, str]) -> Table:
+    grid = Table(show_header=False, box=None, pad_edge=False)
+    for name, about in names.items():
+        grid.add_row(Text(name), Text(about))
     return grid

@@ -79,6 +79,11 @@ def format_macros(macros: Iterable[Iterable[str | int]]) -> str:
     return "+".join(text for macro in macros if (text := ",".join(map(str, macro)))) or NO_MACRO
 
 
+def inline_file(text: str) -> str:
+    """A macro file's path as the macros that it holds. Any other text stays as it is."""
+    return format_macros(spell(text)) if is_path(text) else text
+
+
 def is_path(text: str) -> bool:
     return text.lower().endswith(".json") or ("," not in text and "/" in text)
 

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from longstride.errors import InputError
 from longstride.fingerprint import digest
-from longstride.runs.folder import RunFolder
+from longstride.runs.folder import HEADER, RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ def objection(folder: RunFolder, identity: Identity) -> str | None:
     """Why the study can't go in this folder, if it can't."""
     if folder.is_unused():
         return None
-    if not (folder.path / "study.json").is_file():
+    if not (folder.path / HEADER).is_file():
         return "is not empty and holds no study" if folder.path.is_dir() else "is not a folder"
     old, new = folder.header()["identity"], json.loads(json.dumps(identity))
     changes = list(_changes(old["fixed"], new["fixed"]))

@@ -10,8 +10,8 @@ from pydantic import Field
 from longstride.analysis.behavior import AnalysisSettings
 from longstride.analysis.trace_file import read_trace_file
 from longstride.envs.environment import Environment
-from longstride.errors import InputError, fold
-from longstride.exploration.settings import EXPLORERS
+from longstride.errors import InputError
+from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.inputs import Many, PositiveCount, check
 from longstride.learners.catalog import learner_name
@@ -20,7 +20,7 @@ from longstride.runs.episodes import Episodes, LoggedEpisodes
 from longstride.runs.runner import Request, Runner, stop_if_all_failed
 from longstride.runs.trial import Recipe, Trial, describe, epoch_file
 from longstride.seeds import trial_seed
-from longstride.studies.explorers import Named, named_explorer, training_explorer
+from longstride.studies.explorers import named_explorer, training_explorer
 from longstride.studies.launch import Options
 from longstride.studies.plan import Plan, TrainingStudy, as_plain, labelled, limit_trials
 from longstride.studies.recipes import learner_keys, recipe_for, resolve_all, route_settings
@@ -47,7 +47,7 @@ class BehaviorStudy(TrainingStudy):
 class _Subject(NamedTuple):
     trial: Trial
     trains: bool
-    explorers: list[Named]
+    explorers: dict[str, ExplorerSettings]
     episodes: int
     model: bytes | None
 
@@ -90,7 +90,7 @@ def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
                 f"{name} on {s.trial.recipe.env.name}": s.trial.spec()
                 | {"played_by": describe(each)}
                 for s in subjects
-                for name, each in s.explorers
+                for name, each in s.explorers.items()
             },
         },
         details={
@@ -119,7 +119,7 @@ def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dic
     trial = Trial(recipe, macros, seed, explorer, epochs=epochs)
     explorers = dict(named_explorer(value, env, macros) for value in study.explore)
     episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
-    return _Subject(trial, trains, [Named(*pair) for pair in explorers.items()], episodes, model)
+    return _Subject(trial, trains, explorers, episodes, model)
 
 
 def _saved_model(path: Path, recipe: Recipe, n_macros: int) -> bytes:
@@ -148,7 +148,7 @@ def _plays(subject: _Subject, root: int) -> Iterator[Request]:
     trial, recipe = subject.trial, subject.trial.recipe
     for epoch in range(1, trial.epochs + 1):
         weights = f"{trial.key}.{epoch_file(epoch, trial.epochs)}" if subject.trains else None
-        for name, explorer in subject.explorers:
+        for name, explorer in subject.explorers.items():
             # Explorers get seeds of their own, since their episodes are tested as independent.
             seed = trial_seed(root, "evaluate", epoch, series=int.from_bytes(name.encode()))
             job = Episodes(
@@ -163,10 +163,9 @@ def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
         raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
     settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
     analysis = check(AnalysisSettings, settings[_ANALYSIS], "analysis setting")
-    known = {fold(name): name for name in EXPLORERS}
     requests: list[Request] = []
     for (policy, env, epoch), traces in read_trace_file(path.expanduser()).items():
-        name = policy.lower() if known.get(fold(policy)) == policy.lower() else policy
+        name = policy.lower() if policy.lower() in EXPLORERS else policy
         labels = {"role": "episodes", "env": env, "explore": name, "epoch": epoch}
         requests.append((LoggedEpisodes(traces), labels))
     return Plan(

@@ -11,7 +11,7 @@ import tomli_w
 from longstride.errors import InputError, choose, fold, unknown
 from longstride.inputs import check_format, read_text
 from longstride.learners.catalog import LEARNERS
-from longstride.macros.parsing import format_macros, is_path, spell
+from longstride.macros.parsing import inline_file, is_path
 from longstride.search.catalog import DEFAULT_STRATEGY, STRATEGIES
 from longstride.studies.catalog import KINDS
 from longstride.studies.launch import Options
@@ -49,9 +49,7 @@ class StudyFile:
         """The file that repeats this study at this scale."""
         stages = []
         for stage in self.stages:
-            values = map_macros(
-                stage.values, lambda t: format_macros(spell(t)) if is_path(t) else t
-            )
+            values = map_macros(stage.values, inline_file)
             values |= {"scale": scale * values.get("scale", 1)} if scale else {}
             stages.append({"name": stage.name, "command": stage.command, **values})
         return tomli_w.dumps({"format": STUDY_FORMAT, "name": self.name, "stage": stages})

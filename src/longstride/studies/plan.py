@@ -12,7 +12,7 @@ from pydantic import Field
 from longstride import plugins
 from longstride.errors import InputError
 from longstride.inputs import Count, Model, PositiveCount
-from longstride.macros.parsing import NO_MACRO, format_macros, is_path, spell
+from longstride.macros.parsing import NO_MACRO, inline_file
 from longstride.runs.identity import Identity
 from longstride.runs.runner import Runner
 from longstride.runs.trial import Recipe, Trial
@@ -67,8 +67,8 @@ def study_toml(plan: Plan) -> str:
             }
         if isinstance(value, list):
             return [inlined(NO_MACRO if each is None else each, key) for each in value]
-        if key in MACRO_KEYS and isinstance(value, str) and is_path(value):
-            return format_macros(spell(value))
+        if key in MACRO_KEYS and isinstance(value, str):
+            return inline_file(value)
         return str(Path(value).resolve()) if key in ("traces", "policy") else value
 
     given = plan.study.model_fields_set
