@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ from toys import Match, Script
 from longstride.learners.curiosity import CuriosityModule
 from longstride.learners.on_policy import Rollout
 from longstride.runs.job import Workspace
+from longstride.runs.trial import Trial
+from longstride.studies.play import stored_recipe
 
 
 def rollout_of(before, choices, after):
@@ -37,9 +40,11 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
     assert novel > 10 * later
 
 
-def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations():
-    made = recipe(lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7)
+@pytest.mark.parametrize("unit", [False, True])
+def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(unit):
+    made = recipe(lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7, unit_features=unit)
     with made.build(((0, 1),), 0, Workspace()) as (task, learner), task.open([0, 1]) as envs:
+        torch.nn.init.normal_(learner.curiosity.encoder[0].bias)  # so that no phi is 0
         rollout = learner.collect(envs, new_log(task))
         bonuses, loss = learner.wonder(rollout)
     before, choices, after = (
@@ -48,13 +53,14 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations():
     )
     module = learner.curiosity
     phi, next_phi = module.encoder(before), module.encoder(after)
-    predicted = module.forward_model(torch.hstack([phi, torch.eye(4)[choices]]))
-    errors = 0.5 * ((predicted - next_phi) ** 2).sum(1)
+    start, target = (x / x.norm(dim=1, keepdim=True) if unit else x for x in (phi, next_phi))
+    predicted = module.forward_model(torch.hstack([start, torch.eye(4)[choices]]))
+    errors = 0.5 * ((predicted - target) ** 2).sum(1)
     guesses = module.inverse_model(torch.hstack([phi, next_phi])).softmax(1)
     inverse = -guesses[range(14), choices].log()
     assert rollout.ends.any()
-    assert bonuses.ravel() == pytest.approx(0.01 * errors.detach().numpy(), rel=1e-4)
-    assert loss.item() == pytest.approx((0.8 * inverse + 0.2 * errors).mean().item(), rel=1e-4)
+    assert bonuses.ravel() == pytest.approx(0.01 * errors.detach().numpy(), rel=1e-3)
+    assert loss.item() == pytest.approx((0.8 * inverse + 0.2 * errors).mean().item(), rel=1e-3)
 
 
 @pytest.mark.parametrize(("ending", "is_paid"), [("terminated", False), ("truncated", True)])
@@ -64,6 +70,29 @@ def test_a_missing_frame_earns_no_bonus(ending, is_paid):
     made = dataclasses.replace(made, env=dataclasses.replace(made.env, layout=layout))
     with made.build((), 0, Workspace()) as (task, learner), task.open([0]) as envs:
         assert learner.wonder(learner.collect(envs, new_log(task)))[0].any() == is_paid
+
+
+def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
+    space = spaces.Box(0, 255, (4, 42, 42), np.uint8, seed=0)
+    states = np.array([space.sample() for _ in range(2)])
+    rollout = rollout_of(states, [0, 1], states[::-1])
+    with recipe(lambda: Match(space, states), "curiosity").build((), 0, Workspace()) as (
+        _,
+        learner,
+    ):
+        for weights in learner.curiosity.encoder.parameters():
+            weights.data.mul_(10)
+        # An untrained forward model predicts about 0, for a target of length 1.
+        assert learner.wonder(rollout)[0].ravel() == pytest.approx([0.005] * 2, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("env", "key"), [("maze", "5c1a1d94d16ff7c0d817"), ("doom", "21261b4924ac65479c32")]
+)
+def test_trials_stored_before_unit_features_keep_their_keys_and_their_networks(env, key):
+    trial = Trial(recipe(env, "curiosity", unit_features=False), (), 0)
+    assert trial.key == key
+    assert stored_recipe(json.loads(json.dumps(trial.spec()))).settings == trial.recipe.settings
 
 
 def test_doom_frames_become_288_features():

@@ -22,7 +22,7 @@ from longstride.learners.settings import (
 
 # The smallest side of an image that each convolutional network is chosen for, and that it fits.
 _CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
-_FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
+FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ LEARNERS = {
             "learning_rate": 3e-4,
             "max_grad_norm": 40.0,
             "optimizer_eps": 1e-8,
+            "unit_features": True,
         },
         atari_args={"screen_size": 42},
     ),
@@ -138,9 +139,9 @@ def _network(network: Any, side: int, env: Environment) -> Any:
     if not isinstance(network, str) or ":" in network:
         return plugins.load(network, "network")
     name = choose("network", network, NETWORKS)
-    if side < _FITS_FROM.get(name, 0):
+    if side < FITS_FROM.get(name, 0):
         raise InputError(
-            f"The {name} network needs images of at least {_FITS_FROM[name]} pixels a side, "
+            f"The {name} network needs images of at least {FITS_FROM[name]} pixels a side, "
             f"but {env.name} has observations of shape {env.layout.shape}."
         )
     return name

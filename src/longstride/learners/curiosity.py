@@ -5,6 +5,9 @@
 
 The inverse model names the choice that led from phi(s) to phi(s'), which keeps phi on what the
 agent can change. The forward model predicts phi(s'), and is worst where the agent has seldom been.
+
+Nothing in that loss limits the size of phi, and so of the bonus. With `unit_features`, the forward
+model works on phi scaled to length 1, and all weights start orthogonal, as the policy's do.
 """
 
 import math
@@ -25,7 +28,7 @@ _VECTOR_FEATURES = 16
 
 
 class CuriosityModule(nn.Module):
-    def __init__(self, layout: Layout, n_choices: int) -> None:
+    def __init__(self, layout: Layout, n_choices: int, unit_features: bool = False) -> None:
         super().__init__()
         if layout.is_image:
             self.encoder, hidden = networks.convolutions("pathak", layout.shape[0]), 256
@@ -37,10 +40,17 @@ class CuriosityModule(nn.Module):
         self.inverse_model = networks.mlp([2 * features, hidden, n_choices], nn.ReLU)
         self.forward_model = networks.mlp([features + n_choices, hidden, features], nn.ReLU)
         self._n_choices = n_choices
+        self._length = 1.0  # of the encoder's output, for each unit of phi's
+        if unit_features:
+            # Dense layers learn best from features of variance 1, so the inverse model gets those.
+            self.encoder.append(nn.LayerNorm(features, elementwise_affine=False))
+            self._length = math.sqrt(features)
+            networks.orthogonal(self, {self.inverse_model[-1]: 0.01, self.forward_model[-1]: 0.01})
 
     def forward(self, phi: Tensor, choices: Tensor, next_phi: Tensor) -> tuple[Tensor, Tensor]:
         """Each transition's inverse loss, and its forward error: half the summed squared error."""
         logits = self.inverse_model(torch.cat([phi, next_phi], dim=1))
+        phi, next_phi = phi / self._length, next_phi / self._length
         predicted = self.forward_model(torch.cat([phi, one_hot(choices, self._n_choices)], dim=1))
         errors = (predicted - next_phi.detach()).square().sum(1) / 2
         return cross_entropy(logits, choices, reduction="none"), errors
@@ -50,7 +60,9 @@ class Curiosity(A2C):
     settings: CuriositySettings
 
     def __init__(self, task: Task[CuriositySettings]) -> None:
-        self.curiosity = CuriosityModule(task.env.layout, task.n_choices)
+        self.curiosity = CuriosityModule(
+            task.env.layout, task.n_choices, task.settings.unit_features
+        )
         super().__init__(task, curiosity=self.curiosity)
 
     def update(self, rollout: Rollout, progress: float) -> None:

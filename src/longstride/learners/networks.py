@@ -85,6 +85,14 @@ def torso(
     return trunk, neck, (width,)
 
 
+def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
+    """Start from orthogonal weights, with a gain of sqrt(2) unless `gains` has the layer."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+            nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+            nn.init.zeros_(layer.bias)
+
+
 class ActorCritic(nn.Module):
     def __init__(self, layout: Layout, n_choices: int, settings: NetworkSettings) -> None:
         super().__init__()
@@ -92,11 +100,8 @@ class ActorCritic(nn.Module):
         self.policy = mlp([*sizes, n_choices], nn.Tanh)
         self.value = mlp([*sizes, 1], nn.Tanh)
         ours = [self.policy, self.value] if callable(settings.network) else [self]
-        gains = {self.policy[-1]: 0.01, self.value[-1]: 1.0}
-        for layer in (layer for part in ours for layer in part.modules()):
-            if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
-                nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
-                nn.init.zeros_(layer.bias)
+        for part in ours:
+            orthogonal(part, {self.policy[-1]: 0.01, self.value[-1]: 1.0})
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [n, choices] and values [n]."""

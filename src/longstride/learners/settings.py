@@ -43,6 +43,7 @@ class CuriositySettings(A2CSettings):
     policy_weight: Weight = 0.1
     beta: Share = 0.2
     bonus_scale: Weight = 0.01
+    unit_features: bool = False
 
 
 class PPOSettings(A2CSettings):

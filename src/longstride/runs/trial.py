@@ -31,6 +31,8 @@ from longstride.runs.tensorboard import write_points
 WEIGHTS = "weights.safetensors"
 _REPORT_SECONDS = 0.5
 _TENSORBOARD_SECONDS = 30
+# What a spec means if it lacks a setting. Leaving these out keeps the keys of stored trials valid.
+UNSTATED = {"curiosity": {"unit_features": False}}
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,11 @@ class Recipe:
         return {
             "env": self.env.describe(),
             "learner": self.learner,
-            "settings": describe(self.settings),
+            "settings": {
+                key: value
+                for key, value in describe(self.settings).items()
+                if (key, value) not in UNSTATED.get(self.learner, {}).items()
+            },
             "steps": self.steps,
             "threads": self.threads,
         }

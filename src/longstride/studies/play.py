@@ -12,16 +12,19 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image, ImageDraw
 
+from longstride import plugins
 from longstride.envs.batch import Batch
 from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, unknown
+from longstride.exploration.settings import ExplorerSettings
+from longstride.exploration.triggers import TRIGGERS
 from longstride.learners.catalog import resolve_settings
 from longstride.learners.evaluation import Playthrough, play_episodes
 from longstride.macros.parsing import NO_MACRO, Macro
 from longstride.runs.folder import Entry, RunFolder, write_atomically
 from longstride.runs.job import Workspace
-from longstride.runs.trial import WEIGHTS, Recipe
+from longstride.runs.trial import UNSTATED, WEIGHTS, Recipe
 from longstride.studies.explorers import named_explorer
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
@@ -53,9 +56,12 @@ def film_agent(
     entry = _pick_trial(folder, trial)
     key = entry.key
     spec = folder.record(key)["spec"]
-    recipe, macros = _recipe(spec), tuple(map(tuple, spec["macros"]))
-    explore = explore or entry.labels["explore"]
-    explorer = named_explorer(explore, recipe.env, macros).settings if explore else None
+    recipe, macros = stored_recipe(spec), tuple(map(tuple, spec["macros"]))
+    explorer = None
+    if explore:
+        explorer = named_explorer(explore, recipe.env, macros).settings
+    elif spec["explorer"]:
+        explorer = _stored_explorer(spec["explorer"])
     pictures: list[Image.Image] = []
 
     def film(batch: Batch, members: np.ndarray) -> None:
@@ -82,7 +88,9 @@ def film_agent(
 
 
 def _pick_trial(folder: RunFolder, asked: str | None) -> Entry:
-    folder.header()
+    if (header := folder.header())["kind"] == "stages":
+        last = folder.path / header["details"]["parts"][-1]
+        raise InputError(f"{folder.path} has stages. Name the folder of one, such as {last}.")
     saved = [e for e in folder.entries() if e.result and folder.file(f"{e.key}.{WEIGHTS}").exists()]
     if not saved:
         raise InputError(
@@ -95,7 +103,7 @@ def _pick_trial(folder: RunFolder, asked: str | None) -> Entry:
     return saved[keys.index(asked)]
 
 
-def _recipe(spec: dict[str, Any]) -> Recipe:
+def stored_recipe(spec: dict[str, Any]) -> Recipe:
     name, settings = spec["env"]["name"], _by_name(spec["settings"])
     if name.startswith("__main__:") or "<" in name:
         raise InputError(
@@ -107,7 +115,15 @@ def _recipe(spec: dict[str, Any]) -> Recipe:
         logger.warning("The code of %s has changed since this agent was trained.", name)
     _check_rendering(env)
     learner = spec["learner"]
+    settings = UNSTATED.get(learner, {}) | settings
     return Recipe(env, learner, resolve_settings(learner, env, settings), spec["steps"])
+
+
+def _stored_explorer(spec: dict[str, Any]) -> ExplorerSettings:
+    values = _by_name(spec)
+    if values["trigger"] not in TRIGGERS:
+        values["trigger"] = plugins.load(values["trigger"], "trigger")
+    return ExplorerSettings(**values)
 
 
 def _by_name(value: Any) -> Any:
