@@ -50,6 +50,13 @@ def test_a_macro_that_is_good_often_beats_one_lucky_run():
     assert strategy.best() == (0, 0, 1)
 
 
+def test_a_crash_is_not_held_against_similar_macros_and_is_not_asked_for_again():
+    strategy = Surrogate(SearchSpace(3, 4), np.random.default_rng(0), batch_size=50)
+    strategy.tell([(0, 0, 0), (1, 1, 1), (2, 2), (2, 1), (0, 0, 0, 0)], [1, 0.9, 0.2, 0.3, None])
+    assert strategy.best() == (0, 0, 0)
+    assert (0, 0, 0, 0) not in strategy.ask()
+
+
 def noisy_search(space, budget, worth):
     rng, asked = np.random.default_rng(0), []
 

@@ -38,32 +38,34 @@ class Surrogate:
         self._rng = rng
         self._settings = SurrogateSettings.model_validate(settings)
         self._scores: dict[Macro, list[float]] = defaultdict(list)
+        self._scoreless: set[Macro] = set()  # kept out of the model, since a crash is no low score
         self._blas = ThreadpoolController()  # its thread count would change the bits
 
     def ask(self) -> list[Macro]:
-        known = [macro for macro in self._space.start_from if macro not in self._scores]
+        told = self._scoreless | self._scores.keys()
+        known = [macro for macro in self._space.start_from if macro not in told]
         missing = self._settings.batch_size - len(known)
         if missing <= 0:
             return known
-        if not any(self._scores.values()):
+        if not self._scores:
             return known + self._opening(missing)
         with self._blas.limit(limits=1, user_api="blas"):
             return self._propose(*self._fit())
 
     def tell(self, macros: Sequence[Macro], scores: Scores) -> None:
         for macro, score in zip(macros, scores, strict=True):
-            self._scores[macro] += [] if score is None else [score]
+            if score is not None:
+                self._scores[macro].append(score)
+        self._scoreless = self._scoreless.union(macros) - self._scores.keys()
 
     def best(self) -> Macro | None:
         """The macro with the highest estimated worth, among those that have a score."""
-        if not any(self._scores.values()):
+        if not self._scores:
             return None
         with self._blas.limit(limits=1, user_api="blas"):
             tried, posterior = self._fit()
             means = posterior.predict(_similarities(tried, tried))[0]
-        return tried[
-            int(np.argmax(np.where([bool(self._scores[m]) for m in tried], means, -np.inf)))
-        ]
+        return tried[int(np.argmax(means))]
 
     def _opening(self, count: int) -> list[Macro]:
         """Short macros that between them use as many of the actions as they can."""
@@ -85,21 +87,18 @@ class Surrogate:
         floor = max(every.min() / size, low - (high - low)) if high > low else every.min() / size
         clipped = np.maximum(every / size, floor)
         centre, spread = clipped.mean(), clipped.std() if clipped.std() > 1e-13 else 1.0
-        # A macro that never gave a score is modelled as the worst, so that the search moves on.
         scores = {
-            macro: (np.maximum(np.divide(each, size) if each else [floor], floor) - centre) / spread
+            macro: (np.maximum(np.divide(each, size), floor) - centre) / spread
             for macro, each in self._scores.items()
         }
         tried = list(scores)
         if len(tried) > _MODELLED:  # the best, and the latest
-            ranked = sorted(
-                tried, key=lambda macro: (not self._scores[macro], -scores[macro].mean())
-            )
+            ranked = sorted(tried, key=lambda macro: -scores[macro].mean())
             tried = list(dict.fromkeys(ranked[: _MODELLED // 2] + tried[::-1]))[:_MODELLED]
         return tried, Posterior(_similarities(tried, tried), [scores[macro] for macro in tried])
 
     def _propose(self, tried: list[Macro], posterior: Posterior) -> list[Macro]:
-        candidates = self._candidates(tried, posterior)
+        candidates = [m for m in self._candidates(tried, posterior) if m not in self._scoreless]
         described = features(tried + candidates)
         offered = described.take(slice(len(tried), None))
         to_tried = kernels(offered, described.take(slice(len(tried))))
