@@ -52,6 +52,7 @@ def test_environments_and_epochs_are_kept_apart():
     [
         ("", "lacks policy"),
         (HEADER, "no steps"),
+        (CLEAN.replace("reward", "reward,note").replace("left,0", 'left,0,"hi'), "open, .* 'hi"),
         ("\n" + CLEAN.replace("reward", "score"), "line 2: the header lacks reward"),
         (CLEAN.replace("reward", "reward,mode"), "mode is there twice"),
         (CLEAN.replace("explore", "random"), "line 3: the mode is 'random'"),

@@ -5,7 +5,7 @@ import pytest
 
 from longstride import InputError
 from longstride.macros.file import macros_json
-from longstride.macros.parsing import parse_macros
+from longstride.macros.parsing import inline_file, macro_values, parse_macros
 
 NAMES = ("NOOP", "FIRE", "RIGHT", "LEFT")
 
@@ -87,3 +87,12 @@ def test_bad_files_name_their_cause(content, message):
     Path("m.json").write_bytes(content)
     with pytest.raises(InputError, match=message):
         parse_macros("m.json", NAMES)
+
+
+@pytest.mark.parametrize("actions", [("NONE", "LEFT"), ("NONE", "NONE"), ("LEFT+FIRE", "LEFT")])
+def test_an_action_may_have_a_name_that_looks_like_a_macro(actions):
+    names = ("LEFT", "NONE", "LEFT+FIRE")
+    Path("macro.json").write_text(macros_json([actions], {}))
+    for given in (actions, [actions], "macro.json", inline_file("macro.json")):
+        [value] = macro_values(given, names)
+        assert parse_macros(value, names) == (tuple(map(names.index, actions)),)

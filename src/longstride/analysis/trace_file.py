@@ -69,7 +69,8 @@ def _read(file: TextIO, path: Path) -> dict[Group, Traces]:
     action_of = _cached(lambda cell: action_numbers[_label(cell, "action")])
     mode_of, reward_of = _cached(_mode), _cached(_reward_reader(delimiter))
     episodes, modes, actions, rewards = array("i"), array("b"), array("i"), array("d")
-    rows = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
+    # The last row is then empty, unless an open quote has swallowed the rest of the file.
+    rows = csv.reader(itertools.chain(file, "\n"), delimiter=delimiter, skipinitialspace=True)
     for row in _checked(rows, lambda: f"{path}, line {above + rows.line_num}"):
         try:
             if len(row) > len(header) and "".join(row[len(header) :]).strip():
@@ -85,6 +86,8 @@ def _read(file: TextIO, path: Path) -> dict[Group, Traces]:
         actions.append(step[1])
         rewards.append(step[2])
         episodes.append(step[3])
+    if row:
+        raise InputError(f"{path}: a quote is left open, in the cell that begins {row[-1][:20]!r}.")
     if not episodes:
         raise InputError(f"{path} has a header, but no steps.")
     columns = np.asarray(modes, dtype=bool), np.asarray(actions), np.asarray(rewards)

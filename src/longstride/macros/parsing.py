@@ -18,10 +18,11 @@ MAX_LENGTH = 1000
 NO_MACRO = "none"
 
 
-def spell(value: Any, env: str = "") -> tuple[Spelling, ...]:
+def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spelling, ...]:
     """The macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros.
 
-    A table by environment, and `published:LEARNER`, give the macros for `env`.
+    A table by environment, and `published:LEARNER`, give the macros for `env`. In a list, any of
+    `names` is an action, even one such as NONE or LEFT+FIRE.
     """
     if value is None:
         return ()
@@ -30,7 +31,7 @@ def spell(value: Any, env: str = "") -> tuple[Spelling, ...]:
             raise InputError(
                 f"The table of macros has none for {env}, only for {', '.join(value)}."
             )
-        return spell(own[0], env)
+        return spell(own[0], env, names)
     if isinstance(value, str) and value.strip().lower().startswith(PREFIX):
         return spell(published_macro(value, env))
     if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
@@ -40,14 +41,14 @@ def spell(value: Any, env: str = "") -> tuple[Spelling, ...]:
     if not isinstance(value, Iterable):
         raise InputError(f"{value!r} is not a macro. Write its actions, such as LEFT,LEFT,FIRE.")
     items = list(value)
-    if items and all(_is_action(item) for item in items):
+    if items and all(_is_action(item, names) for item in items):
         return _spell_one(items)
     if any(isinstance(item, list | tuple) and not item for item in items):
         raise InputError("A macro needs at least one action. For no macros, give an empty list.")
-    return tuple(macro for item in items for macro in spell(item, env))
+    return tuple(macro for item in items for macro in spell(item, env, names))
 
 
-def macro_values(value: Any) -> list[Any]:
+def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
     """The values in a list of them, each for a variant of its own. One value may stand alone."""
     if value is None:
         return []
@@ -55,13 +56,13 @@ def macro_values(value: Any) -> list[Any]:
     if not is_list:
         return [value]
     items = list(value)
-    return [items] if items and all(map(_is_action, items)) else items
+    return [items] if items and all(_is_action(item, names) for item in items) else items
 
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
     """The macros of `value` as indices into `action_names`."""
     macros = []
-    for spelling in spell(value, env):
+    for spelling in spell(value, env, action_names):
         if len(spelling) > MAX_LENGTH:
             raise InputError(
                 f"A macro of {len(spelling):,} steps is over the limit of {MAX_LENGTH:,}."
@@ -79,9 +80,13 @@ def format_macros(macros: Iterable[Iterable[str | int]]) -> str:
     return "+".join(text for macro in macros if (text := ",".join(map(str, macro)))) or NO_MACRO
 
 
-def inline_file(text: str) -> str:
+def inline_file(text: str) -> Any:
     """A macro file's path as the macros that it holds. Any other text stays as it is."""
-    return format_macros(spell(text)) if is_path(text) else text
+    if not is_path(text):
+        return text
+    macros = spell(text)
+    is_plain = all(_is_action(action, ()) for macro in macros for action in macro)
+    return format_macros(macros) if is_plain else [[list(macro) for macro in macros]]
 
 
 def is_path(text: str) -> bool:
@@ -92,9 +97,9 @@ def _is_same_env(written: str, env: str) -> bool:
     return fold(env) in (fold(written), fold(re.sub(r"^ALE/|-v5$", "", written)))
 
 
-def _is_action(item: Any) -> bool:
+def _is_action(item: Any, names: Sequence[str]) -> bool:
     if isinstance(item, str):
-        return (
+        return item in names or (
             not re.search("[,+]|^published:", item, flags=re.I)
             and item.lower() != NO_MACRO
             and not is_path(item)
