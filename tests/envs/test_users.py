@@ -151,3 +151,10 @@ def test_after_an_edit_the_same_command_does_not_return_the_old_results():
 def test_lambdas_that_capture_other_values_are_other_environments():
     sources = [resolve(lambda pay=pay: Script([pay])).source for pay in (1, 1, 2)]
     assert sources[0] == sources[1] != sources[2]
+
+
+def test_a_factory_that_takes_the_time_limit_is_given_it():
+    def make(max_episode_steps=10):
+        return gym.make("MountainCar-v0", max_episode_steps=max_episode_steps)
+
+    assert run_trial(make, env_args={"max_episode_steps": 25})["score"] == -25

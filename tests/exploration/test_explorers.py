@@ -153,7 +153,9 @@ def test_a_bandit_explores_more_where_exploring_pays(name):
         ("switching:rate=2", "rate"),
         ("switching:rate=0.1,share=0.1", "not both"),
         ("informed:share=0.1", "blind trigger"),
+        ("adaptive:bandit=duration,arms=[5,10]", "needs a rate"),
         ("macro", "needs a macro"),
+        ("macro:7", "no action 7"),
         ("macro:1,7", "no action 7"),
     ],
 )

@@ -3,8 +3,10 @@ import itertools
 from helpers import recipe
 from toys import Endless, Script
 
+from longstride.exploration.bandit import Bandit
 from longstride.learners.evaluation import play_episodes
 from longstride.runs.job import Workspace
+from longstride.studies.explorers import training_explorer
 
 
 def play(make, count, **options):
@@ -21,3 +23,13 @@ def test_short_episodes_are_not_favoured():
 def test_an_episode_that_would_never_end_is_cut():
     [episode] = play(Endless, 1, longest=50)
     assert (sum(episode.rewards), episode.terminated) == (50, False)
+
+
+def test_a_bandit_hears_of_returns_before_most_of_its_picks(monkeypatch):
+    calls = []
+    monkeypatch.setattr(Bandit, "pick", lambda self: calls.append("pick") or 0)
+    monkeypatch.setattr(Bandit, "update", lambda self, arm, value: calls.append("update"))
+    made = recipe("deep-sea", "q")
+    with made.build((), 0, Workspace(), training_explorer(made, "adaptive").settings) as built:
+        play_episodes(*built, 100, explores=True)
+    assert calls.index("update") <= 4

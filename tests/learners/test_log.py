@@ -8,7 +8,7 @@ def logged(returns, n_envs=1):
     """A log of one step for each return, where None finishes no episode."""
     log = TrainingLog(len(returns), "env", n_envs, n_actions=2)
     for value in returns:
-        episodes = [] if value is None else [Episode(0, value, 1, True)]
+        episodes = [] if value is None else [Episode(0, value, True)]
         log.record(np.array([0]), np.array([1]), episodes)
     return log
 

@@ -77,3 +77,21 @@ def test_a_saved_model_is_analysed_under_explorers():
         longstride.behavior("CartPole-v1", policy="model.zip")
     with pytest.raises(longstride.InputError, match="observations"):
         longstride.behavior("Acrobot-v1", policy="model.zip")
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        spaces.Tuple([spaces.Discrete(3), spaces.Discrete(2)]),
+        spaces.Box(0, 255, (7, 7, 3), np.uint8),
+    ],
+    ids=["tuple", "small image"],
+)
+def test_observations_that_sb3s_own_policies_refuse_are_trained_on_and_played(space):
+    space.seed(0)
+    states = [space.sample(), space.sample()]
+    made = recipe(lambda: Match(space, states), "sb3:A2C")
+    with made.build((), 0, Workspace()) as (task, learner):
+        learner.learn(log := new_log(task, 50), lambda: None)
+        assert log.env_steps == 50
+        assert len(play_episodes(task, learner, 2)) == 2

@@ -53,6 +53,7 @@ class Batch(Protocol):
 
     def render(self) -> np.ndarray:
         """An RGB picture of the first member. The batch must be opened with `render=True`."""
+        raise TypeError("This environment can't be drawn.")
 
     def close(self) -> None:
         return None

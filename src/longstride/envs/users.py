@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -31,6 +32,8 @@ class Maker:
         if self.registered is not None:
             gym.registry.setdefault(self.registered.id, self.registered)
         time_limit = args.pop("max_episode_steps", None)
+        if time_limit and "max_episode_steps" in inspect.signature(self.factory).parameters:
+            args["max_episode_steps"] = time_limit
         env = self.factory(**args)
         return gym.wrappers.TimeLimit(env, time_limit) if time_limit else env
 

@@ -66,7 +66,8 @@ class Explorer:
         self._bandit = Bandit(len(settings.arms), rng) if settings.bandit else None
         if settings.share is not None:
             self.set_share(settings.share)
-        self._pick_arms(np.arange(n_envs))
+        if self._bandit:
+            self._pick_arms(self._bandit, np.arange(n_envs))
 
     @property
     def share(self) -> float | None:
@@ -126,20 +127,18 @@ class Explorer:
             )
             self._trigger.observe(rewards, dones, gammas)
         self._episode_steps += 1
-        if self._bandit:
-            self._returns += rewards if raw_rewards is None else np.asarray(raw_rewards)
+        self._returns += rewards if raw_rewards is None else np.asarray(raw_rewards)
         if len(ended := dones.nonzero()[0]):
-            self._steps_left[ended] = self._episode_steps[ended] = 0
-            for member in ended if self._bandit else ():
-                self._bandit.update(self._arms[member], self._returns[member])  # type: ignore[union-attr]
-            self._pick_arms(ended)
+            if self._bandit:
+                for member in ended:
+                    self._bandit.update(self._arms[member], self._returns[member])
+                self._pick_arms(self._bandit, ended)
+            self._steps_left[ended] = self._episode_steps[ended] = self._returns[ended] = 0
 
-    def _pick_arms(self, members: np.ndarray) -> None:
-        if self._bandit:
-            self._returns[members] = 0
-            self._arms[members] = [self._bandit.pick() for _ in members]
-            if self.settings.bandit == "rate":
-                self._rates = np.take(self.settings.arms, self._arms)
+    def _pick_arms(self, bandit: Bandit, members: np.ndarray) -> None:
+        self._arms[members] = [bandit.pick() for _ in members]
+        if self.settings.bandit == "rate":
+            self._rates = np.take(self.settings.arms, self._arms)
 
     def _enter(self, members: np.ndarray, masks: np.ndarray | None) -> None:
         if self.settings.bandit == "duration":

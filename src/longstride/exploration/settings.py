@@ -42,7 +42,9 @@ class ExplorerSettings(Model):
         if self.mode == "macro" and not self.macro:
             raise ValueError("This explorer needs a macro to play, as in macro:LEFT,LEFT,FIRE")
         if self.share is not None and not self.can_aim_at_share:
-            raise ValueError("A share needs a blind trigger, a known duration and no bandit")
+            raise ValueError(
+                "A share needs a blind trigger, a known duration and no bandit. Give a rate instead"
+            )
         if bool(self.bandit) != bool(self.arms):
             raise ValueError("A bandit and its arms go together")
         if self.bandit == "rate" and max(self.arms) > 1:
@@ -51,6 +53,9 @@ class ExplorerSettings(Model):
             self.mode == "macro" or any(arm % 1 for arm in self.arms)
         ):
             raise ValueError("A bandit over durations needs whole arms, and no macro")
+        has_cause = self.rate or self.start == "explore" or callable(self.trigger)
+        if self.bandit == "duration" and not has_cause:
+            raise ValueError("A bandit over durations needs a rate, such as rate=0.01")
         return self
 
     @property
@@ -112,7 +117,7 @@ def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]
     name = choose("explorer", name, EXPLORERS)
     pairs = re.split(r"[,;](?=\s*\w+\s*=)", text) if text.strip() else []
     if name == "macro" and pairs and "=" not in pairs[0]:
-        pairs[0] = f"macro={pairs[0]}"
+        pairs[0] = f"macro=[{pairs[0]}]" if pairs[0].strip().isdigit() else f"macro={pairs[0]}"
     return name, {key.lower(): each for key, each in parse_pairs(pairs).items()}
 
 

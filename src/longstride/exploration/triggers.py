@@ -1,7 +1,10 @@
-"""Triggers say when to enter explore mode. Every array has an entry for each environment."""
+"""Triggers say when to enter explore mode. Every array has an entry for each environment.
+
+`fire` says which environments enter at this step. A trigger that needs feedback has `observe` too.
+"""
 
 from collections import deque
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,15 +17,6 @@ class Moment(NamedTuple):
     is_free: np.ndarray  # not in explore mode; a trigger that fires elsewhere is ignored
     episode_steps: np.ndarray  # decisions so far
     values: np.ndarray | None  # of the current observations
-
-
-class Trigger(Protocol):
-    """Made as `Trigger(n_envs, rng)`. One that needs no feedback can leave `observe` out."""
-
-    def fire(self, moment: Moment) -> np.ndarray:
-        """Which environments enter explore mode at this step."""
-
-    def observe(self, rewards: np.ndarray, dones: np.ndarray, discounts: np.ndarray) -> None: ...
 
 
 class Never:

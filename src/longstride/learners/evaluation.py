@@ -44,13 +44,13 @@ def play_episodes(
 
     Each environment plays a fixed quota. Taking the first to finish would favour short episodes.
     """
-    n_envs = min(count, 16 if task.env.world is None else 256)
+    settings = task.explorer if explores else None
+    # A bandit learns only from episodes that have ended, so few may start at once.
+    n_envs = min(count, 4 if settings and settings.bandit else 256 if task.env.world else 16)
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
     played = [[Playthrough()] for _ in range(n_envs)]
     rng = generator(task.seed, "evaluation")
-    explorer = None
-    if explores and task.explorer:
-        explorer = Explorer(task.explorer, n_envs, task.n_choices, rng)
+    explorer = Explorer(settings, n_envs, task.n_choices, rng) if settings else None
     seeds = env_seeds(task.seed, n_envs, evaluation=True)
     raw = isinstance(task.settings, SB3Settings)  # SB3 prepares observations in its own way
     with contextlib.closing(task.env.open(seeds, render=render, raw=raw)) as batch:
@@ -60,7 +60,10 @@ def play_episodes(
             preferences[active], values[active] = learner.judge(executor.observations[active])
             if learner.draws_choices and not explorer:
                 preferences += rng.gumbel(size=preferences.shape)
-            choices = allowed_only(preferences, executor.masks).argmax(1)
+            allowed = allowed_only(preferences, executor.masks)
+            choices = allowed.argmax(1)
+            if not learner.draws_choices:  # a state is worth its best allowed choice
+                values = allowed.max(1)
             exploring = np.zeros(n_envs, dtype=bool)
             if explorer:
                 choices, exploring = explorer.select(choices, values, masks=executor.masks)
@@ -107,6 +110,3 @@ class _Rationed(Batch):
 
     def masks(self) -> np.ndarray:
         return self._batch.masks()
-
-    def render(self) -> np.ndarray:
-        return self._batch.render()

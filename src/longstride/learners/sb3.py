@@ -20,6 +20,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.learners import networks
+from longstride.learners.catalog import FITS_FROM
 from longstride.learners.log import TrainingLog
 from longstride.learners.sb3_settings import (
     SB3A2CSettings,
@@ -46,22 +47,23 @@ class _Scorekeeper(gym.Wrapper):
     def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
         super().__init__(env)
         self._member, self._clips = member, clips
-        self._return, self._steps = 0.0, 0
+        self._return = 0.0
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not np.isfinite(reward := float(reward)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
         self._return += reward
-        self._steps += 1
         if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
-            info = info | {_EPISODE: Episode(self._member, self._return, self._steps, terminated)}
-            self._return, self._steps = 0.0, 0
+            info = info | {_EPISODE: Episode(self._member, self._return, terminated)}
+            self._return = 0.0
         return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
 
 
 class SavedModel:
     """A model that can only play."""
+
+    _flattened: gym.Space | None = None  # the space of observations that the model sees flat
 
     def __init__(self, model: Any) -> None:
         self.model = model
@@ -70,6 +72,8 @@ class SavedModel:
     @torch.no_grad()
     def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`observations` holds each as the environment gave it."""
+        if self._flattened is not None:
+            observations = np.array([gym.spaces.flatten(self._flattened, o) for o in observations])
         policy, first = self.model.policy, observations[0]
         stacked: Any = (
             np.stack(list(observations))
@@ -121,7 +125,7 @@ class SB3(SavedModel):
             infos = step["infos"]
             durations = np.array([info["env_steps"] for info in infos])
             log.record(step["actions"], durations, [i[_EPISODE] for i in infos if _EPISODE in i])
-            self.model.num_timesteps = log.steps  # so that its schedules count as the budget does
+            self.model.num_timesteps = log.steps  # so that its schedules follow the budget
             pause()
             return not log.finished
 
@@ -162,7 +166,11 @@ class SB3(SavedModel):
         task, settings = self.task, self.task.settings
 
         def make(member: int) -> gym.Env:
-            scored = _Scorekeeper(as_gymnasium(task.env), member, settings.clip_rewards)
+            env = as_gymnasium(task.env)
+            if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 doesn't take
+                self._flattened = env.observation_space
+                env = gym.wrappers.FlattenObservation(env)
+            scored = _Scorekeeper(env, member, settings.clip_rewards)
             return MacroActions(scored, task.macros, action_masks=False)
 
         envs = DummyVecEnv([functools.partial(make, member) for member in range(settings.n_envs)])
@@ -189,4 +197,5 @@ class SB3(SavedModel):
 def _policy_for(space: gym.Space) -> str:
     if isinstance(space, gym.spaces.Dict):
         return "MultiInputPolicy"
-    return "CnnPolicy" if is_image_space(space) else "MlpPolicy"
+    fits_cnn = is_image_space(space) and sorted(space.shape or ())[1] >= FITS_FROM["nature"]
+    return "CnnPolicy" if fits_cnn else "MlpPolicy"

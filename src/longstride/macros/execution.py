@@ -25,7 +25,6 @@ class Episode(NamedTuple):
 
     member: int
     raw_return: float
-    steps: int
     terminated: bool
 
 
@@ -72,7 +71,6 @@ class Executor:
         self._everyone = np.arange(self.n_envs)
         self._one_step = np.ones(self.n_envs, dtype=np.int64)
         self._returns = np.zeros(self.n_envs)
-        self._steps = np.zeros(self.n_envs, dtype=np.int64)
         self._look()
 
     def step(self, choices: np.ndarray) -> Transition:
@@ -82,7 +80,6 @@ class Executor:
         if self._has_macros:
             self._finish_macros(choices, raw_rewards, rewards, flags, durations)
         self._returns += raw_rewards
-        self._steps += durations
         self._look()
         next_observations, next_masks = self.observations, self.masks
         episodes = self._restart(flags) if np.count_nonzero(flags) else []
@@ -135,11 +132,11 @@ class Executor:
     def _restart(self, flags: np.ndarray) -> list[Episode]:
         members = (flags & GAME_OVER).nonzero()[0]
         episodes = [
-            Episode(i, float(self._returns[i]), int(self._steps[i]), bool(flags[i] & TERMINATED))
+            Episode(i, float(self._returns[i]), bool(flags[i] & TERMINATED))
             for i in members.tolist()
         ]
         if episodes:
-            self._returns[members] = self._steps[members] = 0
+            self._returns[members] = 0
             self.batch.reset(members)
             self._look()
         return episodes
