@@ -42,8 +42,10 @@ def fingerprint(*roots: Any) -> dict[str, str]:
 
 
 def code_digest(function: Any) -> str:
-    """A digest of a function's own instructions, without anything that it refers to."""
-    function = getattr(function, "func", function)
+    """A digest of a function's own instructions, and of what a `partial` gives it."""
+    if isinstance(function, functools.partial):
+        given = _Walk().describe([function.args, function.keywords])
+        return digest([code_digest(function.func), given])
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return digest(_instructions(code) if code else type(function).__qualname__)
 

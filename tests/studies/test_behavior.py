@@ -57,6 +57,15 @@ def test_logged_episodes_are_averaged_over_environments_at_their_last_epoch():
     assert "<b>" not in Path("run/report.html").read_text()
 
 
+def test_top_returns_are_compared_as_shares_so_that_no_game_outweighs_the_rest():
+    rows = ["env,policy,episode,mode,action,reward"]
+    for env, (pay, ratio) in enumerate([(10, 1.2), (30, 1.21), (50, 1.19), (9000, 1.2)]):
+        rows += [f"{env},monolithic,0,exploit,0,{pay}", f"{env},mine,0,exploit,0,{pay * ratio}"]
+    Path("log.csv").write_text("\n".join(rows))
+    top = longstride.behavior(traces="log.csv").differences[-1]
+    assert (top.difference.mean, top.verdict) == (pytest.approx(0.2), "higher")
+
+
 def test_explorers_are_compared_at_equal_shares_on_deep_sea():
     explorers = ["monolithic", "switching", "ez-greedy"]
     result = longstride.compare("deep-sea", learner="q", explore=explorers, steps="40k")

@@ -11,6 +11,8 @@ from toys import Script
 
 import longstride
 from longstride.cli.main import main
+from longstride.studies.catalog import prepare
+from longstride.studies.costs import estimate
 
 
 def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
@@ -39,6 +41,13 @@ def test_training_on_the_real_emulator():
     result = longstride.train("Breakout", macro="LEFT,FIRE", steps=700, settings={"n_envs": 2})
     assert result.episodes > 0
     assert result.decisions < 700 <= result.env_steps
+
+
+def test_workers_beyond_a_searchs_batch_do_not_shorten_its_estimate():
+    plan, _ = prepare("search", {"env": "maze", "steps": "5M", "confirm": 0}, "key")
+    few, many = (estimate(plan, workers) for workers in (4, 64))
+    assert plan.batches == [4] * 12 + [2, 0]
+    assert few.workers == many.workers == 4
 
 
 def test_a_dry_run_prices_the_study_and_writes_nothing():

@@ -9,6 +9,7 @@ from scipy import stats
 import longstride
 from longstride.analysis.aggregate import across_tasks, median_steps, steps_to_reach
 from longstride.macros.file import macros_json
+from longstride.runs.folder import RunFolder
 from longstride.studies.play import film_agent
 
 PAPERS = ("MOVE_FORWARD", "MOVE_FORWARD", "TURN_RIGHT")
@@ -37,8 +38,9 @@ def test_each_variant_meets_the_baseline_of_its_own_environment_and_learner():
 
 
 def test_more_seeds_and_variants_extend_a_study_and_other_variants_do_not():
-    def compare(macro, seeds):
-        return longstride.compare("CartPole-v1", macro=macro, seeds=seeds, steps=500, out="run")
+    def compare(macro, seeds, **settings):
+        options = {"macro": macro, "seeds": seeds, "settings": settings}
+        return longstride.compare("CartPole-v1", steps=500, out="run", **options)
 
     first, grown = compare("0,0", 1), compare(["0,0", (1, 1), "0,1+1,0"], 2)
     assert (grown.runs, grown.runs_reused) == (8, 2)
@@ -46,6 +48,9 @@ def test_more_seeds_and_variants_extend_a_study_and_other_variants_do_not():
     assert grown == longstride.load("run") == longstride.run("run/study.toml", out="run")
     with pytest.raises(longstride.InputError, match="another study"):
         compare("1,1,1", 2)
+    assert compare("0,0", 1, n_envs=16).runs_reused == 2  # which is the default
+    with pytest.raises(longstride.InputError, match=r"study: n_envs was 16 and is now 8\. It"):
+        compare("0,0", 1, n_envs=8)
 
 
 def test_a_macro_file_from_the_maze_runs_with_curiosity_on_doom_and_is_filmed():
@@ -73,6 +78,20 @@ def test_the_aggregate_is_the_interquartile_mean_resampled_within_tasks():
     assert ours.low < ours.mean < ours.high
     steady = across_tasks([np.zeros(4), np.ones(4)])  # a pooled bootstrap would vary here
     assert steady.low == steady.high == 0.5
+
+
+def test_a_macro_that_differs_by_task_is_one_variant_across_tasks():
+    macro = {"gridworld": "0,0", "downwalk": "1,1"}
+    options = {"learner": "q", "explore": ["monolithic", "macro"], "steps": 400, "seeds": 2}
+    result = longstride.compare(list(macro), macro=macro, workers=1, out="run", **options)
+    assert [each.variant for each in result.aggregate] == [
+        "monolithic",
+        "macro",
+        "each task's macro 1 with monolithic",
+        "each task's macro 1 with macro",
+    ]
+    explored_by_macro = RunFolder(Path("run")).entries()[1]
+    assert film_agent(Path("run"), explored_by_macro.key, 3, 0, None).env_steps > 0
 
 
 def test_steps_to_a_threshold():

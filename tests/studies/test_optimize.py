@@ -1,3 +1,4 @@
+import functools
 import logging
 from pathlib import Path
 
@@ -51,11 +52,22 @@ def test_it_resumes_and_extends_and_then_confirms_on_new_seeds():
     assert not {seed for _, seed in calls[20:24]} & {seed for _, seed in calls[-4:]}
 
 
-def test_an_edited_function_is_not_reused_in_silence(caplog):
+def scaled(macro, seed, sign=1):
+    return sign * len(macro)
+
+
+@pytest.mark.parametrize("edited", [lambda macro, seed: 2, functools.partial(scaled, sign=-1)])
+def test_an_edited_function_is_never_reused_in_silence(edited):
+    for fitness in (functools.partial(scaled, sign=1), edited, edited):
+        result = longstride.optimize(fitness, 2, budget=2, confirm=0, out="run")
+    assert "other code in the fitness function" in result.warnings[0]
+
+
+def test_a_smaller_study_says_that_it_takes_over_the_report(caplog):
     logging.getLogger("longstride").propagate = True
-    longstride.optimize(lambda macro, seed: 1, 2, budget=2, confirm=0, out="run")
-    longstride.optimize(lambda macro, seed: 2, 2, budget=2, confirm=0, out="run")
-    assert "other code in the fitness function" in caplog.text
+    for budget in (4, 2):
+        longstride.optimize(scaled, 2, budget=budget, confirm=0, out="run")
+    assert "held 4 runs" in caplog.text
 
 
 def test_failures_and_missing_scores_are_shown_and_never_win():

@@ -8,7 +8,9 @@ from longstride.envs.catalog import resolve
 from longstride.macros.file import macros_json
 from longstride.macros.parsing import parse_macros
 from longstride.macros.published import PUBLISHED
+from longstride.studies.catalog import prepare
 from longstride.studies.files import built_in_studies
+from longstride.studies.plan import study_toml
 from longstride.studies.stages import check_study
 
 STAGES = """
@@ -44,8 +46,13 @@ def test_stages_pass_their_macro_on_and_run_in_parts():
         longstride.run("study.toml", stage="use", out="run")
     assert not Path("run").exists()
     assert not longstride.run("study.toml", stage="find", out="run").finished
-    for env in ("maze-very-sparse", "maze-sparse"):
-        assert longstride.run("study.toml", stage="use", env=env, out="run").stages["use"].runs == 6
+    half, both = (
+        longstride.run("study.toml", stage="use", env=env, out="run")
+        for env in ("maze-very-sparse", "maze-sparse")
+    )
+    assert (half.stages["use"].runs, half.finished) == (6, False)
+    assert "use on maze-sparse" in half.warnings[0]
+    assert (both.stages["use"].runs, both.finished) == (12, True)
 
     whole = command_json("run run/study.toml --out run")
     assert whole["runs"] == whole["runs_reused"] == 16
@@ -53,6 +60,30 @@ def test_stages_pass_their_macro_on_and_run_in_parts():
     found = whole["stages"]["find"]["macro"]
     assert macros == [None, found, ["MOVE_FORWARD"] * 2, None, found, ["TURN_LEFT"] * 2]
     assert 'href="use/report.html"' in Path("run/report.html").read_text()
+
+
+def test_other_settings_take_the_next_default_folder():
+    Path("study.toml").write_text(STAGES)
+    first = longstride.run("study.toml", stage="find").folder
+    assert check_study("study.toml").root == first
+    assert check_study("study.toml", settings={"n_envs": 2}).root.name == f"{first.name}-2"
+
+
+def test_a_setting_that_names_a_learner_reaches_only_its_stages():
+    chosen = check_study("macro-maze", settings={"ppo.n_steps": 64}).chosen
+    steps = {(r.learner, r.settings.n_steps) for _, plan in chosen for r, _ in plan.workload}
+    assert steps == {("a2c", 5), ("curiosity", 5), ("ppo", 64)}
+    with pytest.raises(longstride.InputError, match="doesn't use dqn"):
+        check_study("macro-maze", settings={"dqn.gamma": 0.5})
+    stage = '[[stage]]\nname = "a"\ncommand = "behavior"\nenv = "gridworld"'
+    Path("study.toml").write_text(f'settings = {{ "q.learning_rate" = 0.9 }}\n{stage}')
+    [(_, plan)] = check_study("study.toml").chosen
+    assert plan.workload[0][0].settings.learning_rate == 0.9
+
+
+def test_a_setting_named_policy_is_not_taken_for_a_file():
+    values = {"env": "maze", "learner": "sb3:PPO", "settings": {"policy": "MlpPolicy"}}
+    assert 'policy = "MlpPolicy"' in study_toml(prepare("train", values, "key")[0])
 
 
 def test_a_run_folder_holds_the_file_that_repeats_it():

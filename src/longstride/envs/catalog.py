@@ -66,9 +66,8 @@ def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
         return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args)
 
     name = env.strip()
-    for built_in in BUILT_IN:
-        if fold(name) in (fold(built_in), fold(gymnasium_id(built_in))):
-            return _built_in(built_in, args)
+    if built_in := _find_built_in(name):
+        return _built_in(built_in, args)
     has_atari = importlib.util.find_spec("ale_py") is not None
     name = name.removeprefix("ale_py:")
     if ":" in name:
@@ -89,6 +88,10 @@ def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
     raise InputError(f"{unknown('environment', name, [*BUILT_IN, *games, *gym.registry])} {hint}")
 
 
+def is_world(name: str) -> bool:
+    return _find_built_in(name) in _WORLDS
+
+
 def with_atari_defaults(env: Environment, defaults: Mapping, given: Mapping) -> Environment:
     """The game under a learner's own protocol, in all that the user has not `given`."""
     return _atari(env.name, {**defaults, **given}) if env.family == "atari" else env
@@ -103,6 +106,11 @@ def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:
     if env.make is not None:
         return env.make()
     return WorldEnv(env.world, render_mode) if env.world else EmulatorEnv(env, render_mode)
+
+
+def _find_built_in(name: str) -> str | None:
+    matches = (each for each in BUILT_IN if fold(name) in (fold(each), fold(gymnasium_id(each))))
+    return next(matches, None)
 
 
 def _built_in(name: str, args: Mapping[str, Any]) -> Environment:

@@ -33,7 +33,12 @@ _PAGES: dict[str, Callable[..., Page]] = {
 def write_report(path: Path) -> Any:
     """Write the page, the figures, the CSV files and any macro found, and return the result."""
     folder = RunFolder(path)
-    header, entries = folder.header(), folder.entries()
+    with folder.saving():
+        return _write(folder)
+
+
+def _write(folder: RunFolder) -> Any:
+    path, header, entries = folder.path, folder.header(), folder.entries()
     result = read(folder, entries)
     if isinstance(result, SearchResult) and result.macro:
         origin = header["identity"]["fixed"] | {

@@ -30,7 +30,9 @@ def compare_page(
     if len({(row.env, row.learner) for row in rows}) > 1:
         sections.append(_matrix(rows))
     if rows:
-        sections += [_curves(entries, series), _scores(rows), _thresholds(rows)]
+        sections += [_curves(entries, series), _scores(rows)]
+    if raced := [row for row in rows if row.threshold is not None]:
+        sections.append(_thresholds(raced))
     if evaluated := [row for row in rows if row.evaluation_steps.mean is not None]:
         sections.append(
             _evaluation(evaluated, all(r.env in details["goal_tasks"] for r in evaluated))
@@ -132,7 +134,7 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
     figure, [axes] = panels(height=0.3 * len(rows) + 0.4)
     for y, row in enumerate(rows):
         mean, low, high = np.array(dataclasses.astuple(row.interquartile_mean), dtype=float)
-        colour = look(series[row.variant])["color"]
+        colour = look(series[row.variant])["color"] if row.variant in series else "black"
         axes.plot([low, high], [y, y], color=colour, linewidth=6, alpha=0.4)
         axes.plot([mean], [y], "o", color=colour)
     axes.set_yticks(range(len(rows)), [short(f"{row.learner}: {row.variant}") for row in rows])

@@ -46,7 +46,7 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", str(value)
 
 
-def write_page(page: Page, folder: Path) -> Path:
+def write_page(page: Page, folder: Path) -> None:
     """Write `report.html`, and each of its figures as a PDF."""
     images = {}
     for section in page.sections:
@@ -59,7 +59,6 @@ def write_page(page: Page, folder: Path) -> Path:
     )
     html = templates.get_template("page.html").render(page=page, images=images, version=__version__)
     write_atomically(folder / "report.html", html)
-    return folder / "report.html"
 
 
 def _saved(figure: Figure, kind: str) -> bytes:

@@ -32,7 +32,10 @@ ByEnv = Mapping[str, Analyses]
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """A policy's value less the baseline's, at the last epoch."""
+    """A policy's value less the baseline's, at the last epoch.
+
+    Over several environments, that of `top_exploit_return` is a share of the baseline's value.
+    """
 
     policy: str
     analysis: str
@@ -138,9 +141,10 @@ def _differences(last: Mapping[str, ByEnv], baseline: str | None) -> tuple[Diffe
             ]
             pairs = [pair for pair in pairs if None not in (pair[0].mean, pair[1].mean)]
             if len(pairs) != 1:  # several environments are the sample, each paired with itself
-                pairs = [
-                    (measure_mean(present(a.mean - b.mean for a, b in pairs)), Measure(0, 0, 1))
-                ]
+                changes = [a.mean - b.mean for a, b in pairs]
+                if name == "top_exploit_return":  # each game scores in its own unit
+                    changes = [(a.mean - b.mean) / abs(b.mean) for a, b in pairs if b.mean]
+                pairs = [(measure_mean(present(changes)), Measure(0, 0, 1))]
             gains[policy, name] = difference(*pairs[0], metric=name)
     verdicts = holm_verdicts(list(gains.values()))
     return tuple(

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -68,7 +68,8 @@ def grid_of(entries: Sequence[Entry]) -> Grid:
 
 def compare_result(folder: RunFolder, entries: Sequence[Entry]) -> CompareResult:
     finished = folder.decisions().get("finished", False)
-    asked = folder.header()["details"]["threshold"]
+    details = folder.header()["details"]
+    asked = details["threshold"]
     undecided = {}
     results: list[Comparison] = []
     for (env, learner), variants in grid_of(entries).items():
@@ -83,7 +84,7 @@ def compare_result(folder: RunFolder, entries: Sequence[Entry]) -> CompareResult
     results = [dataclasses.replace(r, verdict=next(corrected)) if r.gain else r for r in results]
     return CompareResult(
         results=tuple(results),
-        aggregate=_aggregate(results),
+        aggregate=_aggregate(results, details.get("macros_by_env", {})),
         finished=finished,
         warnings=(*trial_warnings(entries, finished), *length_warnings(undecided)),
         folder=folder.path,
@@ -134,7 +135,9 @@ def _halfway(groups: Sequence[Sequence[Entry]]) -> float | None:
     return float(start + end) / 2 if end > start and not np.isclose(end, start) else None
 
 
-def _aggregate(results: Sequence[Comparison]) -> tuple[Aggregate, ...]:
+def _aggregate(
+    results: Sequence[Comparison], macros_by_env: Mapping[str, Mapping[str, str]]
+) -> tuple[Aggregate, ...]:
     by_env: dict[str, list[float]] = defaultdict(list)
     for row in results:
         by_env[row.env] += present(row.scores).tolist()
@@ -144,6 +147,15 @@ def _aggregate(results: Sequence[Comparison]) -> tuple[Aggregate, ...]:
     for row in results:
         lowest, highest = min(by_env[row.env], default=0), max(by_env[row.env], default=0)
         normalised = (present(row.scores) - lowest) / (highest - lowest or 1)
-        tasks[row.learner, row.variant].append(normalised)
+        for name in dict.fromkeys([row.variant, *_shared_names(row, macros_by_env)]):
+            tasks[row.learner, name].append(normalised)
     complete = {key: scores for key, scores in tasks.items() if len(scores) == len(by_env)}
     return tuple(Aggregate(*key, across_tasks(scores)) for key, scores in complete.items())
+
+
+def _shared_names(row: Comparison, macros_by_env: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
+    """A variant's names across tasks, where its macro has other actions in each."""
+    macro, joint, explorer = row.variant.partition(" with ")
+    for label, by_env in macros_by_env.items():
+        if by_env.get(row.env) == macro:
+            yield f"{label}{joint}{explorer}"

@@ -1,5 +1,6 @@
 """A run folder's result, whatever kind of study it holds."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,7 +29,14 @@ def read(folder: RunFolder, entries: Sequence[Entry]) -> Any:
         return stages_result(
             folder, {k: load(p) for k, p in paths.items() if (p / HEADER).exists()}
         )
-    return _READERS[header["kind"]](folder, entries)
+    result = _READERS[header["kind"]](folder, entries)
+    if not header.get("earlier"):
+        return result
+    warning = (
+        f"Trials in this folder were run with {' and '.join(header['earlier'])}. "
+        "They are reused; use a new folder to start afresh."
+    )
+    return dataclasses.replace(result, warnings=(warning, *result.warnings))
 
 
 def load(path: str | os.PathLike[str]) -> Any:

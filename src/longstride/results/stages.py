@@ -17,8 +17,15 @@ class StagesResult(Result):
 
 
 def stages_result(folder: RunFolder, stages: Mapping[str, Result]) -> StagesResult:
-    parts = folder.header()["details"]["parts"]
-    waiting = [part for part in parts if part not in stages or not stages[part].finished]
+    details = folder.header()["details"]
+    waiting = []
+    for part in details["parts"]:
+        if part not in stages or not stages[part].finished:
+            waiting.append(part)
+        else:
+            run = {line.get("env") for line in RunFolder(folder.path / part).plan()}
+            asked = details.get("envs", {}).get(part, [])
+            waiting += [f"{part} on {env}" for env in asked if env not in run]
     return StagesResult(
         stages=dict(stages),
         runs=sum(each.runs for each in stages.values()),

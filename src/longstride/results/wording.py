@@ -117,7 +117,8 @@ def behavior_rows(result: BehaviorResult) -> list[list[str]]:
         estimate = Estimate(values[name], *values["intervals"][name])
         return interval(estimate) + verdicts.get((policy, name), "")
 
-    return [[name, *(cell(policy, name) for policy in result.policies)] for name in SCALARS]
+    names = [*SCALARS, "top_exploit_ratio"]
+    return [[name, *(cell(policy, name) for policy in result.policies)] for name in names]
 
 
 def train_sentence(result: TrainResult, subject: str) -> str:

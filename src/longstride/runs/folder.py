@@ -17,7 +17,7 @@ from typing import Any
 
 import filelock
 
-from longstride.errors import InputError
+from longstride.errors import InputError, StudyError
 from longstride.inputs import check_format
 from longstride.runs.job import Outcome
 
@@ -101,6 +101,16 @@ class RunFolder:
             yield
         finally:
             lock.release()
+
+    @contextlib.contextmanager
+    def saving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StudyError(
+                f"Can't write to {self.path}: {error.strerror or error}. Finished trials are "
+                "intact, and the same command goes on from them."
+            ) from error
 
     def begin(self, header: Mapping[str, Any]) -> None:
         """Start a study, or start replaying it over the trials that are here."""

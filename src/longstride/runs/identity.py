@@ -29,10 +29,13 @@ def objection(folder: RunFolder, identity: Identity) -> str | None:
     if not (folder.path / HEADER).is_file():
         return "is not empty and holds no study" if folder.path.is_dir() else "is not a folder"
     old, new = folder.header()["identity"], json.loads(json.dumps(identity))
-    changes = list(_changes(old["fixed"], new["fixed"]))
     if old["fixed"].get("kind") != new["fixed"].get("kind"):
         return f"holds another study: a {old['fixed'].get('kind')}"
-    for name in old["parts"].keys() & new["parts"].keys():
+    if shared := old["parts"].keys() & new["parts"].keys():
+        # Parts hold the settings as they were used, so it doesn't matter how they were given.
+        old["fixed"]["settings"] = new["fixed"].get("settings")
+    changes = list(_changes(old["fixed"], new["fixed"]))
+    for name in shared:
         changes += _changes(old["parts"][name], new["parts"][name])
     # A stage's environments may be run one at a time.
     lost = set() if "stage" in new["fixed"] else old["parts"].keys() - new["parts"]
@@ -43,16 +46,27 @@ def objection(folder: RunFolder, identity: Identity) -> str | None:
     return None
 
 
-def default_folder(name: str, identity: Identity) -> RunFolder:
-    """A folder under `runs/`, named after the study. After an edit to its code, the next one."""
+def default_folder(
+    name: str, identity: Identity, inside: Mapping[str, Identity] | None = None
+) -> RunFolder:
+    """A folder under `runs/`, named after the study. After an edit to its code, the next one.
+
+    `inside` has the studies that must fit in its subfolders.
+    """
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     stem = f"{slug}-{digest(identity['fixed'])[:6]}"
     passed_over = ""
     for number in itertools.count(1):
         folder = RunFolder(Path("runs", stem if number == 1 else f"{stem}-{number}"))
-        if (reason := objection(folder, identity)) is None:
+        wanted = {
+            folder.path / path: each for path, each in {"": identity, **(inside or {})}.items()
+        }
+        reasons = (
+            f"{p} {why}." for p, each in wanted.items() if (why := objection(RunFolder(p), each))
+        )
+        if (reason := next(reasons, None)) is None:
             break
-        passed_over = f"{folder.path} {reason}."
+        passed_over = reason
     if passed_over and folder.is_unused():
         logger.warning(
             "%s Its trials are not reused; this study goes in %s.", passed_over, folder.path

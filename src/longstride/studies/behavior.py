@@ -9,6 +9,7 @@ from pydantic import Field
 
 from longstride.analysis.behavior import AnalysisSettings
 from longstride.analysis.trace_file import read_trace_file
+from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
@@ -52,6 +53,10 @@ class _Subject(NamedTuple):
     model: bytes | None
 
 
+def default_learner(env: str) -> str:
+    return "q" if is_world(env) else "dqn"
+
+
 def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
     if study.traces is not None:
         return _plan_logged(study, study.traces)
@@ -63,7 +68,7 @@ def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
     ):
         raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
     asked = "sb3:A2C" if study.policy else study.learner  # any of SB3's prepares the same way
-    learners = [learner_name(asked or ("q" if env.world else "dqn")) for env in envs]
+    learners = [learner_name(asked or default_learner(env.name)) for env in envs]
     takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
     settings = route_settings(study.settings, takers)
     analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")

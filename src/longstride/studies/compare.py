@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
@@ -109,6 +109,7 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
             "subject": f"{', '.join(learners)} on {names}",
             "threshold": study.threshold,
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
+            "macros_by_env": _macros_by_env(study, {c.recipe.env.name: c.recipe for c in cells}),
             "used": used,
         },
         runs=runs,
@@ -118,10 +119,21 @@ def plan_compare(study: CompareStudy, options: Options) -> Plan:
     )
 
 
+def _macros_by_env(study: CompareStudy, recipes: dict[str, Recipe]) -> dict[str, dict[str, str]]:
+    """The `--macro` values that mean other actions in each environment, and what they mean."""
+    meanings: dict[str, dict[str, str]] = defaultdict(dict)
+    for env, recipe in recipes.items():
+        names = recipe.env.layout.action_names
+        for number, value in enumerate(macro_values(study.macro, names), 1):
+            label = value if isinstance(value, str) else f"each task's macro {number}"
+            meanings[label][env] = recipe.name(parse_macros(value, names, env))
+    return {label: each for label, each in meanings.items() if len(set(each.values())) > 1}
+
+
 def _cells(study: CompareStudy, env: Environment, learners: list[str]) -> Iterator[_Cell]:
     settings = route_settings(study.settings, learner_keys(*learners))
     names = env.layout.action_names
-    values = [parse_macros(value, names, env.name) for value in macro_values(study.macro)]
+    values = [parse_macros(value, names, env.name) for value in macro_values(study.macro, names)]
     default = _GOAL_EPISODES * env.layout.has_goal
     episodes = study.scaled(default if study.episodes is None else study.episodes)
     variants = [check(Variant, variant, "variant key") for variant in study.variants]

@@ -42,7 +42,7 @@ class Cost:
 
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
-    workers = min(workers, plan.runs)
+    workers = min(workers, max(plan.batches, default=plan.runs))
     envs = {recipe.env.name: recipe.env for recipe, _ in [*plan.workload, *plan.evaluation]}
     stepping = {name: _seconds_per_step(env) for name, env in envs.items()}
     trials = [
@@ -54,11 +54,13 @@ def estimate(plan: Plan, workers: int) -> Cost:
         for recipe, count in plan.evaluation
     )
     shared_out = (playing + sum(seconds * count for seconds, count in trials)) / workers
+    turns = sum(math.ceil(size / workers) for size in plan.batches) or 1  # of the busiest worker
+    seconds = max([shared_out, *(turns * each for each, _ in trials)])
     return Cost(
         runs=plan.runs,
         env_steps=sum(recipe.steps * count for recipe, count in plan.workload),
         workers=workers,
-        estimated_seconds=round(_START_UP_SECONDS + max([shared_out, *(s for s, _ in trials)]), 1),
+        estimated_seconds=round(_START_UP_SECONDS + seconds, 1),
         estimated_memory_bytes=workers * (_WORKER_BYTES + _largest_trial_bytes(plan)),
     )
 

@@ -13,9 +13,10 @@ from longstride.inputs import check_format, read_text
 from longstride.learners.catalog import LEARNERS
 from longstride.macros.parsing import inline_file, is_path
 from longstride.search.catalog import DEFAULT_STRATEGY, STRATEGIES
+from longstride.studies.behavior import default_learner
 from longstride.studies.catalog import KINDS
 from longstride.studies.launch import Options
-from longstride.studies.plan import MACRO_KEYS, STUDY_FORMAT
+from longstride.studies.plan import MACRO_KEYS, PATH_KEYS, STUDY_FORMAT
 from longstride.studies.recipes import setting_paths
 
 BUILT_IN = Path(__file__).parent / "builtin"
@@ -37,6 +38,22 @@ class Stage:
     command: str
     values: dict[str, Any]
 
+    @property
+    def takes_many(self) -> bool:
+        """Whether its environments share one run folder."""
+        return self.command in ("compare", "behavior")
+
+    def uses(self, setting: str) -> bool:
+        """False if the setting names a learner or a strategy that this stage doesn't have."""
+        default: Any = "a2c"
+        if self.command == "behavior":
+            default = [default_learner(str(env)) for env in _listed(self.values.get("env", []))]
+        users = _listed(self.values.get("learner", default))
+        if self.command == "search":
+            users = [*users, self.values.get("strategy", DEFAULT_STRATEGY)]
+        others = set(map(fold, [*LEARNERS, *STRATEGIES])) - {fold(str(name)) for name in users}
+        return fold(setting.partition(".")[0]) not in others
+
 
 @dataclass(frozen=True)
 class StudyFile:
@@ -44,6 +61,10 @@ class StudyFile:
     about: str
     stages: list[Stage]
     options: dict[str, Any]  # how to run it: out, workers and the like
+
+    @property
+    def has_stages(self) -> bool:
+        return self.stages[0].name is not None
 
     def repeat(self, scale: float | None) -> str:
         """The file that repeats this study at this scale."""
@@ -78,12 +99,7 @@ def read_study(source: str | Path, overrides: Mapping[str, Any] | None = None) -
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     for stage in stages:
-        for key, value in (overrides or {}).items():
-            if isinstance(value, Mapping):
-                own = stage.values.get(key, {})
-                stage.values[key] = _flat(own) | _flat(value) if key == "settings" else own | value
-            elif value is not None:
-                stage.values[key] = value
+        _override(stage, stages, overrides or {})
     return StudyFile(name, about, stages, options)
 
 
@@ -139,25 +155,34 @@ def _stage(name: str | None, own: dict[str, Any], shared: Mapping[str, Any]) -> 
     for key in ("settings", "env_args"):
         if not all(isinstance(table.get(key, {}), dict) for table in (shared, own)):
             raise InputError(f"{key} must be a table, such as {key} = {{ n_envs = 8 }}.")
+    stage = Stage(name, command, values)
     if "settings" in shared:
-        values["settings"] = _shared_settings(shared["settings"], command, values) | _flat(
-            own.get("settings", {})
-        )
+        used = {k: v for k, v in _flat(shared["settings"]).items() if stage.uses(k)}
+        values["settings"] = used | _flat(own.get("settings", {}))
     if "env_args" in shared:
         values["env_args"] = shared["env_args"] | own.get("env_args", {})
     if "variants" in values:
         values["variants"] = _tables(values["variants"], "variant")
-    return Stage(name, command, values)
+    return stage
 
 
-def _shared_settings(settings: Mapping, command: str, values: Mapping) -> dict[str, Any]:
-    """Without those that name a learner or a strategy which this stage doesn't use."""
-    learners = values.get("learner", "dqn" if command == "behavior" else "a2c")
-    users = list(learners) if isinstance(learners, list) else [learners]
-    if command == "search":
-        users.append(values.get("strategy", DEFAULT_STRATEGY))
-    others = {fold(name) for name in [*LEARNERS, *STRATEGIES]} - {fold(str(name)) for name in users}
-    return {k: v for k, v in _flat(settings).items() if fold(k.partition(".")[0]) not in others}
+def _override(stage: Stage, stages: list[Stage], overrides: Mapping[str, Any]) -> None:
+    for key, value in overrides.items():
+        if key == "settings" and value is not None:
+            # One that no stage uses stays, to be refused by name.
+            stage.values[key] = _flat(stage.values.get(key, {})) | {
+                name: each
+                for name, each in _flat(value).items()
+                if stage.uses(name) or not any(other.uses(name) for other in stages)
+            }
+        elif isinstance(value, Mapping):
+            stage.values[key] = stage.values.get(key, {}) | value
+        elif value is not None:
+            stage.values[key] = value
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _flat(table: Mapping[str, Any]) -> dict[str, Any]:
@@ -169,7 +194,7 @@ def _keys(command: str) -> list[str]:
 
 
 def _tables(value: Any, name: str) -> list[dict[str, Any]]:
-    tables = value if isinstance(value, list) else [value]
+    tables = _listed(value)
     if not tables or not all(isinstance(table, dict) for table in tables):
         raise InputError(f"Write each {name} as a table, under a line [[{name}]].")
     return [_tidy(table) for table in tables]
@@ -189,5 +214,6 @@ def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
 def _near(stage: Stage, folder: Path) -> Stage:
     """The files that a study file names are relative to its own folder."""
     values = map_macros(stage.values, lambda text: str(folder / text) if is_path(text) else text)
-    values |= {key: str(folder / str(values[key])) for key in ("traces", "policy") if key in values}
+    for key in values.keys() & PATH_KEYS:
+        values[key] = str(folder.absolute() / Path(str(values[key])).expanduser())
     return Stage(stage.name, stage.command, values)

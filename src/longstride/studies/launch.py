@@ -4,14 +4,13 @@ import contextlib
 import importlib.metadata
 import logging
 import platform
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import cloudpickle
 from pydantic import Field
 
-from longstride.errors import InputError, StudyError, choose, require_extra
+from longstride.errors import InputError, choose, require_extra
 from longstride.inputs import Model
 from longstride.results.loading import load
 from longstride.runs.cluster import Cluster
@@ -31,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 class Options(Model):
-    """How a study is run. None of this changes its result, but for the device's rounding."""
+    """How a study is run. Only the rounding depends on it: by device, and by `train`'s cores."""
 
     out: Path | None = None
     workers: Annotated[int, Field(ge=1, le=4096)] | None = None
@@ -81,7 +80,7 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     vet(plan, options)
     folder = folder_for(plan, options)
     repeat = None if plan.kind == "optimize" else study_toml(plan)
-    with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), _saving_to(folder):
+    with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), folder.saving():
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
         header = {
             "kind": plan.kind,
@@ -91,7 +90,8 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
             "versions": versions(),
         }
         if not folder.is_unused():
-            _warn_of_changes(folder, header)
+            header["earlier"] = _earlier_code(folder.header(), header)
+            _warn_if_smaller(folder, plan)
         folder.begin(header)
         if repeat:
             write_atomically(folder.path / "study.toml", repeat)
@@ -125,17 +125,6 @@ def _pool(plan: Plan, options: Options) -> Pool:
     return Workers(options.cores) if options.cluster is None else Cluster(options.cluster)
 
 
-@contextlib.contextmanager
-def _saving_to(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise StudyError(
-            f"Can't write to {folder.path}: {error.strerror or error}. Finished trials are "
-            "intact, and the same command goes on from them."
-        ) from error
-
-
 def versions() -> dict[str, str]:
     found = {"longstride": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
@@ -144,9 +133,8 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _warn_of_changes(folder: RunFolder, new: dict[str, Any]) -> None:
-    """Changes that may matter, but that are no reason to throw finished trials away."""
-    old = folder.header()
+def _earlier_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """Changes that every later result must name, but that are no reason to throw trials away."""
     changes = [
         f"{library} {version}"
         for library, version in old["versions"].items()
@@ -154,9 +142,13 @@ def _warn_of_changes(folder: RunFolder, new: dict[str, Any]) -> None:
     ]
     if old["details"].get("fitness_code") != new["details"].get("fitness_code"):
         changes.append("other code in the fitness function")
-    if changes:
+    return list(dict.fromkeys([*old.get("earlier", []), *changes]))
+
+
+def _warn_if_smaller(folder: RunFolder, plan: Plan) -> None:
+    if (before := sum("trial" in line for line in folder.plan())) > plan.runs:
         logger.warning(
-            "The trials in %s were run with %s. They are reused; use a new folder to start afresh.",
-            folder.path,
-            " and ".join(changes),
+            "%s held %d runs, and its report will now show only these %d. The other trials are "
+            "kept: run the larger study again to see them.",
+            *(folder.path, before, plan.runs),
         )

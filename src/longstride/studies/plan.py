@@ -19,6 +19,7 @@ from longstride.runs.trial import Recipe, Trial
 
 MAX_TRIALS = 10**6
 MACRO_KEYS = ("macro", "start_from")
+PATH_KEYS = ("traces", "policy")
 STUDY_FORMAT = 1  # of study files
 
 
@@ -53,6 +54,7 @@ class Plan:
     workload: Sequence[tuple[Recipe, int]]  # how many trials of each recipe it takes
     conduct: Callable[[Runner], object]
     evaluation: Sequence[tuple[Recipe, int]] = ()  # how many episodes it plays after training
+    batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
     in_process: bool = False
 
 
@@ -67,13 +69,12 @@ def study_toml(plan: Plan) -> str:
             }
         if isinstance(value, list):
             return [inlined(NO_MACRO if each is None else each, key) for each in value]
-        if key in MACRO_KEYS and isinstance(value, str):
-            return inline_file(value)
-        return str(Path(value).resolve()) if key in ("traces", "policy") else value
+        return inline_file(value) if key in MACRO_KEYS and isinstance(value, str) else value
 
     given = plan.study.model_fields_set
     values = {k: v for k, v in plan.study.plain().items() if k in given or "traces" not in given}
     values = {key: value for key, value in values.items() if value not in ([], {})}
+    values |= {key: str(Path(values[key]).resolve()) for key in PATH_KEYS if values.get(key)}
     return tomli_w.dumps({"format": STUDY_FORMAT, "command": plan.kind, **inlined(values)})
 
 

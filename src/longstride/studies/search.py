@@ -92,6 +92,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         },
         runs=searcher.runs,
         workload=[(recipe, searcher.runs)],
+        batches=searcher.batches,
         conduct=conduct,
     )
 
@@ -138,12 +139,19 @@ class _Searcher:
     source: dict[str, str]
 
     @property
+    def batches(self) -> list[int]:
+        """The runs in each batch, as far as the first one tells, and then in the confirmation."""
+        size = budget = self.study.budget
+        if self.name in STRATEGIES:
+            size = len(self.make(self.space, generator(0, "strategy"), **self.settings).ask())
+            budget = min(budget, size * self.settings.get("runs", budget))  # repeats run out
+        full, rest = divmod(budget, size)
+        limit_trials(budget + 2 * self.study.confirm)
+        return [size] * full + [rest, 2 * self.study.confirm]
+
+    @property
     def runs(self) -> int:
-        budget = self.study.budget
-        if self.name == "repeat":  # which ends when it has tried every action
-            macros = self.space.n_actions + len(self.space.start_from)
-            budget = min(budget, macros * self.settings["runs"])
-        return limit_trials(budget + 2 * self.study.confirm)
+        return sum(self.batches)
 
     @property
     def retained(self) -> int:
