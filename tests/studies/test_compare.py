@@ -5,6 +5,7 @@ import pytest
 from helpers import command, command_json
 from PIL import Image
 from scipy import stats
+from toys import Script
 
 import longstride
 from longstride.analysis.aggregate import across_tasks, median_steps, steps_to_reach
@@ -92,6 +93,13 @@ def test_a_macro_that_differs_by_task_is_one_variant_across_tasks():
     ]
     explored_by_macro = RunFolder(Path("run")).entries()[1]
     assert film_agent(Path("run"), explored_by_macro.key, 3, 0, None).env_steps > 0
+
+
+def test_scores_that_differ_by_rounding_alone_tie_across_tasks():
+    envs = [lambda: Script([0.1] * 30), lambda: Script([0.7] * 30)]
+    result = longstride.compare(envs, macro="0,0,0", steps=1000, seeds=2, workers=1)
+    assert len({score for each in result.results[:2] for score in each.scores}) > 1
+    assert [each.interquartile_mean.mean for each in result.aggregate] == [0, 0]
 
 
 def test_steps_to_a_threshold():

@@ -12,7 +12,7 @@ from longstride.analysis.intervals import LEVEL, Estimate, Measure, measure_mean
 
 Verdict = Literal["helps", "hurts", "inconclusive"]
 
-_ROUNDING = 1e-11  # relative to the larger mean
+_ROUNDING = 1e-11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +21,11 @@ class Gain(Estimate):
 
     metric: str = "final"
     p_value: float | None = None
+
+
+def is_tie(first: float, second: float) -> bool:
+    """Equal but for rounding, which must never make a finding. Macros sum rewards in other orders."""
+    return math.isclose(first, second, rel_tol=_ROUNDING)
 
 
 def gain(
@@ -34,9 +39,7 @@ def difference(first: Measure, second: Measure, metric: str) -> Gain:
     """Of two independent measures."""
     if first.mean is None or second.mean is None:
         return Gain(metric=metric)
-    mean = first.mean - second.mean
-    if abs(mean) <= _ROUNDING * max(abs(first.mean), abs(second.mean)):
-        mean = 0.0  # rounding alone must never make a verdict
+    mean = 0.0 if is_tie(first.mean, second.mean) else first.mean - second.mean
     if first.error is None or second.error is None:
         return Gain(mean, metric=metric)
     if not (error := math.hypot(first.error, second.error)):

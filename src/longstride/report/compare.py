@@ -3,6 +3,7 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -152,7 +153,10 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
 def _by_variant(
     rows: Sequence[Comparison], columns: Sequence[str], lines: Sequence[Sequence[str]]
 ) -> Table:
+    is_used = [any(cells) for cells in zip(*lines, strict=True)]
     body: list[Sequence[str]] = []
     for row, line in zip(rows, lines, strict=True):
-        body += [f"{row.learner} on {row.env}"] * (row.gain is None) + [[row.variant, *line]]
-    return Table(["Variant", *columns], body)
+        if row.gain is None:
+            body.append(f"{row.learner} on {row.env}")
+        body.append([row.variant, *compress(line, is_used)])
+    return Table(["Variant", *compress(columns, is_used)], body)

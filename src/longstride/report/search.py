@@ -119,9 +119,10 @@ def _candidates(runs: Sequence[Entry], result: SearchResult) -> Section:
     axes.set(xlabel="search run", ylabel="score")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend(figure)
+    listed = f"; the first {len(rows)} are listed" if len(rows) < len(ranked) else ""
     return Section(
         "Candidates",
-        f"The search tried {len(ranked)} macros; the first {len(rows)} are listed. These scores "
+        f"The search tried {len(ranked)} macros{listed}. These scores "
         "chose the winner, so they flatter it, and no gain is taken from them.",
         {"candidates": figure},
         Table(["Macro", "Runs", "Mean score", "Share of decisions"], rows),

@@ -8,7 +8,7 @@ import numpy as np
 
 from longstride.analysis.aggregate import across_tasks, median_steps, steps_to_reach
 from longstride.analysis.intervals import Estimate, mean_interval, present
-from longstride.analysis.verdicts import Gain, Verdict, gain, holm_verdicts, verdict
+from longstride.analysis.verdicts import Gain, Verdict, gain, holm_verdicts, is_tie, verdict
 from longstride.macros.parsing import NO_MACRO
 from longstride.results.common import (
     Result,
@@ -146,7 +146,8 @@ def _aggregate(
     tasks = defaultdict(list)
     for row in results:
         lowest, highest = min(by_env[row.env], default=0), max(by_env[row.env], default=0)
-        normalised = (present(row.scores) - lowest) / (highest - lowest or 1)
+        spread = np.inf if is_tie(lowest, highest) else highest - lowest
+        normalised = (present(row.scores) - lowest) / spread
         for name in dict.fromkeys([row.variant, *_shared_names(row, macros_by_env)]):
             tasks[row.learner, name].append(normalised)
     complete = {key: scores for key, scores in tasks.items() if len(scores) == len(by_env)}

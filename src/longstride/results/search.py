@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from longstride.analysis.intervals import present
-from longstride.analysis.verdicts import Gain, Verdict, gain, verdict
+from longstride.analysis.verdicts import Gain, Verdict, gain, is_tie, verdict
 from longstride.macros.parsing import Macro
 from longstride.results.common import Result, length_warnings, scores_of, tally, trial_warnings
 from longstride.runs.folder import Entry, RunFolder
@@ -50,7 +50,7 @@ def search_result(folder: RunFolder, entries: Sequence[Entry]) -> SearchResult:
     finished = decisions.get("finished", False)
     warnings = trial_warnings(entries, finished)
     searched = present(scores_of(with_role(entries, "search")))
-    if len(searched) > 1 and searched.min() == searched.max():
+    if len(searched) > 1 and is_tie(searched.min(), searched.max()):
         warnings.append("All candidates had the same score, so the choice of winner is arbitrary.")
     # A handful of different macros is too mixed a sample to judge the length of the runs by.
     if verdict(measured) == "inconclusive" if measured else len(searched) >= _ENOUGH_RUNS:
