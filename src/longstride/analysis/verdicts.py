@@ -24,7 +24,7 @@ class Gain(Estimate):
 
 
 def is_tie(first: float, second: float) -> bool:
-    """Equal but for rounding, which must never make a finding. Macros sum rewards in other orders."""
+    """Equal but for rounding, which is no finding: macros sum rewards in another order."""
     return math.isclose(first, second, rel_tol=_ROUNDING)
 
 

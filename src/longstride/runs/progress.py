@@ -3,11 +3,19 @@
 import time
 from datetime import timedelta
 from types import TracebackType
+from typing import NamedTuple
 
 from rich import progress as bars
 from rich.console import Console
 
 _SECONDS_BETWEEN_LINES = 15
+
+
+class _Phase(NamedTuple):
+    name: str
+    started: float
+    finished_before: int
+    end: int  # the runs done by then
 
 
 class Progress:
@@ -17,6 +25,7 @@ class Progress:
         self._reused = self._finished = 0
         self._shown = shown
         self._started = self._last_line = time.monotonic()
+        self.phase("", total)
         self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
         self._is_live = shown and (self._console.is_terminal or self._console.is_jupyter)
         self._bar = bars.Progress(
@@ -38,11 +47,21 @@ class Progress:
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
         if kind is None:
-            self.total = self._reused + self._finished  # a search may end before its budget
+            self.total = self._done  # a search may end before its budget
             self._last_line = -_SECONDS_BETWEEN_LINES
             self.update()
         if self._is_live:
             self._bar.stop()
+
+    def phase(self, name: str, runs: int) -> None:
+        """Time the next runs apart, where they are unlike those before or after them."""
+        self._phase = _Phase(
+            name and f"of {name} ", time.monotonic(), self._finished, self._done + runs
+        )
+
+    @property
+    def _done(self) -> int:
+        return self._reused + self._finished
 
     def count(self, *, reused: int = 0, finished: int = 0) -> None:
         self._reused += reused
@@ -50,16 +69,16 @@ class Progress:
 
     def update(self, partly_done: float = 0.0) -> None:
         now = time.monotonic()
-        worked = self._finished + partly_done
-        left = self.total - self._reused - worked
-        status = f"{self._reused + self._finished}/{self.total} runs"
+        phase, done = self._phase, self._done + partly_done
+        worked = self._finished + partly_done - phase.finished_before
+        left = min(phase.end, self.total) - done
+        status = f"{self._done}/{self.total} runs"
         if self._reused:
             status += f" ({self._reused} reused)"
         status += f", {_clock(now - self._started)} spent"
         if worked and left > 0:
-            status += f", about {_clock(left * (now - self._started) / worked)} left"
+            status += f", about {_clock(left * (now - phase.started) / worked)} {phase.name}left"
         if self._is_live:
-            done = self._reused + worked
             self._bar.update(self._task, total=self.total, completed=done, status=status)
         elif self._shown and now >= self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = now

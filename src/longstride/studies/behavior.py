@@ -76,11 +76,13 @@ def plan_behavior(study: BehaviorStudy, options: Options) -> Plan:
     trained = [subject.trial for subject in subjects if subject.trains]
 
     def conduct(runner: Runner) -> None:
+        runner.progress.phase("training", len(trained))
         entries = runner.run([labelled(trial, "train") for trial in trained])
         failed = {entry.key for entry in entries if entry.error}
         ready = [subject for subject in subjects if subject.trial.key not in failed]
-        played = runner.run([each for subject in ready for each in _plays(subject, study.seed)])
-        stop_if_all_failed(played or entries)
+        requests = [each for subject in ready for each in _plays(subject, study.seed)]
+        runner.progress.phase("playing", len(requests))
+        stop_if_all_failed(runner.run(requests) or entries)
 
     plays = [(s, s.trial.epochs * len(s.explorers)) for s in subjects]
     given: dict[str, Any] = {"steps": study.steps, "seed": study.seed, "env_args": study.env_args}
