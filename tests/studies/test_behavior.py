@@ -6,6 +6,7 @@ from helpers import command_json
 
 import longstride
 from longstride.envs.catalog import resolve
+from longstride.runs.folder import RunFolder
 
 
 def test_visits_to_the_walks_agree_with_the_markov_chains():
@@ -64,6 +65,18 @@ def test_top_returns_are_compared_as_shares_so_that_no_game_outweighs_the_rest()
     Path("log.csv").write_text("\n".join(rows))
     top = longstride.behavior(traces="log.csv").differences[-1]
     assert (top.difference.mean, top.verdict) == (pytest.approx(0.2), "higher")
+
+
+def test_a_running_study_compares_policies_of_one_epoch():
+    rows = [f"{epoch},{policy},0,exploit,0,{epoch}" for epoch in (1, 2) for policy in "ab"]
+    Path("log.csv").write_text("\n".join(["epoch,policy,episode,mode,action,reward", *rows]))
+    longstride.behavior(traces="log.csv", out="run")
+    folder = RunFolder(Path("run"))
+    lines = folder.plan()
+    lines[3]["trial"] = "not yet run"
+    folder.begin(folder.header())
+    folder.extend_plan(lines)
+    assert [each["mean_return"] for each in longstride.load("run").policies.values()] == [1, 1]
 
 
 def test_explorers_are_compared_at_equal_shares_on_deep_sea():

@@ -52,7 +52,10 @@ class BehaviorResult(Result):
 
 
 def played(entries: Sequence[Entry]) -> list[Entry]:
-    return [entry for entry in entries if entry.labels["role"] == "episodes" and entry.result]
+    """Without epochs that are still being played, where policies of unlike age would meet."""
+    plays = [((e.labels["env"], e.labels["epoch"]), e) for e in entries if "epoch" in e.labels]
+    begun = {epoch for epoch, entry in plays if entry.status == "pending"}
+    return [entry for epoch, entry in plays if entry.result and epoch not in begun]
 
 
 def last_played(entries: Sequence[Entry]) -> dict[tuple[str, str], Entry]:
