@@ -1,32 +1,43 @@
-"""What `unit_features` does for the curiosity module on Doom: python -m benchmarks.curiosity
+"""What the curiosity module learns on Doom.
 
-The module alone learns from random play, and is measured on other episodes. An inverse model that
-has learnt nothing has a loss of ln 4 = 1.39.
+python -m benchmarks.curiosity        # the module alone on random play, by unit_features
+python -m benchmarks.curiosity RUN    # the trained agents of a run folder, on their own play
+
+An inverse model that has learnt nothing has a loss of ln(choices), as a random policy has entropy.
 """
 
+import sys
+from pathlib import Path
+
 import numpy as np
+import safetensors.numpy
 import torch
 
 from longstride.envs.catalog import resolve
 from longstride.learners.log import TrainingLog
+from longstride.learners.on_policy import entropy
+from longstride.runs.folder import RunFolder
 from longstride.runs.job import Workspace
+from longstride.runs.trial import WEIGHTS
 from longstride.studies.plan import TrainingStudy
+from longstride.studies.play import stored_recipe
 from longstride.studies.recipes import recipe_for
 
-N_ENVS, N_STEPS, UPDATES, EVERY = 10, 5, 1500, 250
+UPDATES, EVERY = 1500, 250
 
 
-def build(unit_features: bool):
-    settings = {"n_envs": N_ENVS, "n_steps": N_STEPS, "unit_features": unit_features}
+def untrained(unit_features: bool):
+    settings = {"n_envs": 10, "n_steps": 5, "unit_features": unit_features}
     recipe = recipe_for(resolve("doom", {}), "curiosity", TrainingStudy(), settings)
     return recipe.build((), 0, Workspace("cpu"))
 
 
-def random_play(count: int, first_seed: int) -> list:
-    log = TrainingLog(10**9, "env", N_ENVS, 4)
-    seeds = list(range(first_seed, first_seed + N_ENVS))
-    with build(True) as (task, learner), task.open(seeds) as executor, torch.no_grad():
-        return [learner.collect(executor, log) for _ in range(count)]
+@torch.no_grad()
+def play(task, learner, rollouts: int, first_seed: int = 0) -> list:
+    n_envs = task.settings.n_envs
+    log = TrainingLog(10**9, "env", n_envs, task.env.layout.n_actions)
+    with task.open(list(range(first_seed, first_seed + n_envs))) as executor:
+        return [learner.collect(executor, log) for _ in range(rollouts)]
 
 
 @torch.no_grad()
@@ -36,14 +47,35 @@ def measure(learner, rollouts: list) -> str:
     return f"{(loss - beta * bonus / scale) / (1 - beta):.2f} / {bonus:.4f}"
 
 
-if __name__ == "__main__":
-    training, held_out = random_play(220, 0), random_play(20, N_ENVS)
+def train_the_module() -> None:
+    with untrained(True) as built:
+        training, held_out = play(*built, 220), play(*built, 20, first_seed=10)
     print("inverse loss / mean bonus after", *range(EVERY, UPDATES + 1, EVERY), sep=" | ")
     for unit_features in (False, True):
-        cells = []
-        with build(unit_features) as (_, learner):
-            for i, pick in enumerate(np.random.default_rng(0).integers(220, size=UPDATES), 1):
+        cells, rng = [], np.random.default_rng(0)
+        with untrained(unit_features) as (_, learner):
+            for i, pick in enumerate(rng.integers(len(training), size=UPDATES), 1):
                 learner.optimizer.minimize(learner.wonder(training[pick])[1], 0)
                 if i % EVERY == 0:
                     cells.append(measure(learner, held_out))
         print(f"unit_features={unit_features}", *cells, sep=" | ")
+
+
+def examine(folder: RunFolder) -> None:
+    print("variant | inverse loss / mean bonus | policy's entropy")
+    for entry in (entry for entry in folder.entries() if entry.result):
+        spec = folder.record(entry.key)["spec"]
+        macros = tuple(map(tuple, spec["macros"]))
+        with stored_recipe(spec).build(macros, 0, Workspace("cpu")) as (task, learner):
+            learner.load(safetensors.numpy.load_file(folder.file(f"{entry.key}.{WEIGHTS}")))
+            rollouts = play(task, learner, 25)
+            logits = torch.cat([each for rollout in rollouts for each in rollout.logits])
+            spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(task.n_choices):.2f}"
+            print(entry.labels["variant"], measure(learner, rollouts), spread, sep=" | ")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        examine(RunFolder(Path(sys.argv[1])))
+    else:
+        train_the_module()

@@ -1,6 +1,6 @@
 """Draw the figures of the README and of results.md from run folders.
 
-python docs/result_figures.py RUNS    # holds demo, macro-maze, switching-walks and exploration
+python docs/result_figures.py RUNS    # a picture whose run folder has not finished stays as it is
 """
 
 import sys
@@ -22,11 +22,21 @@ PICTURES = {
     "gridworld": ("switching-walks/gridworld", "gridworld"),
     "deep-sea": ("exploration/deep-sea", "curves"),
     "maze-explorers": ("exploration/maze", "curves"),
+    "breakout": ("breakout", "curve"),
+    "seaquest": ("seaquest", "curves"),
+    "doom": ("doom", "curves"),
+    "qbert-terminal": ("qbert", "terminal-states"),
+    "qbert-early": ("qbert", "early-exploration"),
+    "qbert-return": ("qbert", "concentrated-return"),
+    "qbert-entropy": ("qbert", "post-exploration-entropy"),
+    "qbert-top": ("qbert", "top-exploitation"),
 }
 
 with style():
     for picture, (run, name) in PICTURES.items():
         folder = RunFolder(Path(sys.argv[1], run))
+        if not folder.decisions().get("finished"):
+            continue
         page = page_of(folder, longstride.load(folder.path), folder.entries())
         [figure] = (part.figures[name] for part in page.sections if name in part.figures)
         figure.savefig(Path(__file__).parent / "figures" / f"{picture}.png", dpi=100)
