@@ -49,7 +49,9 @@ def measure(learner, rollouts: list) -> str:
 
 def train_the_module() -> None:
     with untrained(True) as built:
-        training, held_out = play(*built, 220), play(*built, 20, first_seed=10)
+        training = play(*built, 220)
+    with untrained(True) as built:
+        held_out = play(*built, 20, first_seed=10)
     print("inverse loss / mean bonus after", *range(EVERY, UPDATES + 1, EVERY), sep=" | ")
     for unit_features in (False, True):
         cells, rng = [], np.random.default_rng(0)
