@@ -64,7 +64,7 @@ def train_the_module() -> None:
 
 
 def examine(folder: RunFolder) -> None:
-    print("variant | inverse loss / mean bonus | policy's entropy")
+    print("macro | score | inverse loss / mean bonus | mean value | policy's entropy")
     for entry in (entry for entry in folder.entries() if entry.result):
         spec = folder.record(entry.key)["spec"]
         macros = tuple(map(tuple, spec["macros"]))
@@ -73,7 +73,9 @@ def examine(folder: RunFolder) -> None:
             rollouts = play(task, learner, 25)
             logits = torch.cat([each for rollout in rollouts for each in rollout.logits])
             spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(task.n_choices):.2f}"
-            print(entry.labels["variant"], measure(learner, rollouts), spread, sep=" | ")
+            value = torch.cat([each for rollout in rollouts for each in rollout.values]).mean()
+            cells = f"{entry.result['score']:.3f}", measure(learner, rollouts), f"{value:.2f}"
+            print(entry.labels["macro"], *cells, spread, sep=" | ")
 
 
 if __name__ == "__main__":
