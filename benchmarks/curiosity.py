@@ -33,16 +33,18 @@ def untrained(unit_features: bool):
 
 
 @torch.no_grad()
-def play(task, learner, rollouts: int, first_seed: int = 0) -> list:
-    n_envs = task.settings.n_envs
-    log = TrainingLog(10**9, "env", n_envs, task.env.layout.n_actions)
-    with task.open(list(range(first_seed, first_seed + n_envs))) as executor:
+def play(training, learner, rollouts: int, first_seed: int = 0) -> list:
+    n_envs = training.settings.n_envs
+    log = TrainingLog(10**9, "env", n_envs, training.env.layout.n_actions)
+    with training.open(list(range(first_seed, first_seed + n_envs))) as executor:
         return [learner.collect(executor, log) for _ in range(rollouts)]
 
 
 @torch.no_grad()
 def measure(learner, rollouts: list) -> str:
-    bonus, loss = np.mean([(b.mean(), x.item()) for b, x in map(learner.wonder, rollouts)], axis=0)
+    bonus, loss = np.mean(
+        [(b.mean(), x.item()) for b, x in map(learner.bonuses_and_loss, rollouts)], axis=0
+    )
     beta, scale = learner.settings.beta, learner.settings.bonus_scale
     return f"{(loss - beta * bonus / scale) / (1 - beta):.2f} / {bonus:.4f}"
 
@@ -57,7 +59,7 @@ def train_the_module() -> None:
         cells, rng = [], np.random.default_rng(0)
         with untrained(unit_features) as (_, learner):
             for i, pick in enumerate(rng.integers(len(training), size=UPDATES), 1):
-                learner.optimizer.minimize(learner.wonder(training[pick])[1], 0)
+                learner.optimizer.minimize(learner.bonuses_and_loss(training[pick])[1], 0)
                 if i % EVERY == 0:
                     cells.append(measure(learner, held_out))
         print(f"unit_features={unit_features}", *cells, sep=" | ")
@@ -68,11 +70,11 @@ def examine(folder: RunFolder) -> None:
     for entry in (entry for entry in folder.entries() if entry.result):
         spec = folder.record(entry.key)["spec"]
         macros = tuple(map(tuple, spec["macros"]))
-        with stored_recipe(spec).build(macros, 0, Workspace("cpu")) as (task, learner):
+        with stored_recipe(spec).build(macros, 0, Workspace("cpu")) as (training, learner):
             learner.load(safetensors.numpy.load_file(folder.file(f"{entry.key}.{WEIGHTS}")))
-            rollouts = play(task, learner, 25)
+            rollouts = play(training, learner, 25)
             logits = torch.cat([each for rollout in rollouts for each in rollout.logits])
-            spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(task.n_choices):.2f}"
+            spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(training.n_choices):.2f}"
             value = torch.cat([each for rollout in rollouts for each in rollout.values]).mean()
             cells = f"{entry.result['score']:.3f}", measure(learner, rollouts), f"{value:.2f}"
             print(entry.labels["macro"], *cells, spread, sep=" | ")

@@ -28,8 +28,8 @@ def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, *
     return Trial(made, macros, seed, training_explorer(made, explore)).run(Workspace()).result
 
 
-def new_log(task, budget=10**9):
-    return TrainingLog(budget, "env", task.settings.n_envs, task.env.layout.n_actions)
+def new_log(training, budget=10**9):
+    return TrainingLog(budget, "env", training.settings.n_envs, training.env.layout.n_actions)
 
 
 def command(line, status=0):

@@ -73,12 +73,15 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
 
     make = pictures if path == "cnn" else short_cartpole
     made = recipe(make, name, n_envs=N_ENVS, **SHARED, **ONLY[name])
-    with made.build((), 0, Workspace("cpu")) as (task, learner), task.open([0, 1, 2, 3]) as envs:
+    with (
+        made.build((), 0, Workspace("cpu")) as (training, learner),
+        training.open([0, 1, 2, 3]) as envs,
+    ):
         assert learner.by_hand == (path == "by hand")
         learner.optimizer.weights.add_(0.01 * torch.randn_like(learner.optimizer.weights))
         model = sb3_twin(name, make, learner)
         with torch.set_grad_enabled(learner.keeps_acting_graph):
-            rollout = learner.collect(envs, new_log(task))
+            rollout = learner.collect(envs, new_log(training))
         assert set(rollout.discounts[rollout.ends]) == {0, 0.95}
 
         fill_buffer(model, rollout)

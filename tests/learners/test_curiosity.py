@@ -32,10 +32,10 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
     )
     made = recipe(lambda: Match(space, states), "curiosity", learning_rate=1e-3)
     with made.build((), 0, Workspace()) as (_, learner):
-        first = learner.wonder(familiar)[0].mean()
+        first = learner.bonuses_and_loss(familiar)[0].mean()
         for _ in range(150):
-            learner.optimizer.minimize(learner.wonder(familiar)[1], 0)
-        later, novel = (learner.wonder(rollout)[0].mean() for rollout in (familiar, new))
+            learner.optimizer.minimize(learner.bonuses_and_loss(familiar)[1], 0)
+        later, novel = (learner.bonuses_and_loss(rollout)[0].mean() for rollout in (familiar, new))
     assert later < first / 10
     assert novel > 10 * later
 
@@ -43,10 +43,13 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
 @pytest.mark.parametrize("unit", [False, True])
 def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(unit):
     made = recipe(lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7, unit_features=unit)
-    with made.build(((0, 1),), 0, Workspace()) as (task, learner), task.open([0, 1]) as envs:
+    with (
+        made.build(((0, 1),), 0, Workspace()) as (training, learner),
+        training.open([0, 1]) as envs,
+    ):
         torch.nn.init.normal_(learner.curiosity.encoder[0].bias)  # so that no phi is 0
-        rollout = learner.collect(envs, new_log(task))
-        bonuses, loss = learner.wonder(rollout)
+        rollout = learner.collect(envs, new_log(training))
+        bonuses, loss = learner.bonuses_and_loss(rollout)
     before, choices, after = (
         torch.tensor(np.concatenate(part))
         for part in (rollout.observations, rollout.choices, rollout.next_observations)
@@ -68,8 +71,10 @@ def test_a_missing_frame_earns_no_bonus(ending, is_paid):
     made = recipe(lambda: Script([0], ending), "curiosity")
     layout = dataclasses.replace(made.env.layout, sees_ending=False)
     made = dataclasses.replace(made, env=dataclasses.replace(made.env, layout=layout))
-    with made.build((), 0, Workspace()) as (task, learner), task.open([0]) as envs:
-        assert learner.wonder(learner.collect(envs, new_log(task)))[0].any() == is_paid
+    with made.build((), 0, Workspace()) as (training, learner), training.open([0]) as envs:
+        assert (
+            learner.bonuses_and_loss(learner.collect(envs, new_log(training)))[0].any() == is_paid
+        )
 
 
 def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
@@ -83,7 +88,7 @@ def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
         for weights in learner.curiosity.encoder.parameters():
             weights.data.mul_(10)
         # An untrained forward model predicts about 0, for a target of length 1.
-        assert learner.wonder(rollout)[0].ravel() == pytest.approx([0.005] * 2, rel=0.02)
+        assert learner.bonuses_and_loss(rollout)[0].ravel() == pytest.approx([0.005] * 2, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from longstride.studies.explorers import training_explorer
 
 
 def play(make, count, **options):
-    with recipe(make).build((), 0, Workspace()) as (task, learner):
-        return play_episodes(task, learner, count, **options)
+    with recipe(make).build((), 0, Workspace()) as (training, learner):
+        return play_episodes(training, learner, count, **options)
 
 
 def test_short_episodes_are_not_favoured():

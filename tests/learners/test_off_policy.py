@@ -21,15 +21,15 @@ from longstride.runs.job import Workspace
 RANDOM = ExplorerSettings(rate=1)
 
 
-def random_experience(task, count):
-    stream = experiences(task, new_log(task), None, warm_up=10**9)
+def random_experience(training, count):
+    stream = experiences(training, new_log(training), None, warm_up=10**9)
     with contextlib.closing(stream):
         return list(itertools.islice(stream, count))
 
 
-def one_batch(task):
-    replay = Replay(32, task.env.layout, task.n_choices, masked=False)
-    for experience in random_experience(task, 32):
+def one_batch(training):
+    replay = Replay(32, training.env.layout, training.n_choices, masked=False)
+    for experience in random_experience(training, 32):
         replay.add(experience)
     return replay.take(np.arange(32))
 
@@ -40,9 +40,9 @@ def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
         monkeypatch.setattr(by_hand, "applies", lambda *_: False)
     make = pictures if path == "cnn" else short_cartpole
     made = recipe(make, "dqn", n_envs=1, net_arch=[64, 64], learning_rate=1e-4)
-    with made.build((), 0, Workspace("cpu"), RANDOM) as (task, learner):
+    with made.build((), 0, Workspace("cpu"), RANDOM) as (training, learner):
         learner.optimizer.weights.mul_(1.5)  # so that the target network differs
-        batch = one_batch(task)
+        batch = one_batch(training)
         model = sb3.DQN("CnnPolicy" if path == "cnn" else "MlpPolicy", make(), buffer_size=32)
         model.set_logger(Logger(None, []))
         for ours, theirs in [(learner.network, model.q_net), (learner.target, model.q_net_target)]:
@@ -71,11 +71,11 @@ def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choic
     made = recipe(
         lambda: Script([1] * 99), "dqn", n_envs=1, net_arch=[], gamma=0.5, double_q=double
     )
-    with made.build((), 0, Workspace(), RANDOM) as (task, learner):
+    with made.build((), 0, Workspace(), RANDOM) as (training, learner):
         for network, values in [(learner.network, [0, 0.1, 0]), (learner.target, [9, 2, 0])]:
             network[1][0].weight.data.zero_()
             network[1][0].bias.data.copy_(torch.tensor(values))
-        batch = one_batch(task)._replace(choices=np.zeros(32, int))
+        batch = one_batch(training)._replace(choices=np.zeros(32, int))
         # Rewards are shifted so that the error is 0.25, where Huber's loss is still a square.
         batch = batch._replace(rewards=batch.rewards - np.float32(target + 0.25))
         tensors = batch._make(None if part is None else torch.tensor(part) for part in batch)
@@ -86,9 +86,9 @@ def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choic
 
 def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
     made = recipe("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
-    with made.build(((2, 3), (3,) * 6), 0, Workspace(), RANDOM) as (task, _):
-        steps = random_experience(task, 90)
-    replay, naive = Replay(100, task.env.layout, task.n_choices, masked=False), []
+    with made.build(((2, 3), (3,) * 6), 0, Workspace(), RANDOM) as (training, _):
+        steps = random_experience(training, 90)
+    replay, naive = Replay(100, training.env.layout, training.n_choices, masked=False), []
     for experience in steps:
         replay.add(experience)
         seen, choices, step = experience
@@ -111,9 +111,9 @@ def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch
     copies = []
     monkeypatch.setattr(dqn.DQN, "copy_to_target", lambda self: copies.append(log.steps))
     made = recipe("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
-    with made.build((), 0, Workspace(), RANDOM) as (task, learner):
-        learner.learn(log := new_log(task, 350), lambda: None)
-    with made.build((), 0, Workspace(), RANDOM) as (task, resumed):
+    with made.build((), 0, Workspace(), RANDOM) as (training, learner):
+        learner.learn(log := new_log(training, 350), lambda: None)
+    with made.build((), 0, Workspace(), RANDOM) as (training, resumed):
         log.budget = 700
         resumed.learn(log, lambda: None)
     assert copies == [105, 203, 301, 406, 504, 602, 700]
@@ -126,9 +126,9 @@ def test_dqn_solves_cartpole_with_its_defaults():
 
 def test_tabular_q_converges_to_the_exact_values_of_a_macro():
     made = recipe("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
-    with made.build(((1, 1, 1),), 0, Workspace(), RANDOM) as (task, learner):
-        learner.learn(new_log(task, 5000), lambda: None)
-    [values], _ = learner.judge(task.env.world.observations[:1])
+    with made.build(((1, 1, 1),), 0, Workspace(), RANDOM) as (training, learner):
+        learner.learn(new_log(training, 5000), lambda: None)
+    [values], _ = learner.predict(training.env.world.observations[:1])
     cost = 0.01 / 3
     assert values == pytest.approx([0, -cost + 0.5 * (1 - 2 * cost), 1 - 3 * cost], abs=1e-6)
 

@@ -13,11 +13,11 @@ from longstride.runs.job import Workspace
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 10), ("terminated", 1)])
 def test_a_target_uses_the_final_observation_and_never_the_next_episode(ending, target):
     made = recipe(lambda: Script([1], ending), gamma=0.9, n_envs=1, n_steps=3, net_arch=[])
-    with made.build((), 0, Workspace()) as (task, learner), task.open([0]) as envs:
+    with made.build((), 0, Workspace()) as (training, learner), training.open([0]) as envs:
         # V is 100 at the start, where the observation is 0, and 10 at the end, where it is 1.
         learner.network.value[0].weight.data.fill_(-90)
         learner.network.value[0].bias.data.fill_(100)
-        samples = learner.samples(learner.collect(envs, new_log(task)))
+        samples = learner.samples(learner.collect(envs, new_log(training)))
     assert samples.returns.tolist() == [target] * 3
 
 

@@ -48,15 +48,15 @@ def test_the_users_settings_reach_sb3_and_survive_a_checkpoint():
         normalize=True,
         learning_rate=0.02,
     )
-    with made.build((), 0, Workspace()) as (task, learner):
-        learner.learn(log := new_log(task, 1200), lambda: None)
+    with made.build((), 0, Workspace()) as (training, learner):
+        learner.learn(log := new_log(training, 1200), lambda: None)
         save_checkpoint(Path("saved"), learner, log, {})
     first, activation = learner.model.policy.mlp_extractor.policy_net
     assert (first.out_features, type(activation)) == (7, torch.nn.ReLU)
-    with made.build((), 1, Workspace()) as (task, again):
-        restore_checkpoint(Path("saved"), again, log := new_log(task, 1250), {})
+    with made.build((), 1, Workspace()) as (training, again):
+        restore_checkpoint(Path("saved"), again, log := new_log(training, 1250), {})
         np.testing.assert_equal(again.state(), learner.state())
-        assert np.mean([sum(each.rewards) for each in play_episodes(task, again, 20)]) > 3.5
+        assert np.mean([sum(each.rewards) for each in play_episodes(training, again, 20)]) > 3.5
         again.learn(log, lambda: None)
     assert log.env_steps == 1250
 
@@ -91,7 +91,7 @@ def test_observations_that_sb3s_own_policies_refuse_are_trained_on_and_played(sp
     space.seed(0)
     states = [space.sample(), space.sample()]
     made = recipe(lambda: Match(space, states), "sb3:A2C")
-    with made.build((), 0, Workspace()) as (task, learner):
-        learner.learn(log := new_log(task, 50), lambda: None)
+    with made.build((), 0, Workspace()) as (training, learner):
+        learner.learn(log := new_log(training, 50), lambda: None)
         assert log.env_steps == 50
-        assert len(play_episodes(task, learner, 2)) == 2
+        assert len(play_episodes(training, learner, 2)) == 2

@@ -6,6 +6,7 @@ from toys import Strict, StrictByMethod
 import longstride
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.learners import by_hand
+from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
 from longstride.runs.job import Workspace
 
@@ -15,7 +16,7 @@ MACROS = ((2, 2, 1), (0, 1))
 @pytest.mark.parametrize("make", [Strict, StrictByMethod])
 def test_a_macro_is_allowed_with_its_first_action_and_stops_before_a_forbidden_one(make):
     wrapped = longstride.MacroActions(make(), MACROS)
-    playing = Executor(GymnasiumBatch(make, [5]), 3, MACROS, action_masks=True)
+    playing = Executor(GymnasiumBatch(make, [5]), choices_of(3, MACROS), action_masks=True)
     forbidden, info = wrapped.reset(seed=5)
     cut_short = 0
     for _ in range(50):
@@ -43,8 +44,8 @@ def test_no_learner_takes_a_forbidden_action(learner):
 def test_masked_gradients_by_hand_are_autograds(learner, monkeypatch):
     def weights_after_an_update():
         made = recipe(Strict, learner, action_masks=True)
-        with made.build(MACROS, 0, Workspace()) as (task, agent):
-            agent.learn(new_log(task, 200), lambda: None)
+        with made.build(MACROS, 0, Workspace()) as (training, agent):
+            agent.learn(new_log(training, 200), lambda: None)
         return agent.optimizer.weights.numpy()
 
     first = weights_after_an_update()

@@ -3,7 +3,8 @@ import pytest
 
 from longstride.envs.catalog import resolve
 from longstride.envs.dynamics import Dynamics, dynamics_of
-from longstride.macros.planning import choices, decisions_to_goal, optimal_values
+from longstride.macros.choices import choices_of
+from longstride.macros.planning import choice_models, decisions_to_goal, optimal_values
 
 # A corridor 0 - 1 - 2 - 3 with one action, which pays 1 for leaving state 3.
 CORRIDOR = Dynamics(
@@ -17,6 +18,11 @@ CORRIDOR = Dynamics(
 )
 
 
+def models(dynamics, macros, gamma, rule="decision", repeat=1):
+    choices = choices_of(dynamics.actions.max() + 1, macros, repeat)
+    return choice_models(dynamics, choices, gamma, rule)
+
+
 @pytest.mark.parametrize(
     ("macros", "rule", "values", "decisions"),
     [
@@ -28,7 +34,7 @@ CORRIDOR = Dynamics(
     ],
 )
 def test_a_corridor_worked_by_hand(macros, rule, values, decisions):
-    options = choices(CORRIDOR, macros, 0.5, rule)
+    options = models(CORRIDOR, macros, 0.5, rule)
     assert optimal_values(options) == pytest.approx(values)
     assert decisions_to_goal(options).tolist() == decisions
 
@@ -37,15 +43,15 @@ def test_a_coin_flip_worked_by_hand():
     # Each step wins 1 with chance 1/2. V = 1/2 + 1/2 V/2 alone, and 3/4 + 1/4 V/2 with the macro.
     columns = [0, 0], [0, 0], [0.5, 0.5], [0, 0], [1.0, 0], [True, False], [1.0]
     flip = Dynamics._make(map(np.array, columns))
-    assert optimal_values(choices(flip, [], 0.5)) == pytest.approx([2 / 3])
-    assert optimal_values(choices(flip, [(0, 0)], 0.5)) == pytest.approx([6 / 7])
+    assert optimal_values(models(flip, [], 0.5)) == pytest.approx([2 / 3])
+    assert optimal_values(models(flip, [(0, 0)], 0.5)) == pytest.approx([6 / 7])
 
 
 def test_toy_text_environments_have_their_table_read():
     cliff = dynamics_of(resolve("CliffWalking-v1"))
     [start] = cliff.starts.nonzero()[0]
-    assert optimal_values(choices(cliff, [], 1.0))[start] == -13
-    assert decisions_to_goal(choices(cliff, [(1,) * 11], 1.0))[start] == 3
+    assert optimal_values(models(cliff, [], 1.0))[start] == -13
+    assert decisions_to_goal(models(cliff, [(1,) * 11], 1.0))[start] == 3
     lake = dynamics_of(resolve("FrozenLake-v1", {"is_slippery": False}))
-    assert decisions_to_goal(choices(lake, [], 0.9))[0] == 6  # a hole is nearer, but no goal
+    assert decisions_to_goal(models(lake, [], 0.9))[0] == 6  # a hole is nearer, but no goal
     assert dynamics_of(resolve("CartPole-v1")) is None

@@ -19,6 +19,8 @@ from longstride.learners.settings import (
     QSettings,
     Settings,
 )
+from longstride.learners.training import Training
+from longstride.macros.choices import choices_of
 
 # The smallest side of an image that each convolutional network is chosen for, and that it fits.
 _CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
@@ -26,18 +28,21 @@ FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
 
 
 @dataclass(frozen=True)
-class Kind:
+class LearnerKind:
     about: str
     code: str  # named, so that nothing here imports torch
     settings: type[Settings]
     on_pixels: Mapping[str, Any] = field(default_factory=dict)  # the papers' settings
     on_worlds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     atari_args: Mapping[str, Any] = field(default_factory=dict)
+    default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
+    extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
 
 
 _SB3 = "longstride.learners.sb3:SB3"
+_SB3_EXTRA = ("sb3", "stable_baselines3")
 LEARNERS = {
-    "a2c": Kind(
+    "a2c": LearnerKind(
         "advantage actor-critic",
         "longstride.learners.a2c:A2C",
         A2CSettings,
@@ -49,13 +54,13 @@ LEARNERS = {
             "max_grad_norm": 4.0,
         },
     ),
-    "ppo": Kind(
+    "ppo": LearnerKind(
         "proximal policy optimisation",
         "longstride.learners.ppo:PPO",
         PPOSettings,
         on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
     ),
-    "curiosity": Kind(
+    "curiosity": LearnerKind(
         "A2C with an intrinsic curiosity module",
         "longstride.learners.curiosity:Curiosity",
         CuriositySettings,
@@ -70,7 +75,7 @@ LEARNERS = {
         },
         atari_args={"screen_size": 42},
     ),
-    "dqn": Kind(
+    "dqn": LearnerKind(
         "deep Q-learning, with any explorer",
         "longstride.learners.dqn:DQN",
         DQNSettings,
@@ -89,22 +94,23 @@ LEARNERS = {
             "terminal_on_life_loss": False,
         },
     ),
-    "q": Kind(
+    "q": LearnerKind(
         "tabular Q-learning, with any explorer",
         "longstride.learners.q:TabularQ",
         QSettings,
         on_worlds={"gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}},
+        default_steps={"maze": 25_000, "deep-sea": 200_000},
     ),
-    "sb3:A2C": Kind("Stable-Baselines3's own A2C", _SB3, SB3A2CSettings),
-    "sb3:PPO": Kind("Stable-Baselines3's own PPO", _SB3, SB3PPOSettings),
-    "sb3:DQN": Kind("Stable-Baselines3's own DQN", _SB3, SB3DQNSettings),
+    "sb3:A2C": LearnerKind("Stable-Baselines3's own A2C", _SB3, SB3A2CSettings, extra=_SB3_EXTRA),
+    "sb3:PPO": LearnerKind("Stable-Baselines3's own PPO", _SB3, SB3PPOSettings, extra=_SB3_EXTRA),
+    "sb3:DQN": LearnerKind("Stable-Baselines3's own DQN", _SB3, SB3DQNSettings, extra=_SB3_EXTRA),
 }
 
 
 def learner_name(name: str) -> str:
     name = choose("learner", name, LEARNERS)
-    if LEARNERS[name].code == _SB3:
-        require_extra("sb3", "stable_baselines3")
+    if extra := LEARNERS[name].extra:
+        require_extra(*extra)
     return name
 
 
@@ -116,9 +122,10 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     if side and issubclass(kind.settings, NetworkSettings):
         network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
-    if kind.settings is QSettings and not env.layout.finite:
+    if kind.settings.finite_observations and not env.layout.finite:
         raise InputError(
-            f"q keeps a table, so it needs discrete observations, which {env.name} lacks. Use dqn."
+            f"{learner} keeps a table, so it needs discrete observations, which {env.name} lacks. "
+            "Use dqn."
         )
     settings = check(
         kind.settings,
@@ -133,6 +140,24 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
             'nor info["action_mask"].'
         )
     return settings
+
+
+def refuse_unsupported(training: Training) -> None:
+    """Raise an `InputError` if the learner can't train as it is asked to."""
+    learner, settings = training.learner, training.settings
+    choices_of(training.env.layout.n_actions, training.macros, training.repeat)  # checks lengths
+    if training.explorer is not None and not settings.takes_explorer:
+        raise InputError(
+            f"{learner} can't train with an explorer: an on-policy or Stable-Baselines3 learner "
+            "explores in its own way. Use dqn or q."
+        )
+    if settings.pace == "step" and not settings.uses_torch:
+        raise InputError(f"{learner} can't use pace=step: it takes no gradient steps to pace.")
+    if settings.pace == "step" and settings.step_unit == "decision":
+        raise InputError(
+            f"{learner} can't use pace=step with step_unit=decision: on a budget of decisions, "
+            "a variant would get more gradient steps than the plain agent."
+        )
 
 
 def _network(network: Any, side: int, env: Environment) -> Any:

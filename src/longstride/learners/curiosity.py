@@ -22,7 +22,7 @@ from longstride.learners import networks
 from longstride.learners.a2c import A2C
 from longstride.learners.on_policy import Rollout
 from longstride.learners.settings import CuriositySettings
-from longstride.learners.task import Task
+from longstride.learners.training import Training
 
 _VECTOR_FEATURES = 16
 
@@ -59,21 +59,21 @@ class CuriosityModule(nn.Module):
 class Curiosity(A2C):
     settings: CuriositySettings
 
-    def __init__(self, task: Task[CuriositySettings]) -> None:
+    def __init__(self, training: Training[CuriositySettings]) -> None:
         self.curiosity = CuriosityModule(
-            task.env.layout, task.n_choices, task.settings.unit_features
+            training.env.layout, training.n_choices, training.settings.unit_features
         )
-        super().__init__(task, curiosity=self.curiosity)
+        super().__init__(training, curiosity=self.curiosity)
 
     def update(self, rollout: Rollout, progress: float) -> None:
-        bonuses, loss = self.wonder(rollout)
+        bonuses, loss = self.bonuses_and_loss(rollout)
         self.optimizer.gradient.zero_()
         self.differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
         self.optimizer.gradient.mul_(self.settings.policy_weight)
         loss.backward()
         self.optimizer.step(progress)
 
-    def wonder(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
+    def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """The bonuses [time, env] and the module's loss."""
         choices = self.tensor(np.concatenate(rollout.choices))
         observations, following = _distinct_observations(rollout)
@@ -82,10 +82,10 @@ class Curiosity(A2C):
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
         losses = torch.lerp(inverse, errors, self.settings.beta)
         # Where a termination has no frame, there is nothing to predict and nothing to pay.
-        is_seen = ~rollout.ends | (rollout.discounts > 0) | self.task.env.layout.sees_ending
+        is_seen = ~rollout.ends | (rollout.discounts > 0) | self.training.env.layout.sees_ending
         weights = self.tensor(is_seen.ravel().astype(np.float32) / max(1, int(is_seen.sum())))
-        surprises = errors.detach().cpu().numpy().reshape(is_seen.shape) * is_seen
-        return self.settings.bonus_scale * surprises, losses @ weights
+        forward_errors = errors.detach().cpu().numpy().reshape(is_seen.shape) * is_seen
+        return self.settings.bonus_scale * forward_errors, losses @ weights
 
 
 def _distinct_observations(rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from longstride.learners.on_policy import of_choices
 from longstride.learners.optimizer import Optimizer
 from longstride.learners.replay import Replay, Replayed
 from longstride.learners.settings import DQNSettings
-from longstride.learners.task import Arrays, Task, allowed_only
+from longstride.learners.training import Arrays, Training, allowed_only
 from longstride.seeds import generator
 
 
@@ -35,31 +35,31 @@ def dqn_loss(
 
 
 class DQN:
-    draws_choices = False
+    is_stochastic = False
 
-    def __init__(self, task: Task[DQNSettings]) -> None:
-        self.task = task
-        self.settings = task.settings
-        trunk, neck, sizes = networks.torso(task.env.layout, task.settings)
-        head = networks.mlp([*sizes, task.n_choices], nn.ReLU)
+    def __init__(self, training: Training[DQNSettings]) -> None:
+        self.training = training
+        self.settings = training.settings
+        trunk, neck, sizes = networks.torso(training.env.layout, training.settings)
+        head = networks.mlp([*sizes, training.n_choices], nn.ReLU)
         self.network = nn.Sequential(nn.Sequential(trunk, neck), head)
-        networks.place(self.network, task.device)
+        networks.place(self.network, training.device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
-        self.optimizer = Optimizer(self.network, task.settings)
+        self.optimizer = Optimizer(self.network, training.settings)
         self._both = nn.ModuleDict({"network": self.network, "target": self.target})
-        self.by_hand = by_hand.applies(trunk, task.device)
+        self.by_hand = by_hand.applies(trunk, training.device)
         if self.by_hand:
             self._q, self._target_q = by_hand.NumpyMLP(head), by_hand.NumpyMLP(self.target[1])  # type: ignore[arg-type]
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
-        settings, layout = self.settings, self.task.env.layout
+        settings, layout = self.settings, self.training.env.layout
         capacity = min(settings.buffer_size, log.budget + settings.n_envs)
-        replay = Replay(capacity, layout, self.task.n_choices, settings.action_masks)
-        rng = generator(self.task.seed, "learner", log.env_steps)
+        replay = Replay(capacity, layout, self.training.n_choices, settings.action_masks)
+        rng = generator(self.training.seed, "learner", log.env_steps)
         # A checkpoint has no replay, so a resumed trial first gathers some with its own policy.
         refill = min(settings.learning_starts, capacity) // 10 if log.steps else 0
         copies = log.steps // settings.target_update_interval
-        stream = experiences(self.task, log, self.q_values, settings.learning_starts)
+        stream = experiences(self.training, log, self.q_values, settings.learning_starts)
         with contextlib.closing(stream):
             for count, experience in enumerate(stream, 1):
                 replay.add(experience)
@@ -109,7 +109,7 @@ class DQN:
         with torch.no_grad():
             return self.network(self._tensor(observations)).cpu().numpy()
 
-    def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = self.q_values(observations)
         return table, table.max(axis=1)
 
@@ -125,4 +125,4 @@ class DQN:
         self.optimizer.load(arrays)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
-        return networks.tensor(array, self.task.device)
+        return networks.tensor(array, self.training.device)

@@ -9,9 +9,8 @@ import numpy as np
 
 from longstride.envs.batch import TRUNCATED, Batch
 from longstride.exploration.explorer import Explorer
-from longstride.learners.off_policy import show
-from longstride.learners.sb3_settings import SB3Settings
-from longstride.learners.task import Policy, Task, allowed_only
+from longstride.learners.off_policy import observe_outcome
+from longstride.learners.training import Policy, Training, allowed_only
 from longstride.seeds import env_seeds, generator
 
 LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
@@ -31,7 +30,7 @@ class Playthrough:
 
 
 def play_episodes(
-    task: Task,
+    training: Training,
     learner: Policy,
     count: int,
     *,
@@ -40,36 +39,36 @@ def play_episodes(
     watch: Watch | None = None,
     render: bool = False,
 ) -> list[Playthrough]:
-    """Play `count` episodes: as the policy itself acts, or greedily with the task's explorer.
+    """Play `count` episodes: as the policy itself acts, or greedily with the training's explorer.
 
     Each environment plays a fixed quota. Taking the first to finish would favour short episodes.
     """
-    settings = task.explorer if explores else None
+    settings = training.explorer if explores else None
     # A bandit learns only from episodes that have ended, so few may start at once.
-    n_envs = min(count, 4 if settings and settings.bandit else 256 if task.env.world else 16)
+    n_envs = min(count, 4 if settings and settings.bandit else 256 if training.env.world else 16)
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
     played = [[Playthrough()] for _ in range(n_envs)]
-    rng = generator(task.seed, "evaluation")
-    explorer = Explorer(settings, n_envs, task.n_choices, rng) if settings else None
-    seeds = env_seeds(task.seed, n_envs, evaluation=True)
-    raw = isinstance(task.settings, SB3Settings)  # SB3 prepares observations in its own way
-    with contextlib.closing(task.env.open(seeds, render=render, raw=raw)) as batch:
-        executor = task.executor(_Rationed(batch, quotas, longest, watch))
+    rng = generator(training.seed, "evaluation")
+    explorer = Explorer(settings, n_envs, training.n_choices, rng) if settings else None
+    seeds = env_seeds(training.seed, n_envs, evaluation=True)
+    raw = training.settings.raw_observations
+    with contextlib.closing(training.env.open(seeds, render=render, raw=raw)) as batch:
+        executor = training.executor(_Rationed(batch, quotas, longest, watch))
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):
-            preferences[active], values[active] = learner.judge(executor.observations[active])
-            if learner.draws_choices and not explorer:
+            preferences[active], values[active] = learner.predict(executor.observations[active])
+            if learner.is_stochastic and not explorer:
                 preferences += rng.gumbel(size=preferences.shape)
             allowed = allowed_only(preferences, executor.masks)
             choices = allowed.argmax(1)
-            if not learner.draws_choices:  # a state is worth its best allowed choice
+            if not learner.is_stochastic:  # a state is worth its best allowed choice
                 values = allowed.max(1)
             exploring = np.zeros(n_envs, dtype=bool)
             if explorer:
                 choices, exploring = explorer.select(choices, values, masks=executor.masks)
             step = executor.step(choices)
             if explorer:
-                show(explorer, step)
+                observe_outcome(explorer, step)
             for i in active.tolist():
                 episode = played[i][-1]
                 episode.choices.append(int(choices[i]))

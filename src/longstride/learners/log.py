@@ -30,6 +30,7 @@ class TrainingLog:
         self.budget = budget
         self.env_steps = self.decisions = self.macro_decisions = self.explore_decisions = 0
         self.episodes = 0
+        self.gradient_steps: int | None = 0  # None for a table, and where the count is unknown
         self.earlier_seconds = 0.0  # from before a checkpoint
         # Point i is taken when (i + 1) / CURVE_POINTS of the budget is spent.
         self.curve: list[float | None] = []
@@ -82,6 +83,10 @@ class TrainingLog:
         while len(self.curve) < min(CURVE_POINTS, self.steps * CURVE_POINTS // self.budget):
             self._add_point()
 
+    def record_gradient_steps(self, count: int) -> None:
+        if self.gradient_steps is not None:
+            self.gradient_steps += count
+
     def score(self, metric: str) -> float | None:
         """The mean raw return of the last 100 episodes, or the mean of the learning curve."""
         points = [point for point in self.curve if point is not None]
@@ -98,6 +103,7 @@ class TrainingLog:
             "episodes": self.episodes,
             "env_steps": self.env_steps,
             "decisions": self.decisions,
+            "gradient_steps": self.gradient_steps,
             "macro_share": self.macro_decisions / self.decisions,
             "explore_share": self.explore_decisions / self.decisions,
             "seconds": self.seconds,
@@ -106,12 +112,13 @@ class TrainingLog:
         }
 
     def state(self) -> dict[str, Any]:
-        saved = {name: getattr(self, name) for name in _SAVED}
+        saved = {name: getattr(self, name) for name in (*_SAVED, "gradient_steps")}
         return saved | {"earlier_seconds": self.seconds, "returns": list(self._returns)}
 
     def load(self, state: dict[str, Any]) -> None:
         for name in _SAVED:
             setattr(self, name, state[name])
+        self.gradient_steps = state.get("gradient_steps")  # which older checkpoints lack
         self._returns.extend(state["returns"])
         if self.score("final") is not None:
             self._in_first_episode.clear()

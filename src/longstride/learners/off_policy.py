@@ -8,7 +8,7 @@ import numpy as np
 from longstride.exploration.explorer import Explorer
 from longstride.learners.log import TrainingLog
 from longstride.learners.settings import ExploringSettings
-from longstride.learners.task import Task, allowed_only
+from longstride.learners.training import Training, allowed_only
 from longstride.macros.execution import Transition
 from longstride.seeds import generator
 
@@ -20,7 +20,7 @@ class Experience(NamedTuple):
 
 
 def experiences(
-    task: Task[ExploringSettings],
+    training: Training[ExploringSettings],
     log: TrainingLog,
     q_values: Callable[[np.ndarray], np.ndarray],
     warm_up: int = 0,
@@ -29,12 +29,12 @@ def experiences(
 
     For the first `warm_up` steps choices are uniformly random, and count as explore steps.
     """
-    assert task.explorer is not None
-    settings = task.settings
-    rng = generator(task.seed, "explorer", log.env_steps)
-    explorer = Explorer(task.explorer, settings.n_envs, task.n_choices, rng)
+    assert training.explorer is not None
+    settings = training.settings
+    rng = generator(training.seed, "explorer", log.env_steps)
+    explorer = Explorer(training.explorer, settings.n_envs, training.n_choices, rng)
     final_share, is_annealing = explorer.share, settings.exploration_fraction > 0
-    with task.open(task.training_seeds(log)) as executor:
+    with training.open(training.env_seeds(log)) as executor:
         log.start_clock()
         while not log.finished:
             if is_annealing and final_share is not None:
@@ -52,12 +52,12 @@ def experiences(
                 choices, exploring = explorer.select(table.argmax(1), table.max(1), masks=masks)
             outcome = executor.step(choices)
             if not is_warming_up:
-                show(explorer, outcome)
+                observe_outcome(explorer, outcome)
             log.record(choices, outcome.durations, outcome.episodes, exploring)
             yield Experience(observations, choices, outcome)
 
 
-def show(explorer: Explorer, outcome: Transition) -> None:
+def observe_outcome(explorer: Explorer, outcome: Transition) -> None:
     """Tell an explorer what happened. Its episodes are whole games, not lives."""
     dones = np.zeros(len(outcome.ends), dtype=bool)
     for episode in outcome.episodes:

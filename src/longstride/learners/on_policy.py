@@ -13,7 +13,7 @@ from longstride.learners.log import TrainingLog
 from longstride.learners.optimizer import Optimizer
 from longstride.learners.returns import advantages
 from longstride.learners.settings import A2CSettings
-from longstride.learners.task import Arrays, Task, allowed_only
+from longstride.learners.training import Arrays, Training, allowed_only
 from longstride.macros.execution import Executor
 from longstride.seeds import generator
 
@@ -68,27 +68,29 @@ class OnPolicy(abc.ABC, Generic[S]):
     # Whether `update` differentiates the very features that the rollout was played with, which
     # saves a forward pass.
     keeps_acting_graph: bool
-    draws_choices = True
+    is_stochastic = True
 
-    def __init__(self, task: Task[S], **more_modules: nn.Module) -> None:
-        self.task = task
-        self.settings = task.settings
-        self.network = networks.ActorCritic(task.env.layout, task.n_choices, task.settings)
+    def __init__(self, training: Training[S], **more_modules: nn.Module) -> None:
+        self.training = training
+        self.settings = training.settings
+        self.network = networks.ActorCritic(
+            training.env.layout, training.n_choices, training.settings
+        )
         self._modules = nn.ModuleDict({"network": self.network, **more_modules})
-        networks.place(self._modules, task.device)
-        self.optimizer = Optimizer(self._modules, task.settings)
-        self.by_hand = by_hand.applies(self.network.trunk, task.device)
+        networks.place(self._modules, training.device)
+        self.optimizer = Optimizer(self._modules, training.settings)
+        self.by_hand = by_hand.applies(self.network.trunk, training.device)
         if self.by_hand:
             self.policy = by_hand.NumpyMLP(self.network.policy)
             self.value = by_hand.NumpyMLP(self.network.value)
-        self.rng = generator(task.seed, "learner")
+        self.rng = generator(training.seed, "learner")
 
     @abc.abstractmethod
     def update(self, rollout: Rollout, progress: float) -> None: ...
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
-        self.rng = generator(self.task.seed, "learner", log.env_steps)
-        with self.task.open(self.task.training_seeds(log)) as executor:
+        self.rng = generator(self.training.seed, "learner", log.env_steps)
+        with self.training.open(self.training.env_seeds(log)) as executor:
             log.start_clock()
             while not log.finished:
                 with torch.set_grad_enabled(self.keeps_acting_graph):
@@ -171,7 +173,7 @@ class OnPolicy(abc.ABC, Generic[S]):
         errors = self.value(observations) - returns[:, None]
         self.value.backward(errors * (2 * self.settings.vf_coef / len(errors)))
 
-    def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.by_hand:
             return self.policy(observations), self._values(observations)
         with torch.no_grad():
@@ -179,7 +181,7 @@ class OnPolicy(abc.ABC, Generic[S]):
         return logits.cpu().numpy(), values.cpu().numpy()
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return networks.tensor(array, self.task.device)
+        return networks.tensor(array, self.training.device)
 
     def tensors(self, samples: Samples[np.ndarray]) -> Samples[Tensor]:
         return Samples._make(None if part is None else self.tensor(part) for part in samples)
@@ -195,4 +197,4 @@ class OnPolicy(abc.ABC, Generic[S]):
         self.optimizer.load(arrays)
 
     def _values(self, observations: np.ndarray) -> np.ndarray:
-        return self.value(observations)[:, 0] if self.by_hand else self.judge(observations)[1]
+        return self.value(observations)[:, 0] if self.by_hand else self.predict(observations)[1]

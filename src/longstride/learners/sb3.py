@@ -28,7 +28,7 @@ from longstride.learners.sb3_settings import (
     SB3PPOSettings,
     SB3Settings,
 )
-from longstride.learners.task import Arrays, Task
+from longstride.learners.training import Arrays, Training
 from longstride.macros.execution import Episode
 from longstride.macros.wrapper import MacroActions
 
@@ -67,10 +67,10 @@ class SavedModel:
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.draws_choices = not isinstance(model, sb3.DQN)
+        self.is_stochastic = not isinstance(model, sb3.DQN)
 
     @torch.no_grad()
-    def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`observations` holds each as the environment gave it."""
         if self._flattened is not None:
             observations = np.array([gym.spaces.flatten(self._flattened, o) for o in observations])
@@ -84,7 +84,7 @@ class SavedModel:
             stacked = normalizer.normalize_obs(stacked)
         policy.set_training_mode(False)
         inputs = policy.obs_to_tensor(stacked)[0]
-        if not self.draws_choices:
+        if not self.is_stochastic:
             table = policy.q_net(inputs).cpu().numpy()
             return table, table.max(axis=1)
         logits = policy.get_distribution(inputs).distribution.logits
@@ -101,22 +101,26 @@ def open_model(content: bytes, device: str = "cpu") -> SavedModel:
 
 
 class SB3(SavedModel):
-    def __init__(self, task: Task[SB3Settings]) -> None:
-        self.task = task
-        settings = task.settings
+    def __init__(self, training: Training[SB3Settings]) -> None:
+        self.training = training
+        settings = training.settings
         ours = SB3Settings.model_fields.keys() - _PASSED_ON
         arguments = {name: value for name, value in settings if name not in ours}
         arguments["policy_kwargs"] = dict(settings.policy_kwargs)  # SB3 writes into it
         if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
             arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
         if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run
-            arguments["buffer_size"] = min(arguments["buffer_size"], task.steps + settings.n_envs)
+            arguments["buffer_size"] = min(
+                arguments["buffer_size"], training.steps + settings.n_envs
+            )
         envs = self._envs()
         policy = (
             _policy_for(envs.observation_space) if settings.policy == "auto" else settings.policy
         )
         algorithm = _ALGORITHMS[type(settings)]
-        super().__init__(algorithm(policy, envs, seed=task.seed, device=task.device, **arguments))
+        super().__init__(
+            algorithm(policy, envs, seed=training.seed, device=training.device, **arguments)
+        )
         self.model.set_logger(Logger(None, []))
         self._envs_used = envs
 
@@ -131,7 +135,7 @@ class SB3(SavedModel):
 
         with contextlib.closing(self._envs_used):
             core = self._envs_used.unwrapped
-            core._seeds = list(self.task.training_seeds(log))  # `seed` would give consecutive ones
+            core._seeds = list(self.training.env_seeds(log))  # `seed` would give consecutive ones
             self.model.num_timesteps = log.steps
             log.start_clock()
             if not log.finished:
@@ -163,15 +167,15 @@ class SB3(SavedModel):
         self.model.policy.optimizer.load_state_dict(saved)
 
     def _envs(self) -> VecEnv:
-        task, settings = self.task, self.task.settings
+        training, settings = self.training, self.training.settings
 
         def make(member: int) -> gym.Env:
-            env = as_gymnasium(task.env)
+            env = as_gymnasium(training.env)
             if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 doesn't take
                 self._flattened = env.observation_space
                 env = gym.wrappers.FlattenObservation(env)
             scored = _Scorekeeper(env, member, settings.clip_rewards)
-            return MacroActions(scored, task.macros, action_masks=False)
+            return MacroActions(scored, training.macros, repeat=training.repeat, action_masks=False)
 
         envs = DummyVecEnv([functools.partial(make, member) for member in range(settings.n_envs)])
         if not (settings.normalize or settings.normalize_reward):

@@ -5,11 +5,15 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from longstride import plugins
+from longstride.envs.batch import Layout
 from longstride.inputs import Count, PositiveCount, Share
 from longstride.learners.settings import Positive, Settings, Weight
 
 
 class SB3Settings(Settings):
+    uses_torch = True
+    raw_observations = True
+
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 1
     policy: Any = "auto"  # by the observation; or one of SB3's names, or module:Name
     policy_kwargs: dict[str, Any] = Field(default_factory=dict)
@@ -18,6 +22,9 @@ class SB3Settings(Settings):
     max_grad_norm: Positive = 0.5
     normalize: bool = False  # observations, with VecNormalize
     normalize_reward: bool = False
+
+    def is_small(self, layout: Layout) -> bool:
+        return not layout.is_image
 
     @field_validator("action_masks", "discount")
     @classmethod

@@ -1,9 +1,10 @@
 """Every learner's settings, under Stable-Baselines3's names where it has them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from longstride.envs.batch import Layout
 from longstride.inputs import Count, Model, PositiveCount, Share
 
 Positive = Annotated[float, Field(gt=0)]
@@ -12,16 +13,27 @@ Weight = Annotated[float, Field(ge=0)]
 
 
 class Settings(Model):
+    uses_torch: ClassVar[bool] = False  # and so takes gradient steps
+    raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
+    finite_observations: ClassVar[bool] = False  # it can learn from no others
+    takes_explorer: ClassVar[bool] = False
+
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 16
     gamma: Share = 0.99
     discount: Literal["decision", "step"] = "decision"
     step_unit: Literal["env", "decision"] = "env"
+    pace: Literal["decision", "step"] = "decision"  # what n_steps and train_freq count
     score: Literal["final", "auc"] = "final"
     clip_rewards: bool = False
     action_masks: bool = False
 
+    def is_small(self, layout: Layout) -> bool:
+        return True
+
 
 class NetworkSettings(Settings):
+    uses_torch = True
+
     network: Any = "mlp"  # a name from NETWORKS, or the user's own
     net_arch: Layers = (64, 64)
     learning_rate: Positive = 3e-3
@@ -29,6 +41,9 @@ class NetworkSettings(Settings):
     optimizer: Literal["adam", "rmsprop"] = "adam"
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive = 0.5
+
+    def is_small(self, layout: Layout) -> bool:
+        return self.network == "mlp"
 
 
 class A2CSettings(NetworkSettings):
@@ -60,12 +75,16 @@ class PPOSettings(A2CSettings):
 class ExploringSettings(Settings):
     """A blind explorer's share of explore steps falls linearly over a fraction of the budget."""
 
+    takes_explorer = True
+
     exploration_initial_eps: Share = 1.0
     exploration_fraction: Share = 0.0
     exploration_final_eps: Share | None = None  # by default, the explorer's own share
 
 
 class QSettings(ExploringSettings):
+    finite_observations = True
+
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.5
     initial_std: Weight = 1e-6  # small, but enough to break ties at random
 

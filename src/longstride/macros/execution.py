@@ -42,20 +42,18 @@ class Transition(NamedTuple):
 
 
 class Executor:
-    """A batch whose choices are the primitive actions and then the macros."""
+    """A batch that is stepped by decisions. `choices` has the primitive actions of each."""
 
     def __init__(
         self,
         batch: Batch,
-        n_actions: int,
-        macros: Sequence[Macro],
+        choices: Sequence[Macro],
         *,
         gamma: float = 1.0,
         discount: Literal["decision", "step"] = "decision",
         clip_rewards: bool = False,
         action_masks: bool = False,
     ) -> None:
-        choices = [*((action,) for action in range(n_actions)), *macros]
         self.batch = batch
         self.n_envs = batch.n_envs
         self.choice_shape = (batch.n_envs, len(choices))

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.gymnasium_batch import action_mask, action_names, discrete_actions
+from longstride.macros.choices import choices_of
 from longstride.macros.parsing import format_macros, name_actions, parse_macros
 
 
@@ -26,6 +27,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
             clipping and time limits inside this wrapper, so that they act on primitive steps.
         macros: Macros by action name or index, or the path of a `macro.json`. Indices count
             from 0, as the wrapper's actions do, whatever the `start` of the inner space.
+        repeat: The primitive steps that every action is held for, alone or within a macro.
         gamma: Discounts the rewards inside a macro. For the textbook rule, give your learner's
             gamma, and discount the next value by `gamma ** info["env_steps"]`.
         action_masks: Whether a macro stops before an action that the environment's mask forbids.
@@ -33,15 +35,21 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """
 
     def __init__(
-        self, env: gym.Env, macros: Any, *, gamma: float = 1.0, action_masks: bool = True
+        self,
+        env: gym.Env,
+        macros: Any,
+        *,
+        repeat: int = 1,
+        gamma: float = 1.0,
+        action_masks: bool = True,
     ) -> None:
         self._names = action_names(env)
         self.macros = parse_macros(macros, self._names)
         gym.utils.RecordConstructorArgs.__init__(
-            self, macros=self.macros, gamma=gamma, action_masks=action_masks
+            self, macros=self.macros, repeat=repeat, gamma=gamma, action_masks=action_masks
         )
         gym.Wrapper.__init__(self, env)
-        self._choices = [*((action,) for action in range(len(self._names))), *self.macros]
+        self._choices = choices_of(len(self._names), self.macros, repeat)
         self._first_actions = [actions[0] for actions in self._choices]
         self._start = int(discrete_actions(env).start)
         self._gamma = gamma
@@ -72,8 +80,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, total, terminated, truncated, self._outer_info() | {"env_steps": steps}
 
     def get_action_meanings(self) -> list[str]:
-        macros = [format_macros([name_actions(macro, self._names)]) for macro in self.macros]
-        return [*self._names, *macros]
+        return [format_macros([name_actions(choice, self._names)]) for choice in self._choices]
 
     def action_masks(self) -> np.ndarray:
         """The allowed actions and macros; all of them where the environment has no mask."""

@@ -12,7 +12,7 @@ import safetensors
 import safetensors.numpy
 
 from longstride.learners.log import TrainingLog
-from longstride.learners.task import Learner
+from longstride.learners.training import Learner
 from longstride.runs.folder import write_atomically
 
 Files = dict[str, bytes]  # what the trial has made so far: its earlier epochs

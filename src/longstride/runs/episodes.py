@@ -12,7 +12,7 @@ from longstride.envs.worlds import WorldBatch
 from longstride.exploration.settings import ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.learners.evaluation import play_episodes
-from longstride.learners.task import Policy
+from longstride.learners.training import Policy
 from longstride.macros.parsing import Macro
 from longstride.runs.job import Job, Outcome, Workspace
 from longstride.runs.trial import Recipe, describe
@@ -46,25 +46,25 @@ class Episodes(Job):
         def count_visits(batch: WorldBatch, members: np.ndarray) -> None:
             np.add.at(visits, batch.states[members], 1)
 
-        with self.recipe.build(self.macros, self.seed, workspace) as (task, learner):
+        with self.recipe.build(self.macros, self.seed, workspace) as (training, learner):
             policy: Policy = learner
             if self.model:
                 from longstride.learners.sb3 import open_model
 
-                policy = open_model(self.model, task.device)
+                policy = open_model(self.model, training.device)
             elif self.weights:
                 learner.load(safetensors.numpy.load(workspace.inputs[self.weights]))
             elif world:
-                table = np.eye(task.n_choices)[world.exploit]
+                table = np.eye(training.n_choices)[world.exploit]
                 learner.load({"observations": world.observations, "q": table})
-            task = dataclasses.replace(task, explorer=self.explorer)
+            training = dataclasses.replace(training, explorer=self.explorer)
             watch = count_visits if world else None
-            played = play_episodes(task, policy, self.count, explores=True, watch=watch)
+            played = play_episodes(training, policy, self.count, explores=True, watch=watch)
             result: dict[str, Any] = {"played": self.count}
             if world:
                 result["visits"] = (world.sum_by_cell(visits) / self.count).tolist()
                 if world.facing is None:
-                    greedy = policy.judge(world.observations)[0].argmax(axis=1)
+                    greedy = policy.predict(world.observations)[0].argmax(axis=1)
                     result["greedy"] = world.sum_by_cell(greedy).astype(int).tolist()
         traces = Traces(
             np.concatenate([each.exploring for each in played]),

@@ -19,9 +19,8 @@ from longstride.inputs import Model
 from longstride.learners.catalog import LEARNERS
 from longstride.learners.evaluation import play_episodes
 from longstride.learners.log import TrainingLog
-from longstride.learners.sb3_settings import SB3Settings
-from longstride.learners.settings import NetworkSettings, Settings
-from longstride.learners.task import Learner, Task
+from longstride.learners.settings import Settings
+from longstride.learners.training import Learner, Training
 from longstride.macros.parsing import Macro, format_macros, name_actions
 from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runs.isolation import keep_freed_memory, seeded_numpy, seeded_torch, torch_device
@@ -32,7 +31,8 @@ WEIGHTS = "weights.safetensors"
 _REPORT_SECONDS = 0.5
 _TENSORBOARD_SECONDS = 30
 # What a spec means if it lacks a setting. Leaving these out keeps the keys of stored trials valid.
-UNSTATED = {"curiosity": {"unit_features": False}}
+UNSTATED: dict[str, dict[str, Any]] = {learner: {"pace": "decision"} for learner in LEARNERS}
+UNSTATED["curiosity"]["unit_features"] = False
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,7 @@ class Recipe:
 
     @property
     def is_small(self) -> bool:
-        if isinstance(self.settings, SB3Settings):
-            return not self.env.layout.is_image
-        return getattr(self.settings, "network", "mlp") == "mlp"
+        return self.settings.is_small(self.env.layout)
 
     def name(self, macros: Iterable[Macro]) -> str:
         return format_macros(name_actions(macro, self.env.layout.action_names) for macro in macros)
@@ -75,20 +73,28 @@ class Recipe:
         seed: int,
         workspace: Workspace,
         explorer: ExplorerSettings | None = None,
-    ) -> Iterator[tuple[Task, Learner]]:
+    ) -> Iterator[tuple[Training, Learner]]:
         """An untrained learner, with all global state seeded for as long as it is in use."""
         with contextlib.ExitStack() as stack:
             device = "cpu"
-            if isinstance(self.settings, NetworkSettings | SB3Settings):
+            if self.settings.uses_torch:
                 device = torch_device(workspace.device, workspace.slot, self.is_small)
                 if device == "cpu" and not self.is_small:
                     keep_freed_memory()
                 stack.enter_context(seeded_torch(seed, self.threads, device))
             stack.enter_context(seeded_numpy(seed))
-            task = Task(
-                self.env, self.settings, macros, self.steps, seed, explorer, self.threads, device
+            training = Training(
+                self.env,
+                self.learner,
+                self.settings,
+                self.steps,
+                macros,
+                explorer=explorer,
+                seed=seed,
+                threads=self.threads,
+                device=device,
             )
-            yield task, plugins.load(LEARNERS[self.learner].code, "learner")(task)
+            yield training, plugins.load(LEARNERS[self.learner].code, "learner")(training)
 
 
 @dataclass(frozen=True)
@@ -115,7 +121,7 @@ class Trial(Job):
         log = TrainingLog(self.recipe.steps, settings.step_unit, settings.n_envs, layout.n_actions)
         explorer = self.explorer[1] if self.explorer else None
         files: dict[str, bytes] = {}
-        with self.recipe.build(self.macros, self.seed, workspace, explorer) as (task, learner):
+        with self.recipe.build(self.macros, self.seed, workspace, explorer) as (training, learner):
 
             def save_epochs() -> None:
                 while len(files) < min(self.epochs, log.steps * self.epochs // log.budget):
@@ -138,10 +144,10 @@ class Trial(Job):
                     chore()
 
             learner.learn(log, pause)
-            device = task.device.partition(":")[0]
+            device = training.device.partition(":")[0]
             result = log.summary(settings.score) | {"resumed": resumed, "device": device}
             if self.episodes:
-                result |= _evaluate(task, learner, self.episodes)
+                result |= _evaluate(training, learner, self.episodes)
         return Outcome(result, files)
 
 
@@ -158,8 +164,8 @@ def describe(value: Any) -> Any:
     return value if isinstance(value, tuple | list | str | int | float | None) else repr(value)
 
 
-def _evaluate(task: Task, learner: Learner, count: int) -> dict[str, float]:
-    episodes = play_episodes(task, learner, count)
+def _evaluate(training: Training, learner: Learner, count: int) -> dict[str, float]:
+    episodes = play_episodes(training, learner, count)
     return {
         "evaluation_return": statistics.fmean(sum(each.rewards) for each in episodes),
         "evaluation_steps": statistics.fmean(sum(each.durations) for each in episodes),

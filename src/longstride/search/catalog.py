@@ -10,16 +10,18 @@ from longstride.search.strategy import Strategy
 from longstride.search.surrogate import Surrogate, SurrogateSettings
 
 
-class Kind(NamedTuple):
+class StrategyKind(NamedTuple):
     about: str
     make: Callable[..., Strategy]
     settings: type[Model]
 
 
 STRATEGIES = {
-    "surrogate": Kind("learns across similar macros (the default)", Surrogate, SurrogateSettings),
-    "genetic": Kind("the macro paper's Algorithm 1", Genetic, GeneticSettings),
-    "repeat": Kind("each action repeated --max-length times", Repeat, RepeatSettings),
-    "random": Kind("random macros, as a control", Random, RandomSettings),
+    "surrogate": StrategyKind(
+        "learns across similar macros (the default)", Surrogate, SurrogateSettings
+    ),
+    "genetic": StrategyKind("the macro paper's Algorithm 1", Genetic, GeneticSettings),
+    "repeat": StrategyKind("each action repeated --max-length times", Repeat, RepeatSettings),
+    "random": StrategyKind("random macros, as a control", Random, RandomSettings),
 }
 DEFAULT_STRATEGY = "surrogate"

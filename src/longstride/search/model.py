@@ -31,7 +31,7 @@ class Posterior:
         def precision_for(weights: np.ndarray) -> np.ndarray:
             return np.linalg.inv(np.tensordot(weights, parts, 1) + _LEVEL)
 
-        def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
+        def negative_log_posterior(logs: np.ndarray) -> tuple[float, np.ndarray]:
             """Twice the negative log posterior of the weights, and its gradient."""
             weights = np.exp(logs)
             precision = precision_for(weights)
@@ -43,7 +43,12 @@ class Posterior:
             return value, gradient + 2 * offsets / _PRIOR_SPREAD
 
         fit = optimize.minimize(
-            surprise, prior, jac=True, method="L-BFGS-B", bounds=[(-9, 4)] * len(prior), tol=1e-4
+            negative_log_posterior,
+            prior,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[(-9, 4)] * len(prior),
+            tol=1e-4,
         )
         weights = np.exp(fit.x)
         self.weights, self.noise = weights[:-1], weights[-1]

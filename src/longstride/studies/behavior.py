@@ -145,7 +145,7 @@ def _saved_model(path: Path, recipe: Recipe, n_macros: int) -> bytes:
         )
     with contextlib.closing(env.open([0], raw=True)) as batch:
         try:
-            policy.judge(batch.observe())
+            policy.predict(batch.observe())
         except (ValueError, AssertionError, RuntimeError) as error:
             raise InputError(f"{path} doesn't fit {env.name}'s observations: {error}") from error
     return content

@@ -12,6 +12,7 @@ from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.learners.sb3_settings import SB3DQNSettings, SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
+from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
 from longstride.runs.trial import Recipe
 from longstride.studies.plan import Plan
@@ -129,7 +130,9 @@ def _seconds_per_step(env: Environment) -> float:
     n_envs = 16 if env.family == "world" else 2
     rng = np.random.default_rng(0)
     with contextlib.closing(env.open(list(range(n_envs)))) as batch:
-        executor = Executor(batch, env.layout.n_actions, (), action_masks=env.layout.has_masks)
+        executor = Executor(
+            batch, choices_of(env.layout.n_actions, ()), action_masks=env.layout.has_masks
+        )
         started, steps = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - started) < 0.1:
             draws = rng.random(executor.choice_shape) + 1

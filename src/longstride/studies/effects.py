@@ -8,8 +8,9 @@ import numpy as np
 
 from longstride.envs.dynamics import dynamics_of
 from longstride.envs.worlds import World
+from longstride.macros.choices import choices_of
 from longstride.macros.parsing import Macro
-from longstride.macros.planning import choices, decisions_to_goal, optimal_values
+from longstride.macros.planning import choice_models, decisions_to_goal, optimal_values
 from longstride.runs.trial import Recipe
 
 
@@ -20,7 +21,8 @@ def effects(recipe: Recipe, variants: Sequence[tuple[Macro, ...]]) -> list[dict[
         return []
 
     def solve(macros: tuple[Macro, ...]) -> tuple[np.ndarray, np.ndarray]:
-        options = choices(dynamics, macros, settings.gamma, settings.discount)
+        choices = choices_of(env.layout.n_actions, macros)
+        options = choice_models(dynamics, choices, settings.gamma, settings.discount)
         return decisions_to_goal(options), optimal_values(options)
 
     def at_start(by_state: np.ndarray) -> float | None:

@@ -69,10 +69,10 @@ def film_agent(
         height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
         pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
 
-    with recipe.build(macros, seed, Workspace("cpu"), explorer) as (task, learner):
+    with recipe.build(macros, seed, Workspace("cpu"), explorer) as (training, learner):
         learner.load(safetensors.numpy.load_file(folder.file(f"{key}.{WEIGHTS}")))
         [episode] = play_episodes(
-            task, learner, 1, explores=True, longest=steps, watch=film, render=True
+            training, learner, 1, explores=True, longest=steps, watch=film, render=True
         )
 
     names = recipe.env.layout.action_names

@@ -14,7 +14,6 @@ from longstride.search.catalog import STRATEGIES
 from longstride.studies.plan import TrainingStudy
 
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
-_SPECIAL_STEPS = {("maze", "q"): 25_000, ("deep-sea", "q"): 200_000}
 
 
 def learner_keys(*learners: str) -> dict[str, Collection[str]]:
@@ -68,7 +67,9 @@ def recipe_for(
     env: Environment, learner: str, study: TrainingStudy, settings: Mapping[str, Any]
 ) -> Recipe:
     env = with_atari_defaults(env, LEARNERS[learner].atari_args, study.env_args)
-    steps = study.steps or _SPECIAL_STEPS.get((env.name, learner)) or _DEFAULT_STEPS[env.family]
+    steps = (
+        study.steps or LEARNERS[learner].default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
+    )
     return Recipe(env, learner, resolve_settings(learner, env, settings), study.scaled(steps))
 
 

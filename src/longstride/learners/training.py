@@ -12,6 +12,7 @@ from longstride.envs.environment import Environment
 from longstride.exploration.settings import ExplorerSettings
 from longstride.learners.log import TrainingLog
 from longstride.learners.settings import Settings
+from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
 from longstride.macros.parsing import Macro
 from longstride.seeds import env_seeds
@@ -21,28 +22,40 @@ Arrays = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Task(Generic[S]):
+class Training(Generic[S]):
+    """One learner on one environment, with one variant and one seed."""
+
     env: Environment
+    learner: str
     settings: S
-    macros: tuple[Macro, ...]
-    steps: int
-    seed: int
+    steps: int  # the budget, in the settings' `step_unit`
+    macros: tuple[Macro, ...] = ()
+    repeat: int = 1
     explorer: ExplorerSettings | None = None
+    seed: int = 0
     threads: int = 1
     device: str = "cpu"
+
+    @property
+    def choices(self) -> tuple[Macro, ...]:
+        return choices_of(self.env.layout.n_actions, self.macros, self.repeat)
 
     @property
     def n_choices(self) -> int:
         return self.env.layout.n_actions + len(self.macros)
 
-    def training_seeds(self, log: TrainingLog) -> list[int]:
+    @property
+    def is_small(self) -> bool:
+        """Whether the learner is a table or an MLP, which is quicker on a CPU than on a GPU."""
+        return self.settings.is_small(self.env.layout)
+
+    def env_seeds(self, log: TrainingLog) -> list[int]:
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
     def executor(self, batch: Batch) -> Executor:
         return Executor(
             batch,
-            self.env.layout.n_actions,
-            self.macros,
+            self.choices,
             gamma=self.settings.gamma,
             discount=self.settings.discount,
             clip_rewards=self.settings.clip_rewards,
@@ -56,20 +69,20 @@ class Task(Generic[S]):
 
 
 class Policy(Protocol):
-    draws_choices: bool  # whether it acts by the softmax of what `judge` gives, or by the argmax
+    is_stochastic: bool  # whether it acts by the softmax of what `predict` gives, or by the argmax
 
-    def judge(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each choice's logit or Q-value [n, choices], and each observation's value [n]."""
 
 
 class Learner(Policy, Protocol):
-    """Made from a `Task`."""
+    """Made from a `Training`."""
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
         """Train until the log is finished. Call `pause` often, wherever `state` is whole."""
 
     def weights(self) -> Arrays:
-        """All that `judge` needs."""
+        """All that `predict` needs."""
 
     def state(self) -> Arrays:
         """The weights, and all else that training needs to go on."""
