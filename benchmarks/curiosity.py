@@ -16,20 +16,21 @@ import torch
 from longstride.envs.catalog import resolve
 from longstride.learners.log import TrainingLog
 from longstride.learners.on_policy import entropy
-from longstride.runs.folder import RunFolder
-from longstride.runs.job import Workspace
-from longstride.runs.trial import WEIGHTS
-from longstride.studies.plan import TrainingStudy
-from longstride.studies.play import stored_recipe
-from longstride.studies.recipes import recipe_for
+from longstride.studies.agents import plain_training
+from longstride.studies.settings import TrainingStudy
+from longstride.trials.folder import RunFolder
+from longstride.trials.spec import Workspace
+from longstride.trials.stored import restore_training
+from longstride.trials.trackers import WEIGHTS
+from longstride.trials.training import new_learner
 
 UPDATES, EVERY = 1500, 250
 
 
 def untrained(unit_features: bool):
     settings = {"n_envs": 10, "n_steps": 5, "unit_features": unit_features}
-    recipe = recipe_for(resolve("doom", {}), "curiosity", TrainingStudy(), settings)
-    return recipe.build((), 0, Workspace("cpu"))
+    training = plain_training(TrainingStudy(), resolve("doom"), "curiosity", settings)
+    return new_learner(training, Workspace("cpu"))
 
 
 @torch.no_grad()
@@ -67,17 +68,17 @@ def train_the_module() -> None:
 
 def examine(folder: RunFolder) -> None:
     print("macro | score | inverse loss / mean bonus | mean value | policy's entropy")
-    for entry in (entry for entry in folder.entries() if entry.result):
-        spec = folder.record(entry.key)["spec"]
-        macros = tuple(map(tuple, spec["macros"]))
-        with stored_recipe(spec).build(macros, 0, Workspace("cpu")) as (training, learner):
-            learner.load(safetensors.numpy.load_file(folder.file(f"{entry.key}.{WEIGHTS}")))
+    for record in (record for record in folder.records() if record.is_finished):
+        spec = folder.stored_spec(record.key)
+        stored = restore_training(spec, resolve(spec["env"]["name"], spec["env"]["args"]))
+        with new_learner(stored, Workspace("cpu")) as (training, learner):
+            learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
             rollouts = play(training, learner, 25)
             logits = torch.cat([each for rollout in rollouts for each in rollout.logits])
             spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(training.n_choices):.2f}"
             value = torch.cat([each for rollout in rollouts for each in rollout.values]).mean()
-            cells = f"{entry.result['score']:.3f}", measure(learner, rollouts), f"{value:.2f}"
-            print(entry.labels["macro"], *cells, spread, sep=" | ")
+            cells = f"{record.measures.score:.3f}", measure(learner, rollouts), f"{value:.2f}"
+            print(record.labels.macro, *cells, spread, sep=" | ")
 
 
 if __name__ == "__main__":

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import longstride
-from longstride.report.build import page_of
 from longstride.report.figures import style
-from longstride.runs.folder import RunFolder
+from longstride.studies.registry import module_of
+from longstride.trials.folder import RunFolder, open_run
 
 # Each picture's run folder, and the figure of its report.
 PICTURES = {
@@ -35,8 +35,9 @@ PICTURES = {
 with style():
     for picture, (run, name) in PICTURES.items():
         folder = RunFolder(Path(sys.argv[1], run))
-        if not folder.decisions().get("finished"):
+        if not folder.decisions().finished:
             continue
-        page = page_of(folder, longstride.load(folder.path), folder.entries())
+        stored = open_run(folder.path)
+        page = module_of(stored.header.kind, "page").page(longstride.load(folder.path), stored)
         [figure] = (part.figures[name] for part in page.sections if name in part.figures)
         figure.savefig(Path(__file__).parent / "figures" / f"{picture}.png", dpi=100)

@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import json
 import subprocess
 import sys
@@ -9,23 +10,43 @@ import psutil
 
 from longstride.envs.catalog import resolve
 from longstride.learners.log import TrainingLog
-from longstride.runs.job import Workspace
-from longstride.runs.trial import Trial
-from longstride.studies.explorers import training_explorer
-from longstride.studies.plan import TrainingStudy
-from longstride.studies.recipes import recipe_for
+from longstride.search.strategy import proposals, winner_of
+from longstride.studies.agents import agent_of, plain_training
+from longstride.studies.plan import plan_of
+from longstride.studies.registry import COMMANDS, checked
+from longstride.studies.settings import TrainingStudy
+from longstride.trials.spec import Workspace
+from longstride.trials.training import new_learner
+from longstride.variants import Variant
 
 COMMAND = [sys.executable, "-m", "longstride"]
 
 
-def recipe(env, learner="a2c", steps=1000, env_args=None, **settings):
+def training_of(env, learner="a2c", steps=1000, env_args=None, **settings):
     study = TrainingStudy(steps=steps, env_args=env_args or {})
-    return recipe_for(resolve(env, env_args), learner, study, settings)
+    return plain_training(study, resolve(env, env_args), learner, settings)
 
 
-def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, **more):
-    made = recipe(env, learner, steps, **more)
-    return Trial(made, macros, seed, training_explorer(made, explore)).run(Workspace()).result
+def build(training, macros=(), seed=0, explorer=None):
+    """The context of an untrained learner."""
+    changed = dataclasses.replace(training, macros=macros, seed=seed, explorer=explorer)
+    return new_learner(changed, Workspace("cpu"))
+
+
+def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, repeat=1, **more):
+    variant = Variant(macro=macros, explore=explore, repeat=repeat)
+    agent = agent_of(training_of(env, learner, steps, **more), variant)
+    return dataclasses.asdict(agent.spec(seed).run(Workspace()).measures)
+
+
+def planned(command, **values):
+    return plan_of(*checked(COMMANDS[command], values, "key"))
+
+
+def search(strategy, space, budget, evaluate):
+    for macros in proposals(strategy, space, budget):
+        strategy.tell(macros, evaluate(macros))
+    return winner_of(strategy, space)
 
 
 def new_log(training, budget=10**9):

@@ -1,10 +1,11 @@
 import itertools
+from typing import get_args
 
 import pytest
 
 from longstride import InputError
 from longstride.inputs import parse_count, parse_pairs
-from longstride.seeds import PURPOSES, env_seeds, trial_seed
+from longstride.seeds import Purpose, env_seeds, trial_seed
 
 
 @pytest.mark.parametrize("text", ["5M", "5m", "5e6", "5000k", "5_000_000", "5,000,000", 5e6])
@@ -26,7 +27,7 @@ def test_values_are_toml_or_else_text():
 
 
 def test_no_seed_serves_twice_and_all_suit_ale():
-    trials = [trial_seed(*each) for each in itertools.product([0, 1], PURPOSES, range(40))]
+    trials = [trial_seed(*each) for each in itertools.product([0, 1], get_args(Purpose), range(40))]
     envs = [s for t in trials for e in (False, True) for s in env_seeds(t, 16, evaluation=e)]
     assert len(set(trials)) == len(trials)
     assert len(set(envs)) == len(envs)

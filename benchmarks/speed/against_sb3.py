@@ -23,7 +23,7 @@ def main() -> None:
         case = CASES[name]
         # Each of SB3's vector environments gets a short trial, and the faster one is used.
         short = case._replace(learner="a2c", steps=case.steps // 8, settings={})
-        processes = case.recipe().settings.n_envs > 1 and max(
+        processes = case.training().settings.n_envs > 1 and max(
             (False, True), key=lambda choice: on_one_core(time_sb3, short, choice).steps_per_second
         )
         rounds = [

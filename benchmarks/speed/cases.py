@@ -8,10 +8,11 @@ import gymnasium as gym
 from longstride.envs.catalog import resolve
 from longstride.envs.registration import gymnasium_id
 from longstride.learners.settings import DQNSettings, PPOSettings
+from longstride.learners.training import Training
 from longstride.macros.wrapper import MacroActions
-from longstride.runs.trial import Recipe
-from longstride.studies.plan import TrainingStudy
-from longstride.studies.recipes import recipe_for
+from longstride.studies.agents import agent_of, plain_training
+from longstride.studies.settings import TrainingStudy
+from longstride.variants import Variant
 
 
 class Case(NamedTuple):
@@ -21,9 +22,10 @@ class Case(NamedTuple):
     target: float
     settings: dict[str, Any] = {}  # noqa: RUF012
 
-    def recipe(self) -> Recipe:
+    def training(self, macros: Any = ()) -> Training:
         study = TrainingStudy(steps=self.steps)
-        return recipe_for(resolve(self.env), self.learner, study, self.settings)
+        plain = plain_training(study, resolve(self.env), self.learner, self.settings)
+        return agent_of(plain, Variant(macro=macros)).training
 
 
 CASES = {
@@ -39,18 +41,18 @@ CASES = {
 }
 
 
-def sb3_model(recipe: Recipe, seed: int = 0, processes: bool = False, macros: Any = ()) -> Any:
-    """With the recipe's network, settings and number of gradient steps."""
+def sb3_model(training: Training, seed: int = 0, processes: bool = False, macros: Any = ()) -> Any:
+    """With the training's network, settings and number of gradient steps."""
     import stable_baselines3 as sb3
     from stable_baselines3.common import utils, vec_env
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-    ours: Any = recipe.settings
+    ours: Any = training.settings
     vector = {"vec_env_cls": vec_env.SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
-    make = functools.partial(_sb3_env, recipe, macros)
+    make = functools.partial(_sb3_env, training, macros)
     envs = make_vec_env(make, ours.n_envs, seed, **vector if processes else {})
-    if recipe.env.family == "atari":
+    if training.env.family == "atari":
         envs = vec_env.VecFrameStack(envs, 4)
 
     names = ["gamma", "max_grad_norm"]
@@ -75,7 +77,7 @@ def sb3_model(recipe: Recipe, seed: int = 0, processes: bool = False, macros: An
             names += ["batch_size", "n_epochs", "clip_range"]
         else:
             more["use_rms_prop"] = False
-    return getattr(sb3, recipe.learner.upper())(
+    return getattr(sb3, training.learner.upper())(
         "MlpPolicy" if ours.network == "mlp" else "CnnPolicy",
         envs,
         learning_rate=rate,
@@ -86,8 +88,8 @@ def sb3_model(recipe: Recipe, seed: int = 0, processes: bool = False, macros: An
     )
 
 
-def _sb3_env(recipe: Recipe, macros: Any) -> gym.Env:
-    env = recipe.env
+def _sb3_env(training: Training, macros: Any) -> gym.Env:
+    env = training.env
     if env.family == "atari":
         import ale_py
         from stable_baselines3.common.atari_wrappers import AtariWrapper

@@ -12,13 +12,13 @@ import tempfile
 import time
 
 import numpy as np
+from loky import cpu_count
 
 import longstride
 from benchmarks.search.replay import replay
 from benchmarks.search.tasks import TASKS
 from benchmarks.speed.cases import Case
 from benchmarks.speed.parity import sb3_score
-from longstride.runs.pools import cores
 
 TASK, PAPERS_RUNS, REPLAYS = "maze-a2c", 50, 100
 
@@ -35,7 +35,12 @@ if __name__ == "__main__":
     task, budgets = TASKS[TASK], tuple(range(4, PAPERS_RUNS, 4))
     [wanted], reached = true_gains("genetic", (PAPERS_RUNS,)), true_gains("surrogate", budgets)
     runs, ours = next(pair for pair in zip(budgets, reached, strict=True) if pair[1] >= wanted)
-    shared = {"max_length": task.max_length, "confirm": 0, "workers": cores(), "progress": False}
+    shared = {
+        "max_length": task.max_length,
+        "confirm": 0,
+        "workers": cpu_count(),
+        "progress": False,
+    }
     fitness = functools.partial(sb3_fitness, Case(task.env, task.learner, task.steps, 0))
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from benchmarks.speed.cases import Case, sb3_model
 from longstride.envs.environment import Environment
 from longstride.learners.log import TrainingLog
-from longstride.runs.job import Workspace
-from longstride.studies.explorers import training_explorer
+from longstride.trials.spec import Workspace
+from longstride.trials.training import new_learner
 
 
 class Timing(NamedTuple):
@@ -32,12 +32,11 @@ def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def time_ours(case: Case, macros: tuple = (), split: bool = False) -> Timing:
-    recipe = case.recipe()
-    explorer = training_explorer(recipe, None)
-    log = TrainingLog(case.steps, "env", recipe.settings.n_envs, recipe.env.layout.n_actions)
+    training = case.training(macros)
+    log = TrainingLog(case.steps, "env", training.settings.n_envs, training.env.layout.n_actions)
     spent: Counter[str] = Counter()
     ends = []
-    with recipe.build(macros, 0, Workspace("cpu"), explorer and explorer.settings) as (_, learner):
+    with new_learner(training, Workspace("cpu")) as (_, learner):
         if split:
             _instrument(learner, spent)
         learner.learn(log, lambda: log.finished and ends.append(log.seconds))
@@ -50,7 +49,7 @@ def time_sb3(case: Case, processes: bool) -> Timing:
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    model, starts = sb3_model(case.recipe(), processes=processes), []
+    model, starts = sb3_model(case.training(), processes=processes), []
     # The clock starts after the first step, so that opening and resetting are left out here too.
     model.learn(case.steps, lambda *_: bool(starts or starts.append(time.perf_counter()) or True))
     seconds = time.perf_counter() - starts[0]
@@ -65,16 +64,15 @@ def replay_bytes(case: Case) -> tuple[float, float]:
     from longstride.learners.off_policy import experiences
     from longstride.learners.replay import Replay
 
-    recipe, steps = case.recipe(), 2000
-    log = TrainingLog(steps, "env", recipe.settings.n_envs, recipe.env.layout.n_actions)
-    explorer = training_explorer(recipe, None)
-    with recipe.build((), 0, Workspace("cpu"), explorer.settings) as (task, _):
+    training, steps = case.training(), 2000
+    log = TrainingLog(steps, "env", training.settings.n_envs, training.env.layout.n_actions)
+    with new_learner(training, Workspace("cpu")):
         tracemalloc.start()
-        replay = Replay(steps, recipe.env.layout, task.n_choices, masked=False)
-        for experience in experiences(task, log, None, warm_up=steps):
+        replay = Replay(steps, training.env.layout, training.n_choices, masked=False)
+        for experience in experiences(training, log, None, warm_up=steps):
             replay.add(experience)
         ours = tracemalloc.get_traced_memory()[0] / steps
-    buffer = sb3_model(recipe).replay_buffer
+    buffer = sb3_model(training).replay_buffer
     return ours, sum(
         getattr(part, "nbytes", 0) for part in vars(buffer).values()
     ) / buffer.buffer_size

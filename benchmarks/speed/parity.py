@@ -3,6 +3,7 @@
 python -m benchmarks.speed.parity
 """
 
+import dataclasses
 import statistics
 
 import loky
@@ -10,10 +11,9 @@ import loky
 from benchmarks.speed.cases import Case, sb3_model
 from longstride.analysis.intervals import mean_interval
 from longstride.analysis.verdicts import gain
-from longstride.results.wording import interval
-from longstride.runs.job import Workspace
-from longstride.runs.trial import Trial
-from longstride.studies.explorers import training_explorer
+from longstride.report.wording import interval
+from longstride.trials.spec import Workspace
+from longstride.trials.training import TrainingSpec
 
 SEEDS = range(10)
 CASES = [
@@ -25,13 +25,13 @@ CASES = [
 
 
 def our_score(case: Case, seed: int) -> float:
-    trial = Trial(recipe := case.recipe(), (), seed, training_explorer(recipe, None))
-    return trial.run(Workspace("cpu")).result["score"]
+    spec = TrainingSpec(dataclasses.replace(case.training(), seed=seed))
+    return spec.run(Workspace("cpu")).measures.score
 
 
 def sb3_score(case: Case, seed: int, macro: tuple[int, ...] = ()) -> float:
     """The mean of the last 100 episodes, after the same number of primitive steps as ours."""
-    model = sb3_model(case.recipe(), seed * 1000 % 2**31, macros=[macro] if macro else ())
+    model = sb3_model(case.training(), seed * 1000 % 2**31, macros=[macro] if macro else ())
 
     def count_primitive_steps(step: dict, _: dict) -> bool:
         model.num_timesteps += sum(info.get("env_steps", 1) - 1 for info in step["infos"])

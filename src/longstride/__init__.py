@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from longstride.api import behavior, compare, find_macro, optimize, run, train
     from longstride.exploration.explorer import make_explorer
     from longstride.macros.wrapper import MacroActions
-    from longstride.results.loading import load
+    from longstride.studies.loading import load
 
 __all__ = [
     "InputError",
@@ -31,7 +31,7 @@ __all__ = [
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.
 _HOMES = {
     "MacroActions": "macros.wrapper",
-    "load": "results.loading",
+    "load": "studies.loading",
     "make_explorer": "exploration.explorer",
 }
 

@@ -1,5 +1,6 @@
 """Values and files as people type them: counts, KEY=VALUE pairs, checked settings."""
 
+import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -62,7 +63,7 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def read_text(path: Path, what: str) -> str:
-    """The text of a study or macro file."""
+    """The text of a study, macro or variant file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -73,6 +74,28 @@ def read_text(path: Path, what: str) -> str:
         raise InputError(f"Can't read the {what} {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_json(path: Path, what: str) -> Any:
+    """A macro or variant file's content, with its own keys in lower case."""
+    try:
+        return _fold_keys(json.loads(read_text(path, what)))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}, line {error.lineno}: not valid JSON. {error.msg}.") from error
+    except RecursionError:
+        raise InputError(f"{path} is nested too deeply to be a {what}.") from None
+
+
+def _fold_keys(content: Any) -> Any:
+    """Tables in tables keep their keys, which may be names of environments or arguments."""
+    if isinstance(content, list):
+        return [_fold_keys(each) for each in content]
+    if not isinstance(content, dict):
+        return content
+    return {
+        key.strip().lower(): _fold_keys(value) if isinstance(value, list) else value
+        for key, value in content.items()
+    }
 
 
 def check_format(version: object, newest: int, path: Path) -> None:

@@ -1,18 +1,21 @@
 """Every seed derives from the root seed, a purpose and a counter. All are below 2^31, for ALE."""
 
+from typing import Literal
+
 import numpy as np
 
-PURPOSES = ("search", "confirm", "compare", "evaluate")
-_BLOCK = 2**31 // len(PURPOSES)
+Purpose = Literal["search", "confirm", "compare", "evaluate"]
+_BLOCK = 2**29
+_BLOCKS = {"search": 0, "confirm": 1, "compare": 2, "evaluate": 3}  # these are in stored keys
 _HALF = 2**30
 
 
-def trial_seed(root: int, purpose: str, counter: int, *, series: int = 0) -> int:
+def trial_seed(root: int, purpose: Purpose, counter: int, *, series: int = 0) -> int:
     """Each purpose owns a block of the seeds and counts through it, so none is ever used twice.
 
     Another `series` starts the count somewhere else in the block.
     """
-    block = PURPOSES.index(purpose)
+    block = _BLOCKS[purpose]
     start = int(np.random.SeedSequence([root, block, series]).generate_state(1)[0])
     return block * _BLOCK + (start + counter) % _BLOCK
 

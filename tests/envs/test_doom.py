@@ -128,6 +128,6 @@ def test_no_engine_outlives_an_interrupted_study():
     wait_until(lambda: len(engines_under(process.pid)) == 2)
     engines = engines_under(process.pid)
     os.killpg(process.pid, signal.SIGINT)
-    assert process.wait() == 130
+    assert process.wait(60) == 130
     wait_until(lambda: all(map(is_gone, engines)), 20)
     assert [path.name for path in Path().iterdir()] == ["runs"]

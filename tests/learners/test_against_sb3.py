@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import new_log, recipe
+from helpers import build, new_log, training_of
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
 from toys import pictures, short_cartpole
 
 from longstride.learners import a2c, by_hand, ppo
-from longstride.runs.job import Workspace
 
 N_ENVS, N_STEPS = 4, 12
 SHARED = {"n_steps": N_STEPS, "gae_lambda": 0.9, "ent_coef": 0.02, "vf_coef": 0.3, "gamma": 0.95}
@@ -72,9 +71,9 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
     monkeypatch.setattr(module, f"{name}_loss", lambda *a: losses.append(loss(*a)) or losses[-1])
 
     make = pictures if path == "cnn" else short_cartpole
-    made = recipe(make, name, n_envs=N_ENVS, **SHARED, **ONLY[name])
+    made = training_of(make, name, n_envs=N_ENVS, **SHARED, **ONLY[name])
     with (
-        made.build((), 0, Workspace("cpu")) as (training, learner),
+        build(made, (), 0) as (training, learner),
         training.open([0, 1, 2, 3]) as envs,
     ):
         assert learner.by_hand == (path == "by hand")

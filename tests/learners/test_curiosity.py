@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import new_log, recipe, run_trial
+from helpers import build, new_log, run_trial, training_of
 from toys import Match, Script
 
 from longstride.learners.curiosity import CuriosityModule
 from longstride.learners.on_policy import Rollout
-from longstride.runs.job import Workspace
-from longstride.runs.trial import Trial
-from longstride.studies.play import stored_recipe
+from longstride.trials.stored import restore_training
+from longstride.trials.training import TrainingSpec
 
 
 def rollout_of(before, choices, after):
@@ -30,8 +29,8 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
         rollout_of(states[:2], [0, 1], states[1::-1]),
         rollout_of(states[2:3], [0], states[3:]),
     )
-    made = recipe(lambda: Match(space, states), "curiosity", learning_rate=1e-3)
-    with made.build((), 0, Workspace()) as (_, learner):
+    made = training_of(lambda: Match(space, states), "curiosity", learning_rate=1e-3)
+    with build(made, (), 0) as (_, learner):
         first = learner.bonuses_and_loss(familiar)[0].mean()
         for _ in range(150):
             learner.optimizer.minimize(learner.bonuses_and_loss(familiar)[1], 0)
@@ -42,9 +41,11 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
 
 @pytest.mark.parametrize("unit", [False, True])
 def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(unit):
-    made = recipe(lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7, unit_features=unit)
+    made = training_of(
+        lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7, unit_features=unit
+    )
     with (
-        made.build(((0, 1),), 0, Workspace()) as (training, learner),
+        build(made, ((0, 1),), 0) as (training, learner),
         training.open([0, 1]) as envs,
     ):
         torch.nn.init.normal_(learner.curiosity.encoder[0].bias)  # so that no phi is 0
@@ -68,10 +69,10 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(uni
 
 @pytest.mark.parametrize(("ending", "is_paid"), [("terminated", False), ("truncated", True)])
 def test_a_missing_frame_earns_no_bonus(ending, is_paid):
-    made = recipe(lambda: Script([0], ending), "curiosity")
+    made = training_of(lambda: Script([0], ending), "curiosity")
     layout = dataclasses.replace(made.env.layout, sees_ending=False)
     made = dataclasses.replace(made, env=dataclasses.replace(made.env, layout=layout))
-    with made.build((), 0, Workspace()) as (training, learner), training.open([0]) as envs:
+    with build(made, (), 0) as (training, learner), training.open([0]) as envs:
         assert (
             learner.bonuses_and_loss(learner.collect(envs, new_log(training)))[0].any() == is_paid
         )
@@ -81,7 +82,7 @@ def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
     space = spaces.Box(0, 255, (4, 42, 42), np.uint8, seed=0)
     states = np.array([space.sample() for _ in range(2)])
     rollout = rollout_of(states, [0, 1], states[::-1])
-    with recipe(lambda: Match(space, states), "curiosity").build((), 0, Workspace()) as (
+    with build(training_of(lambda: Match(space, states), "curiosity"), (), 0) as (
         _,
         learner,
     ):
@@ -95,13 +96,14 @@ def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
     ("env", "key"), [("maze", "5c1a1d94d16ff7c0d817"), ("doom", "21261b4924ac65479c32")]
 )
 def test_trials_stored_before_unit_features_keep_their_keys_and_their_networks(env, key):
-    trial = Trial(recipe(env, "curiosity", unit_features=False), (), 0)
+    trial = TrainingSpec(training_of(env, "curiosity", unit_features=False))
     assert trial.key == key
-    assert stored_recipe(json.loads(json.dumps(trial.spec()))).settings == trial.recipe.settings
+    restored = restore_training(json.loads(json.dumps(trial.stored())), trial.training.env)
+    assert restored.settings == trial.training.settings
 
 
 def test_doom_frames_become_288_features():
-    module = CuriosityModule(recipe("doom", "curiosity").env.layout, 5)
+    module = CuriosityModule(training_of("doom", "curiosity").env.layout, 5)
     assert module.encoder(torch.zeros(1, 4, 42, 42, dtype=torch.uint8)).shape == (1, 288)
 
 

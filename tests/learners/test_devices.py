@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from helpers import recipe
+from helpers import training_of
 from toys import pictures
 
 from longstride.learners.networks import tensor
-from longstride.runs.isolation import torch_device
-from longstride.runs.job import Workspace
-from longstride.runs.trial import Trial
-from longstride.studies.explorers import training_explorer
+from longstride.studies.agents import agent_of
+from longstride.trials.isolation import torch_device
+from longstride.trials.spec import Workspace
+from longstride.variants import Variant
 
 
 def test_workers_take_the_gpus_in_turn_and_small_networks_stay_on_the_cpu(monkeypatch):
@@ -26,8 +26,8 @@ def test_images_leave_for_the_device_as_bytes():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn"])
 def test_a_seed_decides_the_result_on_a_gpu(learner):
-    made = recipe(pictures, learner, **{"learning_starts": 100} if learner == "dqn" else {})
-    trial = Trial(made, ((0, 1),), 0, training_explorer(made, None))
+    made = training_of(pictures, learner, **{"learning_starts": 100} if learner == "dqn" else {})
+    trial = agent_of(made, Variant(macro="0,1")).spec()
     first, second = (trial.run(Workspace("cuda")) for _ in range(2))
-    assert first.result["device"] == "cuda"
+    assert first.measures.device == "cuda"
     assert first.files == second.files

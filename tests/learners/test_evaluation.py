@@ -1,16 +1,15 @@
 import itertools
 
-from helpers import recipe
+from helpers import build, training_of
 from toys import Endless, Script
 
 from longstride.exploration.bandit import Bandit
 from longstride.learners.evaluation import play_episodes
-from longstride.runs.job import Workspace
-from longstride.studies.explorers import training_explorer
+from longstride.studies.agents import named_explorer
 
 
 def play(make, count, **options):
-    with recipe(make).build((), 0, Workspace()) as (training, learner):
+    with build(training_of(make), (), 0) as (training, learner):
         return play_episodes(training, learner, count, **options)
 
 
@@ -29,7 +28,7 @@ def test_a_bandit_hears_of_returns_before_most_of_its_picks(monkeypatch):
     calls = []
     monkeypatch.setattr(Bandit, "pick", lambda self: calls.append("pick") or 0)
     monkeypatch.setattr(Bandit, "update", lambda self, arm, value: calls.append("update"))
-    made = recipe("deep-sea", "q")
-    with made.build((), 0, Workspace(), training_explorer(made, "adaptive").settings) as built:
+    made = training_of("deep-sea", "q")
+    with build(made, (), 0, named_explorer("adaptive", made.env).settings) as built:
         play_episodes(*built, 100, explores=True)
     assert calls.index("update") <= 4

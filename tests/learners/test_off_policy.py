@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import new_log, recipe, run_trial
+from helpers import build, new_log, run_trial, training_of
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toys import Script, pictures, short_cartpole
@@ -16,7 +16,6 @@ from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.learners import by_hand, dqn
 from longstride.learners.off_policy import experiences
 from longstride.learners.replay import Replay
-from longstride.runs.job import Workspace
 
 RANDOM = ExplorerSettings(rate=1)
 
@@ -39,8 +38,8 @@ def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
     if path == "autograd":
         monkeypatch.setattr(by_hand, "applies", lambda *_: False)
     make = pictures if path == "cnn" else short_cartpole
-    made = recipe(make, "dqn", n_envs=1, net_arch=[64, 64], learning_rate=1e-4)
-    with made.build((), 0, Workspace("cpu"), RANDOM) as (training, learner):
+    made = training_of(make, "dqn", n_envs=1, net_arch=[64, 64], learning_rate=1e-4)
+    with build(made, (), 0, RANDOM) as (training, learner):
         learner.optimizer.weights.mul_(1.5)  # so that the target network differs
         batch = one_batch(training)
         model = sb3.DQN("CnnPolicy" if path == "cnn" else "MlpPolicy", make(), buffer_size=32)
@@ -68,10 +67,10 @@ def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
 
 @pytest.mark.parametrize(("double", "target"), [(False, 1 + 0.5 * 9), (True, 1 + 0.5 * 2)])
 def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choice(double, target):
-    made = recipe(
+    made = training_of(
         lambda: Script([1] * 99), "dqn", n_envs=1, net_arch=[], gamma=0.5, double_q=double
     )
-    with made.build((), 0, Workspace(), RANDOM) as (training, learner):
+    with build(made, (), 0, RANDOM) as (training, learner):
         for network, values in [(learner.network, [0, 0.1, 0]), (learner.target, [9, 2, 0])]:
             network[1][0].weight.data.zero_()
             network[1][0].bias.data.copy_(torch.tensor(values))
@@ -85,8 +84,8 @@ def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choic
 
 
 def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
-    made = recipe("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
-    with made.build(((2, 3), (3,) * 6), 0, Workspace(), RANDOM) as (training, _):
+    made = training_of("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
+    with build(made, ((2, 3), (3,) * 6), 0, RANDOM) as (training, _):
         steps = random_experience(training, 90)
     replay, naive = Replay(100, training.env.layout, training.n_choices, masked=False), []
     for experience in steps:
@@ -110,10 +109,10 @@ def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
 def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch):
     copies = []
     monkeypatch.setattr(dqn.DQN, "copy_to_target", lambda self: copies.append(log.steps))
-    made = recipe("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
-    with made.build((), 0, Workspace(), RANDOM) as (training, learner):
+    made = training_of("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
+    with build(made, (), 0, RANDOM) as (training, learner):
         learner.learn(log := new_log(training, 350), lambda: None)
-    with made.build((), 0, Workspace(), RANDOM) as (training, resumed):
+    with build(made, (), 0, RANDOM) as (training, resumed):
         log.budget = 700
         resumed.learn(log, lambda: None)
     assert copies == [105, 203, 301, 406, 504, 602, 700]
@@ -125,8 +124,8 @@ def test_dqn_solves_cartpole_with_its_defaults():
 
 
 def test_tabular_q_converges_to_the_exact_values_of_a_macro():
-    made = recipe("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
-    with made.build(((1, 1, 1),), 0, Workspace(), RANDOM) as (training, learner):
+    made = training_of("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
+    with build(made, ((1, 1, 1),), 0, RANDOM) as (training, learner):
         learner.learn(new_log(training, 5000), lambda: None)
     [values], _ = learner.predict(training.env.world.observations[:1])
     cost = 0.01 / 3

@@ -3,17 +3,16 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import new_log, recipe, run_trial
+from helpers import build, new_log, run_trial, training_of
 from toys import Script
 
 from longstride.learners.returns import advantages
-from longstride.runs.job import Workspace
 
 
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 10), ("terminated", 1)])
 def test_a_target_uses_the_final_observation_and_never_the_next_episode(ending, target):
-    made = recipe(lambda: Script([1], ending), gamma=0.9, n_envs=1, n_steps=3, net_arch=[])
-    with made.build((), 0, Workspace()) as (training, learner), training.open([0]) as envs:
+    made = training_of(lambda: Script([1], ending), gamma=0.9, n_envs=1, n_steps=3, net_arch=[])
+    with build(made, (), 0) as (training, learner), training.open([0]) as envs:
         # V is 100 at the start, where the observation is 0, and 10 at the end, where it is 1.
         learner.network.value[0].weight.data.fill_(-90)
         learner.network.value[0].bias.data.fill_(100)
@@ -61,4 +60,4 @@ def test_atari_gets_the_papers_table_s1():
     ppo = {"n_steps": 128, "vf_coef": 0.5, "max_grad_norm": 0.5, "learning_rate": 3e-4}
     for learner, own in {"a2c": a2c, "ppo": ppo}.items():
         expected = common | own | {"lr_schedule": "linear", "clip_rewards": True}
-        assert expected.items() <= dict(recipe("Pong", learner).settings).items()
+        assert expected.items() <= dict(training_of("Pong", learner).settings).items()

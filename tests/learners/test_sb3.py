@@ -7,14 +7,13 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from helpers import new_log, recipe, run_trial
+from helpers import build, new_log, run_trial, training_of
 from toys import Match, Script
 
 import longstride
 from longstride.learners.catalog import LEARNERS
 from longstride.learners.evaluation import play_episodes
-from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.runs.job import Workspace
+from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
 
 NAMES = ["A2C", "PPO", "DQN"]
 
@@ -41,19 +40,19 @@ def test_the_users_settings_reach_sb3_and_survive_a_checkpoint():
     space = spaces.Dict(cue=spaces.Box(0, 200, (1,)))
     cues = [{"cue": np.array([value], np.float32)} for value in (100, 101)]
     kwargs = {"net_arch": [7], "activation_fn": "nn.ReLU"}
-    made = recipe(
+    made = training_of(
         lambda: Match(space, cues),
         "sb3:A2C",
         policy_kwargs=kwargs,
         normalize=True,
         learning_rate=0.02,
     )
-    with made.build((), 0, Workspace()) as (training, learner):
+    with build(made, (), 0) as (training, learner):
         learner.learn(log := new_log(training, 1200), lambda: None)
         save_checkpoint(Path("saved"), learner, log, {})
     first, activation = learner.model.policy.mlp_extractor.policy_net
     assert (first.out_features, type(activation)) == (7, torch.nn.ReLU)
-    with made.build((), 1, Workspace()) as (training, again):
+    with build(made, (), 1) as (training, again):
         restore_checkpoint(Path("saved"), again, log := new_log(training, 1250), {})
         np.testing.assert_equal(again.state(), learner.state())
         assert np.mean([sum(each.rewards) for each in play_episodes(training, again, 20)]) > 3.5
@@ -90,8 +89,8 @@ def test_a_saved_model_is_analysed_under_explorers():
 def test_observations_that_sb3s_own_policies_refuse_are_trained_on_and_played(space):
     space.seed(0)
     states = [space.sample(), space.sample()]
-    made = recipe(lambda: Match(space, states), "sb3:A2C")
-    with made.build((), 0, Workspace()) as (training, learner):
+    made = training_of(lambda: Match(space, states), "sb3:A2C")
+    with build(made, (), 0) as (training, learner):
         learner.learn(log := new_log(training, 50), lambda: None)
         assert log.env_steps == 50
         assert len(play_episodes(training, learner, 2)) == 2

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import new_log, recipe, run_trial
+from helpers import build, new_log, run_trial, training_of
 from toys import Strict, StrictByMethod
 
 import longstride
@@ -8,7 +8,6 @@ from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.learners import by_hand
 from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
-from longstride.runs.job import Workspace
 
 MACROS = ((2, 2, 1), (0, 1))
 
@@ -43,8 +42,8 @@ def test_no_learner_takes_a_forbidden_action(learner):
 @pytest.mark.parametrize("learner", ["a2c", "ppo"])
 def test_masked_gradients_by_hand_are_autograds(learner, monkeypatch):
     def weights_after_an_update():
-        made = recipe(Strict, learner, action_masks=True)
-        with made.build(MACROS, 0, Workspace()) as (training, agent):
+        made = training_of(Strict, learner, action_masks=True)
+        with build(made, MACROS, 0) as (training, agent):
             agent.learn(new_log(training, 200), lambda: None)
         return agent.optimizer.weights.numpy()
 

@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
+from longstride.runs import folder as folders
+from longstride.runs import trial as training
 from release.cases import (
     CHECKPOINTED,
     EXPECTED,
@@ -28,8 +30,6 @@ from release.cases import (
 )
 
 import longstride
-from longstride.runs import folder as folders
-from longstride.runs import trial as training
 
 REBUILT = shutil.ignore_patterns("report.html", "figures", "*.csv", ".lock")
 # Verdicts and intervals may be corrected, and the rest depends on the machine.

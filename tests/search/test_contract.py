@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from helpers import search
 
 from longstride.search.catalog import STRATEGIES
-from longstride.search.strategy import SearchSpace, search
+from longstride.search.strategy import SearchSpace
 
 pytestmark = pytest.mark.parametrize("name", STRATEGIES)
 SPACE = SearchSpace(n_actions=4, max_length=5)
@@ -35,13 +36,14 @@ def ones(macro):
 def test_it_stays_within_its_space_and_budget_and_returns_a_macro_it_tried(name, space, budget):
     winner, asked = run(name, ones, budget, space)
     assert winner in asked
-    assert len(asked) <= budget
+    assert len(asked) == (min(budget, space.n_actions) if name == "repeat" else budget)
     assert all(map(space.holds, asked))
 
 
 def test_its_seed_decides_its_course_and_a_larger_budget_only_goes_further(name):
     short, long = run(name, ones, 13)[1], run(name, ones, 30)[1]
     assert run(name, ones, 13)[1] == short == long[: len(short)]
+    assert (run(name, ones, 13, seed=1)[1] == short) == (name == "repeat")  # which draws nothing
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (1e200, 0), (1, -1e6)])
@@ -58,7 +60,8 @@ def test_it_prefers_higher_scores(name):
 
 
 def test_ties_give_a_winner_and_missing_scores_never_do(name):
-    assert run(name, lambda macro: 0.0)[0] is not None
+    winner, asked = run(name, lambda macro: 0.0)
+    assert winner in asked
     assert run(name, lambda macro: None)[0] is None
     assert run(name, lambda macro: -21 if macro[0] == 2 else None, 40)[0][0] == 2
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
+from helpers import search
 
 from longstride.search.baselines import Repeat
 from longstride.search.genetic import Genetic
-from longstride.search.strategy import SearchSpace, search
+from longstride.search.strategy import SearchSpace
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import search
 
 import longstride
-from longstride.runs.folder import RunFolder
 from longstride.search.model import Posterior
 from longstride.search.similarity import features, kernels
-from longstride.search.strategy import SearchSpace, search
+from longstride.search.strategy import SearchSpace
 from longstride.search.surrogate import Surrogate
+from longstride.trials.folder import RunFolder
 
 MACROS = [macro for n in (2, 3, 4) for macro in itertools.product(range(3), repeat=n)]
 
@@ -94,8 +95,8 @@ def test_where_no_macro_has_any_effect_helps_is_rare():
 def test_the_batch_size_is_a_setting_and_known_macros_are_checked():
     options = {"budget": 9, "confirm": 0, "settings": {"surrogate.batch_size": 3}}
     longstride.optimize(lambda macro, seed: sum(macro), 3, start_from="2,1", out="run", **options)
-    plan = RunFolder(Path("run")).entries()
-    assert [entry.labels["batch"] for entry in plan] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
-    assert plan[0].labels["macro"] == "2,1"
+    plan = RunFolder(Path("run")).records()
+    assert [record.labels.batch for record in plan] == [0, 0, 0, 1, 1, 1, 2, 2, 2]
+    assert plan[0].labels.macro == "2,1"
     with pytest.raises(longstride.InputError, match="has 3 actions"):
         longstride.optimize(lambda macro, seed: 0, 3, start_from="2,1,1", max_length=2)

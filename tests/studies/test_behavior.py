@@ -6,7 +6,7 @@ from helpers import command_json
 
 import longstride
 from longstride.envs.catalog import resolve
-from longstride.runs.folder import RunFolder
+from longstride.trials.folder import RunFolder
 
 
 def test_visits_to_the_walks_agree_with_the_markov_chains():
@@ -40,8 +40,15 @@ def test_a_short_study_on_the_real_emulator():
     line = "behavior Breakout --steps 300 --epochs 2 --episodes 2 --set learning_starts=200"
     result = command_json(f"{line} --env-arg max_episode_steps=150")
     assert set(result["policies"]) == {"monolithic", "switching"}
-    assert len(result["policies"]["switching"]["early_exploration"]) == 20
+    assert (result["runs"], result["env_steps"]) == (1 + 2 * 2, 300)
     assert list(result["epochs"]["switching"]) == ["1", "2"]
+    monolithic = result["policies"]["monolithic"]
+    assert monolithic["explore_share"] == pytest.approx(0.1, abs=0.06)
+    assert monolithic["exploit_shares"] == sorted(monolithic["exploit_shares"], reverse=True)
+    # The k-th explore step can come no sooner than step k, and later than the one before.
+    early = [steps for steps in monolithic["early_exploration"] if steps is not None]
+    assert early == sorted(set(early))
+    assert 1 <= early[0] < early[4] <= 150
 
 
 def test_logged_episodes_are_averaged_over_environments_at_their_last_epoch():
@@ -71,11 +78,10 @@ def test_a_running_study_compares_policies_of_one_epoch():
     rows = [f"{epoch},{policy},0,exploit,0,{epoch}" for epoch in (1, 2) for policy in "ab"]
     Path("log.csv").write_text("\n".join(["epoch,policy,episode,mode,action,reward", *rows]))
     longstride.behavior(traces="log.csv", out="run")
-    folder = RunFolder(Path("run"))
-    lines = folder.plan()
-    lines[3]["trial"] = "not yet run"
-    folder.begin(folder.header())
-    folder.extend_plan(lines)
+    last = RunFolder(Path("run")).records()[3]
+    plan = Path("run/plan.jsonl")
+    before, _, after = plan.read_text().rpartition(last.key)
+    plan.write_text(f"{before}not yet run{after}")
     assert [each["mean_return"] for each in longstride.load("run").policies.values()] == [1, 1]
 
 

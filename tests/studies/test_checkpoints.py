@@ -2,13 +2,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import command_json, new_log, recipe, start, wait_until
+from helpers import build, command_json, new_log, start, training_of, wait_until
 
 from longstride.exploration.settings import ExplorerSettings
 from longstride.learners.optimizer import Optimizer
-from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.runs.job import Workspace
-from longstride.runs.trial import Trial
+from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
+from longstride.trials.spec import Workspace
+from longstride.trials.training import TrainingSpec
 
 
 def interrupt_at(share):
@@ -21,26 +21,29 @@ def interrupt_at(share):
 
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "q"])
 def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
-    made, path = recipe("deep-sea", learner), Path("checkpoint")
-    with made.build((), 0, Workspace(), ExplorerSettings(rate=0.1)) as (task, first):
-        first.learn(log := new_log(task, 2000), lambda: None)
+    made, path = training_of("deep-sea", learner), Path("checkpoint")
+    with build(made, (), 0, ExplorerSettings(rate=0.1)) as (training, first):
+        first.learn(log := new_log(training, 2000), lambda: None)
         save_checkpoint(path, first, log, {"epoch": b"weights"})
-    with made.build((), 1, Workspace()) as (task, second):
-        assert restore_checkpoint(path, second, restored := new_log(task, 2000), files := {})
+    with build(made, (), 1) as (training, second):
+        untrained = {name: array.copy() for name, array in second.state().items()}
+        assert restore_checkpoint(path, second, restored := new_log(training, 2000), files := {})
+    assert not all(np.array_equal(untrained.get(k), each) for k, each in first.state().items())
+    assert restored.env_steps >= 2000
     assert files == {"epoch": b"weights"}
     np.testing.assert_equal(second.state(), first.state())
     assert restored.summary("auc") | {"seconds": 0} == log.summary("auc") | {"seconds": 0}
 
 
 def test_the_learning_rate_schedule_runs_on_across_an_interruption(monkeypatch):
-    monkeypatch.setattr("longstride.runs.trial._REPORT_SECONDS", 0)
+    monkeypatch.setattr("longstride.trials.trackers._REPORT_SECONDS", 0)
     shares, step = [], Optimizer.step
     monkeypatch.setattr(Optimizer, "step", lambda self, at: shares.append(at) or step(self, at))
-    trial = Trial(recipe("maze", steps=800, lr_schedule="linear"), (), 0)
+    trial = TrainingSpec(training_of("maze", steps=800, lr_schedule="linear"))
     saving = {"checkpoint": Path("checkpoint"), "checkpoint_every": 0}
     with pytest.raises(KeyboardInterrupt):
         trial.run(Workspace(report=interrupt_at(0.5), **saving))
-    assert trial.run(Workspace(**saving)).result["resumed"]
+    assert trial.run(Workspace(**saving)).measures.resumed
     # The update that was interrupted before its checkpoint is the only one done again.
     assert shares == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5, 0.5, 0.6, 0.7, 0.8, 0.9, 1])
 
@@ -50,7 +53,7 @@ def test_a_killed_run_goes_on_from_its_checkpoint_and_says_so():
     process = start(line)
     wait_until(lambda: list(Path("run/checkpoints").glob("*.safetensors")))
     process.kill()
-    process.wait()
+    process.wait(60)
     result = command_json(line)
     assert result["env_steps"] == 150_000
     assert "checkpoint" in result["warnings"][0]

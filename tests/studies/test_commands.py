@@ -6,19 +6,20 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import command, command_json, contents
+from helpers import command, command_json, contents, planned
 from toys import Script
 
 import longstride
 from longstride.cli.main import main
-from longstride.studies.catalog import prepare
 from longstride.studies.costs import estimate
 
 
 def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
     found = command_json("search maze --steps 6k --budget 9 --confirm 2 --max-length 3 --out run")
     assert set(found["macro"]) <= {"MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT"}
-    assert found["gain"]["low"] <= found["gain"]["mean"] <= found["gain"]["high"]
+    assert found["gain"]["mean"] == pytest.approx(
+        (sum(found["scores"]) - sum(found["baseline_scores"])) / 2
+    )
     assert (found["runs"], found["runs_reused"]) == (13, 0)
     assert 13 * 6000 <= found["env_steps"] < 13 * 6100
     assert json.loads(json.dumps(longstride.load("run").to_json())) == found
@@ -33,18 +34,21 @@ def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
 
     Path("run/report.html").unlink()
     assert found["macro"][0] in command("report run").stdout
-    assert Path("run/report.html").exists()
+    assert Path("run/report.html").read_text().count("data:image/svg") == 5
     assert longstride.train("maze-sparse", macro="run/macro.json", steps=500).macro_share > 0
 
 
 def test_training_on_the_real_emulator():
     result = longstride.train("Breakout", macro="LEFT,FIRE", steps=700, settings={"n_envs": 2})
     assert result.episodes > 0
-    assert result.decisions < 700 <= result.env_steps
+    assert 700 <= result.env_steps < 700 + 2 * 2
+    # Each macro adds a step, unless a life is lost on its first.
+    macros = round(result.macro_share * result.decisions)
+    assert macros - 10 <= result.env_steps - result.decisions <= macros
 
 
 def test_workers_beyond_a_searchs_batch_do_not_shorten_its_estimate():
-    plan, _ = prepare("search", {"env": "maze", "steps": "5M", "confirm": 0}, "key")
+    plan = planned("search", env="maze", steps="5M", confirm=0)
     few, many = (estimate(plan, workers) for workers in (4, 64))
     assert plan.batches == [4] * 12 + [2, 0]
     assert few.workers == many.workers == 4
@@ -94,6 +98,15 @@ REFUSALS = {
     "search maze --no-such-flag": "no-such-flag",
     "search Pendulum-v1": "continuous",
     "train maze --macro LEFT,FIRE": "'LEFT'",
+    "train maze --macro MOVE_FORWARD*0": "from 1 to the limit of 1,000",
+    "train maze --macro holds:1001": "from 1 to the limit of 1,000",
+    "train maze --macro 0*600,1*600": "over the limit of 1,000",
+    "train maze --repeat 0": "repeat",
+    "compare maze --repeat 1001": "repeat",
+    "compare maze --repeat 100 --macro 0*11": "over the limit of 1,000",
+    "train maze --learner q --set pace=step": "q can't use pace=step",
+    "train maze --variant notes": "neither a variant.json nor a macro.json",
+    "train maze --variant notes/thesis.txt": "not valid JSON",
     "train maze --out notes": "not empty",
     "train maze --out notes/thesis.txt": "not a folder",
     "train maze --out notes/thesis.txt/run": "Can't write",

@@ -10,8 +10,8 @@ from toys import Script
 import longstride
 from longstride.analysis.aggregate import across_tasks, median_steps, steps_to_reach
 from longstride.macros.file import macros_json
-from longstride.runs.folder import RunFolder
 from longstride.studies.play import film_agent
+from longstride.trials.folder import RunFolder
 
 PAPERS = ("MOVE_FORWARD", "MOVE_FORWARD", "TURN_RIGHT")
 
@@ -91,7 +91,7 @@ def test_a_macro_that_differs_by_task_is_one_variant_across_tasks():
         "each task's macro 1 with monolithic",
         "each task's macro 1 with macro",
     ]
-    explored_by_macro = RunFolder(Path("run")).entries()[1]
+    explored_by_macro = RunFolder(Path("run")).records()[1]
     assert film_agent(Path("run"), explored_by_macro.key, 3, 0, None).env_steps > 0
 
 

@@ -6,8 +6,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.util.tensor_util import make_ndarray
 
 import longstride
-from longstride.runs.folder import RunFolder
 from longstride.studies.play import film_agent
+from longstride.trials.folder import RunFolder
 
 
 class Countdown:
@@ -57,10 +57,13 @@ class Always:
 
 def test_tensorboard_gets_the_curve():
     longstride.train("gridworld", learner="q", steps=2000, tensorboard=True, out="run")
-    [entry] = RunFolder(Path("run")).entries()
+    [record] = RunFolder(Path("run")).records()
     events = EventAccumulator(str(next(Path("run/tensorboard").glob("*/*"))), {"tensors": 0})
     last = events.Reload().Tensors("mean_return")[-1]
-    assert (last.step, make_ndarray(last.tensor_proto)) == (2000, pytest.approx(entry.get("score")))
+    assert (last.step, make_ndarray(last.tensor_proto)) == (
+        2000,
+        pytest.approx(record.get("score")),
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from longstride.runs import progress
+from longstride.trials import progress
 
 
 def test_a_long_training_is_not_taken_for_the_length_of_the_short_plays_after_it(

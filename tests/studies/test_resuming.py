@@ -27,8 +27,8 @@ def test_one_seed_gives_one_result_whatever_the_workers_and_the_interruptions():
             process.kill()
         else:
             os.killpg(process.pid, signal.SIGINT)
-            assert "Traceback" not in process.communicate()[1]
-        assert process.wait() == (-9 if stop == "kill" else 130)
+            assert "Traceback" not in process.communicate(timeout=60)[1]
+        assert process.wait(60) == (-9 if stop == "kill" else 130)
         assert len(children) >= 2
         wait_until(lambda children=children: all(map(is_gone, children)), 20)
         assert finished.items() <= stored_trials("broken").items()

@@ -1,17 +1,18 @@
 from pathlib import Path
 
 import pytest
-from helpers import command_json, contents
+from helpers import command_json, contents, planned
 
 import longstride
 from longstride.envs.catalog import resolve
 from longstride.macros.file import macros_json
 from longstride.macros.parsing import parse_macros
 from longstride.macros.published import PUBLISHED
-from longstride.studies.catalog import prepare
-from longstride.studies.files import built_in_studies
 from longstride.studies.plan import study_toml
-from longstride.studies.stages import check_study
+from longstride.studies.settings import Options
+from longstride.studies.stages import run
+from longstride.studies.stages.files import built_in_studies
+from longstride.studies.stages.settings import StagesStudy
 
 STAGES = """
 learner = "q"
@@ -38,6 +39,10 @@ name = "bold"
 macro = { maze-sparse = "0,0", "Maze Very Sparse" = "1,1" }
 settings = { learning_rate = 1 }
 """
+
+
+def check_study(study, **values):
+    return run.check_study(StagesStudy(study=study, **values), Options())
 
 
 def test_stages_pass_their_macro_on_and_run_in_parts():
@@ -83,7 +88,7 @@ def test_a_setting_that_names_a_learner_reaches_only_its_stages():
 
 def test_a_setting_named_policy_is_not_taken_for_a_file():
     values = {"env": "maze", "learner": "sb3:PPO", "settings": {"policy": "MlpPolicy"}}
-    assert 'policy = "MlpPolicy"' in study_toml(prepare("train", values, "key")[0])
+    assert 'policy = "MlpPolicy"' in study_toml(planned("train", **values).study)
 
 
 def test_a_run_folder_holds_the_file_that_repeats_it():
@@ -138,7 +143,7 @@ def test_the_whole_file_is_checked_before_any_training(old, new, message):
 
 @pytest.mark.parametrize("name", built_in_studies())
 def test_the_scale_changes_steps_and_episodes_and_nothing_else(name):
-    full, small = (check_study(name, scale).chosen for scale in (None, 0.1))
+    full, small = (check_study(name, scale=scale).chosen for scale in (None, 0.1))
     for (_, large), (_, scaled) in zip(full, small, strict=True):
         assert scaled.runs == large.runs
         for (before, _), (after, _) in zip(large.workload, scaled.workload, strict=True):

@@ -8,7 +8,6 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
@@ -17,21 +16,23 @@ from longstride.cli.summaries import Summary
 from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
 from longstride.exploration.settings import EXPLORERS
-from longstride.inputs import parse_pairs
 from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
-from longstride.studies.catalog import prepare
 from longstride.studies.costs import estimate
-from longstride.studies.files import built_in_studies, read_study
-from longstride.studies.launch import carry_out, folder_for, vet
+from longstride.studies.launch import carry_out, folder_for, refuse_if_unable
+from longstride.studies.loading import load, write_report
+from longstride.studies.plan import plan_of
 from longstride.studies.play import film_agent
-from longstride.studies.stages import check_study, run_study
+from longstride.studies.settings import Options, Study
+from longstride.studies.stages.files import built_in_studies, read_study
+from longstride.studies.stages.run import check_study, run_study
+from longstride.studies.stages.settings import StagesStudy
 
 
-def perform(action: Callable[..., Summary], as_json: bool, **values: Any) -> None:
+def perform(action: Callable[[], Summary], as_json: bool) -> None:
     try:
         with _stdout_to_stderr():
-            summary = action(**values)
+            summary = action()
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
         sys.exit(130)
@@ -43,41 +44,32 @@ def perform(action: Callable[..., Summary], as_json: bool, **values: Any) -> Non
             console.print(part, soft_wrap=isinstance(part, str))
 
 
-def study(kind: str, dry_run: bool, **values: Any) -> Summary:
-    plan, options = prepare(kind, _with_pairs(values), "option")
-    if dry_run:
-        vet(plan, options)
-        return summaries.of_costs(
-            {plan.name: estimate(plan, options.cores)}, folder_for(plan, options).path
-        )
-    return summaries.of_result(carry_out(plan, options))
-
-
-def run(dry_run: bool, tensorboard: bool, **values: Any) -> Summary:
-    checked = check_study(**_with_pairs(values), tensorboard=tensorboard or None)
-    if dry_run:
-        costs = {plan.name: estimate(plan, checked.options.cores) for _, plan in checked.chosen}
-        return summaries.of_costs(costs, checked.root)
-    return summaries.of_result(run_study(checked))
-
-
-def _with_pairs(values: dict[str, Any]) -> dict[str, Any]:
-    return values | {
-        key: parse_pairs(values[key] or ()) or None for key in ("settings", "env_args")
-    }
+def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
+    if isinstance(study, StagesStudy):
+        staged = check_study(study, options)
+        if not dry_run:
+            return summaries.of_result(run_study(staged))
+        costs = {plan.name: estimate(plan, staged.options.cores) for _, plan in staged.chosen}
+        return summaries.of_costs(costs, staged.root)
+    plan = plan_of(study, options)
+    if not dry_run:
+        return summaries.of_result(carry_out(plan, options))
+    refuse_if_unable(plan, options)
+    costs = {plan.name: estimate(plan, options.cores)}
+    return summaries.of_costs(costs, folder_for(plan, options).path)
 
 
 def report(folder: Path) -> Summary:
-    from longstride.report.build import write_report
-
-    result = write_report(folder.expanduser())
+    write_report(result := load(folder))
     for warning in result.warnings:
         print(f"Warning: {warning}", file=sys.stderr)
     return summaries.of_result(result)
 
 
-def play(folder: Path, **options: Any) -> Summary:
-    film = film_agent(folder.expanduser(), **options)
+def play(
+    folder: Path, trial: str | None, steps: int, seed: int, out: Path | None, explore: str | None
+) -> Summary:
+    film = film_agent(folder.expanduser(), trial, steps, seed, out, explore)
     line = f"Played {film.env_steps} steps for a return of {film.score:g}: {film.path}"
     return Summary(dataclasses.asdict(film) | {"path": str(film.path)}, [line])
 

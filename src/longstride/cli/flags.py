@@ -1,50 +1,64 @@
-"""The flags that several commands share. Their values are checked by the studies, not here."""
+"""A study's command, with a flag for each field of its settings. The study checks the values."""
 
-from pathlib import Path
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any
 
+from pydantic.fields import FieldInfo
 from typer import Argument, Option
+
+from longstride.inputs import parse_pairs
+from longstride.studies.registry import checked
+from longstride.studies.settings import PAIRS, Flag, Options, Study, flags_of
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+_DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, time and memory; run nothing.")]
 
 
 def option(name: str, metavar: str, help: str) -> Any:
     return Option(name, metavar=metavar, help=help, show_default=False)
 
 
-ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
-MACRO_HELP = "Action names or indices joined by commas, several joined by +, or a macro.json."
+def command_for(model: type[Study]) -> Callable[..., None]:
+    """A function whose signature tells Typer the flags."""
+    flags = flags_of(model) | flags_of(Options)
+    fields = model.model_fields | Options.model_fields
 
-Env = Annotated[str, Argument(metavar="ENV", help=ENV_HELP)]
-Envs = Annotated[list[str], Argument(metavar="ENV...", help=ENV_HELP)]
-Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-Learner = Annotated[str, Option("--learner", metavar="NAME", help="See `longstride list`.")]
-Macro = Annotated[list[str] | None, option("--macro", "MACRO", MACRO_HELP)]
-Explorer = Annotated[
-    str | None, option("--explore", "NAME", "For dqn and q, such as switching:rate=0.01.")
-]
-Steps = Annotated[
-    str | None,
-    option("--steps", "COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),
-]
-Seed = Annotated[int, Option("--seed", metavar="N", help="The root of every seed.")]
-Settings = Annotated[
-    list[str] | None,
-    option("--set", "KEY=VALUE", "A setting, such as n_envs=8 or ppo.n_steps=64. Repeatable."),
-]
-EnvArgs = Annotated[
-    list[str] | None, option("--env-arg", "KEY=VALUE", "An environment argument. Repeatable.")
-]
-Out = Annotated[Path | None, option("--out", "DIR", "The run folder. [default: under runs/]")]
-Workers = Annotated[int | None, option("--workers", "N", "Cores to use. [default: all]")]
-Device = Annotated[str, Option("--device", metavar="auto|cpu|cuda", help="Where networks run.")]
-Cluster = Annotated[
-    str | None, option("--cluster", "ADDRESS", "A Dask scheduler: tcp://HOST:PORT.")
-]
-Checkpoints = Annotated[
-    Path | None, option("--checkpoints", "DIR", "A folder that a cluster's workers share.")
-]
-CheckpointEvery = Annotated[
-    float, Option("--checkpoint-every", metavar="SECONDS", help="How often a long trial is saved.")
-]
-TensorBoard = Annotated[bool, Option("--tensorboard", help="Also log curves for TensorBoard.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, time and memory; run nothing.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+    def command(dry_run: bool, as_json: bool, **texts: Any) -> None:
+        from longstride.cli import actions
+
+        given = {
+            name: parse_pairs(text) if flags[name].metavar == PAIRS else text
+            for name, text in texts.items()
+            if text not in (None, False, [])
+        }
+        study, options = checked(model, given, "option")
+        actions.perform(lambda: actions.conduct(study, options, dry_run), as_json)
+
+    parameters = [_parameter(name, flag, fields[name]) for name, flag in flags.items()]
+    parameters += [_keyword("dry_run", _DryRun, False), _keyword("as_json", Json, False)]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__doc__ = model.__doc__
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return command
+
+
+def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
+    spelling = f"--{flag.name or name.replace('_', '-')}"
+    if field.annotation is bool:
+        return _keyword(name, Annotated[bool, Option(spelling, help=flag.help)], False)
+    kind: Any = list[str] if flag.is_repeatable else str
+    if flag.is_argument:
+        argument = Argument(metavar=flag.metavar, help=flag.help, show_default=False)
+        default = inspect.Parameter.empty if field.is_required() else None
+        return _keyword(name, Annotated[kind, argument], default)
+    text = f"{flag.help} Repeatable." if flag.is_repeatable else flag.help
+    if not field.default_factory and field.default not in (None, ()):
+        defaults = field.default if isinstance(field.default, tuple) else [field.default]
+        text += f" [default: {', '.join(map(str, defaults))}]"
+    return _keyword(name, Annotated[kind, option(spelling, flag.metavar, text)], None)
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)

@@ -10,14 +10,8 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from longstride.macros.file import FILE_NAME
-from longstride.results import wording
-from longstride.results.behavior import BehaviorResult
-from longstride.results.common import Result
-from longstride.results.compare import CompareResult
-from longstride.results.search import SearchResult
-from longstride.results.stages import StagesResult
 from longstride.studies.costs import Cost
+from longstride.studies.result import Result
 
 
 class Summary(NamedTuple):
@@ -27,31 +21,7 @@ class Summary(NamedTuple):
 
 def of_result(result: Result) -> Summary:
     assert result.folder is not None
-    text: list[RenderableType] = []
-    if isinstance(result, CompareResult):
-        text.append(_comparisons(result))
-    elif isinstance(result, BehaviorResult):
-        for name, *cells in wording.behavior_rows(result):
-            text += [name, *map("  {}: {}".format, result.policies, cells)]
-    elif isinstance(result, StagesResult):
-        text += [f"{name}: {wording.sentence(each)}" for name, each in result.stages.items()]
-    text.append(wording.sentence(result))
-    if isinstance(result, SearchResult) and result.macro:
-        text.append(f"Macro:  {result.folder / FILE_NAME}")
-    return Summary(result.to_json(), [*text, f"Report: {result.folder / 'report.html'}"])
-
-
-def _comparisons(result: CompareResult) -> str:
-    width = max((len(each.variant) for each in result.results), default=0)
-    lines = []
-    for each in result.results:
-        line = f"  {each.variant:<{width}}  {wording.number(each.score.mean):>7}"
-        if each.gain is None:
-            lines += [f"{each.learner} on {each.env}: score, and gain [95% interval]", line]
-        else:
-            gain = wording.interval(each.gain, signed=True)
-            lines.append(f"{line}  {gain}  {wording.verdict_text(each)}")
-    return "\n".join(lines)
+    return Summary(result.to_json(), [*result.lines(), f"Report: {result.folder / 'report.html'}"])
 
 
 def of_lists(

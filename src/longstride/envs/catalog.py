@@ -1,9 +1,10 @@
 """From what a user calls an environment to the environment."""
 
+import dataclasses
 import functools
 import importlib.util
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from longstride.envs.maze import maze
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
 from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
+from longstride.fingerprint import digest
 from longstride.inputs import Count, Model, PositiveCount, check
 
 EnvLike = str | Callable[..., gym.Env]
@@ -86,6 +88,16 @@ def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
     if not has_atari:
         hint += ' For Atari games, run this in your Longstride checkout: pip install ".[atari]"'
     raise InputError(f"{unknown('environment', name, [*BUILT_IN, *games, *gym.registry])} {hint}")
+
+
+def resolve_all(envs: Iterable[EnvLike], args: Mapping[str, Any]) -> list[Environment]:
+    """Each environment once, under a name of its own, which two lambdas don't have."""
+    distinct = {digest(env.describe()): env for env in (resolve(each, args) for each in envs)}
+    named: dict[str, Environment] = {}
+    for env in distinct.values():
+        name = env.name if env.name not in named else f"{env.name} {len(named) + 1}"
+        named[name] = dataclasses.replace(env, name=name)
+    return list(named.values())
 
 
 def is_world(name: str) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from longstride.errors import InputError
-from longstride.inputs import check_format, read_text
+from longstride.inputs import check_format, read_json
 
 FORMAT = 1
 FILE_NAME = "macro.json"
@@ -21,13 +21,7 @@ def read_macros(path: Path) -> list[str | list[Any]]:
     """The actions of each macro in a macro file, or in the one that a run folder holds."""
     if path.is_dir():
         path = path / FILE_NAME
-    text = read_text(path, "macro file")
-    try:
-        content = json.loads(text, object_hook=_fold_keys)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON. {error.msg}.") from error
-    except RecursionError:
-        content = None
+    content = read_json(path, "macro file")
     if isinstance(content, dict):
         check_format(content.get("format", FORMAT), FORMAT, path)
         content = content.get("macros")
@@ -42,7 +36,3 @@ def read_macros(path: Path) -> list[str | list[Any]]:
         f'{path} holds no macros. It should read like {{"format": {FORMAT}, '
         '"macros": [{"actions": ["LEFT", "FIRE"]}]}.'
     )
-
-
-def _fold_keys(table: dict[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower(): value for key, value in table.items()}

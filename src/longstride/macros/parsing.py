@@ -1,9 +1,11 @@
 """Macros as people write them: by action name or index, as text or as lists."""
 
+import itertools
 import numbers
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,15 @@ Spelling = tuple[str | int, ...]  # a macro before it is matched to an environme
 
 MAX_LENGTH = 1000
 NO_MACRO = "none"
+_HOLDS = "holds:"
+_HOLD = re.compile(r"(.+?)\s*\*\s*([-+]?[\d.]+)\s*")
 
 
 def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spelling, ...]:
     """The macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros.
 
     A table by environment, and `published:LEARNER`, give the macros for `env`. In a list, any of
-    `names` is an action, even one such as NONE or LEFT+FIRE.
+    `names` is an action, even one such as NONE or LEFT+FIRE. Holds stay as they are written.
     """
     if value is None:
         return ()
@@ -61,23 +65,48 @@ def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
     """The macros of `value` as indices into `action_names`."""
-    macros = []
+    macros: list[Macro] = []
     for spelling in spell(value, env, action_names):
-        if len(spelling) > MAX_LENGTH:
-            raise InputError(
-                f"A macro of {len(spelling):,} steps is over the limit of {MAX_LENGTH:,}."
-            )
-        macros.append(tuple(_index(action, action_names, env) for action in spelling))
+        if len(spelling) == 1 and str(spelling[0]).lower().startswith(_HOLDS):
+            length = _hold_length(str(spelling[0])[len(_HOLDS) :], spelling[0])
+            macros += [(action,) * length for action in range(len(action_names))]
+            continue
+        holds = [_split_hold(item, action_names) for item in spelling]
+        if (length := sum(count for _, count in holds)) > MAX_LENGTH:
+            raise InputError(f"A macro of {length:,} steps is over the limit of {MAX_LENGTH:,}.")
+        parts = [[_index(action, action_names, env)] * count for action, count in holds]
+        macros.append(tuple(itertools.chain.from_iterable(parts)))
     return tuple(macros)
+
+
+def has_holds(value: Any, names: Sequence[str], env: str = "") -> bool:
+    """Whether `value` is written with `LEFT*16` or `holds:16`."""
+    items = [str(item) for macro in spell(value, env, names) for item in macro if item not in names]
+    return any(_HOLD.fullmatch(item) or item.lower().startswith(_HOLDS) for item in items)
+
+
+def without_holds(text: str) -> str:
+    """What `format_macros` wrote, action by action."""
+    return re.sub(r"([^,+]+)\*(\d+)(?=[,+]|$)", lambda m: ",".join([m[1]] * int(m[2])), text)
 
 
 def name_actions(macro: Macro, action_names: Sequence[str]) -> tuple[str, ...]:
     return tuple(action_names[action] for action in macro)
 
 
-def format_macros(macros: Iterable[Iterable[str | int]]) -> str:
-    """Macros as `--macro` takes them."""
-    return "+".join(text for macro in macros if (text := ",".join(map(str, macro)))) or NO_MACRO
+def format_macros(macros: Iterable[Iterable[str | int]], holds_from: int | None = None) -> str:
+    """Macros as `--macro` takes them. An action that lasts `holds_from` steps or more is a hold.
+
+    >>> format_macros([["LEFT"] * 16 + ["FIRE"] * 2, ["UP", "UP"]], holds_from=4)
+    'LEFT*16,FIRE,FIRE+UP,UP'
+    """
+
+    def words(macro: Iterable[str | int]) -> Iterator[str]:
+        for action, run in itertools.groupby(map(str, macro)):
+            count = len(list(run))
+            yield from [f"{action}*{count}"] if count >= (holds_from or inf) else [action] * count
+
+    return "+".join(text for macro in macros if (text := ",".join(words(macro)))) or NO_MACRO
 
 
 def inline_file(text: str) -> Any:
@@ -100,7 +129,7 @@ def _is_same_env(written: str, env: str) -> bool:
 def _is_action(item: Any, names: Sequence[str]) -> bool:
     if isinstance(item, str):
         return item in names or (
-            not re.search("[,+]|^published:", item, flags=re.I)
+            not re.search("[,+]|^published:|^holds:", item, flags=re.I)
             and item.lower() != NO_MACRO
             and not is_path(item)
         )
@@ -117,6 +146,22 @@ def _spell_one(macro: str | Sequence[Any]) -> tuple[Spelling, ...]:
     if not all(all(actions) for actions in macros):
         raise InputError(f"The macro {macro!r} has an empty action. Write it like LEFT,LEFT,FIRE.")
     return macros
+
+
+def _split_hold(item: str | int, names: Sequence[str]) -> tuple[str | int, int]:
+    """The action and the steps of `LEFT*16`, or of a plain action."""
+    if isinstance(item, str) and item not in names and (match := _HOLD.fullmatch(item)):
+        return match[1], _hold_length(match[2], item)
+    return item, 1
+
+
+def _hold_length(text: str, written: str | int) -> int:
+    if not re.fullmatch(r"\d{1,9}", text.strip()) or not 1 <= int(text) <= MAX_LENGTH:
+        raise InputError(
+            f"The hold {written} must last a whole number of steps, from 1 to the limit of "
+            f"{MAX_LENGTH:,}."
+        )
+    return int(text)
 
 
 def _index(action: Any, names: Sequence[str], env: str) -> int:

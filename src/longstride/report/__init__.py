@@ -1,1 +1,1 @@
-"""A run folder turned into figures, CSV files and one HTML page. Nothing here trains."""
+"""The figures, tables, words and page frame that studies share. Nothing here trains."""

@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from longstride.analysis.intervals import Estimate, curve_interval
-from longstride.results.common import curves_of
-from longstride.runs.folder import Entry
+from longstride.trials.record import Record
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, after grey for the baseline.
 COLOURS = ("#555b66", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
@@ -82,18 +81,18 @@ def band(axes: Axes, x: Any, estimates: Sequence[Estimate], label: str, **style:
 
 
 def learning_curve(
-    axes: Axes, entries: Sequence[Entry], label: str, name: str = "curve", **style: Any
+    axes: Axes, records: Sequence[Record], label: str, name: str = "curve", **style: Any
 ) -> None:
-    """The mean over `entries` of their returns, or with `macro_curve` of their use of macros."""
-    if not (curves := curves_of(entries, name)):
+    """The mean over `records` of their returns, or with `macro_curve` of their use of macros."""
+    if not (curves := [curve for each in records if (curve := getattr(each.measures, name))]):
         return
-    labels = entries[0].labels
+    labels = records[0].labels
     points = len(curves[0])
-    x = np.arange(1, points + 1) * labels["steps"] / points
+    x = np.arange(1, points + 1) * labels.steps / points
     band(axes, x, curve_interval(curves), label, **style)
-    axes.set_xlim(0, labels["steps"] * 1.02)
+    axes.set_xlim(0, labels.steps * 1.02)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlabel("decisions" if labels["step_unit"] == "decision" else "primitive steps")
+    axes.set_xlabel("decisions" if labels.step_unit == "decision" else "primitive steps")
     if name == "curve":
         axes.set_ylabel("return (last 100 episodes)")
     else:

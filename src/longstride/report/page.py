@@ -2,15 +2,15 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
 
-from longstride.runs.folder import write_atomically
+from longstride.trials.folder import write_atomically
 from longstride.version import __version__
 
 
@@ -36,14 +36,6 @@ class Page:
     warnings: Sequence[str]
     sections: Sequence[Section]
     verdict: str | None = None
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        elif value is not None:
-            yield f"{prefix}{key}", str(value)
 
 
 def write_page(page: Page, folder: Path) -> None:

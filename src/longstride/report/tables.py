@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from longstride.runs.folder import Entry, write_atomically
+from longstride.trials.folder import write_atomically
+from longstride.trials.record import Record
 
 _LABELS = (
-    "trial",
     "role",
     "batch",
     "env",
@@ -31,9 +31,10 @@ _MEASURES = (
     "evaluation_terminated",
     "seconds",
     "resumed",
+    "gradient_steps",
 )
-RESULT_COLUMNS = (*_LABELS, "status", *_MEASURES)
-CURVE_COLUMNS = (*_LABELS, "step", "step_unit", "mean_return", "macro_share")
+RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat")
+CURVE_COLUMNS = ("trial", *_LABELS, "step", "step_unit", "mean_return", "macro_share", "repeat")
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -44,21 +45,26 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
     write_atomically(path, text.getvalue())
 
 
-def write_trial_tables(folder: Path, entries: Sequence[Entry]) -> None:
-    results = ([*_labels(e), e.status, *map(e.get, _MEASURES)] for e in entries)
-    write_csv(folder / "results.csv", RESULT_COLUMNS, results)
-    write_csv(folder / "curves.csv", CURVE_COLUMNS, (row for e in entries for row in _curve(e)))
+def write_trial_tables(folder: Path, records: Sequence[Record]) -> None:
+    write_csv(folder / "results.csv", RESULT_COLUMNS, map(_result, records))
+    points = (row for record in records for row in _curve(record))
+    write_csv(folder / "curves.csv", CURVE_COLUMNS, points)
 
 
-def _labels(entry: Entry) -> list[object]:
-    return [entry.labels.get(name) for name in _LABELS]
+def _labels(record: Record) -> list[object]:
+    return [record.key, *(getattr(record.labels, name) for name in _LABELS)]
 
 
-def _curve(entry: Entry) -> Iterator[list[object]]:
-    labels, curve = _labels(entry), entry.get("curve") or []
-    for i, value in enumerate(curve):
-        step = (i + 1) * entry.labels["steps"] // len(curve)
-        yield [*labels, step, entry.labels["step_unit"], value, entry.get("macro_curve")[i]]
+def _result(record: Record) -> list[object]:
+    measures = (getattr(record.measures, name) for name in _MEASURES)
+    return [*_labels(record), record.status, *measures, record.labels.repeat]
+
+
+def _curve(record: Record) -> Iterator[list[object]]:
+    names, labels, measures = _labels(record), record.labels, record.measures
+    for i, point in enumerate(zip(measures.curve, measures.macro_curve, strict=True)):
+        step = (i + 1) * labels.steps // len(measures.curve)
+        yield [*names, step, labels.step_unit, *point, labels.repeat]
 
 
 def _as_text(cell: object) -> object:

@@ -24,4 +24,3 @@ STRATEGIES = {
     "repeat": StrategyKind("each action repeated --max-length times", Repeat, RepeatSettings),
     "random": StrategyKind("random macros, as a control", Random, RandomSettings),
 }
-DEFAULT_STRATEGY = "surrogate"

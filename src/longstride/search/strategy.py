@@ -1,9 +1,9 @@
-"""What a search strategy is, and the loop that drives one."""
+"""What a search strategy is, and how one is driven."""
 
 import numbers
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -12,6 +12,7 @@ import numpy as np
 from longstride.errors import StudyError
 from longstride.macros.parsing import Macro
 
+DEFAULT_STRATEGY = "surrogate"
 MIN_LENGTH = 2
 Scores = Sequence[float | None]  # None where a trial failed or finished no episode
 
@@ -52,24 +53,25 @@ class Strategy(Protocol):
         """The winner so far, or None if no macro has a score."""
 
 
-def search(
-    strategy: Strategy, space: SearchSpace, budget: int, evaluate: Callable[[list[Macro]], Scores]
-) -> Macro | None:
-    """Spend up to `budget` runs on what the strategy asks for, and return its winner."""
+def proposals(strategy: Strategy, space: SearchSpace, budget: int) -> Iterator[list[Macro]]:
+    """What the strategy asks for, up to `budget` runs. Tell it each batch's scores in between."""
+    while budget and (asked := list(strategy.ask())[:budget]):
+        yield [_checked(macro, space) for macro in asked]
+        budget -= len(asked)
 
-    def checked(macro: Macro) -> Macro:
-        if not space.holds(tuple(macro)):
-            raise StudyError(
-                f"The strategy proposed {macro!r}, but a macro has {MIN_LENGTH} to "
-                f"{space.max_length} actions, each from 0 to {space.n_actions - 1}."
-            )
-        return tuple(map(int, macro))
 
-    while budget and (macros := [checked(macro) for macro in list(strategy.ask())[:budget]]):
-        strategy.tell(macros, evaluate(macros))
-        budget -= len(macros)
+def winner_of(strategy: Strategy, space: SearchSpace) -> Macro | None:
     best = strategy.best()
-    return None if best is None else checked(best)
+    return None if best is None else _checked(best, space)
+
+
+def _checked(macro: Macro, space: SearchSpace) -> Macro:
+    if not space.holds(tuple(macro)):
+        raise StudyError(
+            f"The strategy proposed {macro!r}, but a macro has {MIN_LENGTH} to "
+            f"{space.max_length} actions, each from 0 to {space.n_actions - 1}."
+        )
+    return tuple(map(int, macro))
 
 
 def best_by_mean(runs: Iterable[tuple[Macro, float | None]]) -> Macro | None:

@@ -12,9 +12,9 @@ from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.learners.sb3_settings import SB3DQNSettings, SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
+from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
-from longstride.runs.trial import Recipe
 from longstride.studies.plan import Plan
 
 # Rough costs on one CPU core, in seconds: to act on an observation, to learn from one, and the
@@ -44,22 +44,24 @@ class Cost:
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
     workers = min(workers, max(plan.batches, default=plan.runs))
-    envs = {recipe.env.name: recipe.env for recipe, _ in [*plan.workload, *plan.evaluation]}
+    envs = {training.env.name: training.env for training, _ in [*plan.workload, *plan.evaluation]}
     stepping = {name: _seconds_per_step(env) for name, env in envs.items()}
     trials = [
-        (recipe.steps * (stepping[recipe.env.name] + _learning_seconds(recipe)), count)
-        for recipe, count in plan.workload
+        (training.steps * (stepping[training.env.name] + _learning_seconds(training)), count)
+        for training, count in plan.workload
     ]
     playing = sum(
-        count * _EPISODE_STEPS[recipe.env.family] * (stepping[recipe.env.name] + _costs(recipe)[0])
-        for recipe, count in plan.evaluation
+        count
+        * _EPISODE_STEPS[training.env.family]
+        * (stepping[training.env.name] + _costs(training)[0])
+        for training, count in plan.evaluation
     )
     shared_out = (playing + sum(seconds * count for seconds, count in trials)) / workers
     turns = sum(math.ceil(size / workers) for size in plan.batches) or 1  # of the busiest worker
     seconds = max([shared_out, *(turns * each for each, _ in trials)])
     return Cost(
         runs=plan.runs,
-        env_steps=sum(recipe.steps * count for recipe, count in plan.workload),
+        env_steps=sum(training.steps * count for training, count in plan.workload),
         workers=workers,
         estimated_seconds=round(_START_UP_SECONDS + seconds, 1),
         estimated_memory_bytes=workers * (_WORKER_BYTES + _largest_trial_bytes(plan)),
@@ -78,40 +80,40 @@ def refuse_beyond_memory(plan: Plan, workers: int) -> None:
 
 
 def _largest_trial_bytes(plan: Plan) -> int:
-    has_macros = plan.kind == "search" or getattr(plan.study, "macro", None) is not None
-    return max((_trial_bytes(recipe, has_macros) for recipe, _ in plan.workload), default=0)
+    return max((_trial_bytes(training) for training, _ in plan.workload), default=0)
 
 
-def _trial_bytes(recipe: Recipe, has_macros: bool) -> int:
-    settings, layout = recipe.settings, recipe.env.layout
+def _trial_bytes(training: Training) -> int:
+    settings, layout = training.settings, training.env.layout
     observation = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize
-    total = settings.n_envs * _BYTES_PER_ENV.get(recipe.env.family, 0)
+    total = settings.n_envs * _BYTES_PER_ENV.get(training.env.family, 0)
     if isinstance(settings, A2CSettings):
         total += settings.n_envs * settings.n_steps * (2 * observation + 8 * layout.n_actions)
     if isinstance(settings, SB3DQNSettings):
-        total += min(settings.buffer_size, recipe.steps) * 2 * observation
+        total += min(settings.buffer_size, training.steps) * 2 * observation
     if isinstance(settings, DQNSettings):
-        decisions = min(settings.buffer_size, recipe.steps)
+        decisions = min(settings.buffer_size, training.steps)
         if not layout.is_image:
             return total + decisions * (2 * observation + 16)
         # An emulator's stack gains a frame with each primitive step, so a macro brings several.
-        is_stack = recipe.env.make is None
+        is_stack = training.env.make is None
+        has_macros = bool(training.macros) or training.repeat > 1
         new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
         if is_stack and settings.step_unit == "env":
-            new_frames = min(new_frames, recipe.steps)
+            new_frames = min(new_frames, training.steps)
         total += new_frames * (observation // layout.shape[0] + 48) + decisions * 200
     return total
 
 
-def _costs(recipe: Recipe) -> tuple[float, float, float]:
-    network = getattr(recipe.settings, "network", "mlp" if recipe.is_small else "nature")
+def _costs(training: Training) -> tuple[float, float, float]:
+    network = getattr(training.settings, "network", "mlp" if training.is_small else "nature")
     return _SECONDS[network if isinstance(network, str) else "nature"]
 
 
-def _learning_seconds(recipe: Recipe) -> float:
+def _learning_seconds(training: Training) -> float:
     """For each step."""
-    settings = recipe.settings
-    act, learn, call = _costs(recipe)
+    settings = training.settings
+    act, learn, call = _costs(training)
     if isinstance(settings, SB3Settings):
         return _SB3_SECONDS + act + learn * getattr(settings, "n_epochs", 1)
     seconds = act + call / settings.n_envs
@@ -121,7 +123,7 @@ def _learning_seconds(recipe: Recipe) -> float:
         seconds += learn + 4 * call / (settings.n_envs * settings.n_steps)
     elif isinstance(settings, DQNSettings):
         updates = settings.gradient_steps / (settings.train_freq * settings.n_envs)
-        learning = max(0, 1 - settings.learning_starts / recipe.steps)
+        learning = max(0, 1 - settings.learning_starts / training.steps)
         seconds += learning * updates * (settings.batch_size * (learn + act) + 4 * call)
     return seconds * (2 if isinstance(settings, CuriositySettings) else 1)
 

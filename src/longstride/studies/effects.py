@@ -2,26 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from longstride.envs.dynamics import dynamics_of
 from longstride.envs.worlds import World
-from longstride.macros.choices import choices_of
+from longstride.learners.training import Training
 from longstride.macros.parsing import Macro
 from longstride.macros.planning import choice_models, decisions_to_goal, optimal_values
-from longstride.runs.trial import Recipe
+from longstride.studies.agents import Agent
+from longstride.trials.decisions import Effect, EffectMap
 
 
-def effects(recipe: Recipe, variants: Sequence[tuple[Macro, ...]]) -> list[dict[str, Any]]:
-    """One record for each set of macros; none where the transition table is unknown."""
-    env, settings = recipe.env, recipe.settings
-    if not any(variants) or settings.action_masks or (dynamics := dynamics_of(env)) is None:
-        return []
+def effects(plain: Training, agents: Sequence[Agent]) -> tuple[Effect, ...]:
+    """One for each set of macros and repeat; none where the transition table is unknown."""
+    env, settings = plain.env, plain.settings
+    striding = {agent.training.choices: agent for agent in agents if agent.strides}
+    if not striding or settings.action_masks or (dynamics := dynamics_of(env)) is None:
+        return ()
 
-    def solve(macros: tuple[Macro, ...]) -> tuple[np.ndarray, np.ndarray]:
-        choices = choices_of(env.layout.n_actions, macros)
+    def solve(choices: Sequence[Macro]) -> tuple[np.ndarray, np.ndarray]:
         options = choice_models(dynamics, choices, settings.gamma, settings.discount)
         return decisions_to_goal(options), optimal_values(options)
 
@@ -29,26 +29,25 @@ def effects(recipe: Recipe, variants: Sequence[tuple[Macro, ...]]) -> list[dict[
         starts = dynamics.starts > 0
         return _finite(by_state[starts] @ dynamics.starts[starts])
 
-    plain_decisions, plain_values = solve(())
-    records = []
-    for macros in dict.fromkeys(filter(None, variants)):
-        decisions, values = solve(macros)
-        record = {
-            "env": env.name,
-            "macro": recipe.name(macros),
-            "gamma": settings.gamma,
-            "discount": settings.discount,
-            "decisions": [at_start(plain_decisions), at_start(decisions)],
-            "values": [at_start(plain_values), at_start(values)],
-        }
+    plain_decisions, plain_values = solve(plain.choices)
+    found = []
+    for choices, agent in striding.items():
+        decisions, values = solve(choices)
+        by_cell = None
         if env.world is not None and env.world.goal is not None:
-            record["map"] = {
-                "goal": env.world.goal,
-                "decisions_saved": _by_cell(env.world, plain_decisions - decisions),
-                "value_change": _by_cell(env.world, values - plain_values),
-            }
-        records.append(record)
-    return records
+            saved = _by_cell(env.world, plain_decisions - decisions)
+            by_cell = EffectMap(env.world.goal, saved, _by_cell(env.world, values - plain_values))
+        effect = Effect(
+            env.name,
+            " with ".join(agent.strides),
+            settings.gamma,
+            settings.discount,
+            decisions=(at_start(plain_decisions), at_start(decisions)),
+            values=(at_start(plain_values), at_start(values)),
+            map=by_cell,
+        )
+        found.append(effect)
+    return tuple(found)
 
 
 def _by_cell(world: World, by_state: np.ndarray) -> list[list[float | None]]:

@@ -1,27 +1,29 @@
 """Carry a plan out: claim its folder, start the workers, run it, and write the report."""
 
 import contextlib
+import dataclasses
 import importlib.metadata
 import logging
 import platform
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import cloudpickle
-from pydantic import Field
 
 from longstride.errors import InputError, choose, require_extra
-from longstride.inputs import Model
-from longstride.results.loading import load
-from longstride.runs.cluster import Cluster
-from longstride.runs.folder import RunFolder, write_atomically
-from longstride.runs.identity import default_folder, refuse_other_study
-from longstride.runs.isolation import DEVICES, torch_device
-from longstride.runs.pools import Pool, ThisProcess, Workers, cores
-from longstride.runs.progress import Progress
-from longstride.runs.runner import Runner
 from longstride.studies.costs import refuse_beyond_memory
-from longstride.studies.plan import Plan, study_toml
+from longstride.studies.loading import load, write_report
+from longstride.studies.plan import Phase, Plan, study_toml
+from longstride.studies.registry import COMMANDS
+from longstride.studies.settings import Options
+from longstride.trials.cluster import Cluster
+from longstride.trials.decisions import Decisions
+from longstride.trials.folder import Header, RunFolder, write_atomically
+from longstride.trials.identity import default_folder, refuse_other_study
+from longstride.trials.isolation import DEVICES, torch_device
+from longstride.trials.pools import Pool, ThisProcess, Workers
+from longstride.trials.progress import Progress
+from longstride.trials.record import Record
+from longstride.trials.runner import Runner
 from longstride.version import __version__
 
 _LIBRARIES = ("torch", "gymnasium", "numpy", "ale-py", "vizdoom", "stable-baselines3")
@@ -29,24 +31,7 @@ _LIBRARIES = ("torch", "gymnasium", "numpy", "ale-py", "vizdoom", "stable-baseli
 logger = logging.getLogger(__name__)
 
 
-class Options(Model):
-    """How a study is run. Only the rounding depends on it: by device, and by `train`'s cores."""
-
-    out: Path | None = None
-    workers: Annotated[int, Field(ge=1, le=4096)] | None = None
-    device: str = "auto"
-    cluster: Any = None
-    tensorboard: bool = False
-    progress: bool = True
-    checkpoints: Path | None = None
-    checkpoint_every: Annotated[float, Field(gt=0)] = 120
-
-    @property
-    def cores(self) -> int:
-        return self.workers or cores()
-
-
-def vet(plan: Plan, options: Options) -> None:
+def refuse_if_unable(plan: Plan, options: Options) -> None:
     """Refuse what can't run here."""
     if options.tensorboard:
         require_extra("tensorboard", "tensorboard")
@@ -77,46 +62,54 @@ def folder_for(plan: Plan, options: Options) -> RunFolder:
 
 
 def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
-    vet(plan, options)
-    folder = folder_for(plan, options)
-    repeat = None if plan.kind == "optimize" else study_toml(plan)
+    refuse_if_unable(plan, options)
+    folder, study = folder_for(plan, options), plan.study
+    header = Header(study.kind, study.plain(), plan.identity, plan.details, versions())
+    study_file = study_toml(study) if study.kind in COMMANDS else None
     with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), folder.saving():
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
-        header = {
-            "kind": plan.kind,
-            "study": plan.study.plain(),
-            "identity": plan.identity,
-            "details": plan.details,
-            "versions": versions(),
-        }
         if not folder.is_unused():
-            header["earlier"] = _earlier_code(folder.header(), header)
+            header = dataclasses.replace(header, earlier=_earlier_code(folder.header(), header))
             _warn_if_smaller(folder, plan)
         folder.begin(header)
-        if repeat:
-            write_atomically(folder.path / "study.toml", repeat)
-        with Progress(plan.name, plan.runs, shown=options.progress) as bar:
-            device = choose("device", options.device, DEVICES)
+        if study_file:
+            write_atomically(folder.path / "study.toml", study_file)
+        with Progress(plan.name, plan.runs, shown=options.progress) as progress:
             runner = Runner(
                 folder,
                 pool,
-                bar,
-                device,
+                progress,
+                choose("device", options.device, DEVICES),
                 options.checkpoint_every,
                 options.checkpoints,
                 options.tensorboard,
             )
-            plan.conduct(runner)
-            runner.decide(finished=True)
+            _drive(plan, runner)
+        result = load(folder.path)
+        for name, content in plan.outputs(result).items():
+            write_atomically(folder.path / name, content)
         if report:
-            from longstride.report.build import write_report  # Matplotlib is slow to import
-
-            result = write_report(folder.path)
-        else:
-            result = load(folder.path)
+            write_report(result)
     for warning in result.warnings:
         logger.warning(warning)
     return result
+
+
+def _drive(plan: Plan, runner: Runner) -> None:
+    """Answer each batch with its records. A resumed study is answered from its folder."""
+    course = plan.course()
+    with contextlib.suppress(StopIteration):
+        asked = next(course)
+        while True:
+            records: list[Record] = []
+            if isinstance(asked, Decisions):
+                runner.folder.note_decisions(asked)
+            elif isinstance(asked, Phase):
+                runner.progress.phase(asked.name, asked.runs)
+            else:
+                records = runner.run(asked)
+            asked = course.send(records)
+    runner.folder.note_decisions(Decisions(finished=True))
 
 
 def _pool(plan: Plan, options: Options) -> Pool:
@@ -133,20 +126,20 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _earlier_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+def _earlier_code(old: Header, new: Header) -> tuple[str, ...]:
     """Changes that every later result must name, but that are no reason to throw trials away."""
     changes = [
         f"{library} {version}"
-        for library, version in old["versions"].items()
-        if new["versions"].get(library, version) != version
+        for library, version in old.versions.items()
+        if new.versions.get(library, version) != version
     ]
-    if old["details"].get("fitness_code") != new["details"].get("fitness_code"):
+    if old.details.get("fitness_code") != new.details.get("fitness_code"):
         changes.append("other code in the fitness function")
-    return list(dict.fromkeys([*old.get("earlier", []), *changes]))
+    return tuple(dict.fromkeys([*old.earlier, *changes]))
 
 
 def _warn_if_smaller(folder: RunFolder, plan: Plan) -> None:
-    if (before := sum("trial" in line for line in folder.plan())) > plan.runs:
+    if (before := len(folder.asked())) > plan.runs:
         logger.warning(
             "%s held %d runs, and its report will now show only these %d. The other trials are "
             "kept: run the larger study again to see them.",

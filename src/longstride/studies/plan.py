@@ -1,21 +1,21 @@
-"""What all studies have in common: their fields, and the plan that checking one gives."""
+"""The plan that checking a study gives: which trials it asks for, and what they will cost."""
 
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, NamedTuple, TypeVar
 
 import tomli_w
-from pydantic import Field
 
-from longstride import plugins
-from longstride.errors import InputError
-from longstride.inputs import Count, Model, PositiveCount
+from longstride.errors import InputError, StudyError
+from longstride.learners.training import Training
 from longstride.macros.parsing import NO_MACRO, inline_file
-from longstride.runs.identity import Identity
-from longstride.runs.runner import Runner
-from longstride.runs.trial import Recipe, Trial
+from longstride.studies.registry import module_of
+from longstride.studies.settings import Options, Study
+from longstride.trials.decisions import Decisions
+from longstride.trials.folder import Identity
+from longstride.trials.record import Record, cause_of
+from longstride.trials.spec import Trial
 
 MAX_TRIALS = 10**6
 MACRO_KEYS = ("macro", "start_from")
@@ -23,43 +23,41 @@ PATH_KEYS = ("traces", "policy")
 STUDY_FORMAT = 1  # of study files
 
 
-class Study(Model):
-    seed: Annotated[Count, Field(lt=2**63)] = 0
-    settings: dict[str, Any] = Field(default_factory=dict)
+class Phase(NamedTuple):
+    """Runs that are unlike those before or after them, and so are timed apart."""
 
-    def plain(self) -> dict[str, Any]:
-        """The study as JSON holds it, with classes and functions by name."""
-        return as_plain(dict(self))
+    name: str
+    runs: int
 
 
-class TrainingStudy(Study):
-    steps: PositiveCount | None = None
-    env_args: dict[str, Any] = Field(default_factory=dict)
-    scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
-
-    def scaled(self, count: int) -> int:
-        return max(1, round(count * self.scale)) if count else 0
+T = TypeVar("T")
+# A study yields a batch of trials, and is sent their records. It also yields what it decides.
+Course = Generator[list[Trial] | Decisions | Phase, list[Record], T]
 
 
 @dataclass(frozen=True)
 class Plan:
     """A study that has passed every check. Making one changes nothing on disk."""
 
-    kind: str
     name: str
     study: Study
     identity: Identity
-    details: dict[str, Any]  # what the result and the report need to know, beside the trials
+    details: dict[str, Any]  # what its own result and page need to know, beside the trials
     runs: int
-    workload: Sequence[tuple[Recipe, int]]  # how many trials of each recipe it takes
-    conduct: Callable[[Runner], object]
-    evaluation: Sequence[tuple[Recipe, int]] = ()  # how many episodes it plays after training
+    course: Callable[[], Course[object]]
+    workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
+    evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
     in_process: bool = False
+    outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
 
 
-def study_toml(plan: Plan) -> str:
-    """The study file that repeats a plan. It holds the macros themselves, and not their files."""
+def plan_of(study: Study, options: Options) -> Plan:
+    return module_of(study.kind, "plan").plan(study, options)
+
+
+def study_toml(study: Study) -> str:
+    """The study file that repeats a study. It holds the macros themselves, and not their files."""
 
     def inlined(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):
@@ -71,11 +69,11 @@ def study_toml(plan: Plan) -> str:
             return [inlined(NO_MACRO if each is None else each, key) for each in value]
         return inline_file(value) if key in MACRO_KEYS and isinstance(value, str) else value
 
-    given = plan.study.model_fields_set
-    values = {k: v for k, v in plan.study.plain().items() if k in given or "traces" not in given}
+    given = study.model_fields_set
+    values = {k: v for k, v in study.plain().items() if k in given or "traces" not in given}
     values = {key: value for key, value in values.items() if value not in ([], {})}
     values |= {key: str(Path(values[key]).resolve()) for key in PATH_KEYS if values.get(key)}
-    return tomli_w.dumps({"format": STUDY_FORMAT, "command": plan.kind, **inlined(values)})
+    return tomli_w.dumps({"format": STUDY_FORMAT, "command": study.kind, **inlined(values)})
 
 
 def limit_trials(count: int) -> int:
@@ -84,28 +82,6 @@ def limit_trials(count: int) -> int:
     return count
 
 
-def as_plain(value: Any) -> Any:
-    def stand_in(item: Any) -> Any:
-        if callable(item):
-            return plugins.name_of(item)
-        return item.tolist() if hasattr(item, "tolist") else str(item)
-
-    return json.loads(json.dumps(value, default=stand_in))
-
-
-def labelled(trial: Trial, role: str, **more: Any) -> tuple[Trial, dict[str, Any]]:
-    """A request for a trial, with the labels that name it in results and reports."""
-    recipe = trial.recipe
-    return trial, {
-        "role": role,
-        "env": recipe.env.name,
-        "learner": recipe.learner,
-        "macro": recipe.name(trial.macros),
-        "explore": trial.explorer[0] if trial.explorer else None,
-        "seed": trial.seed,
-        "metric": recipe.settings.score,
-        "steps": recipe.steps,
-        "step_unit": recipe.settings.step_unit,
-        "learning_starts": getattr(recipe.settings, "learning_starts", 0),
-        **more,
-    }
+def stop_if_all_failed(records: Sequence[Record]) -> None:
+    if records and all(record.error for record in records):
+        raise StudyError(f"Every run failed: {cause_of(records[0].error or '')}")

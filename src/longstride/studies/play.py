@@ -1,9 +1,10 @@
 """A GIF of one episode of a trained agent, with its macros and explore steps marked."""
 
 import contextlib
+import dataclasses
 import io
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,20 +13,20 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image, ImageDraw
 
-from longstride import plugins
 from longstride.envs.batch import Batch
 from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, unknown
-from longstride.exploration.settings import ExplorerSettings
-from longstride.exploration.triggers import TRIGGERS
-from longstride.learners.catalog import resolve_settings
 from longstride.learners.evaluation import Playthrough, play_episodes
-from longstride.macros.parsing import NO_MACRO, Macro
-from longstride.runs.folder import Entry, RunFolder, write_atomically
-from longstride.runs.job import Workspace
-from longstride.runs.trial import UNSTATED, WEIGHTS, Recipe
-from longstride.studies.explorers import named_explorer
+from longstride.learners.training import Training
+from longstride.macros.parsing import NO_MACRO
+from longstride.studies.agents import named_explorer
+from longstride.trials.folder import RunFolder, write_atomically
+from longstride.trials.record import Record
+from longstride.trials.spec import Workspace
+from longstride.trials.stored import restore_training
+from longstride.trials.trackers import WEIGHTS
+from longstride.trials.training import new_learner
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
 _COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
@@ -53,15 +54,12 @@ def film_agent(
     out = out or path / "play.gif"
     if out.suffix.lower() != ".gif":
         raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
-    entry = _pick_trial(folder, trial)
-    key = entry.key
-    spec = folder.record(key)["spec"]
-    recipe, macros = stored_recipe(spec), tuple(map(tuple, spec["macros"]))
-    explorer = None
+    record = _pick_trial(folder, trial)
+    stored = folder.stored_spec(record.key)
+    training = dataclasses.replace(restore_training(stored, _environment(stored["env"])), seed=seed)
     if explore:
-        explorer = named_explorer(explore, recipe.env, macros).settings
-    elif spec["explorer"]:
-        explorer = _stored_explorer(spec["explorer"])
+        explorer = named_explorer(explore, training.env, training.macros).settings
+        training = dataclasses.replace(training, explorer=explorer)
     pictures: list[Image.Image] = []
 
     def film(batch: Batch, members: np.ndarray) -> None:
@@ -69,14 +67,13 @@ def film_agent(
         height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
         pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
 
-    with recipe.build(macros, seed, Workspace("cpu"), explorer) as (training, learner):
-        learner.load(safetensors.numpy.load_file(folder.file(f"{key}.{WEIGHTS}")))
+    with new_learner(training, Workspace("cpu")) as (training, learner):
+        learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
         [episode] = play_episodes(
             training, learner, 1, explores=True, longest=steps, watch=film, render=True
         )
 
-    names = recipe.env.layout.action_names
-    frames = map(_captioned, pictures, _captions(episode, names, macros))
+    frames = map(_captioned, pictures, _captions(episode, training))
     gif = io.BytesIO()
     timing = {"duration": _FRAME_MILLISECONDS, "loop": 0}
     next(frames).save(gif, "GIF", save_all=True, append_images=frames, **timing)
@@ -84,54 +81,41 @@ def film_agent(
         write_atomically(out, gif.getvalue())
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
-    return Film(out, key, sum(episode.rewards), len(pictures))
+    return Film(out, record.key, sum(episode.rewards), len(pictures))
 
 
-def _pick_trial(folder: RunFolder, asked: str | None) -> Entry:
-    if (header := folder.header())["kind"] == "stages":
-        last = folder.path / header["details"]["parts"][-1]
+def _pick_trial(folder: RunFolder, asked: str | None) -> Record:
+    if parts := folder.header().details.get("parts"):
+        last = folder.path / parts[-1]
         raise InputError(f"{folder.path} has stages. Name the folder of one, such as {last}.")
-    saved = [e for e in folder.entries() if e.result and folder.file(f"{e.key}.{WEIGHTS}").exists()]
+    saved = [
+        e for e in folder.records() if e.is_finished and folder.file(f"{e.key}.{WEIGHTS}").exists()
+    ]
     if not saved:
         raise InputError(
             f"{folder.path} holds no trained weights. A search keeps those of its confirmation."
         )
     if asked is None:
-        return min(saved, key=lambda entry: entry.labels["macro"] == NO_MACRO)
-    if asked not in (keys := [entry.key for entry in saved]):
+        return min(
+            saved, key=lambda each: each.labels.macro == NO_MACRO and each.labels.repeat == 1
+        )
+    if asked not in (keys := [record.key for record in saved]):
         raise unknown("trial with weights", asked, keys)
     return saved[keys.index(asked)]
 
 
-def stored_recipe(spec: dict[str, Any]) -> Recipe:
-    name, settings = spec["env"]["name"], _by_name(spec["settings"])
+def _environment(stored: Mapping[str, Any]) -> Environment:
+    name = stored["name"]
     if name.startswith("__main__:") or "<" in name:
         raise InputError(
             f"{name} was defined in the script that trained it, so it can't be found again. "
             "Put it in a module, and train it as module:factory."
         )
-    env = resolve(name, spec["env"]["args"])
-    if env.describe()["source"] != spec["env"]["source"]:
+    env = resolve(name, stored["args"])
+    if env.describe()["source"] != stored["source"]:
         logger.warning("The code of %s has changed since this agent was trained.", name)
     _check_rendering(env)
-    learner = spec["learner"]
-    settings = UNSTATED.get(learner, {}) | settings
-    return Recipe(env, learner, resolve_settings(learner, env, settings), spec["steps"])
-
-
-def _stored_explorer(spec: dict[str, Any]) -> ExplorerSettings:
-    values = _by_name(spec)
-    if values["trigger"] not in TRIGGERS:
-        values["trigger"] = plugins.load(values["trigger"], "trigger")
-    return ExplorerSettings(**values)
-
-
-def _by_name(value: Any) -> Any:
-    """Stored settings, with each class or function as the `module:Name` that loads it."""
-    if not isinstance(value, dict):
-        return value
-    is_code = value.keys() == {"name", "source"}
-    return value["name"] if is_code else {key: _by_name(each) for key, each in value.items()}
+    return env
 
 
 def _check_rendering(env: Environment) -> None:
@@ -147,25 +131,22 @@ def _check_rendering(env: Environment) -> None:
         ) from error
 
 
-def _captions(
-    episode: Playthrough, names: Sequence[str], macros: Sequence[Macro]
-) -> Iterator[tuple[str, str]]:
+def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
     """The colour and the text of each primitive step."""
+    names, choices = training.env.layout.action_names, training.choices
     step, total = 0, 0.0
     for i, choice in enumerate(episode.choices):
-        is_macro = choice >= len(names)
-        actions = macros[choice - len(names)] if is_macro else (choice,)
         total += episode.rewards[i]
-        for k, action in enumerate(actions[: episode.durations[i]]):
+        for k, action in enumerate(choices[choice][: episode.durations[i]]):
             step += 1
-            marks = ["explore"] * episode.exploring[i] + [
-                f"macro {k + 1}/{len(actions)}"
-            ] * is_macro
-            colour = _COLOURS["explore" if episode.exploring[i] else "macro" if is_macro else ""]
-            yield (
-                colour,
-                "   ".join([names[action], *marks]) + f"\nstep {step}   return {total:.4g}",
-            )
+            colour, words = _COLOURS[""], [names[action]]
+            if choice >= len(names):
+                colour = _COLOURS["macro"]
+                words.append(f"macro {k + 1}/{len(choices[choice])}")
+            if episode.exploring[i]:
+                colour = _COLOURS["explore"]
+                words.insert(1, "explore")
+            yield colour, "   ".join(words) + f"\nstep {step}   return {total:.4g}"
 
 
 def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:

@@ -1,0 +1,25 @@
+"""Numbers in words, the same on the terminal and in the report."""
+
+from longstride.analysis.intervals import Estimate
+
+MISSING = "n/a"
+
+
+def number(value: float | None, *, signed: bool = False) -> str:
+    if value is None:
+        return MISSING
+    sign = "+" if signed else ""
+    return f"{value:{sign},.0f}" if 100 <= abs(value) < 1e12 else f"{value:{sign}.3g}"
+
+
+def percent(share: float | None, *, signed: bool = False) -> str:
+    return MISSING if share is None else f"{share:{'+' if signed else ''}.1%}"
+
+
+def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
+    if estimate is None or estimate.low is None:
+        return number(estimate.mean if estimate else None, signed=signed)
+    mean, low, high = (
+        number(x, signed=signed) for x in (estimate.mean, estimate.low, estimate.high)
+    )
+    return f"{mean} [{low}, {high}]"

@@ -1,0 +1,136 @@
+"""From a variant to the agent that trains on one environment with one learner."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from longstride import plugins
+from longstride.envs.catalog import with_atari_defaults
+from longstride.envs.environment import Environment
+from longstride.errors import InputError
+from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
+from longstride.learners.catalog import LEARNERS, refuse_unsupported, resolve_settings
+from longstride.learners.training import Training
+from longstride.macros.parsing import Macro, format_macros, has_holds, name_actions, parse_macros
+from longstride.studies.settings import TrainingStudy
+from longstride.trials.record import Labels
+from longstride.trials.spec import Trial
+from longstride.trials.training import TrainingSpec
+from longstride.variants import Variant
+
+_DEFAULT_EXPLORER = "monolithic"
+_DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
+
+
+class NamedExplorer(NamedTuple):
+    name: str
+    settings: ExplorerSettings
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A training but for its seed, with the names that results give it."""
+
+    training: Training
+    explore: str | None = None
+    holds_from: int | None = None  # the least steps of an action that are written as LEFT*16
+    epochs: int = 1
+    episodes: int = 0  # to play after training
+
+    @property
+    def macro(self) -> str:
+        names = self.training.env.layout.action_names
+        spelled = (name_actions(macro, names) for macro in self.training.macros)
+        return format_macros(spelled, self.holds_from)
+
+    @property
+    def strides(self) -> list[str]:
+        """Its macros and its repeat in words, where it has them."""
+        words = [self.macro] if self.training.macros else []
+        if self.training.repeat > 1:
+            words.append(f"repeat {self.training.repeat}")
+        return words
+
+    @property
+    def subject(self) -> str:
+        return f"{self.training.learner} on {self.training.env.name}"
+
+    def changed(self, **fields: Any) -> "Agent":
+        """With these fields of its training changed."""
+        return dataclasses.replace(self, training=dataclasses.replace(self.training, **fields))
+
+    def spec(self, seed: int = 0, *, keeps_weights: bool = True) -> TrainingSpec:
+        training = dataclasses.replace(self.training, seed=seed)
+        return TrainingSpec(training, self.epochs, self.episodes, keeps_weights)
+
+    def trial(self, role: str, seed: int, *, keeps_weights: bool = True, **more: Any) -> Trial:
+        """`more` are further labels."""
+        training, settings = self.training, self.training.settings
+        labels = Labels(
+            role,
+            env=training.env.name,
+            learner=training.learner,
+            macro=self.macro,
+            repeat=training.repeat,
+            explore=self.explore,
+            seed=seed,
+            metric=settings.score,
+            steps=training.steps,
+            step_unit=settings.step_unit,
+            learning_starts=getattr(settings, "learning_starts", 0),
+            **more,
+        )
+        return Trial(self.spec(seed, keeps_weights=keeps_weights), labels)
+
+
+def plain_training(
+    study: TrainingStudy, env: Environment, learner: str, settings: Mapping[str, Any]
+) -> Training:
+    """`settings` are those that the user gave this learner."""
+    kind = LEARNERS[learner]
+    env = with_atari_defaults(env, kind.atari_args, study.env_args)
+    steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
+    return Training(env, learner, resolve_settings(learner, env, settings), study.scaled(steps))
+
+
+def agent_of(
+    plain: Training, variant: Variant, *, played: Sequence[Macro] = (), share: float | None = None
+) -> Agent:
+    """The variant's settings must be in `plain` already.
+
+    The `macro` explorer falls back on the first of `played`, and then of the variant's macros. A
+    blind explorer falls back on `share`.
+    """
+    env, settings, names = plain.env, plain.settings, plain.env.layout.action_names
+    macros = parse_macros(variant.macro, names, env.name)
+    name, explorer = None, None
+    if settings.takes_explorer:
+        if settings.exploration_final_eps is not None:
+            share = settings.exploration_final_eps
+        asked = variant.explore or _DEFAULT_EXPLORER
+        name, explorer = named_explorer(asked, env, played or macros, share)
+    elif variant.explore is not None:
+        raise InputError(
+            f"{plain.learner} can't train with the explorer {split_explorer(variant.explore)[0]}: "
+            "an on-policy or Stable-Baselines3 learner explores in its own way. Use dqn or q."
+        )
+    training = dataclasses.replace(plain, macros=macros, repeat=variant.repeat, explorer=explorer)
+    refuse_unsupported(training)
+    return Agent(training, name, 2 if has_holds(variant.macro, names, env.name) else None)
+
+
+def named_explorer(
+    value: Any, env: Environment, macros: Sequence[Macro] = (), share: float | None = None
+) -> NamedExplorer:
+    """The `macro` explorer falls back on the first of `macros`, and a blind one on `share`."""
+    kind, given = split_explorer(value)
+    texts = [f"{k}={plugins.name_of(v) if callable(v) else v}" for k, v in given.items()]
+    name = f"{kind}:{','.join(texts)}" if given else kind
+    if kind == "macro" and macros:
+        given.setdefault("macro", macros[0])
+    settings = explorer_settings(kind, given, env.layout.action_names)
+    is_set = {"rate", "share", "epsilon"} & given.keys()
+    if share is not None and settings.can_aim_at_share and not is_set:
+        settings = settings.model_copy(update={"share": share})
+    return NamedExplorer(name, settings)

@@ -1,0 +1,1 @@
+"""Analyse how trained policies behave under explorers."""

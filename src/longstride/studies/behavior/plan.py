@@ -1,0 +1,192 @@
+"""Train, and then play each epoch's policy under each explorer, for the behaviour analyses."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from longstride.analysis.behavior import AnalysisSettings
+from longstride.analysis.trace_file import read_trace_file
+from longstride.envs.catalog import is_world, resolve_all
+from longstride.envs.environment import Environment
+from longstride.errors import InputError
+from longstride.exploration.settings import EXPLORERS, ExplorerSettings
+from longstride.fingerprint import digest
+from longstride.inputs import check
+from longstride.learners.catalog import learner_name
+from longstride.learners.training import Training
+from longstride.seeds import trial_seed
+from longstride.studies.agents import Agent, agent_of, named_explorer, plain_training
+from longstride.studies.behavior.settings import BehaviorStudy
+from longstride.studies.plan import Course, Phase, Plan, limit_trials, stop_if_all_failed
+from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.settings import Options, as_plain
+from longstride.trials.episodes import EpisodesSpec, LoggedSpec
+from longstride.trials.folder import Identity
+from longstride.trials.record import Labels
+from longstride.trials.spec import Trial
+from longstride.trials.stored import stored_explorer
+from longstride.trials.trackers import epoch_file
+from longstride.variants import Variant
+
+# The post's sizes. 700k steps of the gridworld are about its 100k episodes.
+_EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
+_STEPS = {"gridworld": 700_000, "atari": 2_500_000}
+_EPOCHS = {"atari": 25}
+_ANALYSIS = "analysis"
+
+
+class _Subject(NamedTuple):
+    agent: Agent
+    trial: Trial  # its training
+    trains: bool
+    explorers: dict[str, ExplorerSettings]
+    episodes: int
+    model: bytes | None
+
+
+def default_learner(env: str) -> str:
+    return "q" if is_world(env) else "dqn"
+
+
+def plan(study: BehaviorStudy, options: Options) -> Plan:
+    if study.traces is not None:
+        return _plan_logged(study, study.traces)
+    if not study.envs:
+        raise InputError("Give an environment to train on, or --traces with a file of episodes.")
+    envs = resolve_all(study.envs, study.env_args)
+    if study.policy and (
+        extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}
+    ):
+        raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
+    asked = "sb3:A2C" if study.policy else study.learner  # any of SB3's prepares the same way
+    learners = [learner_name(asked or default_learner(env.name)) for env in envs]
+    takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
+    settings = route_settings(study.settings, takers)
+    analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
+    subjects = [_subject(study, e, x, settings[x]) for e, x in zip(envs, learners, strict=True)]
+    trained = [subject for subject in subjects if subject.trains]
+
+    def course() -> Course[None]:
+        yield Phase("training", len(trained))
+        trainings = yield [subject.trial for subject in trained]
+        failed = {record.key for record in trainings if record.error}
+        ready = [subject for subject in subjects if subject.trial.spec.key not in failed]
+        trials = [trial for subject in ready for trial in _plays(subject, study.seed)]
+        yield Phase("playing", len(trials))
+        stop_if_all_failed((yield trials) or trainings)
+
+    plays = [(s, s.agent.epochs * len(s.explorers)) for s in subjects]
+    fixed = {
+        "kind": "behavior",
+        "settings": as_plain(settings),
+        "steps": study.steps,
+        "seed": study.seed,
+        "env_args": study.env_args,
+        "scale": study.scale,
+        "policy": subjects[0].model and digest(subjects[0].model),
+    }
+    parts = {
+        f"{name} on {s.trial.labels.env}": {
+            **s.trial.spec.stored(),
+            "played_by": stored_explorer(e),
+        }
+        for s in subjects
+        for name, e in s.explorers.items()
+    }
+    return Plan(
+        name=f"behavior {envs[0].name}",
+        study=study,
+        identity=Identity(fixed, parts),
+        details={
+            "subject": ", ".join(env.name for env in envs),
+            "analysis": analysis.model_dump(),
+            "used": {s.trial.labels.env: s.trial.spec.stored() for s in trained},
+        },
+        runs=limit_trials(len(trained) + sum(count for _, count in plays)),
+        course=course,
+        workload=[(s.agent.training, 1) for s in trained],
+        evaluation=[(s.agent.training, count * s.episodes) for s, count in plays],
+    )
+
+
+def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dict) -> _Subject:
+    steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
+    plain = plain_training(study.model_copy(update={"steps": steps}), env, learner, settings)
+    agent = agent_of(plain, Variant(macro=study.macro, explore=study.train_explore))
+    model = _saved_model(study.policy, agent.training) if study.policy else None
+    trains = not model and bool(study.learner or env.world is None or env.world.exploit is None)
+    epochs = (study.epochs or _EPOCHS.get(env.family, 10)) if trains else 1
+    if epochs > plain.steps:
+        raise InputError(f"{plain.steps} steps are too few for {epochs} epochs.")
+    agent = dataclasses.replace(agent, epochs=epochs)
+    trial = agent.trial("train", trial_seed(study.seed, "compare", 0))
+    explorers = dict(named_explorer(value, env, agent.training.macros) for value in study.explore)
+    episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
+    return _Subject(agent, trial, trains, explorers, episodes, model)
+
+
+def _saved_model(path: Path, training: Training) -> bytes:
+    from longstride.learners.sb3 import open_model
+
+    env, n_macros = training.env, len(training.macros)
+    try:
+        content = path.expanduser().read_bytes()
+        policy = open_model(content)
+    except Exception as error:
+        raise InputError(f"{path} can't be read as a Stable-Baselines3 model: {error}") from error
+    if getattr(space := policy.model.action_space, "n", None) != env.layout.n_actions + n_macros:
+        raise InputError(
+            f"{path} acts in {space}, but {env.name} has {env.layout.n_actions} actions and "
+            f"{n_macros} macros. Give the macros that it was trained with as --macro."
+        )
+    with contextlib.closing(env.open([0], raw=True)) as batch:
+        try:
+            policy.predict(batch.observe())
+        except (ValueError, AssertionError, RuntimeError) as error:
+            raise InputError(f"{path} doesn't fit {env.name}'s observations: {error}") from error
+    return content
+
+
+def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
+    agent, key = subject.agent, subject.trial.spec.key
+    for epoch in range(1, agent.epochs + 1):
+        weights = f"{key}.{epoch_file(epoch, agent.epochs)}" if subject.trains else None
+        for name, explorer in subject.explorers.items():
+            # Explorers get seeds of their own, since their episodes are tested as independent.
+            seed = trial_seed(root, "evaluate", epoch, series=int.from_bytes(name.encode()))
+            playing = agent.changed(explorer=explorer, seed=seed).training
+            labels = Labels(
+                "episodes",
+                playing.env.name,
+                macro=agent.macro,
+                explore=name,
+                epoch=epoch,
+                seed=seed,
+            )
+            yield Trial(EpisodesSpec(playing, weights, subject.episodes, subject.model), labels)
+
+
+def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
+    if extra := sorted(study.model_fields_set - {"traces", "settings", "seed"}):
+        raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
+    settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
+    analysis = check(AnalysisSettings, settings[_ANALYSIS], "analysis setting")
+    trials = []
+    for (policy, env, epoch), traces in read_trace_file(path.expanduser()).items():
+        name = policy.lower() if policy.lower() in EXPLORERS else policy
+        trials.append(Trial(LoggedSpec(traces), Labels("episodes", env, explore=name, epoch=epoch)))
+
+    def course() -> Course[None]:
+        yield trials
+
+    return Plan(
+        name=f"behavior {path.stem}",
+        study=study,
+        identity=Identity({"kind": "behavior", "traces": path.name}, {}),
+        details={"subject": path.name, "analysis": analysis.model_dump()},
+        runs=limit_trials(len(trials)),
+        course=course,
+        in_process=True,
+    )

@@ -1,0 +1,168 @@
+"""The report of a comparison."""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import compress
+
+import numpy as np
+
+from longstride.analysis.intervals import present
+from longstride.report.figures import learning_curve, legend, look, panels, short, wrapped
+from longstride.report.page import Page, Section, Table
+from longstride.report.wording import (
+    MISSING,
+    interval,
+    number,
+    percent,
+)
+from longstride.studies.compare.result import Aggregate, CompareResult, Comparison, grid_of
+from longstride.trials.folder import Run
+from longstride.trials.record import Record
+
+
+def page(result: CompareResult, run: Run) -> Page:
+    records, details = run.records, run.header.details
+    rows, sections = result.results, []
+    series = {name: i for i, name in enumerate(dict.fromkeys(row.variant for row in rows))}
+    if len({(row.env, row.learner) for row in rows}) > 1:
+        sections.append(_matrix(rows))
+    if rows:
+        sections += [_curves(records, series), _scores(rows)]
+    if raced := [row for row in rows if row.threshold is not None]:
+        sections.append(_thresholds(raced))
+    if evaluated := [row for row in rows if row.evaluation_steps.mean is not None]:
+        sections.append(
+            _evaluation(evaluated, all(r.env in details["goal_tasks"] for r in evaluated))
+        )
+    if result.aggregate:
+        sections.append(_aggregate(result.aggregate, series))
+    title = f"Comparison: {result.subject}"
+    return Page(title, result.sentence(), result.warnings, sections)
+
+
+def _matrix(rows: Sequence[Comparison]) -> Section:
+    learners = list(dict.fromkeys(row.learner for row in rows))
+    cells: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
+    for row in rows:
+        if row.gain:
+            text = f"{row.verdict}: {interval(row.gain, signed=True)}"
+            cells[row.variant][row.env][row.learner] = text
+    lines: list[Sequence[str]] = []
+    for variant, envs in cells.items():
+        lines.append(variant)
+        lines += [[env, *(by.get(name, "") for name in learners)] for env, by in envs.items()]
+    return Section(
+        "Reuse and transfer",
+        "Read across for reuse by other learners, and down for transfer to other tasks. Each cell "
+        "has the corrected verdict, and the gain with its own 95% interval.",
+        table=Table(["Environment", *learners], lines),
+    )
+
+
+def _curves(records: Sequence[Record], series: Mapping[str, int]) -> Section:
+    grid = grid_of(records)
+    learners = len({learner for _, learner in grid})
+    figure, axes = panels(len(grid), columns=min(learners, 4) if learners > 1 else 2, height=2.5)
+    for each, ((env, learner), variants) in zip(axes, grid.items(), strict=True):
+        each.set_title(wrapped(f"{learner} on {env}"))
+        for variant, group in variants.items():
+            learning_curve(each, group, variant, **look(series[variant]))
+    legend(figure)
+    return Section("Learning curves", "Means over seeds, with 95% t intervals.", {"curves": figure})
+
+
+def _scores(rows: Sequence[Comparison]) -> Section:
+    columns = [
+        "Seeds scored",
+        "Score",
+        "Gain",
+        "Verdict",
+        "Macro share",
+        "Explore share",
+        "Gradient steps",
+    ]
+    lines = [
+        [
+            f"{len(present(row.scores))} of {len(row.scores)}",
+            interval(row.score),
+            interval(row.gain, signed=True) if row.gain else "",
+            row.verdict_text(),
+            percent(row.macro_share) if row.macro else "",
+            percent(row.explore_share) if row.explore else "",
+            number(row.gradient_steps) if row.gradient_steps else "",
+        ]
+        for row in rows
+    ]
+    return Section(
+        "Scores and verdicts",
+        "Gains have Welch's 95% interval. Verdicts are Holm-corrected over the whole study, with "
+        "the uncorrected one beside any that it changes. Shares are of the decisions in training.",
+        table=_by_variant(rows, columns, lines),
+    )
+
+
+def _thresholds(rows: Sequence[Comparison]) -> Section:
+    lines = [
+        [
+            number(row.threshold),
+            f"{len(present(row.steps_to_threshold))} of {len(row.steps_to_threshold)}",
+            number(row.median_steps_to_threshold),
+        ]
+        for row in rows
+    ]
+    return Section(
+        "Steps to reach a threshold",
+        "Unless --threshold sets it, the threshold is halfway from where the runs start to where "
+        "the best variant ends. There is a median only if most seeds got there.",
+        table=_by_variant(rows, ["Threshold", "Seeds that reached it", "Median steps"], lines),
+    )
+
+
+def _evaluation(rows: Sequence[Comparison], has_goal: bool) -> Section:
+    baselines = {(r.env, r.learner): r.evaluation_steps.mean for r in rows if r.gain is None}
+    lines = []
+    for row in rows:
+        steps, before = row.evaluation_steps.mean, baselines.get((row.env, row.learner))
+        change = percent(steps / before - 1, signed=True) if steps and before else MISSING
+        share = percent(row.evaluation_terminated)
+        lines.append([interval(row.evaluation_steps), change if row.gain else "", share])
+    return Section(
+        "Steps to the goal" if has_goal else "Steps an episode",
+        "Primitive steps an episode, played after training on new seeds, as in the macro paper's "
+        "Table S6. An episode that times out counts with its whole length.",
+        table=_by_variant(
+            rows, ["Steps", "Change", "Reached the goal" if has_goal else "Ended"], lines
+        ),
+    )
+
+
+def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
+    figure, [axes] = panels(height=0.3 * len(rows) + 0.4)
+    for y, row in enumerate(rows):
+        mean, low, high = np.array(dataclasses.astuple(row.interquartile_mean), dtype=float)
+        colour = look(series[row.variant])["color"] if row.variant in series else "black"
+        axes.plot([low, high], [y, y], color=colour, linewidth=6, alpha=0.4)
+        axes.plot([mean], [y], "o", color=colour)
+    axes.set_yticks(range(len(rows)), [short(f"{row.learner}: {row.variant}") for row in rows])
+    axes.set(xlabel="normalised score", ylim=(len(rows) - 0.5, -0.5))
+    lines = [[row.learner, row.variant, interval(row.interquartile_mean)] for row in rows]
+    return Section(
+        "Across tasks",
+        "The interquartile mean over all tasks and seeds, where each task's worst run is 0 and "
+        "its best is 1. The interval is a stratified bootstrap's, and with few seeds too narrow.",
+        {"aggregate": figure},
+        Table(["Learner", "Variant", "Interquartile mean"], lines),
+    )
+
+
+def _by_variant(
+    rows: Sequence[Comparison], columns: Sequence[str], lines: Sequence[Sequence[str]]
+) -> Table:
+    is_used = [any(cells) for cells in zip(*lines, strict=True)]
+    body: list[Sequence[str]] = []
+    for row, line in zip(rows, lines, strict=True):
+        if row.gain is None:
+            body.append(f"{row.learner} on {row.env}")
+        body.append([row.variant, *compress(line, is_used)])
+    return Table(["Variant", *compress(columns, is_used)], body)

@@ -1,0 +1,58 @@
+"""Hand a study's settings out to the learners and strategies that take them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from longstride.errors import InputError, fold, unknown
+from longstride.learners.catalog import LEARNERS
+from longstride.search.catalog import STRATEGIES
+
+
+def learner_keys(*learners: str) -> dict[str, Collection[str]]:
+    return {learner: LEARNERS[learner].settings.model_fields for learner in learners}
+
+
+def route_settings(
+    given: Mapping[str, Any],
+    takers: Mapping[str, Collection[str]],
+    named_only: Collection[str] = (),
+) -> dict[str, dict[str, Any]]:
+    """Hand settings out: `ppo.n_steps` to one taker, and `n_steps` to all that have it.
+
+    `takers` gives the keys of each. Those in `named_only` get only the settings that name them.
+    """
+    routed: dict[str, dict[str, Any]] = {taker: {} for taker in [*takers, *named_only]}
+    by_name = {fold(taker): taker for taker in routed}
+    others = {fold(name) for name in [*LEARNERS, *STRATEGIES]}
+    paths = list(setting_paths(given))
+    for path, value in sorted(paths, key=lambda pair: fold(pair[0][0]) in by_name):  # named last
+        if fold(path[0]) in by_name and len(path) > 1:
+            receivers, path = [by_name[fold(path[0])]], path[1:]
+        elif fold(path[0]) in others and len(path) > 1:
+            raise InputError(f"{'.'.join(path)} is set, but this study doesn't use {path[0]}.")
+        else:
+            receivers = [taker for taker, keys in takers.items() if _key(path[0]) in keys]
+        if not receivers:
+            raise unknown("setting", ".".join(path), [k for keys in takers.values() for k in keys])
+        for receiver in receivers:
+            table = routed[receiver]
+            *tables, key = [_key(path[0]), *path[1:]]
+            for name in tables:
+                table = table.setdefault(name, {})
+                if not isinstance(table, dict):
+                    raise InputError(f"{name} is set both to a value and to a table.")
+            table[key] = value
+    return routed
+
+
+def _key(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def setting_paths(table: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
+    for key, value in table.items():
+        path = [part.strip() for part in key.split(".")]
+        if isinstance(value, Mapping) and value:
+            yield from (([*path, *rest], leaf) for rest, leaf in setting_paths(value))
+        else:
+            yield path, value

@@ -1,0 +1,1 @@
+"""Search for one macro, as the macro paper does, and confirm it."""

@@ -1,0 +1,217 @@
+"""Search for a macro, and then confirm it on fresh seeds."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from longstride import plugins
+from longstride.envs.catalog import resolve
+from longstride.errors import InputError, StudyError, choose
+from longstride.fingerprint import code_digest, fingerprint
+from longstride.inputs import check
+from longstride.learners.catalog import learner_name
+from longstride.macros import file as macro_file
+from longstride.macros.parsing import Macro, format_macros, parse_macros
+from longstride.search.catalog import STRATEGIES
+from longstride.search.genetic import GeneticSettings
+from longstride.search.strategy import MIN_LENGTH, SearchSpace, Strategy, proposals, winner_of
+from longstride.seeds import generator, trial_seed
+from longstride.studies.agents import agent_of, plain_training
+from longstride.studies.effects import effects
+from longstride.studies.plan import Course, Plan, limit_trials, stop_if_all_failed
+from longstride.studies.result import NO_EPISODE_ADVICE
+from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.search.result import SearchResult
+from longstride.studies.search.settings import OptimizeStudy, Searching, SearchStudy
+from longstride.studies.settings import Options, as_plain
+from longstride.trials.decisions import Decisions
+from longstride.trials.fitness import FitnessSpec
+from longstride.trials.folder import Identity
+from longstride.trials.record import Labels, scores_of
+from longstride.trials.spec import Trial
+from longstride.trials.stored import stored_setup
+from longstride.variants import Variant
+
+# The trial of a macro, given its seed, its role and its batch.
+TrialOf = Callable[[Macro, int, str, int | None], Trial]
+
+
+def plan(study: SearchStudy | OptimizeStudy, options: Options) -> Plan:
+    return _plan_search(study) if isinstance(study, SearchStudy) else _plan_optimize(study, options)
+
+
+def _plan_search(study: SearchStudy) -> Plan:
+    learner, scope = learner_name(study.learner), _scope(study)
+    settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
+    plain = plain_training(study, resolve(study.env, study.env_args), learner, settings[learner])
+    env, names = plain.env, plain.env.layout.action_names
+    searcher = _searcher(study, settings[scope], names, env.name)
+    agent = agent_of(plain, Variant(explore=study.explore))
+    stored = agent.spec().stored()
+
+    def trial_of(macro: Macro, seed: int, role: str, batch: int | None) -> Trial:
+        candidate = agent.changed(macros=(macro,) if macro else ())
+        keeps_weights = role != "search"
+        return candidate.trial(role, seed, keeps_weights=keeps_weights, indices=macro, batch=batch)
+
+    def course() -> Course[None]:
+        winner = yield from searcher.course(trial_of, NO_EPISODE_ADVICE)
+        yield Decisions(effects=effects(plain, [agent.changed(macros=(winner,))]))
+
+    fixed = searcher.fixed | {
+        "kind": "search",
+        "env": env.name,
+        "env_args": study.env_args,
+        "learner": learner,
+        "steps": plain.steps,
+        "settings": as_plain(settings[learner]),
+        "explore": agent.explore,
+    }
+    longest = agent.changed(macros=((0,) * study.max_length,))
+    return Plan(
+        name=f"search {env.name} {learner}",
+        study=study,
+        identity=Identity(fixed, {"training": stored, "strategy": {"source": searcher.source}}),
+        details={
+            "subject": agent.subject,
+            "action_names": names,
+            "metric": plain.settings.score,
+            "retained": searcher.retained,
+            "used": {
+                learner: stored_setup(plain) | {"explorer": stored["explorer"]},
+                scope: searcher.settings,
+            },
+        },
+        runs=searcher.runs,
+        course=course,
+        workload=[(longest.training, searcher.runs)],
+        batches=searcher.batches,
+        outputs=functools.partial(_macro_file, fixed),
+    )
+
+
+def _plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
+    scope = _scope(study)
+    settings = route_settings(study.settings, {}, named_only=[scope])[scope]
+    searcher = _searcher(study, settings, list(map(str, range(study.n_actions))))
+
+    def trial_of(macro: Macro, seed: int, role: str, batch: int | None) -> Trial:
+        labels = Labels(role, macro=format_macros([macro]), indices=macro, seed=seed, batch=batch)
+        return Trial(FitnessSpec(study.fitness, macro, seed), labels)
+
+    fixed = {"kind": "optimize", "n_actions": study.n_actions} | searcher.fixed
+    return Plan(
+        name="optimize",
+        study=study,
+        identity=Identity(fixed, {"strategy": {"source": searcher.source}}),
+        details={
+            "subject": plugins.name_of(study.fitness).rpartition(":")[2].rpartition(".")[2],
+            "action_names": None,
+            "metric": "fitness",
+            "retained": searcher.retained,
+            "fitness_code": code_digest(study.fitness),
+            "used": {scope: searcher.settings},
+        },
+        runs=searcher.runs,
+        course=lambda: searcher.course(trial_of, "Return a finite number."),
+        in_process=options.workers is None and options.cluster is None,
+        outputs=functools.partial(_macro_file, fixed),
+    )
+
+
+def _macro_file(fixed: dict[str, Any], result: SearchResult) -> dict[str, str]:
+    origin = fixed | {"verdict": result.verdict, "gain": result.to_json()["gain"]}
+    return {macro_file.FILE_NAME: macro_file.macros_json([result.macro or ()], origin)}
+
+
+@dataclass(frozen=True)
+class _Searcher:
+    study: Searching
+    space: SearchSpace
+    name: str
+    make: Callable[..., Strategy]
+    settings: dict[str, Any]
+    source: dict[str, str]
+
+    @property
+    def batches(self) -> list[int]:
+        """The runs in each batch, as far as the first one tells, and then in the confirmation."""
+        size = budget = self.study.budget
+        if self.name in STRATEGIES:
+            size = len(self.make(self.space, generator(0, "strategy"), **self.settings).ask())
+            budget = min(budget, size * self.settings.get("runs", budget))  # repeats run out
+        full, rest = divmod(budget, size)
+        limit_trials(budget + 2 * self.study.confirm)
+        return [size] * full + [rest, 2 * self.study.confirm]
+
+    @property
+    def runs(self) -> int:
+        return sum(self.batches)
+
+    @property
+    def retained(self) -> int:
+        return (self.settings if self.name == "genetic" else dict(GeneticSettings()))["retained"]
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        return {
+            "strategy": self.name,
+            "strategy_settings": as_plain(self.settings),
+            "max_length": self.space.max_length,
+            "start_from": self.space.start_from,
+            "seed": self.study.seed,
+        }
+
+    def course(self, trial_of: TrialOf, advice: str) -> Course[Macro]:
+        root, spent = self.study.seed, 0
+        strategy = self.make(self.space, generator(root, "strategy"), **self.settings)
+        for batch, macros in enumerate(proposals(strategy, self.space, self.study.budget)):
+            records = yield [
+                trial_of(macro, trial_seed(root, "search", number), "search", batch)
+                for number, macro in enumerate(macros, spent)
+            ]
+            if batch == 0:
+                stop_if_all_failed(records)
+            strategy.tell(macros, scores_of(records))
+            spent += len(macros)
+        if (winner := winner_of(strategy, self.space)) is None:
+            raise StudyError(f"No run has a score, so there is no winner. {advice}")
+        yield Decisions(winner=winner)
+        # The seeds follow from the runs spent, so an extended search confirms on new ones.
+        seeds = [trial_seed(root, "confirm", i, series=spent) for i in range(self.study.confirm)]
+        sides = [(winner, "confirm"), ((), "baseline")]
+        yield [trial_of(macro, seed, role, None) for seed in seeds for macro, role in sides]
+        return winner
+
+
+def _scope(study: Searching) -> str:
+    """The name that the strategy's settings go under."""
+    is_built_in = isinstance(study.strategy, str) and ":" not in study.strategy
+    return choose("strategy", study.strategy, STRATEGIES) if is_built_in else "strategy"
+
+
+def _searcher(
+    study: Searching, settings: Mapping[str, Any], action_names: Sequence[str], env: str = ""
+) -> _Searcher:
+    known = tuple(dict.fromkeys(parse_macros(study.start_from, action_names, env)))
+    space = SearchSpace(len(action_names), study.max_length, known)
+    if outside := [macro for macro in known if not space.holds(macro)]:
+        raise InputError(
+            f"A macro to start from has {len(outside[0])} actions, but the search is over "
+            f"{MIN_LENGTH} to {study.max_length}. Change it, or the maximum length."
+        )
+    if (name := _scope(study)) in STRATEGIES:
+        kind = STRATEGIES[name]
+        checked = check(kind.settings, settings, f"{name} setting").model_dump()
+        return _Searcher(study, space, name, kind.make, checked, {})
+    make = plugins.load(study.strategy, "strategy")
+    try:
+        inspect.signature(make).bind(space, None, **settings)
+    except TypeError as error:
+        raise InputError(
+            f"A strategy is made as Strategy(space, rng, **settings), which "
+            f"{plugins.name_of(make)} doesn't allow: {error}."
+        ) from error
+    return _Searcher(study, space, plugins.name_of(make), make, dict(settings), fingerprint(make))

@@ -1,0 +1,1 @@
+"""Study files, whose stages are other studies."""

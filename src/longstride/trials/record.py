@@ -1,0 +1,86 @@
+"""What a run folder knows of a trial: what it is to its study, and what it measured."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Curve = Sequence[float | None]  # at even points of the budget
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a trial is to the study that asks for it. None of this is part of its key."""
+
+    role: str
+    env: str = ""
+    learner: str = ""
+    variant: str = ""
+    macro: str = ""
+    indices: Sequence[int] = ()  # of a search's macro
+    repeat: int = 1
+    explore: str | None = None
+    seed: int | None = None
+    batch: int | None = None
+    epoch: int | None = None
+    metric: str = "final"
+    steps: int = 0
+    step_unit: str = "env"
+    learning_starts: int = 0
+
+
+@dataclass(frozen=True)
+class Measures:
+    """docs/formats.md gives each one's meaning. What a trial doesn't measure is None."""
+
+    score: float | None = None
+    episodes: int | None = None
+    env_steps: int | None = None
+    decisions: int | None = None
+    gradient_steps: int | None = None
+    macro_share: float | None = None
+    explore_share: float | None = None
+    curve: Curve = ()
+    macro_curve: Curve = ()
+    evaluation_return: float | None = None
+    evaluation_steps: float | None = None
+    evaluation_terminated: float | None = None
+    seconds: float | None = None
+    resumed: bool | None = None
+    device: str | None = None
+    played: int | None = None  # episodes, by a trial that gives traces and no score
+    visits: Sequence[Sequence[float]] = ()  # to each cell of a grid, an episode
+    greedy: Sequence[Sequence[int]] = ()  # the greedy action in each cell
+
+
+@dataclass(frozen=True)
+class Record:
+    key: str
+    labels: Labels
+    reused: bool  # the folder held it before the study asked
+    is_finished: bool = False
+    measures: Measures = Measures()
+    error: str | None = None
+
+    @property
+    def status(self) -> Literal["done", "no score", "failed", "pending"]:
+        if not self.is_finished:
+            return "failed" if self.error else "pending"
+        is_empty = self.measures.score is None and self.measures.played is None
+        return "no score" if is_empty else "done"
+
+
+def with_role(records: Iterable[Record], role: str) -> list[Record]:
+    return [record for record in records if record.labels.role == role]
+
+
+def scores_of(records: Iterable[Record]) -> tuple[float | None, ...]:
+    return tuple(record.measures.score for record in records)
+
+
+def curves_of(records: Iterable[Record]) -> list[Curve]:
+    return [record.measures.curve for record in records if record.measures.curve]
+
+
+def cause_of(error: str) -> str:
+    """The last line of a traceback."""
+    return error.strip().splitlines()[-1]

@@ -1,0 +1,68 @@
+"""A trial is a pure function of its spec, so any worker can run it and any study can reuse it."""
+
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from longstride.fingerprint import digest
+from longstride.trials.record import Labels, Measures
+
+# Trials seed and configure global state, so a process runs one at a time.
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where and how a trial runs. None of this is part of its spec."""
+
+    device: str = "auto"
+    slot: int = 0  # which worker of the machine this is
+    inputs: Mapping[str, bytes] = field(default_factory=dict)
+    checkpoint: Path | None = None
+    checkpoint_every: float = 120  # seconds
+    tensorboard: Path | None = None
+    report: Callable[[float], None] | None = None  # takes the share of the trial that is done
+
+
+@dataclass(frozen=True)
+class Outcome:
+    measures: Measures | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)  # by the ending of their name
+    error: str | None = None
+
+
+class Spec:
+    attempts: ClassVar[int] = 2
+
+    def stored(self) -> dict[str, Any]:
+        """Plain data that holds all that decides the outcome."""
+        raise NotImplementedError
+
+    def run(self, workspace: Workspace) -> Outcome:
+        raise NotImplementedError
+
+    @property
+    def key(self) -> str:
+        return digest(self.stored())
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the files of earlier trials that this one reads."""
+        return ()
+
+
+class Trial(NamedTuple):
+    spec: Spec
+    labels: Labels
+
+
+def attempt(spec: Spec, workspace: Workspace) -> Outcome:
+    """Run a spec. What it raises comes back as text, since not every exception can be pickled."""
+    with _ONE_AT_A_TIME:
+        try:
+            return spec.run(workspace)
+        except (Exception, SystemExit):
+            return Outcome(error=traceback.format_exc())

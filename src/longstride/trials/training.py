@@ -1,0 +1,76 @@
+"""The usual trial: one learner trained on one environment with one seed."""
+
+import contextlib
+import dataclasses
+import statistics
+from collections.abc import Iterator
+from typing import Any
+
+from longstride import plugins
+from longstride.learners.catalog import LEARNERS
+from longstride.learners.evaluation import Playthrough, play_episodes
+from longstride.learners.log import TrainingLog
+from longstride.learners.training import Learner, Training
+from longstride.trials.checkpoint import Files, restore_checkpoint
+from longstride.trials.isolation import keep_freed_memory, seeded_numpy, seeded_torch, torch_device
+from longstride.trials.record import Measures
+from longstride.trials.spec import Outcome, Spec, Workspace
+from longstride.trials.stored import stored_explorer, stored_setup
+from longstride.trials.trackers import trackers
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingSpec(Spec):
+    training: Training
+    epochs: int = 1  # the weights are saved at the end of each
+    episodes: int = 0  # to play after training
+    keeps_weights: bool = True
+
+    def stored(self) -> dict[str, Any]:
+        return stored_setup(self.training) | {
+            "macros": self.training.macros,
+            "explorer": stored_explorer(self.training.explorer),
+            "seed": self.training.seed,
+            "epochs": self.epochs,
+            "episodes": self.episodes,
+        }
+
+    def run(self, workspace: Workspace) -> Outcome:
+        settings, n_actions = self.training.settings, self.training.env.layout.n_actions
+        log = TrainingLog(self.training.steps, settings.step_unit, settings.n_envs, n_actions)
+        files: Files = {}
+        with new_learner(self.training, workspace) as (training, learner):
+            resumed = restore_checkpoint(workspace.checkpoint, learner, log, files)
+            saved_epochs = self.epochs if self.keeps_weights else 0
+            learner.learn(log, trackers(learner, log, files, saved_epochs, workspace))
+            device = training.device.partition(":")[0]
+            measures = Measures(**log.summary(settings.score), resumed=resumed, device=device)
+            if self.episodes:
+                measures = _evaluated(measures, play_episodes(training, learner, self.episodes))
+        return Outcome(measures, files)
+
+
+@contextlib.contextmanager
+def new_learner(training: Training, workspace: Workspace) -> Iterator[tuple[Training, Learner]]:
+    """An untrained learner, and its training with the device that it got.
+
+    All global state is seeded for as long as the learner is in use.
+    """
+    with contextlib.ExitStack() as stack:
+        if training.settings.uses_torch:
+            device = torch_device(workspace.device, workspace.slot, training.is_small)
+            training = dataclasses.replace(training, device=device)
+            if device == "cpu" and not training.is_small:
+                keep_freed_memory()
+            stack.enter_context(seeded_torch(training.seed, training.threads, device))
+        stack.enter_context(seeded_numpy(training.seed))
+        yield training, plugins.load(LEARNERS[training.learner].code, "learner")(training)
+
+
+def _evaluated(measures: Measures, episodes: list[Playthrough]) -> Measures:
+    return dataclasses.replace(
+        measures,
+        evaluation_return=statistics.fmean(sum(each.rewards) for each in episodes),
+        evaluation_steps=statistics.fmean(sum(each.durations) for each in episodes),
+        evaluation_terminated=statistics.fmean(each.terminated for each in episodes),
+    )
