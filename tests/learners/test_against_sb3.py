@@ -10,7 +10,8 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
 from toys import pictures, short_cartpole
 
-from longstride.learners import a2c, by_hand, ppo
+from longstride.engines import fast
+from longstride.learners import a2c, ppo
 from longstride.runs.job import Workspace
 
 N_ENVS, N_STEPS = 4, 12
@@ -62,14 +63,15 @@ def fill_buffer(model, rollout):
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
-@pytest.mark.parametrize("path", ["by hand", "autograd", "cnn"])
+@pytest.mark.parametrize("path", ["fast", "autograd", "cnn"])
 def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
     if path == "autograd":
-        monkeypatch.setattr(by_hand, "applies", lambda *_: False)
+        monkeypatch.setattr(fast, "applies", lambda *_: False)
     losses = []
     module = {"a2c": a2c, "ppo": ppo}[name]
-    loss = getattr(module, f"{name}_loss")
-    monkeypatch.setattr(module, f"{name}_loss", lambda *a: losses.append(loss(*a)) or losses[-1])
+    loss = getattr(module, f"{name.upper()}_LOSS")
+    recorded = loss._replace(function=lambda *a: losses.append(loss.function(*a)) or losses[-1])
+    monkeypatch.setattr(module, f"{name.upper()}_LOSS", recorded)
 
     make = pictures if path == "cnn" else short_cartpole
     made = recipe(make, name, n_envs=N_ENVS, **SHARED, **ONLY[name])
@@ -77,11 +79,10 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
         made.build((), 0, Workspace("cpu")) as (training, learner),
         training.open([0, 1, 2, 3]) as envs,
     ):
-        assert learner.by_hand == (path == "by hand")
+        assert isinstance(learner.engine, fast.FastEngine) == (path == "fast")
         learner.optimizer.weights.add_(0.01 * torch.randn_like(learner.optimizer.weights))
         model = sb3_twin(name, make, learner)
-        with torch.set_grad_enabled(learner.keeps_acting_graph):
-            rollout = learner.collect(envs, new_log(training))
+        rollout = learner.collect(envs, new_log(training))
         assert set(rollout.discounts[rollout.ends]) == {0, 0.95}
 
         fill_buffer(model, rollout)
@@ -99,7 +100,7 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
     else:
         their_loss = logged["train/policy_loss"] + 0.3 * logged["train/value_loss"]
         their_loss += 0.02 * logged["train/entropy_loss"]
-    if path != "by hand":  # which never forms the loss
+    if path != "fast":  # which never forms the loss
         assert losses[-1].item() == pytest.approx(their_loss, rel=1e-4)
     for ours, theirs in paired_parameters(learner.network, model.policy):
         assert theirs.grad.any()

@@ -17,7 +17,9 @@ from longstride.studies.play import stored_recipe
 
 def rollout_of(before, choices, after):
     ones = np.ones((1, len(choices)))
-    return Rollout([before], [], [np.array(choices)], 0 * ones, ones, ones == 0, [after], [], [])
+    return Rollout(
+        [before], [], [np.array(choices)], 0 * ones, ones, ones == 0, [after], None, None, []
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,7 +36,9 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
     with made.build((), 0, Workspace()) as (_, learner):
         first = learner.bonuses_and_loss(familiar)[0].mean()
         for _ in range(150):
-            learner.optimizer.minimize(learner.bonuses_and_loss(familiar)[1], 0)
+            learner.optimizer.zero_gradient()
+            learner.bonuses_and_loss(familiar)[1].backward()
+            learner.optimizer.step(0)
         later, novel = (learner.bonuses_and_loss(rollout)[0].mean() for rollout in (familiar, new))
     assert later < first / 10
     assert novel > 10 * later

@@ -4,7 +4,7 @@ import torch
 from helpers import recipe
 from toys import pictures
 
-from longstride.learners.networks import tensor
+from longstride.engines.autograd import tensor
 from longstride.runs.isolation import torch_device
 from longstride.runs.job import Workspace
 from longstride.runs.trial import Trial

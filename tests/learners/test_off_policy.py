@@ -12,8 +12,9 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toys import Script, pictures, short_cartpole
 
 import longstride
+from longstride.engines import fast
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
-from longstride.learners import by_hand, dqn
+from longstride.learners import dqn
 from longstride.learners.off_policy import experiences
 from longstride.learners.replay import Replay
 from longstride.runs.job import Workspace
@@ -34,10 +35,10 @@ def one_batch(training):
     return replay.take(np.arange(32))
 
 
-@pytest.mark.parametrize("path", ["by hand", "autograd", "cnn"])
+@pytest.mark.parametrize("path", ["fast", "autograd", "cnn"])
 def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
     if path == "autograd":
-        monkeypatch.setattr(by_hand, "applies", lambda *_: False)
+        monkeypatch.setattr(fast, "applies", lambda *_: False)
     make = pictures if path == "cnn" else short_cartpole
     made = recipe(make, "dqn", n_envs=1, net_arch=[64, 64], learning_rate=1e-4)
     with made.build((), 0, Workspace("cpu"), RANDOM) as (training, learner):
@@ -59,7 +60,9 @@ def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
             tensors.rewards[:, None],
         )
         model.train(1, 32)
-        loss = dqn.dqn_loss(learner.network, learner.target, tensors, double=False)
+        best = learner.target(tensors.next_observations).max(1).values
+        targets = tensors.rewards + tensors.discounts * best
+        loss = dqn.dqn_loss(learner.network(tensors.observations), tensors.choices, targets)
         learner.update(batch, 0)
     assert loss.item() == pytest.approx(model.logger.name_to_value["train/loss"], rel=1e-5)
     for mine, other in zip(learner.network.parameters(), model.q_net.parameters(), strict=True):
@@ -78,8 +81,6 @@ def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choic
         batch = one_batch(training)._replace(choices=np.zeros(32, int))
         # Rewards are shifted so that the error is 0.25, where Huber's loss is still a square.
         batch = batch._replace(rewards=batch.rewards - np.float32(target + 0.25))
-        tensors = batch._make(None if part is None else torch.tensor(part) for part in batch)
-        assert dqn.dqn_loss(learner.network, learner.target, tensors, double) == 0.25**2 / 2
         learner.update(batch, 0)
     assert learner.network[1][0].bias.grad.tolist() == [0.25, 0, 0]
 

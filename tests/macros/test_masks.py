@@ -4,8 +4,8 @@ from helpers import new_log, recipe, run_trial
 from toys import Strict, StrictByMethod
 
 import longstride
+from longstride.engines import fast
 from longstride.envs.gymnasium_batch import GymnasiumBatch
-from longstride.learners import by_hand
 from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
 from longstride.runs.job import Workspace
@@ -40,8 +40,8 @@ def test_no_learner_takes_a_forbidden_action(learner):
     assert result["score"] > 6  # which is what chance gets
 
 
-@pytest.mark.parametrize("learner", ["a2c", "ppo"])
-def test_masked_gradients_by_hand_are_autograds(learner, monkeypatch):
+@pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity"])
+def test_both_engines_make_the_same_masked_updates(learner, monkeypatch):
     def weights_after_an_update():
         made = recipe(Strict, learner, action_masks=True)
         with made.build(MACROS, 0, Workspace()) as (training, agent):
@@ -49,7 +49,7 @@ def test_masked_gradients_by_hand_are_autograds(learner, monkeypatch):
         return agent.optimizer.weights.numpy()
 
     first = weights_after_an_update()
-    monkeypatch.setattr(by_hand, "applies", lambda *_: False)
+    monkeypatch.setattr(fast, "applies", lambda *_: False)
     assert weights_after_an_update() == pytest.approx(first, abs=1e-4)
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import command_json, new_log, recipe, start, wait_until
+from longstride.learners.optimizer import Optimizer
 
 from longstride.exploration.settings import ExplorerSettings
-from longstride.learners.optimizer import Optimizer
 from longstride.runs.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runs.job import Workspace
 from longstride.runs.trial import Trial

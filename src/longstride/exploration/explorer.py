@@ -1,4 +1,4 @@
-"""The switcher: it keeps each environment's mode, and acts for those in explore mode."""
+"""The explorer: it keeps each environment's mode, and acts for those in explore mode."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from longstride.errors import InputError
 from longstride.exploration.bandit import Bandit
 from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
-from longstride.exploration.triggers import TRIGGERS, Moment, ValuePromise
+from longstride.exploration.triggers import Moment
 from longstride.seeds import generator
 
 
@@ -50,14 +50,12 @@ class Explorer:
         self._shape = (n_envs,)
         self._n_actions = n_actions
         self._rng = rng
-        kind = TRIGGERS.get(settings.trigger, settings.trigger)
-        self._trigger: Any = (
-            kind(n_envs, rng, settings.k) if kind is ValuePromise else kind(n_envs, rng)
-        )
+        kind = settings.trigger_kind
+        self._trigger = kind.make(n_envs, rng, *(getattr(settings, key) for key in kind.settings))
         self._lengths, chances = settings.durations()
         self._cumulative_chances = chances.cumsum()[:-1]
         # A trigger that fires only at an episode's start has one chance for each period's length.
-        self._mean_length = 1 if settings.trigger == "episode" else float(self._lengths @ chances)
+        self._mean_length = 1 if kind.per_episode else float(self._lengths @ chances)
         self._macro = np.array(settings.macro, dtype=np.int64)
         self._gammas = np.full(n_envs, settings.gamma)
         self._rates = np.full(n_envs, settings.rate)

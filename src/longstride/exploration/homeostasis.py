@@ -14,12 +14,12 @@ class Homeostasis:
     def chances(self, signal: np.ndarray, rates: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Each environment's chance of switching. Where `counts` is false it is 0, and ignored."""
         self._count += counts
-        pace = counts * np.maximum(1 / np.maximum(self._count, 1), rates / 100)
+        step_size = counts * np.maximum(1 / np.maximum(self._count, 1), rates / 100)
         signal = np.where(counts, signal, self._mean)
-        self._mean += pace * (signal - self._mean)
+        self._mean += step_size * (signal - self._mean)
         excess = signal - self._mean
-        self._variance += pace * (excess**2 - self._variance)
+        self._variance += step_size * (excess**2 - self._variance)
         deviations = excess / np.sqrt(np.where(self._variance > 0, self._variance, np.inf))
         weights = np.exp(np.minimum(deviations, _MOST_DEVIATIONS))
-        self._mean_weight += pace * (weights - self._mean_weight)
+        self._mean_weight += step_size * (weights - self._mean_weight)
         return np.minimum(1, rates * weights / np.where(counts, self._mean_weight, np.inf))

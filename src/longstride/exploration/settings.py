@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from longstride import plugins
 from longstride.errors import InputError, choose
-from longstride.exploration.triggers import BLIND, TRIGGERS
+from longstride.exploration.triggers import TRIGGERS, TriggerKind
 from longstride.inputs import Many, Model, Share, check, parse_pairs
 from longstride.macros.parsing import Macro, parse_macros
 
@@ -59,9 +59,13 @@ class ExplorerSettings(Model):
         return self
 
     @property
+    def trigger_kind(self) -> TriggerKind:
+        return TRIGGERS.get(self.trigger) or TriggerKind(self.trigger)
+
+    @property
     def can_aim_at_share(self) -> bool:
-        has_length = (self.duration == "episode") == (self.trigger == "episode")
-        return self.trigger in BLIND and has_length and not self.bandit
+        has_length = (self.duration == "episode") == self.trigger_kind.per_episode
+        return self.trigger_kind.is_blind and has_length and not self.bandit
 
     def durations(self) -> tuple[np.ndarray, np.ndarray]:
         """The lengths that an explore period may have, and their probabilities."""
@@ -78,30 +82,39 @@ class ExplorerSettings(Model):
         return lengths, weights / weights.sum()
 
 
-EXPLORERS: dict[str, tuple[str, dict[str, Any]]] = {
-    "greedy": ("never explores", {"trigger": "never"}),
-    "monolithic": ("epsilon-greedy at 0.1", {"rate": 0.1}),
-    "switching": (
+class ExplorerKind(NamedTuple):
+    about: str
+    facets: dict[str, Any]
+
+    @property
+    def plays_macro(self) -> bool:
+        return self.facets.get("mode") == "macro"
+
+
+EXPLORERS = {
+    "greedy": ExplorerKind("never explores", {"trigger": "never"}),
+    "monolithic": ExplorerKind("epsilon-greedy at 0.1", {"rate": 0.1}),
+    "switching": ExplorerKind(
         "random actions for 5 to 25 steps, entered at a rate of 0.007",
         {"rate": 0.007, "duration": (5, 10, 15, 20, 25), "weights": (0.05, 0.2, 0.5, 0.2, 0.05)},
     ),
-    "episodic": (
+    "episodic": ExplorerKind(
         "random actions for one episode in ten",
         {"trigger": "episode", "rate": 0.1, "duration": "episode"},
     ),
-    "ez-greedy": (
+    "ez-greedy": ExplorerKind(
         "holds one action for a heavy-tailed time",
         {"mode": "hold", "duration": "zeta", "share": 0.1},
     ),
-    "informed": (
+    "informed": ExplorerKind(
         "switches when values break their promise",
         {"trigger": "value-promise", "rate": 0.01, "duration": 10},
     ),
-    "adaptive": (
+    "adaptive": ExplorerKind(
         "a bandit picks each episode's rate",
         {"bandit": "rate", "arms": (0.1, 0.01, 0.001, 0.0001), "duration": 10},
     ),
-    "macro": ("plays a given macro", {"mode": "macro", "share": 0.1}),
+    "macro": ExplorerKind("plays a given macro", {"mode": "macro", "share": 0.1}),
 }
 
 
@@ -116,7 +129,7 @@ def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]
     name, _, text = value.partition(":")
     name = choose("explorer", name, EXPLORERS)
     pairs = re.split(r"[,;](?=\s*\w+\s*=)", text) if text.strip() else []
-    if name == "macro" and pairs and "=" not in pairs[0]:
+    if EXPLORERS[name].plays_macro and pairs and "=" not in pairs[0]:
         pairs[0] = f"macro=[{pairs[0]}]" if pairs[0].strip().isdigit() else f"macro={pairs[0]}"
     return name, {key.lower(): each for key, each in parse_pairs(pairs).items()}
 
@@ -130,7 +143,7 @@ def explorer_settings(
         given["share"] = given.pop("epsilon")
     if "rate" in given and "share" in given:
         raise InputError(f"Give {name} a rate or a share, not both: each decides the other.")
-    values = dict(EXPLORERS[name][1])
+    values = dict(EXPLORERS[name].facets)
     if {"rate", "bandit"} & given.keys():
         values.pop("share", None)
     if "duration" in given:

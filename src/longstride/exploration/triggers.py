@@ -4,7 +4,8 @@
 """
 
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -84,11 +85,17 @@ class ValuePromise:
         return np.abs(promised - delivered)
 
 
+class TriggerKind(NamedTuple):
+    make: Callable[..., Any]  # from n_envs, a generator and the settings that it takes
+    settings: tuple[str, ...] = ()
+    is_blind: bool = False  # it fires at its rate, whatever the agent sees
+    per_episode: bool = False  # it fires only at an episode's start
+
+
 TRIGGERS = {
-    "probability": ByProbability,
-    "counter": ByCounter,
-    "episode": AtEpisodeStart,
-    "value-promise": ValuePromise,
-    "never": Never,
+    "probability": TriggerKind(ByProbability, is_blind=True),
+    "counter": TriggerKind(ByCounter, is_blind=True),
+    "episode": TriggerKind(AtEpisodeStart, is_blind=True, per_episode=True),
+    "value-promise": TriggerKind(ValuePromise, settings=("k",)),
+    "never": TriggerKind(Never),
 }
-BLIND = ("probability", "counter", "episode")

@@ -1,60 +1,43 @@
 """Advantage actor-critic (Mnih et al. 2016): one gradient step on each rollout."""
 
-import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from longstride.learners.by_hand import log_softmax, policy_gradient
-from longstride.learners.on_policy import (
-    OnPolicy,
-    Rollout,
-    Samples,
-    entropy,
-    log_policy,
-    normalized,
-    of_choices,
-)
+from longstride.engines.arrays import log_policy, of_choices
+from longstride.engines.engine import Loss
+from longstride.engines.gradients import a2c_gradient
+from longstride.learners.on_policy import OnPolicy, Rollout, Samples, entropy, normalized
 from longstride.learners.settings import A2CSettings
 
 
-def a2c_loss(rollout: Rollout, samples: Samples[Tensor], settings: A2CSettings) -> Tensor:
+def a2c_loss(
+    logits: Tensor, values: Tensor, samples: Samples[Tensor], settings: A2CSettings
+) -> Tensor:
     """-mean(A log pi(a|s)) + vf_coef mean((R - V(s))^2) - ent_coef mean(entropy of pi(.|s))"""
     choices, masks, advantages, returns = samples
-    if settings.normalize_advantage:
-        advantages = normalized(advantages)
-    log_probabilities = log_policy(torch.cat(rollout.logits), masks)
+    log_probabilities = log_policy(logits, masks)
     return (
         -(advantages * of_choices(log_probabilities, choices)).mean()
-        + settings.vf_coef * mse_loss(torch.cat(rollout.values), returns)
+        + settings.vf_coef * mse_loss(values.flatten(), returns)
         - settings.ent_coef * entropy(log_probabilities)
     )
+
+
+A2C_LOSS = Loss(a2c_loss, a2c_gradient)
 
 
 class A2C(OnPolicy[A2CSettings]):
     keeps_acting_graph = True
 
     def update(self, rollout: Rollout, progress: float) -> None:
-        self.optimizer.gradient.zero_()
-        self.differentiate(rollout)
-        self.optimizer.step(progress)
+        for _ in rollout.plain_sizes:
+            self.optimizer.zero_gradient()
+            self.differentiate(rollout)
+            self.optimizer.step(progress)
 
     def differentiate(self, rollout: Rollout) -> None:
-        """Give the network the gradient of `a2c_loss`."""
         samples = self.samples(rollout)
-        if self.by_hand:
-            self._differentiate_by_hand(np.concatenate(rollout.observations), samples)
-        else:
-            a2c_loss(rollout, self.tensors(samples), self.settings).backward()
-
-    def _differentiate_by_hand(
-        self, observations: np.ndarray, samples: Samples[np.ndarray]
-    ) -> None:
-        choices, masks, advantages, returns = samples
         if self.settings.normalize_advantage:
-            advantages = normalized(advantages)
-        log_probabilities = log_softmax(self.policy(observations), masks)
-        self.policy.backward(
-            policy_gradient(log_probabilities, choices, advantages, self.settings.ent_coef)
-        )
-        self.value_gradient(observations, returns)
+            samples = samples._replace(advantages=normalized(samples.advantages))
+        outputs = self.engine.forward_rollout(rollout.observations)
+        self.engine.backward(A2C_LOSS, outputs, samples, self.settings)

@@ -151,13 +151,8 @@ def refuse_unsupported(training: Training) -> None:
             f"{learner} can't train with an explorer: an on-policy or Stable-Baselines3 learner "
             "explores in its own way. Use dqn or q."
         )
-    if settings.pace == "step" and not settings.uses_torch:
-        raise InputError(f"{learner} can't use pace=step: it takes no gradient steps to pace.")
-    if settings.pace == "step" and settings.step_unit == "decision":
-        raise InputError(
-            f"{learner} can't use pace=step with step_unit=decision: on a budget of decisions, "
-            "a variant would get more gradient steps than the plain agent."
-        )
+    if settings.pace == "step" and (reason := settings.why_not_paced()):
+        raise InputError(f"{learner} can't use pace=step: {reason}.")
 
 
 def _network(network: Any, side: int, env: Environment) -> Any:

@@ -10,6 +10,7 @@ Nothing in that loss limits the size of phi, and so of the bonus. With `unit_fea
 model works on phi scaled to length 1, and all weights start orthogonal, as the policy's do.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -17,6 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from longstride.engines.autograd import tensor
 from longstride.envs.batch import Layout
 from longstride.learners import networks
 from longstride.learners.a2c import A2C
@@ -65,26 +67,29 @@ class Curiosity(A2C):
         )
         super().__init__(training, curiosity=self.curiosity)
 
-    def update(self, rollout: Rollout, progress: float) -> None:
+    def differentiate(self, rollout: Rollout) -> None:
         bonuses, loss = self.bonuses_and_loss(rollout)
-        self.optimizer.gradient.zero_()
-        self.differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
+        super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
         self.optimizer.gradient.mul_(self.settings.policy_weight)
         loss.backward()
-        self.optimizer.step(progress)
 
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """The bonuses [time, env] and the module's loss."""
-        choices = self.tensor(np.concatenate(rollout.choices))
+        put = functools.partial(tensor, device=self.training.device)
+        choices = put(np.concatenate(rollout.choices))
         observations, following = _distinct_observations(rollout)
-        phi = self.curiosity.encoder(self.tensor(observations))
-        next_phi = phi.index_select(0, self.tensor(following))
+        phi = self.curiosity.encoder(put(observations))
+        next_phi = phi.index_select(0, put(following))
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
         losses = torch.lerp(inverse, errors, self.settings.beta)
         # Where a termination has no frame, there is nothing to predict and nothing to pay.
-        is_seen = ~rollout.ends | (rollout.discounts > 0) | self.training.env.layout.sees_ending
-        weights = self.tensor(is_seen.ravel().astype(np.float32) / max(1, int(is_seen.sum())))
-        forward_errors = errors.detach().cpu().numpy().reshape(is_seen.shape) * is_seen
+        has_next_frame = (
+            ~rollout.ends | (rollout.discounts > 0) | self.training.env.layout.sees_ending
+        )
+        weights = put(has_next_frame.ravel().astype(np.float32) / max(1, int(has_next_frame.sum())))
+        forward_errors = (
+            errors.detach().cpu().numpy().reshape(has_next_frame.shape) * has_next_frame
+        )
         return self.settings.bonus_scale * forward_errors, losses @ weights
 
 

@@ -3,35 +3,33 @@
 import contextlib
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import smooth_l1_loss
 
-from longstride.learners import by_hand, networks
+from longstride.engines.arrays import masked, of_choices
+from longstride.engines.engine import Loss
+from longstride.engines.gradients import dqn_gradient
+from longstride.engines.optimizer import Optimizer
+from longstride.learners import networks
 from longstride.learners.log import TrainingLog
 from longstride.learners.off_policy import experiences
-from longstride.learners.on_policy import of_choices
-from longstride.learners.optimizer import Optimizer
+from longstride.learners.pace import Pace
 from longstride.learners.replay import Replay, Replayed
 from longstride.learners.settings import DQNSettings
-from longstride.learners.training import Arrays, Training, allowed_only
+from longstride.learners.training import Arrays, Training
 from longstride.seeds import generator
 
 
-def dqn_loss(
-    network: nn.Module, target: nn.Module, batch: Replayed[Tensor], double: bool
-) -> Tensor:
-    """mean(huber(Q(s, a) - r - discount Q'(s', a'))), where a' is best by Q', or if double by Q."""
-    with torch.no_grad():
-        next_values = target(batch.next_observations)
-        ranking = network(batch.next_observations) if double else next_values
-        if batch.next_masks is not None:
-            ranking = ranking.masked_fill(~batch.next_masks, -torch.inf)
-        targets = batch.rewards + batch.discounts * of_choices(next_values, ranking.argmax(1))
-    return smooth_l1_loss(of_choices(network(batch.observations), batch.choices), targets)
+def dqn_loss(values: Tensor, choices: Tensor, targets: Tensor) -> Tensor:
+    """mean(huber(Q(s, a) - target))"""
+    return smooth_l1_loss(of_choices(values, choices), targets)
+
+
+DQN_LOSS = Loss(dqn_loss, dqn_gradient)
 
 
 class DQN:
@@ -47,9 +45,26 @@ class DQN:
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimizer = Optimizer(self.network, training.settings)
         self._both = nn.ModuleDict({"network": self.network, "target": self.target})
-        self.by_hand = by_hand.applies(trunk, training.device)
-        if self.by_hand:
-            self._q, self._target_q = by_hand.NumpyMLP(head), by_hand.NumpyMLP(self.target[1])  # type: ignore[arg-type]
+        self.engine = networks.engine_for(trunk, neck, [head], training.device)
+        (target_trunk, target_neck), target_head = cast(Any, self.target)
+        self._target_engine = networks.engine_for(
+            target_trunk, target_neck, [target_head], training.device
+        )
+
+    def update(self, replayed: Replayed[np.ndarray], progress: float) -> None:
+        """The target is r + discount Q'(s', a'), where a' is best by Q', or if double by Q."""
+        batch = Replayed._make(None if part is None else self.engine.put(part) for part in replayed)
+        [next_values] = self._target_engine.predict(batch.next_observations)
+        ranking = next_values
+        if self.settings.double_q:
+            [ranking] = self.engine.predict(batch.next_observations)
+        best = masked(ranking, batch.next_masks, -np.inf).argmax(1)
+        targets = batch.rewards + batch.discounts * of_choices(next_values, best)
+
+        self.optimizer.zero_gradient()
+        outputs = self.engine.forward(batch.observations)
+        self.engine.backward(DQN_LOSS, outputs, batch.choices, targets)
+        self.optimizer.step(progress)
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
         settings, layout = self.settings, self.training.env.layout
@@ -59,44 +74,23 @@ class DQN:
         # A checkpoint has no replay, so a resumed trial first gathers some with its own policy.
         refill = min(settings.learning_starts, capacity) // 10 if log.steps else 0
         copies = log.steps // settings.target_update_interval
+        pace = Pace(settings, log)
         stream = experiences(self.training, log, self.q_values, settings.learning_starts)
         with contextlib.closing(stream):
-            for count, experience in enumerate(stream, 1):
+            for experience in stream:
                 replay.add(experience)
                 # Macros make the counter jump, so ask whether it has passed a multiple.
                 if (due := log.steps // settings.target_update_interval) > copies:
                     copies = due
                     self.copy_to_target()
-                is_ready = log.steps > settings.learning_starts and len(replay) >= refill
-                if is_ready and count % settings.train_freq == 0:
-                    shape = (settings.gradient_steps, settings.batch_size)
-                    for rows in rng.integers(len(replay), size=shape):
+                updates = pace.updates(settings.train_freq, settings.learning_starts)
+                if updates and len(replay) >= refill:
+                    count = updates * settings.gradient_steps
+                    for rows in rng.integers(len(replay), size=(count, settings.batch_size)):
                         self.update(replay.take(rows), log.progress)
+                    log.record_gradient_steps(count)
                     self.optimizer.check()
                 pause()
-
-    def update(self, batch: Replayed[np.ndarray], progress: float) -> None:
-        if self.by_hand:
-            self._differentiate_by_hand(batch)
-            self.optimizer.step(progress)
-        else:
-            tensors: Any = Replayed._make(
-                None if part is None else self._tensor(part) for part in batch
-            )
-            loss = dqn_loss(self.network, self.target, tensors, self.settings.double_q)
-            self.optimizer.minimize(loss, progress)
-
-    def _differentiate_by_hand(self, batch: Replayed[np.ndarray]) -> None:
-        """The gradient of `dqn_loss`. Huber's slope is the error, clipped to [-1, 1]."""
-        rows = np.arange(len(batch.choices))
-        next_values = self._target_q(batch.next_observations)
-        ranking = self._q(batch.next_observations) if self.settings.double_q else next_values
-        best = allowed_only(ranking, batch.next_masks).argmax(1)
-        targets = batch.rewards + batch.discounts * next_values[rows, best]
-        values = self._q(batch.observations)
-        gradient = np.zeros_like(values)
-        gradient[rows, batch.choices] = (values[rows, batch.choices] - targets).clip(-1, 1)
-        self._q.backward(gradient / len(rows))
 
     @torch.no_grad()
     def copy_to_target(self) -> None:
@@ -104,10 +98,8 @@ class DQN:
             stale.copy_(fresh)
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        if self.by_hand:
-            return self._q(observations)
-        with torch.no_grad():
-            return self.network(self._tensor(observations)).cpu().numpy()
+        [table] = self.engine.predict(self.engine.put(observations))
+        return self.engine.get(table)
 
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = self.q_values(observations)
@@ -123,6 +115,3 @@ class DQN:
         is_state = "optimizer.steps" in arrays
         networks.load_arrays(self._both if is_state else self.network, arrays)
         self.optimizer.load(arrays)
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return networks.tensor(array, self.training.device)

@@ -53,7 +53,7 @@ def play_episodes(
     seeds = env_seeds(training.seed, n_envs, evaluation=True)
     raw = training.settings.raw_observations
     with contextlib.closing(training.env.open(seeds, render=render, raw=raw)) as batch:
-        executor = training.executor(_Rationed(batch, quotas, longest, watch))
+        executor = training.executor(_QuotaBatch(batch, quotas, longest, watch))
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):
             preferences[active], values[active] = learner.predict(executor.observations[active])
@@ -82,7 +82,7 @@ def play_episodes(
     return [played[i % n_envs][i // n_envs] for i in range(count)]
 
 
-class _Rationed(Batch):
+class _QuotaBatch(Batch):
     """A batch with a time limit, whose members stand still once their quota is spent."""
 
     def __init__(self, batch: Batch, quotas: np.ndarray, longest: int, watch: Watch | None) -> None:

@@ -8,6 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from longstride.engines import fast
+from longstride.engines.autograd import AutogradEngine
+from longstride.engines.engine import Engine
 from longstride.envs.batch import Layout
 from longstride.learners.settings import NetworkSettings
 
@@ -103,14 +106,6 @@ class ActorCritic(nn.Module):
         for part in ours:
             orthogonal(part, {self.policy[-1]: 0.01, self.value[-1]: 1.0})
 
-    def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits [n, choices] and values [n]."""
-        return self.heads(self.trunk(observations))
-
-    def heads(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.neck(features)
-        return self.policy(features), self.value(features).squeeze(1)
-
 
 def place(module: nn.Module, device: str) -> None:
     module.to(device)
@@ -119,8 +114,16 @@ def place(module: nn.Module, device: str) -> None:
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
 
 
-def tensor(array: np.ndarray, device: str) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
+def engine_for(
+    trunk: nn.Module,
+    neck: nn.Module,
+    heads: Sequence[nn.Sequential],
+    device: str,
+    keeps_acting_graph: bool = False,
+) -> Engine:
+    if fast.applies(trunk, device):
+        return fast.FastEngine(heads)
+    return AutogradEngine(trunk, neck, heads, device, keeps_acting_graph)
 
 
 def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:

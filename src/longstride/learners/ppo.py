@@ -7,86 +7,54 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from longstride.learners.by_hand import log_softmax, policy_gradient
-from longstride.learners.on_policy import (
-    A,
-    OnPolicy,
-    Rollout,
-    Samples,
-    entropy,
-    log_policy,
-    normalized,
-    of_choices,
-)
+from longstride.engines.arrays import log_policy, of_choices, take
+from longstride.engines.engine import Loss
+from longstride.engines.gradients import ppo_gradient
+from longstride.learners.on_policy import OnPolicy, Rollout, Samples, entropy, normalized
+from longstride.learners.pace import minibatch_slices
 from longstride.learners.settings import PPOSettings
 
 
 def ppo_loss(
-    logits: Tensor, values: Tensor, old: Tensor, samples: Samples[Tensor], settings: PPOSettings
+    logits: Tensor, values: Tensor, samples: Samples[Tensor], old: Tensor, settings: PPOSettings
 ) -> Tensor:
     """-mean(min(ratio A, clip(ratio) A)), with A2C's value and entropy terms.
 
     `old` is the log-probability that each choice had when it was played.
     """
     choices, masks, advantages, returns = samples
-    if settings.normalize_advantage:
-        advantages = normalized(advantages)
     log_probabilities = log_policy(logits, masks)
     ratios = (of_choices(log_probabilities, choices) - old).exp()
     clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
     return (
         -torch.minimum(ratios * advantages, clipped * advantages).mean()
-        + settings.vf_coef * mse_loss(values, returns)
+        + settings.vf_coef * mse_loss(values.flatten(), returns)
         - settings.ent_coef * entropy(log_probabilities)
     )
+
+
+PPO_LOSS = Loss(ppo_loss, ppo_gradient)
 
 
 class PPO(OnPolicy[PPOSettings]):
     keeps_acting_graph = False
 
     def update(self, rollout: Rollout, progress: float) -> None:
-        (self._update_by_hand if self.by_hand else self._update_by_autograd)(rollout, progress)
-
-    def _update_by_autograd(self, rollout: Rollout, progress: float) -> None:
-        samples = self.tensors(self.samples(rollout))
-        observations = self.tensor(np.concatenate(rollout.observations))
-        old = of_choices(log_policy(torch.cat(rollout.logits), samples.masks), samples.choices)
-        for rows in map(self.tensor, self._minibatches(len(old))):
-            logits, values = self.network(observations.index_select(0, rows))
-            loss = ppo_loss(logits, values, old[rows], _take(samples, rows), self.settings)
-            self.optimizer.minimize(loss, progress)
-
-    def _update_by_hand(self, rollout: Rollout, progress: float) -> None:
         samples = self.samples(rollout)
-        observations = np.concatenate(rollout.observations)
-        played = log_softmax(np.concatenate(rollout.logits), samples.masks)
-        old = played[samples.choices, np.arange(len(observations))]
-        for rows in self._minibatches(len(old)):
-            self._differentiate(observations.take(rows, axis=0), old[rows], _take(samples, rows))
+        observations = self.engine.put(np.concatenate(rollout.observations))
+        old = of_choices(log_policy(rollout.logits, samples.masks), samples.choices)
+        for rows in map(self.engine.put, self._minibatches(len(old), rollout.plain_sizes)):
+            batch = Samples._make(None if part is None else part[rows] for part in samples)
+            if self.settings.normalize_advantage:
+                batch = batch._replace(advantages=normalized(batch.advantages))
+            self.optimizer.zero_gradient()
+            outputs = self.engine.forward(take(observations, rows))
+            self.engine.backward(PPO_LOSS, outputs, batch, old[rows], self.settings)
             self.optimizer.step(progress)
 
-    def _differentiate(
-        self, observations: np.ndarray, old: np.ndarray, samples: Samples[np.ndarray]
-    ) -> None:
-        """The gradient of `ppo_loss`. A sample weighs ratio A, or nothing where it is clipped."""
-        choices, masks, advantages, returns = samples
-        if self.settings.normalize_advantage:
-            advantages = normalized(advantages)
-        log_probabilities = log_softmax(self.policy(observations), masks)
-        ratios = np.exp(log_probabilities[choices, np.arange(len(old))] - old)
-        is_free = (ratios - 1) * np.sign(advantages) <= self.settings.clip_range
-        weights = ratios * advantages * is_free
-        self.policy.backward(
-            policy_gradient(log_probabilities, choices, weights, self.settings.ent_coef)
-        )
-        self.value_gradient(observations, returns)
-
-    def _minibatches(self, n: int) -> Iterator[np.ndarray]:
-        size = self.settings.batch_size
-        for _ in range(self.settings.n_epochs):
-            order = self.rng.permutation(n)
-            yield from (order[start : start + size] for start in range(0, n, size))
-
-
-def _take(samples: Samples[A], rows: A) -> Samples[A]:
-    return Samples._make(None if part is None else part[rows] for part in samples)
+    def _minibatches(self, size: int, plain_sizes: list[int]) -> Iterator[np.ndarray]:
+        for plain_size in plain_sizes:
+            slices = minibatch_slices(size, plain_size, self.settings.batch_size)
+            for _ in range(self.settings.n_epochs):
+                order = self.rng.permutation(size)
+                yield from (order[each] for each in slices)

@@ -4,9 +4,9 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
+from longstride.engines.arrays import A
 from longstride.envs.batch import Layout
 from longstride.learners.off_policy import Experience
-from longstride.learners.on_policy import A
 
 
 class Replayed(NamedTuple, Generic[A]):

@@ -22,6 +22,8 @@ from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.learners import networks
 from longstride.learners.catalog import FITS_FROM
 from longstride.learners.log import TrainingLog
+from longstride.learners.pace import Pace
+from longstride.learners.sb3_paced import PacedA2C, PacedDQN, PacedPPO
 from longstride.learners.sb3_settings import (
     SB3A2CSettings,
     SB3DQNSettings,
@@ -32,16 +34,16 @@ from longstride.learners.training import Arrays, Training
 from longstride.macros.execution import Episode
 from longstride.macros.wrapper import MacroActions
 
-_ALGORITHMS: dict[type, Any] = {
-    SB3A2CSettings: sb3.A2C,
-    SB3PPOSettings: sb3.PPO,
-    SB3DQNSettings: sb3.DQN,
+_ALGORITHMS: dict[type, dict[str, Any]] = {  # by pace
+    SB3A2CSettings: {"decision": sb3.A2C, "step": PacedA2C},
+    SB3PPOSettings: {"decision": sb3.PPO, "step": PacedPPO},
+    SB3DQNSettings: {"decision": sb3.DQN, "step": PacedDQN},
 }
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
 _EPISODE = "longstride_episode"
 
 
-class _Scorekeeper(gym.Wrapper):
+class _RecordReturns(gym.Wrapper):
     """Below the macros: counts whole games' raw returns, and then clips."""
 
     def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
@@ -117,7 +119,7 @@ class SB3(SavedModel):
         policy = (
             _policy_for(envs.observation_space) if settings.policy == "auto" else settings.policy
         )
-        algorithm = _ALGORITHMS[type(settings)]
+        algorithm = _ALGORITHMS[type(settings)][settings.pace]
         super().__init__(
             algorithm(policy, envs, seed=training.seed, device=training.device, **arguments)
         )
@@ -125,21 +127,31 @@ class SB3(SavedModel):
         self._envs_used = envs
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
+        if is_paced := self.training.settings.pace == "step":
+            self.model.pace = Pace(self.training.settings, log)
+            self.model.longest_choice = max(map(len, self.training.choices))
+
         def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
             infos = step["infos"]
             durations = np.array([info["env_steps"] for info in infos])
             log.record(step["actions"], durations, [i[_EPISODE] for i in infos if _EPISODE in i])
             self.model.num_timesteps = log.steps  # so that its schedules follow the budget
+            if log.finished:
+                return is_paced  # the last decision may have made updates due
             pause()
-            return not log.finished
+            return True
 
-        with contextlib.closing(self._envs_used):
+        counting = self.model.policy.optimizer.register_step_post_hook(
+            lambda *_: log.record_gradient_steps(1)
+        )
+        with counting, contextlib.closing(self._envs_used):
             core = self._envs_used.unwrapped
             core._seeds = list(self.training.env_seeds(log))  # `seed` would give consecutive ones
             self.model.num_timesteps = log.steps
             log.start_clock()
             if not log.finished:
                 self.model.learn(log.budget - log.steps, on_step, reset_num_timesteps=False)
+                pause()
         if not all(weights.isfinite().all() for weights in self.model.policy.parameters()):
             raise FloatingPointError("The loss is NaN or infinite.")
 
@@ -174,7 +186,7 @@ class SB3(SavedModel):
             if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 doesn't take
                 self._flattened = env.observation_space
                 env = gym.wrappers.FlattenObservation(env)
-            scored = _Scorekeeper(env, member, settings.clip_rewards)
+            scored = _RecordReturns(env, member, settings.clip_rewards)
             return MacroActions(scored, training.macros, repeat=training.repeat, action_masks=False)
 
         envs = DummyVecEnv([functools.partial(make, member) for member in range(settings.n_envs)])

@@ -80,6 +80,11 @@ class SB3PPOSettings(_OnPolicy):
     normalize_advantage: bool = True
     target_kl: Positive | None = None
 
+    def why_not_paced(self) -> str | None:
+        if self.target_kl is not None:
+            return "with target_kl, a variant may get more gradient steps than the plain agent"
+        return super().why_not_paced()
+
 
 class SB3DQNSettings(SB3Settings):
     learning_rate: Any = 1e-4

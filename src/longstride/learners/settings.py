@@ -30,6 +30,14 @@ class Settings(Model):
     def is_small(self, layout: Layout) -> bool:
         return True
 
+    def why_not_paced(self) -> str | None:
+        """What keeps `pace=step` from giving a variant the plain agent's gradient steps."""
+        if not self.uses_torch:
+            return "it takes no gradient steps to pace"
+        if self.step_unit == "decision":
+            return "with step_unit=decision, a variant would get more updates than the plain agent"
+        return None
+
 
 class NetworkSettings(Settings):
     uses_torch = True

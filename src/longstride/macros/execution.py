@@ -69,7 +69,7 @@ class Executor:
         self._everyone = np.arange(self.n_envs)
         self._one_step = np.ones(self.n_envs, dtype=np.int64)
         self._returns = np.zeros(self.n_envs)
-        self._look()
+        self._observe()
 
     def step(self, choices: np.ndarray) -> Transition:
         raw_rewards, flags = self.batch.step(self._everyone, self._actions[0].take(choices))
@@ -78,7 +78,7 @@ class Executor:
         if self._has_macros:
             self._finish_macros(choices, raw_rewards, rewards, flags, durations)
         self._returns += raw_rewards
-        self._look()
+        self._observe()
         next_observations, next_masks = self.observations, self.masks
         episodes = self._restart(flags) if np.count_nonzero(flags) else []
         if self.masks is not None and not self.masks.any(axis=1).all():
@@ -122,7 +122,7 @@ class Executor:
                 reward = np.sign(reward) if self._clips else reward
                 rewards[members] += self._gamma**k * reward if self._by_step else reward
 
-    def _look(self) -> None:
+    def _observe(self) -> None:
         self.observations = self.batch.observe()
         # A macro is allowed when its first action is.
         self.masks = self.batch.masks()[:, self._actions[0]] if self._masked else None
@@ -136,5 +136,5 @@ class Executor:
         if episodes:
             self._returns[members] = 0
             self.batch.reset(members)
-            self._look()
+            self._observe()
         return episodes

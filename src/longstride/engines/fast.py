@@ -1,12 +1,17 @@
-"""Small MLPs on a CPU, run and differentiated in NumPy.
+"""The engine for small MLPs on a CPU, which runs and differentiates them in NumPy.
 
 At these sizes torch spends several times longer on dispatch than on arithmetic. The arrays here
 are views of the torch network's own weights and gradients, so there is one network and one
-optimiser. The losses are defined in torch, and tests hold these gradients equal to autograd's.
+optimiser.
 """
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from torch import nn
+
+from longstride.engines.engine import Loss
 
 
 def applies(trunk: nn.Module, device: str) -> bool:
@@ -14,9 +19,45 @@ def applies(trunk: nn.Module, device: str) -> bool:
     return isinstance(trunk, nn.Identity) and device == "cpu"
 
 
-class NumpyMLP:
-    """A view of a `networks.mlp`. Make it after the optimiser, which moves the weights."""
+class FastEngine:
+    """Make it after the optimiser, which moves the weights."""
 
+    def __init__(self, heads: Sequence[nn.Sequential]) -> None:
+        self._heads = [_MLP(head) for head in heads]
+        self._logits: list[np.ndarray] = []
+
+    def put(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    get = put
+
+    def forward(self, observations: np.ndarray) -> list[np.ndarray]:
+        return [head.forward(observations) for head in self._heads]
+
+    predict = forward
+
+    def backward(self, loss: Loss, outputs: list[np.ndarray], *arguments: Any) -> None:
+        for head, gradient in zip(self._heads, loss.gradient(*outputs, *arguments), strict=True):
+            head.backward(gradient)
+
+    def values(self, observations: np.ndarray) -> np.ndarray:
+        return self._heads[1].forward(observations)[:, 0]
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        self._logits.append(self._heads[0].forward(observations))
+        return self._logits[-1]
+
+    def end_rollout(
+        self, observations: list[np.ndarray], last: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        logits, self._logits = np.concatenate(self._logits), []
+        return logits, self.values(np.concatenate([*observations, last]))
+
+    def forward_rollout(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        return self.forward(np.concatenate(observations))
+
+
+class _MLP:
     def __init__(self, mlp: nn.Sequential) -> None:
         layers = [layer for layer in mlp if isinstance(layer, nn.Linear)]
         self._weights = [(x.weight.detach().numpy().T, x.bias.detach().numpy()) for x in layers]
@@ -28,7 +69,7 @@ class NumpyMLP:
         self._is_tanh = any(isinstance(layer, nn.Tanh) for layer in mlp)
         self._inputs: list[np.ndarray] = []
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def forward(self, x: np.ndarray) -> np.ndarray:
         self._inputs = [x]
         for weight, bias in self._weights[:-1]:
             x = x.dot(weight)
@@ -38,7 +79,7 @@ class NumpyMLP:
         return x.dot(weight) + bias
 
     def backward(self, gradient: np.ndarray) -> None:
-        """Set the weights' gradients, given the loss's gradient at the latest call's output."""
+        """Set the weights' gradients, given the loss's gradient at the latest output."""
         ones = np.ones(len(gradient), dtype=np.float32)
         for layer in reversed(range(len(self._weights))):
             x = self._inputs[layer]
@@ -48,25 +89,3 @@ class NumpyMLP:
             if layer:
                 gradient = gradient.dot(self._weights[layer][0].T)
                 gradient *= 1 - x * x if self._is_tanh else x > 0
-
-
-def log_softmax(logits: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
-    """Log-probabilities as [choices, n], where NumPy sums over a few choices far more quickly."""
-    logits = (logits if masks is None else np.where(masks, logits, -1e8)).T.copy()
-    logits -= logits.max(axis=0)
-    logits -= np.log(np.exp(logits).sum(axis=0))
-    return logits
-
-
-def policy_gradient(
-    log_probabilities: np.ndarray, choices: np.ndarray, weights: np.ndarray, ent_coef: float
-) -> np.ndarray:
-    """The gradient of -mean(w log p[choice] + ent_coef H) at the logits, as [n, choices].
-
-    With p the softmax, d log p[a] / dz = onehot(a) - p, and dH / dz = -p (log p + H).
-    """
-    p = np.exp(log_probabilities)
-    entropies = -(p * log_probabilities).sum(axis=0)
-    gradient = p * (weights + ent_coef * (log_probabilities + entropies))
-    gradient[choices, np.arange(len(choices))] -= weights
-    return gradient.T / len(choices)

@@ -5,18 +5,21 @@ many layers there are. For small networks that is most of the cost of `torch.opt
 """
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.optim.adam import adam
 
-from longstride.learners.settings import NetworkSettings
+if TYPE_CHECKING:
+    from longstride.learners.settings import NetworkSettings
 
 _RMSPROP_DECAY = 0.99
 
 
 class Optimizer:
-    def __init__(self, module: nn.Module, settings: NetworkSettings) -> None:
+    def __init__(self, module: nn.Module, settings: "NetworkSettings") -> None:
         parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
         sizes = [parameter.numel() for parameter in parameters]
         self.weights = torch.zeros(sum(sizes), device=parameters[0].device)
@@ -27,6 +30,7 @@ class Optimizer:
             layout = parameter.shape, parameter.stride()
             parameter.data = weights.as_strided(*layout).copy_(parameter.data)
             parameter.grad = gradient.as_strided(*layout)
+        self.gradient_steps = 0  # since it was made
         self._settings = settings
         self._is_adam = settings.optimizer == "adam"
         self._state = {
@@ -37,10 +41,8 @@ class Optimizer:
         }
         self._square_norm = self.weights.new_zeros(())
 
-    def minimize(self, loss: Tensor, progress: float) -> None:
+    def zero_gradient(self) -> None:
         self.gradient.zero_()
-        loss.backward()
-        self.step(progress)
 
     def step(self, progress: float) -> None:
         """Clip the gradient and step down it, at the learning rate for this share of the budget."""
@@ -51,11 +53,12 @@ class Optimizer:
             gradient.mul_((settings.max_grad_norm / (self._square_norm.sqrt() + 1e-6)).clamp(max=1))
         elif (norm := math.sqrt(self._square_norm.item()) + 1e-6) > settings.max_grad_norm:
             gradient.mul_(settings.max_grad_norm / norm)
+        self.gradient_steps += 1
         mean, square, steps = self._state.values()
         if self._is_adam:
-            # The kernel behind torch.optim.Adam(fused=True), whose Python costs more than it does.
-            torch._fused_adam_(
-                *([self.weights], [gradient], [mean], [square], [], [steps.add_(1)]),
+            adam(
+                *([self.weights], [gradient], [mean], [square], [], [steps]),
+                fused=True,
                 lr=rate,
                 beta1=0.9,
                 beta2=0.999,

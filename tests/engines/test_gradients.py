@@ -1,0 +1,62 @@
+"""The fast engine's closed forms are autograd's gradients of the losses as they are written."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from longstride.engines.arrays import log_policy, of_choices
+from longstride.engines.autograd import AutogradEngine
+from longstride.engines.fast import FastEngine
+from longstride.engines.optimizer import Optimizer
+from longstride.learners.a2c import A2C_LOSS
+from longstride.learners.dqn import DQN_LOSS
+from longstride.learners.networks import mlp
+from longstride.learners.on_policy import Samples
+from longstride.learners.ppo import PPO_LOSS
+from longstride.learners.settings import PPOSettings
+
+SETTINGS = PPOSettings(ent_coef=0.3, vf_coef=0.7, clip_range=0.1)
+N, CHOICES = 40, 3
+
+
+def gradient(is_fast, loss, outputs, activation, is_masked):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        heads = nn.ModuleList(mlp([5, 8, 8, size], activation) for size in outputs)
+    optimizer = Optimizer(heads, SETTINGS)
+    autograd = AutogradEngine(nn.Identity(), nn.Identity(), heads, "cpu", False)
+    engine = FastEngine(heads) if is_fast else autograd
+
+    rng = np.random.default_rng(0)
+    observations = engine.put(rng.standard_normal((N, 5), np.float32))
+    advantages, returns, shifts = map(engine.put, rng.standard_normal((3, N), np.float32))
+    choices = rng.integers(CHOICES, size=N)
+    allowed = (rng.random((N, CHOICES)) < 0.5) | np.eye(CHOICES, dtype=bool)[choices]
+    masks = engine.put(allowed) if is_masked else None
+    samples = Samples(engine.put(choices), masks, advantages, returns)
+    # The shifts put ratios on both sides of the clip range, and errors on both parts of Huber's.
+    played = of_choices(log_policy(engine.predict(observations)[0], masks), samples.choices)
+    arguments = {
+        A2C_LOSS: (samples, SETTINGS),
+        PPO_LOSS: (samples, played + shifts / 5, SETTINGS),
+        DQN_LOSS: (samples.choices, 2 * shifts),
+    }
+    engine.backward(loss, engine.forward(observations), *arguments[loss])
+    return optimizer.gradient
+
+
+@pytest.mark.parametrize(
+    ("loss", "outputs", "activation", "is_masked"),
+    [
+        pytest.param(A2C_LOSS, [CHOICES, 1], nn.Tanh, False, id="a2c"),
+        pytest.param(A2C_LOSS, [CHOICES, 1], nn.Tanh, True, id="a2c masked"),
+        pytest.param(PPO_LOSS, [CHOICES, 1], nn.Tanh, False, id="ppo"),
+        pytest.param(PPO_LOSS, [CHOICES, 1], nn.Tanh, True, id="ppo masked"),
+        pytest.param(DQN_LOSS, [CHOICES], nn.ReLU, False, id="dqn"),
+    ],
+)
+def test_both_engines_give_the_same_gradient(loss, outputs, activation, is_masked):
+    fast, exact = (gradient(each, loss, outputs, activation, is_masked) for each in (True, False))
+    assert exact.abs().max() > 0.01
+    torch.testing.assert_close(fast, exact, rtol=1e-4, atol=1e-7)
