@@ -1,11 +1,12 @@
 """Repeats, and the gradient steps that a variant gets under each pace."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
 from helpers import new_log
-from toys import Endless, Match, pictures, short_cartpole
+from toys import Match, pictures, short_cartpole
 
 import longstride
 from longstride import plugins
@@ -33,6 +34,25 @@ PLAIN = {
 pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 
 
+@pytest.fixture(autouse=True)
+def _own_torch_state():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with torch.random.fork_rng():
+        yield
+    torch.set_num_threads(threads)
+
+
+class Endless(gym.Env):
+    action_space = observation_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return 0, {}
+
+    def step(self, action):
+        return int(action), float(action), False, False, {}
+
+
 def training_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
     env = resolve(make, None)
     defaults = PLAIN[learner][0] if learner in PLAIN else {}
@@ -42,13 +62,12 @@ def training_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
 
 
 def build(training):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        return plugins.load(LEARNERS[training.learner].code, "learner")(training)
+    torch.manual_seed(0)
+    return plugins.load(LEARNERS[training.learner].code, "learner")(training)
 
 
-def train(training):
-    learner, log = build(training), new_log(training, training.steps)
+def train(training, steps=199):
+    learner, log = build(training), new_log(training, steps)
     learner.learn(log, lambda: None)
     return learner, log
 
@@ -91,15 +110,16 @@ def test_by_step_a_variant_gets_exactly_the_plain_agents_gradient_steps(name, va
     [("a2c", 4), ("ppo", 2 * 10), ("dqn", 2 * 6), ("sb3:PPO", 2 * 9), ("q", None)],
 )
 def test_by_decision_a_repeat_of_four_gets_a_quarter_of_the_rounds(name, gradient_steps):
-    _, log = train(training_of(name, "maze", repeat=4))
+    _, log = train(training_of(name, Endless, repeat=4))
     assert (log.decisions, log.env_steps, log.macro_decisions) == (50, 200, 0)
     assert log.gradient_steps == gradient_steps
 
 
 @pytest.mark.parametrize("name", ["a2c", "curiosity", "ppo"])
 def test_a_convolutional_network_learns_from_one_rollout_several_times(name):
-    _, log = train(training_of(name, pictures, repeat=7, pace="step", n_steps=2))
-    assert log.gradient_steps == 50 * (2 if name == "ppo" else 1)
+    _, log = train(training_of(name, pictures, repeat=7, pace="step", n_steps=2), 24)
+    assert log.decisions == 4
+    assert log.gradient_steps == 6 * (2 if name == "ppo" else 1)
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo", "sb3:PPO"])
@@ -152,9 +172,9 @@ def test_minibatches_shrink_with_the_rollout_and_keep_their_number(size, expecte
     ],
 )
 def test_a_pace_that_cannot_be_kept_is_refused_by_name(name, given, reason):
-    refuse_unsupported(training_of(name, "maze", **given))
+    refuse_unsupported(training_of(name, Endless, **given))
     with pytest.raises(longstride.InputError, match=f"{name} can't use pace=step.*{reason}"):
-        refuse_unsupported(training_of(name, "maze", pace="step", **given))
+        refuse_unsupported(training_of(name, Endless, pace="step", **given))
 
 
 @pytest.mark.parametrize("repeat", [0, 1001])

@@ -40,7 +40,7 @@ class _Minibatches(RolloutBuffer):
     plain_size: int
 
     def get(self, batch_size: int | None = None) -> Any:
-        [shuffled] = super().get()
+        shuffled: Any = next(super().get())  # the whole rollout
         rows = np.arange(self.buffer_size * self.n_envs)
         for each in minibatch_slices(len(rows), self.plain_size, batch_size or self.plain_size):
             yield shuffled._make(_take(part, rows[each]) for part in shuffled)
@@ -87,7 +87,7 @@ class _PacedOnPolicy(OnPolicyAlgorithm):
     def train(self) -> None:
         for each in _new_rounds(self.pace):
             if self.pace.is_update(each, self.n_steps):
-                super().train()  # type: ignore[safe-super]
+                super().train()
 
 
 class PacedA2C(_PacedOnPolicy, sb3.A2C):
