@@ -4,7 +4,7 @@ import torch
 from helpers import training_of
 from toys import pictures
 
-from longstride.learners.networks import tensor
+from longstride.engines.autograd import tensor
 from longstride.studies.agents import agent_of
 from longstride.trials.isolation import torch_device
 from longstride.trials.spec import Workspace

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from helpers import build, command_json, new_log, start, training_of, wait_until
 
+from longstride.engines.optimizer import Optimizer
 from longstride.exploration.settings import ExplorerSettings
-from longstride.learners.optimizer import Optimizer
 from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.trials.spec import Workspace
 from longstride.trials.training import TrainingSpec

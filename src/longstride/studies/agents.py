@@ -1,12 +1,12 @@
 """From a variant to the agent that trains on one environment with one learner."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from longstride import plugins
-from longstride.envs.catalog import with_atari_defaults
+from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
@@ -82,6 +82,16 @@ class Agent:
             **more,
         )
         return Trial(self.spec(seed, keeps_weights=keeps_weights), labels)
+
+
+def environments_of(study: TrainingStudy, envs: Iterable[EnvLike]) -> list[Environment]:
+    """With all that the study says about its environments."""
+    return resolve_all(envs, study.env_args)
+
+
+def environment_identity(study: TrainingStudy) -> dict[str, Any]:
+    """What the study says about its environments, for its folder's identity."""
+    return {"env_args": study.env_args}
 
 
 def plain_training(

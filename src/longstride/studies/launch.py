@@ -97,7 +97,7 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
 
 def _drive(plan: Plan, runner: Runner) -> None:
     """Answer each batch with its records. A resumed study is answered from its folder."""
-    course = plan.course()
+    course = plan.course(runner.folder)
     with contextlib.suppress(StopIteration):
         asked = next(course)
         while True:

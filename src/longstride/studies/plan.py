@@ -13,7 +13,7 @@ from longstride.macros.parsing import NO_MACRO, inline_file
 from longstride.studies.registry import module_of
 from longstride.studies.settings import Options, Study
 from longstride.trials.decisions import Decisions
-from longstride.trials.folder import Identity
+from longstride.trials.folder import Identity, RunFolder
 from longstride.trials.record import Record, cause_of
 from longstride.trials.spec import Trial
 
@@ -44,7 +44,7 @@ class Plan:
     identity: Identity
     details: dict[str, Any]  # what its own result and page need to know, beside the trials
     runs: int
-    course: Callable[[], Course[object]]
+    course: Callable[[RunFolder], Course[object]]
     workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from longstride.analysis.behavior import AnalysisSettings
 from longstride.analysis.trace_file import read_trace_file
-from longstride.envs.catalog import is_world, resolve_all
+from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
@@ -17,13 +17,20 @@ from longstride.inputs import check
 from longstride.learners.catalog import learner_name
 from longstride.learners.training import Training
 from longstride.seeds import trial_seed
-from longstride.studies.agents import Agent, agent_of, named_explorer, plain_training
+from longstride.studies.agents import (
+    Agent,
+    agent_of,
+    environment_identity,
+    environments_of,
+    named_explorer,
+    plain_training,
+)
 from longstride.studies.behavior.settings import BehaviorStudy
 from longstride.studies.plan import Course, Phase, Plan, limit_trials, stop_if_all_failed
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, as_plain
 from longstride.trials.episodes import EpisodesSpec, LoggedSpec
-from longstride.trials.folder import Identity
+from longstride.trials.folder import Identity, RunFolder
 from longstride.trials.record import Labels
 from longstride.trials.spec import Trial
 from longstride.trials.stored import stored_explorer
@@ -55,7 +62,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         return _plan_logged(study, study.traces)
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
-    envs = resolve_all(study.envs, study.env_args)
+    envs = environments_of(study, study.envs)
     if study.policy and (
         extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}
     ):
@@ -68,7 +75,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     subjects = [_subject(study, e, x, settings[x]) for e, x in zip(envs, learners, strict=True)]
     trained = [subject for subject in subjects if subject.trains]
 
-    def course() -> Course[None]:
+    def course(folder: RunFolder) -> Course[None]:
         yield Phase("training", len(trained))
         trainings = yield [subject.trial for subject in trained]
         failed = {record.key for record in trainings if record.error}
@@ -83,7 +90,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         "settings": as_plain(settings),
         "steps": study.steps,
         "seed": study.seed,
-        "env_args": study.env_args,
+        **environment_identity(study),
         "scale": study.scale,
         "policy": subjects[0].model and digest(subjects[0].model),
     }
@@ -178,7 +185,7 @@ def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
         name = policy.lower() if policy.lower() in EXPLORERS else policy
         trials.append(Trial(LoggedSpec(traces), Labels("episodes", env, explore=name, epoch=epoch)))
 
-    def course() -> Course[None]:
+    def course(folder: RunFolder) -> Course[None]:
         yield trials
 
     return Plan(

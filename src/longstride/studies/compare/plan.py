@@ -5,20 +5,25 @@ import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from longstride.envs.catalog import resolve_all
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.learners.catalog import learner_name
 from longstride.macros.parsing import macro_values, parse_macros, without_holds
 from longstride.seeds import trial_seed
-from longstride.studies.agents import Agent, agent_of, plain_training
+from longstride.studies.agents import (
+    Agent,
+    agent_of,
+    environment_identity,
+    environments_of,
+    plain_training,
+)
 from longstride.studies.compare.settings import CompareStudy
 from longstride.studies.effects import effects
 from longstride.studies.plan import Course, Plan, limit_trials, stop_if_all_failed
 from longstride.studies.routing import learner_keys, route_settings, setting_paths
 from longstride.studies.settings import Options, as_plain
 from longstride.trials.decisions import Decisions
-from longstride.trials.folder import Identity
+from longstride.trials.folder import Identity, RunFolder
 from longstride.trials.stored import stored_setup
 from longstride.variants import Variant
 
@@ -44,7 +49,7 @@ class _Cell(NamedTuple):
 
 def plan(study: CompareStudy, options: Options) -> Plan:
     learners = list(dict.fromkeys(map(learner_name, study.learner)))
-    envs = resolve_all(study.envs, study.env_args)
+    envs = environments_of(study, study.envs)
     by_env = [
         [cell for learner in learners for cell in _cells(study, env, learner, learners)]
         for env in envs
@@ -55,7 +60,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
         raise InputError(f"Two variants are named {twice[0]}.")
     runs = limit_trials(len(cells) * study.seeds)
 
-    def course() -> Course[None]:
+    def course(folder: RunFolder) -> Course[None]:
         found = [effects(own[0].agent.training, [cell.agent for cell in own]) for own in by_env]
         yield Decisions(effects=tuple(itertools.chain.from_iterable(found)))
         # Seed by seed, so that the report of a running study has something for every variant.
@@ -72,7 +77,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
         "settings": as_plain(study.settings),
         "steps": study.steps,
         "seed": study.seed,
-        "env_args": study.env_args,
+        **environment_identity(study),
         "scale": study.scale,
     }
     return Plan(

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from longstride import plugins
-from longstride.envs.catalog import resolve
 from longstride.errors import InputError, StudyError, choose
 from longstride.fingerprint import code_digest, fingerprint
 from longstride.inputs import check
@@ -18,7 +17,12 @@ from longstride.search.catalog import STRATEGIES
 from longstride.search.genetic import GeneticSettings
 from longstride.search.strategy import MIN_LENGTH, SearchSpace, Strategy, proposals, winner_of
 from longstride.seeds import generator, trial_seed
-from longstride.studies.agents import agent_of, plain_training
+from longstride.studies.agents import (
+    agent_of,
+    environment_identity,
+    environments_of,
+    plain_training,
+)
 from longstride.studies.effects import effects
 from longstride.studies.plan import Course, Plan, limit_trials, stop_if_all_failed
 from longstride.studies.result import NO_EPISODE_ADVICE
@@ -28,7 +32,7 @@ from longstride.studies.search.settings import OptimizeStudy, Searching, SearchS
 from longstride.studies.settings import Options, as_plain
 from longstride.trials.decisions import Decisions
 from longstride.trials.fitness import FitnessSpec
-from longstride.trials.folder import Identity
+from longstride.trials.folder import Identity, RunFolder
 from longstride.trials.record import Labels, scores_of
 from longstride.trials.spec import Trial
 from longstride.trials.stored import stored_setup
@@ -45,7 +49,8 @@ def plan(study: SearchStudy | OptimizeStudy, options: Options) -> Plan:
 def _plan_search(study: SearchStudy) -> Plan:
     learner, scope = learner_name(study.learner), _scope(study)
     settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
-    plain = plain_training(study, resolve(study.env, study.env_args), learner, settings[learner])
+    [env] = environments_of(study, [study.env])
+    plain = plain_training(study, env, learner, settings[learner])
     env, names = plain.env, plain.env.layout.action_names
     searcher = _searcher(study, settings[scope], names, env.name)
     agent = agent_of(plain, Variant(explore=study.explore))
@@ -56,14 +61,14 @@ def _plan_search(study: SearchStudy) -> Plan:
         keeps_weights = role != "search"
         return candidate.trial(role, seed, keeps_weights=keeps_weights, indices=macro, batch=batch)
 
-    def course() -> Course[None]:
+    def course(folder: RunFolder) -> Course[None]:
         winner = yield from searcher.course(trial_of, NO_EPISODE_ADVICE)
         yield Decisions(effects=effects(plain, [agent.changed(macros=(winner,))]))
 
     fixed = searcher.fixed | {
         "kind": "search",
         "env": env.name,
-        "env_args": study.env_args,
+        **environment_identity(study),
         "learner": learner,
         "steps": plain.steps,
         "settings": as_plain(settings[learner]),
@@ -115,7 +120,7 @@ def _plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
             "used": {scope: searcher.settings},
         },
         runs=searcher.runs,
-        course=lambda: searcher.course(trial_of, "Return a finite number."),
+        course=lambda folder: searcher.course(trial_of, "Return a finite number."),
         in_process=options.workers is None and options.cluster is None,
         outputs=functools.partial(_macro_file, fixed),
     )
