@@ -5,6 +5,7 @@ are views of the torch network's own weights and gradients, so there is one netw
 optimiser.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,18 +75,27 @@ class _MLP:
         for weight, bias in self._weights[:-1]:
             x = x.dot(weight)
             x += bias
-            self._inputs.append(np.tanh(x, out=x) if self._is_tanh else np.maximum(x, 0, out=x))
+            if self._is_tanh:
+                np.tanh(x, out=x)
+            else:
+                np.maximum(x, _constant(x.shape, 0), out=x)  # a third of the time of a scalar 0
+            self._inputs.append(x)
         weight, bias = self._weights[-1]
         return x.dot(weight) + bias
 
     def backward(self, gradient: np.ndarray) -> None:
         """Set the weights' gradients, given the loss's gradient at the latest output."""
-        ones = np.ones(len(gradient), dtype=np.float32)
+        ones = _constant(len(gradient), 1)
         for layer in reversed(range(len(self._weights))):
             x = self._inputs[layer]
             of_weight, of_bias = self._gradients[layer]
-            np.dot(gradient.T, x, out=of_weight)
-            np.dot(ones, gradient, out=of_bias)
+            gradient.T.dot(x, of_weight)
+            ones.dot(gradient, of_bias)
             if layer:
                 gradient = gradient.dot(self._weights[layer][0].T)
                 gradient *= 1 - x * x if self._is_tanh else x > 0
+
+
+@functools.lru_cache(maxsize=16)
+def _constant(shape: int | tuple[int, ...], value: float) -> np.ndarray:
+    return np.full(shape, value, np.float32)

@@ -48,8 +48,9 @@ def ppo_gradient(
 def dqn_gradient(values: np.ndarray, choices: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray]:
     """Huber's slope is the error, clipped to [-1, 1]."""
     rows, gradient = np.arange(len(choices)), np.zeros(values.shape, values.dtype)
-    gradient[rows, choices] = np.minimum(np.maximum(values[rows, choices] - targets, -1), 1)
-    return (gradient / len(rows),)
+    slopes = np.minimum(np.maximum(values[rows, choices] - targets, -1), 1)
+    gradient[rows, choices] = slopes / len(rows)
+    return (gradient,)
 
 
 def _policy_gradient(

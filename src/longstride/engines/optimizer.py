@@ -5,7 +5,7 @@ many layers there are. For small networks that is most of the cost of `torch.opt
 """
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -39,20 +39,21 @@ class Optimizer:
             "square": torch.full_like(self.weights, 0.0 if self._is_adam else 1.0),
             "steps": self.weights.new_zeros(()),
         }
-        self._square_norm = self.weights.new_zeros(())
+        self._square_norm: Any = self.weights.new_zeros(())
+        # A call costs NumPy a fraction of what it costs torch.
+        self._cpu_gradient = self.gradient.numpy() if self.gradient.is_cpu else None
 
     def zero_gradient(self) -> None:
-        self.gradient.zero_()
+        if self._cpu_gradient is None:
+            self.gradient.zero_()
+        else:
+            self._cpu_gradient.fill(0)
 
     def step(self, progress: float) -> None:
         """Clip the gradient and step down it, at the learning rate for this share of the budget."""
         settings, gradient = self._settings, self.gradient
         rate = settings.learning_rate * (1 - progress if settings.lr_schedule == "linear" else 1)
-        self._square_norm = gradient.dot(gradient)
-        if not gradient.is_cpu:  # a branch on the norm would wait for the GPU
-            gradient.mul_((settings.max_grad_norm / (self._square_norm.sqrt() + 1e-6)).clamp(max=1))
-        elif (norm := math.sqrt(self._square_norm.item()) + 1e-6) > settings.max_grad_norm:
-            gradient.mul_(settings.max_grad_norm / norm)
+        self._clip(settings.max_grad_norm)
         self.gradient_steps += 1
         mean, square, steps = self._state.values()
         if self._is_adam:
@@ -71,6 +72,19 @@ class Optimizer:
             square.mul_(_RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - _RMSPROP_DECAY)
             root = torch.add(square, settings.optimizer_eps, out=mean).sqrt_()  # mean is spare
             self.weights.addcdiv_(gradient, root, value=-rate)
+
+    def _clip(self, limit: float) -> None:
+        gradient, on_cpu = self.gradient, self._cpu_gradient
+        if on_cpu is None:  # a branch on the norm would wait for the GPU
+            self._square_norm = gradient.dot(gradient)
+            gradient.mul_((limit / (self._square_norm.sqrt() + 1e-6)).clamp(max=1))
+            return
+        self._square_norm = on_cpu.dot(on_cpu)
+        if math.sqrt(self._square_norm) + 1e-6 < 0.99 * limit:
+            return
+        # NumPy rounds the sum differently, and a seed's result depends on torch's last bit.
+        if (norm := math.sqrt(gradient.dot(gradient).item()) + 1e-6) > limit:
+            on_cpu *= limit / norm
 
     def check(self) -> None:
         """Fail once training has diverged. This waits for a GPU, so call it once a rollout."""

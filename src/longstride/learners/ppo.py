@@ -44,12 +44,12 @@ class PPO(OnPolicy[PPOSettings]):
         observations = self.engine.put(np.concatenate(rollout.observations))
         old = of_choices(log_policy(rollout.logits, samples.masks), samples.choices)
         for rows in map(self.engine.put, self._minibatches(len(old), rollout.plain_sizes)):
-            batch = Samples._make(None if part is None else part[rows] for part in samples)
+            batch = Samples._make(None if part is None else take(part, rows) for part in samples)
             if self.settings.normalize_advantage:
                 batch = batch._replace(advantages=normalized(batch.advantages))
             self.optimizer.zero_gradient()
             outputs = self.engine.forward(take(observations, rows))
-            self.engine.backward(PPO_LOSS, outputs, batch, old[rows], self.settings)
+            self.engine.backward(PPO_LOSS, outputs, batch, take(old, rows), self.settings)
             self.optimizer.step(progress)
 
     def _minibatches(self, size: int, plain_sizes: list[int]) -> Iterator[np.ndarray]:

@@ -63,6 +63,7 @@ class Executor:
             self._actions[: len(actions), choice] = actions
         self._has_macros = len(self._actions) > 2
         self._gamma = gamma
+        self._discounts = _GOES_ON * gamma  # by decision, for each value of the flags
         self._by_step = discount == "step"
         self._clips = clip_rewards
         self._masked = action_masks
@@ -83,9 +84,10 @@ class Executor:
         episodes = self._restart(flags) if np.count_nonzero(flags) else []
         if self.masks is not None and not self.masks.any(axis=1).all():
             raise ValueError("The action mask allows no action, but the episode has not ended.")
-        discounts = _GOES_ON.take(flags) * (
-            self._gamma**durations if self._by_step else self._gamma
-        )
+        if self._by_step:
+            discounts = _GOES_ON.take(flags) * self._gamma**durations
+        else:
+            discounts = self._discounts.take(flags)
         ends = flags.astype(bool)
         return Transition(
             rewards,
