@@ -60,7 +60,9 @@ def train_the_module() -> None:
         cells, rng = [], np.random.default_rng(0)
         with untrained(unit_features) as (_, learner):
             for i, pick in enumerate(rng.integers(len(training), size=UPDATES), 1):
-                learner.optimizer.minimize(learner.bonuses_and_loss(training[pick])[1], 0)
+                learner.optimizer.zero_gradient()
+                learner.bonuses_and_loss(training[pick])[1].backward()
+                learner.optimizer.step(0)
                 if i % EVERY == 0:
                     cells.append(measure(learner, held_out))
         print(f"unit_features={unit_features}", *cells, sep=" | ")
@@ -74,9 +76,9 @@ def examine(folder: RunFolder) -> None:
         with new_learner(stored, Workspace("cpu")) as (training, learner):
             learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
             rollouts = play(training, learner, 25)
-            logits = torch.cat([each for rollout in rollouts for each in rollout.logits])
+            logits = torch.cat([torch.as_tensor(rollout.logits) for rollout in rollouts])
             spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(training.n_choices):.2f}"
-            value = torch.cat([each for rollout in rollouts for each in rollout.values]).mean()
+            value = np.mean([rollout.values[:-1] for rollout in rollouts])
             cells = f"{record.measures.score:.3f}", measure(learner, rollouts), f"{value:.2f}"
             print(record.labels.macro, *cells, spread, sep=" | ")
 

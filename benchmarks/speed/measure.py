@@ -107,11 +107,9 @@ def _instrument(learner: Any, spent: Counter[str]) -> None:
     clock(learner, "update", "learning")
     if hasattr(learner, "q_values"):
         clock(learner, "q_values", "acting")
-    elif learner.by_hand:
-        clock(type(learner.policy), "__call__", "acting")
     else:
-        clock(learner.network.trunk, "forward", "acting")
-        clock(learner.network, "heads", "acting")
+        for name in ("act", "end_rollout"):
+            clock(learner.engine, name, "acting")
 
 
 def _peak_mib() -> float:
