@@ -66,8 +66,9 @@ def test_ties_give_a_winner_and_missing_scores_never_do(name):
     assert run(name, lambda macro: -21 if macro[0] == 2 else None, 40)[0][0] == 2
 
 
-def test_it_starts_from_known_macros(name):
+@pytest.mark.parametrize("best", [0, 1])
+def test_it_starts_from_known_macros(name, best):
     known = ((3, 0, 2, 1), (0, 3))
-    winner, asked = run(name, lambda macro: macro == known[0], space=SearchSpace(4, 5, known))
+    winner, asked = run(name, lambda macro: macro == known[best], space=SearchSpace(4, 5, known))
     assert tuple(asked[:2]) == known
-    assert winner == known[0]
+    assert winner == known[best]

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import command_json
+from helpers import command_json, planned
 
 import longstride
 from longstride.envs.catalog import resolve
@@ -44,7 +44,8 @@ def test_a_short_study_on_the_real_emulator():
     assert list(result["epochs"]["switching"]) == ["1", "2"]
     monolithic = result["policies"]["monolithic"]
     assert monolithic["explore_share"] == pytest.approx(0.1, abs=0.06)
-    assert monolithic["exploit_shares"] == sorted(monolithic["exploit_shares"], reverse=True)
+    most, least = monolithic["exploit_shares"]
+    assert 1 >= most >= least > 0.7
     # The k-th explore step can come no sooner than step k, and later than the one before.
     early = [steps for steps in monolithic["early_exploration"] if steps is not None]
     assert early == sorted(set(early))
@@ -62,7 +63,9 @@ def test_logged_episodes_are_averaged_over_environments_at_their_last_epoch():
     assert policies["monolithic"]["post_explore_entropy"] is None
     assert policies["<b>mine"]["top_exploit_ratio"] == 4
     assert longstride.run("run/study.toml", out="run").runs_reused == 6
-    assert "<b>" not in Path("run/report.html").read_text()
+    page = Path("run/report.html").read_text()
+    assert "&lt;b&gt;mine" in page
+    assert "<b>" not in page
 
 
 def test_top_returns_are_compared_as_shares_so_that_no_game_outweighs_the_rest():
@@ -91,6 +94,9 @@ def test_explorers_are_compared_at_equal_shares_on_deep_sea():
     assert [each.explore for each in result.results] == explorers
     assert [each.verdict is None for each in result.results] == [True, False, False]
     assert result.results[0].explore_share == pytest.approx(0.1, abs=0.005)
+    # The others reach their share only in long episodes, so ask what they aim at.
+    plan = planned("compare", envs="deep-sea", learner="q", explore=explorers)
+    assert [training.explorer.share for training, _ in plan.workload] == [0.1] * 3
 
 
 @pytest.mark.parametrize(("shuffle", "paid"), [(False, True), (True, False)])

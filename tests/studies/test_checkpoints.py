@@ -32,6 +32,9 @@ def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
     assert restored.env_steps >= 2000
     assert files == {"epoch": b"weights"}
     np.testing.assert_equal(second.state(), first.state())
+    if learner != "q":  # `state` would also be equal if it left the optimiser out
+        assert first.optimizer.state()["optimizer.mean"].any()
+        np.testing.assert_equal(second.optimizer.state(), first.optimizer.state())
     assert restored.summary("auc") | {"seconds": 0} == log.summary("auc") | {"seconds": 0}
 
 
@@ -55,6 +58,6 @@ def test_a_killed_run_goes_on_from_its_checkpoint_and_says_so():
     process.kill()
     process.wait(60)
     result = command_json(line)
-    assert result["env_steps"] == 150_000
+    assert (result["env_steps"], result["gradient_steps"]) == (150_000, 150_000 // (16 * 5))
     assert "checkpoint" in result["warnings"][0]
     assert not list(Path("run/checkpoints").iterdir())

@@ -11,12 +11,17 @@ from toys import Script
 
 import longstride
 from longstride.cli.main import main
+from longstride.envs.catalog import resolve
 from longstride.studies.costs import estimate
 
 
 def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
     found = command_json("search maze --steps 6k --budget 9 --confirm 2 --max-length 3 --out run")
-    assert set(found["macro"]) <= {"MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT"}
+    names = resolve("maze").layout.action_names
+    assert found["macro"] == [names[index] for index in found["indices"]]
+    assert len(found["macro"]) in (2, 3)
+    assert found["gain"]["low"] < 0 < found["gain"]["high"]
+    assert found["verdict"] == "inconclusive"
     assert found["gain"]["mean"] == pytest.approx(
         (sum(found["scores"]) - sum(found["baseline_scores"])) / 2
     )
@@ -33,7 +38,7 @@ def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
     assert len(list(Path("run/trials").glob("*.safetensors"))) == 4
 
     Path("run/report.html").unlink()
-    assert found["macro"][0] in command("report run").stdout
+    assert f"whether {','.join(found['macro'])} helps" in command("report run").stdout
     assert Path("run/report.html").read_text().count("data:image/svg") == 5
     assert longstride.train("maze-sparse", macro="run/macro.json", steps=500).macro_share > 0
 
@@ -42,6 +47,7 @@ def test_training_on_the_real_emulator():
     result = longstride.train("Breakout", macro="LEFT,FIRE", steps=700, settings={"n_envs": 2})
     assert result.episodes > 0
     assert 700 <= result.env_steps < 700 + 2 * 2
+    assert result.macro_share == pytest.approx(1 / 5, abs=0.1)  # one of five choices
     # Each macro adds a step, unless a life is lost on its first.
     macros = round(result.macro_share * result.decisions)
     assert macros - 10 <= result.env_steps - result.decisions <= macros
@@ -72,9 +78,12 @@ for line in ["--help", "list", "search maze --set n_env=1", "search maze --dry-r
         main()
 sys.exit("torch" in sys.modules)
 """
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=280)
     assert done.returncode == 0, done.stderr
+    assert "Usage: longstride" in done.stdout
     assert "maze-super-sparse" in done.stdout
+    assert "Did you mean n_envs" in done.stderr
+    assert "70 runs" in done.stdout
 
 
 REFUSALS = {
@@ -82,16 +91,16 @@ REFUSALS = {
     "search maze --learner pop": "a2c, ppo",
     "search maze --strategy gentic": "Did you mean genetic",
     "search maze --steps lots": "not a count",
-    "search maze --steps 0": "steps",
-    "search maze --budget 0": "budget",
+    "search maze --steps 0": "steps = '0'",
+    "search maze --budget 0": "budget = '0'",
     "search maze --budget 2M": "limit of 1,000,000",
-    "search maze --max-length 1": "max_length",
-    "search maze --confirm -1": "confirm",
-    "search maze --seed -1": "seed",
-    "search maze --workers 0": "workers",
+    "search maze --max-length 1": "max_length = '1'",
+    "search maze --confirm -1": "confirm = '-1'",
+    "search maze --seed -1": "seed = '-1'",
+    "search maze --workers 0": "workers = '0'",
     "search maze --device tpu": "auto, cpu, cuda",
     "search maze --set learning_rat=1": "Did you mean learning_rate",
-    "search maze --set gamma=2": "gamma",
+    "search maze --set gamma=2": "gamma = 2",
     "search maze --set ppo.n_steps=2": "doesn't use ppo",
     "search maze --set network=nature": "needs images",
     "search maze --set n_steps=1e12": "memory",
@@ -101,8 +110,8 @@ REFUSALS = {
     "train maze --macro MOVE_FORWARD*0": "from 1 to the limit of 1,000",
     "train maze --macro holds:1001": "from 1 to the limit of 1,000",
     "train maze --macro 0*600,1*600": "over the limit of 1,000",
-    "train maze --repeat 0": "repeat",
-    "compare maze --repeat 1001": "repeat",
+    "train maze --repeat 0": "repeat = '0'",
+    "compare maze --repeat 1001": "repeat = '1001'",
     "compare maze --repeat 100 --macro 0*11": "over the limit of 1,000",
     "train maze --learner q --set pace=step": "q can't use pace=step",
     "train maze --variant notes": "neither a variant.json nor a macro.json",
