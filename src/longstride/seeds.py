@@ -20,6 +20,10 @@ def trial_seed(root: int, purpose: Purpose, counter: int, *, series: int = 0) ->
     return block * _BLOCK + (start + counter) % _BLOCK
 
 
+def purpose_of(seed: int) -> str:
+    return list(_BLOCKS)[seed // _BLOCK % len(_BLOCKS)]
+
+
 def env_seeds(seed: int, n_envs: int, *, evaluation: bool = False, start: int = 0) -> list[int]:
     """Seeds for the environments of one trial. Evaluation has the upper half of the range.
 

@@ -31,11 +31,11 @@ class Measure(NamedTuple):
     error: float | None = None
     degrees: float = 0
 
-    def interval(self) -> Estimate:
+    def interval(self, level: float = LEVEL) -> Estimate:
         """Student's t interval."""
         if self.mean is None or self.error is None:
             return Estimate(self.mean)
-        margin = float(stdtrit(self.degrees, (1 + LEVEL) / 2) * self.error)
+        margin = float(stdtrit(self.degrees, (1 + level) / 2) * self.error)
         return Estimate(self.mean, self.mean - margin, self.mean + margin)
 
     def over(self, other: "Measure") -> "Measure":

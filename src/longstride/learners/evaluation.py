@@ -35,6 +35,7 @@ def play_episodes(
     count: int,
     *,
     explores: bool = False,
+    is_greedy: bool = False,
     longest: int = LONGEST_EPISODE,
     watch: Watch | None = None,
     render: bool = False,
@@ -57,7 +58,7 @@ def play_episodes(
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):
             preferences[active], values[active] = learner.predict(executor.observations[active])
-            if learner.is_stochastic and not explorer:
+            if learner.is_stochastic and not (explorer or is_greedy):
                 preferences += rng.gumbel(size=preferences.shape)
             allowed = allowed_only(preferences, executor.masks)
             choices = allowed.argmax(1)

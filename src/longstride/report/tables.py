@@ -33,7 +33,7 @@ _MEASURES = (
     "resumed",
     "gradient_steps",
 )
-RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat")
+RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", "greedy_return")
 CURVE_COLUMNS = ("trial", *_LABELS, "step", "step_unit", "mean_return", "macro_share", "repeat")
 
 
@@ -57,7 +57,8 @@ def _labels(record: Record) -> list[object]:
 
 def _result(record: Record) -> list[object]:
     measures = (getattr(record.measures, name) for name in _MEASURES)
-    return [*_labels(record), record.status, *measures, record.labels.repeat]
+    last = record.labels.repeat, record.measures.greedy_return
+    return [*_labels(record), record.status, *measures, *last]
 
 
 def _curve(record: Record) -> Iterator[list[object]]:

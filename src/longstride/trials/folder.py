@@ -2,6 +2,7 @@
 
 study.json    the format version, what the study is, and the library versions
 plan.jsonl    the trials asked for, in order and with their roles, and what the study decided
+ledger.json   what must outlast a replay of the plan: see ledger.py
 trials/       KEY.json for each trial, named by the hash of its spec, beside its other files
 checkpoints/  where each long trial that has not finished has got to
 """
@@ -174,6 +175,12 @@ class RunFolder:
 
     def stored_spec(self, key: str) -> dict[str, Any]:
         return json.loads(self.file(f"{key}.json").read_bytes())["spec"]
+
+    def stored_seeds(self) -> Iterator[int]:
+        """Of all trials, also those that the study no longer asks for."""
+        for path in (self.path / "trials").glob("*.json"):
+            with contextlib.suppress(ValueError, TypeError, KeyError):  # `outcome` reports damage
+                yield self.stored_spec(path.stem)["seed"]
 
     def store(self, key: str, spec: Spec, outcome: Outcome) -> None:
         for ending, content in outcome.files.items():

@@ -41,6 +41,7 @@ class Measures:
     explore_share: float | None = None
     curve: Curve = ()
     macro_curve: Curve = ()
+    greedy_return: float | None = None
     evaluation_return: float | None = None
     evaluation_steps: float | None = None
     evaluation_terminated: float | None = None
@@ -71,6 +72,11 @@ class Record:
 
 def with_role(records: Iterable[Record], role: str) -> list[Record]:
     return [record for record in records if record.labels.role == role]
+
+
+def finished(records: Iterable[Record]) -> list[Record]:
+    """Those that have run, whether or not they gave a score."""
+    return [record for record in records if record.status != "pending"]
 
 
 def scores_of(records: Iterable[Record]) -> tuple[float | None, ...]:

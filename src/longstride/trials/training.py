@@ -19,6 +19,10 @@ from longstride.trials.stored import stored_explorer, stored_setup
 from longstride.trials.trackers import trackers
 
 
+_GREEDY_EPISODES = 20
+_SHORTEST_CUT = 1000  # primitive steps
+
+
 @dataclasses.dataclass(frozen=True)
 class TrainingSpec(Spec):
     training: Training
@@ -47,6 +51,8 @@ class TrainingSpec(Spec):
             measures = Measures(**log.summary(settings.score), resumed=resumed, device=device)
             if self.episodes:
                 measures = _evaluated(measures, play_episodes(training, learner, self.episodes))
+            if settings.score == "greedy" or (training.explorer and self.keeps_weights):
+                measures = _with_greedy_return(measures, training, learner)
         return Outcome(measures, files)
 
 
@@ -74,3 +80,14 @@ def _evaluated(measures: Measures, episodes: list[Playthrough]) -> Measures:
         evaluation_steps=statistics.fmean(sum(each.durations) for each in episodes),
         evaluation_terminated=statistics.fmean(each.terminated for each in episodes),
     )
+
+
+def _with_greedy_return(measures: Measures, training: Training, learner: Learner) -> Measures:
+    mean = measures.evaluation_return
+    if mean is None or learner.is_stochastic:
+        # A greedy policy may walk in circles, and playing it should cost no more than training.
+        longest = max(_SHORTEST_CUT, training.steps // _GREEDY_EPISODES)
+        played = play_episodes(training, learner, _GREEDY_EPISODES, is_greedy=True, longest=longest)
+        mean = statistics.fmean(sum(each.rewards) for each in played)
+    score = mean if training.settings.score == "greedy" else measures.score
+    return dataclasses.replace(measures, greedy_return=mean, score=score)

@@ -1,0 +1,50 @@
+"""What a run folder must remember from one run of its study to the next, as `plan.jsonl` can't."""
+
+import dataclasses
+import itertools
+import json
+from dataclasses import dataclass, field
+
+from pydantic import TypeAdapter, ValidationError
+
+from longstride.errors import InputError
+from longstride.seeds import purpose_of
+from longstride.trials.folder import RunFolder, write_atomically
+
+FILE_NAME = "ledger.json"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    attempts: dict[str, int] = field(default_factory=dict)  # each confirmation's number
+    clock: dict[str, int] = field(default_factory=dict)  # what a time limit decided
+
+
+def read_ledger(folder: RunFolder) -> Ledger:
+    if not (path := folder.path / FILE_NAME).exists():
+        return Ledger(_attempts_in_trials(folder))
+    try:
+        return TypeAdapter(Ledger).validate_json(path.read_bytes())
+    except ValidationError as error:
+        raise InputError(f"{path} is damaged. Delete it, and run the command again.") from error
+
+
+def write_ledger(folder: RunFolder, ledger: Ledger) -> None:
+    write_atomically(folder.path / FILE_NAME, json.dumps(dataclasses.asdict(ledger), indent=2))
+
+
+def attempt_number(folder: RunFolder, first_seed: int, seeds: object) -> int:
+    """Which of the folder's confirmations this one is. Repeating one is no new attempt."""
+    ledger = read_ledger(folder)
+    number = ledger.attempts.setdefault(f"{seeds} from {first_seed}", len(ledger.attempts) + 1)
+    write_ledger(folder, ledger)
+    return number
+
+
+def _attempts_in_trials(folder: RunFolder) -> dict[str, int]:
+    """Each confirmation has left a run of consecutive seeds. Their order is not known, so each
+    counts as the last."""
+    seeds = sorted({s for s in folder.stored_seeds() if purpose_of(s) == "confirm"})
+    groups = itertools.groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
+    runs = [[seed for _, seed in group] for _, group in groups]
+    return {f"{len(run)} from {run[0]}": len(runs) for run in runs}
