@@ -8,7 +8,7 @@ from longstride.errors import InputError, StudyError
 from longstride.version import __version__
 
 if TYPE_CHECKING:
-    from longstride.api import behavior, compare, find_macro, optimize, run, train
+    from longstride.api import behavior, compare, find_macro, optimize, run, train, verdict
     from longstride.exploration.explorer import make_explorer
     from longstride.macros.wrapper import MacroActions
     from longstride.studies.loading import load
@@ -26,6 +26,7 @@ __all__ = [
     "optimize",
     "run",
     "train",
+    "verdict",
 ]
 
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.

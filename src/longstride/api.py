@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from longstride.envs.catalog import EnvLike
@@ -23,6 +23,7 @@ from longstride.studies.stages.run import check_study, run_study
 from longstride.studies.stages.settings import StagesStudy
 from longstride.studies.train.result import TrainResult
 from longstride.studies.train.settings import TrainStudy
+from longstride.studies.verdict.settings import VerdictStudy
 from longstride.trials.fitness import Fitness
 
 P = ParamSpec("P")
@@ -68,6 +69,16 @@ def _perform(model: type[Study], **values: Any) -> Any:
     return carry_out(plan_of(study, options), options)
 
 
+def _perform_unstored(model: type[Study], **values: Any) -> Any:
+    """Nothing is kept unless `out` is given."""
+    if values.get("out") is not None:
+        return _perform(model, **values)
+    with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:
+        study, options = checked(model, values | {"out": scratch}, "argument")
+        result = carry_out(plan_of(study, options), options, report=False)
+    return dataclasses.replace(result, folder=None)
+
+
 @_keywords_of(SearchStudy)
 def find_macro(env: EnvLike, **keywords: Any) -> SearchResult:
     """Search for a macro that helps `learner` on `env`, and confirm it on fresh seeds.
@@ -84,16 +95,10 @@ def optimize(fitness: Fitness, n_actions: int, **keywords: Any) -> SearchResult:
 
     `fitness(macro, seed)` trains an agent and returns its score, where higher is better. The macro
     is a tuple of action indices, or () for none. A call that raises, or returns None or NaN, has
-    no score. There are at most `budget + 2 * confirm` calls, in this process unless `workers` is
+    no score. There are at most `budget + 2 * confirm` calls (`confirm="auto"` is at most 20), in this process unless `workers` is
     given. Nothing is stored unless `out` is given.
     """
-    values = {"fitness": fitness, "n_actions": n_actions, **keywords}
-    if keywords.get("out") is not None:
-        return _perform(OptimizeStudy, **values)
-    with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:
-        study, options = checked(OptimizeStudy, values | {"out": scratch}, "argument")
-        result = carry_out(plan_of(study, options), options, report=False)
-    return dataclasses.replace(result, folder=None)
+    return _perform_unstored(OptimizeStudy, fitness=fitness, n_actions=n_actions, **keywords)
 
 
 @_keywords_of(TrainStudy)
@@ -125,6 +130,22 @@ def behavior(envs: EnvLike | Sequence[EnvLike] | None = None, **keywords: Any) -
     Stable-Baselines3 saved; such a file can run code when it is loaded.
     """
     return _perform(BehaviorStudy, envs=envs, **keywords)
+
+
+def verdict(
+    scores: Mapping[str, Iterable[float | None]] | str | os.PathLike[str],
+    baseline: str,
+    *,
+    column: str = "score",
+    out: str | os.PathLike[str] | None = None,
+) -> CompareResult:
+    """Give gains, verdicts and advice for scores that were logged elsewhere.
+
+    `scores` has each variant's scores, one a seed, with None for a run that gave none; or it is a
+    CSV file, as `longstride verdict` takes it. The report and the tables are written if `out` is
+    given.
+    """
+    return _perform_unstored(VerdictStudy, scores=scores, baseline=baseline, column=column, out=out)
 
 
 def run(study: str | os.PathLike[str], **keywords: Any) -> Any:

@@ -37,9 +37,14 @@ class Variant(Model):
 
 
 def as_variant(value: Any) -> Variant:
-    """A variant from its table, from its file, or from the run folder that found it."""
+    """A variant from its table, from that as JSON, from its file, or from the run folder that found it."""
     if isinstance(value, Variant):
         return value
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            return as_variant(json.loads(value))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{value} is not valid JSON: {error.msg}.") from None
     if isinstance(value, str | os.PathLike):
         return _read_variant(Path(value).expanduser())
     if isinstance(value, list) and len(value) == 1:  # as a study file's [[variant]] gives it

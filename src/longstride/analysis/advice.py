@@ -29,7 +29,8 @@ class Evidence:
 def advise(evidence: Evidence) -> Advice:
     if evidence.verdict != "inconclusive":
         return "use" if evidence.verdict == "helps" else "keep-plain"
-    if evidence.length == "too short" or evidence.gain.mean is None:
+    has_no_score = any(s and not len(present(s)) for s in (evidence.scores, evidence.baseline))
+    if evidence.length == "too short" or has_no_score:
         return "more-steps"
     if evidence.length == "too long" and evidence.gain.metric != "auc":
         return "fewer-steps"
@@ -41,7 +42,7 @@ def advise(evidence: Evidence) -> Advice:
 def worth_having(evidence: Evidence) -> float:
     """A tenth of what the plain agent learns, or else a twentieth of its score, and at least half
     of what the choice of seed changes."""
-    level = abs(present(evidence.baseline).mean())
+    level = abs(measure_mean(present(evidence.baseline)).mean or 0.0)
     return max(level / 20 if evidence.rise is None else evidence.rise / 10, _spread(evidence) / 2)
 
 

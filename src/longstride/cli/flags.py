@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from longstride.inputs import parse_pairs
 from longstride.studies.registry import checked
-from longstride.studies.settings import PAIRS, Flag, Options, Study, flags_of
+from longstride.studies.settings import PAIRS, Flag, Options, Study, flags_of, option_flags
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 _DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, time and memory; run nothing.")]
@@ -21,10 +21,10 @@ def option(name: str, metavar: str, help: str) -> Any:
 
 def command_for(model: type[Study]) -> Callable[..., None]:
     """A function whose signature tells Typer the flags."""
-    flags = flags_of(model) | flags_of(Options)
+    flags = flags_of(model) | option_flags(model)
     fields = model.model_fields | Options.model_fields
 
-    def command(dry_run: bool, as_json: bool, **texts: Any) -> None:
+    def command(as_json: bool, dry_run: bool = False, **texts: Any) -> None:
         from longstride.cli import actions
 
         given = {
@@ -36,7 +36,9 @@ def command_for(model: type[Study]) -> Callable[..., None]:
         actions.perform(lambda: actions.conduct(study, options, dry_run), as_json)
 
     parameters = [_parameter(name, flag, fields[name]) for name, flag in flags.items()]
-    parameters += [_keyword("dry_run", _DryRun, False), _keyword("as_json", Json, False)]
+    if "workers" in flags:
+        parameters.append(_keyword("dry_run", _DryRun, False))
+    parameters.append(_keyword("as_json", Json, False))
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     command.__doc__ = model.__doc__
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -53,6 +55,9 @@ def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
         default = inspect.Parameter.empty if field.is_required() else None
         return _keyword(name, Annotated[kind, argument], default)
     text = f"{flag.help} Repeatable." if flag.is_repeatable else flag.help
+    if field.is_required():
+        required = Annotated[kind, option(spelling, flag.metavar, text)]
+        return _keyword(name, required, inspect.Parameter.empty)
     if not field.default_factory and field.default not in (None, ()):
         defaults = field.default if isinstance(field.default, tuple) else [field.default]
         text += f" [default: {', '.join(map(str, defaults))}]"

@@ -12,6 +12,7 @@ from longstride.cli.flags import Json, command_for, option
 from longstride.errors import InputError, StudyError
 from longstride.studies.registry import COMMANDS
 from longstride.studies.stages.settings import StagesStudy
+from longstride.studies.verdict.settings import VerdictStudy
 from longstride.version import __version__
 
 app = typer.Typer(
@@ -43,6 +44,7 @@ def _longstride(
 
 for name, study in COMMANDS.items():
     app.command(name)(command_for(study))
+app.command("verdict")(command_for(VerdictStudy))
 app.command("run")(command_for(StagesStudy))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from longstride.analysis.intervals import Estimate, curve_interval
+from longstride.analysis.intervals import Estimate, curve_interval, mean_interval
 from longstride.trials.record import Record
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, after grey for the baseline.
@@ -78,6 +78,23 @@ def band(axes: Axes, x: Any, estimates: Sequence[Estimate], label: str, **style:
     if len(x) == 1:
         axes.vlines(x, low[known], high[known], color=style["color"], alpha=0.3, linewidth=6)
     axes.fill_between(x, low[known], high[known], color=style["color"], alpha=0.16, linewidth=0)
+
+
+def seed_scores(
+    axes: Axes,
+    scores: Mapping[str, Sequence[float | None]],
+    series: Mapping[str, int] | None = None,
+) -> None:
+    """A row for each variant: its seeds as dots, and their mean with its interval."""
+    for y, (name, values) in enumerate(scores.items()):
+        colour, mean = look(series[name] if series else y)["color"], mean_interval(values)
+        spread = np.linspace(-0.18, 0.18, len(values)) if len(values) > 1 else np.zeros(len(values))
+        axes.plot(np.array(values, dtype=float), y + spread, "o", color=colour, markersize=4)
+        middle, low, high = np.array([mean.mean, mean.low, mean.high], dtype=float)
+        axes.plot([low, high], [y, y], color=colour, linewidth=7, alpha=0.25, solid_capstyle="butt")
+        axes.plot([middle], [y], "|", color=colour, markersize=16)
+    axes.set_yticks(range(len(scores)), [wrapped(name, 24) for name in scores])
+    axes.set(xlabel="score of each seed", ylim=(len(scores) - 0.5, -0.5))
 
 
 def learning_curve(

@@ -1,19 +1,21 @@
 """What every study's report has around its own sections."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from longstride.report.effects import effect_sections
 from longstride.report.figures import style
+from longstride.report.gains import GainRow, write_gain_tables
 from longstride.report.page import Page, Section, Table, write_page
 from longstride.report.tables import write_trial_tables
 from longstride.trials.folder import Header, Run
 
 
-def write_all(run: Run, draw: Callable[[], Page]) -> None:
-    if "parts" not in run.header.details:  # the trials of a study with parts are in their folders
+def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> None:
+    if run.records:
         write_trial_tables(run.folder.path, run.records)
+    write_gain_tables(run.folder.path, gains)
     with style():
         page = draw()
         sections = [*page.sections, *effect_sections(run.decisions.effects), _settings(run.header)]

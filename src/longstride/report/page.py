@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
 from matplotlib.figure import Figure
 
+from longstride.report.templates import render
 from longstride.trials.folder import write_atomically
 from longstride.version import __version__
 
@@ -26,6 +26,7 @@ class Section:
     figures: Mapping[str, Figure] = field(default_factory=dict)  # by file name, without its ending
     table: Table | None = None
     folded: bool = False
+    code: str = ""  # to paste
     link: str | None = None  # to another report
 
 
@@ -36,6 +37,8 @@ class Page:
     warnings: Sequence[str]
     sections: Sequence[Section]
     verdict: str | None = None
+    advice: str = ""
+    command: str | None = None  # to run next
 
 
 def write_page(page: Page, folder: Path) -> None:
@@ -46,10 +49,7 @@ def write_page(page: Page, folder: Path) -> None:
             write_atomically(folder / "figures" / f"{name}.pdf", _saved(figure, "pdf"))
             figure.set_layout_engine("none")  # laying out is most of the cost, and it is done
             images[name] = base64.b64encode(_saved(figure, "svg")).decode()
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("longstride", "report"), autoescape=True, trim_blocks=True
-    )
-    html = templates.get_template("page.html").render(page=page, images=images, version=__version__)
+    html = render("page.html", page=page, images=images, version=__version__)
     write_atomically(folder / "report.html", html)
 
 

@@ -1,6 +1,7 @@
 """Numbers in words, the same on the terminal and in the report."""
 
 from longstride.analysis.intervals import Estimate
+from longstride.analysis.verdicts import Gain
 
 MISSING = "n/a"
 
@@ -23,3 +24,14 @@ def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
         number(x, signed=signed) for x in (estimate.mean, estimate.low, estimate.high)
     )
     return f"{mean} [{low}, {high}]"
+
+
+def confidence(level: float) -> str:
+    return f"{100 * level:.10g}%"
+
+
+def interval_in_words(gain: Gain) -> str:
+    mean, low, high = (number(end, signed=True) for end in (gain.mean, gain.low, gain.high))
+    return (
+        mean if gain.low is None else f"{mean} ({confidence(gain.level)} interval {low} to {high})"
+    )

@@ -74,7 +74,7 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
         folder.begin(header)
         if study_file:
             write_atomically(folder.path / "study.toml", study_file)
-        with Progress(plan.name, plan.runs, shown=options.progress) as progress:
+        with Progress(plan.name, plan.runs, shown=options.progress and plan.runs > 0) as progress:
             runner = Runner(
                 folder,
                 pool,

@@ -30,4 +30,5 @@ def write_report(result: Result) -> None:
     assert result.folder is not None
     run = open_run(result.folder)
     with run.folder.saving():
-        write_all(run, lambda: module_of(run.header.kind, "page").page(result, run))
+        page = module_of(run.header.kind, "page").page
+        write_all(run, result.gain_rows(), lambda: page(result, run))

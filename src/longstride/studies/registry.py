@@ -19,6 +19,7 @@ from longstride.studies.search.settings import OptimizeStudy, SearchStudy
 from longstride.studies.settings import Options, Study
 from longstride.studies.stages.settings import StagesStudy
 from longstride.studies.train.settings import TrainStudy
+from longstride.studies.verdict.settings import VerdictStudy
 
 # Each of these is a command, and can be a stage in a study file.
 COMMANDS: dict[str, type[Study]] = {
@@ -27,7 +28,12 @@ COMMANDS: dict[str, type[Study]] = {
     "compare": CompareStudy,
     "behavior": BehaviorStudy,
 }
-_KINDS: dict[str, type[Study]] = {**COMMANDS, "optimize": OptimizeStudy, "stages": StagesStudy}
+_KINDS: dict[str, type[Study]] = {
+    **COMMANDS,
+    "optimize": OptimizeStudy,
+    "stages": StagesStudy,
+    "verdict": VerdictStudy,
+}
 
 S = TypeVar("S", bound=Study)
 

@@ -6,7 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from longstride.analysis.run_length import diagnose
+from longstride.analysis.intervals import mean_interval
+from longstride.analysis.run_length import Length, diagnose
+from longstride.report.gains import GainRow, gain_cells
+from longstride.report.templates import render
 from longstride.trials.folder import Run
 from longstride.trials.record import Record, cause_of, curves_of
 
@@ -15,6 +18,7 @@ NO_EPISODE_ADVICE = (
     "such as --env-arg max_episode_steps=1000."
 )
 _FEW_EPISODES = 32
+_UNEVEN_PACE = 1.5
 _ADVICE = {
     "too short": "The runs of {} look too short to tell variants apart: the agents did not clearly "
     "improve on their first episodes. Raise the steps.",
@@ -44,6 +48,17 @@ class Result:
     def lines(self) -> list[str]:
         """What the terminal shows."""
         return [self.sentence()]
+
+    def gain_rows(self) -> list[GainRow]:
+        return []
+
+    def _repr_html_(self) -> str:
+        return self._as_html(self.lines())
+
+    def _as_html(self, lines: Sequence[str], command: str | None = None) -> str:
+        cells = gain_cells(rows) if (rows := self.gain_rows()) else []
+        shown = {"warnings": self.warnings, "folder": self.folder}
+        return render("notebook.html", lines=lines, command=command, cells=cells, **shown)
 
 
 def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
@@ -99,7 +114,26 @@ def length_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str
     """For each named case, the records of each of its variants."""
     found = defaultdict(list)
     for name, variants in cases.items():
-        curves = [curves_of(records) for records in variants]
-        if curves and all(curves) and (finding := diagnose(curves)):
+        if finding := length_of(variants):
             found[finding].append(name)
     return [_ADVICE[finding].format(", ".join(names)) for finding, names in found.items()]
+
+
+def length_of(variants: Sequence[Sequence[Record]]) -> Length | None:
+    curves = [curves_of(records) for records in variants]
+    return diagnose(curves) if curves and all(curves) else None
+
+
+def pace_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
+    """For each named case, the records of each of its variants."""
+    warnings = []
+    for name, variants in cases.items():
+        means = (mean_interval(r.measures.gradient_steps for r in each).mean for each in variants)
+        counts = [mean for mean in means if mean is not None]
+        if counts and max(counts) > _UNEVEN_PACE * min(counts):
+            warnings.append(
+                f"The variants of {name} made between {min(counts):,.0f} and {max(counts):,.0f} "
+                "gradient steps a run, which alone can turn a verdict. With --set pace=step, one "
+                "that makes fewer decisions gets as many as the plain agent."
+            )
+    return warnings

@@ -3,12 +3,13 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from longstride import plugins
-from longstride.inputs import Count, Model, PositiveCount
+from longstride.errors import InputError
+from longstride.inputs import Count, Model, PositiveCount, parse_count
 from longstride.variants import Variant
 
 
@@ -31,6 +32,22 @@ Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
 Learner = Annotated[str, Flag("NAME", "See `longstride list`.")]
 Macros = Annotated[Any, Flag("MACRO", MACRO_HELP, is_repeatable=True)]
 Explore = Annotated[Any, Flag("NAME", "For dqn and q, such as switching:rate=0.01.")]
+
+
+def _seeds_or_auto(value: object) -> object:
+    if isinstance(value, str) and value.strip().lower() == "auto":
+        return "auto"
+    try:
+        return parse_count(value)
+    except InputError:
+        raise InputError("Give a number of seeds, or auto") from None
+
+
+Confirm = Annotated[
+    Annotated[int, Field(ge=0)] | Literal["auto"],
+    BeforeValidator(_seeds_or_auto),
+    Flag("SEEDS|auto", "Fresh seeds for the verdict; auto adds them until it is clear."),
+]
 Seed = Annotated[Count, Field(lt=2**63)]
 Settings = Annotated[
     dict[str, Any], Flag(PAIRS, "A setting, such as n_envs=8 or ppo.n_steps=64.", "set", True)
@@ -42,6 +59,7 @@ class Study(Model):
     """What a study is. A subclass's docstring is its command's help."""
 
     kind: ClassVar[str]
+    options: ClassVar[tuple[str, ...] | None] = None  # those that apply to it, if not all
 
     seed: Annotated[Seed, Flag("N", "The root of every seed.")] = 0
     settings: Settings = Field(default_factory=dict)
@@ -85,6 +103,11 @@ class Options(Model):
         import loky  # which `--help` need not wait for
 
         return self.workers or loky.cpu_count()
+
+
+def option_flags(model: type[Study]) -> dict[str, Flag]:
+    flags = flags_of(Options)
+    return {name: flags[name] for name in model.options or flags}
 
 
 def flags_of(model: type[Model]) -> dict[str, Flag]:

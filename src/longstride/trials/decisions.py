@@ -29,6 +29,5 @@ class Effect:
 @dataclass(frozen=True)
 class Decisions:
     winner: tuple[int, ...] | None = None  # a search's macro
-    attempt: int | None = None  # which of the folder's confirmations this is
     effects: tuple[Effect, ...] = ()
     finished: bool = False

@@ -33,12 +33,21 @@ def write_ledger(folder: RunFolder, ledger: Ledger) -> None:
     write_atomically(folder.path / FILE_NAME, json.dumps(dataclasses.asdict(ledger), indent=2))
 
 
-def attempt_number(folder: RunFolder, first_seed: int, seeds: object) -> int:
+def note_attempt(folder: RunFolder, first_seed: int, seeds: object) -> int:
     """Which of the folder's confirmations this one is. Repeating one is no new attempt."""
     ledger = read_ledger(folder)
-    number = ledger.attempts.setdefault(f"{seeds} from {first_seed}", len(ledger.attempts) + 1)
+    number = ledger.attempts.setdefault(_name(first_seed, seeds), len(ledger.attempts) + 1)
     write_ledger(folder, ledger)
     return number
+
+
+def attempt_number(folder: RunFolder, first_seed: int, seeds: object) -> int:
+    attempts = read_ledger(folder).attempts
+    return attempts.get(_name(first_seed, seeds), max(attempts.values(), default=1))
+
+
+def _name(first_seed: int, seeds: object) -> str:
+    return f"{seeds} from {first_seed}"
 
 
 def _attempts_in_trials(folder: RunFolder) -> dict[str, int]:
@@ -47,4 +56,4 @@ def _attempts_in_trials(folder: RunFolder) -> dict[str, int]:
     seeds = sorted({s for s in folder.stored_seeds() if purpose_of(s) == "confirm"})
     groups = itertools.groupby(enumerate(seeds), lambda pair: pair[1] - pair[0])
     runs = [[seed for _, seed in group] for _, group in groups]
-    return {f"{len(run)} from {run[0]}": len(runs) for run in runs}
+    return {_name(run[0], len(run)): len(runs) for run in runs}

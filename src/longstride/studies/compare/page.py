@@ -6,9 +6,19 @@ from collections.abc import Mapping, Sequence
 from itertools import compress
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from longstride.analysis.intervals import present
-from longstride.report.figures import learning_curve, legend, look, panels, short, wrapped
+from longstride.analysis.verdicts import Scores
+from longstride.report.figures import (
+    learning_curve,
+    legend,
+    look,
+    panels,
+    seed_scores,
+    short,
+    wrapped,
+)
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import (
     MISSING,
@@ -16,9 +26,14 @@ from longstride.report.wording import (
     number,
     percent,
 )
-from longstride.studies.compare.result import Aggregate, CompareResult, Comparison, grid_of
+from longstride.studies.compare.aggregate import Aggregate
+from longstride.studies.compare.result import CompareResult
+from longstride.studies.compare.rows import Comparison, grid_of, place_of
 from longstride.trials.folder import Run
-from longstride.trials.record import Record
+from longstride.trials.record import Record, curves_of
+
+_MOST_PANELS = 24
+_MOST_ROWS = 40
 
 
 def page(result: CompareResult, run: Run) -> Page:
@@ -27,8 +42,12 @@ def page(result: CompareResult, run: Run) -> Page:
     series = {name: i for i, name in enumerate(dict.fromkeys(row.variant for row in rows))}
     if len({(row.env, row.learner) for row in rows}) > 1:
         sections.append(_matrix(rows))
+    if curves_of(records):
+        sections.append(_curves(records, series))
     if rows:
-        sections += [_curves(records, series), _scores(rows)]
+        sections.append(_scores(rows, series))
+    if played := [row for row in rows if row.explore]:
+        sections += [_greedy(played)] if any(row.greedy_gain for row in played) else []
     if raced := [row for row in rows if row.threshold is not None]:
         sections.append(_thresholds(raced))
     if evaluated := [row for row in rows if row.evaluation_steps.mean is not None]:
@@ -38,7 +57,9 @@ def page(result: CompareResult, run: Run) -> Page:
     if result.aggregate:
         sections.append(_aggregate(result.aggregate, series))
     title = f"Comparison: {result.subject}"
-    return Page(title, result.sentence(), result.warnings, sections)
+    verdict = "helps" if result.advice == "use" else None
+    advice = result.reason, result.command()
+    return Page(title, result.sentence(), result.warnings, sections, verdict, *advice)
 
 
 def _matrix(rows: Sequence[Comparison]) -> Section:
@@ -65,19 +86,34 @@ def _curves(records: Sequence[Record], series: Mapping[str, int]) -> Section:
     learners = len({learner for _, learner in grid})
     figure, axes = panels(len(grid), columns=min(learners, 4) if learners > 1 else 2, height=2.5)
     for each, ((env, learner), variants) in zip(axes, grid.items(), strict=True):
-        each.set_title(wrapped(f"{learner} on {env}"))
+        each.set_title(wrapped(place_of(env, learner)))
         for variant, group in variants.items():
             learning_curve(each, group, variant, **look(series[variant]))
     legend(figure)
     return Section("Learning curves", "Means over seeds, with 95% t intervals.", {"curves": figure})
 
 
-def _scores(rows: Sequence[Comparison]) -> Section:
+def _seeds(rows: Sequence[Comparison], series: Mapping[str, int]) -> Figure:
+    places: dict[str, dict[str, Scores]] = defaultdict(dict)
+    for row in rows:
+        places[place_of(row.env, row.learner)][row.variant] = row.scores
+    shown = list(places.items())[:_MOST_PANELS]
+    tallest = min(_MOST_ROWS, max(len(scores) for _, scores in shown))
+    figure, axes = panels(len(shown), columns=2, height=0.45 * tallest + 0.6)
+    for each, (place, scores) in zip(axes, shown, strict=True):
+        each.set_title(wrapped(place))
+        seed_scores(each, dict(list(scores.items())[:_MOST_ROWS]), series)
+    return figure
+
+
+def _scores(rows: Sequence[Comparison], series: Mapping[str, int]) -> Section:
     columns = [
         "Seeds scored",
         "Score",
         "Gain",
         "Verdict",
+        "Speed-up",
+        "Advice",
         "Macro share",
         "Explore share",
         "Gradient steps",
@@ -88,6 +124,8 @@ def _scores(rows: Sequence[Comparison]) -> Section:
             interval(row.score),
             interval(row.gain, signed=True) if row.gain else "",
             row.verdict_text(),
+            interval(row.speedup) if row.speedup else "",
+            row.advice or "",
             percent(row.macro_share) if row.macro else "",
             percent(row.explore_share) if row.explore else "",
             number(row.gradient_steps) if row.gradient_steps else "",
@@ -98,7 +136,26 @@ def _scores(rows: Sequence[Comparison]) -> Section:
         "Scores and verdicts",
         "Gains have Welch's 95% interval. Verdicts are Holm-corrected over the whole study, with "
         "the uncorrected one beside any that it changes. Shares are of the decisions in training.",
-        table=_by_variant(rows, columns, lines),
+        {"scores": _seeds(rows, series)},
+        _by_variant(rows, columns, lines),
+    )
+
+
+def _greedy(rows: Sequence[Comparison]) -> Section:
+    lines = [
+        [
+            interval(row.greedy_return),
+            interval(row.greedy_gain, signed=True) if row.greedy_gain else "",
+            row.greedy_verdict or "",
+        ]
+        for row in rows
+    ]
+    return Section(
+        "The greedy policy",
+        "A training score includes the cost of exploring, so an explorer can raise it by merely "
+        "exploring less. The advice on explorers rests on what the policy earns after training, "
+        "without exploring.",
+        table=_by_variant(rows, ["Return", "Gain", "Verdict"], lines),
     )
 
 
@@ -144,7 +201,10 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
         colour = look(series[row.variant])["color"] if row.variant in series else "black"
         axes.plot([low, high], [y, y], color=colour, linewidth=6, alpha=0.4)
         axes.plot([mean], [y], "o", color=colour)
-    axes.set_yticks(range(len(rows)), [short(f"{row.learner}: {row.variant}") for row in rows])
+    axes.set_yticks(
+        range(len(rows)),
+        [short(f"{row.learner}: {row.variant}".removeprefix(": ")) for row in rows],
+    )
     axes.set(xlabel="normalised score", ylim=(len(rows) - 0.5, -0.5))
     lines = [[row.learner, row.variant, interval(row.interquartile_mean)] for row in rows]
     return Section(
@@ -162,7 +222,7 @@ def _by_variant(
     is_used = [any(cells) for cells in zip(*lines, strict=True)]
     body: list[Sequence[str]] = []
     for row, line in zip(rows, lines, strict=True):
-        if row.gain is None:
-            body.append(f"{row.learner} on {row.env}")
+        if row.gain is None and (place := place_of(row.env, row.learner)):
+            body.append(place)
         body.append([row.variant, *compress(line, is_used)])
     return Table(["Variant", *compress(columns, is_used)], body)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
@@ -36,6 +36,7 @@ class _Cell(NamedTuple):
 
     variant: str
     agent: Agent
+    given: Variant
     is_named: bool = False
 
     @property
@@ -45,6 +46,15 @@ class _Cell(NamedTuple):
         if self.agent.explore:
             parts.append(self.agent.explore)
         return f"{self.variant if self.is_named else ' with '.join(parts)} for {self.agent.subject}"
+
+    @property
+    def restated(self) -> dict[str, Any]:
+        """The variant as `train` would need it, to give this agent."""
+        macro = self.agent.macro if self.agent.training.macros else None
+        explore, explorer = self.agent.explore, self.agent.training.explorer
+        if explore and explorer and explorer.share == _EQUAL_SHARE and "share=" not in explore:
+            explore += f"{',' if ':' in explore else ':'}share={_EQUAL_SHARE}"
+        return as_plain(self.given.model_copy(update={"macro": macro, "explore": explore}))
 
 
 def plan(study: CompareStudy, options: Options) -> Plan:
@@ -86,6 +96,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
         identity=Identity(fixed, {cell.name: cell.agent.spec().stored() for cell in cells}),
         details={
             "subject": f"{', '.join(learners)} on {', '.join(env.name for env in envs)}",
+            "variants": [cell.restated for cell in cells],
             "threshold": study.threshold,
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
             "macros_by_env": _macros_by_env(study, [own[0].agent for own in by_env]),
@@ -113,7 +124,7 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
     ):
         variant = Variant(macro=macro, repeat=repeat, explore=explore)
         agent = agent_of(plain, variant, played=played, share=_EQUAL_SHARE)
-        cell = _Cell(_described(agent, variant), agent)
+        cell = _Cell(_described(agent, variant), agent, variant)
         crossed.setdefault((agent.training.macros, repeat, agent.explore), cell)
     cells = list(crossed.values())
 
@@ -126,7 +137,9 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
         agent = agent_of(
             changed, variant.model_copy(update={"explore": explore}), share=_EQUAL_SHARE
         )
-        cells.append(_Cell(variant.name or _described(agent, variant), agent, is_named=True))
+        cells.append(
+            _Cell(variant.name or _described(agent, variant), agent, variant, is_named=True)
+        )
 
     default = _GOAL_EPISODES if env.layout.has_goal else 0
     episodes = study.scaled(default if study.episodes is None else study.episodes)

@@ -1,79 +1,50 @@
-"""The result of a comparison: each variant against the baseline of its environment and learner."""
+"""The result of a comparison: which variant leads, and whether to use it."""
 
 import dataclasses
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, get_args
 
-import numpy as np
-
-from longstride.analysis.aggregate import across_tasks, median_steps, steps_to_reach
-from longstride.analysis.intervals import Estimate, mean_interval, present
-from longstride.analysis.verdicts import Gain, Verdict, gain, holm_verdicts, is_tie, verdict
-from longstride.macros.parsing import NO_MACRO, without_holds
-from longstride.report.wording import interval, number
-from longstride.studies.result import Result, common_fields, length_warnings
+from longstride.analysis.advice import Advice, Evidence, seeds_to_settle
+from longstride.analysis.intervals import mean_interval
+from longstride.report.gains import GainRow
+from longstride.report.wording import interval, interval_in_words, number
+from longstride.studies.advised import AdvisedResult, reason_for, rerun_command, train_command
+from longstride.studies.commands import command_line
+from longstride.studies.compare.aggregate import Aggregate, aggregate
+from longstride.studies.compare.rows import Comparison, comparisons, grid_of, place_of
+from longstride.studies.result import common_fields, length_warnings, pace_warnings
 from longstride.trials.folder import Run
-from longstride.trials.record import Record, curves_of, scores_of
-
-Grid = dict[tuple[str, str], dict[str, list[Record]]]  # by environment and learner, then variant
-
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    env: str
-    learner: str
-    variant: str
-    macro: tuple[str, ...] | None  # action names; several macros stand as texts, such as "A,B"
-    repeat: int
-    explore: str | None
-    scores: tuple[float | None, ...]  # one a seed
-    score: Estimate
-    gain: Gain | None  # None for the baseline, as are the verdicts
-    verdict: Verdict | None  # Holm-corrected over the whole study
-    uncorrected_verdict: Verdict | None
-    macro_share: float | None
-    explore_share: float | None
-    gradient_steps: float | None  # the mean of a run
-    threshold: float | None
-    steps_to_threshold: tuple[int | None, ...]  # one a seed that has run
-    median_steps_to_threshold: float | None
-    evaluation_steps: Estimate  # primitive steps an episode, after training
-    evaluation_terminated: float | None  # the share of those episodes that didn't time out
-
-    def verdict_text(self) -> str:
-        if self.verdict == self.uncorrected_verdict:
-            return self.verdict or "baseline"
-        return f"{self.verdict} (uncorrected: {self.uncorrected_verdict})"
-
-
-@dataclasses.dataclass(frozen=True)
-class Aggregate:
-    """A variant over all environments, on each of which the worst run is 0 and the best is 1."""
-
-    learner: str
-    variant: str
-    interquartile_mean: Estimate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class CompareResult(Result):
+class CompareResult(AdvisedResult):
     results: tuple[Comparison, ...]
     aggregate: tuple[Aggregate, ...]  # empty for one environment
+    leader: int | None = None  # the index in `results` of the variant that the advice is about
 
     def sentence(self) -> str:
-        verdicts = Counter(each.verdict for each in self.results if each.verdict)
-        if not verdicts:
+        if self.leader is None:
             return "There is only a baseline, so nothing is compared."
-        if verdicts.total() == 1:
-            [only] = (each for each in self.results if each.verdict)
-            return (
-                f"{only.variant} for {only.learner} on {only.env}: {only.verdict}. The gain over "
-                f"the baseline, with its 95% interval, is {interval(only.gain, signed=True)}."
+        row = self.results[self.leader]
+        verdicts = Counter(each.verdict for each in self.results if each.verdict)
+        place = f" for {place}" if (place := place_of(row.env, row.learner)) else ""
+        assert row.gain is not None
+        gain = f"The gain over the baseline is {interval_in_words(row.gain)}."
+        if row.greedy_gain and row.greedy_gain.mean is not None and row.gain.metric != "greedy":
+            gain = (
+                f"In training, which includes the cost of exploring, the gain is "
+                f"{interval_in_words(row.gain)}. The greedy policy's is "
+                f"{interval_in_words(row.greedy_gain)}: {row.greedy_verdict}."
             )
+        if verdicts.total() == 1:
+            return f"{row.variant}{place}: {row.verdict}. {gain}"
+        leads = "leads" if (row.gain.mean or 0) > 0 else "comes nearest to the baseline"
         return (
-            f"Of {verdicts.total()} comparisons with the baseline, after Holm's correction: "
-            f"{verdicts['helps']} helps, {verdicts['hurts']} hurts, "
-            f"{verdicts['inconclusive']} inconclusive."
+            f"{row.variant} {leads}{place}: {row.verdict}. {gain} Of {verdicts.total()} "
+            f"comparisons, after Holm's correction: {verdicts['helps']} helps, "
+            f"{verdicts['hurts']} hurts, {verdicts['inconclusive']} inconclusive."
         )
 
     def lines(self) -> list[str]:
@@ -82,108 +53,84 @@ class CompareResult(Result):
         for each in self.results:
             line = f"  {each.variant:<{width}}  {number(each.score.mean):>7}"
             if each.gain is None:
-                lines += [f"{each.learner} on {each.env}: score, and gain [95% interval]", line]
+                place = place_of(each.env, each.learner) or self.subject
+                lines.append(f"{place}: score, and gain [95% interval]")
             else:
-                lines.append(f"{line}  {interval(each.gain, signed=True)}  {each.verdict_text()}")
-        return [*lines, self.sentence()]
+                line += f"  {interval(each.gain, signed=True)}  {each.verdict_text()}"
+            if each.greedy_gain and each.greedy_gain.mean is not None:
+                line += f"; greedy {interval(each.greedy_gain, signed=True)}  {each.greedy_verdict}"
+            lines.append(line)
+        return [*lines, *super().lines()]
 
-
-def grid_of(records: Sequence[Record]) -> Grid:
-    grid: Grid = defaultdict(lambda: defaultdict(list))
-    for record in records:
-        grid[record.labels.env, record.labels.learner][record.labels.variant].append(record)
-    return grid
+    def gain_rows(self) -> list[GainRow]:
+        return [
+            GainRow(r.env, r.learner, r.variant, r.scores, r.gain, r.verdict, r.advice, r.speedup)
+            for r in self.results
+        ]
 
 
 def read(run: Run) -> CompareResult:
-    records, details = run.records, run.header.details
-    asked = details["threshold"]
-    undecided = {}
-    results: list[Comparison] = []
-    for (env, learner), variants in grid_of(records).items():
-        baseline, *others = groups = list(variants.values())
-        threshold = _halfway(groups) if asked is None else asked
-        rows = [_comparison(group, baseline, threshold) for group in groups]
-        if others and all(row.verdict in (None, "inconclusive") for row in rows):
-            undecided[f"{learner} on {env}"] = groups
-        results += rows
+    details, grid = run.header.details, grid_of(run.records)
+    found = comparisons(grid, details.get("threshold"))
+    rows = tuple(row for row, _ in found)
+    cases = {place_of(*place): list(variants.values()) for place, variants in grid.items()}
+    decided = {place_of(r.env, r.learner) for r in rows if r.verdict in ("helps", "hurts")}
+    undecided = {name: case for name, case in cases.items() if case[1:] and name not in decided}
 
-    corrected = iter(holm_verdicts([row.gain for row in results if row.gain]))
-    results = [dataclasses.replace(r, verdict=next(corrected)) if r.gain else r for r in results]
+    fields: dict[str, Any] = {}
+    if ranks := {i: _rank(row, evidence) for i, (row, evidence) in enumerate(found) if evidence}:
+        fields["leader"] = leader = min(ranks, key=ranks.__getitem__)
+        row, evidence = found[leader]
+        fields["speedup"] = row.speedup
+        if run.decisions.finished and evidence:
+            steps = grid[row.env, row.learner][row.variant][0].labels.steps
+            fields |= _advice_fields(run, rows, leader, evidence, steps)
     return CompareResult(
-        results=tuple(results),
-        aggregate=_aggregate(results, details.get("macros_by_env", {})),
-        **common_fields(run, length_warnings(undecided)),
+        results=rows,
+        aggregate=aggregate(rows, details.get("macros_by_env", {})),
+        **fields,
+        **common_fields(run, [*length_warnings(undecided), *pace_warnings(cases)]),
     )
 
 
-def _comparison(group: list[Record], baseline: list[Record], threshold: float | None) -> Comparison:
-    def mean_of(name: str) -> Estimate:
-        return mean_interval(getattr(record.measures, name) for record in group)
-
-    labels, measured = group[0].labels, None
-    if group is not baseline:
-        measured = gain(scores_of(group), scores_of(baseline), labels.metric)
-    curves = curves_of(group)
-    steps = (
-        [] if threshold is None else [steps_to_reach(c, threshold, labels.steps) for c in curves]
-    )
-    macro = without_holds(labels.macro)
-    return Comparison(
-        env=labels.env,
-        learner=labels.learner,
-        variant=labels.variant,
-        macro=None if macro == NO_MACRO else tuple(macro.split("+" if "+" in macro else ",")),
-        repeat=labels.repeat,
-        explore=labels.explore,
-        scores=scores_of(group),
-        score=mean_of("score"),
-        gain=measured,
-        verdict=verdict(measured) if measured else None,
-        uncorrected_verdict=verdict(measured) if measured else None,
-        macro_share=mean_of("macro_share").mean,
-        explore_share=mean_of("explore_share").mean,
-        gradient_steps=mean_of("gradient_steps").mean,
-        threshold=threshold,
-        steps_to_threshold=tuple(steps),
-        median_steps_to_threshold=median_steps(steps),
-        evaluation_steps=mean_of("evaluation_steps"),
-        evaluation_terminated=mean_of("evaluation_terminated").mean,
-    )
+def _rank(row: Comparison, evidence: Evidence) -> tuple[int, float]:
+    """The most hopeful advice, and then the gain as a share of the baseline's score."""
+    scale = abs(mean_interval(evidence.baseline).mean or 0) or 1
+    gain = evidence.gain.mean
+    return get_args(Advice).index(row.advice), math.inf if gain is None else -gain / scale
 
 
-def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
-    """Halfway from where the runs start to where the best variant ends, if it gets anywhere."""
-    curves = [[c for c in map(present, curves_of(group)) if len(c)] for group in groups]
-    if not all(curves):
-        return None
-    start = np.mean([curve[0] for variant in curves for curve in variant])
-    end = max(np.mean([curve[-1] for curve in variant]) for variant in curves)
-    return float(start + end) / 2 if end > start and not np.isclose(end, start) else None
+def _advice_fields(
+    run: Run, rows: Sequence[Comparison], leader: int, evidence: Evidence, steps: int
+) -> dict[str, Any]:
+    row, study, command = rows[leader], run.header.study, None
+    assert row.advice is not None
+    reason = reason_for(row.advice, evidence, row.variant, row.speedup, steps)
+    hurt = [r for r in rows if r.variant == row.variant and r.verdict == "hurts" and r is not row]
+    if row.advice == "use" and hurt:
+        reason += f" But it hurts {', '.join(place_of(r.env, r.learner) for r in hurt)}."
+    if run.header.kind != "compare":  # the scores were logged elsewhere
+        return {"advice": row.advice, "reason": reason}
+    if row.advice == "more-seeds":
+        more = seeds_to_settle(evidence) - len(evidence.scores)
+        command = command_line("compare", study, seeds=len(row.scores) + more)
+    elif row.advice in ("more-steps", "fewer-steps"):
+        command = rerun_command("compare", study, row.advice, steps)
+    else:
+        first = max(i for i in range(leader) if rows[i].gain is None)
+        command = _train_command(run, rows, leader if row.advice == "use" else first, steps)
+    return {"advice": row.advice, "reason": reason, "next_command": command}
 
 
-def _aggregate(
-    results: Sequence[Comparison], macros_by_env: Mapping[str, Mapping[str, str]]
-) -> tuple[Aggregate, ...]:
-    by_env: dict[str, list[float]] = defaultdict(list)
-    for row in results:
-        by_env[row.env] += present(row.scores).tolist()
-    if len(by_env) < 2:
-        return ()
-    tasks = defaultdict(list)
-    for row in results:
-        lowest, highest = min(by_env[row.env], default=0), max(by_env[row.env], default=0)
-        spread = np.inf if is_tie(lowest, highest) else highest - lowest
-        normalised = (present(row.scores) - lowest) / spread
-        for name in dict.fromkeys([row.variant, *_shared_names(row, macros_by_env)]):
-            tasks[row.learner, name].append(normalised)
-    complete = {key: scores for key, scores in tasks.items() if len(scores) == len(by_env)}
-    return tuple(Aggregate(*key, across_tasks(scores)) for key, scores in complete.items())
-
-
-def _shared_names(row: Comparison, macros_by_env: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
-    """A variant's names across tasks, where its macro has other actions in each."""
-    macro, joint, explorer = row.variant.partition(" with ")
-    for label, by_env in macros_by_env.items():
-        if by_env.get(row.env) == macro:
-            yield f"{label}{joint}{explorer}"
+def _train_command(run: Run, rows: Sequence[Comparison], index: int, steps: int) -> str:
+    row, study = rows[index], run.header.study
+    env = dict(zip(dict.fromkeys(r.env for r in rows), study["envs"], strict=False))[row.env]
+    if "variants" in run.header.details:
+        variant = run.header.details["variants"][index]
+    else:  # a folder from before variants were noted
+        variant = {
+            "macro": row.macro and row.variant.partition(" with ")[0],
+            "explore": row.explore,
+        }
+    given = {key: value for key, value in variant.items() if value}
+    return train_command(study, given, env=env, learner=row.learner, steps=steps)

@@ -9,9 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from longstride.analysis.intervals import mean_interval
 from longstride.macros.parsing import NO_MACRO, format_macros
+from longstride.report.confirmation import confirmation_section
 from longstride.report.figures import COLOURS, learning_curve, legend, look, panels
 from longstride.report.page import Page, Section, Table
-from longstride.report.wording import interval, number, percent
+from longstride.report.wording import number, percent
+from longstride.studies.result import length_of
 from longstride.studies.search.result import Generation, SearchResult, generations
 from longstride.trials.folder import Run
 from longstride.trials.record import Record, curves_of, scores_of, with_role
@@ -26,50 +28,28 @@ def page(result: SearchResult, run: Run) -> Page:
     confirming, baseline = with_role(records, "confirm"), with_role(records, "baseline")
     sections = []
     if confirming:
-        sections.append(_confirmation(result, confirming, baseline))
+        sections.append(confirmation_section({"no macro": baseline, result.name: confirming}))
     winning = [each for each in runs if tuple(each.labels.indices) == result.indices]
     if curves_of(confirming or winning):
         sections.append(_macro_use(confirming or winning))
     if runs:
-        sections.append(_generations(generations(runs, retained, result.indices)))
-        sections.append(_candidates(runs, result))
+        sections.append(_generations(generations(runs, retained, result.indices), runs))
+        sections.append(_candidates(runs, result, baseline))
     title = f"Macro search: {result.subject}"
-    return Page(title, result.sentence(), result.warnings, sections, result.verdict)
-
-
-def _confirmation(result: SearchResult, winner: list[Record], baseline: list[Record]) -> Section:
-    macro = format_macros([result.macro or ()])
-    has_curves = bool(curves_of(winner + baseline))
-    figure, axes = panels(1 + has_curves)
-    rows = []
-    for i, (label, records) in enumerate([("no macro", baseline), (macro, winner)]):
-        if has_curves:
-            learning_curve(axes[0], records, label, **look(i))
-        scores = np.array(scores_of(records), dtype=float)
-        axes[-1].plot(i + np.linspace(-0.15, 0.15, len(scores)), scores, "o", color=COLOURS[i])
-        by_seed = [number(e.measures.score) if e.status == "done" else e.status for e in records]
-        rows.append([label, interval(mean_interval(scores_of(records))), ", ".join(by_seed)])
-    axes[-1].set_xticks([0, 1], ["no macro", "the winner"])
-    axes[-1].set(xlim=(-0.5, 1.5), ylabel="score of each seed")
-    legend(figure)
-    return Section(
-        "Confirmation",
-        "The winner was frozen, and then trained on seeds that no search run used, as was the "
-        "agent without a macro. Bands and brackets are 95% t intervals over seeds.",
-        {"confirmation": figure},
-        Table(["Variant", "Mean score", "Score of each seed"], rows),
-    )
+    advice = result.reason, result.command()
+    return Page(title, result.sentence(), result.warnings, sections, result.verdict, *advice)
 
 
 def _macro_use(records: Sequence[Record]) -> Section:
     figure, [axes] = panels(height=2.2)
-    learning_curve(axes, records, "winner", "macro_curve", **look(1))
+    learning_curve(axes, records, "chosen macro", "macro_curve", **look(1))
     share = mean_interval(record.measures.macro_share for record in records)
-    text = f"The winner made up {percent(share.mean)} of the agent's decisions in training."
+    text = f"The chosen macro made up {percent(share.mean)} of the agent's decisions in training."
     return Section("How often the agent used the macro", text, {"macro-use": figure})
 
 
-def _generations(rows: Sequence[Generation]) -> Section:
+def _generations(rows: Sequence[Generation], runs: Sequence[Record]) -> Section:
+    is_luck = length_of([runs]) == "too short"  # so a change would only show the best of the noise
     figures = {}
     if curves_of(rows[-1].retained):
         figure, [axes] = panels()
@@ -84,7 +64,7 @@ def _generations(rows: Sequence[Generation]) -> Section:
             i,
             row.runs,
             number(row.fitness),
-            percent(row.change, signed=True),
+            percent(None if is_luck else row.change, signed=True),
             "*" if row.has_winner else "",
         ]
         for i, row in enumerate(rows)
@@ -93,14 +73,16 @@ def _generations(rows: Sequence[Generation]) -> Section:
         "By generation",
         f"A generation is one batch of the search. Its fitness is the mean score of the best "
         f"{len(rows[-1].retained)} runs so far. These runs were picked for their scores, so the "
-        "rise overstates what the macros do. The star marks the winner's best run.",
+        "rise overstates what the macros do. The star marks the chosen macro's best run.",
         figures,
-        Table(["Generation", "Runs so far", "Fitness", "Change", "Winner"], cells),
+        Table(["Generation", "Runs so far", "Fitness", "Change", "Chosen"], cells),
     )
 
 
-def _candidates(runs: Sequence[Record], result: SearchResult) -> Section:
-    winner = format_macros([result.macro]) if result.macro else NO_MACRO
+def _candidates(
+    runs: Sequence[Record], result: SearchResult, baseline: Sequence[Record]
+) -> Section:
+    winner = format_macros([result.macro]) if result.macro and not result.tied else NO_MACRO
     by_macro = defaultdict(list)
     for run in runs:
         by_macro[run.labels.macro].append(run)
@@ -108,7 +90,7 @@ def _candidates(runs: Sequence[Record], result: SearchResult) -> Section:
     ranked = sorted(means, key=lambda m: (m != winner, means[m] is None, -(means[m] or 0)))
     rows = [
         [
-            macro + (" (the winner)" if macro == winner else ""),
+            macro + (" (chosen)" if macro == winner else ""),
             len(by_macro[macro]),
             number(means[macro]),
             percent(mean_interval(run.measures.macro_share for run in by_macro[macro]).mean),
@@ -119,8 +101,13 @@ def _candidates(runs: Sequence[Record], result: SearchResult) -> Section:
     figure, [axes] = panels(height=2.4)
     scores = np.array(scores_of(runs), dtype=float)
     is_winner = np.array([run.labels.macro == winner for run in runs])
-    for i, (label, chosen) in enumerate([("other macros", ~is_winner), ("the winner", is_winner)]):
-        axes.plot(np.flatnonzero(chosen) + 1, scores[chosen], "o", color=COLOURS[i], gid=label)
+    for i, (label, chosen) in enumerate(
+        [("other macros", ~is_winner), ("the chosen macro", is_winner)]
+    ):
+        if chosen.any():
+            axes.plot(np.flatnonzero(chosen) + 1, scores[chosen], "o", color=COLOURS[i], gid=label)
+    if (plain := mean_interval(scores_of(baseline)).mean) is not None:
+        axes.axhline(plain, color=COLOURS[2], linestyle="--", gid="no macro, in the confirmation")
     axes.set(xlabel="search run", ylabel="score")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     legend(figure)
@@ -128,7 +115,7 @@ def _candidates(runs: Sequence[Record], result: SearchResult) -> Section:
     return Section(
         "Candidates",
         f"The search tried {len(ranked)} macros{listed}. These scores "
-        "chose the winner, so they flatter it, and no gain is taken from them.",
+        "made the choice, so they flatter it, and no gain is taken from them.",
         {"candidates": figure},
         Table(["Macro", "Runs", "Mean score", "Share of decisions"], rows),
     )

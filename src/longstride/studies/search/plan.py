@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from longstride import plugins
+from longstride.analysis.sequential import most_seeds
 from longstride.errors import InputError, StudyError, choose
 from longstride.fingerprint import code_digest, fingerprint
 from longstride.inputs import check
@@ -23,17 +24,18 @@ from longstride.studies.agents import (
     environments_of,
     plain_training,
 )
+from longstride.studies.confirmation import confirm, confirmation_batches
 from longstride.studies.effects import effects
 from longstride.studies.plan import Course, Plan, limit_trials, stop_if_all_failed
 from longstride.studies.result import NO_EPISODE_ADVICE
 from longstride.studies.routing import learner_keys, route_settings
-from longstride.studies.search.result import SearchResult
+from longstride.studies.search.result import SearchResult, candidates_tie
 from longstride.studies.search.settings import OptimizeStudy, Searching, SearchStudy
 from longstride.studies.settings import Options, as_plain
 from longstride.trials.decisions import Decisions
 from longstride.trials.fitness import FitnessSpec
 from longstride.trials.folder import Identity, RunFolder
-from longstride.trials.record import Labels, scores_of
+from longstride.trials.record import Labels, Record, scores_of
 from longstride.trials.spec import Trial
 from longstride.trials.stored import stored_setup
 from longstride.variants import Variant
@@ -62,7 +64,7 @@ def _plan_search(study: SearchStudy) -> Plan:
         return candidate.trial(role, seed, keeps_weights=keeps_weights, indices=macro, batch=batch)
 
     def course(folder: RunFolder) -> Course[None]:
-        winner = yield from searcher.course(trial_of, NO_EPISODE_ADVICE)
+        winner = yield from searcher.course(folder, trial_of, NO_EPISODE_ADVICE)
         yield Decisions(effects=effects(plain, [agent.changed(macros=(winner,))]))
 
     fixed = searcher.fixed | {
@@ -120,7 +122,7 @@ def _plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
             "used": {scope: searcher.settings},
         },
         runs=searcher.runs,
-        course=lambda folder: searcher.course(trial_of, "Return a finite number."),
+        course=lambda folder: searcher.course(folder, trial_of, "Return a finite number."),
         in_process=options.workers is None and options.cluster is None,
         outputs=functools.partial(_macro_file, fixed),
     )
@@ -148,8 +150,8 @@ class _Searcher:
             size = len(self.make(self.space, generator(0, "strategy"), **self.settings).ask())
             budget = min(budget, size * self.settings.get("runs", budget))  # repeats run out
         full, rest = divmod(budget, size)
-        limit_trials(budget + 2 * self.study.confirm)
-        return [size] * full + [rest, 2 * self.study.confirm]
+        limit_trials(budget + 2 * most_seeds(self.study.confirm))
+        return [size] * full + [rest, *confirmation_batches(self.study.confirm)]
 
     @property
     def runs(self) -> int:
@@ -169,25 +171,30 @@ class _Searcher:
             "seed": self.study.seed,
         }
 
-    def course(self, trial_of: TrialOf, advice: str) -> Course[Macro]:
-        root, spent = self.study.seed, 0
+    def course(self, folder: RunFolder, trial_of: TrialOf, advice: str) -> Course[Macro]:
+        root = self.study.seed
+        searched: list[Record] = []
         strategy = self.make(self.space, generator(root, "strategy"), **self.settings)
         for batch, macros in enumerate(proposals(strategy, self.space, self.study.budget)):
             records = yield [
                 trial_of(macro, trial_seed(root, "search", number), "search", batch)
-                for number, macro in enumerate(macros, spent)
+                for number, macro in enumerate(macros, len(searched))
             ]
             if batch == 0:
                 stop_if_all_failed(records)
             strategy.tell(macros, scores_of(records))
-            spent += len(macros)
+            searched += records
         if (winner := winner_of(strategy, self.space)) is None:
             raise StudyError(f"No run has a score, so there is no winner. {advice}")
         yield Decisions(winner=winner)
-        # The seeds follow from the runs spent, so an extended search confirms on new ones.
-        seeds = [trial_seed(root, "confirm", i, series=spent) for i in range(self.study.confirm)]
-        sides = [(winner, "confirm"), ((), "baseline")]
-        yield [trial_of(macro, seed, role, None) for seed in seeds for macro, role in sides]
+        if not candidates_tie(searched):
+            # The seeds follow from the runs spent, so an extended search confirms on new ones.
+            yield from confirm(
+                folder,
+                self.study.confirm,
+                lambda number: trial_seed(root, "confirm", number, series=len(searched)),
+                lambda role, seed: trial_of(winner if role == "confirm" else (), seed, role, None),
+            )
         return winner
 
 

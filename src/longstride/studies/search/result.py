@@ -6,55 +6,47 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from longstride.analysis.advice import Advice
 from longstride.analysis.intervals import present
-from longstride.analysis.verdicts import Gain, Verdict, gain, is_tie, verdict
+from longstride.analysis.run_length import rise_of
+from longstride.analysis.verdicts import all_tie
 from longstride.macros.file import FILE_NAME
 from longstride.macros.parsing import Macro, format_macros
-from longstride.report.wording import number
-from longstride.studies.result import Result, common_fields, length_warnings
+from longstride.report.gains import GainRow
+from longstride.studies.advised import length_reason, rerun_command, train_command
+from longstride.studies.commands import command_line
+from longstride.studies.confirmation import ConfirmedResult, confirmation_of
+from longstride.studies.result import common_fields, length_warnings
 from longstride.trials.folder import Run
-from longstride.trials.record import Record, scores_of, with_role
+from longstride.trials.record import Record, curves_of, scores_of, with_role
 
 _ENOUGH_RUNS = 8
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class SearchResult(Result):
+class SearchResult(ConfirmedResult):
     macro: tuple[Any, ...] | None  # action names; from `optimize`, indices
     indices: Macro | None
-    verdict: Verdict | None  # None without confirmation, as is the gain
-    gain: Gain | None
-    scores: tuple[float | None, ...]  # of the confirmation, one a seed
-    baseline_scores: tuple[float | None, ...]
+    tied: bool = False  # all candidates had one score, so `macro` is just one of them
+
+    @property
+    def name(self) -> str:
+        return format_macros([self.macro or ()], holds_from=4)
 
     def sentence(self) -> str:
-        subject = self.subject
         if self.macro is None:
-            return f"The search for {subject} has no winner{'' if self.finished else ' yet'}."
-        macro = format_macros([self.macro], holds_from=4)
-        if self.gain is None:
-            return f"{macro} came first for {subject}. It was not confirmed, so no gain is claimed."
-        if self.gain.low is None:
-            return (
-                f"{macro} came first for {subject}, but too few seeds have a score: inconclusive."
-            )
-        claim = {
-            "helps": f"{macro} helps {subject}",
-            "hurts": f"{macro} hurts {subject}",
-            "inconclusive": f"It is inconclusive whether {macro} helps {subject}",
-        }[self.verdict or "inconclusive"]
-        low, high = (number(end, signed=True) for end in (self.gain.low, self.gain.high))
-        seeds = sorted(len(present(side)) for side in (self.scores, self.baseline_scores))
-        count = seeds[0] if seeds[0] == seeds[1] else f"{seeds[0]} or more"
-        return (
-            f"{claim}: the gain over no macro is {number(self.gain.mean, signed=True)} "
-            f"(95% interval {low} to {high}) on {count} fresh seeds each."
-        )
+            return f"The search for {self.subject} has no winner{'' if self.finished else ' yet'}."
+        if self.tied and self.gain is None:
+            return f"All candidates tied for {self.subject}, so there is no winner to confirm."
+        return self.claim(self.name, "no macro")
 
     def lines(self) -> list[str]:
-        if self.folder is None or not (file := self.folder / FILE_NAME).exists():
-            return [self.sentence()]
-        return [self.sentence(), f"Macro:  {file}"]
+        if self.tied or self.folder is None or not (file := self.folder / FILE_NAME).exists():
+            return super().lines()
+        return [*super().lines(), f"Macro:  {file}"]
+
+    def gain_rows(self) -> list[GainRow]:
+        return self.rows_of(self.name, "no macro")
 
 
 class Generation(NamedTuple):
@@ -67,31 +59,53 @@ class Generation(NamedTuple):
     has_winner: bool
 
 
-def read(run: Run) -> SearchResult:
-    records, details = run.records, run.header.details
-    winner, names = run.decisions.winner, details["action_names"]
-    confirming, baseline = with_role(records, "confirm"), with_role(records, "baseline")
-    measured = None
-    if confirming:
-        measured = gain(scores_of(confirming), scores_of(baseline), details["metric"])
+def candidates_tie(runs: Sequence[Record]) -> bool:
+    return len({run.labels.macro for run in runs}) > 1 and all_tie(scores_of(runs))
 
-    warnings = []
-    searched = present(scores_of(with_role(records, "search")))
-    if len(searched) > 1 and is_tie(searched.min(), searched.max()):
+
+def read(run: Run) -> SearchResult:
+    details, winner = run.header.details, run.decisions.winner
+    subject, names = details["subject"], details["action_names"]
+    macro = winner and tuple(names[action] if names else action for action in winner)
+    searched = with_role(run.records, "search")
+    tied, warnings = candidates_tie(searched), []
+    if tied:
         warnings.append("All candidates had the same score, so the choice of winner is arbitrary.")
-    # A handful of different macros is too mixed a sample to judge the length of the runs by.
-    if verdict(measured) == "inconclusive" if measured else len(searched) >= _ENOUGH_RUNS:
-        groups = [confirming, baseline] if confirming else [with_role(records, "search")]
-        warnings += length_warnings({details["subject"]: groups})
+    if confirmation := confirmation_of(run, details["metric"]):
+        name = format_macros([macro or ()], holds_from=4)
+        fields = confirmation.fields() | confirmation.advice_fields(run, name)
+        if fields["verdict"] == "inconclusive":
+            warnings += length_warnings({subject: [confirmation.chosen, confirmation.baseline]})
+        warnings += confirmation.warnings(subject)
+        if fields.get("advice") in ("use", "keep-plain") and run.header.kind == "search":
+            fields["next_command"] = _command_after(fields["advice"], run, name)
+    else:
+        fields = _unconfirmed_advice(run, searched) if run.decisions.finished else {}
+        # A handful of different macros is too mixed a sample to judge the length of the runs by.
+        if len(present(scores_of(searched))) >= _ENOUGH_RUNS:
+            warnings += length_warnings({subject: [searched]})
     return SearchResult(
-        macro=winner and tuple(names[action] if names else action for action in winner),
-        indices=winner,
-        verdict=verdict(measured) if measured else None,
-        gain=measured,
-        scores=scores_of(confirming),
-        baseline_scores=scores_of(baseline),
-        **common_fields(run, warnings),
+        macro=macro, indices=winner, tied=tied, **fields, **common_fields(run, warnings)
     )
+
+
+def _command_after(advice: Advice, run: Run, macro: str) -> str:
+    study = run.header.study
+    variant = {"macro": macro if advice == "use" else None, "explore": study["explore"]}
+    return train_command(study, {key: value for key, value in variant.items() if value})
+
+
+def _unconfirmed_advice(run: Run, searched: Sequence[Record]) -> dict[str, Any]:
+    kind, study, steps = run.header.kind, run.header.study, searched[0].labels.steps
+    if not candidates_tie(searched):
+        return {
+            "advice": "more-seeds",
+            "reason": "Confirm it on fresh seeds before you use it.",
+            "next_command": command_line(kind, study, confirm="auto"),
+        }
+    advice: Advice = "more-steps" if rise_of(curves_of(searched)) is None else "fewer-steps"
+    command = rerun_command(kind, study, advice, steps)
+    return {"advice": advice, "reason": length_reason(advice, steps), "next_command": command}
 
 
 def generations(runs: Sequence[Record], keep: int, winner: Macro | None) -> list[Generation]:

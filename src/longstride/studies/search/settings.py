@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from longstride.inputs import Count, PositiveCount
+from longstride.inputs import PositiveCount
 from longstride.macros.parsing import MAX_LENGTH
 from longstride.search.strategy import DEFAULT_STRATEGY, MIN_LENGTH
-from longstride.studies.settings import Env, Explore, Flag, Learner, Study, TrainingStudy
+from longstride.studies.settings import Confirm, Env, Explore, Flag, Learner, Study, TrainingStudy
 
 
 class Searching(Study):
@@ -17,7 +17,7 @@ class Searching(Study):
     max_length: Annotated[
         int, Field(ge=MIN_LENGTH, le=MAX_LENGTH), Flag("N", "The most actions in a macro.")
     ] = 8
-    confirm: Annotated[Count, Flag("SEEDS", "Fresh seeds for the verdict.")] = 10
+    confirm: Confirm = 10
     start_from: Annotated[Any, Flag("MACRO", "A macro to try first.", is_repeatable=True)] = None
 
 

@@ -1,0 +1,68 @@
+"""A study's settings as the command line that runs it."""
+
+import json
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from longstride.studies.registry import COMMANDS
+from longstride.studies.routing import setting_paths
+from longstride.studies.settings import PAIRS, Flag, flags_of
+
+_FUNCTIONS = {"search": "find_macro"}
+
+
+def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
+    """`study` as plain data, of which `kind` takes what it knows, with `changes`.
+
+    Where only Python can give its values, this is the call with the arguments to change.
+    """
+    if kind in COMMANDS:
+        fields, flags = COMMANDS[kind].model_fields, flags_of(COMMANDS[kind])
+        stated = {
+            name: value
+            for name, value in {**study, **changes}.items()
+            if name in fields and value not in (None, [], {})
+            if fields[name].default not in (value, tuple(value) if isinstance(value, list) else ())
+        }
+        if stated.keys() <= flags.keys():
+            order = sorted(
+                (n for n in flags if n in stated), key=lambda n: not flags[n].is_argument
+            )
+            words = [word for name in order for word in _words(name, flags[name], stated[name])]
+            if None not in words:
+                return shlex.join(["longstride", kind, *filter(None, words)])
+    arguments = "".join(f", {name}={value!r}" for name, value in changes.items())
+    return f"longstride.{_FUNCTIONS.get(kind, kind)}(...{arguments})"
+
+
+def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
+    """None stands for a value that can't be typed."""
+    if flag.metavar == PAIRS:
+        pairs = setting_paths(value) if name == "settings" else (([k], v) for k, v in value.items())
+        texts = [_pair(".".join(path), each) for path, each in pairs]
+    else:
+        is_many = flag.is_repeatable and isinstance(value, list)
+        is_variant = flag.metavar == "FILE|DIR"
+        texts = [json.dumps(v) if is_variant else _text(v) for v in (value if is_many else [value])]
+        if flag.metavar == "MACRO" and is_many and len(value) > 1:  # it may be one macro's actions
+            texts = [text if text and {*",*:."} & {*text} else None for text in texts]
+    for text in texts:
+        if not flag.is_argument:
+            yield f"--{flag.name or name.replace('_', '-')}"
+        yield text
+
+
+def _text(value: Any) -> str | None:
+    """A function of a script or a notebook has a name, but can't be imported by it."""
+    if isinstance(value, str):
+        return None if "__main__" in value or "<" in value else value
+    return str(value) if isinstance(value, int | float) else None
+
+
+def _pair(key: str, value: Any) -> str | None:
+    if value is None or isinstance(value, dict) or _text(str(value)) is None:
+        return None
+    if isinstance(value, str) and value.isidentifier() and value.lower() not in ("true", "false"):
+        return f"{key}={value}"
+    return f"{key}={json.dumps(value)}"  # which is TOML too

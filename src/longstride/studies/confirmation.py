@@ -1,0 +1,152 @@
+"""Train a search's choice and the plain agent on seeds that took no part in the choosing."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from longstride.analysis.advice import Evidence, advise, seeds_to_settle
+from longstride.analysis.intervals import present
+from longstride.analysis.run_length import rise_of
+from longstride.analysis.sequential import Confirm, Look, gain_at, is_hopeless, is_settled, looks_of
+from longstride.analysis.speedup import speedup
+from longstride.analysis.verdicts import Gain, Verdict, verdict
+from longstride.report.gains import GainRow
+from longstride.report.wording import interval_in_words
+from longstride.studies.advised import AdvisedResult, reason_for, rerun_command
+from longstride.studies.commands import command_line
+from longstride.studies.plan import Course
+from longstride.studies.result import length_of, pace_warnings
+from longstride.trials.folder import Run, RunFolder
+from longstride.trials.ledger import attempt_number, note_attempt
+from longstride.trials.record import Record, curves_of, finished, scores_of, with_role
+from longstride.trials.spec import Trial
+
+ROLES = ("confirm", "baseline")
+
+
+def confirm(
+    folder: RunFolder,
+    seeds: Confirm,
+    seed_of: Callable[[int], int],
+    trial_of: Callable[[str, int], Trial],
+    *,
+    by_greedy: bool = False,
+    may_add: Callable[[int], bool] = lambda runs: True,
+) -> Course[None]:
+    """`trial_of` takes one of the ROLES and a seed. `may_add` can refuse a further look."""
+    if not (looks := looks_of(seeds)):
+        return
+    attempt = note_attempt(folder, seed_of(0), seeds)
+    records: list[Record] = []
+    for look in looks:
+        numbers = range(len(records) // 2, look.seeds)
+        if records and not may_add(2 * len(numbers)):
+            return
+        records += yield [trial_of(role, seed_of(i)) for i in numbers for role in ROLES]
+        so_far = Confirmation(*(with_role(records, role) for role in ROLES), look, attempt, "")
+        if is_settled(look, so_far.evidence(by_greedy).gain):
+            return
+
+
+def confirmation_batches(seeds: Confirm) -> list[int]:
+    """The runs that each look adds, if it comes to all of them."""
+    counts = [0, *(2 * look.seeds for look in looks_of(seeds))]
+    return [after - before for before, after in itertools.pairwise(counts)]
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    chosen: list[Record]
+    baseline: list[Record]
+    look: Look
+    attempt: int
+    metric: str
+
+    def evidence(self, by_greedy: bool = False) -> Evidence:
+        name, metric = ("greedy_return", "greedy") if by_greedy else ("score", self.metric)
+        sides = [finished(self.chosen), finished(self.baseline)]
+        scores, baseline = ([getattr(each.measures, name) for each in side] for side in sides)
+        gain = gain_at(self.look, self.attempt, scores, baseline, metric)
+        length, rise = length_of(sides), rise_of(curves_of(self.baseline))
+        hopeless = is_hopeless(self.look, gain)
+        return Evidence(scores, baseline, gain, verdict(gain), length, rise, hopeless)
+
+    def fields(self) -> dict[str, Any]:
+        """Those that a ConfirmedResult adds."""
+        evidence = self.evidence()
+        return {
+            "verdict": evidence.verdict,
+            "gain": evidence.gain,
+            "scores": scores_of(self.chosen),
+            "baseline_scores": scores_of(self.baseline),
+            "attempt": self.attempt,
+        }
+
+    def advice_fields(self, run: Run, name: str, by_greedy: bool = False) -> dict[str, Any]:
+        """Those of an AdvisedResult. The caller knows what follows `use` and `keep-plain`."""
+        evidence, steps = self.evidence(by_greedy), self.chosen[0].labels.steps
+        sooner = speedup(curves_of(self.chosen), curves_of(self.baseline))
+        if not run.decisions.finished:
+            return {"speedup": sooner}
+        advice, kind, study, command = advise(evidence), run.header.kind, run.header.study, None
+        if advice == "more-seeds":
+            command = command_line(kind, study, confirm=seeds_to_settle(evidence))
+        elif advice in ("more-steps", "fewer-steps"):
+            command = rerun_command(kind, study, advice, steps)
+        reason = reason_for(advice, evidence, name, sooner, steps)
+        return {"advice": advice, "reason": reason, "next_command": command, "speedup": sooner}
+
+    def warnings(self, subject: str) -> list[str]:
+        warnings = pace_warnings({subject: [self.chosen, self.baseline]})
+        if self.attempt > 1:
+            warnings.append(
+                f"This is attempt {self.attempt} at a confirmation in this folder. Each is another "
+                "chance of a false verdict, so this one must meet a stricter test."
+            )
+        return warnings
+
+
+def confirmation_of(run: Run, metric: str) -> Confirmation | None:
+    chosen, baseline = (with_role(run.records, role) for role in ROLES)
+    if not chosen:
+        return None
+    seeds = run.header.study["confirm"]
+    look = next(look for look in looks_of(seeds) if look.seeds >= len(chosen))
+    attempt = attempt_number(run.folder, chosen[0].labels.seed or 0, seeds)
+    return Confirmation(chosen, baseline, look, attempt, metric)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ConfirmedResult(AdvisedResult):
+    verdict: Verdict | None = None  # None without confirmation, as is the gain
+    gain: Gain | None = None
+    scores: tuple[float | None, ...] = ()  # of the confirmation, one a seed
+    baseline_scores: tuple[float | None, ...] = ()
+    attempt: int | None = None  # which of the folder's confirmations this is
+
+    def claim(self, name: str, plain: str) -> str:
+        """The finding about the variant `name`, against the agent called `plain`."""
+        subject = self.subject
+        if self.gain is None:
+            return f"{name} came first for {subject}. It was not confirmed, so no gain is claimed."
+        if self.gain.low is None:
+            return f"{name} came first for {subject}, but too few seeds have a score: inconclusive."
+        claim = f"{name} {self.verdict} {subject}"
+        if self.verdict == "inconclusive":
+            claim = f"It is inconclusive whether {name} helps {subject}"
+        seeds = sorted(len(present(side)) for side in (self.scores, self.baseline_scores))
+        count = seeds[0] if seeds[0] == seeds[1] else f"{seeds[0]} or more"
+        gain = interval_in_words(self.gain)
+        return f"{claim}: the gain over {plain} is {gain} on {count} fresh seeds each."
+
+    def rows_of(self, name: str, plain: str) -> list[GainRow]:
+        if self.gain is None:
+            return []
+        learner, on, env = self.subject.partition(" on ")
+        place = (env, learner) if on else (self.subject, "")
+        return [
+            GainRow(*place, plain, self.baseline_scores),
+            GainRow(*place, name, self.scores, self.gain, self.verdict, self.advice, self.speedup),
+        ]

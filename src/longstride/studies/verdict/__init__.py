@@ -1,0 +1,1 @@
+"""Verdicts on scores that were logged elsewhere."""
