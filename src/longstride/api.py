@@ -95,8 +95,8 @@ def optimize(fitness: Fitness, n_actions: int, **keywords: Any) -> SearchResult:
 
     `fitness(macro, seed)` trains an agent and returns its score, where higher is better. The macro
     is a tuple of action indices, or () for none. A call that raises, or returns None or NaN, has
-    no score. There are at most `budget + 2 * confirm` calls (`confirm="auto"` is at most 20), in this process unless `workers` is
-    given. Nothing is stored unless `out` is given.
+    no score. There are at most `budget + 2 * confirm` calls, where `confirm="auto"` is at most 20.
+    They run in this process unless `workers` is given. Nothing is stored unless `out` is given.
     """
     return _perform_unstored(OptimizeStudy, fitness=fitness, n_actions=n_actions, **keywords)
 

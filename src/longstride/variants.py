@@ -37,7 +37,7 @@ class Variant(Model):
 
 
 def as_variant(value: Any) -> Variant:
-    """A variant from its table, from that as JSON, from its file, or from the run folder that found it."""
+    """A variant from its table, which may be JSON, its file, or the run folder that found it."""
     if isinstance(value, Variant):
         return value
     if isinstance(value, str) and value.lstrip().startswith("{"):

@@ -45,7 +45,8 @@ def confirm(
         if records and not may_add(2 * len(numbers)):
             return
         records += yield [trial_of(role, seed_of(i)) for i in numbers for role in ROLES]
-        so_far = Confirmation(*(with_role(records, role) for role in ROLES), look, attempt, "")
+        chosen, baseline = (with_role(records, role) for role in ROLES)
+        so_far = Confirmation(chosen, baseline, look, attempt, metric="")
         if is_settled(look, so_far.evidence(by_greedy).gain):
             return
 

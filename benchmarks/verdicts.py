@@ -1,0 +1,74 @@
+"""How often verdicts are false, and how often they find a true gain, by simulation.
+
+python benchmarks/verdicts.py
+"""
+
+import numpy as np
+
+from longstride.analysis.sequential import gain_at, is_settled, looks_of
+from longstride.analysis.verdicts import verdict
+
+STUDIES = 10_000
+SEEDS = (2, 3, 5, 10, "auto")
+
+
+def with_losses(rng, size, effect):
+    """The variant loses every seed that would have scored below the median."""
+    scores = rng.normal(effect, 1, size)
+    return np.where(scores < 0, None, scores)
+
+
+def normal(rng, size, effect):
+    return rng.normal(effect, 1, size)
+
+
+# Each draws a side's scores, with a true gain of `effect` standard deviations of the baseline.
+SCORES = {
+    "normal": normal,
+    "skewed (log-normal)": lambda rng, size, effect: rng.lognormal(0, 1, size) + 2.16 * effect,
+    "two outcomes (40% solve)": lambda rng, size, effect: rng.random(size) < 0.4 + 0.49 * effect,
+    "rare success (10% solve)": lambda rng, size, effect: rng.random(size) < 0.1 + 0.3 * effect,
+    "normal, bad seeds lost": with_losses,
+}
+
+
+def confirm(draw, seeds, effect, rng, attempt=1):
+    """Whether it says `helps`, the seeds that it took, and whether its interval has the truth."""
+    looks = looks_of(seeds)
+    scores = list(draw(rng, looks[-1].seeds, effect))
+    baseline = list((normal if draw is with_losses else draw)(rng, looks[-1].seeds, 0))
+    for look in looks:
+        gain = gain_at(look, attempt, scores[: look.seeds], baseline[: look.seeds], "final")
+        if is_settled(look, gain):
+            break
+    covers = gain.low is not None and gain.low <= effect <= gain.high
+    return verdict(gain) == "helps", look.seeds, covers
+
+
+def simulate(draw, seeds, effect):
+    rng = np.random.default_rng(0)
+    return np.mean([confirm(draw, seeds, effect, rng) for _ in range(STUDIES)], axis=0)
+
+
+def main():
+    print("False `helps` with no effect / power at one standard deviation\n")
+    print(f"| Scores | {' | '.join(map(str, SEEDS))} |\n{'|---' * (len(SEEDS) + 1)}|")
+    for name, draw in SCORES.items():
+        cells = (f"{simulate(draw, n, 0)[0]:.1%} / {simulate(draw, n, 1)[0]:.0%}" for n in SEEDS)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+    print("\n| True gain | `helps` | Seeds a side | Interval covers it |\n|---|---|---|---|")
+    for effect in (0, 0.5, 1, 2, 3):
+        helps, seeds, covers = simulate(normal, "auto", effect)
+        print(f"| {effect} sd | {helps:.1%} | {seeds:.1f} | {covers:.1%} |", flush=True)
+
+    rng = np.random.default_rng(0)
+    folders = (
+        any(confirm(normal, 10, 0, rng, attempt)[0] for attempt in range(1, 6))
+        for _ in range(STUDIES)
+    )
+    print(f"\nAny false `helps` in five attempts: {sum(folders) / STUDIES:.1%}")
+
+
+if __name__ == "__main__":
+    main()
