@@ -55,7 +55,7 @@ def test_candidates_that_tie_are_not_confirmed():
 
 def test_the_next_command_runs_and_adds_seeds_to_the_folder():
     line = "compare FrozenLake-v1 --learner q --env-arg is_slippery=false --steps 3k --seeds 2"
-    shown = command(f"{line} --macro DOWN,DOWN,RIGHT --set n_envs=2 --out here").stdout
+    shown = command(f"{line} --macro 1,1,2 --set n_envs=2 --out here").stdout
     [advised] = [text for text in shown.splitlines() if text.startswith("Next:")]
     assert longstride.load("here").advice == "more-seeds"
     command(shlex.split(advised)[2:])

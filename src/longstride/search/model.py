@@ -1,32 +1,41 @@
-"""A Gaussian process over macros (Rasmussen and Williams 2006, chapters 2 and 5).
+"""A Gaussian process over candidates (Rasmussen and Williams 2006, chapters 2 and 5).
 
-A score is the macro's true worth plus seed noise. Worth has a weighted sum of kernels as its
+A score is the candidate's true worth plus seed noise. Worth has a weighted sum of kernels as its
 covariance. The weights and the noise are the most probable ones, under log-normal priors.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
 
-from longstride.search.similarity import PRIOR_WEIGHTS
-
 _PRIOR_NOISE = 0.15
 _PRIOR_SPREAD = 0.8  # of each logarithm
-_LEVEL = 1.0  # the variance of the level that all macros share
+_LEVEL = 1.0  # the variance of the level that all candidates share
+
+
+class Similarity(NamedTuple):
+    """The ways in which two candidates can be alike."""
+
+    features: Callable[[Any], Any]  # of a list of candidates; the result's `take` selects rows
+    kernels: Callable[[Any, Any], np.ndarray]  # [kernel, a, b], each 1 between one and itself
+    prior_weights: Sequence[float]  # each kernel's variance for standardised scores
 
 
 class Posterior:
-    """Beliefs about worth, from [kernel, tried, tried] and each macro's standardised scores."""
+    """Beliefs about worth, from [kernel, tried, tried] and each one's standardised scores."""
 
-    def __init__(self, similarities: np.ndarray, scores: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, similarities: np.ndarray, scores: Sequence[np.ndarray], prior_weights: Sequence[float]
+    ) -> None:
         counts = np.array([len(each) for each in scores])
         means = np.array([each.mean() for each in scores])
         # Repeats enter as their mean. How they scatter around it tells only of the noise.
         scatter = sum(each.var() * len(each) for each in scores)
         repeats = counts.sum() - len(counts)
         parts = np.concatenate([similarities, np.diag(1 / counts)[None]])
-        prior = np.log([*PRIOR_WEIGHTS.values(), _PRIOR_NOISE])
+        prior = np.log([*prior_weights, _PRIOR_NOISE])
 
         def precision_for(weights: np.ndarray) -> np.ndarray:
             return np.linalg.inv(np.tensordot(weights, parts, 1) + _LEVEL)

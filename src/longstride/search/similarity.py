@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from longstride.macros.parsing import Macro
+from longstride.search.model import Similarity
 
 # Each kernel's variance for standardised scores, before any evidence. The model refits them.
 PRIOR_WEIGHTS = {
@@ -81,3 +82,6 @@ def _compare(a: sparse.csr_array, b: sparse.csr_array) -> tuple[np.ndarray, np.n
     squares_a, squares_b = (np.add.reduceat(x.data**2, x.indptr[:-1]) for x in (a, b))
     cosines = products / np.sqrt(squares_a[:, None] * squares_b)
     return cosines, squares_a[:, None] + squares_b - 2 * products
+
+
+SIMILARITY = Similarity(features, kernels, tuple(PRIOR_WEIGHTS.values()))

@@ -48,6 +48,9 @@ class Measures:
     seconds: float | None = None
     resumed: bool | None = None
     device: str | None = None
+    is_cut: bool = False  # it was stopped as hopeless, and its score is an estimate
+    macro_usage: Sequence[float] = ()  # each macro's share of the late decisions
+    best_episodes: Sequence[Sequence[int]] = ()  # their primitive actions
     played: int | None = None  # episodes, by a trial that gives traces and no score
     visits: Sequence[Sequence[float]] = ()  # to each cell of a grid, an episode
     greedy: Sequence[Sequence[int]] = ()  # the greedy action in each cell

@@ -16,7 +16,7 @@ from longstride.trials.isolation import keep_freed_memory, seeded_numpy, seeded_
 from longstride.trials.record import Measures
 from longstride.trials.spec import Outcome, Spec, Workspace
 from longstride.trials.stored import stored_explorer, stored_setup
-from longstride.trials.trackers import trackers
+from longstride.trials.trackers import Tracker, trackers
 
 _GREEDY_EPISODES = 20
 _SHORTEST_CUT = 1000  # primitive steps
@@ -38,14 +38,20 @@ class TrainingSpec(Spec):
             "episodes": self.episodes,
         }
 
-    def run(self, workspace: Workspace) -> Outcome:
+    def new_log(self) -> TrainingLog:
         settings, n_actions = self.training.settings, self.training.env.layout.n_actions
-        log = TrainingLog(self.training.steps, settings.step_unit, settings.n_envs, n_actions)
+        return TrainingLog(self.training.steps, settings.step_unit, settings.n_envs, n_actions)
+
+    def train(self, learner: Learner, log: TrainingLog, track: Tracker) -> None:
+        learner.learn(log, track)
+
+    def run(self, workspace: Workspace) -> Outcome:
+        settings, log = self.training.settings, self.new_log()
         files: Files = {}
         with new_learner(self.training, workspace) as (training, learner):
             resumed = restore_checkpoint(workspace.checkpoint, learner, log, files)
             saved_epochs = self.epochs if self.keeps_weights else 0
-            learner.learn(log, trackers(learner, log, files, saved_epochs, workspace))
+            self.train(learner, log, trackers(learner, log, files, saved_epochs, workspace))
             device = training.device.partition(":")[0]
             measures = Measures(**log.summary(settings.score), resumed=resumed, device=device)
             if self.episodes:

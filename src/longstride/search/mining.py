@@ -1,0 +1,51 @@
+"""Macros from good episodes: the stretches of actions that would have saved the most decisions."""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+
+from longstride.macros.parsing import Macro
+from longstride.search.strategy import MIN_LENGTH
+
+_MOST_STEPS = 20_000  # that are read
+_TRIED_LENGTHS = (*range(MIN_LENGTH, 17), 20, 24, 32, 48, 64)
+_SHORTLIST = 3  # of each length
+
+
+def mine(episodes: Sequence[Sequence[int]], count: int, longest: int) -> list[Macro]:
+    """Up to `count` macros, each the best addition to those before it.
+
+    None is longer than half a usual episode: that would be a solution, and not a stride.
+
+    >>> mine([[0, 0, 1, 2, 0, 0, 1, 0, 0, 1]], 2, 8)
+    [(0, 0, 1)]
+    """
+    pieces = _as_texts(episodes)
+    if pieces:
+        longest = min(longest, max(MIN_LENGTH, int(statistics.median(map(len, pieces)) // 2)))
+    found: list[Macro] = []
+    while len(found) < count and (best := _best_stretch(pieces, longest)):
+        found.append(tuple(map(ord, best)))
+        pieces = [rest for piece in pieces for rest in piece.split(best) if len(rest) > 1]
+    return found
+
+
+def _as_texts(episodes: Sequence[Sequence[int]]) -> list[str]:
+    """An action is a character, so that `str` does the counting."""
+    texts, left = [], _MOST_STEPS
+    for episode in episodes:
+        if text := "".join(map(chr, episode[:left])):
+            texts.append(text)
+            left -= len(text)
+    return texts
+
+
+def _best_stretch(pieces: Sequence[str], longest: int) -> str | None:
+    saved: dict[str, int] = {}
+    for length in (each for each in _TRIED_LENGTHS if each <= longest):
+        seen = Counter(p[i : i + length] for p in pieces for i in range(len(p) - length + 1))
+        for stretch, _ in seen.most_common(_SHORTLIST):
+            uses = sum(piece.count(stretch) for piece in pieces)  # without overlaps
+            saved[stretch] = (uses - 1) * (length - 1)  # one use is no habit
+    best = max(saved, key=saved.__getitem__, default=None)
+    return best if best and saved[best] else None
