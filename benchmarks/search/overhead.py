@@ -6,15 +6,15 @@ import time
 import numpy as np
 
 import longstride
+from longstride.search.macro_surrogate import MacroSurrogate
 from longstride.search.strategy import SearchSpace
-from longstride.search.surrogate import Surrogate
 
 SEARCHES = 400
 
 
 def slowest_batch(runs: int) -> float:
     rng = np.random.default_rng(0)
-    strategy, slowest = Surrogate(SearchSpace(n_actions=18, max_length=12), rng), 0.0
+    strategy, slowest = MacroSurrogate(SearchSpace(n_actions=18, max_length=12), rng), 0.0
     for _ in range(runs // 4):
         started = time.perf_counter()
         macros = strategy.ask()

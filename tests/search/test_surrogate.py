@@ -7,10 +7,10 @@ import pytest
 from helpers import search
 
 import longstride
+from longstride.search.macro_surrogate import MacroSurrogate
 from longstride.search.model import Posterior
-from longstride.search.similarity import features, kernels
+from longstride.search.similarity import SIMILARITY, features, kernels
 from longstride.search.strategy import SearchSpace
-from longstride.search.surrogate import Surrogate
 from longstride.trials.folder import RunFolder
 
 MACROS = [macro for n in (2, 3, 4) for macro in itertools.product(range(3), repeat=n)]
@@ -25,7 +25,7 @@ def test_every_kernel_is_a_correlation_matrix():
 def test_the_posterior_is_the_textbook_one_on_the_single_runs():
     rng, similarities = np.random.default_rng(0), kernels(features(MACROS), features(MACROS))
     scores = [rng.normal(size=n) for n in (1, 3, 2, 1, 4)]
-    posterior = Posterior(similarities[:, :5, :5], scores)
+    posterior = Posterior(similarities[:, :5, :5], scores, SIMILARITY.prior_weights)
     means, variances, _ = posterior.predict(similarities[:, :, :5])
 
     prior, runs = posterior.prior_covariance(similarities), np.repeat(range(5), (1, 3, 2, 1, 4))
@@ -41,18 +41,20 @@ def test_the_noise_is_learnt_from_repeats():
     )
     for noise in (0.1, 1):
         scores = [rng.normal(worth, noise, 50) for worth in rng.normal(size=8)]
-        assert Posterior(similarities, scores).noise == pytest.approx(noise**2, rel=0.25)
+        assert Posterior(similarities, scores, SIMILARITY.prior_weights).noise == pytest.approx(
+            noise**2, rel=0.25
+        )
 
 
 def test_a_macro_that_is_good_often_beats_one_lucky_run():
-    strategy = Surrogate(SearchSpace(3, 4), np.random.default_rng(0))
+    strategy = MacroSurrogate(SearchSpace(3, 4), np.random.default_rng(0))
     strategy.tell([(0, 0, 1)] * 6, [9, 3, 9, 8, 9, 4])
     strategy.tell([(2, 2), (2, 1), (1, 2), (2, 2, 2), (2, 2, 1)], [0, -2, 1, -1, 9.5])
     assert strategy.best() == (0, 0, 1)
 
 
 def test_a_crash_is_not_held_against_similar_macros_and_is_not_asked_for_again():
-    strategy = Surrogate(SearchSpace(3, 4), np.random.default_rng(0), batch_size=50)
+    strategy = MacroSurrogate(SearchSpace(3, 4), np.random.default_rng(0), batch_size=50)
     strategy.tell([(0, 0, 0), (1, 1, 1), (2, 2), (2, 1), (0, 0, 0, 0)], [1, 0.9, 0.2, 0.3, None])
     assert strategy.best() == (0, 0, 0)
     assert (0, 0, 0, 0) not in strategy.ask()
@@ -65,7 +67,7 @@ def noisy_search(space, budget, worth):
         asked.extend(macros)
         return [worth(macro) + rng.normal(0, 0.3) for macro in macros]
 
-    return search(Surrogate(space, rng), space, budget, evaluate), Counter(asked)
+    return search(MacroSurrogate(space, rng), space, budget, evaluate), Counter(asked)
 
 
 def test_it_climbs_in_a_space_too_large_to_list():

@@ -1,4 +1,4 @@
-"""The variants that `tune` chooses among: those that it opens with, and those next to a good one."""
+"""The variants that `tune` chooses among: those it opens with, and those next to a good one."""
 
 import dataclasses
 import itertools
