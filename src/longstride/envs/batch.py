@@ -1,7 +1,8 @@
 """The batch protocol: what every kind of environment offers to the rest of Longstride."""
 
+import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -10,6 +11,13 @@ TERMINATED = 1
 TRUNCATED = 2
 LIFE_LOST = 4  # ends the macro and the learning episode, but not the game
 GAME_OVER = TERMINATED | TRUNCATED
+
+
+class Picture(NamedTuple):
+    """An image that lies, flattened, inside a vector."""
+
+    start: int
+    shape: tuple[int, ...]  # channels, height and width
 
 
 @dataclass(frozen=True)
@@ -24,10 +32,22 @@ class Layout:
     has_goal: bool = False  # an episode terminates only by reaching the goal
     sees_ending: bool = True  # false where there is no frame after a termination
     has_masks: bool = False
+    pictures: tuple[Picture, ...] = ()  # the images of a Dict
+    is_continuous: bool = False  # its one action stands for whichever the learner gives
 
     @property
     def is_image(self) -> bool:
         return len(self.shape) == 3
+
+    @property
+    def image_side(self) -> int:
+        """The shortest side of any of its images, or 0 without one."""
+        shapes = [self.shape] if self.is_image else [each.shape for each in self.pictures]
+        return min((min(shape[1:]) for shape in shapes), default=0)
+
+    @property
+    def n_beside_pictures(self) -> int:
+        return self.shape[0] - sum(math.prod(each.shape) for each in self.pictures)
 
 
 class Batch(Protocol):

@@ -11,12 +11,13 @@ import gymnasium as gym
 from pydantic import Field
 
 from longstride import plugins
-from longstride.envs import atari, doom, users, walks
+from longstride.envs import atari, doom, packages, users, walks
 from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
 from longstride.envs.maze import maze
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
+from longstride.envs.users import Handling
 from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
 from longstride.fingerprint import digest
@@ -50,8 +51,10 @@ _WORLDS: dict[str, tuple[Callable[..., World], type[Model]]] = {
 }
 
 
-def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
-    args = dict(args or {})
+def resolve(
+    env: EnvLike, args: Mapping[str, Any] | None = None, handling: Handling | None = None
+) -> Environment:
+    args, handling = dict(args or {}), handling or Handling()
     if isinstance(env, gym.Env):
         raise InputError(
             "Each trial needs environments of its own, so give a function that makes one, "
@@ -65,34 +68,70 @@ def resolve(env: EnvLike, args: Mapping[str, Any] | None = None) -> Environment:
             "For anything else, give a function that makes the environment."
         ) from error
     if not isinstance(env, str):
-        return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args)
+        return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args, handling)
+    found = _find(env.strip(), args, handling)
+    if handling.wrappers and found.maker is None:
+        return users.examine(found.name, _WrappableBuiltIn(found.name), args, handling)
+    return found
 
-    name = env.strip()
+
+def _find(name: str, args: Mapping[str, Any], handling: Handling) -> Environment:
     if built_in := _find_built_in(name):
         return _built_in(built_in, args)
     has_atari = importlib.util.find_spec("ale_py") is not None
     name = name.removeprefix("ale_py:")
     if ":" in name:
-        return users.examine(name, users.find_in_module(name), args)
+        return users.examine(name, users.find_in_module(name), args, handling)
     spec = users.find_id(name)
-    if spec is not None and not str(spec.entry_point).startswith("ale_py"):
-        # `Blackjack` is a game too, but a game's name can also be written `ALE/Blackjack`.
-        return users.examine(spec.id, spec, args)
-    if has_atari and (game := atari.find_game(name)):
-        return _atari(game, args)
-    if name.upper().startswith("ALE/"):
-        require_extra("atari", "ale_py")
+    # `Blackjack` is a game too, but a game's name can also be written `ALE/Blackjack`.
+    if spec is None or str(spec.entry_point).startswith("ale_py"):
+        if has_atari and (game := atari.find_game(name)):
+            return _atari(game, args)
+        if name.upper().startswith("ALE/") or "noframeskip" in name.lower():
+            require_extra("atari", "ale_py")
+        packages.import_owner(name)
+        spec = users.find_id(name)
+    if spec is None or str(spec.entry_point).startswith("ale_py"):
+        raise _unknown_environment(name, has_atari)
+    return users.examine(spec.id, spec, args, handling)
 
+
+def _unknown_environment(name: str, has_atari: bool) -> InputError:
+    package = packages.package_of(name)
+    if package and not packages.is_installed(package):
+        return InputError(
+            f"Unknown environment: {name!r}. It looks like one from {package.project}, which is "
+            f"not installed. Run: pip install {package.project}"
+        )
     games = atari.games() if has_atari else ()
-    hint = "Give your own as module:Id or module:factory."
-    if not has_atari:
-        hint += ' For Atari games, run this in your Longstride checkout: pip install ".[atari]"'
-    raise InputError(f"{unknown('environment', name, [*BUILT_IN, *games, *gym.registry])} {hint}")
+    message = str(unknown("environment", name, [*BUILT_IN, *games, *gym.registry]))
+    message += " Give your own, or a package's, as module:Id or module:factory."
+    if not has_atari and not package and "Did you mean" not in message:
+        message += ' For Atari games, run this in your Longstride checkout: pip install ".[atari]"'
+    return InputError(message)
 
 
-def resolve_all(envs: Iterable[EnvLike], args: Mapping[str, Any]) -> list[Environment]:
+@dataclasses.dataclass(frozen=True)
+class _WrappableBuiltIn:
+    name: str
+
+    def __call__(self, render_mode: str | None = None, **args: Any) -> gym.Env:
+        env = resolve(self.name, args)
+        if env.family == "atari":  # through a wrapper, a lost life can't be told from a lost game
+            env = resolve(self.name, args | {"terminal_on_life_loss": False})
+        return as_gymnasium(env, render_mode)
+
+
+def resolve_all(
+    envs: Iterable[EnvLike], args: Mapping[str, Any], handling: Handling
+) -> list[Environment]:
     """Each environment once, under a name of its own, which two lambdas don't have."""
-    distinct = {digest(env.describe()): env for env in (resolve(each, args) for each in envs)}
+    resolved = [resolve(each, args, handling) for each in envs]
+    if handling.actions is not None and not any(env.preparation.codebook for env in resolved):
+        raise InputError(
+            f"The actions of {resolved[0].name} are Discrete already, so actions can't be given."
+        )
+    distinct = {digest(env.describe()): env for env in resolved}
     named: dict[str, Environment] = {}
     for env in distinct.values():
         name = env.name if env.name not in named else f"{env.name} {len(named) + 1}"
@@ -115,7 +154,7 @@ def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym
 
 
 def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:
-    if env.make is not None:
+    if env.maker is not None:
         return env.make()
     return WorldEnv(env.world, render_mode) if env.world else EmulatorEnv(env, render_mode)
 

@@ -1,7 +1,8 @@
 """An environment as data that a worker can open."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -11,6 +12,9 @@ from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.doom import DoomArgs, DoomBatch
 from longstride.envs.gymnasium_batch import GymnasiumBatch
+from longstride.envs.maker import Maker
+from longstride.envs.notes import Spaces, preparation_notes
+from longstride.envs.preparation import Preparation
 from longstride.envs.worlds import World, WorldBatch
 
 
@@ -22,18 +26,45 @@ class Environment:
     layout: Layout
     source: Mapping[str, str] = field(default_factory=dict)  # digests of the user's code
     world: World | None = None
-    make: Callable[..., gym.Env] | None = None
+    maker: Maker | None = None  # of a user's environment, before its preparation
+    preparation: Preparation = field(default_factory=Preparation)
+    spaces: Spaces | None = None
+    cautions: tuple[str, ...] = ()  # from its first steps
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of its results must know."""
+        made = preparation_notes(self.name, self.spaces, self.preparation) if self.spaces else []
+        return [*made, *self.cautions]
+
+    @property
+    def has_box_actions(self) -> bool:
+        return self.spaces is not None and isinstance(self.spaces.actions, gym.spaces.Box)
 
     def describe(self) -> dict[str, Any]:
         """All that decides how the environment behaves."""
-        return {"name": self.name, "args": dict(self.args), "source": dict(self.source)}
+        described = {"name": self.name, "args": dict(self.args), "source": dict(self.source)}
+        return described | ({"preparation": self.preparation.to_json()} if self.preparation else {})
+
+    def continuous(self) -> "Environment":
+        """With its Box of actions as it is."""
+        layout = dataclasses.replace(
+            self.layout, n_actions=1, action_names=("ACTION",), has_masks=False, is_continuous=True
+        )
+        preparation = dataclasses.replace(self.preparation, codebook=None)
+        return dataclasses.replace(self, layout=layout, preparation=preparation)
+
+    def make(self, **more: Any) -> gym.Env:
+        """A user's environment, prepared."""
+        assert self.maker is not None
+        return self.preparation.apply(self.maker(**more))
 
     def open(
         self, seeds: list[int], *, threads: int = 1, render: bool = False, raw: bool = False
     ) -> Batch:
         if self.world is not None:
             return WorldBatch(self.world, seeds)
-        if self.make is not None:
+        if self.maker is not None:
             make = functools.partial(self.make, render_mode="rgb_array") if render else self.make
             return GymnasiumBatch(make, seeds, raw)
         if self.family == "doom":

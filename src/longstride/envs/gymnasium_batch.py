@@ -1,4 +1,4 @@
-"""Any discrete-action Gymnasium environment on the batch protocol."""
+"""Any prepared Gymnasium environment on the batch protocol."""
 
 import copy
 import math
@@ -8,62 +8,29 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.batch import TERMINATED, TRUNCATED, Batch, Layout
-from longstride.envs.observations import Encoding, encoding, is_finite
-from longstride.errors import InputError
+from longstride.envs.actions import mask_reader
+from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
+from longstride.envs.observations import Encoding, encoding
+from longstride.envs.treatment import with_plain_spaces
 
 
-def discrete_actions(env: gym.Env) -> gym.spaces.Discrete:
-    if not isinstance(env.action_space, gym.spaces.Discrete):
-        kind = "continuous" if isinstance(env.action_space, gym.spaces.Box) else "not Discrete"
-        raise InputError(
-            f"The action space {env.action_space} is {kind}. A macro is a sequence of discrete "
-            "actions, so wrap the environment to give it a Discrete action space."
-        )
-    return env.action_space
-
-
-def action_names(env: gym.Env) -> tuple[str, ...]:
-    """The environment's own names, if it has a different one for each action, or the indices."""
-    n_actions = int(discrete_actions(env).n)
-    if env.has_wrapper_attr("get_action_meanings"):
-        names = tuple(map(str, env.get_wrapper_attr("get_action_meanings")()))
-        if len(set(names)) == len(names) == n_actions:
-            return names
-    return tuple(map(str, range(n_actions)))
-
-
-def action_mask(env: gym.Env, info: dict[str, Any]) -> np.ndarray | None:
-    """The allowed actions, from `action_masks()` or else from the latest `info`."""
-    if env.has_wrapper_attr("action_masks"):
-        mask = env.get_wrapper_attr("action_masks")()
-    else:
-        mask = info.get("action_mask")
-    return None if mask is None else np.array(mask, dtype=bool)
-
-
-def layout_of(env: gym.Env) -> Layout:
-    names = action_names(env)
-    shape, dtype, _ = encoding(env.observation_space)
-    _, info = env.reset(seed=0)
-    return Layout(
-        n_actions=len(names),
-        action_names=names,
-        shape=tuple(map(int, shape)),
-        dtype=dtype,
-        finite=is_finite(env.observation_space) and dtype != "uint8",
-        has_masks=action_mask(env, info) is not None,
-    )
+def seed_spaces(env: gym.Env, seed: int) -> None:
+    """For an environment that draws from its own spaces, as a random opponent does."""
+    env.unwrapped.action_space.seed(seed)
+    if isinstance(space := getattr(env.unwrapped, "observation_space", None), gym.Space):
+        space.seed(seed + 1)
 
 
 class GymnasiumBatch(Batch):
+    """Where actions are continuous there is one, which plays what the member was told to `hold`."""
+
     def __init__(self, make: Callable[[], gym.Env], seeds: list[int], raw: bool = False) -> None:
-        """With `raw`, observations stay as they come, in an array of objects."""
+        """With `raw`, observations are as outside trainers see them, in an array of objects."""
         self.n_envs = len(seeds)
-        self.envs = [make() for _ in seeds]
+        self.envs = [with_plain_spaces(make()) if raw else make() for _ in seeds]
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
             raise ValueError("The function must make a new environment each time it is called.")
-        self._first_action = int(discrete_actions(self.envs[0]).start)
+        self._actions = [_actions_of(env.action_space) for env in self.envs]
         as_objects = Encoding((), "object", copy.deepcopy)
         shape, dtype, self._convert = (
             as_objects if raw else encoding(self.envs[0].observation_space)
@@ -71,12 +38,19 @@ class GymnasiumBatch(Batch):
         self._observations = np.zeros((self.n_envs, *shape), dtype=dtype)
         self._infos: list[dict[str, Any]] = [{} for _ in seeds]
         for member, seed in enumerate(seeds):
+            seed_spaces(self.envs[member], seed)
             self._store(member, *self.envs[member].reset(seed=seed))
+        self._steps = [_without_order_check(env).step for env in self.envs]
+        self._mask_readers = [mask_reader(env) for env in self.envs]
+
+    def hold(self, members: np.ndarray, actions: np.ndarray) -> None:
+        for member, action in zip(members.tolist(), actions, strict=True):
+            self._actions[member] = [action]
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags = [], []
         for member, action in zip(members.tolist(), actions.tolist(), strict=True):
-            step = self.envs[member].step(action + self._first_action)
+            step = self._steps[member](self._actions[member][action])
             observation, reward, terminated, truncated, info = step
             self._store(member, observation, info)
             rewards.append(float(reward))
@@ -93,9 +67,9 @@ class GymnasiumBatch(Batch):
         return self._observations.copy()
 
     def masks(self) -> np.ndarray:
-        masks = [action_mask(*pair) for pair in zip(self.envs, self._infos, strict=True)]
+        masks = [read(info) for read, info in zip(self._mask_readers, self._infos, strict=True)]
         # A final step often comes without a mask, and nothing is chosen there.
-        anything = np.ones(discrete_actions(self.envs[0]).n, dtype=bool)
+        anything = np.ones(len(self._actions[0]), dtype=bool)
         return np.stack([anything if mask is None else mask for mask in masks])
 
     def render(self) -> np.ndarray:
@@ -108,3 +82,20 @@ class GymnasiumBatch(Batch):
     def _store(self, member: int, observation: Any, info: dict[str, Any]) -> None:
         self._observations[member] = self._convert(observation) if self._convert else observation
         self._infos[member] = info
+
+
+def _actions_of(space: gym.Space) -> list[Any]:
+    """NumPy's integers, as `Discrete.sample` gives them, or else the point of a Box nearest 0."""
+    if isinstance(space, gym.spaces.Discrete):
+        return list(np.arange(space.start, space.start + space.n))
+    assert isinstance(space, gym.spaces.Box)
+    return [np.clip(np.zeros_like(space.low), space.low, space.high)]
+
+
+def _without_order_check(env: gym.Env) -> gym.Env:
+    """A batch always resets first, so its steps needn't pay for the wrapper that checks that."""
+    if type(env) is gym.wrappers.OrderEnforcing:
+        return env.env
+    if type(env) is gym.wrappers.TimeLimit:
+        env.env = _without_order_check(env.env)
+    return env

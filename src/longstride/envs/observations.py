@@ -1,15 +1,23 @@
 """Any Gymnasium observation as one array: an image with channels first, or a float vector."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from longstride.envs.batch import Picture
+from longstride.envs.parts import (
+    SMALLEST_IMAGE,
+    SMALLEST_PICTURE,
+    channels_first,
+    has_channels_last,
+    holds_bytes,
+    parts_of,
+    picture_shape,
+)
 from longstride.errors import InputError
-
-_SMALLEST_IMAGE = 5
-_SMALLEST_GREY_IMAGE = 16  # below this, a table of bytes is more likely a board than a picture
 
 
 class Encoding(NamedTuple):
@@ -19,10 +27,12 @@ class Encoding(NamedTuple):
 
 
 def encoding(space: spaces.Space) -> Encoding:
+    if isinstance(space, spaces.Discrete):
+        return Encoding((int(space.n),), "float32", _one_hot(space))
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         if image := _image_encoding(space):
             return image
-        if len(space.shape) == 1 and not _holds_bytes(space):
+        if len(space.shape) == 1 and not holds_bytes(space):
             return Encoding(space.shape, "float32", None)
     try:
         size = spaces.flatdim(space)
@@ -31,43 +41,49 @@ def encoding(space: spaces.Space) -> Encoding:
             f"The observation space {space} has a part of no fixed size. Wrap the environment "
             "so that it gives arrays, for example with gymnasium.wrappers.FilterObservation."
         ) from None
+    parts = [part.space for part in parts_of(space)]
     scales = np.concatenate(
-        [np.full(spaces.flatdim(p), 1 / 255 if _holds_bytes(p) else 1) for p in _parts(space)]
+        [np.full(spaces.flatdim(part), 1 / 255 if holds_bytes(part) else 1) for part in parts]
     )
     return Encoding((size,), "float32", lambda value: spaces.flatten(space, value) * scales)
 
 
+def pictures_in(space: spaces.Space) -> tuple[Picture, ...]:
+    """Where the images of a Dict, which have their channels first, lie in its vector."""
+    pictures, start = [], 0
+    for part in parts_of(space):
+        if part.keys and picture_shape(part.space):
+            pictures.append(Picture(start, part.space.shape or ()))
+        start += spaces.flatdim(part.space)
+    return tuple(pictures)
+
+
 def is_finite(space: spaces.Space) -> bool:
     """Whether observations are made of whole numbers, so that a table can list those it meets."""
-    return all(np.dtype(part.dtype).kind in "iub" for part in _parts(space))
+    return all(np.dtype(part.space.dtype).kind in "iub" for part in parts_of(space))
+
+
+def _one_hot(space: spaces.Discrete) -> Callable[[Any], np.ndarray]:
+    start, size = int(space.start), int(space.n)
+
+    def convert(state: Any) -> np.ndarray:
+        if not start <= state < start + size:
+            raise ValueError(f"The observation {state} is outside its space, {space}.")
+        vector = np.zeros(size, np.float32)
+        vector[state - start] = 1
+        return vector
+
+    return convert
 
 
 def _image_encoding(space: spaces.Box | spaces.MultiBinary) -> Encoding | None:
     shape = space.shape
-    dtype = "uint8" if _holds_bytes(space) else "float32"
-    if len(shape) == 2 and dtype == "uint8" and min(shape) >= _SMALLEST_GREY_IMAGE:
+    dtype = "uint8" if holds_bytes(space) else "float32"
+    if len(shape) == 2 and dtype == "uint8" and min(shape) >= SMALLEST_PICTURE:
         return Encoding((1, *shape), dtype, None)
-    if len(shape) == 4 and min(shape[1:3]) >= _SMALLEST_IMAGE:  # stacked colour frames
-        merged = (shape[0] * shape[3], *shape[1:3])
-        return Encoding(merged, dtype, lambda frames: np.moveaxis(frames, 3, 1).reshape(merged))
-    if len(shape) != 3:
+    if len(shape) not in (3, 4) or not math.prod(shape):
         return None
-    # The channels are on the end that differs from a square picture, or else on the shorter end.
-    first, middle, last = shape
-    if (first == middle != last) or (middle != last and last < first):
-        image = Encoding((last, first, middle), dtype, lambda frame: np.moveaxis(frame, 2, 0))
-    else:
-        image = Encoding(shape, dtype, None)
-    return image if min(image.shape[1:]) >= _SMALLEST_IMAGE else None
-
-
-def _holds_bytes(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
-
-
-def _parts(space: spaces.Space) -> list[spaces.Space]:
-    if isinstance(space, spaces.Dict):
-        return [part for each in space.values() for part in _parts(each)]
-    if isinstance(space, spaces.Tuple):
-        return [part for each in space for part in _parts(each)]
-    return [space]
+    is_moved = len(shape) == 4 or has_channels_last(shape)
+    shape = channels_first(np.empty(shape, bool)).shape
+    image = Encoding(shape, dtype, channels_first if is_moved else None)
+    return image if min(shape[1:]) >= SMALLEST_IMAGE else None

@@ -2,40 +2,39 @@
 
 import contextlib
 import dataclasses
-import inspect
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from longstride import plugins
+from longstride.envs import notes
+from longstride.envs.actions import action_names, layers, mask_reader
+from longstride.envs.batch import Layout
+from longstride.envs.codebook import codebook_for
 from longstride.envs.environment import Environment
-from longstride.envs.gymnasium_batch import layout_of
+from longstride.envs.first_steps import check_interface, checked_reset, take_first_steps
+from longstride.envs.maker import Maker, ids_asked_for, portable
+from longstride.envs.observations import encoding, is_finite, pictures_in
+from longstride.envs.preparation import Preparation
+from longstride.envs.treatment import Treatment, treatment_for
+from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError, StudyError, unknown
-from longstride.fingerprint import digest, fingerprint
+from longstride.fingerprint import CAPTURED, digest, fingerprint
 
 
 @dataclasses.dataclass(frozen=True)
-class Maker:
-    """Makes the environment in any process, also one where its id was never registered."""
+class Handling:
+    """What a study asks to be done with its environments."""
 
-    factory: EnvSpec | Callable[..., gym.Env]
-    args: Mapping[str, Any]
-    registered: EnvSpec | None = None  # the id that a factory itself asks Gymnasium for
-
-    def __call__(self, **more: Any) -> gym.Env:
-        args = {**self.args, **more}
-        if isinstance(self.factory, EnvSpec):
-            return gym.make(self.factory, **{"disable_env_checker": True} | args)
-        if self.registered is not None:
-            gym.registry.setdefault(self.registered.id, self.registered)
-        time_limit = args.pop("max_episode_steps", None)
-        if time_limit and "max_episode_steps" in inspect.signature(self.factory).parameters:
-            args["max_episode_steps"] = time_limit
-        env = self.factory(**args)
-        return gym.wrappers.TimeLimit(env, time_limit) if time_limit else env
+    wrappers: tuple[Wrapper, ...] = ()
+    actions: Any = None  # as `codebook_for` takes it
+    rescale: bool = False
+    checks: bool = True
+    as_first_release: bool = False  # which had no treatments, and fewer sources of names
+    stored: Preparation | None = None  # its codebook and treatment are taken as they are
 
 
 def find_id(name: str) -> EnvSpec | None:
@@ -60,45 +59,99 @@ def find_in_module(reference: str) -> EnvSpec | Callable[..., gym.Env]:
     )
 
 
-def examine(name: str, factory: EnvSpec | Callable[..., gym.Env], args: Mapping) -> Environment:
-    """Make the environment once, to check it and to learn its layout and whose code it runs."""
+def examine(
+    name: str, factory: EnvSpec | Callable[..., gym.Env], args: Mapping, handling: Handling
+) -> Environment:
+    """Check the environment, and learn whose code it runs and how it must be prepared."""
+    with _explained(name, args):
+        wrapped = Preparation(tuple(wrapper.loaded() for wrapper in handling.wrappers))
+        maker = Maker(portable(factory) if isinstance(factory, EnvSpec) else factory, args)
+        # Steps may change the values that the code refers to, so they get a copy of their own.
+        maker, source = _identified(name, maker, wrapped, handling)
+        with contextlib.closing(wrapped.apply(maker())) as raw:
+            codebook = handling.stored.codebook if handling.stored else None
+            if not codebook and not isinstance(raw.action_space, gym.spaces.Discrete):
+                codebook = codebook_for(raw.action_space, handling.actions)
+            coded = Preparation(codebook=codebook).apply(raw)
+            checks = handling.checks and not handling.as_first_release
+            first = take_first_steps(name, coded, checks=checks)
+            if handling.stored is not None:
+                treatment = handling.stored.observations
+            elif handling.as_first_release:
+                treatment = Treatment()
+            else:
+                treatment = treatment_for(coded, first.observations, rescale=handling.rescale)
+            seen = Preparation(observations=treatment).apply(coded)
+            layout = _layout(seen, treatment, handling)
+    preparation = Preparation(wrapped.wrappers, codebook, treatment)
+    return Environment(
+        name,
+        "gymnasium",
+        args,
+        layout,
+        source,
+        maker=maker,
+        preparation=preparation,
+        spaces=notes.Spaces(raw.observation_space, raw.action_space),
+        cautions=notes.cautions(name, first),
+    )
+
+
+@contextlib.contextmanager
+def _explained(name: str, args: Mapping) -> Iterator[None]:
     try:
-        maker = Maker(_portable(factory) if isinstance(factory, EnvSpec) else factory, args)
-        env = maker()
-        if not isinstance(env, gym.Env):
-            raise InputError(f"{name} gave {type(env).__name__}, not a Gymnasium environment.")
-        with contextlib.closing(env):
-            layout = layout_of(env)
+        yield
     except InputError:
         raise
-    except gym.error.DependencyNotInstalled as error:
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"{name} can't be made: {error}") from error
     except Exception as error:
-        if isinstance(error, TypeError) and any(repr(key) in str(error) for key in args):
-            reason = str(error).partition(" was raised")[0]
+        reason = str(error).partition(" was raised")[0]
+        if isinstance(error, TypeError) and any(repr(key) in reason for key in args):
             raise InputError(f"{name} doesn't take these arguments: {reason}.") from error
+        if isinstance(error, TypeError) and "must inherit from the gymnasium.Env" in reason:
+            raise InputError(f"{name} is no Gymnasium environment: {reason}") from error
         raise StudyError(f"Making {name} failed:\n{traceback.format_exc()}") from error
 
-    inner = env.unwrapped.spec
-    if callable(maker.factory) and inner is not None and inner.id in gym.registry:
-        maker = dataclasses.replace(maker, registered=_portable(gym.registry[inner.id]))
-    spec = maker.factory if isinstance(maker.factory, EnvSpec) else maker.registered
+
+def _identified(
+    name: str, maker: Maker, wrapped: Preparation, handling: Handling
+) -> tuple[Maker, dict[str, str]]:
+    """The maker with the registrations that it needs, and digests of the code that it runs."""
+    with ids_asked_for() as asked:
+        env = maker()
+        check_interface(name, env)
+        with contextlib.closing(env := wrapped.apply(env)):
+            check_interface(name, env)
+            checked_reset(name, env, seed=0)
+    own = env.unwrapped.spec
+    spec = maker.factory if isinstance(maker.factory, EnvSpec) else None
+    if spec is None and own is not None and own.id in gym.registry:
+        spec = portable(gym.registry[own.id])
     code = [maker.factory] if callable(maker.factory) else []
-    source = fingerprint(*code, *_classes(env), *([spec.entry_point] if spec else []))
+    code += [*map(type, layers(env)), *([spec.entry_point] if spec else [])]
+    source = fingerprint(*code, *(wrapper.code for wrapper in wrapped.wrappers))
     if spec is not None:
         source[f"the registration of {spec.id}"] = digest(
             fingerprint(spec.max_episode_steps, spec.kwargs)
         )
-    return Environment(name, "gymnasium", args, layout, source, make=maker)
+    registered = tuple(map(portable, asked))
+    if not handling.as_first_release:
+        inner = fingerprint(*(each.entry_point for each in registered))
+        source = {key: value for key, value in inner.items() if key != CAPTURED} | source
+    return dataclasses.replace(maker, registered=registered), source
 
 
-def _portable(spec: EnvSpec) -> EnvSpec:
-    """The registration with its class in place of the class's name, which may be `__main__:...`."""
-    if isinstance(spec.entry_point, str):
-        creator: Any = load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
-    return spec
-
-
-def _classes(env: gym.Env) -> list[type]:
-    return [type(env), *(_classes(env.env) if isinstance(env, gym.Wrapper) else [])]
+def _layout(env: gym.Env, treatment: Treatment, handling: Handling) -> Layout:
+    names = action_names(env, meanings_only=handling.as_first_release)
+    shape, dtype, _ = encoding(env.observation_space)
+    _, info = env.reset(seed=0)
+    return Layout(
+        n_actions=len(names),
+        action_names=names,
+        shape=tuple(map(int, shape)),
+        dtype=dtype,
+        finite=is_finite(env.observation_space) and dtype != "uint8",
+        has_masks=mask_reader(env)(info) is not None,
+        pictures=pictures_in(env.observation_space) if treatment.images else (),
+    )

@@ -19,6 +19,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
+from longstride.envs.treatment import with_plain_spaces
 from longstride.learners import networks
 from longstride.learners.catalog import FITS_FROM
 from longstride.learners.log import TrainingLog
@@ -65,8 +66,6 @@ class _RecordReturns(gym.Wrapper):
 class SavedModel:
     """A model that can only play."""
 
-    _flattened: gym.Space | None = None  # the space of observations that the model sees flat
-
     def __init__(self, model: Any) -> None:
         self.model = model
         self.is_stochastic = not isinstance(model, sb3.DQN)
@@ -74,8 +73,6 @@ class SavedModel:
     @torch.no_grad()
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`observations` holds each as the environment gave it."""
-        if self._flattened is not None:
-            observations = np.array([gym.spaces.flatten(self._flattened, o) for o in observations])
         policy, first = self.model.policy, observations[0]
         stacked: Any = (
             np.stack(list(observations))
@@ -182,10 +179,7 @@ class SB3(SavedModel):
         training, settings = self.training, self.training.settings
 
         def make(member: int) -> gym.Env:
-            env = as_gymnasium(training.env)
-            if isinstance(env.observation_space, gym.spaces.Tuple):  # which SB3 doesn't take
-                self._flattened = env.observation_space
-                env = gym.wrappers.FlattenObservation(env)
+            env = with_plain_spaces(as_gymnasium(training.env))
             scored = _RecordReturns(env, member, settings.clip_rewards)
             return MacroActions(scored, training.macros, repeat=training.repeat, action_masks=False)
 

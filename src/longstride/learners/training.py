@@ -45,6 +45,11 @@ class Training(Generic[S]):
         return self.env.layout.n_actions + len(self.macros)
 
     @property
+    def is_continuous(self) -> bool:
+        """Whether the learner keeps a Box of actions as it is, so that only a repeat applies."""
+        return self.env.layout.is_continuous
+
+    @property
     def is_small(self) -> bool:
         """Whether the learner is a table or an MLP, which is quicker on a CPU than on a GPU."""
         return self.settings.is_small(self.env.layout)

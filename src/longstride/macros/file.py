@@ -3,8 +3,9 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from longstride.envs.preparation import Preparation
 from longstride.errors import InputError
 from longstride.inputs import check_format, read_json
 
@@ -12,9 +13,40 @@ FORMAT = 1
 FILE_NAME = "macro.json"
 
 
-def macros_json(macros: Iterable[Sequence[str | int]], origin: Mapping[str, Any]) -> str:
+class Provenance(NamedTuple):
+    """Where a file's macros were found."""
+
+    origins: list[Mapping[str, Any]]
+    preparation: Preparation
+    is_by_index: bool  # their actions had no names there
+
+
+def macros_json(
+    macros: Iterable[Sequence[str | int]],
+    origin: Mapping[str, Any],
+    *,
+    preparation: Preparation | None = None,
+) -> str:
     entries = [{"actions": list(macro), "origin": origin} for macro in macros]
-    return json.dumps({"format": FORMAT, "macros": entries}, indent=2) + "\n"
+    content: dict[str, Any] = {"format": FORMAT, "macros": entries}
+    if preparation:
+        content["preparation"] = preparation.to_json()
+    return json.dumps(content, indent=2) + "\n"
+
+
+def read_provenance(path: Path) -> Provenance:
+    content = read_json(path / FILE_NAME if path.is_dir() else path, "macro file")
+    if not isinstance(content, dict):
+        content = {"macros": content}
+    check_format(content.get("format", FORMAT), FORMAT, path)
+    entries = content["macros"] if isinstance(content.get("macros"), list) else []
+    origins = [each.get("origin") for each in entries if isinstance(each, dict)]
+    preparation = Preparation.from_json(content.get("preparation"))
+    actions = [each.get("actions") for each in entries if isinstance(each, dict)]
+    is_by_index = not any(character.isalpha() for character in str(actions))
+    return Provenance(
+        [each for each in origins if isinstance(each, dict)], preparation, is_by_index
+    )
 
 
 def read_macros(path: Path) -> list[str | list[Any]]:

@@ -79,6 +79,13 @@ def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tupl
     return tuple(macros)
 
 
+def files_in(value: Any) -> list[Path]:
+    """The macro files that `value` names."""
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
+        return [Path(value)] if Path(value).exists() else []
+    return [f for each in value for f in files_in(each)] if isinstance(value, list | tuple) else []
+
+
 def has_holds(value: Any, names: Sequence[str], env: str = "") -> bool:
     """Whether `value` is written with `LEFT*16` or `holds:16`."""
     items = [str(item) for macro in spell(value, env, names) for item in macro if item not in names]

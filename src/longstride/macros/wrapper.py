@@ -1,13 +1,19 @@
 """Macros for any Gymnasium code."""
 
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.gymnasium_batch import action_mask, action_names, discrete_actions
+from longstride.envs.actions import action_names, discrete_actions, index_names, mask_reader
+from longstride.envs.codebook import Codebook, CodebookActions, codebook_for
+from longstride.errors import InputError, fold
 from longstride.macros.choices import choices_of
-from longstride.macros.parsing import format_macros, name_actions, parse_macros
+from longstride.macros.file import Provenance, read_provenance
+from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
 
 
 class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -23,11 +29,13 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
     (-3.0, 3)
 
     Args:
-        env: An environment with a `Discrete` action space. Put frame skip, frame stacking, reward
-            clipping and time limits inside this wrapper, so that they act on primitive steps.
+        env: The environment. Put frame skip, frame stacking, reward clipping and time limits
+            inside this wrapper, so that they act on primitive steps.
         macros: Macros by action name or index, or the path of a `macro.json`. Indices count
             from 0, as the wrapper's actions do, whatever the `start` of the inner space.
         repeat: The primitive steps that every action is held for, alone or within a macro.
+        actions: The codebook for a Box, MultiDiscrete or MultiBinary action space: levels for each
+            dimension, or the actions themselves. By default it is the macro file's, if any.
         gamma: Discounts the rewards inside a macro. For the textbook rule, give your learner's
             gamma, and discount the next value by `gamma ** info["env_steps"]`.
         action_masks: Whether a macro stops before an action that the environment's mask forbids.
@@ -40,18 +48,36 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         macros: Any,
         *,
         repeat: int = 1,
+        actions: Any = None,
         gamma: float = 1.0,
         action_masks: bool = True,
     ) -> None:
-        self._names = action_names(env)
+        files = {path: read_provenance(path) for path in files_in(macros)}
+        coded = env
+        if not isinstance(env.action_space, gym.spaces.Discrete):
+            codebook = _codebook(env, actions, files)
+            coded = CodebookActions(env, codebook)
+            actions = dict(zip(codebook.names, codebook.actions, strict=True))
+        elif actions is not None:
+            raise InputError(f"{env.action_space} needs no codebook, so actions can't be given.")
+        self._names = action_names(coded)
         self.macros = parse_macros(macros, self._names)
+        for path, provenance in files.items():
+            for doubt in _doubts(provenance, env, self._names):
+                warnings.warn(f"{path} {doubt}", stacklevel=2)
         gym.utils.RecordConstructorArgs.__init__(
-            self, macros=self.macros, repeat=repeat, gamma=gamma, action_masks=action_masks
+            self,
+            macros=self.macros,
+            repeat=repeat,
+            actions=actions,
+            gamma=gamma,
+            action_masks=action_masks,
         )
         gym.Wrapper.__init__(self, env)
+        self._step, self._read_mask = coded.step, mask_reader(coded)
         self._choices = choices_of(len(self._names), self.macros, repeat)
         self._first_actions = [actions[0] for actions in self._choices]
-        self._start = int(discrete_actions(env).start)
+        self._primitives = list(discrete_actions(coded).start + np.arange(len(self._names)))
         self._gamma = gamma
         self._stops_at_masks = action_masks
         self._info: dict[str, Any] = {}
@@ -60,7 +86,8 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        observation, self._info = self.env.reset(seed=seed, options=options)
+        given = {} if options is None else {"options": options}  # which some environments lack
+        observation, self._info = self.env.reset(seed=seed, **given)
         return observation, self._outer_info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -70,8 +97,8 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         for primitive in self._choices[int(action)]:
             if steps and self._forbids(primitive):
                 break
-            observation, reward, terminated, truncated, self._info = self.env.step(
-                self._start + primitive
+            observation, reward, terminated, truncated, self._info = self._step(
+                self._primitives[primitive]
             )
             total += self._gamma**steps * float(reward)
             steps += 1
@@ -84,15 +111,44 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def action_masks(self) -> np.ndarray:
         """The allowed actions and macros; all of them where the environment has no mask."""
-        mask = action_mask(self.env, self._info)
+        mask = self._read_mask(self._info)
         return np.ones(len(self._choices), bool) if mask is None else mask[self._first_actions]
 
     def _forbids(self, primitive: int) -> bool:
-        mask = action_mask(self.env, self._info) if self._stops_at_masks else None
+        mask = self._read_mask(self._info) if self._stops_at_masks else None
         return mask is not None and not mask[primitive]
 
     def _outer_info(self) -> dict[str, Any]:
-        if "action_mask" not in self._info:
+        mask = self._info.get("action_mask")
+        if mask is None or len(mask) != len(self._names):
             return self._info
-        mask = np.asarray(self._info["action_mask"])
-        return self._info | {"action_mask": mask[self._first_actions]}
+        return self._info | {"action_mask": np.asarray(mask)[self._first_actions]}
+
+
+def _codebook(env: gym.Env, actions: Any, files: Mapping[Path, Provenance]) -> Codebook:
+    stored = {each.preparation.codebook for each in files.values() if each.preparation.codebook}
+    if actions is not None or not stored:
+        return codebook_for(env.action_space, actions)
+    if len(stored) > 1:
+        raise InputError("The macro files have different codebooks. Choose one with actions=.")
+    return stored.pop()
+
+
+def _doubts(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> list[str]:
+    """Why a file's macros may do harm here."""
+    doubts = []
+    spec, kind = env.unwrapped.spec, type(env.unwrapped)
+    here = spec.id if spec else kind.__name__
+    for origin in provenance.origins:
+        if origin.get("verdict") == "hurts":
+            doubts.append("comes from a search whose verdict was `hurts`: the plain agent won.")
+        there = str(origin.get("env", here)).rpartition(":")[2]
+        # A factory's name doesn't say which environment it makes.
+        is_comparable = ("-v" in there) == (spec is not None) or ":" not in str(origin.get("env"))
+        is_other = is_comparable and not fold(here).endswith((fold(there), fold(f"{there}-v0")))
+        if is_other and (names == index_names(len(names)) or provenance.is_by_index):
+            doubts.append(
+                f"was found on {there}, whose actions are known only by their indices. They may "
+                f"mean something else in {here}."
+            )
+    return list(dict.fromkeys(doubts))

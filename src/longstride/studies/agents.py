@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from longstride import plugins
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
+from longstride.envs.users import Handling
+from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
 from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
 from longstride.learners.catalog import LEARNERS, refuse_unsupported, resolve_settings
@@ -84,14 +86,31 @@ class Agent:
         return Trial(self.spec(seed, keeps_weights=keeps_weights), labels)
 
 
-def environments_of(study: TrainingStudy, envs: Iterable[EnvLike]) -> list[Environment]:
-    """With all that the study says about its environments."""
-    return resolve_all(envs, study.env_args)
+def environments_of(
+    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False
+) -> list[Environment]:
+    """With all that the study says about its environments.
+
+    `rescale` maps the bounded dimensions of users' float vectors to -1..1.
+    """
+    handling = Handling(
+        wrappers=tuple(map(Wrapper.parse, study.wrappers)),
+        actions=study.actions,
+        rescale=rescale,
+        checks=not study.unchecked,
+        as_first_release=study.as_first_release,
+    )
+    return resolve_all(envs, study.env_args, handling)
 
 
 def environment_identity(study: TrainingStudy) -> dict[str, Any]:
     """What the study says about its environments, for its folder's identity."""
-    return {"env_args": study.env_args}
+    identity: dict[str, Any] = {"env_args": study.env_args}
+    if study.wrappers:
+        identity["wrappers"] = [Wrapper.parse(each).to_json() for each in study.wrappers]
+    if study.actions is not None:
+        identity["actions"] = study.actions
+    return identity
 
 
 def plain_training(

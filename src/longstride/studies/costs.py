@@ -96,7 +96,7 @@ def _trial_bytes(training: Training) -> int:
         if not layout.is_image:
             return total + decisions * (2 * observation + 16)
         # An emulator's stack gains a frame with each primitive step, so a macro brings several.
-        is_stack = training.env.make is None
+        is_stack = training.env.maker is None
         has_macros = bool(training.macros) or training.repeat > 1
         new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
         if is_stack and settings.step_unit == "env":

@@ -16,6 +16,8 @@ from PIL import Image, ImageDraw
 from longstride.envs.batch import Batch
 from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
+from longstride.envs.preparation import Preparation
+from longstride.envs.users import Handling
 from longstride.errors import InputError, unknown
 from longstride.learners.evaluation import Playthrough, play_episodes
 from longstride.learners.training import Training
@@ -111,7 +113,11 @@ def _environment(stored: Mapping[str, Any]) -> Environment:
             f"{name} was defined in the script that trained it, so it can't be found again. "
             "Put it in a module, and train it as module:factory."
         )
-    env = resolve(name, stored["args"])
+    preparation = Preparation.from_json(stored.get("preparation"))
+    handling = Handling(preparation.wrappers, checks=False, stored=preparation)
+    env = resolve(name, stored["args"], handling)
+    if env.has_box_actions and preparation.codebook is None:
+        env = env.continuous()
     if env.describe()["source"] != stored["source"]:
         logger.warning("The code of %s has changed since this agent was trained.", name)
     _check_rendering(env)
@@ -119,7 +125,7 @@ def _environment(stored: Mapping[str, Any]) -> Environment:
 
 
 def _check_rendering(env: Environment) -> None:
-    if env.make is None:
+    if env.maker is None:
         return
     try:
         with contextlib.closing(env.open([0], render=True)) as batch:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from longstride import plugins
-from longstride.inputs import Count, Model, PositiveCount
+from longstride.envs.codebook import parse_actions
+from longstride.inputs import Count, Many, Model, PositiveCount
 from longstride.variants import Variant
 
 
@@ -36,6 +37,14 @@ Settings = Annotated[
     dict[str, Any], Flag(PAIRS, "A setting, such as n_envs=8 or ppo.n_steps=64.", "set", True)
 ]
 EnvArgs = Annotated[dict[str, Any], Flag(PAIRS, "An environment argument.", "env-arg", True)]
+Wrappers = Annotated[
+    Many[Any], Flag("module:Name", "A wrapper for each copy of the environment.", "wrapper", True)
+]
+Actions = Annotated[
+    Any,
+    BeforeValidator(parse_actions),
+    Flag("N|LIST", "For actions that aren't Discrete: levels a dimension, or [[-1],[1]]."),
+]
 
 
 class Study(Model):
@@ -56,6 +65,10 @@ class TrainingStudy(Study):
         Flag("COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),
     ] = None
     env_args: EnvArgs = Field(default_factory=dict)
+    wrappers: Wrappers = ()
+    actions: Actions = None
+    unchecked: Annotated[bool, Flag("", "Train although the first steps fail their check.")] = False
+    as_first_release: bool = False  # meet environments as it did; set for the folders that it left
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
 
     def scaled(self, count: int) -> int:

@@ -1,0 +1,225 @@
+"""A check of a user's environment on its first steps, before any training.
+
+Gymnasium's own checker only warns of most of these faults, and refuses much that trains well, such
+as float64 in a float32 space. So a space's `contains` passes a value, and the rest is sorted here.
+"""
+
+import copy
+import inspect
+import numbers
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from longstride.envs.actions import discrete_actions, layers, mask_reader
+from longstride.envs.parts import Part, is_text, parts_of
+from longstride.errors import InputError
+
+# What is made of observations depends only on the steps that are always taken.
+_LEAST_STEPS, _MOST_STEPS, _SECONDS = 16, 256, 0.5
+_OWN_LIMITS = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
+_PORT = "Port it to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
+_OLD_RESET = (
+    "reset follows the old Gym API. In Gymnasium it is reset(self, *, seed=None, options=None), "
+    f"and returns (observation, info). {_PORT}"
+)
+_OLD_STEP = (
+    "step follows the old Gym API. In Gymnasium it returns five values: observation, reward, "
+    f"terminated, truncated and info. {_PORT}"
+)
+
+
+@dataclass
+class FirstSteps:
+    observations: list[Any] = field(default_factory=list)
+    has_time_limit: bool = False
+    overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
+
+
+def check_interface(name: str, env: Any) -> None:
+    """Refuse what is no Gymnasium environment with Gymnasium's spaces."""
+    if not isinstance(env, gym.Env):
+        hint = f" It is written for the old gym package. {_PORT}" if _is_old_gym(env) else ""
+        raise InputError(f"{name} gave {type(env).__name__}, not a Gymnasium environment.{hint}")
+    for attribute in ("action_space", "observation_space"):
+        space = getattr(env, attribute, None)
+        if _is_old_gym(space):
+            raise InputError(
+                f"The {attribute} of {name} is from the old gym package. "
+                "Build it from gymnasium.spaces."
+            )
+        if not isinstance(space, spaces.Space):
+            raise InputError(
+                f"The {attribute} of {name} is {space!r}. Set it to one of gymnasium.spaces."
+            )
+
+
+def checked_reset(name: str, env: gym.Env, **seed: int) -> tuple[Any, dict[str, Any]]:
+    try:
+        outcome: Any = env.reset(**seed)
+    except (TypeError, ValueError) as error:
+        taken = inspect.signature(env.unwrapped.reset).parameters
+        lacks_keyword = re.search("keyword argument '(seed|options)'", str(error))
+        if (lacks_keyword and lacks_keyword[1] not in taken) or _is_unpacked_by_wrapper(error):
+            raise InputError(f"{name}'s {_OLD_RESET}") from error
+        raise
+    if not (isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[1], dict)):
+        raise InputError(f"{name}'s {_OLD_RESET}")
+    return outcome
+
+
+def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSteps:
+    """Play random allowed actions in an environment whose actions are Discrete."""
+    space, rng = discrete_actions(env), np.random.default_rng(0)
+    first = FirstSteps(has_time_limit=_declares_time_limit(env))
+    read_mask, lengths, started = mask_reader(env), [0], time.perf_counter()
+
+    def see(observation: Any) -> None:
+        if checks:
+            _check_observation(name, env.observation_space, observation, first.overshoots)
+        if len(first.observations) < _LEAST_STEPS:
+            first.observations.append(copy.deepcopy(observation))
+
+    observation, info = checked_reset(name, env, seed=0)
+    see(observation)
+    for count in range(_MOST_STEPS):
+        if count >= _LEAST_STEPS and time.perf_counter() - started > _SECONDS:
+            break
+        allowed = _allowed(name, read_mask(info), int(space.n), checks)
+        outcome = _step(name, env, space.start + rng.choice(allowed))
+        if outcome is None:
+            return FirstSteps(first.observations, True, first.overshoots)
+        observation, reward, terminated, truncated, info = outcome
+        if checks:
+            _check_outcome(name, reward, terminated, truncated, info)
+        see(observation)
+        lengths[-1] += 1
+        first.has_time_limit |= bool(truncated)
+        if terminated or truncated:
+            observation, info = checked_reset(name, env)
+            see(observation)
+            lengths.append(0)
+    # Episodes that are all as long have a fixed horizon.
+    first.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
+    return first
+
+
+def _is_old_gym(value: Any) -> bool:
+    return any(each.__module__.partition(".")[0] == "gym" for each in type(value).__mro__)
+
+
+def _is_unpacked_by_wrapper(error: Exception) -> bool:
+    """Whether one of Gymnasium's wrappers failed to unpack what the environment returned."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    module = trace.tb_frame.f_globals.get("__name__", "") if trace else ""
+    return "unpack" in str(error) and module.startswith(("gymnasium.core", "gymnasium.wrappers"))
+
+
+def _declares_time_limit(env: gym.Env) -> bool:
+    config = getattr(env.unwrapped, "config", None)  # highway-env's
+    is_configured = isinstance(config, dict) and "duration" in config
+    return is_configured or any(
+        isinstance(getattr(layer, name, None), numbers.Integral)
+        for layer in layers(env)
+        for name in _OWN_LIMITS
+    )
+
+
+def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -> np.ndarray:
+    if mask is not None and mask.shape != (n_actions,) and checks:
+        raise InputError(
+            f"The action mask of {name} has shape {mask.shape}, but there are {n_actions} actions. "
+            "Give it one entry for each action."
+        )
+    is_usable = mask is not None and mask.shape == (n_actions,) and mask.any()
+    return np.flatnonzero(mask) if mask is not None and is_usable else np.arange(n_actions)
+
+
+def _step(name: str, env: gym.Env, action: Any) -> tuple[Any, ...] | None:
+    """None after an exception of the user's own, which the trials retry and report."""
+    try:
+        outcome: Any = env.step(action)
+    except Exception as error:
+        if _is_unpacked_by_wrapper(error):
+            raise InputError(f"{name}'s {_OLD_STEP}") from error
+        return None
+    if not isinstance(outcome, tuple | list) or len(outcome) != 5:
+        raise InputError(f"{name}'s {_OLD_STEP}")
+    return tuple(outcome)
+
+
+def _check_outcome(name: str, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
+    if np.ndim(reward) or isinstance(reward, str) or not hasattr(reward, "__float__"):
+        raise InputError(
+            f"{name} gave the reward {reward!r}, which is not one number. Return a float."
+        )
+    if not np.isfinite(float(reward)):
+        raise InputError(
+            f"{name} gave a reward that is NaN or infinite ({reward}). Return a finite number."
+        )
+    if np.size(terminated) != 1 or np.size(truncated) != 1 or not isinstance(info, dict):
+        raise InputError(
+            f"{name}'s step ended in {terminated!r}, {truncated!r}, {info!r}. Return a bool for "
+            "terminated, a bool for truncated and a dict for info."
+        )
+
+
+def _check_observation(
+    name: str, space: spaces.Space, observation: Any, overshoots: dict[str, str]
+) -> None:
+    for part in parts_of(space):
+        what = f"The observation{f' {part.name!r}' if part.keys else ''} of {name}"
+        try:
+            value = part.of(observation)
+        except (LookupError, TypeError):
+            raise InputError(f"{what} is missing. Return every part of {space}.") from None
+        if is_text(part.space) or part.space.shape is None:
+            continue
+        if fault := _fault(part.space, value):
+            raise InputError(
+                f"{what} {fault}, but its space is {part.space}. Make the two agree, or pass "
+                "--unchecked to train all the same."
+            )
+        if part.name not in overshoots and (stray := _stray(part, value)):
+            overshoots[part.name] = f"{what} held {stray}, a little outside {part.space}."
+
+
+def _fault(space: spaces.Space, value: Any) -> str | None:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError):
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        return f"is of type {type(value).__name__} and not an array of numbers"
+    if array.shape != space.shape and {array.shape, space.shape} != {(), (1,)}:
+        return f"has shape {array.shape}"
+    if not np.isfinite(array).all():
+        return "holds NaN or infinity"
+    is_whole = space.dtype is not None and space.dtype.kind != "f"
+    if is_whole and array.dtype.kind == "f" and (array % 1).any():
+        return f"holds fractions, such as {array[array % 1 != 0].flat[0]:.3g}"
+    if not isinstance(space, spaces.Box):
+        whole = array.astype(np.int64).reshape(space.shape or ())
+        is_inside = space.contains(whole.astype(space.dtype))
+        return None if is_inside else f"is {np.array2string(array, threshold=8)}"
+    # Real simulators often pass the bounds that they state, which harms no learner.
+    low, high = space.low.astype(float), space.high.astype(float)
+    width = np.where(np.isfinite(high - low), high - low, np.inf)
+    slack = 0 if space.dtype == np.uint8 else np.where(width > 0, width, np.inf)
+    outside = (array < low - slack) | (array > high + slack)
+    return f"holds {np.broadcast_to(array, low.shape)[outside][0]:.4g}" if outside.any() else None
+
+
+def _stray(part: Part, value: Any) -> str | None:
+    if not isinstance(space := part.space, spaces.Box):
+        return None
+    array = np.broadcast_to(value, space.shape)
+    outside = ~np.isclose(array, np.clip(array, space.low, space.high), atol=1e-4)
+    return f"{array[outside][0]:.4g}" if outside.any() else None

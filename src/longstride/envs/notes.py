@@ -1,0 +1,84 @@
+"""What users are told about their environment and what was made of it."""
+
+from typing import NamedTuple
+
+from gymnasium import spaces
+
+from longstride.envs.batch import Layout
+from longstride.envs.first_steps import FirstSteps
+from longstride.envs.parts import is_text, parts_of
+from longstride.envs.preparation import Preparation
+
+_MOST_NAMES = 9
+
+
+class Spaces(NamedTuple):
+    """As the user's environment and wrappers have them."""
+
+    observations: spaces.Space
+    actions: spaces.Space
+
+
+def cautions(name: str, first: FirstSteps) -> tuple[str, ...]:
+    endless = (
+        f"{name} has no time limit that Longstride can see. Where an episode can go on for ever, "
+        "a better agent finishes fewer episodes and can be reported as `hurts`. Set a limit, such "
+        "as --env-arg max_episode_steps=1000."
+    )
+    return (*([] if first.has_time_limit else [endless]), *first.overshoots.values())
+
+
+def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[str]:
+    """What a reader of the results must know."""
+    notes = []
+    if preparation.codebook:
+        notes.append(
+            f"The action space of {name}, {_brief(own.actions)}, is discretised to a codebook of "
+            f"{len(preparation.codebook.names)} actions. The baseline is the discretised agent "
+            "too, and not one that has the whole space."
+        )
+    if preparation.observations.without_text:
+        notes.append(
+            f"The text in the observations of {name} ({_texts(own)}) is left out, so a task that "
+            "is told only in words can't be learnt."
+        )
+    return notes
+
+
+def actions_in_words(layout: Layout, own: Spaces | None, preparation: Preparation) -> str:
+    if own and layout.is_continuous:
+        return f"actions {_brief(own.actions)} as they are"
+    words = f"{layout.n_actions} actions"
+    if not layout.action_names[0].isdigit():
+        more = ", ..." if layout.n_actions > _MOST_NAMES else ""
+        words += f" ({', '.join(layout.action_names[:_MOST_NAMES])}{more})"
+    return f"{_brief(own.actions)} as {words}" if own and preparation.codebook else words
+
+
+def observations_in_words(layout: Layout, own: Spaces | None, preparation: Preparation) -> str:
+    size = " x ".join(map(str, layout.shape))
+    words = f"an image of {size}" if layout.is_image else f"a vector of {size}"
+    if layout.pictures:
+        sizes = ", ".join(" x ".join(map(str, each.shape)) for each in layout.pictures)
+        words = f"images of {sizes} and {layout.n_beside_pictures} more numbers"
+    treatment = preparation.observations
+    details = {
+        "bytes divided by 255": layout.dtype == "uint8",
+        "cell codes one-hot": treatment.codes,
+        "text left out": treatment.without_text,
+        "rescaled to -1..1": treatment.rescale,
+    }
+    words = ", ".join([words, *(detail for detail, holds in details.items() if holds)])
+    return f"observations {f'{_brief(own.observations)} ' if own else ''}as {words}"
+
+
+def _texts(own: Spaces) -> str:
+    return ", ".join(part.name for part in parts_of(own.observations) if is_text(part.space))
+
+
+def _brief(space: spaces.Space) -> str:
+    if isinstance(space, spaces.Dict):
+        return f"Dict({', '.join(map(str, space))})"
+    if isinstance(space, spaces.Box | spaces.MultiDiscrete):
+        return f"{type(space).__name__}({' x '.join(map(str, space.shape))})"
+    return f"Tuple of {len(space)}" if isinstance(space, spaces.Tuple) else str(space)

@@ -1,0 +1,68 @@
+"""The packages that register Gymnasium ids when they are imported."""
+
+import contextlib
+import importlib.metadata
+import importlib.util
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from longstride import plugins
+
+
+class Package(NamedTuple):
+    module: str
+    project: str  # as pip knows it
+    ids: str  # a pattern for how its ids begin
+
+
+WELL_KNOWN = (
+    Package("minigrid", "minigrid", "MiniGrid|BabyAI"),
+    Package("miniworld", "miniworld", "MiniWorld"),
+    Package("flappy_bird_gymnasium", "flappy-bird-gymnasium", "FlappyBird"),
+    Package(
+        "highway_env",
+        "highway-env",
+        r"(highway|merge|roundabout|parking|intersection|racetrack|two-way|u-turn|exit"
+        r"|lane-keeping)\b",
+    ),
+    Package("gymnasium_robotics", "gymnasium-robotics", "Fetch|Hand[RM]|(Point|Ant)Maze|Adroit"),
+    Package("panda_gym", "panda-gym", "Panda"),
+    Package("pybullet_envs_gymnasium", "pybullet-envs-gymnasium", r"\w+BulletEnv"),
+    Package("popgym", "popgym", "popgym-"),
+    Package("vizdoom.gymnasium_wrapper", "vizdoom", "Vizdoom"),
+    Package("tetris_gymnasium.envs", "tetris-gymnasium", "tetris_gymnasium/"),
+    Package("shimmy", "shimmy", "dm_control/|bsuite/"),
+)
+
+
+def package_of(env_id: str) -> Package | None:
+    return next((each for each in WELL_KNOWN if re.match(each.ids, env_id, re.I)), None)
+
+
+def is_installed(package: Package) -> bool:
+    return importlib.util.find_spec(package.module.partition(".")[0]) is not None
+
+
+def import_owner(env_id: str) -> None:
+    """Import the installed package that registers the id, if there is one."""
+    if package := package_of(env_id):
+        if is_installed(package):
+            plugins.import_module(package.module)
+        return
+    if module := next(_modules_that_register(env_id), None):
+        plugins.import_module(module)
+
+
+def _modules_that_register(env_id: str) -> Iterator[str]:
+    """Among packages that depend on Gymnasium, those whose top module spells out the id."""
+    stem = re.escape(re.sub(r"-v\d+$", "", env_id))
+    spelt = re.compile(rf"""["']{stem}-v\d+["']""", re.I)
+    for distribution in importlib.metadata.distributions():
+        if not any(each.lower().startswith("gymnasium") for each in distribution.requires or ()):
+            continue
+        for file in distribution.files or ():
+            if file.name == "__init__.py" and 2 <= len(file.parts) <= 3:
+                with contextlib.suppress(OSError, UnicodeDecodeError):
+                    if "register" in (text := file.read_text()) and spelt.search(text):
+                        yield ".".join(file.parts[:-1])

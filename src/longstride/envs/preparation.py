@@ -1,0 +1,80 @@
+"""All that is done to a user's environment, for our learners, `sb3:` ones and `wrap` alike."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+
+from longstride.envs.actions import action_names
+from longstride.envs.codebook import Codebook, CodebookActions
+from longstride.envs.treatment import Treatment, treated, with_plain_spaces
+from longstride.envs.wrappers import Wrapper
+from longstride.errors import InputError
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """With its defaults, it changes nothing and is false."""
+
+    wrappers: tuple[Wrapper, ...] = ()  # the user's own, which come first
+    codebook: Codebook | None = None
+    observations: Treatment = field(default_factory=Treatment)
+
+    def __bool__(self) -> bool:
+        return self != Preparation()
+
+    def to_json(self) -> dict[str, Any]:
+        """Only what it changes."""
+        treatment = dataclasses.asdict(self.observations)
+        treatment["codes"] = {part: list(codes) for part, codes in treatment["codes"].items()}
+        content = {
+            "wrappers": [wrapper.to_json() for wrapper in self.wrappers],
+            "codebook": self.codebook and self.codebook.to_json(),
+            "observations": {key: value for key, value in treatment.items() if value},
+        }
+        return {key: value for key, value in content.items() if value}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any] | None) -> "Preparation":
+        """This imports nothing: a wrapper's code is loaded when it is applied."""
+        try:
+            rest = dict(content or {})
+            wrappers = tuple(map(Wrapper.parse, rest.pop("wrappers", ())))
+            codebook = Codebook.from_json(rest.pop("codebook")) if "codebook" in rest else None
+            treatment = dict(rest.pop("observations", {}))
+            codes = {k: tuple(map(int, v)) for k, v in treatment.pop("codes", {}).items()}
+            if rest or any(not each or min(each) < 1 for each in codes.values()):
+                raise KeyError(min(rest, default="codes"))
+            return cls(wrappers, codebook, Treatment(codes=codes, **treatment))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                f"The stored preparation of the environment is damaged, or is from a newer "
+                f"Longstride ({type(error).__name__}: {error})."
+            ) from error
+
+    def apply(self, env: gym.Env) -> gym.Env:
+        for wrapper in self.wrappers:
+            env = wrapper.around(env)
+        if self.codebook is not None:
+            env = CodebookActions(env, self.codebook)
+        return treated(env, self.observations)
+
+
+class _NamedActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def get_action_meanings(self) -> list[str]:
+        return list(action_names(self.env))
+
+
+def prepared(env: gym.Env, preparation: Preparation | None) -> gym.Env:
+    """A raw environment as any trainer should see it. `MacroActions` goes on top of this."""
+    env = with_plain_spaces((preparation or Preparation()).apply(env))
+    is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
+    if is_discrete and action_names(env) != action_names(env, meanings_only=True):
+        return _NamedActions(env)
+    return env

@@ -1,0 +1,220 @@
+"""What is made of an environment's observations before any learner sees them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.wrappers import FlattenObservation, TransformObservation
+
+from longstride.envs.parts import (
+    Part,
+    channels_first,
+    holds_bytes,
+    is_text,
+    parts_of,
+    picture_shape,
+)
+from longstride.errors import InputError
+
+_MOST_CODES = 32  # that a space may declare for a cell
+_BYTE_CODES = 16  # bytes that stay below this are codes: as pixels, they would all be black
+_MINIGRID_CODES = (11, 6, 4)  # objects, colours and states
+_MOST_CODE_FEATURES = 2**16
+_LARGEST_BOUND = 1e6  # a larger one stands for "unbounded"
+
+
+@dataclass(frozen=True)
+class Treatment:
+    """With its defaults, observations stay as they are."""
+
+    without_text: bool = False
+    codes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # each part's, by channel
+    images: bool = False  # grey and float images, and those in a Dict, are kept as images
+    rescale: bool = False  # the bounded dimensions of float vectors are mapped to -1..1
+
+
+class _Treated(NamedTuple):
+    space: spaces.Space
+    convert: Callable[[Any], Any]
+
+
+def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -> Treatment:
+    """`seen` are the first observations, which tell cell codes from pixels."""
+    parts = list(parts_of(env.observation_space))
+    if all(is_text(part.space) for part in parts):
+        raise InputError(
+            f"The observation space {env.observation_space} holds only text, which the learners "
+            "can't read. Turn it into numbers with --wrapper."
+        )
+    is_minigrid = any(each.__name__ == "MiniGridEnv" for each in type(env.unwrapped).__mro__)
+    codes = {part.name: found for part in parts if (found := _codes(part, seen, is_minigrid))}
+    return Treatment(
+        without_text=any(is_text(part.space) for part in parts),
+        codes=codes,
+        images=any(_is_unusual_image(part) for part in parts if part.name not in codes),
+        rescale=rescale and any(bounded(part.space).any() for part in parts),
+    )
+
+
+def treated(env: gym.Env, treatment: Treatment) -> gym.Env:
+    """With text left out or codes spelt out, parts are joined in one vector if none is an image."""
+    if treatment == Treatment():
+        return env
+    parts = list(parts_of(env.observation_space))
+    if missing := treatment.codes.keys() - {part.name for part in parts}:
+        raise InputError(
+            f"The observation space {env.observation_space} has no grid of cell codes "
+            f"{min(missing)!r}. Give the environment as it was studied, before any wrapper."
+        )
+    kept = [part for part in parts if not (treatment.without_text and is_text(part.space))]
+    pieces = [_treated(part, treatment) for part in kept]
+    if not kept[0].keys:
+        return TransformObservation(env, pieces[0].convert, pieces[0].space)
+    env = _as_dict(env, kept, pieces)
+    is_joined = (treatment.without_text or treatment.codes) and not treatment.images
+    return _as_vector(env) if is_joined else env
+
+
+def with_plain_spaces(env: gym.Env) -> gym.Env:
+    """As trainers take observations: no Tuple, no Dict in a Dict, and no Discrete with a start."""
+    parts = list(parts_of(env.observation_space))
+    if isinstance(env.observation_space, spaces.Tuple):
+        return FlattenObservation(env)
+    if not any(len(part.keys) > 1 or _needs_flattening(part.space) for part in parts):
+        return env
+    if not parts[0].keys:
+        return FlattenObservation(env)
+    pieces = [_flat(p.space) if _needs_flattening(p.space) else _same(p.space) for p in parts]
+    return _as_dict(env, parts, pieces)
+
+
+def bounded(space: spaces.Space) -> np.ndarray:
+    """The dimensions that `rescale` changes."""
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f" or len(space.shape) > 2:
+        return np.zeros(1, bool)
+    low, high = space.low, space.high
+    is_sensible = (low < high) & (np.maximum(abs(low), abs(high)) < _LARGEST_BOUND)
+    return is_sensible & ((low != -1) | (high != 1)) & (picture_shape(space) is None)
+
+
+def _codes(part: Part, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...] | None:
+    """How many codes each channel has, if the part is a grid of them."""
+    space = part.space
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind not in "iu":
+        return None
+    if len(space.shape) < 2:
+        return None
+    if holds_bytes(space):
+        if not 0 < max(np.max(part.of(each)) for each in seen) < _BYTE_CODES:
+            return None
+        codes = _MINIGRID_CODES if is_minigrid and space.shape[-1] == 3 else (_BYTE_CODES,)
+    else:
+        codes = (int(space.high.max()) - int(space.low.min()) + 1,)
+    fits = space.low.size * np.mean(codes) <= _MOST_CODE_FEATURES
+    return codes if fits and 2 < codes[0] <= _MOST_CODES else None
+
+
+def _is_unusual_image(part: Part) -> bool:
+    if picture_shape(part.space) is None:
+        return False
+    is_float = part.space.dtype is not None and part.space.dtype.kind == "f"
+    return bool(part.keys) or is_float or len(part.space.shape or ()) == 2
+
+
+def _treated(part: Part, treatment: Treatment) -> _Treated:
+    space = part.space
+    if isinstance(space, spaces.Box):
+        if part.name in treatment.codes:
+            return _one_hot(space, treatment.codes[part.name])
+        if treatment.images and picture_shape(space):
+            return _picture(space)
+        if treatment.rescale and bounded(space).any():
+            return _rescaled(space)
+    return _same(space)
+
+
+def _same(space: spaces.Space) -> _Treated:
+    return _Treated(space, lambda value: value)
+
+
+def _flat(space: spaces.Space) -> _Treated:
+    return _Treated(spaces.flatten_space(space), lambda value: spaces.flatten(space, value))
+
+
+def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
+    """An entry for each code of each cell. A code past the last wraps round, with a higher mark."""
+    counts = np.broadcast_to(codes, space.shape).ravel()
+    starts, size, low = np.cumsum(counts) - counts, int(counts.sum()), int(space.low.min())
+
+    def convert(grid: Any) -> np.ndarray:
+        laps, places = np.divmod(np.ravel(grid).astype(int) - low, counts)
+        features = np.zeros(size, np.int8)
+        features[starts + places] = laps + 1
+        return features
+
+    highest_mark = (int(space.high.max()) - low) // min(codes) + 1
+    return _Treated(spaces.Box(0, highest_mark, (size,), np.int8), convert)
+
+
+def _picture(space: spaces.Box) -> _Treated:
+    """With its channels first, and floats that run to 255 scaled as bytes will be."""
+    shape = picture_shape(space)
+    if holds_bytes(space):
+        return _Treated(spaces.Box(0, 255, shape, np.uint8), channels_first)
+    scale = 255 if space.high.max() == 255 else 1
+
+    def convert(image: Any) -> np.ndarray:
+        return channels_first(image).astype(np.float32) / scale
+
+    return _Treated(spaces.Box(convert(space.low), convert(space.high)), convert)
+
+
+def _rescaled(space: spaces.Box) -> _Treated:
+    changes = bounded(space)
+    low, high = np.where(changes, space.low, -1), np.where(changes, space.high, 1)
+    middle, scale = ((low + high) / 2).astype(space.dtype), (2 / (high - low)).astype(space.dtype)
+    ends = np.where(changes, -1, space.low), np.where(changes, 1, space.high)
+    rescaled = spaces.Box(*ends, dtype=space.low.dtype.type)
+    return _Treated(rescaled, lambda vector: (vector - middle) * scale)
+
+
+def _needs_flattening(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.MultiDiscrete):
+        return bool(space.start.any()) or len(space.shape) > 1
+    return isinstance(space, spaces.Discrete) and space.start != 0
+
+
+def _as_dict(env: gym.Env, parts: Sequence[Part], pieces: Sequence[_Treated]) -> gym.Env:
+    # torch's modules can't have a dot in their names.
+    named = [(part.name.replace(".", "/"), part, pieces[i]) for i, part in enumerate(parts)]
+    return TransformObservation(
+        env,
+        lambda value: {name: piece.convert(part.of(value)) for name, part, piece in named},
+        spaces.Dict([(name, piece.space) for name, _, piece in named]),
+    )
+
+
+def _as_vector(env: gym.Env) -> gym.Env:
+    """Gymnasium's flattening, but with bytes scaled to 0..1, and in a small type."""
+    parts = list(parts_of(env.observation_space))
+    flat = [spaces.flatten_space(part.space) for part in parts]
+    if not all(isinstance(each, spaces.Box) for each in flat):
+        return env
+    boxes: list[Any] = flat
+    scales = [1 / 255 if holds_bytes(box) else 1 for box in boxes]
+    low = np.concatenate([box.low * scale for box, scale in zip(boxes, scales, strict=True)])
+    high = np.concatenate([box.high * scale for box, scale in zip(boxes, scales, strict=True)])
+    is_small = low.dtype.kind in "iub" and np.abs([low, high]).max() < 128
+    dtype = np.int8 if is_small else np.float32
+
+    def convert(value: Any) -> np.ndarray:
+        vectors = [spaces.flatten(part.space, part.of(value)) for part in parts]
+        scaled = [np.multiply(*pair) for pair in zip(vectors, scales, strict=True)]
+        return np.concatenate(scaled, dtype=dtype, casting="unsafe")
+
+    with np.errstate(over="ignore"):
+        space = spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
+    return TransformObservation(env, convert, space)
