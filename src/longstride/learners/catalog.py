@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from longstride import plugins
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, choose, require_extra
 from longstride.inputs import check
-from longstride.learners.sb3_settings import SB3A2CSettings, SB3DQNSettings, SB3PPOSettings
+from longstride.learners.sb3_settings import (
+    SB3A2CSettings,
+    SB3DQNSettings,
+    SB3PPOSettings,
+    SB3SACSettings,
+    SB3TD3Settings,
+)
 from longstride.learners.settings import (
     NETWORKS,
     A2CSettings,
@@ -37,9 +43,11 @@ class LearnerKind:
     atari_args: Mapping[str, Any] = field(default_factory=dict)
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
     extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
+    keeps_box: Literal["never", "without macros", "always"] = "never"  # of actions, as it is
 
 
 _SB3 = "longstride.learners.sb3:SB3"
+_SB3_BOX = "longstride.learners.sb3_box:SB3Box"
 _SB3_EXTRA = ("sb3", "stable_baselines3")
 LEARNERS = {
     "a2c": LearnerKind(
@@ -102,8 +110,28 @@ LEARNERS = {
         default_steps={"maze": 25_000, "deep-sea": 200_000},
     ),
     "sb3:A2C": LearnerKind("Stable-Baselines3's own A2C", _SB3, SB3A2CSettings, extra=_SB3_EXTRA),
-    "sb3:PPO": LearnerKind("Stable-Baselines3's own PPO", _SB3, SB3PPOSettings, extra=_SB3_EXTRA),
+    "sb3:PPO": LearnerKind(
+        "Stable-Baselines3's own PPO",
+        _SB3,
+        SB3PPOSettings,
+        extra=_SB3_EXTRA,
+        keeps_box="without macros",
+    ),
     "sb3:DQN": LearnerKind("Stable-Baselines3's own DQN", _SB3, SB3DQNSettings, extra=_SB3_EXTRA),
+    "sb3:SAC": LearnerKind(
+        "Stable-Baselines3's own SAC, for a Box of actions",
+        _SB3_BOX,
+        SB3SACSettings,
+        extra=_SB3_EXTRA,
+        keeps_box="always",
+    ),
+    "sb3:TD3": LearnerKind(
+        "Stable-Baselines3's own TD3, for a Box of actions",
+        _SB3_BOX,
+        SB3TD3Settings,
+        extra=_SB3_EXTRA,
+        keeps_box="always",
+    ),
 }
 
 
@@ -153,6 +181,15 @@ def refuse_unsupported(training: Training) -> None:
         )
     if settings.pace == "step" and (reason := settings.why_not_paced()):
         raise InputError(f"{learner} can't use pace=step: {reason}.")
+
+
+def refuse_if_continuous(training: Training, what: str) -> None:
+    if training.is_continuous:
+        raise InputError(
+            f"{training.learner} keeps the Box of actions as it is, so it has no {what}. Try "
+            "longstride compare with --repeat 2 --repeat 4, or a learner that takes a codebook, "
+            "such as ppo or sb3:PPO."
+        )
 
 
 def _network(network: Any, side: int, env: Environment) -> Any:

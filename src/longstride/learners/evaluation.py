@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from longstride.envs.batch import TRUNCATED, Batch
+from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.exploration.explorer import Explorer
 from longstride.learners.off_policy import observe_outcome
-from longstride.learners.training import Policy, Training, allowed_only
+from longstride.learners.training import BoxPolicy, Policy, Training, allowed_only
 from longstride.seeds import env_seeds, generator
 
 LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
@@ -46,6 +47,8 @@ def play_episodes(
     settings = training.explorer if explores else None
     # A bandit learns only from episodes that have ended, so few may start at once.
     n_envs = min(count, 4 if settings and settings.bandit else 256 if training.env.world else 16)
+    if training.settings.n_envs == 1 and training.env.maker is not None:
+        n_envs = 1  # some simulators run only once in a process
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
     played = [[Playthrough()] for _ in range(n_envs)]
     rng = generator(training.seed, "evaluation")
@@ -56,7 +59,11 @@ def play_episodes(
         executor = training.executor(_QuotaBatch(batch, quotas, longest, watch))
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):
-            preferences[active], values[active] = learner.predict(executor.observations[active])
+            seen = executor.observations[active]
+            if training.is_continuous:
+                cast(GymnasiumBatch, batch).hold(active, cast(BoxPolicy, learner).act(seen))
+            else:
+                preferences[active], values[active] = learner.predict(seen)
             if learner.is_stochastic and not explorer:
                 preferences += rng.gumbel(size=preferences.shape)
             allowed = allowed_only(preferences, executor.masks)

@@ -24,21 +24,27 @@ from longstride.learners import networks
 from longstride.learners.catalog import FITS_FROM
 from longstride.learners.log import TrainingLog
 from longstride.learners.pace import Pace
-from longstride.learners.sb3_paced import PacedA2C, PacedDQN, PacedPPO
+from longstride.learners.sb3_paced import PacedA2C, PacedDQN, PacedPPO, PacedSAC, PacedTD3
 from longstride.learners.sb3_settings import (
     SB3A2CSettings,
+    SB3BoxSettings,
     SB3DQNSettings,
     SB3PPOSettings,
+    SB3SACSettings,
     SB3Settings,
+    SB3TD3Settings,
 )
 from longstride.learners.training import Arrays, Training
 from longstride.macros.execution import Episode
+from longstride.macros.repeat import RepeatActions
 from longstride.macros.wrapper import MacroActions
 
 _ALGORITHMS: dict[type, dict[str, Any]] = {  # by pace
     SB3A2CSettings: {"decision": sb3.A2C, "step": PacedA2C},
     SB3PPOSettings: {"decision": sb3.PPO, "step": PacedPPO},
     SB3DQNSettings: {"decision": sb3.DQN, "step": PacedDQN},
+    SB3SACSettings: {"decision": sb3.SAC, "step": PacedSAC},
+    SB3TD3Settings: {"decision": sb3.TD3, "step": PacedTD3},
 }
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
 _EPISODE = "longstride_episode"
@@ -73,14 +79,7 @@ class SavedModel:
     @torch.no_grad()
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`observations` holds each as the environment gave it."""
-        policy, first = self.model.policy, observations[0]
-        stacked: Any = (
-            np.stack(list(observations))
-            if not isinstance(first, dict)
-            else {key: np.stack([each[key] for each in observations]) for key in first}
-        )
-        if (normalizer := self.model.get_vec_normalize_env()) is not None:
-            stacked = normalizer.normalize_obs(stacked)
+        policy, stacked = self.model.policy, self._stacked(observations)
         policy.set_training_mode(False)
         inputs = policy.obs_to_tensor(stacked)[0]
         if not self.is_stochastic:
@@ -88,6 +87,21 @@ class SavedModel:
             return table, table.max(axis=1)
         logits = policy.get_distribution(inputs).distribution.logits
         return logits.cpu().numpy(), policy.predict_values(inputs).cpu().numpy()[:, 0]
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        """In a Box: the policy's mean, as Stable-Baselines3 evaluates it."""
+        return self.model.predict(self._stacked(observations), deterministic=True)[0]
+
+    def _stacked(self, observations: np.ndarray) -> Any:
+        first = observations[0]
+        stacked: Any = (
+            np.stack(list(observations))
+            if not isinstance(first, dict)
+            else {key: np.stack([each[key] for each in observations]) for key in first}
+        )
+        if (normalizer := self.model.get_vec_normalize_env()) is not None:
+            stacked = normalizer.normalize_obs(stacked)
+        return stacked
 
 
 def open_model(content: bytes, device: str = "cpu") -> SavedModel:
@@ -104,6 +118,8 @@ class SB3(SavedModel):
         self.training = training
         settings = training.settings
         ours = SB3Settings.model_fields.keys() - _PASSED_ON
+        if isinstance(settings, SB3BoxSettings):
+            ours |= {"max_grad_norm", "noise_type", "noise_std"}
         arguments = {name: value for name, value in settings if name not in ours}
         arguments["policy_kwargs"] = dict(settings.policy_kwargs)  # SB3 writes into it
         if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
@@ -131,14 +147,15 @@ class SB3(SavedModel):
         def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
             infos = step["infos"]
             durations = np.array([info["env_steps"] for info in infos])
-            log.record(step["actions"], durations, [i[_EPISODE] for i in infos if _EPISODE in i])
+            choices = np.zeros(len(infos)) if self.training.is_continuous else step["actions"]
+            log.record(choices, durations, [i[_EPISODE] for i in infos if _EPISODE in i])
             self.model.num_timesteps = log.steps  # so that its schedules follow the budget
             if log.finished:
                 return is_paced  # the last decision may have made updates due
             pause()
             return True
 
-        counting = self.model.policy.optimizer.register_step_post_hook(
+        counting = self._optimizers()["optimizer"].register_step_post_hook(
             lambda *_: log.record_gradient_steps(1)
         )
         with counting, contextlib.closing(self._envs_used):
@@ -160,8 +177,9 @@ class SB3(SavedModel):
 
     def state(self) -> Arrays:
         return self.weights() | {
-            f"optimizer.{index}.{key}": torch.as_tensor(value).cpu().numpy()
-            for index, slots in self.model.policy.optimizer.state_dict()["state"].items()
+            f"{owner}.{index}.{key}": torch.as_tensor(value).cpu().numpy()
+            for owner, optimizer in self._optimizers().items()
+            for index, slots in optimizer.state_dict()["state"].items()
             for key, value in slots.items()
         }
 
@@ -169,11 +187,16 @@ class SB3(SavedModel):
         networks.load_arrays(self.model.policy, arrays)
         for name, moments in self._moments().items():
             vars(moments).update({key: arrays[f"{name}.{key}"].copy() for key in vars(moments)})
-        saved = self.model.policy.optimizer.state_dict()
-        for name in [name for name in arrays if name.startswith("optimizer.")]:
-            _, index, key = name.split(".")
-            saved["state"].setdefault(int(index), {})[key] = torch.tensor(arrays[name])
-        self.model.policy.optimizer.load_state_dict(saved)
+        for owner, optimizer in self._optimizers().items():
+            saved = optimizer.state_dict()
+            for name in [name for name in arrays if name.startswith(f"{owner}.")]:
+                _, index, key = name.split(".")
+                saved["state"].setdefault(int(index), {})[key] = torch.tensor(arrays[name])
+            optimizer.load_state_dict(saved)
+
+    def _optimizers(self) -> dict[str, Any]:
+        """The steps of "optimizer" are the gradient steps."""
+        return {"optimizer": self.model.policy.optimizer}
 
     def _envs(self) -> VecEnv:
         training, settings = self.training, self.training.settings
@@ -181,6 +204,8 @@ class SB3(SavedModel):
         def make(member: int) -> gym.Env:
             env = with_plain_spaces(as_gymnasium(training.env))
             scored = _RecordReturns(env, member, settings.clip_rewards)
+            if training.is_continuous:
+                return RepeatActions(scored, training.repeat)
             return MacroActions(scored, training.macros, repeat=training.repeat, action_masks=False)
 
         envs = DummyVecEnv([functools.partial(make, member) for member in range(settings.n_envs)])

@@ -11,6 +11,7 @@ import numpy as np
 import stable_baselines3 as sb3
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -98,7 +99,7 @@ class PacedPPO(_PacedOnPolicy, sb3.PPO):
     pass
 
 
-class PacedDQN(sb3.DQN):
+class _PacedOffPolicy(OffPolicyAlgorithm):
     """It returns from acting after every decision, and trains if updates have fallen due."""
 
     pace: Pace
@@ -122,6 +123,18 @@ class PacedDQN(sb3.DQN):
         if self._updates_due:
             super().train(self._updates_due * gradient_steps, batch_size)
         self._updates_due = 0
+
+
+class PacedDQN(_PacedOffPolicy, sb3.DQN):
+    pass
+
+
+class PacedSAC(_PacedOffPolicy, sb3.SAC):
+    pass
+
+
+class PacedTD3(_PacedOffPolicy, sb3.TD3):
+    pass
 
 
 def _new_rounds(pace: Pace) -> Iterator[int]:

@@ -100,3 +100,34 @@ class SB3DQNSettings(SB3Settings):
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
     max_grad_norm: Positive = 10
+
+
+class SB3BoxSettings(SB3Settings):
+    """What SAC and TD3 share."""
+
+    buffer_size: PositiveCount = 1_000_000
+    learning_starts: Count = 100
+    batch_size: PositiveCount = 256
+    tau: Share = 0.005
+    train_freq: PositiveCount = 1
+    gradient_steps: Annotated[int, Field(ge=-1)] = 1
+    n_steps: PositiveCount = 1
+    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None  # as the RL Zoo has it
+    noise_std: Positive = 0.1
+    max_grad_norm: None = None  # type: ignore[assignment]  # neither clips its gradients
+
+
+class SB3SACSettings(SB3BoxSettings):
+    learning_rate: Any = 3e-4
+    ent_coef: Weight | Annotated[str, Field(pattern=r"^auto(_\d+\.?\d*)?$")] = "auto"
+    target_entropy: float | Literal["auto"] = "auto"
+    target_update_interval: PositiveCount = 1
+    use_sde: bool = False
+    sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+
+
+class SB3TD3Settings(SB3BoxSettings):
+    learning_rate: Any = 1e-3
+    policy_delay: PositiveCount = 2
+    target_policy_noise: Weight = 0.2
+    target_noise_clip: Weight = 0.5

@@ -80,6 +80,11 @@ class Policy(Protocol):
         """Each choice's logit or Q-value [n, choices], and each observation's value [n]."""
 
 
+class BoxPolicy(Protocol):
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        """An action in the Box for each observation."""
+
+
 class Learner(Policy, Protocol):
     """Made from a `Training`."""
 

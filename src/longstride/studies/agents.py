@@ -11,10 +11,27 @@ from longstride.envs.environment import Environment
 from longstride.envs.users import Handling
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
-from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
-from longstride.learners.catalog import LEARNERS, refuse_unsupported, resolve_settings
+from longstride.exploration.settings import (
+    EXPLORERS,
+    ExplorerSettings,
+    explorer_settings,
+    split_explorer,
+)
+from longstride.learners.catalog import (
+    LEARNERS,
+    refuse_if_continuous,
+    refuse_unsupported,
+    resolve_settings,
+)
 from longstride.learners.training import Training
-from longstride.macros.parsing import Macro, format_macros, has_holds, name_actions, parse_macros
+from longstride.macros.parsing import (
+    Macro,
+    format_macros,
+    has_holds,
+    name_actions,
+    parse_macros,
+    spell,
+)
 from longstride.studies.settings import TrainingStudy
 from longstride.trials.record import Labels
 from longstride.trials.spec import Trial
@@ -119,8 +136,19 @@ def plain_training(
     """`settings` are those that the user gave this learner."""
     kind = LEARNERS[learner]
     env = with_atari_defaults(env, kind.atari_args, study.env_args)
+    if _keeps_box(study, env, learner):
+        env = env.continuous()
     steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
     return Training(env, learner, resolve_settings(learner, env, settings), study.scaled(steps))
+
+
+def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
+    keeps_box = LEARNERS[learner].keeps_box
+    if keeps_box == "without macros":
+        return env.has_box_actions and study.actions is None and not study.has_macros
+    if keeps_box == "always" and not env.has_box_actions:
+        raise InputError(f"{learner} needs a Box of actions, which {env.name} lacks. Use sb3:PPO.")
+    return keeps_box == "always"
 
 
 def agent_of(
@@ -132,6 +160,8 @@ def agent_of(
     blind explorer falls back on `share`.
     """
     env, settings, names = plain.env, plain.settings, plain.env.layout.action_names
+    if plain.is_continuous and spell(variant.macro, env.name):
+        refuse_if_continuous(plain, "macros")
     macros = parse_macros(variant.macro, names, env.name)
     name, explorer = None, None
     if settings.takes_explorer:
@@ -156,7 +186,7 @@ def named_explorer(
     kind, given = split_explorer(value)
     texts = [f"{k}={plugins.name_of(v) if callable(v) else v}" for k, v in given.items()]
     name = f"{kind}:{','.join(texts)}" if given else kind
-    if kind == "macro" and macros:
+    if EXPLORERS[kind].plays_macro and macros:
         given.setdefault("macro", macros[0])
     settings = explorer_settings(kind, given, env.layout.action_names)
     is_set = {"rate", "share", "epsilon"} & given.keys()

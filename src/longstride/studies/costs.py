@@ -10,7 +10,7 @@ import psutil
 
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
-from longstride.learners.sb3_settings import SB3DQNSettings, SB3Settings
+from longstride.learners.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
@@ -89,7 +89,7 @@ def _trial_bytes(training: Training) -> int:
     total = settings.n_envs * _BYTES_PER_ENV.get(training.env.family, 0)
     if isinstance(settings, A2CSettings):
         total += settings.n_envs * settings.n_steps * (2 * observation + 8 * layout.n_actions)
-    if isinstance(settings, SB3DQNSettings):
+    if isinstance(settings, SB3DQNSettings | SB3BoxSettings):
         total += min(settings.buffer_size, training.steps) * 2 * observation
     if isinstance(settings, DQNSettings):
         decisions = min(settings.buffer_size, training.steps)

@@ -71,6 +71,11 @@ class TrainingStudy(Study):
     as_first_release: bool = False  # meet environments as it did; set for the folders that it left
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
 
+    @property
+    def has_macros(self) -> bool:
+        """Whether any of its agents may need named actions. If so, all of them get those."""
+        return True
+
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale)) if count else 0
 

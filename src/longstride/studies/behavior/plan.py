@@ -14,7 +14,7 @@ from longstride.errors import InputError
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.inputs import check
-from longstride.learners.catalog import learner_name
+from longstride.learners.catalog import learner_name, refuse_if_continuous
 from longstride.learners.training import Training
 from longstride.seeds import trial_seed
 from longstride.studies.agents import (
@@ -121,6 +121,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
 def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dict) -> _Subject:
     steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
     plain = plain_training(study.model_copy(update={"steps": steps}), env, learner, settings)
+    refuse_if_continuous(plain, "choices for an explorer to make")
     agent = agent_of(plain, Variant(macro=study.macro, explore=study.train_explore))
     model = _saved_model(study.policy, agent.training) if study.policy else None
     trains = not model and bool(study.learner or env.world is None or env.world.exploit is None)

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from longstride.inputs import Count, Many, PositiveCount
+from longstride.macros.parsing import NO_MACRO
 from longstride.studies.settings import ENV_HELP, MACRO_HELP, Flag, TrainingStudy
 from longstride.variants import GivenVariant, Repeat
 
@@ -42,3 +43,8 @@ class CompareStudy(TrainingStudy):
     threshold: Annotated[float | None, Flag("RETURN", "Count the steps needed to reach this.")] = (
         None
     )
+
+    @property
+    def has_macros(self) -> bool:
+        macros = [self.macro, *(variant.macro for variant in self.variants)]
+        return any(each not in (None, [], NO_MACRO) for each in macros)

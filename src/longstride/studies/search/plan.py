@@ -10,7 +10,7 @@ from longstride import plugins
 from longstride.errors import InputError, StudyError, choose
 from longstride.fingerprint import code_digest, fingerprint
 from longstride.inputs import check
-from longstride.learners.catalog import learner_name
+from longstride.learners.catalog import learner_name, refuse_if_continuous
 from longstride.macros import file as macro_file
 from longstride.macros.parsing import Macro, format_macros, parse_macros
 from longstride.search.catalog import STRATEGIES
@@ -51,6 +51,7 @@ def _plan_search(study: SearchStudy) -> Plan:
     settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
     [env] = environments_of(study, [study.env])
     plain = plain_training(study, env, learner, settings[learner])
+    refuse_if_continuous(plain, "macros to search")
     env, names = plain.env, plain.env.layout.action_names
     searcher = _searcher(study, settings[scope], names, env.name)
     agent = agent_of(plain, Variant(explore=study.explore))

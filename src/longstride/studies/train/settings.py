@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from longstride.errors import InputError
+from longstride.macros.parsing import NO_MACRO
 from longstride.studies.settings import Env, Explore, Flag, Learner, Macros, TrainingStudy
 from longstride.variants import GivenVariant, Repeat, Variant
 
@@ -20,6 +21,10 @@ class TrainStudy(TrainingStudy):
     variant: Annotated[
         GivenVariant | None, Flag("FILE|DIR", "A variant file, or the run folder that found one.")
     ] = None
+
+    @property
+    def has_macros(self) -> bool:
+        return self.whole_variant().macro not in (None, [], NO_MACRO)
 
     def whole_variant(self) -> Variant:
         """The variant, with what the other flags add to it."""
