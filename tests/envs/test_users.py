@@ -60,7 +60,6 @@ def test_a_reused_observation_array_does_not_change_what_was_seen():
 @pytest.mark.parametrize(
     ("env", "args", "message"),
     [
-        ("Pendulum-v1", {}, "continuous"),
         ("CartPol-v1", {}, "Did you mean CartPole-v1"),
         ("nowhere:make", {}, "no module 'nowhere'"),
         ("toys:Scrip", {}, "Did you mean Script"),

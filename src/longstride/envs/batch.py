@@ -19,6 +19,10 @@ class Picture(NamedTuple):
     start: int
     shape: tuple[int, ...]  # channels, height and width
 
+    @property
+    def stop(self) -> int:
+        return self.start + math.prod(self.shape)
+
 
 @dataclass(frozen=True)
 class Layout:

@@ -59,7 +59,7 @@ def check_interface(name: str, env: Any) -> None:
             )
 
 
-def checked_reset(name: str, env: gym.Env, **seed: int) -> tuple[Any, dict[str, Any]]:
+def checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, Any]]:
     try:
         outcome: Any = env.reset(**seed)
     except (TypeError, ValueError) as error:

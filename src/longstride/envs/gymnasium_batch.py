@@ -27,7 +27,7 @@ class GymnasiumBatch(Batch):
     def __init__(self, make: Callable[[], gym.Env], seeds: list[int], raw: bool = False) -> None:
         """With `raw`, observations are as outside trainers see them, in an array of objects."""
         self.n_envs = len(seeds)
-        self.envs = [with_plain_spaces(make()) if raw else make() for _ in seeds]
+        self.envs = [with_plain_spaces(env) if raw else env for env in _copies(make, len(seeds))]
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
             raise ValueError("The function must make a new environment each time it is called.")
         self._actions = [_actions_of(env.action_space) for env in self.envs]
@@ -82,6 +82,21 @@ class GymnasiumBatch(Batch):
     def _store(self, member: int, observation: Any, info: dict[str, Any]) -> None:
         self._observations[member] = self._convert(observation) if self._convert else observation
         self._infos[member] = info
+
+
+def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
+    envs = [make()]
+    try:
+        while len(envs) < count:
+            envs.append(make())
+    except Exception as error:
+        for env in envs:
+            env.close()
+        raise RuntimeError(
+            f"Copy {len(envs) + 1} of the environment can't be made ({error}). If its simulator "
+            "runs only once in a process, use --set n_envs=1."
+        ) from error
+    return envs
 
 
 def _actions_of(space: gym.Space) -> list[Any]:

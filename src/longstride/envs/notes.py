@@ -45,17 +45,17 @@ def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[
     return notes
 
 
-def actions_in_words(layout: Layout, own: Spaces | None, preparation: Preparation) -> str:
-    if own and layout.is_continuous:
+def actions_in_words(layout: Layout, own: Spaces, preparation: Preparation) -> str:
+    if layout.is_continuous:
         return f"actions {_brief(own.actions)} as they are"
     words = f"{layout.n_actions} actions"
     if not layout.action_names[0].isdigit():
         more = ", ..." if layout.n_actions > _MOST_NAMES else ""
         words += f" ({', '.join(layout.action_names[:_MOST_NAMES])}{more})"
-    return f"{_brief(own.actions)} as {words}" if own and preparation.codebook else words
+    return f"{_brief(own.actions)} as {words}" if preparation.codebook else words
 
 
-def observations_in_words(layout: Layout, own: Spaces | None, preparation: Preparation) -> str:
+def observations_in_words(layout: Layout, own: Spaces, preparation: Preparation) -> str:
     size = " x ".join(map(str, layout.shape))
     words = f"an image of {size}" if layout.is_image else f"a vector of {size}"
     if layout.pictures:
@@ -69,7 +69,7 @@ def observations_in_words(layout: Layout, own: Spaces | None, preparation: Prepa
         "rescaled to -1..1": treatment.rescale,
     }
     words = ", ".join([words, *(detail for detail, holds in details.items() if holds)])
-    return f"observations {f'{_brief(own.observations)} ' if own else ''}as {words}"
+    return f"observations {_brief(own.observations)} as {words}"
 
 
 def _texts(own: Spaces) -> str:

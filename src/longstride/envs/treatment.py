@@ -208,11 +208,11 @@ def _as_vector(env: gym.Env) -> gym.Env:
     low = np.concatenate([box.low * scale for box, scale in zip(boxes, scales, strict=True)])
     high = np.concatenate([box.high * scale for box, scale in zip(boxes, scales, strict=True)])
     is_small = low.dtype.kind in "iub" and np.abs([low, high]).max() < 128
-    dtype = np.int8 if is_small else np.float32
+    dtype: Any = np.int8 if is_small else np.float32
 
     def convert(value: Any) -> np.ndarray:
-        vectors = [spaces.flatten(part.space, part.of(value)) for part in parts]
-        scaled = [np.multiply(*pair) for pair in zip(vectors, scales, strict=True)]
+        vectors: list[Any] = [spaces.flatten(part.space, part.of(value)) for part in parts]
+        scaled = [vector * scale for vector, scale in zip(vectors, scales, strict=True)]
         return np.concatenate(scaled, dtype=dtype, casting="unsafe")
 
     with np.errstate(over="ignore"):

@@ -128,7 +128,7 @@ def _identified(
     spec = maker.factory if isinstance(maker.factory, EnvSpec) else None
     if spec is None and own is not None and own.id in gym.registry:
         spec = portable(gym.registry[own.id])
-    code = [maker.factory] if callable(maker.factory) else []
+    code: list[Any] = [maker.factory] if callable(maker.factory) else []
     code += [*map(type, layers(env)), *([spec.entry_point] if spec else [])]
     source = fingerprint(*code, *(wrapper.code for wrapper in wrapped.wrappers))
     if spec is not None:

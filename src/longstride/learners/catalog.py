@@ -16,6 +16,7 @@ from longstride.learners.sb3_settings import (
     SB3TD3Settings,
 )
 from longstride.learners.settings import (
+    FITS_FROM,
     NETWORKS,
     A2CSettings,
     CuriositySettings,
@@ -28,9 +29,8 @@ from longstride.learners.settings import (
 from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
 
-# The smallest side of an image that each convolutional network is chosen for, and that it fits.
+# The smallest side of an image that each convolutional network is chosen for.
 _CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
-FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def learner_name(name: str) -> str:
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
     """The learner's defaults for this environment, under the settings that the user gave."""
     kind = LEARNERS[learner]
-    side = min(env.layout.shape[1:]) if env.layout.is_image else 0
+    side = env.layout.image_side
     defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
     if side and issubclass(kind.settings, NetworkSettings):
         network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)

@@ -32,8 +32,8 @@ _VECTOR_FEATURES = 16
 class CuriosityModule(nn.Module):
     def __init__(self, layout: Layout, n_choices: int, unit_features: bool = False) -> None:
         super().__init__()
-        if layout.is_image:
-            self.encoder, hidden = networks.convolutions("pathak", layout.shape[0]), 256
+        if layout.image_side:
+            self.encoder, hidden = networks.image_trunk("pathak", layout), 256
         else:
             # Bounded features keep the bonus small, whatever the scale of the observations.
             layers = networks.mlp([math.prod(layout.shape), 64, _VECTOR_FEATURES], nn.ELU)

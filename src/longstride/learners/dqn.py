@@ -16,6 +16,7 @@ from longstride.engines.gradients import dqn_gradient
 from longstride.engines.optimizer import Optimizer
 from longstride.learners import networks
 from longstride.learners.log import TrainingLog
+from longstride.learners.normalization import Normalizer
 from longstride.learners.off_policy import experiences
 from longstride.learners.pace import Pace
 from longstride.learners.replay import Replay, Replayed
@@ -44,6 +45,7 @@ class DQN:
         networks.place(self.network, training.device)
         self.target = copy.deepcopy(self.network).requires_grad_(False)
         self.optimizer = Optimizer(self.network, training.settings)
+        self.normalizer = Normalizer(training)
         self._both = nn.ModuleDict({"network": self.network, "target": self.target})
         self.engine = networks.engine_for(trunk, neck, [head], training.device)
         (target_trunk, target_neck), target_head = cast(Any, self.target)
@@ -79,6 +81,8 @@ class DQN:
         with contextlib.closing(stream):
             for experience in stream:
                 replay.add(experience)
+                self.normalizer.count_observations(experience.observations)
+                self.normalizer.count_rewards(experience.outcome)
                 # Macros make the counter jump, so ask whether it has passed a multiple.
                 if (due := log.steps // settings.target_update_interval) > copies:
                     copies = due
@@ -87,7 +91,7 @@ class DQN:
                 if updates and len(replay) >= refill:
                     count = updates * settings.gradient_steps
                     for rows in rng.integers(len(replay), size=(count, settings.batch_size)):
-                        self.update(replay.take(rows), log.progress)
+                        self.update(self._normalized(replay.take(rows)), log.progress)
                     log.record_gradient_steps(count)
                     self.optimizer.check()
                 pause()
@@ -98,20 +102,31 @@ class DQN:
             stale.copy_(fresh)
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
-        [table] = self.engine.predict(self.engine.put(observations))
-        return self.engine.get(table)
+        [table] = self.engine.predict(self.engine.put(self.normalizer.observations(observations)))
+        return self.normalizer.raw_values(self.engine.get(table))
 
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = self.q_values(observations)
         return table, table.max(axis=1)
 
     def weights(self) -> Arrays:
-        return networks.arrays_of(self.network)
+        return networks.arrays_of(self.network) | self.normalizer.state()
 
     def state(self) -> Arrays:
-        return networks.arrays_of(self._both) | self.optimizer.state()
+        return networks.arrays_of(self._both) | self.optimizer.state() | self.normalizer.state()
 
     def load(self, arrays: Arrays) -> None:
         is_state = "optimizer.steps" in arrays
         networks.load_arrays(self._both if is_state else self.network, arrays)
         self.optimizer.load(arrays)
+        self.normalizer.load(arrays)
+
+    def _normalized(self, raw: Replayed[np.ndarray]) -> Replayed[np.ndarray]:
+        """The replay keeps what the environment gave, so that today's statistics apply to all."""
+        if not (self.settings.normalize or self.settings.normalize_reward):
+            return raw
+        return raw._replace(
+            observations=self.normalizer.observations(raw.observations),
+            rewards=self.normalizer.rewards(raw.rewards),
+            next_observations=self.normalizer.observations(raw.next_observations),
+        )

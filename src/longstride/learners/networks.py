@@ -66,6 +66,32 @@ def convolutions(name: str, channels: int) -> nn.Sequential:
     return nn.Sequential(*layers, nn.Flatten())
 
 
+class Pictures(nn.Module):
+    """For a Dict's vector: convolutions for each image in it, and the other numbers as they are."""
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        super().__init__()
+        self._pictures = layout.pictures
+        self.trunks = nn.ModuleList(convolutions(name, each.shape[0]) for each in layout.pictures)
+        is_beside = np.ones(layout.shape[0], bool)
+        for picture in layout.pictures:
+            is_beside[picture.start : picture.stop] = False
+        self._beside = np.flatnonzero(is_beside).tolist()
+
+    def forward(self, observations: Tensor) -> Tensor:
+        features = [
+            trunk(observations[:, each.start : each.stop].unflatten(1, each.shape))
+            for each, trunk in zip(self._pictures, self.trunks, strict=True)
+        ]
+        return torch.cat([*features, observations[:, self._beside]], dim=1)
+
+
+def image_trunk(name: str, layout: Layout) -> nn.Sequential:
+    if layout.pictures:
+        return nn.Sequential(Pictures(name, layout))
+    return convolutions(name, layout.shape[0])
+
+
 def n_outputs(module: nn.Module, layout: Layout) -> int:
     with torch.no_grad():
         return module(torch.from_numpy(np.zeros((2, *layout.shape), layout.dtype))).shape[1]
@@ -82,7 +108,7 @@ def torso(
     if callable(settings.network):
         trunk = nn.Sequential(Floats(), settings.network(layout.shape), nn.Flatten())
         return trunk, nn.Identity(), (n_outputs(trunk.eval(), layout),)
-    trunk = convolutions(settings.network, layout.shape[0])
+    trunk = image_trunk(settings.network, layout)
     width = {"nature": 512, "pathak": 256, "small": 128}[settings.network]
     neck = nn.Sequential(nn.Linear(n_outputs(trunk, layout), width), nn.ReLU(inplace=True))
     return trunk, neck, (width,)

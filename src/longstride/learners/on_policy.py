@@ -11,6 +11,7 @@ from longstride.engines.arrays import A
 from longstride.engines.optimizer import Optimizer
 from longstride.learners import networks
 from longstride.learners.log import TrainingLog
+from longstride.learners.normalization import Normalizer
 from longstride.learners.pace import Pace
 from longstride.learners.returns import advantages
 from longstride.learners.settings import A2CSettings
@@ -76,6 +77,7 @@ class OnPolicy(abc.ABC, Generic[S]):
             training.device,
             self.keeps_acting_graph,
         )
+        self.normalizer = Normalizer(training)
         self.rng = generator(training.seed, "learner")
 
     @abc.abstractmethod
@@ -98,12 +100,14 @@ class OnPolicy(abc.ABC, Generic[S]):
         end = pace.end_of_rollout(n_steps)
         # The argmax of logits plus Gumbel noise is a draw from their softmax.
         for noise in self.rng.gumbel(size=(n_steps, *executor.choice_shape)):
-            observations.append(executor.observations)
+            self.normalizer.count_observations(executor.observations)
+            observations.append(self.normalizer.observations(executor.observations))
             if executor.masks is not None:
                 masks.append(executor.masks)
-            noise += self.engine.act(executor.observations)
+            noise += self.engine.act(observations[-1])
             choices.append(allowed_only(noise, executor.masks).argmax(1))
-            steps.append(step := executor.step(choices[-1]))
+            self.normalizer.count_rewards(step := executor.step(choices[-1]))
+            steps.append(step := self.normalizer.transition(step))
             log.record(choices[-1], step.durations, step.episodes)
             if log.finished or pace.round >= end:
                 break
@@ -146,11 +150,12 @@ class OnPolicy(abc.ABC, Generic[S]):
         )
 
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logits, values = map(self.engine.get, self.engine.predict(self.engine.put(observations)))
-        return logits, values[:, 0]
+        inputs = self.engine.put(self.normalizer.observations(observations))
+        logits, values = map(self.engine.get, self.engine.predict(inputs))
+        return logits, self.normalizer.raw_values(values[:, 0])
 
     def weights(self) -> Arrays:
-        return networks.arrays_of(self._modules)
+        return networks.arrays_of(self._modules) | self.normalizer.state()
 
     def state(self) -> Arrays:
         return self.weights() | self.optimizer.state()
@@ -158,3 +163,4 @@ class OnPolicy(abc.ABC, Generic[S]):
     def load(self, arrays: Arrays) -> None:
         networks.load_arrays(self._modules, arrays)
         self.optimizer.load(arrays)
+        self.normalizer.load(arrays)

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +12,8 @@ from longstride.learners.off_policy import Experience, experiences
 from longstride.learners.settings import QSettings
 from longstride.learners.training import Arrays, Training
 from longstride.seeds import generator
+
+_SPARSE_FROM = 4096  # features, which are then mostly one-hot: a key lists only those that aren't 0
 
 
 class TabularQ:
@@ -50,14 +53,20 @@ class TabularQ:
         return table, table.max(axis=1)
 
     def weights(self) -> Arrays:
-        keys = np.frombuffer(b"".join(self._table), dtype=np.float32)
-        observations = keys.reshape(-1, *self.training.env.layout.shape)
-        return {"observations": observations, "q": np.array(list(self._table.values()))}
+        keys, q = b"".join(self._table), np.array(list(self._table.values()))
+        if math.prod(shape := self.training.env.layout.shape) >= _SPARSE_FROM:
+            ends = np.cumsum([len(key) for key in self._table], dtype=np.int64)
+            return {"keys": np.frombuffer(keys, np.uint8), "key_ends": ends, "q": q}
+        return {"observations": np.frombuffer(keys, np.float32).reshape(-1, *shape), "q": q}
 
     state = weights
 
     def load(self, arrays: Arrays) -> None:
-        self._table = dict(zip(_keys(arrays["observations"]), arrays["q"].tolist(), strict=True))
+        if "keys" in arrays:
+            keys = [each.tobytes() for each in np.split(arrays["keys"], arrays["key_ends"])[:-1]]
+        else:
+            keys = _keys(arrays["observations"])
+        self._table = dict(zip(keys, arrays["q"].tolist(), strict=True))
 
     def _rows(self, observations: np.ndarray) -> list[list[float]]:
         return [self._table.get(key) or self._new_row(key) for key in _keys(observations)]
@@ -70,4 +79,7 @@ class TabularQ:
 
 def _keys(observations: np.ndarray) -> list[bytes]:
     rows = observations.reshape(len(observations), -1)
-    return rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+    if rows.shape[1] < _SPARSE_FROM:
+        return rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+    places = [each.nonzero()[0].astype(np.int32) for each in rows != 0]
+    return [at.tobytes() + row[at].tobytes() for row, at in zip(rows, places, strict=True)]

@@ -21,7 +21,6 @@ from longstride.envs.catalog import as_gymnasium
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.envs.treatment import with_plain_spaces
 from longstride.learners import networks
-from longstride.learners.catalog import FITS_FROM
 from longstride.learners.log import TrainingLog
 from longstride.learners.pace import Pace
 from longstride.learners.sb3_paced import PacedA2C, PacedDQN, PacedPPO, PacedSAC, PacedTD3
@@ -34,6 +33,7 @@ from longstride.learners.sb3_settings import (
     SB3Settings,
     SB3TD3Settings,
 )
+from longstride.learners.settings import FITS_FROM
 from longstride.learners.training import Arrays, Training
 from longstride.macros.execution import Episode
 from longstride.macros.repeat import RepeatActions

@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 from longstride import plugins
 from longstride.envs.batch import Layout
 from longstride.inputs import Count, PositiveCount, Share
-from longstride.learners.settings import Positive, Settings, Weight
+from longstride.learners.settings import FITS_FROM, Positive, Settings, Weight
 
 
 class SB3Settings(Settings):
@@ -24,7 +24,12 @@ class SB3Settings(Settings):
     normalize_reward: bool = False
 
     def is_small(self, layout: Layout) -> bool:
-        return not layout.is_image
+        return not layout.image_side
+
+    def network_in_words(self, layout: Layout) -> str:
+        if self.policy != "auto":
+            return plugins.name_of(self.policy)
+        return "its own CNN" if layout.image_side >= FITS_FROM["nature"] else "its own MLP"
 
     @field_validator("action_masks", "discount")
     @classmethod

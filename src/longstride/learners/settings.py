@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from longstride import plugins
 from longstride.envs.batch import Layout
 from longstride.inputs import Count, Model, PositiveCount, Share
 
@@ -30,6 +31,9 @@ class Settings(Model):
     def is_small(self, layout: Layout) -> bool:
         return True
 
+    def network_in_words(self, layout: Layout) -> str:
+        return "a table"
+
     def why_not_paced(self) -> str | None:
         """What keeps `pace=step` from giving a variant the plain agent's gradient steps."""
         if not self.uses_torch:
@@ -49,9 +53,18 @@ class NetworkSettings(Settings):
     optimizer: Literal["adam", "rmsprop"] = "adam"
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive = 0.5
+    normalize: bool = False  # observations, by their running mean and variance
+    normalize_reward: bool = False
 
     def is_small(self, layout: Layout) -> bool:
         return self.network == "mlp"
+
+    def network_in_words(self, layout: Layout) -> str:
+        if self.network == "mlp":
+            return f"an MLP of {' x '.join(map(str, self.net_arch)) or 'no hidden layer'}"
+        if callable(self.network):
+            return f"the network {plugins.name_of(self.network)}"
+        return f"the convolutional network `{self.network}`"
 
 
 class A2CSettings(NetworkSettings):
@@ -114,3 +127,4 @@ class DQNSettings(ExploringSettings, NetworkSettings):
 
 
 NETWORKS = ("mlp", "nature", "pathak", "small")
+FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image

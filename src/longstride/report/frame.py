@@ -17,7 +17,13 @@ def write_all(run: Run, draw: Callable[[], Page]) -> None:
     with style():
         page = draw()
         sections = [*page.sections, *effect_sections(run.decisions.effects), _settings(run.header)]
-        write_page(dataclasses.replace(page, sections=sections), run.folder.path)
+        title = page.title + _environment_arguments(run.header)
+        write_page(dataclasses.replace(page, title=title, sections=sections), run.folder.path)
+
+
+def _environment_arguments(header: Header) -> str:
+    pairs = [f"{key}={value}" for key, value in _flatten(header.study.get("env_args") or {})]
+    return f" ({', '.join(pairs)})" if pairs else ""
 
 
 def _settings(header: Header) -> Section:

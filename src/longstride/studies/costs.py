@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.learners.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
@@ -44,8 +43,8 @@ class Cost:
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
     workers = min(workers, max(plan.batches, default=plan.runs))
-    envs = {training.env.name: training.env for training, _ in [*plan.workload, *plan.evaluation]}
-    stepping = {name: _seconds_per_step(env) for name, env in envs.items()}
+    by_env = {training.env.name: training for training, _ in [*plan.workload, *plan.evaluation]}
+    stepping = {name: _seconds_per_step(training) for name, training in by_env.items()}
     trials = [
         (training.steps * (stepping[training.env.name] + _learning_seconds(training)), count)
         for training, count in plan.workload
@@ -128,8 +127,9 @@ def _learning_seconds(training: Training) -> float:
     return seconds * (2 if isinstance(settings, CuriositySettings) else 1)
 
 
-def _seconds_per_step(env: Environment) -> float:
-    n_envs = 16 if env.family == "world" else 2
+def _seconds_per_step(training: Training) -> float:
+    env = training.env
+    n_envs = 16 if env.family == "world" else min(2, training.settings.n_envs)
     rng = np.random.default_rng(0)
     with contextlib.closing(env.open(list(range(n_envs)))) as batch:
         executor = Executor(

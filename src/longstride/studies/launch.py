@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import logging
 import platform
+import sys
 from typing import Any
 
 import cloudpickle
@@ -12,6 +13,7 @@ import cloudpickle
 from longstride.errors import InputError, choose, require_extra
 from longstride.studies.costs import refuse_beyond_memory
 from longstride.studies.loading import load, write_report
+from longstride.studies.notes import environment_notes, start_lines
 from longstride.studies.plan import Phase, Plan, study_toml
 from longstride.studies.registry import COMMANDS
 from longstride.studies.settings import Options
@@ -64,7 +66,8 @@ def folder_for(plan: Plan, options: Options) -> RunFolder:
 def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     refuse_if_unable(plan, options)
     folder, study = folder_for(plan, options), plan.study
-    header = Header(study.kind, study.plain(), plan.identity, plan.details, versions())
+    details = plan.details | {"environment_notes": environment_notes(plan)}
+    header = Header(study.kind, study.plain(), plan.identity, details, versions())
     study_file = study_toml(study) if study.kind in COMMANDS else None
     with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), folder.saving():
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
@@ -74,6 +77,8 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
         folder.begin(header)
         if study_file:
             write_atomically(folder.path / "study.toml", study_file)
+        if options.progress:
+            sys.stderr.writelines(f"{line}\n" for line in start_lines(plan))
         with Progress(plan.name, plan.runs, shown=options.progress) as progress:
             runner = Runner(
                 folder,

@@ -10,6 +10,7 @@ import tomli_w
 from longstride.errors import InputError, StudyError
 from longstride.learners.training import Training
 from longstride.macros.parsing import NO_MACRO, inline_file
+from longstride.studies.first_release import as_it_was_run
 from longstride.studies.registry import module_of
 from longstride.studies.settings import Options, Study
 from longstride.trials.decisions import Decisions
@@ -53,7 +54,8 @@ class Plan:
 
 
 def plan_of(study: Study, options: Options) -> Plan:
-    return module_of(study.kind, "plan").plan(study, options)
+    plan = module_of(study.kind, "plan").plan
+    return as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
 
 
 def study_toml(study: Study) -> str:
@@ -72,6 +74,7 @@ def study_toml(study: Study) -> str:
     given = study.model_fields_set
     values = {k: v for k, v in study.plain().items() if k in given or "traces" not in given}
     values = {key: value for key, value in values.items() if value not in ([], {})}
+    values = {key: value for key, value in values.items() if value is not False}
     values |= {key: str(Path(values[key]).resolve()) for key in PATH_KEYS if values.get(key)}
     return tomli_w.dumps({"format": STUDY_FORMAT, "command": study.kind, **inlined(values)})
 

@@ -41,6 +41,11 @@ def conflict(folder: RunFolder, identity: Identity) -> str | None:
     return None
 
 
+def default_name(name: str, identity: Identity) -> str:
+    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
+    return f"{slug}-{digest(identity.fixed)[:6]}"
+
+
 def default_folder(
     name: str, identity: Identity, inside: Mapping[str, Identity] | None = None
 ) -> RunFolder:
@@ -48,8 +53,7 @@ def default_folder(
 
     `inside` has the studies that must fit in its subfolders.
     """
-    slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
-    stem = f"{slug}-{digest(identity.fixed)[:6]}"
+    stem = default_name(name, identity)
     passed_over = ""
     for number in itertools.count(1):
         folder = RunFolder(Path("runs", stem if number == 1 else f"{stem}-{number}"))

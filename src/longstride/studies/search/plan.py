@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from longstride import plugins
+from longstride.envs.preparation import Preparation
 from longstride.errors import InputError, StudyError, choose
 from longstride.fingerprint import code_digest, fingerprint
 from longstride.inputs import check
@@ -94,7 +95,7 @@ def _plan_search(study: SearchStudy) -> Plan:
         course=course,
         workload=[(longest.training, searcher.runs)],
         batches=searcher.batches,
-        outputs=functools.partial(_macro_file, fixed),
+        outputs=functools.partial(_macro_file, fixed, preparation=env.preparation),
     )
 
 
@@ -127,9 +128,12 @@ def _plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
     )
 
 
-def _macro_file(fixed: dict[str, Any], result: SearchResult) -> dict[str, str]:
+def _macro_file(
+    fixed: dict[str, Any], result: SearchResult, preparation: Preparation | None = None
+) -> dict[str, str]:
     origin = fixed | {"verdict": result.verdict, "gain": result.to_json()["gain"]}
-    return {macro_file.FILE_NAME: macro_file.macros_json([result.macro or ()], origin)}
+    content = macro_file.macros_json([result.macro or ()], origin, preparation=preparation)
+    return {macro_file.FILE_NAME: content}
 
 
 @dataclass(frozen=True)
