@@ -1,21 +1,17 @@
 """Episodes that users logged elsewhere: a CSV file with a row for each step."""
 
-from longstride.analysis.csv_file import CsvFile, label, number_reader, open_csv
-import csv
 import functools
 import itertools
-import math
 import operator
 import re
-import unicodedata
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 import numpy as np
 
+from longstride.analysis.csv_file import CsvFile, label, number_reader, open_csv
 from longstride.analysis.traces import Traces
 from longstride.errors import InputError
 

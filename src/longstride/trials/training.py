@@ -18,7 +18,6 @@ from longstride.trials.spec import Outcome, Spec, Workspace
 from longstride.trials.stored import stored_explorer, stored_setup
 from longstride.trials.trackers import trackers
 
-
 _GREEDY_EPISODES = 20
 _SHORTEST_CUT = 1000  # primitive steps
 
