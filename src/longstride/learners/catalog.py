@@ -25,12 +25,10 @@ from longstride.learners.settings import (
     PPOSettings,
     QSettings,
     Settings,
+    network_for,
 )
 from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
-
-# The smallest side of an image that each convolutional network is chosen for.
-_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
 
 
 @dataclass(frozen=True)
@@ -148,7 +146,7 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     side = env.layout.image_side
     defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
     if side and issubclass(kind.settings, NetworkSettings):
-        network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
+        network = network_for(side)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
     if kind.settings.finite_observations and not env.layout.finite:
         raise InputError(

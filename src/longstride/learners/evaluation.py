@@ -36,6 +36,7 @@ def play_episodes(
     count: int,
     *,
     explores: bool = False,
+    is_greedy: bool = False,
     longest: int = LONGEST_EPISODE,
     watch: Watch | None = None,
     render: bool = False,
@@ -64,7 +65,7 @@ def play_episodes(
                 cast(GymnasiumBatch, batch).hold(active, cast(BoxPolicy, learner).act(seen))
             else:
                 preferences[active], values[active] = learner.predict(seen)
-            if learner.is_stochastic and not explorer:
+            if learner.is_stochastic and not (explorer or is_greedy):
                 preferences += rng.gumbel(size=preferences.shape)
             allowed = allowed_only(preferences, executor.masks)
             choices = allowed.argmax(1)

@@ -1,6 +1,7 @@
 """Real Stable-Baselines3 under the macro wrapper, with our budgets and our scoring."""
 
 import contextlib
+import copy
 import functools
 import io
 import json
@@ -19,10 +20,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
+from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.treatment import with_plain_spaces
 from longstride.learners import networks
 from longstride.learners.log import TrainingLog
 from longstride.learners.pace import Pace
+from longstride.learners.sb3_images import extractor_arguments
 from longstride.learners.sb3_paced import PacedA2C, PacedDQN, PacedPPO, PacedSAC, PacedTD3
 from longstride.learners.sb3_settings import (
     SB3A2CSettings,
@@ -66,6 +69,8 @@ class _RecordReturns(gym.Wrapper):
         if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
             info = info | {_EPISODE: Episode(self._member, self._return, terminated)}
             self._return = 0.0
+        if terminated or truncated:  # SB3 keeps this one across a reset, which may write into it
+            observation = copy.deepcopy(observation)
         return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
 
 
@@ -121,7 +126,8 @@ class SB3(SavedModel):
         if isinstance(settings, SB3BoxSettings):
             ours |= {"max_grad_norm", "noise_type", "noise_std"}
         arguments = {name: value for name, value in settings if name not in ours}
-        arguments["policy_kwargs"] = dict(settings.policy_kwargs)  # SB3 writes into it
+        # A new dictionary, since SB3 writes into it.
+        arguments["policy_kwargs"] = {**extractor_arguments(training), **settings.policy_kwargs}
         if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
             arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
         if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run
@@ -159,8 +165,10 @@ class SB3(SavedModel):
             lambda *_: log.record_gradient_steps(1)
         )
         with counting, contextlib.closing(self._envs_used):
-            core = self._envs_used.unwrapped
+            core: Any = self._envs_used.unwrapped
             core._seeds = list(self.training.env_seeds(log))  # `seed` would give consecutive ones
+            for env, seed in zip(core.envs, self.training.env_seeds(log), strict=True):
+                seed_spaces(env, seed)
             self.model.num_timesteps = log.steps
             log.start_clock()
             if not log.finished:
@@ -168,6 +176,9 @@ class SB3(SavedModel):
                 pause()
         if not all(weights.isfinite().all() for weights in self.model.policy.parameters()):
             raise FloatingPointError("The loss is NaN or infinite.")
+
+    def close(self) -> None:
+        self._envs_used.close()
 
     def weights(self) -> Arrays:
         arrays = networks.arrays_of(self.model.policy)

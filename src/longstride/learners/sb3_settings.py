@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from longstride import plugins
 from longstride.envs.batch import Layout
+from longstride.envs.environment import Environment
 from longstride.inputs import Count, PositiveCount, Share
 from longstride.learners.settings import FITS_FROM, Positive, Settings, Weight
 
@@ -26,10 +27,11 @@ class SB3Settings(Settings):
     def is_small(self, layout: Layout) -> bool:
         return not layout.image_side
 
-    def network_in_words(self, layout: Layout) -> str:
+    def network_in_words(self, env: Environment) -> str:
         if self.policy != "auto":
             return plugins.name_of(self.policy)
-        return "its own CNN" if layout.image_side >= FITS_FROM["nature"] else "its own MLP"
+        is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
+        return "a convolutional network" if is_cnn else "an MLP"
 
     @field_validator("action_masks", "discount")
     @classmethod

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from longstride import plugins
 from longstride.envs.batch import Layout
+from longstride.envs.environment import Environment
 from longstride.inputs import Count, Model, PositiveCount, Share
 
 Positive = Annotated[float, Field(gt=0)]
@@ -31,7 +32,7 @@ class Settings(Model):
     def is_small(self, layout: Layout) -> bool:
         return True
 
-    def network_in_words(self, layout: Layout) -> str:
+    def network_in_words(self, env: Environment) -> str:
         return "a table"
 
     def why_not_paced(self) -> str | None:
@@ -59,7 +60,7 @@ class NetworkSettings(Settings):
     def is_small(self, layout: Layout) -> bool:
         return self.network == "mlp"
 
-    def network_in_words(self, layout: Layout) -> str:
+    def network_in_words(self, env: Environment) -> str:
         if self.network == "mlp":
             return f"an MLP of {' x '.join(map(str, self.net_arch)) or 'no hidden layer'}"
         if callable(self.network):
@@ -128,3 +129,9 @@ class DQNSettings(ExploringSettings, NetworkSettings):
 
 NETWORKS = ("mlp", "nature", "pathak", "small")
 FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image
+_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
+
+
+def network_for(side: int) -> str:
+    """The convolutional network for an image with this shortest side."""
+    return next(name for name, least in _CHOSEN_FROM.items() if side >= least)

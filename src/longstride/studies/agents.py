@@ -110,14 +110,17 @@ def environments_of(
 
     `rescale` maps the bounded dimensions of users' float vectors to -1..1.
     """
-    handling = Handling(
+    return resolve_all(envs, study.env_args, handling_of(study, rescale=rescale))
+
+
+def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
+    return Handling(
         wrappers=tuple(map(Wrapper.parse, study.wrappers)),
         actions=study.actions,
         rescale=rescale,
         checks=not study.unchecked,
         as_first_release=study.as_first_release,
     )
-    return resolve_all(envs, study.env_args, handling)
 
 
 def environment_identity(study: TrainingStudy) -> dict[str, Any]:

@@ -33,4 +33,4 @@ def _spaces_in_words(training: Training) -> str:
 
 
 def _network_in_words(training: Training) -> str:
-    return f"{training.learner} with {training.settings.network_in_words(training.env.layout)}"
+    return f"{training.learner} with {training.settings.network_in_words(training.env)}"

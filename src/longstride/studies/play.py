@@ -20,7 +20,7 @@ from longstride.envs.preparation import Preparation
 from longstride.envs.users import Handling
 from longstride.errors import InputError, unknown
 from longstride.learners.evaluation import Playthrough, play_episodes
-from longstride.learners.training import Training
+from longstride.learners.training import Training, close_environments
 from longstride.macros.parsing import NO_MACRO
 from longstride.studies.agents import named_explorer
 from longstride.trials.folder import RunFolder, write_atomically
@@ -70,6 +70,7 @@ def film_agent(
         pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
 
     with new_learner(training, Workspace("cpu")) as (training, learner):
+        close_environments(learner)
         learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
         [episode] = play_episodes(
             training, learner, 1, explores=True, longest=steps, watch=film, render=True
