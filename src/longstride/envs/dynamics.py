@@ -7,8 +7,14 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.environment import Environment
+from longstride.envs.maker import ResetWithoutOptions
 
-_HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_HARMLESS = (
+    gym.wrappers.TimeLimit,
+    gym.wrappers.OrderEnforcing,
+    gym.wrappers.PassiveEnvChecker,
+    ResetWithoutOptions,
+)
 
 
 class Dynamics(NamedTuple):

@@ -27,8 +27,22 @@ class Maker:
         if time_limit and "max_episode_steps" in inspect.signature(self.factory).parameters:
             args["max_episode_steps"] = time_limit
         env = self.factory(**args)
+        if isinstance(env, gym.Env) and not _takes_options(env):
+            env = ResetWithoutOptions(env)
         is_limited = time_limit and isinstance(env, gym.Env)
         return gym.wrappers.TimeLimit(env, time_limit) if is_limited else env
+
+
+class ResetWithoutOptions(gym.Wrapper):
+    """For an environment whose `reset` lacks `options`, which every wrapper would pass to it."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        return self.env.reset(seed=seed)
+
+
+def _takes_options(env: gym.Env) -> bool:
+    parameters = inspect.signature(env.reset).parameters.values()
+    return any(each.name == "options" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def portable(spec: EnvSpec) -> EnvSpec:

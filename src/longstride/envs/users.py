@@ -16,7 +16,7 @@ from longstride.envs.batch import Layout
 from longstride.envs.codebook import codebook_for
 from longstride.envs.environment import Environment
 from longstride.envs.first_steps import check_interface, checked_reset, take_first_steps
-from longstride.envs.maker import Maker, ids_asked_for, portable
+from longstride.envs.maker import Maker, ResetWithoutOptions, ids_asked_for, portable
 from longstride.envs.observations import encoding, is_finite, pictures_in
 from longstride.envs.preparation import Preparation
 from longstride.envs.treatment import Treatment, treatment_for
@@ -129,7 +129,10 @@ def _identified(
     if spec is None and own is not None and own.id in gym.registry:
         spec = portable(gym.registry[own.id])
     code: list[Any] = [maker.factory] if callable(maker.factory) else []
-    code += [*map(type, layers(env)), *([spec.entry_point] if spec else [])]
+    code += [
+        *(type(each) for each in layers(env) if not isinstance(each, ResetWithoutOptions)),
+        *([spec.entry_point] if spec else []),
+    ]
     source = fingerprint(*code, *(wrapper.code for wrapper in wrapped.wrappers))
     if spec is not None:
         source[f"the registration of {spec.id}"] = digest(

@@ -16,12 +16,6 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self.repeat = repeat
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
-        given = {} if options is None else {"options": options}  # which some environments lack
-        return self.env.reset(seed=seed, **given)
-
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total, steps = 0.0, 0
         while steps < self.repeat:
