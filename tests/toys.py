@@ -154,3 +154,41 @@ class StrictByMethod(Strict):
 
     def action_masks(self):
         return [action != self.forbidden for action in range(3)]
+
+
+class Dial(gym.Env):
+    """Pays most for the action 0.5. Episodes are 8 steps."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        self.received = []
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.received.append(action.item())
+        reward = -((action.item() - 0.5) ** 2)
+        return np.zeros(1, np.float32), reward, False, len(self.received) == 8, {}
+
+
+def nan_rewards(env):
+    return gym.wrappers.TransformReward(env, lambda reward: np.nan)
+
+
+class Simulator(Match):
+    """Runs only once in a process."""
+
+    is_running = False
+
+    def __init__(self, render_mode=None):
+        if Simulator.is_running:
+            raise OSError("already running")
+        Simulator.is_running = True
+        super().__init__(spaces.Discrete(2), [0, 1])
+
+    def render(self):
+        return np.zeros((8, 8, 3), np.uint8)
+
+    def close(self):
+        Simulator.is_running = False

@@ -74,10 +74,12 @@ def test_what_cannot_be_trained_is_refused(env, args, message):
         resolve(env, args)
 
 
-@pytest.mark.parametrize(("rewards", "cause"), [([np.nan], "reward that is NaN"), ([1e30], "loss")])
+@pytest.mark.parametrize(
+    ("rewards", "cause"), [([0] * 300 + [np.nan], "reward that is NaN"), ([1e30], "loss")]
+)
 def test_nan_fails_the_trial_by_name(rewards, cause):
     with pytest.raises(longstride.StudyError, match=cause):
-        longstride.train(lambda: Script(rewards), steps=500)
+        longstride.train(lambda: Script(rewards), steps=500, settings={"n_envs": 1})
 
 
 def test_an_environment_that_never_ends_has_no_score_and_is_told_about_time_limits():
@@ -92,7 +94,7 @@ def test_an_environment_that_raises_shows_its_traceback_and_is_tried_twice():
     said = command(line, status=1).stderr
     assert "toys.py" in said
     assert "the user's own fault" in said
-    assert Path("tally.txt").read_text() == "xx"
+    assert Path("tally.txt").read_text() == "xxx"  # one is from the check of the first steps
 
 
 SCRIPT = """

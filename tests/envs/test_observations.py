@@ -1,0 +1,146 @@
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import build, new_log, planned, run_trial, training_of
+from toys import Match
+
+import longstride
+from longstride.envs.catalog import resolve
+from longstride.envs.preparation import Preparation, prepared
+from longstride.studies.agents import environments_of, named_explorer
+from longstride.studies.notes import start_lines
+from longstride.studies.settings import TrainingStudy
+
+
+def dark_and_bright(space):
+    return [space.low, space.high]
+
+
+GREY, CAMERA = spaces.Box(0, 1, (16, 16)), spaces.Box(0, 255, (16, 16, 3), np.uint8)
+WITH_SPEED = spaces.Dict(camera=CAMERA, speed=spaces.Box(0, 1, (1,)))
+IMAGES = {
+    "grey floats": (GREY, dark_and_bright(GREY)),
+    "the cue in a Dict's image": (
+        WITH_SPEED,
+        [{"camera": each, "speed": np.float32([0])} for each in dark_and_bright(CAMERA)],
+    ),
+    "the cue beside a Dict's image": (
+        WITH_SPEED,
+        [{"camera": CAMERA.low, "speed": np.float32([each])} for each in (0, 1)],
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", IMAGES)
+def test_images_are_learnt_by_convolutions(kind):
+    settings = {"optimizer": "adam", "learning_rate": 1e-3, "gamma": 0, "n_steps": 2}
+    assert training_of(lambda: Match(*IMAGES[kind])).settings.network == "pathak"
+    assert run_trial(lambda: Match(*IMAGES[kind]), steps=3000, **settings)["score"] > 3.5
+
+
+@pytest.mark.parametrize("learner", ["dqn", "curiosity", "sb3:A2C", "sb3:DQN"])
+@pytest.mark.parametrize("kind", ["grey floats", "the cue in a Dict's image"])
+def test_every_learner_trains_convolutions_on_them(kind, learner):
+    settings = {"learning_starts": 8, "batch_size": 4} if "dqn" in learner.lower() else {}
+    training = training_of(lambda: Match(*IMAGES[kind]), learner, 24, n_envs=1, **settings)
+    explorer = named_explorer("monolithic", training.env).settings if learner == "dqn" else None
+    with build(training, explorer=explorer) as (_, trained):
+        before = trained.weights()
+        trained.learn(new_log(training, 24), lambda: None)
+        after = trained.weights()
+    assert any((after[name] != each).any() for name, each in before.items() if each.ndim == 4)
+
+
+@pytest.mark.parametrize(("high", "codes"), [(10, 11), (255, 16)])
+def test_cell_codes_are_one_hot_whatever_range_is_declared(high, codes):
+    grids = [np.uint8([[1, 2], [3, 8]])] * 2
+    env = resolve(lambda: Match(spaces.Box(0, high, (2, 2), np.uint8), grids))
+    [seen] = env.open([0]).observe()
+    assert seen.tolist() == np.eye(codes)[[1, 2, 3, 8]].ravel().tolist()
+    assert any("255" in note for note in env.notes) == (high == 255)
+
+
+def test_minigrid_is_learnt_from_its_id_alone(capsys):
+    result = longstride.train(
+        "MiniGrid-Empty-5x5-v0", learner="ppo", steps=6000, macro="forward,forward"
+    )
+    assert result.score > 0.85
+    assert any("(mission) is left out" in each for each in result.warnings)
+    line = capsys.readouterr().err.splitlines()[0]
+    assert "7 actions (left, right, forward, " in line
+    assert "a vector of 1033, cell codes one-hot, text left out; ppo with an MLP of 64 x 64" in line
+
+
+def test_box2d_gets_a_grid_of_actions():
+    [line] = start_lines(planned("train", env="LunarLanderContinuous-v3"))
+    assert line.startswith("LunarLanderContinuous-v3: Box(2) as 9 actions (LOW_LOW, LOW_MID, ")
+    assert run_trial("LunarLanderContinuous-v3", steps=400, n_envs=1)["episodes"] >= 2
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"),
+    [
+        ("MiniGrid-Emty-8x8-v0", "Did you mean MiniGrid-Empty-8x8-v0"),
+        ("PandaReach-v3", "pip install panda-gym"),
+        ("Unheard-v0", "module:Id"),
+    ],
+)
+def test_an_unknown_id_gets_the_right_hint(name, hint):
+    with pytest.raises(longstride.InputError, match=hint):
+        resolve(name)
+
+
+def test_wrappers_apply_in_order_and_titles_show_the_arguments():
+    wrappers = [
+        "gymnasium.wrappers:ClipReward:min_reward=-0.5",
+        lambda env: gym.wrappers.TransformReward(env, lambda reward: 4 * reward),
+    ]
+    study = {"steps": 160, "env_args": {"max_episode_steps": 5}}
+    result = longstride.train("MountainCar-v0", wrappers=wrappers, **study)
+    assert result.score == -0.5 * 4 * 5
+    assert (
+        "MountainCar-v0 (max_episode_steps=5)</title>"
+        in (result.folder / "report.html").read_text()
+    )
+
+
+def test_a_stored_preparation_gives_any_trainer_what_our_learners_saw():
+    [env] = environments_of(TrainingStudy(), ["MountainCarContinuous-v0"], rescale=True)
+    stored = Preparation.from_json(json.loads(json.dumps(env.preparation.to_json())))
+    outside = prepared(gym.make("MountainCarContinuous-v0"), stored)
+    position, _ = gym.make("MountainCarContinuous-v0").reset(seed=3)[0]
+    assert outside.reset(seed=3)[0] == pytest.approx([(position + 0.3) / 0.9, 0])
+    assert outside.reset(seed=3)[0] == pytest.approx(env.open([3]).observe()[0])
+    assert outside.action_space == spaces.Discrete(3)
+
+
+@pytest.mark.parametrize("out", [None, "mine"])
+def test_a_study_of_the_first_release_keeps_its_treatment(out):
+    def env():
+        return Match(*IMAGES["grey floats"])
+
+    old = longstride.train(env, steps=160, as_first_release=True, out=out)
+    header = json.loads((old.folder / "study.json").read_text())
+    del header["study"]["as_first_release"]
+    (old.folder / "study.json").write_text(json.dumps(header))
+    for _ in range(2):
+        again = longstride.train(env, steps=160, out=out)
+        assert (again.folder, again.runs_reused) == (old.folder, 1)
+    longstride.train(env, steps=160, out="new")
+    assert '"network": "mlp"' in (old.folder / "study.json").read_text()
+    assert '"network": "pathak"' in Path("new/study.json").read_text()
+
+
+def test_a_table_stores_only_the_states_that_it_met():
+    training = training_of(lambda: Match(spaces.Discrete(20_000), [7, 19_999]), "q", 800, gamma=0)
+    explorer = named_explorer("monolithic", training.env).settings
+    with build(training, explorer=explorer) as (_, trained), build(training) as (_, loaded):
+        trained.learn(new_log(training, 800), lambda: None)
+        loaded.load(weights := trained.weights())
+    assert sum(each.nbytes for each in weights.values()) < 100
+    cues = np.float32([np.arange(20_000) == 7, np.arange(20_000) == 19_999])
+    assert loaded.predict(cues)[0] == pytest.approx(np.eye(2), abs=0.01)

@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.wrappers import TransformReward
+from helpers import build, new_log, training_of
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from toys import Match, Script
+
+from longstride.learners.normalization import Normalizer
+from longstride.studies.agents import named_explorer
+
+BOTH = {"normalize": True, "normalize_reward": True}
+
+
+def test_observations_and_rewards_are_those_of_vec_normalize():
+    def make():
+        return Script([3, -1, 20, 0, 5])
+
+    training = training_of(make, n_envs=2, gamma=0.9, **BOTH)
+    ours, theirs = Normalizer(training), VecNormalize(DummyVecEnv([make] * 2), gamma=0.9)
+    theirs.reset()
+    with training.open([0, 1]) as executor:
+        ours.count_observations(executor.observations)
+        for _ in range(12):
+            ours.count_rewards(step := executor.step(np.zeros(2, int)))
+            ours.count_observations(executor.observations)
+            seen, rewards, _, _ = theirs.step(np.zeros(2, int))
+            assert ours.observations(executor.observations) == pytest.approx(seen, abs=1e-5)
+            assert ours.transition(step).rewards == pytest.approx(rewards, rel=1e-5)
+
+
+def badly_scaled():
+    cues = [np.float32([1000]), np.float32([1000.1])]
+    return TransformReward(Match(spaces.Box(0, 2000, (1,)), cues), lambda reward: 500 * reward)
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_a_badly_scaled_task_is_learnt_scored_raw_and_played_with_frozen_statistics(name):
+    training = training_of(badly_scaled, name, 4000, gamma=0, **BOTH)
+    explorer = named_explorer("monolithic", training.env).settings if name == "dqn" else None
+    cues = np.float32([[1000], [1000.1]])
+    with build(training, explorer=explorer) as (_, learner):
+        learner.learn(log := new_log(training, 4000), lambda: None)
+        preferences, values = learner.predict(cues)
+    assert 3.5 * 500 < log.score("final") <= 4 * 500
+    assert preferences.argmax(1).tolist() == [0, 1]
+    assert values == pytest.approx([500, 500], rel=0.2)
+    for saved in (learner.weights(), learner.state()):
+        with build(training, seed=1) as (_, loaded):
+            loaded.load(saved)
+            loaded.predict(cues * 9)
+            assert loaded.predict(cues)[0] == pytest.approx(preferences)
