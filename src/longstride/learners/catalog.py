@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from longstride import plugins
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, choose, require_extra
 from longstride.inputs import check
-from longstride.learners.sb3_settings import SB3A2CSettings, SB3DQNSettings, SB3PPOSettings
+from longstride.learners.sb3_settings import (
+    SB3A2CSettings,
+    SB3DQNSettings,
+    SB3PPOSettings,
+    SB3SACSettings,
+    SB3TD3Settings,
+)
 from longstride.learners.settings import (
+    FITS_FROM,
     NETWORKS,
     A2CSettings,
     CuriositySettings,
@@ -18,13 +25,10 @@ from longstride.learners.settings import (
     PPOSettings,
     QSettings,
     Settings,
+    network_for,
 )
 from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
-
-# The smallest side of an image that each convolutional network is chosen for, and that it fits.
-_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
-FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,11 @@ class LearnerKind:
     atari_args: Mapping[str, Any] = field(default_factory=dict)
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
     extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
+    keeps_box: Literal["never", "without macros", "always"] = "never"  # of actions, as it is
 
 
 _SB3 = "longstride.learners.sb3:SB3"
+_SB3_BOX = "longstride.learners.sb3_box:SB3Box"
 _SB3_EXTRA = ("sb3", "stable_baselines3")
 LEARNERS = {
     "a2c": LearnerKind(
@@ -102,8 +108,28 @@ LEARNERS = {
         default_steps={"maze": 25_000, "deep-sea": 200_000},
     ),
     "sb3:A2C": LearnerKind("Stable-Baselines3's own A2C", _SB3, SB3A2CSettings, extra=_SB3_EXTRA),
-    "sb3:PPO": LearnerKind("Stable-Baselines3's own PPO", _SB3, SB3PPOSettings, extra=_SB3_EXTRA),
+    "sb3:PPO": LearnerKind(
+        "Stable-Baselines3's own PPO",
+        _SB3,
+        SB3PPOSettings,
+        extra=_SB3_EXTRA,
+        keeps_box="without macros",
+    ),
     "sb3:DQN": LearnerKind("Stable-Baselines3's own DQN", _SB3, SB3DQNSettings, extra=_SB3_EXTRA),
+    "sb3:SAC": LearnerKind(
+        "Stable-Baselines3's own SAC, for a Box of actions",
+        _SB3_BOX,
+        SB3SACSettings,
+        extra=_SB3_EXTRA,
+        keeps_box="always",
+    ),
+    "sb3:TD3": LearnerKind(
+        "Stable-Baselines3's own TD3, for a Box of actions",
+        _SB3_BOX,
+        SB3TD3Settings,
+        extra=_SB3_EXTRA,
+        keeps_box="always",
+    ),
 }
 
 
@@ -117,10 +143,10 @@ def learner_name(name: str) -> str:
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
     """The learner's defaults for this environment, under the settings that the user gave."""
     kind = LEARNERS[learner]
-    side = min(env.layout.shape[1:]) if env.layout.is_image else 0
+    side = env.layout.image_side
     defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
     if side and issubclass(kind.settings, NetworkSettings):
-        network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
+        network = network_for(side)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
     if kind.settings.finite_observations and not env.layout.finite:
         raise InputError(
@@ -153,6 +179,15 @@ def refuse_unsupported(training: Training) -> None:
         )
     if settings.pace == "step" and (reason := settings.why_not_paced()):
         raise InputError(f"{learner} can't use pace=step: {reason}.")
+
+
+def refuse_if_continuous(training: Training, what: str) -> None:
+    if training.is_continuous:
+        raise InputError(
+            f"{training.learner} keeps the Box of actions as it is, so it has no {what}. Try "
+            "longstride compare with --repeat 2 --repeat 4, or a learner that takes a codebook, "
+            "such as ppo or sb3:PPO."
+        )
 
 
 def _network(network: Any, side: int, env: Environment) -> Any:

@@ -6,8 +6,9 @@ from pydantic import Field, field_validator
 
 from longstride import plugins
 from longstride.envs.batch import Layout
+from longstride.envs.environment import Environment
 from longstride.inputs import Count, PositiveCount, Share
-from longstride.learners.settings import Positive, Settings, Weight
+from longstride.learners.settings import FITS_FROM, Positive, Settings, Weight
 
 
 class SB3Settings(Settings):
@@ -24,7 +25,13 @@ class SB3Settings(Settings):
     normalize_reward: bool = False
 
     def is_small(self, layout: Layout) -> bool:
-        return not layout.is_image
+        return not layout.image_side
+
+    def network_in_words(self, env: Environment) -> str:
+        if self.policy != "auto":
+            return plugins.name_of(self.policy)
+        is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
+        return "a convolutional network" if is_cnn else "an MLP"
 
     @field_validator("action_masks", "discount")
     @classmethod
@@ -100,3 +107,34 @@ class SB3DQNSettings(SB3Settings):
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
     max_grad_norm: Positive = 10
+
+
+class SB3BoxSettings(SB3Settings):
+    """What SAC and TD3 share."""
+
+    buffer_size: PositiveCount = 1_000_000
+    learning_starts: Count = 100
+    batch_size: PositiveCount = 256
+    tau: Share = 0.005
+    train_freq: PositiveCount = 1
+    gradient_steps: Annotated[int, Field(ge=-1)] = 1
+    n_steps: PositiveCount = 1
+    noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None  # as the RL Zoo has it
+    noise_std: Positive = 0.1
+    max_grad_norm: None = None  # type: ignore[assignment]  # neither clips its gradients
+
+
+class SB3SACSettings(SB3BoxSettings):
+    learning_rate: Any = 3e-4
+    ent_coef: Weight | Annotated[str, Field(pattern=r"^auto(_\d+\.?\d*)?$")] = "auto"
+    target_entropy: float | Literal["auto"] = "auto"
+    target_update_interval: PositiveCount = 1
+    use_sde: bool = False
+    sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+
+
+class SB3TD3Settings(SB3BoxSettings):
+    learning_rate: Any = 1e-3
+    policy_delay: PositiveCount = 2
+    target_policy_noise: Weight = 0.2
+    target_noise_clip: Weight = 0.5

@@ -45,6 +45,11 @@ class Training(Generic[S]):
         return self.env.layout.n_actions + len(self.macros)
 
     @property
+    def is_continuous(self) -> bool:
+        """Whether the learner keeps a Box of actions as it is, so that only a repeat applies."""
+        return self.env.layout.is_continuous
+
+    @property
     def is_small(self) -> bool:
         """Whether the learner is a table or an MLP, which is quicker on a CPU than on a GPU."""
         return self.settings.is_small(self.env.layout)
@@ -75,6 +80,11 @@ class Policy(Protocol):
         """Each choice's logit or Q-value [n, choices], and each observation's value [n]."""
 
 
+class BoxPolicy(Protocol):
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        """An action in the Box for each observation."""
+
+
 class Learner(Policy, Protocol):
     """Made from a `Training`."""
 
@@ -89,6 +99,12 @@ class Learner(Policy, Protocol):
 
     def load(self, arrays: Arrays) -> None:
         """Take up what `weights` or `state` gave."""
+
+
+def close_environments(learner: Learner) -> None:
+    """Of a learner that will only play. Stable-Baselines3 opens its own as it is made."""
+    if close := getattr(learner, "close", None):
+        close()
 
 
 def allowed_only(preferences: np.ndarray, masks: np.ndarray | None) -> np.ndarray:

@@ -8,11 +8,30 @@ from typing import Any, NamedTuple
 from longstride import plugins
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
+from longstride.envs.users import Handling
+from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
-from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
-from longstride.learners.catalog import LEARNERS, refuse_unsupported, resolve_settings
+from longstride.exploration.settings import (
+    EXPLORERS,
+    ExplorerSettings,
+    explorer_settings,
+    split_explorer,
+)
+from longstride.learners.catalog import (
+    LEARNERS,
+    refuse_if_continuous,
+    refuse_unsupported,
+    resolve_settings,
+)
 from longstride.learners.training import Training
-from longstride.macros.parsing import Macro, format_macros, has_holds, name_actions, parse_macros
+from longstride.macros.parsing import (
+    Macro,
+    format_macros,
+    has_holds,
+    name_actions,
+    parse_macros,
+    spell,
+)
 from longstride.studies.settings import TrainingStudy
 from longstride.trials.record import Labels
 from longstride.trials.spec import Trial
@@ -84,14 +103,34 @@ class Agent:
         return Trial(self.spec(seed, keeps_weights=keeps_weights), labels)
 
 
-def environments_of(study: TrainingStudy, envs: Iterable[EnvLike]) -> list[Environment]:
-    """With all that the study says about its environments."""
-    return resolve_all(envs, study.env_args)
+def environments_of(
+    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False
+) -> list[Environment]:
+    """With all that the study says about its environments.
+
+    `rescale` maps the bounded dimensions of users' float vectors to -1..1.
+    """
+    return resolve_all(envs, study.env_args, handling_of(study, rescale=rescale))
+
+
+def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
+    return Handling(
+        wrappers=tuple(map(Wrapper.parse, study.wrappers)),
+        actions=study.actions,
+        rescale=rescale,
+        checks=not study.unchecked,
+        as_first_release=study.as_first_release,
+    )
 
 
 def environment_identity(study: TrainingStudy) -> dict[str, Any]:
     """What the study says about its environments, for its folder's identity."""
-    return {"env_args": study.env_args}
+    identity: dict[str, Any] = {"env_args": study.env_args}
+    if study.wrappers:
+        identity["wrappers"] = [Wrapper.parse(each).to_json() for each in study.wrappers]
+    if study.actions is not None:
+        identity["actions"] = study.actions
+    return identity
 
 
 def plain_training(
@@ -100,8 +139,21 @@ def plain_training(
     """`settings` are those that the user gave this learner."""
     kind = LEARNERS[learner]
     env = with_atari_defaults(env, kind.atari_args, study.env_args)
+    if _keeps_box(study, env, learner):
+        env = env.continuous()
     steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
     return Training(env, learner, resolve_settings(learner, env, settings), study.scaled(steps))
+
+
+def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
+    keeps_box = LEARNERS[learner].keeps_box
+    if keeps_box == "without macros":
+        return env.has_box_actions and study.actions is None and not study.has_macros
+    if keeps_box == "always" and not env.has_box_actions:
+        raise InputError(f"{learner} needs a Box of actions, which {env.name} lacks. Use sb3:PPO.")
+    if keeps_box == "always" and study.actions is not None:
+        raise InputError(f"{learner} keeps the Box as it is, so it takes no codebook of actions.")
+    return keeps_box == "always"
 
 
 def agent_of(
@@ -113,6 +165,8 @@ def agent_of(
     blind explorer falls back on `share`.
     """
     env, settings, names = plain.env, plain.settings, plain.env.layout.action_names
+    if plain.is_continuous and spell(variant.macro, env.name):
+        refuse_if_continuous(plain, "macros")
     macros = parse_macros(variant.macro, names, env.name)
     name, explorer = None, None
     if settings.takes_explorer:
@@ -137,7 +191,7 @@ def named_explorer(
     kind, given = split_explorer(value)
     texts = [f"{k}={plugins.name_of(v) if callable(v) else v}" for k, v in given.items()]
     name = f"{kind}:{','.join(texts)}" if given else kind
-    if kind == "macro" and macros:
+    if EXPLORERS[kind].plays_macro and macros:
         given.setdefault("macro", macros[0])
     settings = explorer_settings(kind, given, env.layout.action_names)
     is_set = {"rate", "share", "epsilon"} & given.keys()

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from longstride.envs.environment import Environment
 from longstride.errors import InputError
-from longstride.learners.sb3_settings import SB3DQNSettings, SB3Settings
+from longstride.learners.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
@@ -44,8 +43,8 @@ class Cost:
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
     workers = min(workers, max(plan.batches, default=plan.runs))
-    envs = {training.env.name: training.env for training, _ in [*plan.workload, *plan.evaluation]}
-    stepping = {name: _seconds_per_step(env) for name, env in envs.items()}
+    by_env = {training.env.name: training for training, _ in [*plan.workload, *plan.evaluation]}
+    stepping = {name: _seconds_per_step(training) for name, training in by_env.items()}
     trials = [
         (training.steps * (stepping[training.env.name] + _learning_seconds(training)), count)
         for training, count in plan.workload
@@ -89,14 +88,14 @@ def _trial_bytes(training: Training) -> int:
     total = settings.n_envs * _BYTES_PER_ENV.get(training.env.family, 0)
     if isinstance(settings, A2CSettings):
         total += settings.n_envs * settings.n_steps * (2 * observation + 8 * layout.n_actions)
-    if isinstance(settings, SB3DQNSettings):
+    if isinstance(settings, SB3DQNSettings | SB3BoxSettings):
         total += min(settings.buffer_size, training.steps) * 2 * observation
     if isinstance(settings, DQNSettings):
         decisions = min(settings.buffer_size, training.steps)
         if not layout.is_image:
             return total + decisions * (2 * observation + 16)
         # An emulator's stack gains a frame with each primitive step, so a macro brings several.
-        is_stack = training.env.make is None
+        is_stack = training.env.maker is None
         has_macros = bool(training.macros) or training.repeat > 1
         new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
         if is_stack and settings.step_unit == "env":
@@ -128,8 +127,9 @@ def _learning_seconds(training: Training) -> float:
     return seconds * (2 if isinstance(settings, CuriositySettings) else 1)
 
 
-def _seconds_per_step(env: Environment) -> float:
-    n_envs = 16 if env.family == "world" else 2
+def _seconds_per_step(training: Training) -> float:
+    env = training.env
+    n_envs = 16 if env.family == "world" else min(2, training.settings.n_envs)
     rng = np.random.default_rng(0)
     with contextlib.closing(env.open(list(range(n_envs)))) as batch:
         executor = Executor(

@@ -8,8 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from longstride import plugins
+from longstride.envs.codebook import parse_actions
 from longstride.errors import InputError
-from longstride.inputs import Count, Model, PositiveCount, parse_count
+from longstride.inputs import Count, Many, Model, PositiveCount, parse_count
 from longstride.variants import Variant
 
 
@@ -53,6 +54,14 @@ Settings = Annotated[
     dict[str, Any], Flag(PAIRS, "A setting, such as n_envs=8 or ppo.n_steps=64.", "set", True)
 ]
 EnvArgs = Annotated[dict[str, Any], Flag(PAIRS, "An environment argument.", "env-arg", True)]
+Wrappers = Annotated[
+    Many[Any], Flag("module:Name", "A wrapper for each copy of the environment.", "wrapper", True)
+]
+Actions = Annotated[
+    Any,
+    BeforeValidator(parse_actions),
+    Flag("N|LIST", "For actions that aren't Discrete: levels a dimension, or [[-1],[1]]."),
+]
 
 
 class Study(Model):
@@ -74,7 +83,16 @@ class TrainingStudy(Study):
         Flag("COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),
     ] = None
     env_args: EnvArgs = Field(default_factory=dict)
+    wrappers: Wrappers = ()
+    actions: Actions = None
+    unchecked: Annotated[bool, Flag("", "Train although the first steps fail their check.")] = False
+    as_first_release: bool = False  # meet environments as it did; set for the folders that it left
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
+
+    @property
+    def has_macros(self) -> bool:
+        """Whether any of its agents may need named actions. If so, all of them get those."""
+        return True
 
     def scaled(self, count: int) -> int:
         return max(1, round(count * self.scale)) if count else 0

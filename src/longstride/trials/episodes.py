@@ -11,7 +11,7 @@ from longstride.analysis.traces import Traces
 from longstride.envs.worlds import WorldBatch
 from longstride.fingerprint import digest
 from longstride.learners.evaluation import play_episodes
-from longstride.learners.training import Policy, Training
+from longstride.learners.training import Policy, Training, close_environments
 from longstride.trials.record import Measures
 from longstride.trials.spec import Outcome, Spec, Workspace
 from longstride.trials.stored import stored_explorer, stored_setup
@@ -49,6 +49,7 @@ class EpisodesSpec(Spec):
             np.add.at(visits, batch.states[members], 1)
 
         with new_learner(self.training, workspace) as (training, learner):
+            close_environments(learner)
             policy: Policy = learner
             if self.model:
                 from longstride.learners.sb3 import open_model

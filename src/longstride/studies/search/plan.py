@@ -8,10 +8,11 @@ from typing import Any
 
 from longstride import plugins
 from longstride.analysis.sequential import most_seeds
+from longstride.envs.preparation import Preparation
 from longstride.errors import InputError, StudyError, choose
 from longstride.fingerprint import code_digest, fingerprint
 from longstride.inputs import check
-from longstride.learners.catalog import learner_name
+from longstride.learners.catalog import learner_name, refuse_if_continuous
 from longstride.macros import file as macro_file
 from longstride.macros.parsing import Macro, format_macros, parse_macros
 from longstride.search.catalog import STRATEGIES
@@ -53,6 +54,7 @@ def _plan_search(study: SearchStudy) -> Plan:
     settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
     [env] = environments_of(study, [study.env])
     plain = plain_training(study, env, learner, settings[learner])
+    refuse_if_continuous(plain, "macros to search")
     env, names = plain.env, plain.env.layout.action_names
     searcher = _searcher(study, settings[scope], names, env.name)
     agent = agent_of(plain, Variant(explore=study.explore))
@@ -95,7 +97,7 @@ def _plan_search(study: SearchStudy) -> Plan:
         course=course,
         workload=[(longest.training, searcher.runs)],
         batches=searcher.batches,
-        outputs=functools.partial(_macro_file, fixed),
+        outputs=functools.partial(_macro_file, fixed, preparation=env.preparation),
     )
 
 
@@ -128,9 +130,12 @@ def _plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
     )
 
 
-def _macro_file(fixed: dict[str, Any], result: SearchResult) -> dict[str, str]:
+def _macro_file(
+    fixed: dict[str, Any], result: SearchResult, preparation: Preparation | None = None
+) -> dict[str, str]:
     origin = fixed | {"verdict": result.verdict, "gain": result.to_json()["gain"]}
-    return {macro_file.FILE_NAME: macro_file.macros_json([result.macro or ()], origin)}
+    content = macro_file.macros_json([result.macro or ()], origin, preparation=preparation)
+    return {macro_file.FILE_NAME: content}
 
 
 @dataclass(frozen=True)
