@@ -10,6 +10,7 @@ from longstride.version import __version__
 if TYPE_CHECKING:
     from longstride.api import behavior, compare, find_macro, optimize, run, train
     from longstride.exploration.explorer import make_explorer
+    from longstride.learners.sb3_explorer import add_explorer
     from longstride.macros.wrapper import MacroActions
     from longstride.studies.loading import load
 
@@ -18,6 +19,7 @@ __all__ = [
     "MacroActions",
     "StudyError",
     "__version__",
+    "add_explorer",
     "behavior",
     "compare",
     "find_macro",
@@ -31,6 +33,7 @@ __all__ = [
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.
 _HOMES = {
     "MacroActions": "macros.wrapper",
+    "add_explorer": "learners.sb3_explorer",
     "load": "studies.loading",
     "make_explorer": "exploration.explorer",
 }

@@ -57,7 +57,7 @@ def training_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
     env = resolve(make, None)
     defaults = PLAIN[learner][0] if learner in PLAIN else {}
     settings = resolve_settings(learner, env, {"n_envs": 2} | defaults | given)
-    explorer = ExplorerSettings(rate=0.5) if settings.takes_explorer else None
+    explorer = ExplorerSettings(rate=0.5) if LEARNERS[learner].default_explorer else None
     return Training(env, learner, settings, 199, macros, repeat, explorer)
 
 

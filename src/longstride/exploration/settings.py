@@ -135,9 +135,9 @@ def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]
 
 
 def explorer_settings(
-    name: str, given: Mapping[str, Any], action_names: Sequence[str]
+    name: str, given: Mapping[str, Any], action_names: Sequence[str], share: float | None = None
 ) -> ExplorerSettings:
-    """A named explorer's facets, under those that the user gave."""
+    """A named explorer's facets, under those that the user gave. A blind one falls back on `share`."""
     given = dict(given)
     if "epsilon" in given:
         given["share"] = given.pop("epsilon")
@@ -161,4 +161,7 @@ def explorer_settings(
     values["trigger"] = (
         choose("trigger", trigger, TRIGGERS) if is_named else plugins.load(trigger, "trigger")
     )
-    return check(ExplorerSettings, values, f"{name} setting")
+    settings = check(ExplorerSettings, values, f"{name} setting")
+    if share is not None and settings.can_aim_at_share and not {"rate", "share"} & given.keys():
+        return settings.model_copy(update={"share": share})
+    return settings

@@ -11,7 +11,10 @@ from longstride.inputs import check
 from longstride.learners.sb3_settings import (
     SB3A2CSettings,
     SB3DQNSettings,
+    SB3MaskablePPOSettings,
     SB3PPOSettings,
+    SB3QRDQNSettings,
+    SB3RecurrentPPOSettings,
     SB3SACSettings,
     SB3TD3Settings,
 )
@@ -26,6 +29,7 @@ from longstride.learners.settings import (
     Settings,
 )
 from longstride.learners.training import Training
+from longstride.learners.zoo import from_zoo
 from longstride.macros.choices import choices_of
 
 # The smallest side of an image that each convolutional network is chosen for, and that it fits.
@@ -44,11 +48,15 @@ class LearnerKind:
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
     extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
     keeps_box: Literal["never", "without macros", "always"] = "never"  # of actions, as it is
+    takes_explorer: bool = False
+    default_explorer: str | None = None  # without one, it explores in its own way
 
 
 _SB3 = "longstride.learners.sb3:SB3"
 _SB3_BOX = "longstride.learners.sb3_box:SB3Box"
 _SB3_EXTRA = ("sb3", "stable_baselines3")
+_CONTRIB = "longstride.learners.sb3_contrib:SB3Contrib"
+_CONTRIB_EXTRA = ("sb3", "sb3_contrib")
 LEARNERS = {
     "a2c": LearnerKind(
         "advantage actor-critic",
@@ -87,6 +95,8 @@ LEARNERS = {
         "deep Q-learning, with any explorer",
         "longstride.learners.dqn:DQN",
         DQNSettings,
+        takes_explorer=True,
+        default_explorer="monolithic",
         on_pixels={
             "n_envs": 1,
             "learning_rate": 1e-4,
@@ -106,6 +116,8 @@ LEARNERS = {
         "tabular Q-learning, with any explorer",
         "longstride.learners.q:TabularQ",
         QSettings,
+        takes_explorer=True,
+        default_explorer="monolithic",
         on_worlds={"gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}},
         default_steps={"maze": 25_000, "deep-sea": 200_000},
     ),
@@ -117,7 +129,13 @@ LEARNERS = {
         extra=_SB3_EXTRA,
         keeps_box="without macros",
     ),
-    "sb3:DQN": LearnerKind("Stable-Baselines3's own DQN", _SB3, SB3DQNSettings, extra=_SB3_EXTRA),
+    "sb3:DQN": LearnerKind(
+        "Stable-Baselines3's own DQN, with its epsilon-greedy or any explorer",
+        _SB3,
+        SB3DQNSettings,
+        extra=_SB3_EXTRA,
+        takes_explorer=True,
+    ),
     "sb3:SAC": LearnerKind(
         "Stable-Baselines3's own SAC, for a Box of actions",
         _SB3_BOX,
@@ -132,6 +150,22 @@ LEARNERS = {
         extra=_SB3_EXTRA,
         keeps_box="always",
     ),
+    "sb3:MaskablePPO": LearnerKind(
+        "sb3-contrib's PPO with action masks", _CONTRIB, SB3MaskablePPOSettings, extra=_CONTRIB_EXTRA
+    ),
+    "sb3:RecurrentPPO": LearnerKind(
+        "sb3-contrib's PPO with an LSTM",
+        "longstride.learners.sb3_contrib:SB3Recurrent",
+        SB3RecurrentPPOSettings,
+        extra=_CONTRIB_EXTRA,
+    ),
+    "sb3:QRDQN": LearnerKind(
+        "sb3-contrib's quantile regression DQN, with its epsilon-greedy or any explorer",
+        _CONTRIB,
+        SB3QRDQNSettings,
+        extra=_CONTRIB_EXTRA,
+        takes_explorer=True,
+    ),
 }
 
 
@@ -145,8 +179,11 @@ def learner_name(name: str) -> str:
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
     """The learner's defaults for this environment, under the settings that the user gave."""
     kind = LEARNERS[learner]
+    given = from_zoo(learner, given, kind.settings.model_fields)
     side = min(env.layout.shape[1:]) if env.layout.is_image else 0
     defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
+    if kind.settings.masks_by_default:
+        defaults["action_masks"] = env.layout.has_masks
     if side and issubclass(kind.settings, NetworkSettings):
         network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
@@ -174,13 +211,21 @@ def refuse_unsupported(training: Training) -> None:
     """Raise an `InputError` if the learner can't train as it is asked to."""
     learner, settings = training.learner, training.settings
     choices_of(training.env.layout.n_actions, training.macros, training.repeat)  # checks lengths
-    if training.explorer is not None and not settings.takes_explorer:
-        raise InputError(
-            f"{learner} can't train with an explorer: an on-policy or Stable-Baselines3 learner "
-            "explores in its own way. Use dqn or q."
-        )
+    if training.explorer is not None:
+        refuse_unless_takes_explorer(learner, "an explorer")
+    if getattr(settings, "use_sde", False) and not training.is_continuous:
+        raise InputError(f"use_sde needs a Box of actions that {learner} keeps as it is.")
     if settings.pace == "step" and (reason := settings.why_not_paced()):
         raise InputError(f"{learner} can't use pace=step: {reason}.")
+
+
+def refuse_unless_takes_explorer(learner: str, what: str) -> None:
+    if not LEARNERS[learner].takes_explorer:
+        *others, last = (name for name, kind in LEARNERS.items() if kind.takes_explorer)
+        raise InputError(
+            f"{learner} can't train with {what}: it explores by its own policy. "
+            f"Use {', '.join(others)} or {last}."
+        )
 
 
 def refuse_if_continuous(training: Training, what: str) -> None:

@@ -18,24 +18,24 @@ from stable_baselines3.common.vec_env import VecEnv
 from longstride.learners.pace import Pace, minibatch_slices
 
 
-class _Recorder:
+class Recorder:
     """Stands in for a rollout buffer, while the rollout's length is unknown."""
 
     def __init__(self) -> None:
-        self.steps: list[tuple[Any, ...]] = []
+        self.steps: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         self.ending: dict[str, Any] = {}
 
     def reset(self) -> None:
         pass
 
-    def add(self, *step: Any) -> None:
-        self.steps.append(step)
+    def add(self, *step: Any, **masks: Any) -> None:
+        self.steps.append((step, masks))
 
     def compute_returns_and_advantage(self, **ending: Any) -> None:
         self.ending = ending
 
 
-class _Minibatches(RolloutBuffer):
+class Minibatches(RolloutBuffer):
     """Gives as many minibatches as a rollout of `plain_size` would."""
 
     plain_size: int
@@ -47,7 +47,7 @@ class _Minibatches(RolloutBuffer):
             yield shuffled._make(_take(part, rows[each]) for part in shuffled)
 
 
-class _DictMinibatches(_Minibatches, DictRolloutBuffer):
+class _DictMinibatches(Minibatches, DictRolloutBuffer):
     pass
 
 
@@ -55,30 +55,33 @@ def _take(part: Any, rows: np.ndarray) -> Any:
     return {key: each[rows] for key, each in part.items()} if isinstance(part, dict) else part[rows]
 
 
-class _PacedOnPolicy(OnPolicyAlgorithm):
+class PacedOnPolicy(OnPolicyAlgorithm):
     pace: Pace
     longest_choice: int  # in primitive steps
     normalize_advantage: bool
+    recorder_class: type = Recorder
+    buffer_class: type = Minibatches
+    dict_buffer_class: type = _DictMinibatches
 
     def __init__(self, policy: Any, env: VecEnv, **arguments: Any) -> None:
         is_dict = isinstance(env.observation_space, spaces.Dict)
-        buffer = _DictMinibatches if is_dict else _Minibatches
+        buffer = self.dict_buffer_class if is_dict else self.buffer_class
         super().__init__(policy, env, rollout_buffer_class=buffer, **arguments)
         self._normalizes = self.normalize_advantage
 
     def collect_rollouts(
-        self, env: VecEnv, callback: Any, rollout_buffer: Any, n_rollout_steps: int
+        self, env: VecEnv, callback: Any, rollout_buffer: Any, n_rollout_steps: int, *more: Any
     ) -> bool:
-        recorder: Any = _Recorder()
+        recorder = self.recorder_class()
         end = min(self.pace.end_of_rollout(n_rollout_steps), self.pace.last_round)
         while (rounds_left := end - self.pace.round) > 0:
             # Only the last of this many decisions can reach the end.
             decisions = max(1, (rounds_left - 1) // self.longest_choice)
-            super().collect_rollouts(env, callback, recorder, decisions)
+            super().collect_rollouts(env, callback, recorder, decisions, *more)
         rollout_buffer.buffer_size = len(recorder.steps)
         rollout_buffer.reset()
-        for step in recorder.steps:
-            rollout_buffer.add(*step)
+        for step, masks in recorder.steps:
+            rollout_buffer.add(*step, **masks)
         rollout_buffer.compute_returns_and_advantage(**recorder.ending)
         rollout_buffer.plain_size = n_rollout_steps * env.num_envs
         # A single advantage has no standard deviation.
@@ -91,15 +94,15 @@ class _PacedOnPolicy(OnPolicyAlgorithm):
                 super().train()
 
 
-class PacedA2C(_PacedOnPolicy, sb3.A2C):
+class PacedA2C(PacedOnPolicy, sb3.A2C):
     pass
 
 
-class PacedPPO(_PacedOnPolicy, sb3.PPO):
+class PacedPPO(PacedOnPolicy, sb3.PPO):
     pass
 
 
-class _PacedOffPolicy(OffPolicyAlgorithm):
+class PacedOffPolicy(OffPolicyAlgorithm):
     """It returns from acting after every decision, and trains if updates have fallen due."""
 
     pace: Pace
@@ -125,15 +128,15 @@ class _PacedOffPolicy(OffPolicyAlgorithm):
         self._updates_due = 0
 
 
-class PacedDQN(_PacedOffPolicy, sb3.DQN):
+class PacedDQN(PacedOffPolicy, sb3.DQN):
     pass
 
 
-class PacedSAC(_PacedOffPolicy, sb3.SAC):
+class PacedSAC(PacedOffPolicy, sb3.SAC):
     pass
 
 
-class PacedTD3(_PacedOffPolicy, sb3.TD3):
+class PacedTD3(PacedOffPolicy, sb3.TD3):
     pass
 
 

@@ -2,12 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
 
 from longstride import plugins
 from longstride.envs.batch import Layout
 from longstride.inputs import Count, PositiveCount, Share
 from longstride.learners.settings import Positive, Settings, Weight
+from longstride.learners.zoo import linear_start
+
+_OPTIMIZER_HOMES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like"}
 
 
 class SB3Settings(Settings):
@@ -29,8 +32,8 @@ class SB3Settings(Settings):
     @field_validator("action_masks", "discount")
     @classmethod
     def _can_be_honoured(cls, value: Any) -> Any:
-        if value is True:
-            raise ValueError("Stable-Baselines3 can't honour masks. Use one of our own learners")
+        if value is True and not cls.masks_by_default:
+            raise ValueError("it can't honour masks. Use sb3:MaskablePPO, or one of our learners")
         if value == "step":
             raise ValueError("Stable-Baselines3 has one gamma for every decision")
         return value
@@ -40,17 +43,20 @@ class SB3Settings(Settings):
     def _is_a_rate(cls, value: Any) -> Any:
         value = cls._load_code(value)
         if not callable(value) and not (isinstance(value, int | float) and 0 < value < 1e9):
-            raise ValueError('give a positive number, with lr_schedule="linear" to let it fall')
+            raise ValueError('give a positive number, lin_3e-4 to let it fall, or a function')
         return value
 
     @field_validator("policy", "policy_kwargs")
     @classmethod
     def _load_code(cls, value: Any) -> Any:
-        """`module:Name` stands for a class, and `ReLU` or `nn.ReLU` for torch's activation."""
+        """`module:Name` stands for a class, and `nn.ReLU`, `ReLU` or `Adam` for torch's own."""
         if isinstance(value, dict):
             value = dict(value)
             if isinstance(name := value.get("activation_fn"), str) and ":" not in name:
                 value["activation_fn"] = f"torch.nn:{name.rpartition('.')[2]}"
+            if isinstance(name := value.get("optimizer_class"), str) and ":" not in name:
+                name = name.rpartition(".")[2]
+                value["optimizer_class"] = f"{_OPTIMIZER_HOMES.get(name, 'torch.optim')}:{name}"
             return {key: cls._load_code(each) for key, each in value.items()}
         return plugins.load(value, "class") if isinstance(value, str) and ":" in value else value
 
@@ -69,21 +75,51 @@ class SB3A2CSettings(_OnPolicy):
     normalize_advantage: bool = False
 
 
-class SB3PPOSettings(_OnPolicy):
+class _PPO(_OnPolicy):
     learning_rate: Any = 3e-4
     n_steps: PositiveCount = 2048
     batch_size: PositiveCount = 64
     n_epochs: PositiveCount = 10
     gae_lambda: Share = 0.95
-    clip_range: Positive = 0.2
-    clip_range_vf: Positive | None = None
+    clip_range: Any = 0.2  # a number, lin_0.2, or a function of the progress that remains
+    clip_range_vf: Any = None
     normalize_advantage: bool = True
     target_kl: Positive | None = None
+
+    @field_validator("clip_range", "clip_range_vf")
+    @classmethod
+    def _is_a_range(cls, value: Any, info: ValidationInfo) -> Any:
+        value = cls._load_code(value)
+        if callable(value) or (value is None and info.field_name == "clip_range_vf"):
+            return value
+        if start := linear_start(value):
+            return f"lin_{start}"
+        try:
+            return TypeAdapter(Annotated[Positive, Field(allow_inf_nan=False)]).validate_python(value)
+        except ValidationError:
+            raise ValueError("give a positive number, lin_0.2 to let it fall, or a function") from None
 
     def why_not_paced(self) -> str | None:
         if self.target_kl is not None:
             return "with target_kl, a variant may get more gradient steps than the plain agent"
         return super().why_not_paced()
+
+
+class SB3PPOSettings(_PPO):
+    use_sde: bool = False  # only in a Box
+    sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+
+
+class SB3MaskablePPOSettings(_PPO):
+    masks_by_default = True
+
+
+class SB3RecurrentPPOSettings(_PPO):
+    n_steps: PositiveCount = 128
+    batch_size: PositiveCount = 128
+
+    def why_not_paced(self) -> str | None:
+        return "its minibatches are whole sequences, which can't be cut to the plain agent's number"
 
 
 class SB3DQNSettings(SB3Settings):
@@ -100,6 +136,13 @@ class SB3DQNSettings(SB3Settings):
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
     max_grad_norm: Positive = 10
+
+
+class SB3QRDQNSettings(SB3DQNSettings):
+    learning_rate: Any = 5e-5
+    exploration_fraction: Annotated[float, Field(gt=0, le=1)] = 0.005
+    exploration_final_eps: Share = 0.01
+    max_grad_norm: Positive | None = None  # type: ignore[assignment]
 
 
 class SB3BoxSettings(SB3Settings):

@@ -16,7 +16,7 @@ class Settings(Model):
     uses_torch: ClassVar[bool] = False  # and so takes gradient steps
     raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
     finite_observations: ClassVar[bool] = False  # it can learn from no others
-    takes_explorer: ClassVar[bool] = False
+    masks_by_default: ClassVar[bool] = False  # where the environment has them
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 16
     gamma: Share = 0.99
@@ -82,8 +82,6 @@ class PPOSettings(A2CSettings):
 
 class ExploringSettings(Settings):
     """A blind explorer's share of explore steps falls linearly over a fraction of the budget."""
-
-    takes_explorer = True
 
     exploration_initial_eps: Share = 1.0
     exploration_fraction: Share = 0.0

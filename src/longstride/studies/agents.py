@@ -20,6 +20,7 @@ from longstride.exploration.settings import (
 from longstride.learners.catalog import (
     LEARNERS,
     refuse_if_continuous,
+    refuse_unless_takes_explorer,
     refuse_unsupported,
     resolve_settings,
 )
@@ -38,7 +39,6 @@ from longstride.trials.spec import Trial
 from longstride.trials.training import TrainingSpec
 from longstride.variants import Variant
 
-_DEFAULT_EXPLORER = "monolithic"
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
 
 
@@ -164,16 +164,11 @@ def agent_of(
         refuse_if_continuous(plain, "macros")
     macros = parse_macros(variant.macro, names, env.name)
     name, explorer = None, None
-    if settings.takes_explorer:
+    if asked := variant.explore or LEARNERS[plain.learner].default_explorer:
+        refuse_unless_takes_explorer(plain.learner, f"the explorer {split_explorer(asked)[0]}")
         if settings.exploration_final_eps is not None:
             share = settings.exploration_final_eps
-        asked = variant.explore or _DEFAULT_EXPLORER
         name, explorer = named_explorer(asked, env, played or macros, share)
-    elif variant.explore is not None:
-        raise InputError(
-            f"{plain.learner} can't train with the explorer {split_explorer(variant.explore)[0]}: "
-            "an on-policy or Stable-Baselines3 learner explores in its own way. Use dqn or q."
-        )
     training = dataclasses.replace(plain, macros=macros, repeat=variant.repeat, explorer=explorer)
     refuse_unsupported(training)
     return Agent(training, name, 2 if has_holds(variant.macro, names, env.name) else None)
@@ -188,8 +183,4 @@ def named_explorer(
     name = f"{kind}:{','.join(texts)}" if given else kind
     if EXPLORERS[kind].plays_macro and macros:
         given.setdefault("macro", macros[0])
-    settings = explorer_settings(kind, given, env.layout.action_names)
-    is_set = {"rate", "share", "epsilon"} & given.keys()
-    if share is not None and settings.can_aim_at_share and not is_set:
-        settings = settings.model_copy(update={"share": share})
-    return NamedExplorer(name, settings)
+    return NamedExplorer(name, explorer_settings(kind, given, env.layout.action_names, share))

@@ -5,6 +5,7 @@ from typing import Any
 
 from longstride.errors import InputError, fold, unknown
 from longstride.learners.catalog import LEARNERS
+from longstride.learners.zoo import refuse_zoo_key
 from longstride.search.catalog import STRATEGIES
 
 
@@ -33,6 +34,7 @@ def route_settings(
         else:
             receivers = [taker for taker, keys in takers.items() if _key(path[0]) in keys]
         if not receivers:
+            refuse_zoo_key(_key(path[0]))
             raise unknown("setting", ".".join(path), [k for keys in takers.values() for k in keys])
         for receiver in receivers:
             table = routed[receiver]
