@@ -151,7 +151,10 @@ LEARNERS = {
         keeps_box="always",
     ),
     "sb3:MaskablePPO": LearnerKind(
-        "sb3-contrib's PPO with action masks", _CONTRIB, SB3MaskablePPOSettings, extra=_CONTRIB_EXTRA
+        "sb3-contrib's PPO with action masks",
+        _CONTRIB,
+        SB3MaskablePPOSettings,
+        extra=_CONTRIB_EXTRA,
     ),
     "sb3:RecurrentPPO": LearnerKind(
         "sb3-contrib's PPO with an LSTM",

@@ -11,7 +11,7 @@ from longstride.envs.batch import TRUNCATED, Batch
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.exploration.explorer import Explorer
 from longstride.learners.off_policy import observe_outcome
-from longstride.learners.training import BoxPolicy, Policy, Training, allowed_only
+from longstride.learners.training import BoxPolicy, Policy, RecurrentPolicy, Training, allowed_only
 from longstride.seeds import env_seeds, generator
 
 LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
@@ -58,10 +58,15 @@ def play_episodes(
     with contextlib.closing(training.env.open(seeds, render=render, raw=raw)) as batch:
         executor = training.executor(_QuotaBatch(batch, quotas, longest, watch))
         preferences, values = np.zeros(executor.choice_shape), np.zeros(n_envs)
+        recurrent = learner if isinstance(learner, RecurrentPolicy) else None
+        memories = recurrent.blank_memories(n_envs) if recurrent else np.zeros(n_envs)
         while len(active := quotas.nonzero()[0]):
             seen = executor.observations[active]
             if training.is_continuous:
                 cast(GymnasiumBatch, batch).hold(active, cast(BoxPolicy, learner).act(seen))
+            elif recurrent:
+                outputs = recurrent.predict_from(memories[active], seen)
+                preferences[active], values[active], memories[active] = outputs
             else:
                 preferences[active], values[active] = learner.predict(seen)
             if learner.is_stochastic and not explorer:
@@ -74,6 +79,7 @@ def play_episodes(
             if explorer:
                 choices, exploring = explorer.select(choices, values, masks=executor.masks)
             step = executor.step(choices)
+            memories[step.ends] = 0
             if explorer:
                 observe_outcome(explorer, step)
             for i in active.tolist():

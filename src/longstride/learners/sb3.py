@@ -2,11 +2,8 @@
 
 import contextlib
 import functools
-import io
-import json
-import zipfile
 from collections.abc import Callable
-from typing import Any, SupportsFloat
+from typing import Any, ClassVar, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -20,10 +17,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.envs.treatment import with_plain_spaces
+from longstride.exploration.explorer import Explorer
 from longstride.learners import networks
 from longstride.learners.catalog import FITS_FROM
 from longstride.learners.log import TrainingLog
 from longstride.learners.pace import Pace
+from longstride.learners.sb3_explorer import explore_with, has_q_values, q_values
 from longstride.learners.sb3_paced import PacedA2C, PacedDQN, PacedPPO, PacedSAC, PacedTD3
 from longstride.learners.sb3_settings import (
     SB3A2CSettings,
@@ -35,17 +34,12 @@ from longstride.learners.sb3_settings import (
     SB3TD3Settings,
 )
 from longstride.learners.training import Arrays, Training
+from longstride.learners.zoo import linear_start
 from longstride.macros.execution import Episode
 from longstride.macros.repeat import RepeatActions
 from longstride.macros.wrapper import MacroActions
+from longstride.seeds import generator
 
-_ALGORITHMS: dict[type, dict[str, Any]] = {  # by pace
-    SB3A2CSettings: {"decision": sb3.A2C, "step": PacedA2C},
-    SB3PPOSettings: {"decision": sb3.PPO, "step": PacedPPO},
-    SB3DQNSettings: {"decision": sb3.DQN, "step": PacedDQN},
-    SB3SACSettings: {"decision": sb3.SAC, "step": PacedSAC},
-    SB3TD3Settings: {"decision": sb3.TD3, "step": PacedTD3},
-}
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
 _EPISODE = "longstride_episode"
 
@@ -58,7 +52,7 @@ class _RecordReturns(gym.Wrapper):
         self._member, self._clips = member, clips
         self._return = 0.0
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, ClassVar, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not np.isfinite(reward := float(reward)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
@@ -69,22 +63,42 @@ class _RecordReturns(gym.Wrapper):
         return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
 
 
+class _OurInfo(gym.Wrapper):
+    """Above the macros: Stable-Baselines3 copies `info`, and reads keys such as "episode" in it."""
+
+    def __init__(self, env: gym.Env, has_masks: bool) -> None:
+        super().__init__(env)
+        self._has_masks = has_masks
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        ours = {"env_steps": info["env_steps"]}
+        if episode := info.get(_EPISODE):  # as Monitor gives it, but the length is never read
+            ours |= {_EPISODE: episode, "episode": {"r": episode.raw_return, "l": 0}}
+        return observation, reward, terminated, truncated, ours
+
+    def action_masks(self) -> np.ndarray:
+        allowed = self.env.get_wrapper_attr("action_masks")()
+        return allowed if self._has_masks else np.ones_like(allowed)
+
+
 class SavedModel:
     """A model that can only play."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
-        self.is_stochastic = not isinstance(model, sb3.DQN)
+        self.is_stochastic = not has_q_values(model.policy)
+        self.normalizer: VecNormalize | None = model.get_vec_normalize_env()
 
     @torch.no_grad()
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`observations` holds each as the environment gave it."""
         policy, stacked = self.model.policy, self._stacked(observations)
         policy.set_training_mode(False)
-        inputs = policy.obs_to_tensor(stacked)[0]
         if not self.is_stochastic:
-            table = policy.q_net(inputs).cpu().numpy()
+            table = q_values(policy, stacked)
             return table, table.max(axis=1)
+        inputs = policy.obs_to_tensor(stacked)[0]
         logits = policy.get_distribution(inputs).distribution.logits
         return logits.cpu().numpy(), policy.predict_values(inputs).cpu().numpy()[:, 0]
 
@@ -99,21 +113,19 @@ class SavedModel:
             if not isinstance(first, dict)
             else {key: np.stack([each[key] for each in observations]) for key in first}
         )
-        if (normalizer := self.model.get_vec_normalize_env()) is not None:
-            stacked = normalizer.normalize_obs(stacked)
-        return stacked
-
-
-def open_model(content: bytes, device: str = "cpu") -> SavedModel:
-    """A file of `model.save`. It holds pickles, so this runs whatever code its author put there."""
-    data = json.loads(zipfile.ZipFile(io.BytesIO(content)).read("data"))
-    algorithm = (
-        sb3.DQN if "exploration_rate" in data else sb3.PPO if "n_epochs" in data else sb3.A2C
-    )
-    return SavedModel(algorithm.load(io.BytesIO(content), device=device, buffer_size=1))
+        return stacked if self.normalizer is None else self.normalizer.normalize_obs(stacked)
 
 
 class SB3(SavedModel):
+    algorithms: ClassVar[dict[type, dict[str, Any]]] = {  # by pace
+        SB3A2CSettings: {"decision": sb3.A2C, "step": PacedA2C},
+        SB3PPOSettings: {"decision": sb3.PPO, "step": PacedPPO},
+        SB3DQNSettings: {"decision": sb3.DQN, "step": PacedDQN},
+        SB3SACSettings: {"decision": sb3.SAC, "step": PacedSAC},
+        SB3TD3Settings: {"decision": sb3.TD3, "step": PacedTD3},
+    }
+    auto_policy = "{}Policy"
+
     def __init__(self, training: Training[SB3Settings]) -> None:
         self.training = training
         settings = training.settings
@@ -124,15 +136,18 @@ class SB3(SavedModel):
         arguments["policy_kwargs"] = dict(settings.policy_kwargs)  # SB3 writes into it
         if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
             arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
+        for name in ("clip_range", "clip_range_vf"):
+            if start := linear_start(arguments.get(name)):
+                arguments[name] = LinearSchedule(start, 0, 1)
         if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run
             arguments["buffer_size"] = min(
                 arguments["buffer_size"], training.steps + settings.n_envs
             )
         envs = self._envs()
-        policy = (
-            _policy_for(envs.observation_space) if settings.policy == "auto" else settings.policy
-        )
-        algorithm = _ALGORITHMS[type(settings)][settings.pace]
+        policy = settings.policy
+        if policy == "auto":
+            policy = self.auto_policy.format(_network_for(envs.observation_space))
+        algorithm = self.algorithms[type(settings)][settings.pace]
         super().__init__(
             algorithm(policy, envs, seed=training.seed, device=training.device, **arguments)
         )
@@ -143,12 +158,18 @@ class SB3(SavedModel):
         if is_paced := self.training.settings.pace == "step":
             self.model.pace = Pace(self.training.settings, log)
             self.model.longest_choice = max(map(len, self.training.choices))
+        if (exploring := self.training.explorer) is not None:
+            rng = generator(self.training.seed, "explorer", log.env_steps)
+            explorer = Explorer(exploring, self.model.n_envs, self.training.n_choices, rng)
+            explore_with(self.model, explorer, is_monitored=True)
 
         def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
             infos = step["infos"]
             durations = np.array([info["env_steps"] for info in infos])
             choices = np.zeros(len(infos)) if self.training.is_continuous else step["actions"]
-            log.record(choices, durations, [i[_EPISODE] for i in infos if _EPISODE in i])
+            episodes = [info[_EPISODE] for info in infos if _EPISODE in info]
+            modes = self.model.exploration.exploring if exploring else None
+            log.record(choices, durations, episodes, modes)
             self.model.num_timesteps = log.steps  # so that its schedules follow the budget
             if log.finished:
                 return is_paced  # the last decision may have made updates due
@@ -205,8 +226,10 @@ class SB3(SavedModel):
             env = with_plain_spaces(as_gymnasium(training.env))
             scored = _RecordReturns(env, member, settings.clip_rewards)
             if training.is_continuous:
-                return RepeatActions(scored, training.repeat)
-            return MacroActions(scored, training.macros, repeat=training.repeat, action_masks=False)
+                return _OurInfo(RepeatActions(scored, training.repeat), has_masks=False)
+            masks = settings.action_masks
+            env = MacroActions(scored, training.macros, repeat=training.repeat, action_masks=masks)
+            return _OurInfo(env, masks)
 
         envs = DummyVecEnv([functools.partial(make, member) for member in range(settings.n_envs)])
         if not (settings.normalize or settings.normalize_reward):
@@ -220,7 +243,7 @@ class SB3(SavedModel):
 
     def _moments(self) -> dict[str, Any]:
         """VecNormalize's running means and variances."""
-        if (normalizer := self.model.get_vec_normalize_env()) is None:
+        if (normalizer := self.normalizer) is None:
             return {}
         seen = vars(normalizer).get("obs_rms", {})
         parts = seen if isinstance(seen, dict) else {"all": seen}
@@ -229,8 +252,8 @@ class SB3(SavedModel):
         }
 
 
-def _policy_for(space: gym.Space) -> str:
+def _network_for(space: gym.Space) -> str:
     if isinstance(space, gym.spaces.Dict):
-        return "MultiInputPolicy"
+        return "MultiInput"
     fits_cnn = is_image_space(space) and sorted(space.shape or ())[1] >= FITS_FROM["nature"]
-    return "CnnPolicy" if fits_cnn else "MlpPolicy"
+    return "Cnn" if fits_cnn else "Mlp"

@@ -63,7 +63,9 @@ def has_q_values(policy: Any) -> bool:
 def q_values(policy: Any, observations: Any) -> np.ndarray:
     """[n, actions]. QRDQN's are the means of its quantiles."""
     inputs = policy.obs_to_tensor(observations)[0]
-    table = policy.q_net(inputs) if hasattr(policy, "q_net") else policy.quantile_net(inputs).mean(1)
+    table = (
+        policy.q_net(inputs) if hasattr(policy, "q_net") else policy.quantile_net(inputs).mean(1)
+    )
     return table.cpu().numpy()
 
 

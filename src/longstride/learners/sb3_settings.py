@@ -43,7 +43,7 @@ class SB3Settings(Settings):
     def _is_a_rate(cls, value: Any) -> Any:
         value = cls._load_code(value)
         if not callable(value) and not (isinstance(value, int | float) and 0 < value < 1e9):
-            raise ValueError('give a positive number, lin_3e-4 to let it fall, or a function')
+            raise ValueError("give a positive number, lin_3e-4 to let it fall, or a function")
         return value
 
     @field_validator("policy", "policy_kwargs")
@@ -95,9 +95,13 @@ class _PPO(_OnPolicy):
         if start := linear_start(value):
             return f"lin_{start}"
         try:
-            return TypeAdapter(Annotated[Positive, Field(allow_inf_nan=False)]).validate_python(value)
+            return TypeAdapter(Annotated[Positive, Field(allow_inf_nan=False)]).validate_python(
+                value
+            )
         except ValidationError:
-            raise ValueError("give a positive number, lin_0.2 to let it fall, or a function") from None
+            raise ValueError(
+                "give a positive number, lin_0.2 to let it fall, or a function"
+            ) from None
 
     def why_not_paced(self) -> str | None:
         if self.target_kl is not None:

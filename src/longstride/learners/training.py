@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -78,6 +78,17 @@ class Policy(Protocol):
 
     def predict(self, observations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each choice's logit or Q-value [n, choices], and each observation's value [n]."""
+
+
+@runtime_checkable
+class RecurrentPolicy(Protocol):
+    def blank_memories(self, count: int) -> np.ndarray:
+        """Zeros, for each of `count` episodes at its start."""
+
+    def predict_from(
+        self, memories: np.ndarray, observations: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What `predict` gives, and the memories after these observations."""
 
 
 class BoxPolicy(Protocol):

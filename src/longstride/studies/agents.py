@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from longstride import plugins
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
+from longstride.envs.preparation import Preparation
 from longstride.envs.users import Handling
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
@@ -104,11 +105,12 @@ class Agent:
 
 
 def environments_of(
-    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False
+    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False, treats: bool = True
 ) -> list[Environment]:
     """With all that the study says about its environments.
 
-    `rescale` maps the bounded dimensions of users' float vectors to -1..1.
+    `rescale` maps the bounded dimensions of users' float vectors to -1..1. Without `treats`, their
+    observations stay as they are.
     """
     handling = Handling(
         wrappers=tuple(map(Wrapper.parse, study.wrappers)),
@@ -116,6 +118,7 @@ def environments_of(
         rescale=rescale,
         checks=not study.unchecked,
         as_first_release=study.as_first_release,
+        stored=None if treats else Preparation(),
     )
     return resolve_all(envs, study.env_args, handling)
 

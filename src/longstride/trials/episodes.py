@@ -26,9 +26,10 @@ class EpisodesSpec(Spec):
     weights: str | None  # a file of an earlier trial; None for the world's own exploit policy
     count: int
     model: bytes | None = None  # a Stable-Baselines3 file, which plays in place of any weights
+    statistics: bytes | None = None  # the model's file of VecNormalize
 
     def stored(self) -> dict[str, Any]:
-        return stored_setup(self.training) | {
+        stored = stored_setup(self.training) | {
             "macros": self.training.macros,
             "weights": self.weights,
             "count": self.count,
@@ -36,6 +37,9 @@ class EpisodesSpec(Spec):
             "played_by": stored_explorer(self.training.explorer),
             "seed": self.training.seed,
         }
+        if self.statistics:
+            stored["statistics"] = digest(self.statistics)
+        return stored
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -51,9 +55,9 @@ class EpisodesSpec(Spec):
         with new_learner(self.training, workspace) as (training, learner):
             policy: Policy = learner
             if self.model:
-                from longstride.learners.sb3 import open_model
+                from longstride.learners.sb3_saved import open_model
 
-                policy = open_model(self.model, training.device)
+                policy = open_model(self.model, self.statistics, training.device)
             elif self.weights:
                 learner.load(safetensors.numpy.load(workspace.inputs[self.weights]))
             elif world:

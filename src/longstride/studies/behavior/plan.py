@@ -1,21 +1,19 @@
 """Train, and then play each epoch's policy under each explorer, for the behaviour analyses."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from longstride.analysis.behavior import AnalysisSettings
 from longstride.analysis.trace_file import read_trace_file
 from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
-from longstride.errors import InputError
+from longstride.errors import InputError, require_extra
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.inputs import check
 from longstride.learners.catalog import learner_name, refuse_if_continuous
-from longstride.learners.training import Training
 from longstride.seeds import trial_seed
 from longstride.studies.agents import (
     Agent,
@@ -37,6 +35,9 @@ from longstride.trials.stored import stored_explorer
 from longstride.trials.trackers import epoch_file
 from longstride.variants import Variant
 
+if TYPE_CHECKING:
+    from longstride.studies.behavior.saved_agent import SavedAgent
+
 # The post's sizes. 700k steps of the gridworld are about its 100k episodes.
 _EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
 _STEPS = {"gridworld": 700_000, "atari": 2_500_000}
@@ -50,7 +51,7 @@ class _Subject(NamedTuple):
     trains: bool
     explorers: dict[str, ExplorerSettings]
     episodes: int
-    model: bytes | None
+    saved: "SavedAgent | None"
 
 
 def default_learner(env: str) -> str:
@@ -62,17 +63,16 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         return _plan_logged(study, study.traces)
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
-    envs = environments_of(study, study.envs)
-    if study.policy and (
-        extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}
-    ):
-        raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
-    asked = "sb3:A2C" if study.policy else study.learner  # any of SB3's prepares the same way
+    saved = _saved_agent(study)
+    envs = environments_of(study, study.envs, treats=saved is None)
+    asked = saved.learner if saved else study.learner
     learners = [learner_name(asked or default_learner(env.name)) for env in envs]
     takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
     settings = route_settings(study.settings, takers)
     analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
-    subjects = [_subject(study, e, x, settings[x]) for e, x in zip(envs, learners, strict=True)]
+    subjects = [
+        _subject(study, e, x, settings[x], saved) for e, x in zip(envs, learners, strict=True)
+    ]
     trained = [subject for subject in subjects if subject.trains]
 
     def course(folder: RunFolder) -> Course[None]:
@@ -92,8 +92,10 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         "seed": study.seed,
         **environment_identity(study),
         "scale": study.scale,
-        "policy": subjects[0].model and digest(subjects[0].model),
+        "policy": saved and digest(saved.model),
     }
+    if saved and saved.statistics:
+        fixed["vec_normalize"] = digest(saved.statistics)
     parts = {
         f"{name} on {s.trial.labels.env}": {
             **s.trial.spec.stored(),
@@ -118,13 +120,16 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     )
 
 
-def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dict) -> _Subject:
+def _subject(
+    study: BehaviorStudy, env: Environment, learner: str, settings: dict, saved: "SavedAgent | None"
+) -> _Subject:
     steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
     plain = plain_training(study.model_copy(update={"steps": steps}), env, learner, settings)
     refuse_if_continuous(plain, "choices for an explorer to make")
     agent = agent_of(plain, Variant(macro=study.macro, explore=study.train_explore))
-    model = _saved_model(study.policy, agent.training) if study.policy else None
-    trains = not model and bool(study.learner or env.world is None or env.world.exploit is None)
+    if saved:
+        saved.refuse_unless_fits(agent.training)
+    trains = not saved and bool(study.learner or env.world is None or env.world.exploit is None)
     epochs = (study.epochs or _EPOCHS.get(env.family, 10)) if trains else 1
     if epochs > plain.steps:
         raise InputError(f"{plain.steps} steps are too few for {epochs} epochs.")
@@ -132,33 +137,26 @@ def _subject(study: BehaviorStudy, env: Environment, learner: str, settings: dic
     trial = agent.trial("train", trial_seed(study.seed, "compare", 0))
     explorers = dict(named_explorer(value, env, agent.training.macros) for value in study.explore)
     episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
-    return _Subject(agent, trial, trains, explorers, episodes, model)
+    return _Subject(agent, trial, trains, explorers, episodes, saved)
 
 
-def _saved_model(path: Path, training: Training) -> bytes:
-    from longstride.learners.sb3 import open_model
+def _saved_agent(study: BehaviorStudy) -> "SavedAgent | None":
+    if study.policy is None:
+        if study.vec_normalize is not None:
+            raise InputError("vec_normalize holds a saved model's statistics, so it needs policy.")
+        return None
+    if extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}:
+        raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
+    require_extra("sb3", "stable_baselines3")
+    from longstride.studies.behavior.saved_agent import read_agent
 
-    env, n_macros = training.env, len(training.macros)
-    try:
-        content = path.expanduser().read_bytes()
-        policy = open_model(content)
-    except Exception as error:
-        raise InputError(f"{path} can't be read as a Stable-Baselines3 model: {error}") from error
-    if getattr(space := policy.model.action_space, "n", None) != env.layout.n_actions + n_macros:
-        raise InputError(
-            f"{path} acts in {space}, but {env.name} has {env.layout.n_actions} actions and "
-            f"{n_macros} macros. Give the macros that it was trained with as --macro."
-        )
-    with contextlib.closing(env.open([0], raw=True)) as batch:
-        try:
-            policy.predict(batch.observe())
-        except (ValueError, AssertionError, RuntimeError) as error:
-            raise InputError(f"{path} doesn't fit {env.name}'s observations: {error}") from error
-    return content
+    looks = not study.as_first_release
+    return read_agent(study.policy, study.vec_normalize, looks_for_statistics=looks)
 
 
 def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
     agent, key = subject.agent, subject.trial.spec.key
+    files = (subject.saved.model, subject.saved.statistics) if subject.saved else (None, None)
     for epoch in range(1, agent.epochs + 1):
         weights = f"{key}.{epoch_file(epoch, agent.epochs)}" if subject.trains else None
         for name, explorer in subject.explorers.items():
@@ -173,7 +171,7 @@ def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
                 epoch=epoch,
                 seed=seed,
             )
-            yield Trial(EpisodesSpec(playing, weights, subject.episodes, subject.model), labels)
+            yield Trial(EpisodesSpec(playing, weights, subject.episodes, *files), labels)
 
 
 def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:

@@ -37,3 +37,6 @@ class BehaviorStudy(TrainingStudy):
     policy: Annotated[
         Path | None, Flag("FILE.zip", "Analyse an SB3 model. Loading one can run its code.")
     ] = None
+    vec_normalize: Annotated[
+        Path | None, Flag("FILE.pkl", "The model's statistics. [default: those beside it]")
+    ] = None
