@@ -1,0 +1,109 @@
+import inspect
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import sb3_contrib
+import torch
+from gymnasium import spaces
+from helpers import build, new_log, planned, run_trial, training_of
+
+import longstride
+from longstride.learners.catalog import LEARNERS
+from longstride.learners.evaluation import play_episodes
+
+
+class OneAllowed(gym.Env):
+    """Allows the actions 0, 1 and 2 in turn, pays 1 for the allowed one, and shows nothing."""
+
+    action_space, observation_space = spaces.Discrete(3), spaces.Discrete(1)
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return 0, {"action_mask": np.arange(3) == 0}
+
+    def step(self, action):
+        reward, self.t = float(action == self.t % 3), self.t + 1
+        return 0, reward, self.t == 6, False, {"action_mask": np.arange(3) == self.t % 3}
+
+
+class Recall(gym.Env):
+    """Shows a cue, hides it, and then pays 1 for the action of its number."""
+
+    action_space, observation_space = spaces.Discrete(2), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.cue = 0, int(self.np_random.integers(2))
+        return self.cue, {}
+
+    def step(self, action):
+        self.t += 1
+        return 2, float(self.t == 2 and action == self.cue), self.t == 2, False, {}
+
+
+@pytest.mark.parametrize("name", ["MaskablePPO", "RecurrentPPO", "QRDQN"])
+def test_defaults_are_sb3_contribs_own(name):
+    theirs = inspect.signature(getattr(sb3_contrib, name)).parameters
+    ours = dict(LEARNERS[f"sb3:{name}"].settings())
+    shared = ours.keys() & theirs.keys() - {"policy", "policy_kwargs"}
+    assert len(shared) >= 13
+    assert {key: ours[key] for key in shared} == {key: theirs[key].default for key in shared}
+
+
+@pytest.mark.parametrize("pace", ["decision", "step"])
+def test_maskable_ppo_keeps_to_the_masks_also_inside_a_macro(pace):
+    settings = {"n_steps": 64, "n_epochs": 1, "pace": pace}
+    result = run_trial(OneAllowed, "sb3:MaskablePPO", 120, ((0, 1, 1),), **settings)
+    assert result["score"] == 6
+    assert result["macro_share"] > 0.1
+
+
+def test_maskable_ppo_can_do_without_masks():
+    assert run_trial(OneAllowed, "sb3:MaskablePPO", 240, action_masks=False)["score"] < 3
+    assert run_trial(Recall, "sb3:MaskablePPO", 20)["episodes"] == 10
+
+
+def test_a_saved_maskable_ppo_plays_with_masks():
+    sb3_contrib.MaskablePPO("MlpPolicy", OneAllowed()).save("agent")
+    result = longstride.behavior(OneAllowed, policy="agent", episodes=5, workers=1)
+    assert [each["mean_return"] for each in result.policies.values()] == [6, 6]
+
+
+def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
+    settings = {"n_envs": 8, "n_steps": 8, "n_epochs": 4, "learning_rate": 0.01}
+    kwargs = {"lstm_hidden_size": 16, "net_arch": []}
+    made = training_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs, **settings)
+    with build(made) as (training, learner):
+        learner.learn(new_log(training, 1500), lambda: None)
+        played = play_episodes(training, learner, 64)
+    assert np.mean([sum(each.rewards) for each in played]) > 0.9  # 0.5 without a memory
+
+    learner.model.save("agent")
+    result = longstride.behavior(Recall, policy="agent", explore="greedy", episodes=64, workers=1)
+    assert result.policies["greedy"]["mean_return"] == 1
+
+
+def test_a_recurrent_policy_gives_what_sb3_contrib_gives():
+    kwargs = {"lstm_hidden_size": 5, "n_lstm_layers": 2}
+    with build(training_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs)) as (_, learner):
+        policy, memories = learner.model.policy, learner.blank_memories(3)
+    states, starts = (torch.zeros(2, 3, 5),) * 2, torch.zeros(3)
+    for seen in np.array([[0, 1, 2], [2, 2, 0], [1, 0, 0]]):
+        logits, _, memories = learner.predict_from(memories, seen)
+        with torch.no_grad():
+            theirs, states = policy.get_distribution(torch.tensor(seen), states, starts)
+        np.testing.assert_array_equal(logits, theirs.distribution.logits)
+
+
+def test_recurrent_ppo_refuses_to_be_paced_by_step():
+    with pytest.raises(longstride.InputError, match="whole sequences"):
+        planned("train", env="maze", learner="sb3:RecurrentPPO", settings={"pace": "step"})
+
+
+def test_qrdqn_plays_the_choices_that_sb3_contrib_predicts():
+    seen = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
+    with build(training_of("CartPole-v1", "sb3:QRDQN")) as (_, learner):
+        choices = learner.predict(seen)[0].argmax(1)
+    assert 0 < choices.mean() < 1
+    np.testing.assert_array_equal(choices, learner.model.predict(seen, deterministic=True)[0])
