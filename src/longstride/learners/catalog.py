@@ -19,6 +19,7 @@ from longstride.learners.sb3_settings import (
     SB3TD3Settings,
 )
 from longstride.learners.settings import (
+    FITS_FROM,
     NETWORKS,
     A2CSettings,
     CuriositySettings,
@@ -27,14 +28,11 @@ from longstride.learners.settings import (
     PPOSettings,
     QSettings,
     Settings,
+    network_for,
 )
 from longstride.learners.training import Training
 from longstride.learners.zoo import from_zoo
 from longstride.macros.choices import choices_of
-
-# The smallest side of an image that each convolutional network is chosen for, and that it fits.
-_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
-FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
 
 
 @dataclass(frozen=True)
@@ -183,12 +181,12 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     """The learner's defaults for this environment, under the settings that the user gave."""
     kind = LEARNERS[learner]
     given = from_zoo(learner, given, kind.settings.model_fields)
-    side = min(env.layout.shape[1:]) if env.layout.is_image else 0
+    side = env.layout.image_side
     defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
     if kind.settings.masks_by_default:
         defaults["action_masks"] = env.layout.has_masks
     if side and issubclass(kind.settings, NetworkSettings):
-        network = next(name for name, least in _CHOSEN_FROM.items() if side >= least)
+        network = network_for(side)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
     if kind.settings.finite_observations and not env.layout.finite:
         raise InputError(

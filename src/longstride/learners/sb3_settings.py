@@ -6,8 +6,9 @@ from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_
 
 from longstride import plugins
 from longstride.envs.batch import Layout
+from longstride.envs.environment import Environment
 from longstride.inputs import Count, PositiveCount, Share
-from longstride.learners.settings import Positive, Settings, Weight
+from longstride.learners.settings import FITS_FROM, Positive, Settings, Weight
 from longstride.learners.zoo import linear_start
 
 _OPTIMIZER_HOMES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like"}
@@ -27,7 +28,13 @@ class SB3Settings(Settings):
     normalize_reward: bool = False
 
     def is_small(self, layout: Layout) -> bool:
-        return not layout.is_image
+        return not layout.image_side
+
+    def network_in_words(self, env: Environment) -> str:
+        if self.policy != "auto":
+            return plugins.name_of(self.policy)
+        is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
+        return "a convolutional network" if is_cnn else "an MLP"
 
     @field_validator("action_masks", "discount")
     @classmethod

@@ -112,5 +112,11 @@ class Learner(Policy, Protocol):
         """Take up what `weights` or `state` gave."""
 
 
+def close_environments(learner: Learner) -> None:
+    """Of a learner that will only play. Stable-Baselines3 opens its own as it is made."""
+    if close := getattr(learner, "close", None):
+        close()
+
+
 def allowed_only(preferences: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
     return preferences if masks is None else np.where(masks, preferences, -np.inf)

@@ -112,7 +112,11 @@ def environments_of(
     `rescale` maps the bounded dimensions of users' float vectors to -1..1. Without `treats`, their
     observations stay as they are.
     """
-    handling = Handling(
+    return resolve_all(envs, study.env_args, handling_of(study, rescale=rescale))
+
+
+def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
+    return Handling(
         wrappers=tuple(map(Wrapper.parse, study.wrappers)),
         actions=study.actions,
         rescale=rescale,
@@ -120,7 +124,6 @@ def environments_of(
         as_first_release=study.as_first_release,
         stored=None if treats else Preparation(),
     )
-    return resolve_all(envs, study.env_args, handling)
 
 
 def environment_identity(study: TrainingStudy) -> dict[str, Any]:

@@ -7,9 +7,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from longstride.envs.catalog import resolve
+from longstride.envs.environment import Environment
 from longstride.errors import InputError, choose, fold
+from longstride.inputs import check
 from longstride.macros.parsing import parse_macros, spell
+from longstride.studies.agents import handling_of
 from longstride.studies.plan import MACRO_KEYS
+from longstride.studies.settings import TrainingStudy
 from longstride.studies.stages.files import Stage, StudyFile, map_macros
 
 _REFERENCE = "stage:"
@@ -32,7 +36,7 @@ class Part(NamedTuple):
         return self._replace(envs={name: env for name, env in self.envs.items() if name in names})
 
     def action_names(self, env: str) -> tuple[str, ...]:
-        return resolve(self.envs[env], self.stage.values.get("env_args")).layout.action_names
+        return _environment(self.stage, self.envs[env]).layout.action_names
 
     def values(self, found: Callable[["Part"], Sequence[str]]) -> dict[str, Any]:
         """The stage's values on these environments. `found` gives the macro of a search."""
@@ -110,10 +114,16 @@ def without_searches(file: StudyFile) -> StudyFile:
     return dataclasses.replace(file, name=f"{file.name}-published", stages=stages)
 
 
+def _environment(stage: Stage, env: Any) -> Environment:
+    keys = {"env_args", "wrappers", "actions", "unchecked"} & stage.values.keys()
+    study = check(TrainingStudy, {key: stage.values[key] for key in keys}, "key")
+    return resolve(env, study.env_args, handling_of(study))
+
+
 def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
     written = stage.values.get("env", [])
     envs = {
-        resolve(each, stage.values.get("env_args")).name: each
+        _environment(stage, each).name: each
         for each in (written if isinstance(written, list) else [written])
     }
     if not envs and "traces" not in stage.values:

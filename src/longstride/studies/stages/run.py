@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from longstride.errors import InputError
 from longstride.inputs import check
+from longstride.studies.first_release import as_it_was_run
 from longstride.studies.launch import carry_out, folder_for, refuse_if_unable, versions
 from longstride.studies.loading import load, write_report
 from longstride.studies.plan import Plan, limit_trials, plan_of
-from longstride.studies.registry import COMMANDS, checked
-from longstride.studies.settings import Options
+from longstride.studies.registry import COMMANDS, checked, module_of
+from longstride.studies.settings import Options, Study
 from longstride.studies.stages.files import StudyFile, read_study
 from longstride.studies.stages.parts import (
     Part,
@@ -24,7 +25,7 @@ from longstride.studies.stages.parts import (
 )
 from longstride.studies.stages.settings import StagesStudy
 from longstride.trials.folder import Header, Identity, RunFolder, write_atomically
-from longstride.trials.identity import default_folder, refuse_other_study
+from longstride.trials.identity import default_folder, default_name, refuse_other_study
 
 
 class Checked(NamedTuple):
@@ -51,9 +52,11 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
     if not all(isinstance(each.values.get("scale", 1), int | float) for each in file.stages):
         raise InputError("The scale must be a number.")
 
+    first = options.out or Path("runs", default_name(file.name, _identity(file, scale)))
+
     def draft(part: Part) -> Plan:
         with errors_of(part.stage):
-            plan = _plan(part, options, scale, functools.partial(stand_in, file=file))
+            plan = _plan(part, options, scale, functools.partial(stand_in, file=file), first)
             refuse_if_unable(plan, options)
         return plan
 
@@ -85,7 +88,7 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
                     f"The stage {part.stage.name} needs the macro of {path}, which has not "
                     "finished. Run that first, with the same --scale and --out."
                 )
-        plan = draft(part) if awaited else _plan(part, options, scale, _winners(root))
+        plan = draft(part) if awaited else _plan(part, options, scale, _winners(root), root)
         if not awaited:
             refuse_other_study(folder, plan.identity)
         chosen.append((part, plan))
@@ -106,22 +109,33 @@ def run_study(study: Checked) -> Any:
         root.begin(Header("stages", {"scale": scale or 1}, identity, details, versions()))
         write_atomically(path / "study.toml", file.repeat(scale))
     for part, _ in chosen:
-        plan = _plan(part, options, scale, _winners(path))
+        plan = _plan(part, options, scale, _winners(path), path)
         carry_out(plan, options.model_copy(update={"out": path / part.path}))
     write_report(result := load(path))
     return result
 
 
 def _plan(
-    part: Part, options: Options, scale: float | None, found: Callable[[Part], Sequence[str]]
+    part: Part,
+    options: Options,
+    scale: float | None,
+    found: Callable[[Part], Sequence[str]],
+    root: Path,
 ) -> Plan:
     values = part.values(found)
     if scale is not None:
         values["scale"] = scale * values.get("scale", 1)
-    plan = plan_of(checked(COMMANDS[part.stage.command], values, "key")[0], options)
-    if part.stage.name:  # its environments may be run one at a time, in any order
+    study = checked(COMMANDS[part.stage.command], values, "key")[0]
+    if not part.stage.name:
+        return plan_of(study, options)
+
+    def plan_stage(study: Study) -> Plan:
+        plan = module_of(study.kind, "plan").plan(study, options)
+        # Its environments may be run one at a time, in any order.
         plan.identity.fixed["stage"] = part.stage.name
-    return dataclasses.replace(plan, name=part.path or plan.name)
+        return dataclasses.replace(plan, name=part.path)
+
+    return as_it_was_run(plan_stage(study), root / part.path, plan_stage)
 
 
 def _winners(root: Path) -> Callable[[Part], Sequence[str]]:
