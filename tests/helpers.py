@@ -8,13 +8,15 @@ from pathlib import Path
 
 import psutil
 
+from longstride.analysis.traces import Traces
 from longstride.envs.catalog import resolve
 from longstride.learners.log import TrainingLog
 from longstride.search.strategy import proposals, winner_of
-from longstride.studies.agents import agent_of, plain_training
+from longstride.studies.agents import agent_of, named_explorer, plain_training
 from longstride.studies.plan import plan_of
 from longstride.studies.registry import COMMANDS, checked
 from longstride.studies.settings import TrainingStudy
+from longstride.trials.episodes import TRACES, EpisodesSpec
 from longstride.trials.spec import Workspace
 from longstride.trials.training import new_learner
 from longstride.variants import Variant
@@ -41,6 +43,17 @@ def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, r
 
 def planned(command, **values):
     return plan_of(*checked(COMMANDS[command], values, "key"))
+
+
+def saved_agents_returns(env, policy, statistics=None, explore="greedy"):
+    """Of 40 episodes, as `behavior` plays them, but in this process."""
+    plan = planned("behavior", envs=env, policy=policy, vec_normalize=statistics)
+    [(training, _)] = plan.evaluation
+    explorer = named_explorer(explore, training.env).settings
+    files = Path(f"{policy}.zip").read_bytes(), statistics and Path(statistics).read_bytes()
+    spec = EpisodesSpec(dataclasses.replace(training, explorer=explorer), None, 40, *files)
+    traces = Traces.from_bytes(spec.run(Workspace()).files[TRACES])
+    return traces.rewards.reshape(40, -1).sum(axis=1)
 
 
 def search(strategy, space, budget, evaluate):

@@ -30,6 +30,8 @@ PLAIN = {
     "sb3:A2C": (ROLLOUTS, 12),
     "sb3:PPO": (EPOCHS, 2 * 12 * 3),
     "sb3:DQN": (REPLAY, 2 * 22),
+    "sb3:MaskablePPO": (EPOCHS, 2 * 12 * 3),
+    "sb3:QRDQN": (REPLAY | {"policy_kwargs": {"n_quantiles": 4}}, 2 * 22),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 

@@ -6,7 +6,7 @@ import pytest
 import sb3_contrib
 import torch
 from gymnasium import spaces
-from helpers import build, new_log, planned, run_trial, training_of
+from helpers import build, new_log, planned, run_trial, saved_agents_returns, training_of
 
 import longstride
 from longstride.learners.catalog import LEARNERS
@@ -66,8 +66,7 @@ def test_maskable_ppo_can_do_without_masks():
 
 def test_a_saved_maskable_ppo_plays_with_masks():
     sb3_contrib.MaskablePPO("MlpPolicy", OneAllowed()).save("agent")
-    result = longstride.behavior(OneAllowed, policy="agent", episodes=5, workers=1)
-    assert [each["mean_return"] for each in result.policies.values()] == [6, 6]
+    assert saved_agents_returns(OneAllowed, "agent", explore="monolithic").min() == 6
 
 
 def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
@@ -80,8 +79,7 @@ def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
     assert np.mean([sum(each.rewards) for each in played]) > 0.9  # 0.5 without a memory
 
     learner.model.save("agent")
-    result = longstride.behavior(Recall, policy="agent", explore="greedy", episodes=64, workers=1)
-    assert result.policies["greedy"]["mean_return"] == 1
+    assert saved_agents_returns(Recall, "agent").min() == 1
 
 
 def test_a_recurrent_policy_gives_what_sb3_contrib_gives():

@@ -13,7 +13,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from helpers import planned
+from helpers import planned, saved_agents_returns
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toys import Match
 
@@ -37,16 +37,11 @@ def save_agent(model="agent", statistics="statistics.pkl"):
     envs.save(statistics)
 
 
-def mean_return(**given):
-    result = longstride.behavior(far_cues, explore="greedy", episodes=40, workers=1, **given)
-    return result.policies["greedy"]["mean_return"]
-
-
 def test_statistics_are_applied_and_their_lack_is_warned_of(caplog):
     save_agent()
-    assert mean_return(policy="agent", vec_normalize="statistics.pkl") == 4
+    assert saved_agents_returns(far_cues, "agent", "statistics.pkl").min() == 4
     assert "--vec-normalize" not in caplog.text
-    assert mean_return(policy="agent") == pytest.approx(2, abs=0.5)
+    assert saved_agents_returns(far_cues, "agent").mean() == pytest.approx(2, abs=0.5)
     assert "--vec-normalize" in caplog.text
 
 
@@ -120,4 +115,6 @@ def test_an_agent_from_the_days_of_gym_plays():
         for name in set(new.namelist()) - {"data"}:
             old.writestr(name, new.read(name))
     assert open_model(Path("old.zip").read_bytes()).model.action_space == spaces.Discrete(2)
-    assert mean_return(policy="old", vec_normalize="statistics.pkl") == 4
+    files = {"policy": "old", "vec_normalize": "statistics.pkl"}
+    result = longstride.behavior(far_cues, **files, explore="greedy", episodes=10, workers=1)
+    assert result.policies["greedy"]["mean_return"] == 4

@@ -55,7 +55,7 @@ class _RecordReturns(gym.Wrapper):
         self._member, self._clips = member, clips
         self._return = 0.0
 
-    def step(self, action: Any) -> tuple[Any, ClassVar, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not np.isfinite(reward := float(reward)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
@@ -78,8 +78,8 @@ class _OurInfo(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         ours = {"env_steps": info["env_steps"]}
-        if episode := info.get(_EPISODE):  # as Monitor gives it, but the length is never read
-            ours |= {_EPISODE: episode, "episode": {"r": episode.raw_return, "l": 0}}
+        if episode := info.get(_EPISODE):
+            ours |= {_EPISODE: episode, "episode": {"r": episode.raw_return}}  # for the explorer
         return observation, reward, terminated, truncated, ours
 
     def action_masks(self) -> np.ndarray:
@@ -193,7 +193,8 @@ class SB3(SavedModel):
             self.model.num_timesteps = log.steps
             log.start_clock()
             if not log.finished:
-                self.model.learn(log.budget - log.steps, on_step, reset_num_timesteps=False)
+                steps = log.budget - log.steps
+                self.model.learn(steps, on_step, log_interval=None, reset_num_timesteps=False)
                 pause()
         if not all(weights.isfinite().all() for weights in self.model.policy.parameters()):
             raise FloatingPointError("The loss is NaN or infinite.")

@@ -29,7 +29,7 @@ class _MaskableDictMinibatches(Minibatches, MaskableDictRolloutBuffer):
     pass
 
 
-class _PacedMaskablePPO(PacedOnPolicy, MaskablePPO):  # type: ignore[misc]
+class _PacedMaskablePPO(PacedOnPolicy, MaskablePPO):
     recorder_class = _MaskableRecorder
     buffer_class = _MaskableMinibatches
     dict_buffer_class = _MaskableDictMinibatches

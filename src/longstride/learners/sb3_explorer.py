@@ -1,6 +1,5 @@
 """Our explorers in place of the epsilon-greedy of Stable-Baselines3's DQN, or of QRDQN."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -51,7 +50,7 @@ def add_explorer(
 def explore_with(model: Any, explorer: Explorer, *, is_monitored: bool) -> None:
     """Where `is_monitored`, `info["episode"]` marks a whole game's end, and has its raw return."""
     if not isinstance(model, _Exploring):
-        model.__class__ = _exploring(type(model))
+        model.__class__ = type(type(model).__name__, (_Exploring, type(model)), {})
     model.exploration = _Exploration(model, explorer, is_monitored)
 
 
@@ -127,8 +126,3 @@ class _Exploring(OffPolicyAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "exploration"]
-
-
-@functools.cache
-def _exploring(algorithm: type) -> type:
-    return type(algorithm.__name__, (_Exploring, algorithm), {})

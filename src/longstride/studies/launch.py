@@ -28,7 +28,15 @@ from longstride.trials.record import Record
 from longstride.trials.runner import Runner
 from longstride.version import __version__
 
-_LIBRARIES = ("torch", "gymnasium", "numpy", "ale-py", "vizdoom", "stable-baselines3")
+_LIBRARIES = (
+    "torch",
+    "gymnasium",
+    "numpy",
+    "ale-py",
+    "vizdoom",
+    "stable-baselines3",
+    "sb3-contrib",
+)
 
 logger = logging.getLogger(__name__)
 
