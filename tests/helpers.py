@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from longstride.analysis.traces import Traces
+from longstride.analysis.traces import load_traces
 from longstride.envs.catalog import resolve
 from longstride.learners.log import TrainingLog
 from longstride.search.strategy import proposals, winner_of
@@ -52,8 +52,8 @@ def saved_agents_returns(env, policy, statistics=None, explore="greedy"):
     explorer = named_explorer(explore, training.env).settings
     files = Path(f"{policy}.zip").read_bytes(), statistics and Path(statistics).read_bytes()
     spec = EpisodesSpec(dataclasses.replace(training, explorer=explorer), None, 40, *files)
-    traces = Traces.from_bytes(spec.run(Workspace()).files[TRACES])
-    return traces.rewards.reshape(40, -1).sum(axis=1)
+    Path(TRACES).write_bytes(spec.run(Workspace()).files[TRACES])
+    return load_traces(Path(TRACES)).rewards.reshape(40, -1).sum(axis=1)
 
 
 def search(strategy, space, budget, evaluate):

@@ -64,6 +64,11 @@ def test_maskable_ppo_can_do_without_masks():
     assert run_trial(Recall, "sb3:MaskablePPO", 20)["episodes"] == 10
 
 
+def test_maskable_ppo_refuses_a_minibatch_of_one_which_would_make_its_weights_nan():
+    with pytest.raises(longstride.InputError, match="minibatch of one"):
+        training_of(OneAllowed, "sb3:MaskablePPO", n_steps=65)
+
+
 def test_a_saved_maskable_ppo_plays_with_masks():
     sb3_contrib.MaskablePPO("MlpPolicy", OneAllowed()).save("agent")
     assert saved_agents_returns(OneAllowed, "agent", explore="monolithic").min() == 6

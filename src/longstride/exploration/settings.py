@@ -137,7 +137,7 @@ def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]
 def explorer_settings(
     name: str, given: Mapping[str, Any], action_names: Sequence[str], share: float | None = None
 ) -> ExplorerSettings:
-    """A named explorer's facets, under those that the user gave. A blind one falls back on `share`."""
+    """A named explorer's facets, under the user's. A blind one falls back on `share`."""
     given = dict(given)
     if "epsilon" in given:
         given["share"] = given.pop("epsilon")

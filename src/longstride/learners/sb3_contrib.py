@@ -8,6 +8,7 @@ from sb3_contrib import QRDQN, MaskablePPO, RecurrentPPO
 from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer, MaskableRolloutBuffer
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
 
+from longstride.learners.pace import minibatch_slices
 from longstride.learners.sb3 import SB3, SavedModel
 from longstride.learners.sb3_paced import Minibatches, PacedOffPolicy, PacedOnPolicy, Recorder
 from longstride.learners.sb3_settings import (
@@ -33,6 +34,13 @@ class _PacedMaskablePPO(PacedOnPolicy, MaskablePPO):
     recorder_class = _MaskableRecorder
     buffer_class = _MaskableMinibatches
     dict_buffer_class = _MaskableDictMinibatches
+
+    def train(self) -> None:
+        # Unlike PPO, it would divide a minibatch of one by its undefined standard deviation.
+        size, plain_size = self.rollout_buffer.size() * self.n_envs, self.n_steps * self.n_envs
+        slices = minibatch_slices(size, plain_size, self.batch_size or plain_size)
+        self.normalize_advantage &= all(each.stop - each.start > 1 for each in slices)
+        super().train()
 
 
 class _PacedQRDQN(PacedOffPolicy, QRDQN):

@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, TypeAdapter, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from longstride import plugins
 from longstride.envs.batch import Layout
@@ -124,10 +131,23 @@ class SB3PPOSettings(_PPO):
 class SB3MaskablePPOSettings(_PPO):
     masks_by_default = True
 
+    @model_validator(mode="after")
+    def _has_no_minibatch_of_one(self) -> "SB3MaskablePPOSettings":
+        last = (self.n_steps * self.n_envs - 1) % self.batch_size + 1
+        if self.normalize_advantage and last == 1:
+            raise ValueError(
+                "MaskablePPO can't normalise the advantages of a minibatch of one. Choose a "
+                "batch_size over 1 that divides n_steps times n_envs"
+            )
+        return self
+
 
 class SB3RecurrentPPOSettings(_PPO):
     n_steps: PositiveCount = 128
     batch_size: PositiveCount = 128
+
+    def network_in_words(self, env: Environment) -> str:
+        return f"{super().network_in_words(env)}, with an LSTM"
 
     def why_not_paced(self) -> str | None:
         return "its minibatches are whole sequences, which can't be cut to the plain agent's number"

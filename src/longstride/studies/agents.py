@@ -112,7 +112,10 @@ def environments_of(
     `rescale` maps the bounded dimensions of users' float vectors to -1..1. Without `treats`, their
     observations stay as they are.
     """
-    return resolve_all(envs, study.env_args, handling_of(study, rescale=rescale))
+    handling = handling_of(study, rescale=rescale)
+    if not treats:
+        handling = dataclasses.replace(handling, stored=Preparation())
+    return resolve_all(envs, study.env_args, handling)
 
 
 def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
@@ -122,7 +125,6 @@ def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
         rescale=rescale,
         checks=not study.unchecked,
         as_first_release=study.as_first_release,
-        stored=None if treats else Preparation(),
     )
 
 
