@@ -30,6 +30,8 @@ PLAIN = {
     "sb3:A2C": (ROLLOUTS, 12),
     "sb3:PPO": (EPOCHS, 2 * 12 * 3),
     "sb3:DQN": (REPLAY, 2 * 22),
+    "sb3:MaskablePPO": (EPOCHS, 2 * 12 * 3),
+    "sb3:QRDQN": (REPLAY | {"policy_kwargs": {"n_quantiles": 4}}, 2 * 22),
 }
 pytestmark = pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 
@@ -57,7 +59,7 @@ def training_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
     env = resolve(make, None)
     defaults = PLAIN[learner][0] if learner in PLAIN else {}
     settings = resolve_settings(learner, env, {"n_envs": 2} | defaults | given)
-    explorer = ExplorerSettings(rate=0.5) if settings.takes_explorer else None
+    explorer = ExplorerSettings(rate=0.5) if LEARNERS[learner].default_explorer else None
     return Training(env, learner, settings, 199, macros, repeat, explorer)
 
 

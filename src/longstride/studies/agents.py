@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from longstride import plugins
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
+from longstride.envs.preparation import Preparation
 from longstride.envs.users import Handling
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
@@ -20,6 +21,7 @@ from longstride.exploration.settings import (
 from longstride.learners.catalog import (
     LEARNERS,
     refuse_if_continuous,
+    refuse_unless_takes_explorer,
     refuse_unsupported,
     resolve_settings,
 )
@@ -38,7 +40,6 @@ from longstride.trials.spec import Trial
 from longstride.trials.training import TrainingSpec
 from longstride.variants import Variant
 
-_DEFAULT_EXPLORER = "monolithic"
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
 
 
@@ -104,13 +105,17 @@ class Agent:
 
 
 def environments_of(
-    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False
+    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False, treats: bool = True
 ) -> list[Environment]:
     """With all that the study says about its environments.
 
-    `rescale` maps the bounded dimensions of users' float vectors to -1..1.
+    `rescale` maps the bounded dimensions of users' float vectors to -1..1. Without `treats`, their
+    observations stay as they are.
     """
-    return resolve_all(envs, study.env_args, handling_of(study, rescale=rescale))
+    handling = handling_of(study, rescale=rescale)
+    if not treats:
+        handling = dataclasses.replace(handling, stored=Preparation())
+    return resolve_all(envs, study.env_args, handling)
 
 
 def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
@@ -169,16 +174,11 @@ def agent_of(
         refuse_if_continuous(plain, "macros")
     macros = parse_macros(variant.macro, names, env.name)
     name, explorer = None, None
-    if settings.takes_explorer:
+    if asked := variant.explore or LEARNERS[plain.learner].default_explorer:
+        refuse_unless_takes_explorer(plain.learner, f"the explorer {split_explorer(asked)[0]}")
         if settings.exploration_final_eps is not None:
             share = settings.exploration_final_eps
-        asked = variant.explore or _DEFAULT_EXPLORER
         name, explorer = named_explorer(asked, env, played or macros, share)
-    elif variant.explore is not None:
-        raise InputError(
-            f"{plain.learner} can't train with the explorer {split_explorer(variant.explore)[0]}: "
-            "an on-policy or Stable-Baselines3 learner explores in its own way. Use dqn or q."
-        )
     training = dataclasses.replace(plain, macros=macros, repeat=variant.repeat, explorer=explorer)
     refuse_unsupported(training)
     return Agent(training, name, 2 if has_holds(variant.macro, names, env.name) else None)
@@ -193,8 +193,4 @@ def named_explorer(
     name = f"{kind}:{','.join(texts)}" if given else kind
     if EXPLORERS[kind].plays_macro and macros:
         given.setdefault("macro", macros[0])
-    settings = explorer_settings(kind, given, env.layout.action_names)
-    is_set = {"rate", "share", "epsilon"} & given.keys()
-    if share is not None and settings.can_aim_at_share and not is_set:
-        settings = settings.model_copy(update={"share": share})
-    return NamedExplorer(name, settings)
+    return NamedExplorer(name, explorer_settings(kind, given, env.layout.action_names, share))
