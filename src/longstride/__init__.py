@@ -8,11 +8,12 @@ from longstride.errors import InputError, StudyError
 from longstride.version import __version__
 
 if TYPE_CHECKING:
-    from longstride.api import behavior, compare, find_macro, optimize, run, train, verdict
+    from longstride.api import behavior, compare, find_macro, optimize, run, train, tune, verdict
     from longstride.exploration.explorer import make_explorer
     from longstride.learners.sb3_explorer import add_explorer
     from longstride.macros.wrapper import MacroActions
     from longstride.studies.loading import load
+    from longstride.studies.wrapping import wrap
 
 __all__ = [
     "InputError",
@@ -28,7 +29,9 @@ __all__ = [
     "optimize",
     "run",
     "train",
+    "tune",
     "verdict",
+    "wrap",
 ]
 
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.
@@ -36,6 +39,7 @@ _HOMES = {
     "MacroActions": "macros.wrapper",
     "add_explorer": "learners.sb3_explorer",
     "load": "studies.loading",
+    "wrap": "studies.wrapping",
     "make_explorer": "exploration.explorer",
 }
 

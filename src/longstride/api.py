@@ -23,6 +23,8 @@ from longstride.studies.stages.run import check_study, run_study
 from longstride.studies.stages.settings import StagesStudy
 from longstride.studies.train.result import TrainResult
 from longstride.studies.train.settings import TrainStudy
+from longstride.studies.tune.result import TuneResult
+from longstride.studies.tune.settings import TuneStudy
 from longstride.studies.verdict.settings import VerdictStudy
 from longstride.trials.fitness import Fitness
 
@@ -77,6 +79,16 @@ def _perform_unstored(model: type[Study], **values: Any) -> Any:
         study, options = checked(model, values | {"out": scratch}, "argument")
         result = carry_out(plan_of(study, options), options, report=False)
     return dataclasses.replace(result, folder=None)
+
+
+@_keywords_of(TuneStudy)
+def tune(env: EnvLike, **keywords: Any) -> TuneResult:
+    """Find the variant that makes `learner` learn faster on `env`, and confirm it on fresh seeds.
+
+    `env` may also be a function that makes a Gymnasium environment, and `demos` a list of actions
+    for each episode. `wrap` takes the result. The same call resumes.
+    """
+    return _perform(TuneStudy, env=env, **keywords)
 
 
 @_keywords_of(SearchStudy)

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -14,6 +15,11 @@ from longstride.errors import InputError, unknown
 
 MAX_FILE_BYTES = 2**20
 _COUNT = re.compile(r"(\d+\.?\d*(?:e\+?\d{1,2})?)\s*([kmb]?)")
+_TIME = (
+    r"(\d+(?:\.\d+)?)\s*"
+    r"(d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?|$)\s*"
+)
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "": 1}
 _MULTIPLIERS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
 
 
@@ -34,6 +40,20 @@ def parse_count(value: object) -> int:
 Count = Annotated[int, BeforeValidator(parse_count), Field(ge=0, le=10**12)]
 PositiveCount = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=10**12)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def parse_seconds(value: object) -> object:
+    """Read `90s`, `10m`, `10 min` or `1h30m`. A bare number is seconds."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, str) and re.fullmatch(f"(?:{_TIME})+", text := value.strip().lower()):
+        return sum(float(n) * _SECONDS[unit[:1]] for n, unit in re.findall(_TIME, text))
+    if isinstance(value, str | bool):
+        raise InputError(f"{value!r} is not a time. Write it like 90s, 10m or 1h30m.")
+    return value
+
+
+Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0)]
 
 
 def _as_many(value: Any) -> Any:

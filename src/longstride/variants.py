@@ -46,7 +46,7 @@ def as_variant(value: Any) -> Variant:
         except json.JSONDecodeError as error:
             raise InputError(f"{value} is not valid JSON: {error.msg}.") from None
     if isinstance(value, str | os.PathLike):
-        return _read_variant(Path(value).expanduser())
+        return _read_variant(variant_path(Path(value).expanduser()))
     if isinstance(value, list) and len(value) == 1:  # as a study file's [[variant]] gives it
         return as_variant(value[0])
     if not isinstance(value, Mapping):
@@ -64,12 +64,17 @@ def variant_json(variant: Variant, origin: Mapping[str, Any]) -> str:
     return json.dumps({"format": FORMAT, **variant.to_json(), "origin": origin}, indent=2) + "\n"
 
 
+def variant_path(path: Path) -> Path:
+    """The file itself, or the one that a run folder hands over."""
+    if not path.is_dir():
+        return path
+    files = [path / name for name in (FILE_NAME, macro_file.FILE_NAME)]
+    if not (found := [file for file in files if file.is_file()]):
+        raise InputError(f"{path} has neither a {FILE_NAME} nor a {macro_file.FILE_NAME}.")
+    return found[0]
+
+
 def _read_variant(path: Path) -> Variant:
-    if path.is_dir():
-        files = [path / name for name in (FILE_NAME, macro_file.FILE_NAME)]
-        if not (found := [file for file in files if file.is_file()]):
-            raise InputError(f"{path} has neither a {FILE_NAME} nor a {macro_file.FILE_NAME}.")
-        path = found[0]
     content = read_json(path, "variant file")
     if not isinstance(content, dict) or "macros" in content:
         return Variant(macro=inline_file(str(path.absolute())))

@@ -80,7 +80,7 @@ class CsvFile:
             )
 
     def error(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self.path}, line {line}: {cause}.")
+        return InputError(f"{self.path}, line {line}: {cause.rstrip('.')}.")
 
 
 @contextlib.contextmanager

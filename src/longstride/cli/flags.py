@@ -30,7 +30,7 @@ def command_for(model: type[Study]) -> Callable[..., None]:
         given = {
             name: parse_pairs(text) if flags[name].metavar == PAIRS else text
             for name, text in texts.items()
-            if text not in (None, False, [])
+            if text not in (None, [], fields[name].default)
         }
         study, options = checked(model, given, "option")
         actions.perform(lambda: actions.conduct(study, options, dry_run), as_json)
@@ -48,7 +48,8 @@ def command_for(model: type[Study]) -> Callable[..., None]:
 def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
     spelling = f"--{flag.name or name.replace('_', '-')}"
     if field.annotation is bool:
-        return _keyword(name, Annotated[bool, Option(spelling, help=flag.help)], False)
+        spelling += f"/--no-{name}" if field.default else ""
+        return _keyword(name, Annotated[bool, Option(spelling, help=flag.help)], field.default)
     kind: Any = list[str] if flag.is_repeatable else str
     if flag.is_argument:
         argument = Argument(metavar=flag.metavar, help=flag.help, show_default=False)

@@ -10,6 +10,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from longstride.report.wording import duration
 from longstride.studies.costs import Cost
 from longstride.studies.result import Result
 
@@ -53,11 +54,9 @@ def of_costs(costs: Mapping[str, Cost], folder: Path) -> Summary:
 
 
 def _cost_line(name: str, cost: Cost) -> str:
-    units = [(86_400, "days"), (3600, "hours"), (60, "minutes"), (1, "seconds")]
-    size, unit = next((s, u) for s, u in units if cost.estimated_seconds >= 2 * s)
     return (
         f"{name}: {cost.runs:,} runs and {cost.env_steps:,} steps. Roughly "
-        f"{cost.estimated_seconds / size:,.0f} {unit} and "
+        f"{duration(cost.estimated_seconds)} and "
         f"{cost.estimated_memory_bytes / 2**30:,.1f} GiB of memory, "
         f"running {cost.workers} at a time on CPUs."
     )

@@ -74,7 +74,7 @@ def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tupl
         holds = [_split_hold(item, action_names) for item in spelling]
         if (length := sum(count for _, count in holds)) > MAX_LENGTH:
             raise InputError(f"A macro of {length:,} steps is over the limit of {MAX_LENGTH:,}.")
-        parts = [[_index(action, action_names, env)] * count for action, count in holds]
+        parts = [[action_index(action, action_names, env)] * count for action, count in holds]
         macros.append(tuple(itertools.chain.from_iterable(parts)))
     return tuple(macros)
 
@@ -171,7 +171,7 @@ def _hold_length(text: str, written: str | int) -> int:
     return int(text)
 
 
-def _index(action: Any, names: Sequence[str], env: str) -> int:
+def action_index(action: Any, names: Sequence[str], env: str) -> int:
     owner = env or "the environment"
     if isinstance(action, str):
         if action in names:

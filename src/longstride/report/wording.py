@@ -35,3 +35,9 @@ def interval_in_words(gain: Gain) -> str:
     return (
         mean if gain.low is None else f"{mean} ({confidence(gain.level)} interval {low} to {high})"
     )
+
+
+def duration(seconds: float) -> str:
+    units = [(86_400, "days"), (3600, "hours"), (60, "minutes")]
+    size, unit = next(((s, u) for s, u in units if seconds >= 2 * s), (1, "seconds"))
+    return f"{max(2, seconds / size):,.0f} {unit}"

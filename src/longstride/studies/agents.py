@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from longstride import plugins
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
-from longstride.envs.preparation import Preparation
 from longstride.envs.users import Handling
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
@@ -104,25 +103,16 @@ class Agent:
         return Trial(self.spec(seed, keeps_weights=keeps_weights), labels)
 
 
-def environments_of(
-    study: TrainingStudy, envs: Iterable[EnvLike], *, rescale: bool = False, treats: bool = True
-) -> list[Environment]:
-    """With all that the study says about its environments.
-
-    `rescale` maps the bounded dimensions of users' float vectors to -1..1. Without `treats`, their
-    observations stay as they are.
-    """
-    handling = handling_of(study, rescale=rescale)
-    if not treats:
-        handling = dataclasses.replace(handling, stored=Preparation())
-    return resolve_all(envs, study.env_args, handling)
+def environments_of(study: TrainingStudy, envs: Iterable[EnvLike]) -> list[Environment]:
+    """With all that the study says about its environments."""
+    return resolve_all(envs, study.env_args, handling_of(study))
 
 
-def handling_of(study: TrainingStudy, *, rescale: bool = False) -> Handling:
+def handling_of(study: TrainingStudy) -> Handling:
     return Handling(
         wrappers=tuple(map(Wrapper.parse, study.wrappers)),
         actions=study.actions,
-        rescale=rescale,
+        rescale=study.rescale,
         checks=not study.unchecked,
         as_first_release=study.as_first_release,
     )
@@ -135,6 +125,8 @@ def environment_identity(study: TrainingStudy) -> dict[str, Any]:
         identity["wrappers"] = [Wrapper.parse(each).to_json() for each in study.wrappers]
     if study.actions is not None:
         identity["actions"] = study.actions
+    if study.rescale:
+        identity["rescale"] = True
     return identity
 
 

@@ -38,6 +38,9 @@ def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
 
 def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
     """None stands for a value that can't be typed."""
+    if isinstance(value, bool):
+        yield f"--{name}" if value else f"--no-{name}"
+        return
     if flag.metavar == PAIRS:
         pairs = setting_paths(value) if name == "settings" else (([k], v) for k, v in value.items())
         texts = [_pair(".".join(path), each) for path, each in pairs]

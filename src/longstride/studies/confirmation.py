@@ -17,7 +17,7 @@ from longstride.report.wording import interval_in_words
 from longstride.studies.advised import AdvisedResult, reason_for, rerun_command
 from longstride.studies.commands import command_line
 from longstride.studies.plan import Course
-from longstride.studies.result import length_of, pace_warnings
+from longstride.studies.result import length_of
 from longstride.trials.folder import Run, RunFolder
 from longstride.trials.ledger import attempt_number, note_attempt
 from longstride.trials.record import Record, curves_of, finished, scores_of, with_role
@@ -33,16 +33,16 @@ def confirm(
     trial_of: Callable[[str, int], Trial],
     *,
     by_greedy: bool = False,
-    may_add: Callable[[int], bool] = lambda runs: True,
+    may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
 ) -> Course[None]:
-    """`trial_of` takes one of the ROLES and a seed. `may_add` can refuse a further look."""
+    """`trial_of` takes a role and a seed. `may_add` can refuse a further look's runs."""
     if not (looks := looks_of(seeds)):
         return
     attempt = note_attempt(folder, seed_of(0), seeds)
     records: list[Record] = []
     for look in looks:
         numbers = range(len(records) // 2, look.seeds)
-        if records and not may_add(2 * len(numbers)):
+        if records and not may_add(records, 2 * len(numbers)):
             return
         records += yield [trial_of(role, seed_of(i)) for i in numbers for role in ROLES]
         chosen, baseline = (with_role(records, role) for role in ROLES)
@@ -99,14 +99,13 @@ class Confirmation:
         reason = reason_for(advice, evidence, name, sooner, steps)
         return {"advice": advice, "reason": reason, "next_command": command, "speedup": sooner}
 
-    def warnings(self, subject: str) -> list[str]:
-        warnings = pace_warnings({subject: [self.chosen, self.baseline]})
-        if self.attempt > 1:
-            warnings.append(
-                f"This is attempt {self.attempt} at a confirmation in this folder. Each is another "
-                "chance of a false verdict, so this one must meet a stricter test."
-            )
-        return warnings
+    def attempt_warnings(self) -> list[str]:
+        if self.attempt == 1:
+            return []
+        return [
+            f"This is attempt {self.attempt} at a confirmation in this folder. Each is another "
+            "chance of a false verdict, so this one must meet a stricter test."
+        ]
 
 
 def confirmation_of(run: Run, metric: str) -> Confirmation | None:

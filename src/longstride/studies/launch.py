@@ -14,7 +14,7 @@ from longstride.errors import InputError, choose, require_extra
 from longstride.studies.costs import refuse_beyond_memory
 from longstride.studies.loading import load, write_report
 from longstride.studies.notes import environment_notes, start_lines
-from longstride.studies.plan import Phase, Plan, study_toml
+from longstride.studies.plan import Forecast, Phase, Plan, study_toml
 from longstride.studies.registry import COMMANDS
 from longstride.studies.settings import Options
 from longstride.trials.cluster import Cluster
@@ -119,6 +119,8 @@ def _drive(plan: Plan, runner: Runner) -> None:
                 runner.folder.note_decisions(asked)
             elif isinstance(asked, Phase):
                 runner.progress.phase(asked.name, asked.runs)
+            elif isinstance(asked, Forecast):
+                runner.progress.expect(asked.runs_left, asked.text)
             else:
                 records = runner.run(asked)
             asked = course.send(records)

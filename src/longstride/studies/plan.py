@@ -20,7 +20,7 @@ from longstride.trials.spec import Trial
 
 MAX_TRIALS = 10**6
 MACRO_KEYS = ("macro", "start_from")
-PATH_KEYS = ("traces", "policy")
+PATH_KEYS = ("demos", "traces", "policy")
 STUDY_FORMAT = 1  # of study files
 
 
@@ -31,9 +31,16 @@ class Phase(NamedTuple):
     runs: int
 
 
+class Forecast(NamedTuple):
+    """What a study has come to expect of its cost."""
+
+    text: str
+    runs_left: int
+
+
 T = TypeVar("T")
 # A study yields a batch of trials, and is sent their records. It also yields what it decides.
-Course = Generator[list[Trial] | Decisions | Phase, list[Record], T]
+Course = Generator[list[Trial] | Decisions | Phase | Forecast, list[Record], T]
 
 
 @dataclass(frozen=True)
@@ -74,8 +81,10 @@ def study_toml(study: Study) -> str:
     given = study.model_fields_set
     values = {k: v for k, v in study.plain().items() if k in given or "traces" not in given}
     values = {key: value for key, value in values.items() if value not in ([], {})}
-    values = {key: value for key, value in values.items() if value is not False}
-    values |= {key: str(Path(values[key]).resolve()) for key in PATH_KEYS if values.get(key)}
+    defaults = {key: field.default for key, field in type(study).model_fields.items()}
+    values = {k: v for k, v in values.items() if v is not False or defaults[k] is True}
+    paths = [key for key in PATH_KEYS if isinstance(values.get(key), str)]
+    values |= {key: str(Path(values[key]).resolve()) for key in paths}
     return tomli_w.dumps({"format": STUDY_FORMAT, "command": study.kind, **inlined(values)})
 
 

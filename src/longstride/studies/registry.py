@@ -19,10 +19,12 @@ from longstride.studies.search.settings import OptimizeStudy, SearchStudy
 from longstride.studies.settings import Options, Study
 from longstride.studies.stages.settings import StagesStudy
 from longstride.studies.train.settings import TrainStudy
+from longstride.studies.tune.settings import TuneStudy
 from longstride.studies.verdict.settings import VerdictStudy
 
 # Each of these is a command, and can be a stage in a study file.
 COMMANDS: dict[str, type[Study]] = {
+    "tune": TuneStudy,
     "search": SearchStudy,
     "train": TrainStudy,
     "compare": CompareStudy,

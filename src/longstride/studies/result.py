@@ -84,7 +84,9 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
         warnings.append(f"The study has not finished. This shows its {done} runs so far.")
     for cause, count in Counter(cause_of(e.error) for e in records if e.error).most_common(3):
         warnings.append(f"{count} of {len(records)} runs failed and have no score: {cause}")
-    if count := statuses["no score"]:
+    # Runs that were meant to be short say nothing about the length of the others.
+    records = [e for e in records if e.labels.role != "pilot" and not e.measures.is_cut]
+    if count := sum(record.status == "no score" for record in records):
         trained = any(record.measures.curve for record in records)
         why = f"no episode finished. {NO_EPISODE_ADVICE}" if trained else "fitness gave no number."
         warnings.append(f"{count} of {len(records)} runs have no score: {why}")

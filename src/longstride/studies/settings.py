@@ -27,6 +27,7 @@ class Flag:
 
 ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
 MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
+RESCALE_HELP = "Map bounded observations to -1..1."
 PAIRS = "KEY=VALUE"
 
 Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
@@ -85,6 +86,7 @@ class TrainingStudy(Study):
     env_args: EnvArgs = Field(default_factory=dict)
     wrappers: Wrappers = ()
     actions: Actions = None
+    rescale: Annotated[bool, Flag("", RESCALE_HELP)] = False
     unchecked: Annotated[bool, Flag("", "Train although the first steps fail their check.")] = False
     as_first_release: bool = False  # meet environments as it did; set for the folders that it left
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes

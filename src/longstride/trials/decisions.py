@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 ByCell = Sequence[Sequence[float | None]]
 
@@ -29,5 +30,8 @@ class Effect:
 @dataclass(frozen=True)
 class Decisions:
     winner: tuple[int, ...] | None = None  # a search's macro
+    steps: int | None = None  # of a run, as `tune`'s pilot chose them
+    variant: dict[str, Any] | None = None  # that `tune` chose; empty for the plain agent
+    name: str | None = None  # of that variant
     effects: tuple[Effect, ...] = ()
     finished: bool = False

@@ -59,6 +59,12 @@ class Progress:
             name and f"of {name} ", time.monotonic(), self._finished, self._done + runs
         )
 
+    def expect(self, runs_left: int, text: str) -> None:
+        self.total = self._done + runs_left
+        self.phase("", runs_left)
+        if self._shown and text:
+            self._console.print(text)
+
     @property
     def _done(self) -> int:
         return self._reused + self._finished
@@ -68,7 +74,7 @@ class Progress:
         self._finished += finished
 
     def update(self, partly_done: float = 0.0) -> None:
-        now = time.monotonic()
+        now, self.total = time.monotonic(), max(self.total, self._done)
         phase, done = self._phase, self._done + partly_done
         worked = self._finished + partly_done - phase.finished_before
         left = min(phase.end, self.total) - done

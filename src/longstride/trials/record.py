@@ -15,6 +15,7 @@ class Labels:
     env: str = ""
     learner: str = ""
     variant: str = ""
+    kind: str = ""  # of `tune`'s variant
     macro: str = ""
     indices: Sequence[int] = ()  # of a search's macro
     repeat: int = 1

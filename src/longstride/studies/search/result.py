@@ -16,7 +16,7 @@ from longstride.report.gains import GainRow
 from longstride.studies.advised import length_reason, rerun_command, train_command
 from longstride.studies.commands import command_line
 from longstride.studies.confirmation import ConfirmedResult, confirmation_of
-from longstride.studies.result import common_fields, length_warnings
+from longstride.studies.result import common_fields, length_warnings, pace_warnings
 from longstride.trials.folder import Run
 from longstride.trials.record import Record, curves_of, scores_of, with_role
 
@@ -74,9 +74,10 @@ def read(run: Run) -> SearchResult:
     if confirmation := confirmation_of(run, details["metric"]):
         name = format_macros([macro or ()], holds_from=4)
         fields = confirmation.fields() | confirmation.advice_fields(run, name)
+        sides = {subject: [confirmation.chosen, confirmation.baseline]}
         if fields["verdict"] == "inconclusive":
-            warnings += length_warnings({subject: [confirmation.chosen, confirmation.baseline]})
-        warnings += confirmation.warnings(subject)
+            warnings += length_warnings(sides)
+        warnings += [*pace_warnings(sides), *confirmation.attempt_warnings()]
         if fields.get("advice") in ("use", "keep-plain") and run.header.kind == "search":
             fields["next_command"] = _command_after(fields["advice"], run, name)
     else:

@@ -1,0 +1,83 @@
+"""Train the plain agent, to learn how long runs must be to differ."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from longstride.report.wording import duration
+from longstride.studies.plan import Course, Forecast, stop_if_all_failed
+from longstride.studies.tune.clock import Clock
+from longstride.trials.record import Record
+from longstride.trials.spec import Trial
+
+SEEDS = 2
+_GROWTH = 4  # from one length that is tried to the next
+_TRIES = 3
+_FEWEST_RUNS = 28  # that a time limit must leave room for
+_FEWEST_EPISODES = 64  # in a run: with fewer, its curve is mostly its first episodes
+_LEARNT = 0.9  # of the rise
+_SETTLED_BY = 0.65  # of a run
+_HEADROOM = 1.25  # after the plain agent has learnt
+_RISE_IN_WOBBLES = 5
+
+
+class Pilot(NamedTuple):
+    steps: int  # of each run from here on
+    records: list[Record]
+
+
+def run_pilot(
+    trials_of: Callable[[int], list[Trial]], most: int, clock: Clock, runs: int
+) -> Course[Pilot]:
+    """Lengthen the runs up to `most` steps, until the plain agent settles well within one."""
+    steps = max(1, most // _GROWTH ** (_TRIES - 1))
+    records: list[Record] = []
+    while True:
+        latest = yield trials_of(steps)
+        stop_if_all_failed(latest)
+        clock.watch(latest)
+        if not records and (fitting := clock.most_steps(most, _FEWEST_RUNS)) < most:
+            most = max(steps, _rounded(fitting))
+        if not records:
+            cost = f"at most about {duration(clock.seconds_for(runs, most))}"
+            yield Forecast(f"With runs of up to {most:,} steps, this will take {cost}.", runs)
+        records += latest
+        enough = enough_steps(latest)
+        if enough is not None or steps >= most:
+            return Pilot(min(enough or most, steps), records)
+        steps = most if steps * _GROWTH > 0.9 * most else steps * _GROWTH
+
+
+def enough_steps(records: Sequence[Record]) -> int | None:
+    """None if these runs were too short: the agent had not settled, or never learnt."""
+    curves = [each.measures.curve for each in records if each.measures.score is not None]
+    if len(curves) < len(records):
+        return None
+    steps = records[0].labels.steps
+    episodes = statistics.fmean(each.measures.episodes or 0 for each in records)
+    by_episodes = _FEWEST_EPISODES * steps / episodes
+    settled = [_settled_at(np.array(curve, dtype=float)) for curve in curves]
+    if by_episodes > steps or max(settled) > _SETTLED_BY:
+        return None
+    return _rounded(
+        max(by_episodes, steps / _GROWTH, _HEADROOM * statistics.fmean(settled) * steps)
+    )
+
+
+def _settled_at(curve: np.ndarray) -> float:
+    """The share of the run by which it had made most of its rise; 1 if it made none."""
+    known = curve[np.isfinite(curve)]
+    late = known[len(known) // 2 :]
+    start = np.median(known[: max(1, len(known) // 20)])
+    rise = late.mean() - start
+    if len(known) < len(curve) // 2 or rise <= _RISE_IN_WOBBLES * late.std():
+        return 1.0
+    # A start from a disaster would make all that follows look flat, so the score counts too.
+    within = max((1 - _LEARNT) * min(rise, abs(late.mean())), late.std())
+    return float(np.argmax(curve >= late.mean() - within) + 1) / len(curve)
+
+
+def _rounded(steps: float) -> int:
+    return max(1, int(float(f"{steps:.2g}")))
