@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from longstride import plugins
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
+from longstride.envs.preparation import Preparation
 from longstride.envs.users import Handling
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError
@@ -103,9 +104,14 @@ class Agent:
         return Trial(self.spec(seed, keeps_weights=keeps_weights), labels)
 
 
-def environments_of(study: TrainingStudy, envs: Iterable[EnvLike]) -> list[Environment]:
-    """With all that the study says about its environments."""
-    return resolve_all(envs, study.env_args, handling_of(study))
+def environments_of(
+    study: TrainingStudy, envs: Iterable[EnvLike], *, treats: bool = True
+) -> list[Environment]:
+    """With all that the study says about them. Without `treats`, observations stay as they are."""
+    handling = handling_of(study)
+    if not treats:
+        handling = dataclasses.replace(handling, stored=Preparation())
+    return resolve_all(envs, study.env_args, handling)
 
 
 def handling_of(study: TrainingStudy) -> Handling:

@@ -28,9 +28,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
     [env] = environments_of(study, [study.env])
     plain = plain_training(study, env, learner, {"score": "auc"} | settings[learner])
     if plain.settings.step_unit != "env":
-        raise InputError(
-            "tune gives both sides the same primitive steps, so step_unit must be env."
-        )
+        raise InputError("tune gives both sides the same primitive steps: step_unit must be env.")
     if study.demos is not None:
         refuse_if_continuous(plain, "macros from demos")
     env, variants = plain.env, Variants(plain)

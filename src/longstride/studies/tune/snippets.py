@@ -44,9 +44,10 @@ def sb3_lines(run: Run, variant: Mapping[str, Any], stride: float | None) -> str
     settings = {} if learner == "q" else _as_outside(settings, variant, stride or 1)
     policy = run.header.details["trunk"] + ("LstmPolicy" if "Recurrent" in algorithm else "Policy")
     arguments = "".join(f", {key}={value!r}" for key, value in settings.items())
+    package = "sb3_contrib" if algorithm in _CONTRIB else "stable_baselines3"
     lines = [
         "import gymnasium as gym, longstride",
-        f"from {'sb3_contrib' if algorithm in _CONTRIB else 'stable_baselines3'} import {algorithm}",
+        f"from {package} import {algorithm}",
         "from stable_baselines3.common.env_util import make_vec_env",
         "",
         f"make = lambda: {_wrapped(run)}",
@@ -65,7 +66,8 @@ def loop_lines(run: Run) -> str:
         [
             f"env = {_wrapped(run)}",
             "observation, info = env.reset()",
-            "observation, reward, terminated, truncated, info = env.step(env.action_space.sample())",
+            "action = env.action_space.sample()  # your policy's choice",
+            "observation, reward, terminated, truncated, info = env.step(action)",
             'steps = info.get("env_steps", 1)  # count these, and not the calls of step',
         ]
     )

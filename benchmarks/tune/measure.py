@@ -1,0 +1,115 @@
+"""Run `tune` and its peers on each task, and judge their answers on seeds of their own.
+
+    python benchmarks/tune/measure.py [TASK...] [--methods tune,hand,search,tpe] [--seed 0]
+
+Each answer is added to benchmarks/results/tune.jsonl, and `table.py` reads that. Runs are kept
+under --out, so the same command goes on where it stopped.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+from tasks import TASKS
+
+import longstride
+from longstride.fingerprint import digest
+from longstride.studies.agents import environments_of, plain_training
+from longstride.studies.launch import carry_out
+from longstride.studies.plan import plan_of
+from longstride.studies.registry import checked
+from longstride.studies.train.settings import TrainStudy
+from longstride.studies.tune.candidates import Variants
+from longstride.studies.tune.settings import DEFAULT_BUDGET, TuneStudy
+
+RESULTS = Path(__file__).parents[1] / "results" / "tune.jsonl"
+JUDGING_SEED = 1000  # a root that no method is given
+
+
+def shared(task, workers):
+    return {
+        "learner": task.learner,
+        "env_args": task.env_args,
+        "rescale": True,
+        "settings": {"score": "auc"},
+        "workers": workers,
+        "progress": False,
+    }
+
+
+def by_search(task, steps, seed, out, workers):
+    """Without its confirmation, which would not change its choice."""
+    given = {"steps": steps, "budget": DEFAULT_BUDGET, "confirm": 0, "seed": seed, "out": out}
+    found = longstride.find_macro(task.env, **given, **shared(task, workers))
+    return {} if found.tied else {"macro": [list(found.indices)]}
+
+
+def by_tpe(task, steps, seed, out, workers):
+    from tpe import best_variant
+
+    def score_of(variant, number):
+        given = {"steps": steps, "variant": variant, "seed": 10_000 * (seed + 1) + number}
+        folder = out / digest(given)
+        return train_quietly(task.env, out=folder, **given, **shared(task, 1)).score
+
+    study = TuneStudy(env=task.env, env_args=task.env_args or {})
+    [env] = environments_of(study, [task.env])
+    space = Variants(plain_training(study, env, task.learner, {})).space(0)
+    kinds = {"n_actions": space.n_actions, "can_pace": space.can_pace, "explorers": space.explorers}
+    return best_variant(score_of, DEFAULT_BUDGET, seed, **kinds)
+
+
+def train_quietly(env, **values):
+    """As `longstride.train`, but without drawing a report for each run."""
+    study, options = checked(TrainStudy, {"env": env, **values}, "argument")
+    return carry_out(plan_of(study, options), options, report=False)
+
+
+def judge(task, variant, steps, out, workers):
+    """The scores of the plain agent and of the variant. The folder keeps the plain agent's."""
+    variants = [variant | {"name": digest(variant)}] if variant else []
+    given = {"steps": steps, "seeds": task.judging_seeds, "seed": JUDGING_SEED, "episodes": 0}
+    rows = longstride.compare(
+        task.env, variants=variants, out=out / f"judge-{steps}", **given, **shared(task, workers)
+    ).results
+    return {"plain": rows[0].scores, "scores": rows[-1].scores}
+
+
+def measure(name, methods, seed, root, workers):
+    task, out = TASKS[name], root / name.replace(", ", "-")
+    given = shared(task, workers) | {"settings": None}
+    tuned = longstride.tune(
+        task.env, steps=task.steps, seed=seed, out=out / f"tune-{seed}", **given
+    )
+    for method in methods:
+        answer = {"task": name, "method": method, "seed": seed, "steps": tuned.steps}
+        if method == "tune":
+            variant = tuned.variant or {}
+            answer |= {"advice": tuned.advice, "runs": round(tuned.env_steps / tuned.steps, 1)}
+        elif method == "hand":
+            if (variant := task.by_hand) is None:
+                continue
+        else:
+            find = {"search": by_search, "tpe": by_tpe}[method]
+            variant = find(task, tuned.steps, seed, out / f"{method}-{seed}-{tuned.steps}", workers)
+        yield answer | {"variant": variant, **judge(task, variant, tuned.steps, out, workers)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(TASKS))
+    parser.add_argument("--methods", default="tune,hand,search,tpe")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks/tune"))
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    given = parser.parse_args()
+    given.results.parent.mkdir(exist_ok=True)
+    for name in given.tasks:
+        for answer in measure(name, given.methods.split(","), given.seed, given.out, given.workers):
+            with given.results.open("a") as file:
+                print(json.dumps(answer), file=file)
+
+
+if __name__ == "__main__":
+    main()
