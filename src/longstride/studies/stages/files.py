@@ -22,6 +22,7 @@ from longstride.studies.settings import Options
 from longstride.variants import as_variant
 
 BUILT_IN = Path(__file__).parent / "builtin"
+REFERENCE = "stage:"
 _SYNONYMS = {
     "set": "settings",
     "env_arg": "env_args",
@@ -51,11 +52,13 @@ class Stage:
 
     def uses(self, setting: str) -> bool:
         """False if the setting names a learner or a strategy that this stage doesn't have."""
-        default: Any = "a2c"
+        default = COMMANDS[self.command].model_fields["learner"].default
         if self.command == "behavior":
             default = [default_learner(str(env)) for env in _listed(self.values.get("env", []))]
-        users = _listed(self.values.get("learner", default))
-        if self.command == "search":
+        users = _listed(
+            self.values.get("learner", list(default) if isinstance(default, tuple) else default)
+        )
+        if self.command in ("search", "tune"):
             users = [*users, self.values.get("strategy", DEFAULT_STRATEGY)]
         others = set(map(fold, [*LEARNERS, *STRATEGIES])) - {fold(str(name)) for name in users}
         return fold(setting.partition(".")[0]) not in others
@@ -107,6 +110,11 @@ def read_study(source: str | Path, overrides: Mapping[str, Any] | None = None) -
     for stage in stages:
         _override(stage, stages, overrides or {})
     return StudyFile(name, about, stages, options)
+
+
+def is_reference(value: object) -> bool:
+    """Whether it stands for what an earlier stage found."""
+    return isinstance(value, str) and value.strip().lower().startswith(REFERENCE)
 
 
 def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
@@ -229,10 +237,11 @@ def _near(stage: Stage, folder: Path) -> Stage:
     if "variants" in values:
         values["variants"] = [
             as_variant(folder / Path(each).expanduser()).to_json()
-            if isinstance(each, str)
+            if isinstance(each, str) and not is_reference(each)
             else each
             for each in values["variants"]
         ]
     for key in values.keys() & PATH_KEYS:
-        values[key] = str(folder.absolute() / Path(str(values[key])).expanduser())
+        if not isinstance(values[key], list):  # which are demos themselves
+            values[key] = str(folder.absolute() / Path(str(values[key])).expanduser())
     return Stage(stage.name, stage.command, values)

@@ -1,4 +1,4 @@
-"""The parts of a study file, and the macros that they take from earlier searches."""
+"""The parts of a study file, and the macros and variants that they take from earlier ones."""
 
 import contextlib
 import dataclasses
@@ -14,9 +14,7 @@ from longstride.macros.parsing import parse_macros, spell
 from longstride.studies.agents import handling_of
 from longstride.studies.plan import MACRO_KEYS
 from longstride.studies.settings import TrainingStudy
-from longstride.studies.stages.files import Stage, StudyFile, map_macros
-
-_REFERENCE = "stage:"
+from longstride.studies.stages.files import REFERENCE, Stage, StudyFile, is_reference, map_macros
 
 
 class Part(NamedTuple):
@@ -38,15 +36,22 @@ class Part(NamedTuple):
     def action_names(self, env: str) -> tuple[str, ...]:
         return _environment(self.stage, self.envs[env]).layout.action_names
 
-    def values(self, found: Callable[["Part"], Sequence[str]]) -> dict[str, Any]:
-        """The stage's values on these environments. `found` gives the macro of a search."""
+    def values(self, found: Callable[["Part"], Any]) -> dict[str, Any]:
+        """The stage's values on these environments. `found` gives the macro of a search, and the
+        variant of a tuning."""
+        variants = [each for each in self.stage.values.get("variants", []) if is_reference(each)]
         macros = {
             text: {env: list(found(searches[env])) for env in self.envs}
             for text, searches in self.sources.items()
+            if text not in variants
         }
         values = map_macros(self.stage.values, lambda text: macros.get(text, text))
         if (length := str(values.get("max_length"))) in macros:
             [values["max_length"]] = map(len, macros[length].values())
+        for text in variants:
+            source = self.sources[text][next(iter(self.envs))]
+            variant = {"name": source.stage.name, **(found(source) or {})}
+            values["variants"] = [variant if v == text else v for v in values["variants"]]
         envs = list(self.envs.values())
         values["env"] = (envs or None) if self.stage.takes_many else envs[0]
         return self.stage.fields(values)
@@ -68,8 +73,10 @@ def parts_of(file: StudyFile) -> list[Part]:
     return parts
 
 
-def stand_in(search: Part, file: StudyFile) -> tuple[str, str]:
-    """A macro to check and price later stages with. Each search stage gets a different one."""
+def stand_in(search: Part, file: StudyFile) -> tuple[str, str] | None:
+    """What to check and price later stages with. Each search stage gets a different macro."""
+    if search.stage.command == "tune":
+        return None
     [actions] = map(search.action_names, search.envs)
     second, first = divmod(file.stages.index(search.stage), len(actions))
     return actions[first], actions[second % len(actions)]
@@ -94,7 +101,7 @@ def choose_parts(
 def without_searches(file: StudyFile) -> StudyFile:
     """The study with the paper's macros in place of those that its genetic searches would find."""
     skipped = {
-        fold(f"{_REFERENCE}{stage.name}"): stage
+        fold(f"{REFERENCE}{stage.name}"): stage
         for stage in file.stages
         if stage.name and stage.command == "search" and stage.values.get("strategy") == "genetic"
     }
@@ -130,8 +137,12 @@ def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
         raise InputError("The key env is missing.")
     whole = Part(stage, envs, stage.name or "", {})
     whole.sources.update(
-        (text, _searches(text, whole, earlier)) for text in _references(stage.values)
+        (text, _searches(text, whole, earlier, "search")) for text in _references(stage.values)
     )
+    for text in filter(is_reference, stage.values.get("variants", [])):
+        whole.sources[text] = tunings = _searches(text, whole, earlier, "tune")
+        if stage.takes_many and len({tunings[env].path for env in envs}) > 1:
+            raise InputError(f"{text} is another variant on each environment. Give each a stage.")
     if stage.takes_many or len(envs) == 1:
         return [whole]
     if stage.name is None:
@@ -140,14 +151,14 @@ def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
     return [whole.on([name])._replace(path=path) for name, path in paths.items()]
 
 
-def _searches(reference: str, part: Part, earlier: Sequence[Part]) -> dict[str, Part]:
+def _searches(reference: str, part: Part, earlier: Sequence[Part], command: str) -> dict[str, Part]:
     """Each environment takes the search on itself, or else the only one that the stage has."""
-    known = {each.stage.name or "" for each in earlier if each.stage.command == "search"}
-    name = choose("earlier search stage", reference.partition(":")[2], sorted(known))
+    known = {each.stage.name or "" for each in earlier if each.stage.command == command}
+    name = choose(f"earlier {command} stage", reference.partition(":")[2], sorted(known))
     searches = {env: each for each in earlier if each.stage.name == name for env in each.envs}
     if len(searches) > 1:
         if missing := [env for env in part.envs if env not in searches]:
-            raise InputError(f"The stage {name} has no search on {missing[0]}.")
+            raise InputError(f"The stage {name} has no {command} on {missing[0]}.")
         return searches
     [(source, search)] = searches.items()
     for env in part.envs:  # the search may find any of its actions, so all must exist here
@@ -157,10 +168,9 @@ def _searches(reference: str, part: Part, earlier: Sequence[Part]) -> dict[str, 
 
 def _references(values: Mapping[str, Any]) -> Iterator[str]:
     for key in (*MACRO_KEYS, "max_length"):
-        texts = _texts(values.get(key))
-        yield from (text for text in texts if text.strip().lower().startswith(_REFERENCE))
+        yield from filter(is_reference, _texts(values.get(key)))
     for variant in values.get("variants", []):
-        yield from _references(variant)
+        yield from () if is_reference(variant) else _references(variant)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,8 +84,9 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
         awaited = part.needs & {each.path for each, _ in chosen}
         for path in sorted(part.needs - awaited):
             if not RunFolder(root / path).decisions().finished:
+                what = "variant" if wholes[path].stage.command == "tune" else "macro"
                 raise InputError(
-                    f"The stage {part.stage.name} needs the macro of {path}, which has not "
+                    f"The stage {part.stage.name} needs the {what} of {path}, which has not "
                     "finished. Run that first, with the same --scale and --out."
                 )
         plan = draft(part) if awaited else _plan(part, options, scale, _winners(root), root)
@@ -119,7 +120,7 @@ def _plan(
     part: Part,
     options: Options,
     scale: float | None,
-    found: Callable[[Part], Sequence[str]],
+    found: Callable[[Part], Any],
     root: Path,
 ) -> Plan:
     values = part.values(found)
@@ -138,8 +139,12 @@ def _plan(
     return as_it_was_run(plan_stage(study), root / part.path, plan_stage)
 
 
-def _winners(root: Path) -> Callable[[Part], Sequence[str]]:
-    return lambda search: load(root / search.path).macro
+def _winners(root: Path) -> Callable[[Part], Any]:
+    def found(source: Part) -> Any:
+        result = load(root / source.path)
+        return result.variant if source.stage.command == "tune" else result.macro
+
+    return found
 
 
 def _finished_envs(folder: RunFolder) -> set[str]:
