@@ -21,6 +21,7 @@ from longstride.studies.registry import checked
 from longstride.studies.train.settings import TrainStudy
 from longstride.studies.tune.candidates import Variants
 from longstride.studies.tune.settings import DEFAULT_BUDGET, TuneStudy
+from longstride.trials.folder import RunFolder
 
 RESULTS = Path(__file__).parents[1] / "results" / "tune.jsonl"
 JUDGING_SEED = 1000  # a root that no method is given
@@ -67,12 +68,19 @@ def train_quietly(env, **values):
 
 def judge(task, variant, steps, out, workers):
     """The scores of the plain agent and of the variant. The folder keeps the plain agent's."""
-    variants = [variant | {"name": digest(variant)}] if variant else []
+    folder, name = out / f"judge-{steps}", digest(variant) if variant else None
+    earlier = RunFolder(folder).header().study["variants"] if folder.exists() else []
+    variants = {each["name"]: each for each in earlier} | (
+        {name: variant | {"name": name}} if name else {}
+    )
     given = {"steps": steps, "seeds": task.judging_seeds, "seed": JUDGING_SEED, "episodes": 0}
     rows = longstride.compare(
-        task.env, variants=variants, out=out / f"judge-{steps}", **given, **shared(task, workers)
+        task.env, variants=list(variants.values()), out=folder, **given, **shared(task, workers)
     ).results
-    return {"plain": rows[0].scores, "scores": rows[-1].scores}
+    return {
+        "plain": rows[0].scores,
+        "scores": next((r for r in rows if r.variant == name), rows[0]).scores,
+    }
 
 
 def measure(name, methods, seed, root, workers):

@@ -37,7 +37,7 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
     assert sum(each.measures.env_steps for each in choosing) <= 10.5 * 8000
 
     for found in (result, "run", "run/variant.json", result.variant):
-        assert longstride.wrap(lake(), found).action_space.n > 4
+        assert len(longstride.wrap(lake(), found).get_action_meanings()[-1].split(",")) > 1
     command(shlex.split(result.next_command)[1:])
     exec(result.script.replace("model.learn(", "model.learn(0 * "), {})
     assert "Which kinds of variant helped" in Path("run/report.html").read_text()
@@ -52,7 +52,7 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
 
 
 def test_where_nothing_is_learnt_the_advice_is_more_steps_and_wrap_adds_nothing():
-    found = command_json("tune toys:Script --learner q --steps 300 --budget 6 --out run")
+    found = command_json("tune toys:Script --learner a2c --steps 300 --budget 6 --out run")
     assert (found["variant"], found["verdict"], found["advice"]) == (None, None, "more-steps")
     assert "--steps 900" in found["next_command"]
     assert longstride.wrap(gym.make("Acrobot-v1"), "run").action_space.n == 3

@@ -202,7 +202,7 @@ def _override(stage: Stage, stages: list[Stage], overrides: Mapping[str, Any]) -
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _flat(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from longstride.analysis.verdicts import is_tie
 from longstride.report.wording import duration
 from longstride.studies.plan import Course, Forecast, stop_if_all_failed
 from longstride.studies.tune.clock import Clock
@@ -69,14 +70,17 @@ def enough_steps(records: Sequence[Record]) -> int | None:
 def _settled_at(curve: np.ndarray) -> float:
     """The share of the run by which it had made most of its rise; 1 if it made none."""
     known = curve[np.isfinite(curve)]
-    late = known[len(known) // 2 :]
-    start = np.median(known[: max(1, len(known) // 20)])
-    rise = late.mean() - start
-    if len(known) < len(curve) // 2 or rise <= _RISE_IN_WOBBLES * late.std():
+    if len(known) < len(curve) // 2:
         return 1.0
-    # A start from a disaster would make all that follows look flat, so the score counts too.
-    within = max((1 - _LEARNT) * min(rise, abs(late.mean())), late.std())
-    return float(np.argmax(curve >= late.mean() - within) + 1) / len(curve)
+    late, level = known[len(known) // 2 :], known[-len(known) // 4 :].mean()
+    points = np.arange(len(late))
+    wobble = np.std(late - np.polyval(np.polyfit(points, late, 1), points))
+    rise = level - np.median(known[: len(known) // 20])
+    if rise <= _RISE_IN_WOBBLES * wobble or is_tie(known.min(), known.max()):
+        return 1.0
+    # A start from a disaster would make all that follows look flat, so the level counts too.
+    within = max((1 - _LEARNT) * min(rise, abs(level)), wobble)
+    return float(np.argmax(curve >= level - within) + 1) / len(curve)
 
 
 def _rounded(steps: float) -> int:
