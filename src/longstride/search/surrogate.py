@@ -49,13 +49,16 @@ class Surrogate(abc.ABC, Generic[T]):
         self._scoreless = self._scoreless.union(candidates) - self._scores.keys()
 
     def best(self, caution: float = 0.0) -> T | None:
-        """The highest estimated worth, less `caution` standard errors, among those with a score."""
+        return next(iter(self.ranked(caution)), None)
+
+    def ranked(self, caution: float = 0.0) -> list[T]:
+        """Those with a score, by their estimated worth less `caution` standard errors."""
         if not self._scores:
-            return None
+            return []
         with self._blas.limit(limits=1, user_api="blas"):
             tried, posterior = self._fit()
             means, variances, _ = posterior.predict(self._similarities(tried, tried))
-        return tried[int(np.argmax(means - caution * np.sqrt(variances)))]
+        return [tried[i] for i in np.argsort(caution * np.sqrt(variances) - means, kind="stable")]
 
     def _untried(self, candidates: Iterable[T]) -> list[T]:
         return [c for c in candidates if c not in self._scores and c not in self._scoreless]
@@ -67,7 +70,7 @@ class Surrogate(abc.ABC, Generic[T]):
             described.take(slice(split)), described.take(slice(split, None))
         )
 
-    def _fit(self) -> tuple[list[T], Posterior]:
+    def _standardised(self) -> dict[T, np.ndarray]:
         every = np.concatenate(list(self._scores.values()))
         size = np.abs(every).max() or 1.0
         # A disaster says little about which is best, but would swamp the other differences.
@@ -75,10 +78,13 @@ class Surrogate(abc.ABC, Generic[T]):
         floor = max(every.min() / size, low - (high - low)) if high > low else every.min() / size
         clipped = np.maximum(every / size, floor)
         centre, spread = clipped.mean(), clipped.std() if clipped.std() > 1e-13 else 1.0
-        scores = {
+        return {
             candidate: (np.maximum(np.divide(each, size), floor) - centre) / spread
             for candidate, each in self._scores.items()
         }
+
+    def _fit(self) -> tuple[list[T], Posterior]:
+        scores = self._standardised()
         tried = list(scores)
         if len(tried) > _MODELLED:  # the best, and the latest
             ranked = sorted(tried, key=lambda each: -scores[each].mean())

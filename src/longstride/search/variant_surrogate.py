@@ -1,5 +1,8 @@
 """`tune`'s search: the surrogate, over variants that grow from what the agents really did."""
 
+from typing import Annotated
+from pydantic import Field
+from longstride.search.surrogate import SurrogateSettings
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,9 +24,14 @@ from longstride.search.variant_similarity import SIMILARITY
 Episodes = Sequence[Sequence[int]]  # the primitive actions of each
 
 _PARENTS = 3
+_PROOF = 3  # runs
 _MINED = 4  # macros in a set
 _SHORT = 4  # a second set is mined with at most this many steps in a macro
 _MOST_CANDIDATES = 500
+
+
+class VariantSettings(SurrogateSettings):
+    optimism: Annotated[float, Field(gt=0)] = 1.0
 
 
 class VariantSurrogate(Surrogate[Candidate]):
@@ -35,7 +43,7 @@ class VariantSurrogate(Surrogate[Candidate]):
         demos: Episodes,
         **settings: float,
     ) -> None:
-        super().__init__(SIMILARITY, rng, **settings)
+        super().__init__(SIMILARITY, rng, **VariantSettings.model_validate(settings).model_dump())
         self._space = space
         self._usage: dict[Candidate, list[Sequence[float]]] = {}
         self._episodes: dict[Candidate, Episodes] = {}
@@ -48,6 +56,9 @@ class VariantSurrogate(Surrogate[Candidate]):
         """The opening comes first. Nothing is left to ask if none of it has a score."""
         size, batch = self._settings.batch_size, self._untried(self._opening)
         if len(batch) < size and self._scores:
+            # Few runs go to any one variant, so one in each batch checks a leader's luck.
+            leaders = self.ranked()[:_PARENTS]
+            batch += [each for each in leaders if len(self._scores[each]) < _PROOF][:1]
             batch += [each for each in self._propose() if each not in batch]
         return batch[:size]
 
@@ -57,6 +68,19 @@ class VariantSurrogate(Surrogate[Candidate]):
             self._usage.setdefault(candidate, []).append(usage)
         if best:
             self._episodes[candidate] = best
+
+    def _standardised(self) -> dict[Candidate, np.ndarray]:
+        """Many variants are disasters, and how bad each is says nothing about which is best. So
+        scores below the median are squeezed into as much room as those above it take."""
+        every = np.concatenate(list(self._scores.values()))
+        middle, top = np.quantile(every, [0.5, 1])
+
+        def squeezed(scores: Sequence[float] | np.ndarray) -> np.ndarray:
+            offsets = (np.asarray(scores) - middle) / ((top - middle) or np.ptp(every) or 1)
+            return np.where(offsets < 0, np.tanh(offsets), offsets)
+
+        centre, spread = squeezed(every).mean(), squeezed(every).std() or 1
+        return {each: (squeezed(own) - centre) / spread for each, own in self._scores.items()}
 
     def _mined_sets(self, episodes: Episodes) -> list[list[Macro]]:
         limits = (self._space.longest, _SHORT) if self._space.n_actions else ()

@@ -55,9 +55,7 @@ class Stage:
         default = COMMANDS[self.command].model_fields["learner"].default
         if self.command == "behavior":
             default = [default_learner(str(env)) for env in _listed(self.values.get("env", []))]
-        users = _listed(
-            self.values.get("learner", list(default) if isinstance(default, tuple) else default)
-        )
+        users = _listed(self.values.get("learner", default))
         if self.command in ("search", "tune"):
             users = [*users, self.values.get("strategy", DEFAULT_STRATEGY)]
         others = set(map(fold, [*LEARNERS, *STRATEGIES])) - {fold(str(name)) for name in users}

@@ -8,7 +8,7 @@ from longstride.fingerprint import digest
 from longstride.inputs import check
 from longstride.learners.catalog import learner_name, refuse_if_continuous
 from longstride.search.candidates import PLAIN
-from longstride.search.surrogate import SurrogateSettings
+from longstride.search.variant_surrogate import VariantSettings
 from longstride.studies.agents import environment_identity, environments_of, plain_training
 from longstride.studies.plan import Plan, limit_trials
 from longstride.studies.routing import learner_keys, route_settings
@@ -33,7 +33,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         refuse_if_continuous(plain, "macros from demos")
     env, variants = plain.env, Variants(plain)
     demos = read_demos(study.demos, env.layout.action_names, env.name)
-    surrogate = check(SurrogateSettings, settings["surrogate"], "surrogate setting").model_dump()
+    surrogate = check(VariantSettings, settings["surrogate"], "surrogate setting").model_dump()
     workers = options.cores if options.cluster is None else None
     tuning = Tuning(study, variants, demos, surrogate, workers)
     agent, runs = variants.agent(PLAIN, plain.steps), limit_trials(tuning.most_runs)
