@@ -101,13 +101,19 @@ def test_pendulum_trains_from_its_id_and_is_played_with_its_codebook():
         ("sb3:SAC", {"batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "ent_coef": 0.001}),
         (
             "sb3:TD3",
-            {"batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "noise_type": "normal"},
+            {
+                "batch_size": 32,
+                "policy_kwargs": {"net_arch": [16]},
+                "noise_type": "normal",
+                "noise_std": 0.5,
+                "learning_starts": 200,
+            },
         ),
         ("sb3:PPO", {"n_steps": 32, "batch_size": 32}),
     ],
 )
 def test_a_learner_that_keeps_the_box_finds_an_action_that_no_codebook_has(learner, settings):
-    settings = settings | {"learning_rate": 0.01, "gamma": 0}
+    settings = {"learning_rate": 0.01, "gamma": 0} | settings
     plan = planned("train", env=Dial, learner=learner, steps=640, repeat=2, settings=settings)
     [(training, _)] = plan.workload
     assert training.is_continuous

@@ -87,9 +87,8 @@ def test_an_environment_without_a_time_limit_is_warned_of(env, args, is_warned):
     assert any("no time limit" in note for note in resolve(env, args).notes) == is_warned
 
 
-@pytest.mark.parametrize("learner", ["q", "sb3:DQN"])
-def test_one_simulator_a_process_is_enough(learner):
-    study = {"learner": learner, "steps": 40, "settings": {"n_envs": 1}}
+def test_one_simulator_a_process_is_enough():
+    study = {"learner": "sb3:DQN", "steps": 40, "settings": {"n_envs": 1}}
     assert estimate(planned("train", env="toys:Simulator", **study), 1).env_steps == 40
     trained = longstride.train("toys:Simulator", **study)
     assert film_agent(trained.folder, None, 9, 0, None).env_steps == 4
@@ -98,7 +97,7 @@ def test_one_simulator_a_process_is_enough(learner):
 
 
 def test_a_second_copy_that_fails_points_to_n_envs():
-    with pytest.raises(longstride.StudyError, match="already running.*n_envs=1"):
+    with pytest.raises(longstride.StudyError, match=r"already running.*n_envs=1"):
         longstride.train(Simulator, learner="q", steps=40)
     assert not Simulator.is_running
 

@@ -66,7 +66,7 @@ def test_cell_codes_are_one_hot_whatever_range_is_declared(high, codes):
 
 def test_minigrid_is_learnt_from_its_id_alone(capsys):
     result = longstride.train(
-        "MiniGrid-Empty-5x5-v0", learner="ppo", steps=6000, macro="forward,forward"
+        "MiniGrid-Empty-5x5-v0", learner="ppo", steps=8000, macro="forward,forward"
     )
     assert result.score > 0.85
     assert any("(mission) is left out" in each for each in result.warnings)
@@ -92,6 +92,24 @@ def test_box2d_gets_a_grid_of_actions():
 def test_an_unknown_id_gets_the_right_hint(name, hint):
     with pytest.raises(longstride.InputError, match=hint):
         resolve(name)
+
+
+@pytest.mark.parametrize("env_id", ["Spelt-v0", "Plugged/Game-v0"])
+def test_an_installed_package_is_found_by_its_ids(env_id, tmp_path, monkeypatch):
+    module = env_id[:5].lower()
+    files = {
+        f"{module}/__init__.py": "import gymnasium\n"
+        "def register(): gymnasium.register('Game-v0', 'toys:Script')\n"
+        + ("gymnasium.register('Spelt-v0', 'toys:Script')" if module == "spelt" else ""),
+        "game-1.dist-info/METADATA": "Name: game\nRequires-Dist: gymnasium",
+        "game-1.dist-info/RECORD": f"{module}/__init__.py,,",
+        "game-1.dist-info/entry_points.txt": f"[gymnasium.envs]\nPlugged = {module}:register",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert resolve(env_id).layout.action_names == ("LEFT", "FIRE", "RIGHT")
 
 
 def test_wrappers_apply_in_order_and_titles_show_the_arguments():

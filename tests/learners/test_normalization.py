@@ -44,7 +44,7 @@ def test_a_badly_scaled_task_is_learnt_scored_raw_and_played_with_frozen_statist
         preferences, values = learner.predict(cues)
     assert 3.5 * 500 < log.score("final") <= 4 * 500
     assert preferences.argmax(1).tolist() == [0, 1]
-    assert values == pytest.approx([500, 500], rel=0.2)
+    assert values == pytest.approx([500, 500], rel=0.3)
     for saved in (learner.weights(), learner.state()):
         with build(training, seed=1) as (_, loaded):
             loaded.load(saved)

@@ -1,5 +1,6 @@
 """What a Gymnasium environment with Discrete actions says about them: names and masks."""
 
+import dataclasses
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import EnumMeta
@@ -75,6 +76,8 @@ def _name_tables(env: gym.Env) -> Iterator[Mapping[Any, str]]:
         if isinstance(actions, EnumMeta):
             members: list[Any] = list(actions)
             yield {each.value: each.name for each in members if isinstance(each.value, int)}
+        elif dataclasses.is_dataclass(actions):  # as Tetris Gymnasium has them
+            yield {value: name for name, value in vars(actions).items() if type(value) is int}
         elif isinstance(actions, Mapping):
             yield {
                 value: name

@@ -4,8 +4,11 @@ import contextlib
 import importlib.metadata
 import importlib.util
 import re
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import gymnasium as gym
 
 from longstride import plugins
 
@@ -50,6 +53,17 @@ def import_owner(env_id: str) -> None:
         if is_installed(package):
             plugins.import_module(package.module)
         return
+    # Gymnasium called these plug-ins until its version 1.0. Each is named after its namespace.
+    for plug_in in importlib.metadata.entry_points(group="gymnasium.envs"):
+        if env_id.casefold().startswith(f"{plug_in.name.casefold()}/"):
+            plugins.import_module(plug_in.module)
+            with (
+                gym.envs.registration.namespace(plug_in.name),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                if callable(register := plug_in.load()):
+                    register()
+            return
     if module := next(_modules_that_register(env_id), None):
         plugins.import_module(module)
 

@@ -67,7 +67,7 @@ def convolutions(name: str, channels: int) -> nn.Sequential:
 
 
 class Pictures(nn.Module):
-    """For a Dict's vector: convolutions for each image in it, and the other numbers as they are."""
+    """For a Dict's vector: convolutions for each image in it, and a layer for the rest."""
 
     def __init__(self, name: str, layout: Layout) -> None:
         super().__init__()
@@ -76,14 +76,18 @@ class Pictures(nn.Module):
         is_beside = np.ones(layout.shape[0], bool)
         for picture in layout.pictures:
             is_beside[picture.start : picture.stop] = False
-        self._beside = np.flatnonzero(is_beside).tolist()
+        self._beside = torch.from_numpy(np.flatnonzero(is_beside))
+        if layout.n_beside_pictures:  # as they are, a few numbers are lost among the images' many
+            self.rest = nn.Sequential(nn.Linear(layout.n_beside_pictures, 128), nn.ReLU())
 
     def forward(self, observations: Tensor) -> Tensor:
         features = [
             trunk(observations[:, each.start : each.stop].unflatten(1, each.shape))
             for each, trunk in zip(self._pictures, self.trunks, strict=True)
         ]
-        return torch.cat([*features, observations[:, self._beside]], dim=1)
+        if len(self._beside):
+            features.append(self.rest(observations[:, self._beside]))
+        return torch.cat(features, dim=1)
 
 
 def image_trunk(name: str, layout: Layout) -> nn.Sequential:
