@@ -19,6 +19,7 @@ from toys import Match
 
 import longstride
 from longstride.learners.sb3_saved import open_model
+from longstride.studies.notes import start_lines
 
 
 def far_cues():
@@ -59,6 +60,8 @@ def test_statistics_beside_the_model_are_found(model, statistics):
 
     save_agent(model, statistics)
     assert identity(policy=model) == identity(policy=model, vec_normalize=statistics)
+    said = start_lines(planned("behavior", envs=far_cues, policy=model))[-1]
+    assert said == f"{model}.zip plays, with observations normalised by {statistics}."
     sb3.A2C("MlpPolicy", far_cues()).learn(5).save(model)  # which never saw them
     assert "vec_normalize" not in identity(policy=model)
 

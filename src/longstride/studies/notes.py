@@ -10,6 +10,8 @@ def start_lines(plan: Plan) -> list[str]:
     by_env: dict[str, list[Training]] = {}
     for training in _trainings(plan):
         by_env.setdefault(_spaces_in_words(training), []).append(training)
+    if saved_agent := plan.details.get("saved_agent"):  # whose network is its own
+        return [*(f"{spaces}." for spaces in by_env), saved_agent]
     return [
         "; ".join([spaces, *dict.fromkeys(map(_network_in_words, trainings))]) + "."
         for spaces, trainings in by_env.items()

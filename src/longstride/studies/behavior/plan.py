@@ -112,6 +112,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
             "subject": ", ".join(env.name for env in envs),
             "analysis": analysis.model_dump(),
             "used": {s.trial.labels.env: s.trial.spec.stored() for s in trained},
+            "saved_agent": saved and saved.in_words,
         },
         runs=limit_trials(len(trained) + sum(count for _, count in plays)),
         course=course,

@@ -19,6 +19,12 @@ class SavedAgent(NamedTuple):
     model: bytes
     statistics: bytes | None  # VecNormalize's
     policy: SavedModel
+    statistics_path: Path | None = None
+
+    @property
+    def in_words(self) -> str:
+        normalized = f", with observations normalised by {self.statistics_path}"
+        return f"{self.path} plays{normalized if self.statistics else ''}."
 
     @property
     def learner(self) -> str:
@@ -69,7 +75,7 @@ def read_agent(path: Path, statistics: Path | None, *, looks_for_statistics: boo
         space.shape or ()
     ):
         raise InputError(f"{statistics} has statistics of {seen}, but {path} observes {space}.")
-    return SavedAgent(path, model, content, policy)
+    return SavedAgent(path, model, content, policy, statistics)
 
 
 def _find_statistics(model: Path, is_needed: bool | None) -> Path | None:
@@ -83,7 +89,6 @@ def _find_statistics(model: Path, is_needed: bool | None) -> Path | None:
     ]
     for place in places:
         if "normalize" in place and (found := model.parent / place).is_file():
-            logger.info("Observations are normalised with the statistics in %s.", found)
             return found
     if is_needed:
         logger.warning(
