@@ -26,6 +26,11 @@ def test_a_small_box_gets_a_full_grid():
     assert (found["LOW_HIGH"], found["MID_MID"], found["HIGH_LOW"]) == ((-1, 4), (0, 2), (1, 0))
 
 
+def test_whole_numbers_are_thinned_unless_all_their_levels_are_asked_for():
+    board = spaces.MultiDiscrete([8, 8])
+    assert (len(table(board)), len(table(board, 8))) == (9, 64)
+
+
 def test_a_large_box_moves_one_dimension_at_a_time():
     found = table(spaces.Box(-1, 1, (4,)))
     assert len(found) == 1 + 2 * 4
@@ -107,6 +112,8 @@ def test_pendulum_trains_from_its_id_and_is_played_with_its_codebook():
                 "noise_type": "normal",
                 "noise_std": 0.5,
                 "learning_starts": 200,
+                "learning_rate": 0.003,
+                "gradient_steps": 2,
             },
         ),
         ("sb3:PPO", {"n_steps": 32, "batch_size": 32}),

@@ -170,12 +170,13 @@ def _by_levels(space: CodedSpace, count: int | None) -> Codebook:
             "List the actions to choose from, such as --actions [[-1],[0],[1]]."
         )
     is_whole = np.dtype(space.dtype).kind != "f"
+    largest_grid = MAX_ACTIONS if is_whole and count else LARGEST_GRID
     if count is None:
         # Whole numbers are often kinds, not amounts, so none is dropped while all of them fit.
         fits = is_whole and math.prod((high - low + 1).tolist()) <= LARGEST_GRID
         count = LARGEST_GRID if fits else _DEFAULT_LEVELS
     levels = [_levels(*ends, count, is_whole) for ends in zip(low, high, strict=True)]
-    if len(levels) == 1 or math.prod(map(len, levels)) <= LARGEST_GRID:
+    if len(levels) == 1 or math.prod(map(len, levels)) <= largest_grid:
         prefix = "V" if is_whole else ""
         entries = {
             prefix + "_".join(words): tuple(map(dict.__getitem__, levels, words))
