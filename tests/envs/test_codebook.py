@@ -111,9 +111,7 @@ def test_pendulum_trains_from_its_id_and_is_played_with_its_codebook():
                 "policy_kwargs": {"net_arch": [16]},
                 "noise_type": "normal",
                 "noise_std": 0.5,
-                "learning_starts": 200,
-                "learning_rate": 0.003,
-                "gradient_steps": 2,
+                "policy_delay": 20,  # or the actor runs to an end before the critic has learnt
             },
         ),
         ("sb3:PPO", {"n_steps": 32, "batch_size": 32}),
