@@ -60,7 +60,7 @@ def searched(worth, space=SPACE, runs=40, seed=0):
     for _ in range(runs // 4 + 1):
         surrogate.tell(batch, [worth(each) + rng.normal(0, 0.05) for each in batch])
         batch = surrogate.ask()
-    return surrogate.best(0.5)
+    return surrogate.choice()
 
 
 def test_the_search_finds_the_best_repeat_of_a_continuous_learner():
@@ -78,3 +78,14 @@ def test_the_search_drops_a_harmful_hold_and_keeps_the_useful_ones():
 
 def test_the_plain_agent_wins_where_everything_else_hurts():
     assert searched(lambda candidate: float(candidate == PLAIN)) == PLAIN
+
+
+def test_a_simple_variant_is_chosen_over_an_intricate_one_that_is_barely_better():
+    simple, intricate = SPACE.make(repeat=8), SPACE.make(macros=[(0, 1, 2), (1, 1)], is_paced=True)
+
+    def chosen(score):
+        surrogate = VariantSurrogate(SPACE, np.random.default_rng(0), [], [])
+        surrogate.tell([PLAIN, simple, *[intricate] * 3], [0, score, 99.9, 100, 100.1])
+        return surrogate.choice()
+
+    assert (chosen(98), chosen(90)) == (simple, intricate)

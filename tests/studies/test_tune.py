@@ -20,6 +20,7 @@ from longstride.trials.spec import Workspace
 from longstride.variants import Variant
 
 LAKE = {"learner": "q", "env_args": {"is_slippery": False}, "steps": "8k", "budget": 10}
+CAR, SHORT = "MountainCarContinuous-v0", {"max_episode_steps": 50}
 
 
 def lake():
@@ -59,11 +60,11 @@ def test_where_nothing_is_learnt_the_advice_is_more_steps_and_wrap_adds_nothing(
 
 
 def test_wrap_brings_the_codebook_and_the_rescaling_but_no_unconfirmed_variant():
-    result = longstride.tune("Pendulum-v1", steps="4k", budget=4, confirm=0, out="run")
+    result = longstride.tune(CAR, env_args=SHORT, steps="2k", budget=4, confirm=0, out="run")
     assert result.advice != "use"
-    env = longstride.wrap(gym.make("Pendulum-v1"), "run")
+    env = longstride.wrap(gym.make(CAR), "run")
     assert env.action_space == gym.spaces.Discrete(3)
-    assert env.observation_space.high.tolist() == [1, 1, 1]
+    assert env.observation_space.high.tolist() == [1, 1]
     records = open_run(Path("run")).records
     assert max(e.measures.gradient_steps for e in records) == records[0].measures.gradient_steps
 

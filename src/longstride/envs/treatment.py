@@ -23,6 +23,7 @@ _MOST_CODES = 32  # that a space may declare for a cell
 _BYTE_CODES = 16  # bytes that stay below this are codes: as pixels, they would all be black
 _MINIGRID_CODES = (11, 6, 4)  # objects, colours and states
 _MOST_CODE_FEATURES = 2**16
+_WIELDY_BOUND = 32
 _LARGEST_BOUND = 1e6  # a larger one stands for "unbounded"
 
 
@@ -33,7 +34,7 @@ class Treatment:
     without_text: bool = False
     codes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # each part's, by channel
     images: bool = False  # grey and float images, and those in a Dict, are kept as images
-    rescale: bool = False  # the bounded dimensions of float vectors are mapped to -1..1
+    rescale: bool = False  # very narrow or wide dimensions of float vectors are mapped to -1..1
 
 
 class _Treated(NamedTuple):
@@ -92,12 +93,14 @@ def with_plain_spaces(env: gym.Env) -> gym.Env:
 
 
 def bounded(space: spaces.Space) -> np.ndarray:
-    """The dimensions that `rescale` changes."""
+    """The dimensions that `rescale` changes: the narrow ones, and those with large bounds. Others
+    are often bounded far beyond their usual values, and shrinking them would hide those."""
     if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f" or len(space.shape) > 2:
         return np.zeros(1, bool)
     low, high = space.low, space.high
     is_sensible = (low < high) & (np.maximum(abs(low), abs(high)) < _LARGEST_BOUND)
-    return is_sensible & ((low != -1) | (high != 1)) & (picture_shape(space) is None)
+    is_unwieldy = (high / 2 - low / 2 < 1) | (np.maximum(abs(low), abs(high)) > _WIELDY_BOUND)
+    return is_sensible & is_unwieldy & (picture_shape(space) is None)
 
 
 def _codes(part: Part, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...] | None:

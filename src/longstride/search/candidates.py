@@ -29,6 +29,14 @@ class Candidate:
     explore: str | None = None
 
     @property
+    def intricacy(self) -> int:
+        """Roughly, the words that it takes to describe."""
+        stretches = sum(len(list(itertools.groupby(macro))) for macro in self.macros)
+        is_one_length = stretches == len(self.macros) and len({*map(len, self.macros)}) == 1
+        words = 1 if is_one_length else stretches
+        return words + (self.repeat > 1) + self.is_paced + 2 * bool(self.explore)
+
+    @property
     def has_strides(self) -> bool:
         return bool(self.macros) or self.repeat > 1
 

@@ -1,11 +1,10 @@
 """`tune`'s search: the surrogate, over variants that grow from what the agents really did."""
 
-from typing import Annotated
-from pydantic import Field
-from longstride.search.surrogate import SurrogateSettings
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from longstride.macros.parsing import Macro
 from longstride.search.candidates import (
@@ -18,12 +17,14 @@ from longstride.search.candidates import (
 )
 from longstride.search.mining import mine
 from longstride.search.model import Posterior
-from longstride.search.surrogate import Surrogate
+from longstride.search.surrogate import Surrogate, SurrogateSettings
 from longstride.search.variant_similarity import SIMILARITY
 
 Episodes = Sequence[Sequence[int]]  # the primitive actions of each
 
 _PARENTS = 3
+_CAUTION = 0.5  # standard errors, so that one lucky run doesn't beat a proven variant
+_NEGLIGIBLE = 0.03  # of the gain
 _PROOF = 3  # runs
 _MINED = 4  # macros in a set
 _SHORT = 4  # a second set is mined with at most this many steps in a macro
@@ -61,6 +62,21 @@ class VariantSurrogate(Surrogate[Candidate]):
             batch += [each for each in leaders if len(self._scores[each]) < _PROOF][:1]
             batch += [each for each in self._propose() if each not in batch]
         return batch[:size]
+
+    def choice(self) -> Candidate:
+        """The best, or else the simplest that clearly has nearly all of its gain."""
+        if not (ranked := self.ranked(_CAUTION)):
+            return PLAIN
+        best = self._scores[ranked[0]]
+        if len(best) < 2 or PLAIN not in self._scores:
+            return ranked[0]
+        enough = np.mean(best) - _NEGLIGIBLE * (np.mean(best) - np.mean(self._scores[PLAIN]))
+
+        def has_enough(scores: Sequence[float]) -> bool:
+            return bool(np.mean(scores) - np.std(best, ddof=1) / np.sqrt(len(scores)) >= enough)
+
+        near = [ranked[0], *(each for each in ranked if has_enough(self._scores[each]))]
+        return min(near, key=lambda each: each.intricacy)
 
     def observe(self, candidate: Candidate, usage: Sequence[float], best: Episodes) -> None:
         """What a run came to use of each macro, and its best episodes."""

@@ -27,7 +27,7 @@ class Flag:
 
 ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
 MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
-RESCALE_HELP = "Map bounded observations to -1..1."
+RESCALE_HELP = "Map observations with very narrow or wide bounds to -1..1."
 PAIRS = "KEY=VALUE"
 
 Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]

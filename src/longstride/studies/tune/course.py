@@ -29,7 +29,6 @@ from longstride.trials.spec import Trial
 DEFAULT_TOTAL = 70  # runs' worth of steps, as many as a default `search` takes
 _CONTENDERS = 3  # a run is cut once it can't be among so many best
 _UNCUT = 8  # runs at the start
-_CAUTION = 0.5  # standard errors, so that one lucky run doesn't beat a proven variant
 _RESERVED_LOOKS = 2  # of the confirmation, that a time limit leaves room for
 
 
@@ -119,8 +118,7 @@ class Tuning:
             if len(candidates) < len(asked):  # so that a larger budget goes on from this batch
                 break
             asked = []
-        chosen = None if runs_tie([*plain, *searched]) else surrogate.best(_CAUTION)
-        return chosen or PLAIN, searched
+        return PLAIN if runs_tie([*plain, *searched]) else surrogate.choice(), searched
 
     def _confirm(
         self, chosen: Candidate, steps: int, before: list[Record], folder: RunFolder, clock: Clock
