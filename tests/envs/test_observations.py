@@ -127,7 +127,7 @@ def test_wrappers_apply_in_order_and_titles_show_the_arguments():
 
 
 def test_a_stored_preparation_gives_any_trainer_what_our_learners_saw():
-    [env] = environments_of(TrainingStudy(), ["MountainCarContinuous-v0"], rescale=True)
+    [env] = environments_of(TrainingStudy(rescale=True), ["MountainCarContinuous-v0"])
     stored = Preparation.from_json(json.loads(json.dumps(env.preparation.to_json())))
     outside = prepared(gym.make("MountainCarContinuous-v0"), stored)
     position, _ = gym.make("MountainCarContinuous-v0").reset(seed=3)[0]
