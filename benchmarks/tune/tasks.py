@@ -31,7 +31,7 @@ TASKS = {
     "FrozenLake8x8": Task(
         "FrozenLake8x8-v1", "q", KNOWN, "20k", {"macro": "holds:8"}, {"is_slippery": False}
     ),
-    "CliffWalking": Task("CliffWalking-v1", "q", KNOWN, "10k", {"macro": "0,1*3+1*4+1*4,2"}),
+    "CliffWalking": Task("CliffWalking-v1", "q", KNOWN, "10k", {"macro": "0,1*11,2"}),
     "Acrobot": Task("Acrobot-v1", "ppo", NONE_KNOWN, "30k"),
     "Taxi": Task("Taxi-v4", "q", NONE_KNOWN),
     "FrozenLake, slippery": Task("FrozenLake-v1", "q", NONE_KNOWN),

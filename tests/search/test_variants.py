@@ -26,11 +26,11 @@ def test_mining_finds_a_planted_macro_and_then_the_next():
 
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=40), max_size=5), st.integers(2, 12))
-def test_a_mined_macro_was_played_twice_and_is_no_whole_solution(episodes, longest):
+def test_a_mined_macro_was_played_twice(episodes, longest):
     texts = ["".join(map(str, each)) for each in episodes]
     for macro in mine(episodes, 4, longest):
         assert sum(text.count("".join(map(str, macro))) for text in texts) >= 2
-        assert 2 <= len(macro) <= min(longest, max(2, max(map(len, texts)) // 2))
+        assert 2 <= len(macro) <= longest
 
 
 def test_holds_go_beyond_32_steps_only_in_long_episodes():

@@ -86,6 +86,7 @@ def opening(space: VariantSpace, mined: Sequence[Sequence[Macro]]) -> list[Candi
         space.make(paced, repeat=4),
         *explorers[:1],
         *(space.make(paced, macros=each) for each in mined[1:]),
+        *(space.make(paced, macros=each[:1]) for each in mined[:1]),
         space.make(paced, repeat=2),
         space.make(paced, macros=space.holds(8)),
         *explorers[1:],

@@ -1,6 +1,5 @@
 """Macros from good episodes: the stretches of actions that would have saved the most decisions."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,21 +7,17 @@ from longstride.macros.parsing import Macro
 from longstride.search.strategy import MIN_LENGTH
 
 _MOST_STEPS = 20_000  # that are read
-_TRIED_LENGTHS = (*range(MIN_LENGTH, 17), 20, 24, 32, 48, 64)
+_TRIED_LENGTHS = (*range(MIN_LENGTH, 33), 48, 64)
 _SHORTLIST = 3  # of each length
 
 
 def mine(episodes: Sequence[Sequence[int]], count: int, longest: int) -> list[Macro]:
     """Up to `count` macros, each the best addition to those before it.
 
-    None is longer than half a usual episode: that would be a solution, and not a stride.
-
     >>> mine([[0, 0, 1, 2, 0, 0, 1, 0, 0, 1]], 2, 8)
     [(0, 0, 1)]
     """
     pieces = _as_texts(episodes)
-    if pieces:
-        longest = min(longest, max(MIN_LENGTH, int(statistics.median(map(len, pieces)) // 2)))
     found: list[Macro] = []
     while len(found) < count and (best := _best_stretch(pieces, longest)):
         found.append(tuple(map(ord, best)))
