@@ -19,7 +19,9 @@ def confirmation_section(sides: Mapping[str, Sequence[Record]]) -> Section:
             learning_curve(axes[0], records, name, **look(i))
         by_seed = [number(e.measures.score) if e.status == "done" else e.status for e in records]
         rows.append([name, interval(mean_interval(scores_of(records))), ", ".join(by_seed)])
-    seed_scores(axes[-1], {name: scores_of(records) for name, records in sides.items()})
+    seed_scores(
+        axes[-1], dict(zip(["plain", "chosen"], map(scores_of, sides.values()), strict=True))
+    )
     legend(figure)
     return Section(
         "Confirmation",

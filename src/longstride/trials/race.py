@@ -84,13 +84,13 @@ class RaceLog(TrainingLog):
             "macro_usage": (self._uses / (self._uses.sum() or 1))[self._n_actions :].tolist(),
             "best_episodes": [each[-1] for each in sorted(self._best, reverse=True)],
         }
-        if self._bar is None or self.finished:
+        if self.finished:
             return summary
-        # Halfway between staying where it is and its best case.
+        # It is scored as if it had stayed where it is.
         left, level = CURVE_POINTS - len(self.curve), self.score("final") or 0.0
         staying = ((self.score("auc") or 0.0) * len(self.curve) + level * left) / CURVE_POINTS
         return summary | {
-            "score": (staying + best_case(self.curve, self._bar.ceiling)) / 2,
+            "score": staying,
             "curve": self.curve + [None] * left,
             "macro_curve": self.macro_curve + [None] * left,
             "is_cut": True,

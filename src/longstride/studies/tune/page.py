@@ -59,10 +59,10 @@ def _kinds(runs: Sequence[Record], chosen: str | None) -> Section:
     for y, (kind, own) in enumerate(kinds.items()):
         for offset, each in zip(np.linspace(-0.25, 0.25, len(own) + 2)[1:], own, strict=False):
             label, colour, marker = "a run", COLOURS[1], "o"
-            if each.measures.is_cut:
-                label, colour, marker = "cut short, and estimated", COLOURS[0], "x"
-            elif each.labels.variant == chosen:
+            if each.labels.variant == chosen:
                 label, colour = "the chosen variant", COLOURS[2]
+            elif each.measures.is_cut:
+                label, colour, marker = "cut short, as if it had stayed level", COLOURS[0], "x"
             score = np.array([each.measures.score], dtype=float)
             axes.plot(score, [y + offset], marker, color=colour, markersize=5, gid=label)
         variants = _grouped(own, lambda each: each.labels.variant)
