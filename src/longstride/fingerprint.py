@@ -1,25 +1,31 @@
-"""Digests of users' code, so that trials from before an edit are never taken for current ones."""
+"""Digests of users' code, so that trials from before an edit are never taken for current ones.
+
+They are part of trials' keys, so unchanged code must keep them. What they miss is for `evidence/`.
+"""
 
 import ast
-import dis
+import contextlib
 import functools
 import hashlib
-import importlib.util
 import inspect
 import json
 import sys
-import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
+from longstride.evidence.bytecode import globals_read, instructions
+from longstride.evidence.edits import outdated
+from longstride.evidence.modules import imported_by, is_users
+
 CAPTURED = "the values that it captures"
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_AS_IMPORTED = ", as it was imported"
 _PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, Path, range, Space)
+_left_out: set[str] = set()
 
 
 def digest(value: Any) -> str:
@@ -47,17 +53,23 @@ def code_digest(function: Any) -> str:
         given = _Walk().describe([function.args, function.keywords])
         return digest([code_digest(function.func), given])
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
-    return digest(_instructions(code) if code else type(function).__qualname__)
+    return digest(instructions(code) if code else type(function).__qualname__)
 
 
-def is_users(module: ModuleType | None) -> bool:
-    """Whether a module is the user's own, and not Python's, ours or an installed library's."""
-    file = getattr(module, "__file__", None)
-    if module is None or file is None or module.__name__.partition(".")[0] == "longstride":
-        return False
-    path = Path(file)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    return path.is_file() and not installed and not path.is_relative_to(_STANDARD_LIBRARY)
+def edited_files(digests: Mapping[str, str]) -> list[str]:
+    """Those in a fingerprint whose old code this process still holds."""
+    return [name.removesuffix(_AS_IMPORTED) for name in digests if name.endswith(_AS_IMPORTED)]
+
+
+@contextlib.contextmanager
+def leaving_out_new_modules() -> Iterator[None]:
+    """Around an environment's steps. A module that only `step` imports is not yet loaded for the
+    first fingerprint, and later ones in this process must be the same."""
+    before = set(sys.modules)
+    try:
+        yield
+    finally:
+        _left_out.update(sys.modules.keys() - before)
 
 
 class _Walk:
@@ -103,6 +115,7 @@ class _Walk:
             if module is None or not is_users(module):
                 return code.__qualname__
             self._module(module)
+            self._note_edits(module, code)
         parts: list[Any]
         if isinstance(code, type):
             members = {k: v for k, v in vars(code).items() if callable(v) or k[:2] != "__"}
@@ -111,9 +124,9 @@ class _Walk:
             captured = [cell.cell_contents for cell in code.__closure__ or ()]
             parts = [self.describe([captured, code.__defaults__ or (), code.__kwdefaults__ or {}])]
             if in_script or "<" in code.__qualname__:  # a lambda's name doesn't say which it is
-                parts.append(_instructions(code.__code__))
+                parts.append(instructions(code.__code__))
             if in_script:
-                names = sorted(set(_globals_read(code.__code__)) & set(code.__globals__))
+                names = sorted(globals_read(code.__code__) & set(code.__globals__))
                 parts.append(self.describe({name: code.__globals__[name] for name in names}))
         if in_script and "." not in code.__qualname__:
             self.digests[code.__qualname__] = digest(parts)
@@ -124,33 +137,23 @@ class _Walk:
         if name != "__main__" and f"{name}.py" not in self.digests and is_users(module):
             content = Path(inspect.getfile(module)).read_bytes()
             self.digests[f"{name}.py"] = digest(content)
+            self._note_edits(module)
             if inspect.getfile(module).endswith(".py"):
-                for imported in _imports(content, module.__package__):
-                    if imported in sys.modules:
-                        self._module(sys.modules[imported])
+                self._imports(content, module.__package__)
         return name
 
+    def _imports(self, source: bytes, package: str | None) -> None:
+        try:
+            tree = ast.parse(source)
+        except SyntaxError:  # it was edited after its import
+            return
+        late = _left_out.difference(imported_by(tree.body, package))
+        for imported in imported_by(ast.walk(tree), package):
+            if imported in sys.modules and imported not in late:
+                self._module(sys.modules[imported])
 
-def _imports(source: bytes, package: str | None) -> Iterator[str]:
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def _instructions(code: CodeType) -> list[Any]:
-    def constant(value: Any) -> Any:
-        if isinstance(value, CodeType):
-            return _instructions(value)
-        return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
-
-    return [code.co_code.hex(), code.co_names, [constant(value) for value in code.co_consts]]
-
-
-def _globals_read(code: CodeType) -> Iterator[str]:
-    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _globals_read(constant)
+    def _note_edits(self, module: ModuleType, held: Any = None) -> None:
+        """Old code's results must not be stored under the digest of the new code's file alone."""
+        if old := outdated(module, held):
+            name = f"{module.__name__}.py{_AS_IMPORTED}"
+            self.digests[name] = digest([self.digests.get(name), old])

@@ -1,5 +1,8 @@
 """Every seed derives from the root seed, a purpose and a counter. All are below 2^31, for ALE."""
 
+import contextlib
+import random
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -36,3 +39,16 @@ def env_seeds(seed: int, n_envs: int, *, evaluation: bool = False, start: int = 
 def generator(seed: int, name: str, *counters: int) -> np.random.Generator:
     """An independent random stream for one named use of a seed."""
     return np.random.default_rng([seed, int.from_bytes(name.encode()), *counters])
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed the global generators, which many users' environments draw from."""
+    states = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

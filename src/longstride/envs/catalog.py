@@ -16,10 +16,12 @@ from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
 from longstride.envs.maze import maze
+from longstride.envs.probe import code_of
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
 from longstride.envs.users import Handling
 from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
+from longstride.evidence.values import code_evidence
 from longstride.fingerprint import digest
 from longstride.inputs import Count, Model, PositiveCount, check
 
@@ -131,12 +133,23 @@ def resolve_all(
         raise InputError(
             f"The actions of {resolved[0].name} are Discrete already, so actions can't be given."
         )
-    distinct = {digest(env.describe()): env for env in resolved}
     named: dict[str, Environment] = {}
-    for env in distinct.values():
+    for number, env in enumerate(resolved):
+        if any(_are_the_same(env, other) for other in resolved[:number]):
+            continue
         name = env.name if env.name not in named else f"{env.name} {len(named) + 1}"
         named[name] = dataclasses.replace(env, name=name)
     return list(named.values())
+
+
+def _are_the_same(one: Environment, other: Environment) -> bool:
+    """Two factories that can't be told apart for certain are two environments."""
+    if digest(one.describe()) != digest(other.describe()):
+        return False
+    if one.maker is None or other.maker is None or one.maker.factory is other.maker.factory:
+        return True
+    found = [code_evidence(each.name, code_of(each)) for each in (one, other)]
+    return found[0] == found[1] and not found[0].unknown
 
 
 def is_world(name: str) -> bool:

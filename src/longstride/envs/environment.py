@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -30,6 +31,7 @@ class Environment:
     preparation: Preparation = field(default_factory=Preparation)
     spaces: Spaces | None = None
     cautions: tuple[str, ...] = ()  # from its first steps
+    files: tuple[Path, ...] = ()  # the data that it read up to then
 
     @property
     def notes(self) -> list[str]:

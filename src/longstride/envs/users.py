@@ -22,7 +22,8 @@ from longstride.envs.preparation import Preparation
 from longstride.envs.treatment import Treatment, treatment_for
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError, StudyError, unknown
-from longstride.fingerprint import CAPTURED, digest, fingerprint
+from longstride.evidence.reads import files_read
+from longstride.fingerprint import CAPTURED, digest, fingerprint, leaving_out_new_modules
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,12 +64,13 @@ def examine(
     name: str, factory: EnvSpec | Callable[..., gym.Env], args: Mapping, handling: Handling
 ) -> Environment:
     """Check the environment, and learn whose code it runs and how it must be prepared."""
-    with _explained(name, args):
+    _check_time_limit(args.get("max_episode_steps"))
+    with _explained(name, args), files_read() as files:
         wrapped = Preparation(tuple(wrapper.loaded() for wrapper in handling.wrappers))
         maker = Maker(portable(factory) if isinstance(factory, EnvSpec) else factory, args)
         # Steps may change the values that the code refers to, so they get a copy of their own.
         maker, source = _identified(name, maker, wrapped, handling)
-        with contextlib.closing(wrapped.apply(maker())) as raw:
+        with leaving_out_new_modules(), contextlib.closing(wrapped.apply(maker())) as raw:
             codebook = handling.stored.codebook if handling.stored else None
             if not codebook and not isinstance(raw.action_space, gym.spaces.Discrete):
                 codebook = codebook_for(raw.action_space, handling.actions)
@@ -94,7 +96,16 @@ def examine(
         preparation=preparation,
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
         cautions=notes.cautions(name, first),
+        files=tuple(files),
     )
+
+
+def _check_time_limit(limit: Any) -> None:
+    if isinstance(limit, bool) or (isinstance(limit, int | float) and limit <= 0):
+        raise InputError(
+            f"Bad environment argument max_episode_steps = {limit!r}: a time limit is a number "
+            "of steps, of 1 or more."
+        )
 
 
 @contextlib.contextmanager

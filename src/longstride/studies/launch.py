@@ -20,7 +20,7 @@ from longstride.studies.settings import Options
 from longstride.trials.cluster import Cluster
 from longstride.trials.decisions import Decisions
 from longstride.trials.folder import Header, RunFolder, write_atomically
-from longstride.trials.identity import default_folder, refuse_other_study
+from longstride.trials.identity import carried_on, default_folder, doubts, refuse_other_study
 from longstride.trials.isolation import DEVICES, torch_device
 from longstride.trials.pools import Pool, ThisProcess, Workers
 from longstride.trials.progress import Progress
@@ -74,13 +74,13 @@ def folder_for(plan: Plan, options: Options) -> RunFolder:
 def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     refuse_if_unable(plan, options)
     folder, study = folder_for(plan, options), plan.study
-    details = plan.details | {"environment_notes": environment_notes(plan)}
+    details = plan.details | {"environment_notes": environment_notes(plan), "notes": plan.notes}
     header = Header(study.kind, study.plain(), plan.identity, details, versions())
     study_file = study_toml(study) if study.kind in COMMANDS else None
     with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), folder.saving():
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
         if not folder.is_unused():
-            header = dataclasses.replace(header, earlier=_earlier_code(folder.header(), header))
+            header = _continuing(folder.header(), header)
             _warn_if_smaller(folder, plan)
         folder.begin(header)
         if study_file:
@@ -141,8 +141,8 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _earlier_code(old: Header, new: Header) -> tuple[str, ...]:
-    """Changes that every later result must name, but that are no reason to throw trials away."""
+def _continuing(old: Header, new: Header) -> Header:
+    """With the changes that every later result must name, but that cost no trials."""
     changes = [
         f"{library} {version}"
         for library, version in old.versions.items()
@@ -150,7 +150,9 @@ def _earlier_code(old: Header, new: Header) -> tuple[str, ...]:
     ]
     if old.details.get("fitness_code") != new.details.get("fitness_code"):
         changes.append("other code in the fitness function")
-    return tuple(dict.fromkeys([*old.earlier, *changes]))
+    earlier = tuple(dict.fromkeys([*old.earlier, *changes, *doubts(old.identity, new.identity)]))
+    identity = carried_on(old.identity, new.identity)
+    return dataclasses.replace(new, identity=identity, earlier=earlier)
 
 
 def _warn_if_smaller(folder: RunFolder, plan: Plan) -> None:

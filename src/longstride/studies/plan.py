@@ -10,6 +10,7 @@ import tomli_w
 from longstride.errors import InputError, StudyError
 from longstride.learners.training import Training
 from longstride.macros.parsing import NO_MACRO, inline_file
+from longstride.studies.evidence import with_evidence
 from longstride.studies.first_release import as_it_was_run
 from longstride.studies.registry import module_of
 from longstride.studies.settings import Options, Study
@@ -57,12 +58,14 @@ class Plan:
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
     in_process: bool = False
+    notes: tuple[str, ...] = ()  # warnings for its result
     outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
 
 
 def plan_of(study: Study, options: Options) -> Plan:
     plan = module_of(study.kind, "plan").plan
-    return as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
+    made = as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
+    return with_evidence(made)
 
 
 def study_toml(study: Study) -> str:

@@ -63,7 +63,8 @@ class Result:
 
 def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
     """The fields of every result. `warnings` follow those about the trials."""
-    warnings = [*warnings, *run.header.details.get("environment_notes", ())]
+    details = run.header.details
+    warnings = [*warnings, *details.get("environment_notes", ()), *details.get("notes", ())]
     return {
         "subject": run.header.subject,
         "runs": len(run.records),

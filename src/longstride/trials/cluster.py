@@ -9,7 +9,7 @@ from typing import Any
 import cloudpickle
 
 from longstride.errors import InputError, StudyError, require_extra
-from longstride.fingerprint import is_users
+from longstride.evidence.modules import is_users
 from longstride.trials.pools import Pool
 from longstride.trials.spec import Outcome, Spec, Workspace, attempt
 from longstride.version import __version__

@@ -21,6 +21,7 @@ import filelock
 from pydantic import TypeAdapter
 
 from longstride.errors import InputError, StudyError
+from longstride.evidence.findings import Evidence
 from longstride.inputs import check_format
 from longstride.trials.decisions import Decisions
 from longstride.trials.record import Labels, Measures, Record
@@ -41,6 +42,7 @@ class Identity:
 
     fixed: dict[str, Any]  # must stay as it is
     parts: dict[str, Any]  # each must stay as it is, but a study may grow more of them
+    evidence: Evidence | None = None  # which the first release's folders lack
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from longstride.errors import InputError
+from longstride.evidence.findings import Evidence, all_changes, firm_changes, updated
 from longstride.fingerprint import digest
 from longstride.trials.folder import HEADER, Identity, RunFolder
+
+_MOST_NAMED = 3
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +41,33 @@ def conflict(folder: RunFolder, identity: Identity) -> str | None:
         changes.append(f"it has {min(lost)}, which this one lacks")
     if changes:
         return f"holds another study: {'; '.join(sorted(set(changes))[:4])}"
+    if old.evidence and identity.evidence:
+        if changed := firm_changes(old.evidence, identity.evidence):
+            return f"holds another study: {changed[0]} has changed{_way_on(old)}"
     return None
+
+
+def doubts(old: Identity, new: Identity) -> list[str]:
+    """What the trials of a folder that fits were run with, if it may be out of date."""
+    if new.evidence is None:
+        return []
+    found = [
+        f"code or data that can't be compared with today's ({why})" for why in new.evidence.unknown
+    ]
+    if old.evidence is None:
+        if new.evidence != Evidence() and "traces" not in new.fixed:
+            found.append("an earlier Longstride, which did not record your data and packages")
+    elif changed := all_changes(old.evidence, new.evidence):
+        more = ", ..." if len(changed) > _MOST_NAMED else ""
+        found.append(f"other code or data ({', '.join(changed[:_MOST_NAMED])}{more})")
+    return found
+
+
+def carried_on(old: Identity, new: Identity) -> Identity:
+    """The identity that a folder has once the study has gone on in it."""
+    if old.evidence is None or new.evidence is None:
+        return new
+    return dataclasses.replace(new, evidence=updated(old.evidence, new.evidence))
 
 
 def default_name(name: str, identity: Identity) -> str:
@@ -76,6 +105,11 @@ def default_folder(
 def refuse_other_study(folder: RunFolder, identity: Identity) -> None:
     if reason := conflict(folder, identity):
         raise InputError(f"{folder.path} {reason}. It is left as it is; choose another folder.")
+
+
+def _way_on(identity: Identity) -> str:
+    has_environment = "env_args" in identity.fixed
+    return " (if that changes no result, pass --unchecked)" if has_environment else ""
 
 
 def _changes(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:

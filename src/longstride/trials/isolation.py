@@ -3,29 +3,20 @@
 import contextlib
 import ctypes
 import platform
-import random
 from collections.abc import Iterator
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from longstride.errors import InputError
+from longstride.seeds import seeded_globals
 
 DEVICES = ("auto", "cpu", "cuda")
 
 
 @contextlib.contextmanager
 def seeded_numpy(seed: int) -> Iterator[None]:
-    """Seed the global generators, which many users' environments draw from."""
-    states = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+    with seeded_globals(seed), threadpool_limits(1, "blas"):
+        yield
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from longstride.analysis.trace_file import read_trace_file
 from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, require_extra
+from longstride.evidence.findings import Evidence
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.inputs import check
@@ -60,7 +61,7 @@ def default_learner(env: str) -> str:
 
 def plan(study: BehaviorStudy, options: Options) -> Plan:
     if study.traces is not None:
-        return _plan_logged(study, study.traces)
+        return _plan_logged(study, study.traces, options)
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
     saved = _saved_agent(study)
@@ -174,7 +175,7 @@ def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
             yield Trial(EpisodesSpec(playing, weights, subject.episodes, *files), labels)
 
 
-def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
+def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
     if extra := sorted(study.model_fields_set - {"traces", "settings", "seed"}):
         raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
     settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
@@ -187,10 +188,12 @@ def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
     def course(folder: RunFolder) -> Course[None]:
         yield trials
 
+    # A default folder is for one file, and another of the same name takes the next.
+    place = {} if options.out else {"the trace file's folder": str(path.expanduser().resolve())}
     return Plan(
         name=f"behavior {path.stem}",
         study=study,
-        identity=Identity({"kind": "behavior", "traces": path.name}, {}),
+        identity=Identity({"kind": "behavior", "traces": path.name}, {}, Evidence(place)),
         details={"subject": path.name, "analysis": analysis.model_dump()},
         runs=limit_trials(len(trials)),
         course=course,
