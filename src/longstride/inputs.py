@@ -144,7 +144,7 @@ def check(model: type[M], values: Mapping[str, Any], what: str) -> M:
         if key not in model.model_fields:
             raise unknown(what, key, model.model_fields)
     try:
-        return model.model_validate(values)
+        checked = model.model_validate(values)
     except ValidationError as error:
         fault = error.errors()[0]
         reason = fault["msg"].removeprefix("Value error, ").rstrip(".")
@@ -154,3 +154,14 @@ def check(model: type[M], values: Mapping[str, Any], what: str) -> M:
         if key not in values:
             raise InputError(f"The {what} {key} is missing.") from None
         raise InputError(f"Bad {what} {key} = {fault['input']!r}: {reason}.") from None
+    for key, value in values.items():
+        if _became_number(value, getattr(checked, key)):
+            raise InputError(f"Bad {what} {key} = {value!r}: true and false are no numbers.")
+    return checked
+
+
+def _became_number(given: Any, checked: Any) -> bool:
+    """Pydantic reads true as 1, unless it is told to refuse "1" as well."""
+    if isinstance(checked, list | tuple):
+        return any(map(_became_number, _as_many(given), checked))
+    return isinstance(given, bool) and type(checked) in (int, float)

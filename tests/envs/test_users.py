@@ -94,7 +94,7 @@ def test_an_environment_that_raises_shows_its_traceback_and_is_tried_twice():
     said = command(line, status=1).stderr
     assert "toys.py" in said
     assert "the user's own fault" in said
-    assert Path("tally.txt").read_text() == "xxx"  # one is from the check of the first steps
+    assert Path("tally.txt").read_text() == "xxxx"  # the first steps and the probe add one each
 
 
 SCRIPT = """

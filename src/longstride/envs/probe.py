@@ -37,19 +37,18 @@ class _Play(NamedTuple):
 def evidence_of(env: Environment) -> Evidence:
     first = _play(env, _MARKS[-1], _SECONDS)
     roots = [*code_of(env), *first.classes]
-    before = code_evidence(env.name, roots)
-    second = _play(env, max(first.digests, default=0), np.inf)
-    # What playing changes is the environment's state, and not what it is.
-    found = before.agreeing_with(code_evidence(env.name, roots)) | file_evidence(env.files)
+    found = code_evidence(env.name, roots)
     if not first.digests:
-        return found | Evidence(unknown=(f"{env.name} raised an exception in its first steps",))
+        failure = Evidence(unknown=(f"{env.name} raised an exception in its first steps",))
+        return found | file_evidence(env.files) | failure
+    second = _play(env, max(first.digests), np.inf)
+    # What playing changes is the environment's state, and not what it is.
+    found = found.agreeing_with(code_evidence(env.name, roots)) | file_evidence(env.files)
     found |= first.held.agreeing_with(second.held)
     if first.digests != second.digests:
         return found | Evidence(unknown=(f"{env.name} does not repeat itself under a seed",))
-    behavior = {
-        f"what {env.name} does in {mark} seeded steps": d for mark, d in first.digests.items()
-    }
-    return Evidence(behavior) | found
+    marks = first.digests.items()
+    return found | Evidence({f"what {env.name} does in {n} seeded steps": d for n, d in marks})
 
 
 def code_of(env: Environment) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -35,6 +36,7 @@ class Handling:
     rescale: bool = False
     checks: bool = True
     as_first_release: bool = False  # which had no treatments, and fewer sources of names
+    released_sources: tuple[dict[str, str], ...] = ()  # that a folder of that release holds
     stored: Preparation | None = None  # its codebook and treatment are taken as they are
 
 
@@ -153,7 +155,14 @@ def _identified(
     if not handling.as_first_release:
         inner = fingerprint(*(each.entry_point for each in registered))
         source = {key: value for key, value in inner.items() if key != CAPTURED} | source
-    return dataclasses.replace(maker, registered=registered), source
+    released = (each for each in handling.released_sources if _is_same_code(each, source))
+    return dataclasses.replace(maker, registered=registered), next(released, source)
+
+
+def _is_same_code(released: Mapping[str, str], source: Mapping[str, str]) -> bool:
+    """The first release took a standard library behind a symlink for the user's own code."""
+    more = {name.partition(".")[0] for name in released.keys() - source.keys()}
+    return source.items() <= released.items() and more <= sys.stdlib_module_names
 
 
 def _layout(env: gym.Env, treatment: Treatment, handling: Handling) -> Layout:

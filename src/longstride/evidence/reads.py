@@ -15,7 +15,7 @@ from longstride.evidence.modules import is_users_file
 
 MOST_BYTES = 2**30  # that are hashed of one file or array
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
-_opened: ContextVar[list[tuple[str, int]] | None] = ContextVar("opened", default=None)
+_opened: ContextVar[list[tuple[Path, int]] | None] = ContextVar("opened", default=None)
 
 
 @contextlib.contextmanager
@@ -23,14 +23,14 @@ def files_read() -> Iterator[list[Path]]:
     """The list is filled on leaving. A file that is also written is a log or a cache, not data."""
     _install_hook()
     files: list[Path] = []
-    opened: list[tuple[str, int]] = []
+    opened: list[tuple[Path, int]] = []
     token = _opened.set(opened)
     try:
         yield files
     finally:
         _opened.reset(token)
-    written = {name for name, flags in opened if flags & (os.O_WRONLY | os.O_RDWR)}
-    files += filter(_is_data, map(Path, sorted({name for name, _ in opened} - written)))
+    written = {path for path, flags in opened if flags & (os.O_WRONLY | os.O_RDWR)}
+    files += filter(_is_data, sorted({path for path, _ in opened} - written))
 
 
 def file_evidence(files: Iterable[Path]) -> Evidence:
@@ -54,7 +54,7 @@ def _install_hook() -> None:
         if event == "open" and (opened := _opened.get()) is not None:
             path, _, flags = arguments
             if not isinstance(path, int):
-                opened.append((os.path.abspath(os.fsdecode(path)), flags))
+                opened.append((Path(os.fsdecode(path)).absolute(), flags))
 
     sys.addaudithook(note)
 
@@ -63,5 +63,5 @@ def _is_data(path: Path) -> bool:
     """Not code, the system's, or a library's settings and caches in a hidden folder."""
     if path.suffix in (".py", ".pyc") or not is_users_file(path):
         return False
-    is_libraries = str(path).startswith((*_SYSTEM, os.path.expanduser("~/.")))
+    is_libraries = str(path).startswith((*_SYSTEM, f"{Path.home()}/."))
     return path.is_relative_to(Path.cwd()) or not is_libraries

@@ -1,5 +1,6 @@
 """The explorer: it keeps each environment's mode, and acts for those in explore mode."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,12 @@ from numpy.typing import ArrayLike
 
 from longstride.errors import InputError
 from longstride.exploration.bandit import Bandit
+from longstride.exploration.idle import idle_facets
 from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
 from longstride.exploration.triggers import Moment
 from longstride.seeds import generator
+
+logger = logging.getLogger(__name__)
 
 
 def make_explorer(
@@ -37,6 +41,8 @@ def make_explorer(
     name, inline = split_explorer(name)
     names = action_names or [str(action) for action in range(n_actions)]
     checked = explorer_settings(name, inline | settings, names)
+    for warning in idle_facets(name, inline | settings, has_discounts=False):
+        logger.warning(warning)
     return Explorer(checked, n_envs, n_actions, generator(seed, "explorer"))
 
 

@@ -1,5 +1,6 @@
 """Our explorers in place of the epsilon-greedy of Stable-Baselines3's DQN, or of QRDQN."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -12,10 +13,13 @@ from stable_baselines3.common.vec_env import VecMonitor, is_vecenv_wrapped
 
 from longstride.errors import InputError
 from longstride.exploration.explorer import Explorer
+from longstride.exploration.idle import idle_facets
 from longstride.exploration.settings import explorer_settings, split_explorer
 from longstride.seeds import generator
 
 M = TypeVar("M")
+
+logger = logging.getLogger(__name__)
 
 
 def add_explorer(
@@ -41,6 +45,8 @@ def add_explorer(
     n_actions = int(dqn.action_space.n)
     names = action_names or [str(action) for action in range(n_actions)]
     checked = explorer_settings(kind, inline | settings, names, dqn.exploration_final_eps)
+    for warning in idle_facets(kind, inline | settings, has_discounts=True):
+        logger.warning(warning)
     rng = np.random.default_rng() if dqn.seed is None else generator(dqn.seed, "explorer")
     is_monitored = is_vecenv_wrapped(envs, VecMonitor) or all(envs.env_is_wrapped(Monitor))
     explore_with(model, Explorer(checked, envs.num_envs, n_actions, rng), is_monitored=is_monitored)

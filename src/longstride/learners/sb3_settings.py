@@ -56,7 +56,8 @@ class SB3Settings(Settings):
     @classmethod
     def _is_a_rate(cls, value: Any) -> Any:
         value = cls._load_code(value)
-        if not callable(value) and not (isinstance(value, int | float) and 0 < value < 1e9):
+        is_number = isinstance(value, int | float) and not isinstance(value, bool)
+        if not callable(value) and not (is_number and 0 < value < 1e9):
             raise ValueError("give a positive number, lin_3e-4 to let it fall, or a function")
         return value
 

@@ -121,6 +121,7 @@ def handling_of(study: TrainingStudy) -> Handling:
         rescale=study.rescale,
         checks=not study.unchecked,
         as_first_release=study.as_first_release,
+        released_sources=study._released_sources,
     )
 
 

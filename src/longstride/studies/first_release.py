@@ -24,7 +24,10 @@ def as_it_was_run(plan: "Plan", out: Path | None, replan: Callable[[Study], "Pla
     released = [folder for folder in folders if _is_from_first_release(folder)]
     if not released or any(conflict(folder, plan.identity) is None for folder in released):
         return plan
-    earlier = replan(plan.study.model_copy(update={"as_first_release": True}))
+    study = plan.study.model_copy(update={"as_first_release": True})
+    parts = [part for folder in released for part in folder.header().identity.parts.values()]
+    study._released_sources = tuple(part["env"]["source"] for part in parts if "env" in part)
+    earlier = replan(study)
     return earlier if any(conflict(each, earlier.identity) is None for each in released) else plan
 
 

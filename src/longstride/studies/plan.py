@@ -1,5 +1,6 @@
 """The plan that checking a study gives: which trials it asks for, and what they will cost."""
 
+import dataclasses
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from longstride.learners.training import Training
 from longstride.macros.parsing import NO_MACRO, inline_file
 from longstride.studies.evidence import with_evidence
 from longstride.studies.first_release import as_it_was_run
+from longstride.studies.idle import idle_notes
 from longstride.studies.registry import module_of
 from longstride.studies.settings import Options, Study
 from longstride.trials.decisions import Decisions
@@ -65,7 +67,7 @@ class Plan:
 def plan_of(study: Study, options: Options) -> Plan:
     plan = module_of(study.kind, "plan").plan
     made = as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
-    return with_evidence(made)
+    return with_evidence(dataclasses.replace(made, notes=(*made.notes, *idle_notes(made))))
 
 
 def study_toml(study: Study) -> str:

@@ -47,6 +47,12 @@ def route_settings(
     return routed
 
 
+def names_given(given: Mapping[str, Any], taker: str) -> Iterator[str]:
+    """Of the settings that name this taker, or none."""
+    for path, _ in setting_paths(given):
+        yield _key(path[1] if fold(path[0]) == fold(taker) and len(path) > 1 else path[0])
+
+
 def _key(name: str) -> str:
     return name.lower().replace("-", "_")
 

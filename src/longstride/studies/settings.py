@@ -90,6 +90,7 @@ class TrainingStudy(Study):
     unchecked: Annotated[bool, Flag("", "Train although the first steps fail their check.")] = False
     as_first_release: bool = False  # meet environments as it did; set for the folders that it left
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
+    _released_sources: tuple[dict[str, str], ...] = ()  # of the environments in those folders
 
     @property
     def has_macros(self) -> bool:

@@ -41,9 +41,8 @@ def conflict(folder: RunFolder, identity: Identity) -> str | None:
         changes.append(f"it has {min(lost)}, which this one lacks")
     if changes:
         return f"holds another study: {'; '.join(sorted(set(changes))[:4])}"
-    if old.evidence and identity.evidence:
-        if changed := firm_changes(old.evidence, identity.evidence):
-            return f"holds another study: {changed[0]} has changed{_way_on(old)}"
+    if changed := firm_changes(old.evidence or Evidence(), identity.evidence or Evidence()):
+        return f"holds another study: {changed[0]} has changed{_way_on(old)}"
     return None
 
 
@@ -51,11 +50,9 @@ def doubts(old: Identity, new: Identity) -> list[str]:
     """What the trials of a folder that fits were run with, if it may be out of date."""
     if new.evidence is None:
         return []
-    found = [
-        f"code or data that can't be compared with today's ({why})" for why in new.evidence.unknown
-    ]
+    found = [f"what can't be compared with today's ({why})" for why in new.evidence.unknown]
     if old.evidence is None:
-        if new.evidence != Evidence() and "traces" not in new.fixed:
+        if new.evidence.soft:
             found.append("an earlier Longstride, which did not record your data and packages")
     elif changed := all_changes(old.evidence, new.evidence):
         more = ", ..." if len(changed) > _MOST_NAMED else ""

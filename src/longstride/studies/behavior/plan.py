@@ -44,6 +44,7 @@ _EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
 _STEPS = {"gridworld": 700_000, "atari": 2_500_000}
 _EPOCHS = {"atari": 25}
 _ANALYSIS = "analysis"
+_FOR_PLAYING = {"n_envs", "gamma", "discount", "clip_rewards", "action_masks"}
 
 
 class _Subject(NamedTuple):
@@ -118,7 +119,19 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         course=course,
         workload=[(s.agent.training, 1) for s in trained],
         evaluation=[(s.agent.training, count * s.episodes) for s, count in plays],
+        notes=tuple(note for s in subjects for note in _idle(study, s, settings)),
     )
+
+
+def _idle(study: BehaviorStudy, subject: _Subject, settings: dict[str, dict]) -> Iterator[str]:
+    """What is given for a training, where there is none."""
+    if subject.trains:
+        return
+    training = subject.agent.training
+    why = f"{training.env.name} is played by its own exploit policy. Give a learner to train one"
+    given = [name for name in ("steps", "epochs", "train_explore") if getattr(study, name)]
+    for name in [*given, *sorted(settings[training.learner].keys() - _FOR_PLAYING)]:
+        yield f"{name} has no effect: {'the policy is trained already' if subject.saved else why}."
 
 
 def _subject(
@@ -189,7 +202,7 @@ def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
         yield trials
 
     # A default folder is for one file, and another of the same name takes the next.
-    place = {} if options.out else {"the trace file's folder": str(path.expanduser().resolve())}
+    place = {} if options.out else {"the trace file's path": str(path.expanduser().resolve())}
     return Plan(
         name=f"behavior {path.stem}",
         study=study,

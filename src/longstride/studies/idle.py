@@ -1,0 +1,51 @@
+"""Warnings about what a study was given, but that changes none of its trials."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from longstride.exploration.idle import idle_facets
+from longstride.exploration.settings import split_explorer
+from longstride.learners.idle import FOR_STRIDES, idle_settings, why_never_updated
+from longstride.learners.training import Training
+from longstride.studies.routing import names_given
+from longstride.studies.settings import Study
+from longstride.variants import Variant
+
+if TYPE_CHECKING:
+    from longstride.studies.plan import Plan
+
+
+def idle_notes(plan: "Plan") -> list[str]:
+    trainings = [training for training, _ in plan.workload]
+    notes = [*_of_explorers(plan.study), *_of_learners(plan.study, trainings)]
+    if plan.study.kind != "tune" or getattr(plan.study, "steps", None):  # or it picks its own
+        notes += filter(None, map(why_never_updated, trainings))
+    return list(dict.fromkeys(notes))
+
+
+def _of_explorers(study: Study) -> Iterator[str]:
+    given = [*_listed(study, "explore"), *_listed(study, "train_explore")]
+    for value in [*given, *(variant.explore for variant in _variants(study))]:
+        if value:
+            yield from idle_facets(*split_explorer(value), has_discounts=True)
+
+
+def _of_learners(study: Study, trainings: list[Training]) -> Iterator[str]:
+    tables = [study.settings, *(variant.settings for variant in _variants(study))]
+    has_strides = study.kind == "tune" or any(t.macros or t.repeat > 1 for t in trainings)
+    for learner in dict.fromkeys(training.learner for training in trainings):
+        given = {name for table in tables for name in names_given(table, learner)}
+        given -= set(FOR_STRIDES if has_strides else ())
+        found = [idle_settings(each) for each in trainings if each.learner == learner]
+        for name, reason in (pair for each in found for pair in each.items() if pair[0] in given):
+            whom = learner if all(name in each for each in found) else f"some runs of {learner}"
+            yield f"{name} has no effect on {whom}: {reason}."
+
+
+def _variants(study: Study) -> list[Variant]:
+    return [*_listed(study, "variant"), *_listed(study, "variants")]
+
+
+def _listed(study: Study, field: str) -> list[Any]:
+    value = getattr(study, field, None)
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
