@@ -13,7 +13,7 @@ FOR_STRIDES = ("discount", "pace", "step_unit")  # which only a macro or a repea
 def idle_settings(training: Training) -> dict[str, str]:
     """Why each has no effect, by name."""
     values: dict[str, Any] = dict(training.settings)
-    reasons = {}
+    reasons: dict[str, str] = {}
     if not training.macros and training.repeat == 1:
         reasons |= dict.fromkeys(FOR_STRIDES, "no agent has a macro or a repeat")
     if values.get("network", "mlp") != "mlp":

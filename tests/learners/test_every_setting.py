@@ -1,0 +1,195 @@
+"""Every setting of every learner and explorer changes a trial, or is named in a message."""
+
+import dataclasses
+import functools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import planned
+
+import longstride
+from longstride.envs.catalog import resolve
+from longstride.exploration.settings import EXPLORERS, ExplorerSettings
+from longstride.learners.catalog import LEARNERS
+from longstride.studies.agents import agent_of, plain_training
+from longstride.studies.settings import TrainingStudy
+from longstride.trials.spec import Workspace
+from longstride.variants import Variant
+
+
+def network(shape):
+    return torch.nn.Linear(shape[0], 3)
+
+
+STEPS = 24
+SMALL = {
+    **{"n_envs": 2, "n_steps": 3, "batch_size": 4, "n_epochs": 2, "learning_starts": 12},
+    **{"train_freq": 2, "target_update_interval": 4, "exploration_fraction": 0.9},
+    **{"learning_rate": 0.05, "net_arch": [4], "policy_kwargs": {"net_arch": [4]}},
+}
+OTHER = {
+    **{"n_envs": 3, "gamma": 0.3, "discount": "step", "step_unit": "decision", "pace": "step"},
+    **{"score": "auc", "network": network, "net_arch": [3]},
+    **{"learning_rate": 0.2, "optimizer": "rmsprop", "optimizer_eps": 0.1, "max_grad_norm": 1e-6},
+    **{"n_steps": 2, "gae_lambda": 0.2, "ent_coef": 0.7, "vf_coef": 9.0, "policy_weight": 3.0},
+    **{"beta": 0.9, "bonus_scale": 5.0, "batch_size": 3, "n_epochs": 1, "clip_range": 1e-4},
+    **{"exploration_initial_eps": 0.0, "exploration_fraction": 0.01, "exploration_final_eps": 0.99},
+    **{"initial_std": 1.0, "buffer_size": 4, "learning_starts": 4, "train_freq": 3},
+    **{"gradient_steps": 3, "target_update_interval": 1, "policy": "CnnPolicy", "tau": 0.5},
+    **{"rms_prop_eps": 0.1, "clip_range_vf": 1e-4},
+    **{"target_kl": 1e-9, "sde_sample_freq": 1, "noise_type": "normal", "noise_std": 0.9},
+    **{"target_entropy": 5.0, "policy_delay": 1, "target_policy_noise": 0.0},
+    **{"target_noise_clip": 0.0},
+}
+OTHER_FACETS = {
+    **{"start": "explore", "mode": "hold", "macro": "0,0,1", "trigger": "counter", "rate": 0.6},
+    **{"share": 0.7, "duration": 3, "weights": [9, 1, 1, 1, 1], "max_duration": 2, "k": 2},
+    **{"gamma": 0.1, "bandit": "duration", "arms": [0.5, 0.9]},
+}
+
+
+class Wheel(gym.Env):
+    """It has masks, rewards above 1, and short episodes, so that every setting can show."""
+
+    observation_space = gym.spaces.Discrete(4)
+
+    def __init__(self, is_box=False, length=4):
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if is_box else gym.spaces.Discrete(3)
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.t = int(self.np_random.integers(4)), 0
+        return self.place, self.info()
+
+    def step(self, action):
+        turn = float(np.sum(action))
+        self.place, self.t = (self.place + round(turn) + 1) % 4, self.t + 1
+        return self.place, 2.5 * self.place - turn, False, self.t == self.length, self.info()
+
+    def info(self):
+        is_box = isinstance(self.action_space, gym.spaces.Box)
+        return {} if is_box else {"action_mask": np.arange(3) != self.place}
+
+
+@functools.cache
+def wheel(**args):
+    return resolve(Wheel, args)
+
+
+def outcome(learner, settings, steps=STEPS, explore=None, **env_args):
+    plain = plain_training(TrainingStudy(steps=steps), wheel(**env_args), learner, settings)
+    stride = {"repeat": 2} if plain.is_continuous else {"macro": "0,1"}
+    done = agent_of(plain, Variant(explore=explore, **stride)).spec().run(Workspace("cpu"))
+    return dataclasses.replace(done.measures, seconds=0), done.files
+
+
+def is_answered(name, trial, before, **study):
+    try:
+        if trial() != before:
+            return True
+    except longstride.InputError:
+        return True
+    return any(
+        f"{name} has no effect" in note for note in planned("train", env=Wheel, **study).notes
+    )
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
+    fields = LEARNERS[learner].settings.model_fields
+    small = {name: value for name, value in SMALL.items() if name in fields}
+    if learner == "sb3:RecurrentPPO":
+        small["policy_kwargs"] = {"net_arch": [], "lstm_hidden_size": 2}
+    env_args = {"is_box": LEARNERS[learner].keeps_box == "always"}
+    used = plain_training(TrainingStudy(), wheel(**env_args), learner, small).settings
+    other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
+    other |= {name: not value for name, value in used if isinstance(value, bool)}
+    other["policy_kwargs"] = small.get("policy_kwargs", {}) | {"net_arch": [3]}
+    before = outcome(learner, small, **env_args)
+    assert outcome(learner, small, **env_args) == before
+
+    def is_heard(name):
+        settings = small | {name: other[name]}
+        trial = functools.partial(outcome, learner, settings, **env_args)
+        study = {"learner": learner, "settings": settings, "env_args": env_args}
+        return is_answered(name, trial, before, **study)
+
+    if "policy" in fields:
+        with pytest.raises((ValueError, AssertionError), match="CnnPolicy|images"):
+            is_heard("policy")
+    assert [name for name in fields if name != "policy" and not is_heard(name)] == []
+
+
+@pytest.mark.parametrize("explorer", EXPLORERS)
+def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
+    base = {"name": explorer} | ({"macro": "1,2"} if explorer == "macro" else {})
+    run = functools.partial(outcome, "q", {"n_envs": 8, "score": "final"}, 800, length=12)
+    before = run(explore=base)
+
+    def is_heard(name):
+        value = "uniform" if (explorer, name) == ("ez-greedy", "mode") else OTHER_FACETS[name]
+        explore = base | {name: value}
+        trial = functools.partial(run, explore=explore)
+        return is_answered(name, trial, before, learner="q", explore=explore)
+
+    assert [name for name in ExplorerSettings.model_fields if not is_heard(name)] == []
+
+
+@pytest.mark.parametrize(
+    ("command", "study", "note"),
+    [
+        ("train", {"learner": "q", "explore": "informed:gamma=0.5"}, "informed:gamma has no"),
+        (
+            "compare",
+            {
+                "learner": "q",
+                "explore": ["monolithic", "informed"],
+                "settings": {"q.exploration_final_eps": 0.3},
+            },
+            "exploration_final_eps has no effect on some runs of q",
+        ),
+        ("train", {"settings": {"pace": "step"}}, "pace has no effect on a2c"),
+        ("behavior", {"steps": 500}, "steps has no effect: cliffwalk is played by its own"),
+        ("train", {"learner": "ppo", "steps": 512}, "ppo learns nothing in 512 steps"),
+        ("train", {"learner": "ppo", "steps": 1024, "repeat": 2}, "ppo learns nothing in 1,024"),
+        ("train", {"learner": "sb3:PPO", "steps": 2048}, "sb3:PPO learns nothing in 2,048"),
+        ("train", {"learner": "ppo", "steps": 513}, None),
+        ("compare", {"repeat": 2, "settings": {"pace": "step"}}, None),
+        ("behavior", {"steps": 500, "learner": "q"}, None),
+        ("tune", {"learner": "sb3:PPO", "settings": {"n_envs": 64, "pace": "step"}}, None),
+    ],
+)
+def test_a_study_names_what_is_without_effect(command, study, note):
+    env = {"env" if command in ("train", "tune") else "envs": "cliffwalk"}
+    notes = planned(command, **env, **study).notes
+    assert [each[: len(note or "")] for each in notes] == ([note] if note else [])
+
+
+def test_the_warning_is_in_the_result_and_in_the_log_of_a_lone_explorer(caplog, monkeypatch):
+    result = longstride.train("cliffwalk", learner="q", explore="greedy:rate=0.5", steps=50)
+    assert "greedy:rate has no effect" in longstride.load(result.folder).warnings[-1]
+    monkeypatch.setattr("longstride.exploration.explorer.logger.handlers", [caplog.handler])
+    longstride.make_explorer("informed:gamma=0.5", 1, 2)
+    longstride.make_explorer("switching", 1, 2, k=3)
+    assert "switching:k has no effect" in caplog.text
+    assert "gamma" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("study", "message"),
+    [
+        ({"settings": {"n_envs": True}}, "n_envs = True"),
+        ({"settings": {"net_arch": [8, True]}}, "no numbers"),
+        ({"settings": {"gamma": False}}, "no numbers"),
+        ({"learner": "sb3:PPO", "settings": {"learning_rate": True}}, "positive number"),
+        ({"learner": "dqn", "explore": "switching:duration=true"}, "no numbers"),
+        ({"workers": True}, "no numbers"),
+        *(({"env_args": {"max_episode_steps": n}}, "time limit") for n in (0, -1, True)),
+    ],
+)
+def test_true_is_no_number_and_a_time_limit_is_positive(study, message):
+    with pytest.raises(longstride.InputError, match=message):
+        planned("train", env=Wheel, **study)
