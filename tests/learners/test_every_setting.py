@@ -11,8 +11,10 @@ from helpers import planned
 
 import longstride
 from longstride.envs.catalog import resolve
+from longstride.exploration.idle import idle_facets
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.learners.catalog import LEARNERS
+from longstride.learners.idle import idle_settings
 from longstride.studies.agents import agent_of, plain_training
 from longstride.studies.settings import TrainingStudy
 from longstride.trials.spec import Workspace
@@ -79,62 +81,62 @@ def wheel(**args):
     return resolve(Wheel, args)
 
 
-def outcome(learner, settings, steps=STEPS, explore=None, **env_args):
+def agent(learner, settings, steps=STEPS, explore=None, **env_args):
     plain = plain_training(TrainingStudy(steps=steps), wheel(**env_args), learner, settings)
     stride = {"repeat": 2} if plain.is_continuous else {"macro": "0,1"}
-    done = agent_of(plain, Variant(explore=explore, **stride)).spec().run(Workspace("cpu"))
+    return agent_of(plain, Variant(explore=explore, **stride))
+
+
+def outcome(agent):
+    done = agent.spec().run(Workspace("cpu"))
     return dataclasses.replace(done.measures, seconds=0), done.files
 
 
-def is_answered(name, trial, before, **study):
-    try:
-        if trial() != before:
-            return True
-    except longstride.InputError:
-        return True
-    return any(
-        f"{name} has no effect" in note for note in planned("train", env=Wheel, **study).notes
-    )
-
-
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     fields = LEARNERS[learner].settings.model_fields
     small = {name: value for name, value in SMALL.items() if name in fields}
     if learner == "sb3:RecurrentPPO":
-        small["policy_kwargs"] = {"net_arch": [], "lstm_hidden_size": 2}
-    env_args = {"is_box": LEARNERS[learner].keeps_box == "always"}
-    used = plain_training(TrainingStudy(), wheel(**env_args), learner, small).settings
+        small |= {"policy_kwargs": {"net_arch": [], "lstm_hidden_size": 2}, "batch_size": 6}
+    make = functools.partial(agent, learner, is_box=LEARNERS[learner].keeps_box == "always")
     other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
-    other |= {name: not value for name, value in used if isinstance(value, bool)}
+    other |= {name: not on for name, on in make(small).training.settings if isinstance(on, bool)}
     other["policy_kwargs"] = small.get("policy_kwargs", {}) | {"net_arch": [3]}
-    before = outcome(learner, small, **env_args)
-    assert outcome(learner, small, **env_args) == before
+    before = outcome(make(small))
+    assert outcome(make(small)) == before
 
     def is_heard(name):
-        settings = small | {name: other[name]}
-        trial = functools.partial(outcome, learner, settings, **env_args)
-        study = {"learner": learner, "settings": settings, "env_args": env_args}
-        return is_answered(name, trial, before, **study)
+        try:
+            changed = make(small | {name: other[name]})
+        except longstride.InputError:
+            return True
+        return name in idle_settings(changed.training) or outcome(changed) != before
 
     if "policy" in fields:
-        with pytest.raises((ValueError, AssertionError), match="CnnPolicy|images"):
+        with pytest.raises((ValueError, AssertionError), match=r"CnnPolicy|NatureCNN"):
             is_heard("policy")
     assert [name for name in fields if name != "policy" and not is_heard(name)] == []
 
 
 @pytest.mark.parametrize("explorer", EXPLORERS)
 def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
-    base = {"name": explorer} | ({"macro": "1,2"} if explorer == "macro" else {})
-    run = functools.partial(outcome, "q", {"n_envs": 8, "score": "final"}, 800, length=12)
-    before = run(explore=base)
+    needed = {"macro": {"macro": "1,2"}, "switching": {"rate": 0.2}, "informed": {"rate": 0.2}}
+    base = needed.get(explorer, {})
+    other = OTHER_FACETS | ({"mode": "uniform"} if explorer == "ez-greedy" else {})
+
+    def make(given):
+        return agent("q", {"n_envs": 8}, 800, {"name": explorer, **given}, length=16)
 
     def is_heard(name):
-        value = "uniform" if (explorer, name) == ("ez-greedy", "mode") else OTHER_FACETS[name]
-        explore = base | {name: value}
-        trial = functools.partial(run, explore=explore)
-        return is_answered(name, trial, before, learner="q", explore=explore)
+        try:
+            changed = make(given := base | {name: other[name]})
+        except longstride.InputError:
+            return True
+        is_named = f":{name} has no" in str(idle_facets(explorer, given, has_discounts=True))
+        return is_named or outcome(changed) != before
 
+    before = outcome(make(base))
     assert [name for name in ExplorerSettings.model_fields if not is_heard(name)] == []
 
 

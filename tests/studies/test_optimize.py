@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import logging
 from pathlib import Path
@@ -45,7 +46,9 @@ def test_it_resumes_and_extends_and_then_confirms_on_new_seeds():
     assert not longstride.load("run").finished
     resumed = optimize(counting(calls), out="run")
     assert (len(calls), resumed.runs_reused) == (24, 11)
-    assert resumed == optimize(counting([])) == longstride.load("run")
+    assert resumed == longstride.load("run")
+    assert "stop_at of the fitness function" in resumed.warnings[0]
+    assert dataclasses.replace(resumed, warnings=()) == optimize(counting([]))
 
     extended = optimize(counting(calls), budget=30, out="run")
     assert (len(calls), extended.runs_reused) == (24 + 10 + 4, 20)

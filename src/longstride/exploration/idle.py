@@ -6,6 +6,8 @@ from typing import Any
 from longstride.errors import fold
 from longstride.exploration.settings import EXPLORERS
 
+_BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
+
 
 def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> list[str]:
     """A warning for each. A learner `has_discounts`, which it tells the explorer at every step."""
@@ -29,6 +31,11 @@ def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> 
         note("duration weights max_duration", "the bandit picks the duration from its arms")
     if facets.get("mode") == "macro":
         note("duration weights max_duration", "an explore period lasts as long as the macro")
+    if facets.get("mode") == "hold" and duration in (None, 1) and "bandit" not in facets:
+        note("mode", "a hold of one step is a uniform draw. Give a duration")
+    has_rate = facets.get("rate") or facets.get("share") or facets.get("bandit")
+    if trigger in _BY_RATE and not has_rate:
+        note("trigger", "it has no rate to fire at")
     if trigger == "never":
         note("rate", "its trigger never fires. Use monolithic")
         if facets.get("bandit") == "rate":
