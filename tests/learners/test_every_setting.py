@@ -53,23 +53,25 @@ OTHER_FACETS = {
 
 
 class Wheel(gym.Env):
-    """It has masks, rewards above 1, and short episodes, so that every setting can show."""
+    """It has masks and short episodes, so that every setting can show."""
 
-    observation_space = gym.spaces.Discrete(4)
-
-    def __init__(self, is_box=False, length=4):
+    def __init__(self, is_box=False, is_finite=True, length=4):
+        self.observation_space = gym.spaces.Box(0, 3, (1,), int if is_finite else np.float32)
         self.action_space = gym.spaces.Box(-1, 1, (1,)) if is_box else gym.spaces.Discrete(3)
         self.length = length
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.place, self.t = int(self.np_random.integers(4)), 0
-        return self.place, self.info()
+        return self.seen(), self.info()
 
     def step(self, action):
         turn = float(np.sum(action))
         self.place, self.t = (self.place + round(turn) + 1) % 4, self.t + 1
-        return self.place, 2.5 * self.place - turn, False, self.t == self.length, self.info()
+        return self.seen(), (self.place - turn) / 5, False, self.t == self.length, self.info()
+
+    def seen(self):
+        return np.array([self.place], self.observation_space.dtype)
 
     def info(self):
         is_box = isinstance(self.action_space, gym.spaces.Box)
@@ -99,7 +101,8 @@ def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     small = {name: value for name, value in SMALL.items() if name in fields}
     if learner == "sb3:RecurrentPPO":
         small |= {"policy_kwargs": {"net_arch": [], "lstm_hidden_size": 2}, "batch_size": 6}
-    make = functools.partial(agent, learner, is_box=LEARNERS[learner].keeps_box == "always")
+    is_box = LEARNERS[learner].keeps_box == "always"
+    make = functools.partial(agent, learner, is_box=is_box, is_finite=learner == "q")
     other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
     other |= {name: not on for name, on in make(small).training.settings if isinstance(on, bool)}
     other["policy_kwargs"] = small.get("policy_kwargs", {}) | {"net_arch": [3]}

@@ -5,6 +5,7 @@ import inspect
 import json
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from helpers import command, command_json, planned
 from toys import Script
@@ -105,3 +106,19 @@ def test_every_flag_is_a_keyword_with_the_same_default(name):
     assert parameters["seed"].default == 0
     with pytest.raises(TypeError, match="stepz"):
         function("maze", stepz=5)
+
+
+def test_a_plus_in_a_name_is_kept():
+    def joystick():
+        env = gym.make("MountainCar-v0", max_episode_steps=5)
+        env.get_action_meanings = lambda: ["UP", "UP+FIRE", "FIRE"]
+        return env
+
+    variants = [{"name": "a+b", "macro": [0, 1]}, {"name": "c+d", "macro": [[1, 1], [0, 2]]}]
+    result = longstride.compare(joystick, variants=variants, steps=80, seeds=1, workers=1)
+    assert [(row.variant, row.macro) for row in result.results[1:]] == [
+        ("a+b", ("UP", "UP+FIRE")),
+        ("c+d", ("UP+FIRE,UP+FIRE", "UP,FIRE")),
+    ]
+    logged = longstride.verdict({"plain": [1, 2], "a+b": [3, 4]}, baseline="plain").results[1]
+    assert (logged.variant, logged.macro) == ("a+b", None)

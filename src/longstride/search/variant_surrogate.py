@@ -1,11 +1,10 @@
 """`tune`'s search: the surrogate, over variants that grow from what the agents really did."""
 
-from typing import Annotated
-from pydantic import Field
-from longstride.search.surrogate import SurrogateSettings
 from collections.abc import Sequence
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from longstride.macros.parsing import Macro
 from longstride.search.candidates import (
@@ -18,7 +17,7 @@ from longstride.search.candidates import (
 )
 from longstride.search.mining import mine
 from longstride.search.model import Posterior
-from longstride.search.surrogate import Surrogate
+from longstride.search.surrogate import Surrogate, SurrogateSettings
 from longstride.search.variant_similarity import SIMILARITY
 
 Episodes = Sequence[Sequence[int]]  # the primitive actions of each

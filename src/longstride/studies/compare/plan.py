@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.learners.catalog import learner_name
-from longstride.macros.parsing import macro_values, parse_macros, without_holds
+from longstride.macros.parsing import (
+    format_macros,
+    macro_values,
+    name_actions,
+    parse_macros,
+    without_holds,
+)
 from longstride.seeds import trial_seed
 from longstride.studies.agents import (
     Agent,
@@ -48,9 +54,16 @@ class _Cell(NamedTuple):
         return f"{self.variant if self.is_named else ' with '.join(parts)} for {self.agent.subject}"
 
     @property
+    def spelled(self) -> list[tuple[str, ...]]:
+        training = self.agent.training
+        return [name_actions(macro, training.env.layout.action_names) for macro in training.macros]
+
+    @property
     def restated(self) -> dict[str, Any]:
         """The variant as `train` would need it, to give this agent."""
         macro = self.agent.macro if self.agent.training.macros else None
+        if any("+" in name for macro in self.spelled for name in macro):  # which joins macros
+            macro = format_macros(self.agent.training.macros)
         explore, explorer = self.agent.explore, self.agent.training.explorer
         if explore and explorer and explorer.share == _EQUAL_SHARE and "share=" not in explore:
             explore += f"{',' if ':' in explore else ':'}share={_EQUAL_SHARE}"
@@ -97,6 +110,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
         details={
             "subject": f"{', '.join(learners)} on {', '.join(env.name for env in envs)}",
             "variants": [cell.restated for cell in cells],
+            "macros": [cell.spelled for cell in cells],
             "threshold": study.threshold,
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
             "macros_by_env": _macros_by_env(study, [own[0].agent for own in by_env]),

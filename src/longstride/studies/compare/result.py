@@ -73,6 +73,8 @@ def read(run: Run) -> CompareResult:
     details, grid = run.header.details, grid_of(run.records)
     found = comparisons(grid, details.get("threshold"))
     rows = tuple(row for row, _ in found)
+    if "macros" in details:  # a row's text can't tell LEFT+FIRE, an action, from two macros
+        rows = tuple(map(_with_macros, rows, details["macros"]))
     cases = {place_of(*place): list(variants.values()) for place, variants in grid.items()}
     decided = {place_of(r.env, r.learner) for r in rows if r.verdict in ("helps", "hurts")}
     undecided = {name: case for name, case in cases.items() if case[1:] and name not in decided}
@@ -91,6 +93,11 @@ def read(run: Run) -> CompareResult:
         **fields,
         **common_fields(run, [*length_warnings(undecided), *pace_warnings(cases)]),
     )
+
+
+def _with_macros(row: Comparison, macros: Sequence[Sequence[str]]) -> Comparison:
+    words = macros[0] if len(macros) == 1 else [",".join(macro) for macro in macros]
+    return dataclasses.replace(row, macro=tuple(words) or None)
 
 
 def _rank(row: Comparison, evidence: Evidence) -> tuple[int, float]:

@@ -22,5 +22,7 @@ def read(run: Run) -> compare.CompareResult:
 
 
 def _record(score: Score) -> Record:
-    labels = Labels("compare", score.env, score.learner, score.variant, NO_MACRO, metric="score")
+    labels = Labels(
+        "compare", score.env, score.learner, score.variant, macro=NO_MACRO, metric="score"
+    )
     return Record("", labels, False, is_finished=True, measures=Measures(score.score))
