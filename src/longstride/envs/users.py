@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -22,7 +23,8 @@ from longstride.envs.preparation import Preparation
 from longstride.envs.treatment import Treatment, treatment_for
 from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError, StudyError, unknown
-from longstride.fingerprint import CAPTURED, digest, fingerprint
+from longstride.evidence.reads import files_read
+from longstride.fingerprint import CAPTURED, digest, fingerprint, leaving_out_new_modules
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Handling:
     rescale: bool = False
     checks: bool = True
     as_first_release: bool = False  # which had no treatments, and fewer sources of names
+    released_sources: tuple[dict[str, str], ...] = ()  # that a folder of that release holds
     stored: Preparation | None = None  # its codebook and treatment are taken as they are
 
 
@@ -63,12 +66,13 @@ def examine(
     name: str, factory: EnvSpec | Callable[..., gym.Env], args: Mapping, handling: Handling
 ) -> Environment:
     """Check the environment, and learn whose code it runs and how it must be prepared."""
-    with _explained(name, args):
+    _check_time_limit(args.get("max_episode_steps"))
+    with _explained(name, args), files_read() as files:
         wrapped = Preparation(tuple(wrapper.loaded() for wrapper in handling.wrappers))
         maker = Maker(portable(factory) if isinstance(factory, EnvSpec) else factory, args)
         # Steps may change the values that the code refers to, so they get a copy of their own.
         maker, source = _identified(name, maker, wrapped, handling)
-        with contextlib.closing(wrapped.apply(maker())) as raw:
+        with leaving_out_new_modules(), contextlib.closing(wrapped.apply(maker())) as raw:
             codebook = handling.stored.codebook if handling.stored else None
             if not codebook and not isinstance(raw.action_space, gym.spaces.Discrete):
                 codebook = codebook_for(raw.action_space, handling.actions)
@@ -94,7 +98,16 @@ def examine(
         preparation=preparation,
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
         cautions=notes.cautions(name, first),
+        files=tuple(files),
     )
+
+
+def _check_time_limit(limit: Any) -> None:
+    if isinstance(limit, bool) or (isinstance(limit, int | float) and limit <= 0):
+        raise InputError(
+            f"Bad environment argument max_episode_steps = {limit!r}: a time limit is a number "
+            "of steps, of 1 or more."
+        )
 
 
 @contextlib.contextmanager
@@ -142,7 +155,14 @@ def _identified(
     if not handling.as_first_release:
         inner = fingerprint(*(each.entry_point for each in registered))
         source = {key: value for key, value in inner.items() if key != CAPTURED} | source
-    return dataclasses.replace(maker, registered=registered), source
+    released = (each for each in handling.released_sources if _is_same_code(each, source))
+    return dataclasses.replace(maker, registered=registered), next(released, source)
+
+
+def _is_same_code(released: Mapping[str, str], source: Mapping[str, str]) -> bool:
+    """The first release took a standard library behind a symlink for the user's own code."""
+    more = {name.partition(".")[0] for name in released.keys() - source.keys()}
+    return source.items() <= released.items() and more <= sys.stdlib_module_names
 
 
 def _layout(env: gym.Env, treatment: Treatment, handling: Handling) -> Layout:

@@ -1,5 +1,6 @@
 """The plan that checking a study gives: which trials it asks for, and what they will cost."""
 
+import dataclasses
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,9 @@ import tomli_w
 from longstride.errors import InputError, StudyError
 from longstride.learners.training import Training
 from longstride.macros.parsing import NO_MACRO, inline_file
+from longstride.studies.evidence import with_evidence
 from longstride.studies.first_release import as_it_was_run
+from longstride.studies.idle import idle_notes
 from longstride.studies.registry import module_of
 from longstride.studies.settings import Options, Study
 from longstride.trials.decisions import Decisions
@@ -57,12 +60,14 @@ class Plan:
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
     in_process: bool = False
+    notes: tuple[str, ...] = ()  # warnings for its result
     outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
 
 
 def plan_of(study: Study, options: Options) -> Plan:
     plan = module_of(study.kind, "plan").plan
-    return as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
+    made = as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
+    return with_evidence(dataclasses.replace(made, notes=(*made.notes, *idle_notes(made))))
 
 
 def study_toml(study: Study) -> str:

@@ -10,6 +10,7 @@ from longstride.analysis.trace_file import read_trace_file
 from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, require_extra
+from longstride.evidence.findings import Evidence
 from longstride.exploration.settings import EXPLORERS, ExplorerSettings
 from longstride.fingerprint import digest
 from longstride.inputs import check
@@ -43,6 +44,7 @@ _EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
 _STEPS = {"gridworld": 700_000, "atari": 2_500_000}
 _EPOCHS = {"atari": 25}
 _ANALYSIS = "analysis"
+_FOR_PLAYING = {"n_envs", "gamma", "discount", "clip_rewards", "action_masks"}
 
 
 class _Subject(NamedTuple):
@@ -60,7 +62,7 @@ def default_learner(env: str) -> str:
 
 def plan(study: BehaviorStudy, options: Options) -> Plan:
     if study.traces is not None:
-        return _plan_logged(study, study.traces)
+        return _plan_logged(study, study.traces, options)
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
     saved = _saved_agent(study)
@@ -118,7 +120,19 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         course=course,
         workload=[(s.agent.training, 1) for s in trained],
         evaluation=[(s.agent.training, count * s.episodes) for s, count in plays],
+        notes=tuple(note for s in subjects for note in _idle(study, s, settings)),
     )
+
+
+def _idle(study: BehaviorStudy, subject: _Subject, settings: dict[str, dict]) -> Iterator[str]:
+    """What is given for a training, where there is none."""
+    if subject.trains:
+        return
+    training = subject.agent.training
+    why = f"{training.env.name} is played by its own exploit policy. Give a learner to train one"
+    given = [name for name in ("steps", "epochs", "train_explore") if getattr(study, name)]
+    for name in [*given, *sorted(settings[training.learner].keys() - _FOR_PLAYING)]:
+        yield f"{name} has no effect: {'the policy is trained already' if subject.saved else why}."
 
 
 def _subject(
@@ -175,7 +189,7 @@ def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
             yield Trial(EpisodesSpec(playing, weights, subject.episodes, *files), labels)
 
 
-def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
+def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
     if extra := sorted(study.model_fields_set - {"traces", "settings", "seed"}):
         raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
     settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
@@ -188,10 +202,12 @@ def _plan_logged(study: BehaviorStudy, path: Path) -> Plan:
     def course(folder: RunFolder) -> Course[None]:
         yield trials
 
+    # A default folder is for one file, and another of the same name takes the next.
+    place = {} if options.out else {"the trace file's path": str(path.expanduser().resolve())}
     return Plan(
         name=f"behavior {path.stem}",
         study=study,
-        identity=Identity({"kind": "behavior", "traces": path.name}, {}),
+        identity=Identity({"kind": "behavior", "traces": path.name}, {}, Evidence(place)),
         details={"subject": path.name, "analysis": analysis.model_dump()},
         runs=limit_trials(len(trials)),
         course=course,
