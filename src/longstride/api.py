@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from longstride.envs.catalog import EnvLike
+from longstride.errors import exit_as_error
 from longstride.studies.behavior.result import BehaviorResult
 from longstride.studies.behavior.settings import BehaviorStudy
 from longstride.studies.compare.result import CompareResult
@@ -55,7 +56,8 @@ def _keywords_of(
         @functools.wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> R:
             signature.bind(*args, **kwargs)
-            return function(*args, **kwargs)
+            with exit_as_error():
+                return function(*args, **kwargs)
 
         flags = flags_of(model) | flags_of(Options)
         helps = [f"    {name}: {flag.help}" for name, flag in flags.items() if name not in without]
@@ -165,4 +167,5 @@ def run(study: str | os.PathLike[str], **keywords: Any) -> Any:
 
     The keywords are the flags of `longstride run`, and go over the file's own values.
     """
-    return run_study(check_study(*checked(StagesStudy, {"study": study, **keywords}, "option")))
+    with exit_as_error():
+        return run_study(check_study(*checked(StagesStudy, {"study": study, **keywords}, "option")))

@@ -1,9 +1,14 @@
 """The two errors that users meet, and helpers that word them."""
 
+import contextlib
 import difflib
 import importlib.util
 import re
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+
+# Control characters but the tab and the newline, and the marks that turn text around.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
@@ -12,6 +17,24 @@ class InputError(ValueError):
 
 class StudyError(RuntimeError):
     """A study could not reach its result. Its finished trials are kept."""
+
+
+def printable(text: str) -> str:
+    """With what a terminal would obey spelled out, since names come from users and their files."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@contextlib.contextmanager
+def exit_as_error() -> Iterator[None]:
+    """Keep `sys.exit` in the user's code from ending a study as if it had gone well."""
+    try:
+        yield
+    except SystemExit as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise StudyError(
+            f"{frame.filename}, line {frame.lineno}, called sys.exit({error.code!r}), so the "
+            "study can't go on. Remove that call, or raise an exception in its place."
+        ) from error
 
 
 def fold(name: str) -> str:

@@ -1,7 +1,6 @@
 """Episodes as the behaviour analyses read them."""
 
 import io
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +37,6 @@ class Traces(NamedTuple):
         return buffer.getvalue()
 
 
-def load_traces(path: Path) -> Traces:
-    with np.load(path, allow_pickle=False) as arrays:
+def load_traces(content: bytes) -> Traces:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         return Traces(**arrays)

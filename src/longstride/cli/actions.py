@@ -1,13 +1,13 @@
 """What each command does with its flags."""
 
-import contextlib
 import dataclasses
 import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from typing import TextIO
 
 from rich.console import Console
 
@@ -15,6 +15,7 @@ from longstride.cli import summaries
 from longstride.cli.summaries import Summary
 from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
+from longstride.errors import exit_as_error, printable
 from longstride.exploration.settings import EXPLORERS
 from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
@@ -30,18 +31,20 @@ from longstride.studies.stages.settings import StagesStudy
 
 
 def perform(action: Callable[[], Summary], as_json: bool) -> None:
-    try:
-        with _stdout_to_stderr():
-            summary = action()
-    except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from here.", file=sys.stderr)
-        sys.exit(130)
-    if as_json:
-        print(json.dumps(summary.data, allow_nan=False))
-    else:
-        console = Console(markup=False, emoji=False, highlight=False)
+    with _claim_stdout() as stdout:
+        try:
+            with exit_as_error():
+                summary = action()
+        except KeyboardInterrupt:
+            print("Interrupted. The same command goes on from here.", file=sys.stderr)
+            sys.exit(130)
+        if as_json:
+            print(json.dumps(summary.data, allow_nan=False), file=stdout)
+            return
+        console = Console(file=stdout, markup=False, emoji=False, highlight=False)
         for part in summary.text:
-            console.print(part, soft_wrap=isinstance(part, str))
+            is_text = isinstance(part, str)
+            console.print(printable(part) if isinstance(part, str) else part, soft_wrap=is_text)
 
 
 def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
@@ -62,7 +65,7 @@ def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
 def report(folder: Path) -> Summary:
     write_report(result := load(folder))
     for warning in result.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
     return summaries.of_result(result)
 
 
@@ -87,16 +90,13 @@ def list_built_ins() -> Summary:
     )
 
 
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Keep what environments print, in any process or language, out of the result."""
+def _claim_stdout() -> TextIO:
+    """The real stdout, for the result alone. What any process or language prints goes to stderr.
+
+    That is never undone, since native code may keep its output in a buffer until the process ends.
+    """
     sys.stdout.flush()
-    saved = os.dup(1)
+    stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
     os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
+    sys.stdout = sys.stderr
+    return stdout

@@ -9,7 +9,7 @@ import typer
 from typer import Option
 
 from longstride.cli.flags import Json, command_for, option
-from longstride.errors import InputError, StudyError
+from longstride.errors import InputError, StudyError, printable
 from longstride.studies.registry import COMMANDS
 from longstride.studies.stages.settings import StagesStudy
 from longstride.studies.verdict.settings import VerdictStudy
@@ -88,7 +88,7 @@ class _Stderr(logging.Handler):
     """Looks stderr up for each message, since a progress bar stands in for it while it shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"Warning: {record.getMessage()}", file=sys.stderr)
+        print(printable(f"Warning: {record.getMessage()}"), file=sys.stderr)
 
 
 def main() -> None:
@@ -97,5 +97,5 @@ def main() -> None:
     try:
         app(prog_name="longstride")
     except (InputError, StudyError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

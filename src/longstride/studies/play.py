@@ -71,7 +71,7 @@ def film_agent(
 
     with new_learner(training, Workspace("cpu")) as (training, learner):
         close_environments(learner)
-        learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
+        learner.load(safetensors.numpy.load(folder.read(f"{record.key}.{WEIGHTS}")))
         [episode] = play_episodes(
             training, learner, 1, explores=True, longest=steps, watch=film, render=True
         )

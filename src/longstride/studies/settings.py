@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from longstride import plugins
 from longstride.envs.codebook import parse_actions
 from longstride.errors import InputError
-from longstride.inputs import Count, Many, Model, PositiveCount, parse_count
+from longstride.inputs import Count, Many, Model, PositiveCount, Seconds, parse_count
 from longstride.variants import Variant
 
 
@@ -115,6 +115,9 @@ class Options(Model):
     checkpoint_every: Annotated[
         float, Field(gt=0), Flag("SECONDS", "How often a long trial is saved.")
     ] = 120
+    trial_time: Annotated[
+        Seconds | None, Flag("TIME", "A trial that takes longer, such as 30m, counts as crashed.")
+    ] = None
     tensorboard: Annotated[bool, Flag("", "Also log curves for TensorBoard.")] = False
     progress: bool = True  # on stderr
 

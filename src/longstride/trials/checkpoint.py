@@ -5,6 +5,7 @@ Emulators can't be saved, so a trial that goes on from here starts fresh episode
 
 import json
 import logging
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ import safetensors
 import safetensors.numpy
 
 from longstride.learners.log import TrainingLog
-from longstride.learners.training import Learner
+from longstride.learners.training import Arrays, Learner
 from longstride.trials.folder import write_atomically
 
 Files = dict[str, bytes]  # what the trial has made so far: its earlier epochs
@@ -23,9 +24,10 @@ logger = logging.getLogger(__name__)
 
 def save_checkpoint(path: Path, learner: Learner, log: TrainingLog, files: Files) -> None:
     kept = {_FILE + name: np.frombuffer(content, np.uint8) for name, content in files.items()}
+    arrays, counters = learner.state() | kept, json.dumps(log.state())
+    notes = {"log": counters, "checksum": _checksum(arrays, counters)}
     try:
-        content = safetensors.numpy.save(learner.state() | kept, {"log": json.dumps(log.state())})
-        write_atomically(path, content)
+        write_atomically(path, safetensors.numpy.save(arrays, notes))
     except OSError as error:  # the trial itself is unharmed
         logger.warning("Can't write the checkpoint %s: %s.", path, error.strerror)
 
@@ -36,12 +38,23 @@ def restore_checkpoint(path: Path | None, learner: Learner, log: TrainingLog, fi
         return False
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            arrays, counters = {k: file.get_tensor(k) for k in file.keys()}, file.metadata()["log"]  # noqa: SIM118
-    except safetensors.SafetensorError:
+            arrays, notes = {k: file.get_tensor(k) for k in file.keys()}, file.metadata()  # noqa: SIM118
+        counters = json.loads(notes["log"])
+        is_intact = notes.get("checksum") in (None, _checksum(arrays, notes["log"]))
+    except (safetensors.SafetensorError, ValueError, TypeError, KeyError):
+        is_intact = False
+    if not is_intact:
         logger.warning("The checkpoint %s is damaged, so its trial starts again.", path)
         return False
     for name in [name for name in arrays if name.startswith(_FILE)]:
         files[name.removeprefix(_FILE)] = arrays.pop(name).tobytes()
     learner.load(arrays)
-    log.load(json.loads(counters))
+    log.load(counters)
     return True
+
+
+def _checksum(arrays: Arrays, counters: str) -> str:
+    checksum = zlib.crc32(counters.encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(name.encode() + arrays[name].tobytes("A"), checksum)
+    return str(checksum)

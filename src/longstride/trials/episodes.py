@@ -15,7 +15,8 @@ from longstride.learners.training import Policy, Training, close_environments
 from longstride.trials.record import Measures
 from longstride.trials.spec import Outcome, Spec, Workspace
 from longstride.trials.stored import stored_explorer, stored_setup
-from longstride.trials.training import new_learner
+from longstride.trials.trackers import heartbeat
+from longstride.trials.training import imports_of, new_learner
 
 TRACES = "traces.npz"
 
@@ -45,12 +46,18 @@ class EpisodesSpec(Spec):
     def inputs(self) -> tuple[str, ...]:
         return (self.weights,) if self.weights else ()
 
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return imports_of(self.training)
+
     def run(self, workspace: Workspace) -> Outcome:
+        beat = heartbeat(workspace, 0.0)
         world = self.training.env.world
         visits = np.zeros(len(world.cells) if world else 0)
 
         def count_visits(batch: WorldBatch, members: np.ndarray) -> None:
             np.add.at(visits, batch.states[members], 1)
+            beat()
 
         with new_learner(self.training, workspace) as (training, learner):
             close_environments(learner)
@@ -64,7 +71,7 @@ class EpisodesSpec(Spec):
             elif world:
                 table = np.eye(training.n_choices)[world.exploit]
                 learner.load({"observations": world.observations, "q": table})
-            watch = count_visits if world else None
+            watch = count_visits if world else beat
             played = play_episodes(training, policy, self.count, explores=True, watch=watch)
             measures = Measures(played=self.count)
             if world:

@@ -16,6 +16,7 @@ Fitness = Callable[[Macro, int], float | None]
 @dataclass(frozen=True)
 class FitnessSpec(Spec):
     attempts: ClassVar[int] = 1  # `optimize` promises how often it calls the function at most
+    quiet_seconds: ClassVar[float] = 1800  # it reports nothing until it ends
 
     fitness: Fitness
     macro: Macro

@@ -5,6 +5,7 @@ plan.jsonl    the trials asked for, in order and with their roles, and what the 
 ledger.json   what must outlast a replay of the plan: see ledger.py
 trials/       KEY.json for each trial, named by the hash of its spec, beside its other files
 checkpoints/  where each long trial that has not finished has got to
+damaged/      the files of trials that were found damaged, and so were run again
 """
 
 import contextlib
@@ -12,24 +13,25 @@ import dataclasses
 import json
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 from pydantic import TypeAdapter
 
 from longstride.errors import InputError, StudyError
 from longstride.inputs import check_format
 from longstride.trials.decisions import Decisions
+from longstride.trials.integrity import StoredTrial, is_intact, parse_trial, trial_json
+from longstride.trials.locking import LOCK, locked
 from longstride.trials.record import Labels, Measures, Record
 from longstride.trials.spec import Outcome, Spec
 
 FORMAT = 1
 HEADER = "study.json"
 _PLAN = "plan.jsonl"
-_LOCK = ".lock"
 _UNFINISHED = ".part"
 
 logger = logging.getLogger(__name__)
@@ -58,6 +60,7 @@ class Header:
 
 
 _HEADER_TYPE, _DECISIONS_TYPE = TypeAdapter(Header), TypeAdapter(Decisions)
+_RECORD_TYPE = TypeAdapter(Record)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -78,7 +81,12 @@ class RunFolder:
     def is_unused(self) -> bool:
         if not self.path.is_dir():
             return not self.path.exists()
-        return all(f.name == _LOCK or f.suffix == _UNFINISHED for f in self.path.iterdir())
+        is_empty = all(f.name == LOCK or f.suffix == _UNFINISHED for f in self.path.iterdir())
+        return is_empty or self.has_lost_header()
+
+    def has_lost_header(self) -> bool:
+        """Whether it is a run folder without its `study.json`, as after that was damaged."""
+        return (self.path / _PLAN).is_file() and not (self.path / HEADER).exists()
 
     def header(self) -> Header:
         path = self.path / HEADER
@@ -86,34 +94,26 @@ class RunFolder:
             state = f"has no {HEADER}" if self.path.is_dir() else "is not a folder"
             raise InputError(f"{self.path} {state}, so it holds no Longstride study.")
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(_read(path) or b"")
             check_format(content["format"], FORMAT, path)
-            return _HEADER_TYPE.validate_python(content)
+            header = _HEADER_TYPE.validate_python(content)
+            if not isinstance(header.subject, str):
+                raise TypeError(header.subject)
+            return header
         except InputError:
             raise
         except (ValueError, TypeError, KeyError) as error:
-            raise InputError(f"{path} is damaged, or was not written by Longstride.") from error
-
-    @contextlib.contextmanager
-    def lock(self) -> Iterator[None]:
-        """Keep other processes from running a study here, at most while this one lives."""
-        lock = filelock.FileLock(self.path / _LOCK, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
             raise InputError(
-                f"Another process is using {self.path}. Wait for it, or choose another folder."
-            ) from None
-        except OSError as error:
-            raise InputError(f"Can't write to {self.path}: {error.strerror}.") from error
-        try:
-            yield
-        finally:
-            lock.release()
+                f"{path} is damaged, or was not written by Longstride. If this is a run folder, "
+                "delete that file and run the study's command again, which reuses its trials."
+            ) from error
+
+    def lock(self) -> contextlib.AbstractContextManager[None]:
+        return locked(self.path)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
+        """Only for writes to this folder, since it takes the blame for any OSError."""
         try:
             yield
         except OSError as error:
@@ -122,14 +122,19 @@ class RunFolder:
                 "intact, and the same command goes on from them."
             ) from error
 
+    def write(self, name: str, content: str | bytes) -> None:
+        with self.saving():
+            write_atomically(self.path / name, content)
+
     def begin(self, header: Header) -> None:
         """Start a study, or start replaying it over the trials that are here."""
-        for folder in ("trials", "checkpoints"):
-            for leftover in (self.path / folder).glob(f".*{_UNFINISHED}"):
-                leftover.unlink(missing_ok=True)
-        (self.path / _PLAN).unlink(missing_ok=True)
-        content = {"format": FORMAT, **dataclasses.asdict(header)}
-        write_atomically(self.path / HEADER, json.dumps(content, indent=2))
+        with self.saving():
+            for folder in ("trials", "checkpoints"):
+                for leftover in (self.path / folder).glob(f".*{_UNFINISHED}"):
+                    leftover.unlink(missing_ok=True)
+            (self.path / _PLAN).unlink(missing_ok=True)
+        self.write(HEADER, json.dumps({"format": FORMAT, **dataclasses.asdict(header)}, indent=2))
+        self.write(_PLAN, "")
 
     def note_trials(self, asked: Iterable[Record]) -> None:
         self._extend_plan(
@@ -140,16 +145,22 @@ class RunFolder:
         self._extend_plan([_stated(decisions)])
 
     def decisions(self) -> Decisions:
-        noted = [line for line in self._plan() if "trial" not in line]
-        return _DECISIONS_TYPE.validate_python({k: v for line in noted for k, v in line.items()})
+        with self._reading_plan() as lines:
+            noted = {k: v for line in lines if "trial" not in line for k, v in line.items()}
+            Decisions(**noted)  # which refuses unknown names
+            return _DECISIONS_TYPE.validate_python(noted)
 
     def asked(self) -> list[Record]:
         """The trials that the study has asked for, in order and without their outcomes."""
-        return [
-            Record(key=line.pop("trial"), reused=line.pop("reused"), labels=Labels(**line))
-            for line in self._plan()
-            if "trial" in line
-        ]
+        with self._reading_plan() as lines:
+            asked = [
+                Record(key=line.pop("trial"), reused=line.pop("reused"), labels=Labels(**line))
+                for line in lines
+                if "trial" in line
+            ]
+            for each in asked:
+                _RECORD_TYPE.validate_python(vars(each) | {"labels": vars(each.labels)})
+            return asked
 
     def records(self) -> list[Record]:
         return [self.with_outcome(each) for each in self.asked()]
@@ -162,45 +173,95 @@ class RunFolder:
 
     def outcome(self, key: str) -> Outcome:
         """Without its files. It has neither measures nor an error if the trial has not run."""
-        path = self.file(f"{key}.json")
-        try:
-            content = json.loads(path.read_bytes())
-            measures = None if content["result"] is None else Measures(**content["result"])
-            return Outcome(measures, error=content["error"])
-        except FileNotFoundError:
-            return Outcome()
-        except (ValueError, TypeError, KeyError):  # a power cut can leave a renamed file empty
-            logger.warning("%s is damaged, so its trial counts as not run.", path)
-            return Outcome()
+        if trial := self._trial(key):
+            return Outcome(trial.result, error=trial.error)
+        if (path := self.file(f"{key}.json")).exists():
+            logger.warning("%s is damaged. The study's command runs that trial again.", path)
+        return Outcome()
+
+    def failed(self, keys: Iterable[str]) -> list[str]:
+        return [key for key in dict.fromkeys(keys) if (trial := self._trial(key)) and trial.error]
 
     def stored_spec(self, key: str) -> dict[str, Any]:
-        return json.loads(self.file(f"{key}.json").read_bytes())["spec"]
+        if trial := self._trial(key):
+            return trial.spec
+        raise self._lacking(f"{key}.json")
 
     def stored_seeds(self) -> Iterator[int]:
         """Of all trials, also those that the study no longer asks for."""
         for path in (self.path / "trials").glob("*.json"):
-            with contextlib.suppress(ValueError, TypeError, KeyError):  # `outcome` reports damage
-                yield self.stored_spec(path.stem)["seed"]
+            if (trial := self._trial(path.stem)) and "seed" in trial.spec:
+                yield trial.spec["seed"]
 
     def store(self, key: str, spec: Spec, outcome: Outcome) -> None:
         for ending, content in outcome.files.items():
-            write_atomically(self.file(f"{key}.{ending}"), content)
+            self.write(f"trials/{key}.{ending}", content)
         # This comes last, since it is what makes the trial count as finished.
         result = None if outcome.measures is None else _stated(outcome.measures)
         stored = {"spec": spec.stored(), "result": result, "error": outcome.error}
-        write_atomically(self.file(f"{key}.json"), json.dumps(stored))
+        self.write(f"trials/{key}.json", trial_json(key, stored, outcome.files))
 
     def file(self, name: str) -> Path:
         return self.path / "trials" / Path(name).name
 
+    def read(self, name: str) -> bytes:
+        """A trial's weights or traces."""
+        key, _, ending = name.partition(".")
+        trial, content = self._trial(key), _read(self.file(name))
+        if trial is None or content is None or not is_intact(trial, ending, content):
+            raise self._lacking(name)
+        return content
+
+    def set_aside_damaged(self, keys: Iterable[str]) -> None:
+        """So that they are run again. Weights that were deleted, as to save space, are no damage."""
+        files = defaultdict(list)
+        for path in (self.path / "trials").glob("*.*"):
+            files[path.name.partition(".")[0]].append(path)
+        for key in dict.fromkeys(keys):
+            if (own := self.file(f"{key}.json")) not in files[key]:
+                continue
+            trial = self._trial(key)
+            damaged = (
+                path
+                for path in files[key]
+                if trial and not is_intact(trial, path.name.partition(".")[2], _read(path) or b"")
+            )
+            if culprit := next(damaged, None) if trial else own:
+                aside = self.path / "damaged"
+                logger.warning("%s is damaged. Its trial goes to %s, and is run again.", culprit, aside)
+                with self.saving():
+                    aside.mkdir(exist_ok=True)
+                    for path in sorted(files[key], key=lambda path: path != own):
+                        path.replace(aside / path.name)
+
+    def _trial(self, key: str) -> StoredTrial | None:
+        text = _read(self.file(f"{key}.json"))
+        return None if text is None else parse_trial(key, text)
+
+    def _lacking(self, name: str) -> InputError:
+        path = self.file(name)
+        if path.exists():
+            return InputError(f"{path} is damaged. The study's command runs that trial again.")
+        own = self.file(f"{name.partition('.')[0]}.json")
+        return InputError(
+            f"{path} is missing. Delete {own}, and the study's command runs that trial again."
+        )
+
     def _extend_plan(self, lines: Iterable[dict[str, Any]]) -> None:
-        with (self.path / _PLAN).open("a", encoding="utf-8") as file:
+        with self.saving(), (self.path / _PLAN).open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(line) + "\n" for line in lines)
 
-    def _plan(self) -> list[dict[str, Any]]:
+    @contextlib.contextmanager
+    def _reading_plan(self) -> Iterator[list[dict[str, Any]]]:
         path = self.path / _PLAN
-        lines = path.read_bytes().split(b"\n") if path.exists() else []
-        return [json.loads(line) for line in lines[:-1]]  # the last is empty, or being written
+        lines = (_read(path) or b"").split(b"\n")[:-1]  # the last is empty, or being written
+        try:
+            yield [json.loads(line) for line in lines]
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise InputError(
+                f"{path} is damaged. Delete it and run the study's command again, which writes "
+                "it anew from the stored trials."
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -215,7 +276,19 @@ class Run:
 
 def open_run(path: Path) -> Run:
     folder = RunFolder(path)
-    return Run(folder, folder.header(), folder.decisions(), folder.records())
+    header, decisions, records = folder.header(), folder.decisions(), folder.records()
+    if any(record.status == "pending" for record in records):  # it may have been lost or damaged
+        decisions = dataclasses.replace(decisions, finished=False)
+    return Run(folder, header, decisions, records)
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise InputError(f"Can't read {path}: {error.strerror}.") from error
 
 
 def _stated(values: Labels | Measures | Decisions) -> dict[str, Any]:

@@ -9,15 +9,17 @@ from pydantic import TypeAdapter, ValidationError
 
 from longstride.errors import InputError
 from longstride.seeds import purpose_of
-from longstride.trials.folder import RunFolder, write_atomically
+from longstride.trials.folder import RunFolder
 
 FILE_NAME = "ledger.json"
+_CONFIRMING = ("confirm", "baseline")
 
 
 @dataclass(frozen=True)
 class Ledger:
     attempts: dict[str, int] = field(default_factory=dict)  # each confirmation's number
     clock: dict[str, int] = field(default_factory=dict)  # what a time limit decided
+    failures: list[str] = field(default_factory=list)  # trials that stay failed
 
 
 def read_ledger(folder: RunFolder) -> Ledger:
@@ -30,7 +32,7 @@ def read_ledger(folder: RunFolder) -> Ledger:
 
 
 def write_ledger(folder: RunFolder, ledger: Ledger) -> None:
-    write_atomically(folder.path / FILE_NAME, json.dumps(dataclasses.asdict(ledger), indent=2))
+    folder.write(FILE_NAME, json.dumps(dataclasses.asdict(ledger), indent=2))
 
 
 def note_attempt(folder: RunFolder, first_seed: int, seeds: object) -> int:
@@ -44,6 +46,25 @@ def note_attempt(folder: RunFolder, first_seed: int, seeds: object) -> int:
 def attempt_number(folder: RunFolder, first_seed: int, seeds: object) -> int:
     attempts = read_ledger(folder).attempts
     return attempts.get(_name(first_seed, seeds), max(attempts.values(), default=1))
+
+
+def settle_failures(folder: RunFolder) -> list[str]:
+    """The failed trials that a search's choice or verdict rests on, now or in an earlier run.
+
+    If one of them succeeded on a later try, the replay would take another way from there.
+    """
+    settled = read_ledger(folder).failures if (folder.path / FILE_NAME).exists() else []
+    try:
+        decisions, asked = folder.decisions(), folder.asked()
+    except InputError:  # a damaged plan is about to be written anew
+        return settled
+    if decisions.winner is None and decisions.variant is None:
+        return settled
+    used = [e.key for e in asked if decisions.finished or e.labels.role not in _CONFIRMING]
+    if new := [key for key in folder.failed(used) if key not in settled]:
+        settled += new
+        write_ledger(folder, dataclasses.replace(read_ledger(folder), failures=settled))
+    return settled
 
 
 def _name(first_seed: int, seeds: object) -> str:

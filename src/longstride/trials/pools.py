@@ -1,36 +1,31 @@
 """Places where trials run: this process, or worker processes on this machine."""
 
-import contextlib
-import dataclasses
-import os
-import shutil
-import signal
-import tempfile
-import threading
-import time
-from concurrent.futures import Future
-from pathlib import Path
+import multiprocessing.connection
 from typing import Protocol
 
-import loky
-import psutil
-
+from longstride.trials.slots import Slots
 from longstride.trials.spec import Outcome, Spec, Workspace, attempt
+from longstride.trials.supervisor import Supervisor
+from longstride.trials.worker import Worker, pickled
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+POLL_SECONDS = 0.5
 
 
 class Pool(Protocol):
+    """It calls a workspace's `report` in this process, wherever the trial runs."""
+
     shares_disk: bool
 
-    def capacity(self) -> int:
-        """How many trials may be unfinished at once."""
+    def start_batch(self) -> None:
+        return None
 
-    def submit(self, spec: Spec, workspace: Workspace) -> Future[Outcome]: ...
+    def has_room(self) -> bool: ...
 
-    def poll(self) -> float:
-        """The sum of the shares that the running trials have done. Raises if the pool is lost."""
-        return 0.0
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        """Whether it took the trial. One that has failed may have to wait for another worker."""
+
+    def poll(self) -> dict[str, Outcome]:
+        """Wait a moment for trials to end. Raises if the pool is lost."""
 
     def close(self) -> None:
         """Stop whatever still runs."""
@@ -39,86 +34,70 @@ class Pool(Protocol):
 class ThisProcess(Pool):
     shares_disk = True
 
-    def capacity(self) -> int:
-        return 1
+    def __init__(self) -> None:
+        self._ended: dict[str, Outcome] = {}
 
-    def submit(self, spec: Spec, workspace: Workspace) -> Future[Outcome]:
-        future: Future[Outcome] = Future()
-        future.set_result(attempt(spec, workspace))
-        return future
+    def has_room(self) -> bool:
+        return not self._ended
+
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        workspace.report(0.0)
+        self._ended[key] = attempt(spec, workspace)
+        return True
+
+    def poll(self) -> dict[str, Outcome]:
+        ended, self._ended = self._ended, {}
+        return ended
 
     def close(self) -> None:
         return None
 
 
 class Workers(Pool):
-    """Worker processes that start when first needed, and stay for the next trial.
-
-    Each has an executor of its own, because one death fails every trial of a loky executor.
-    """
+    """Worker processes that start when first needed, and stay for the next trial."""
 
     shares_disk = True
 
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._executors: dict[int, loky.ProcessPoolExecutor] = {}
-        self._futures: dict[int, Future[Outcome]] = {}
-        self._notes = tempfile.TemporaryDirectory(prefix="longstride-", ignore_cleanup_errors=True)
+    def __init__(self, count: int, limit: float | None = None) -> None:
+        self._supervisor = Supervisor()
+        self._workers = [Worker(self._supervisor, slot, limit) for slot in range(count)]
+        self._slots: Slots[int] = Slots()
+        self._running: dict[int, str] = {}
 
-    def capacity(self) -> int:
-        return self._count
+    def start_batch(self) -> None:
+        self._slots.relent()
 
-    def submit(self, spec: Spec, workspace: Workspace) -> Future[Outcome]:
-        slot = next(i for i in range(self._count) if i not in self._running())
-        note = Path(self._notes.name, str(slot))
-        note.unlink(missing_ok=True)
-        workspace = dataclasses.replace(workspace, slot=slot, report=_Note(note))
-        try:
-            future = self._executors[slot].submit(attempt, spec, workspace)
-        except (KeyError, loky.BrokenProcessPool):
-            self._executors[slot] = loky.ProcessPoolExecutor(
-                max_workers=1,
-                initializer=_start_worker,
-                initargs=(os.getpid(), self._notes.name),
-                env=dict.fromkeys(_THREAD_VARIABLES, "1"),
-            )
-            future = self._executors[slot].submit(attempt, spec, workspace)
-        self._futures[slot] = future
-        return future
+    def has_room(self) -> bool:
+        return self._free_slot("") is not None
 
-    def poll(self) -> float:
-        shares = 0.0
-        for slot in self._running():
-            with contextlib.suppress(OSError, ValueError):  # not written yet, or half written
-                shares += float(Path(self._notes.name, str(slot)).read_text())
-        return shares
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        if (slot := self._free_slot(key)) is None:
+            return False
+        payload = pickled((spec, workspace.to_send(slot)))
+        workspace.report(0.0)
+        self._workers[slot].begin(payload, spec.imports, workspace.report)
+        self._running[slot] = key
+        return True
+
+    def poll(self) -> dict[str, Outcome]:
+        busy = {slot: self._workers[slot] for slot in self._running}
+        connections = [worker.connection for worker in busy.values() if worker.connection]
+        multiprocessing.connection.wait(connections, POLL_SECONDS)
+        ended = {}
+        for slot, worker in busy.items():
+            if (outcome := worker.outcome()) is not None:
+                ended[key := self._running.pop(slot)] = outcome
+                self._slots.note(slot, key, outcome.error)
+        for slot, worker in enumerate(self._workers):
+            if self._slots.is_retired(slot) and slot not in self._running:
+                worker.stop()
+        return ended
 
     def close(self) -> None:
-        for executor in self._executors.values():
-            executor.shutdown(kill_workers=True)
-        self._notes.cleanup()
+        self._supervisor.close()
+        for worker in self._workers:
+            worker.stop()
 
-    def _running(self) -> list[int]:
-        return [slot for slot, future in self._futures.items() if not future.done()]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Note:
-    path: Path
-
-    def __call__(self, share: float) -> None:
-        with contextlib.suppress(OSError):  # a progress bar is not worth a trial
-            self.path.write_text(str(share))
-
-
-def _start_worker(coordinator: int, notes: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the coordinator answers Ctrl-C
-    threading.Thread(target=_die_with, args=(coordinator, notes), daemon=True).start()
-
-
-def _die_with(coordinator: int, notes: str) -> None:
-    me = psutil.Process()
-    while coordinator in (parent.pid for parent in me.parents()):
-        time.sleep(0.5)
-    shutil.rmtree(notes, ignore_errors=True)
-    os._exit(1)
+    def _free_slot(self, key: str) -> int | None:
+        fit = self._slots.fit_for(key, range(len(self._workers)), self._running)
+        return next((slot for slot in fit if slot not in self._running), None)

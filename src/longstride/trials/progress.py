@@ -8,20 +8,24 @@ from typing import NamedTuple
 from rich import progress as bars
 from rich.console import Console
 
+from longstride.errors import printable
+
 _SECONDS_BETWEEN_LINES = 15
+_SECONDS_TO_TIME = 2  # of work, before there is an estimate
 
 
 class _Phase(NamedTuple):
     name: str
     started: float
-    finished_before: int
+    worked_before: float
     end: int  # the runs done by then
 
 
 class Progress:
     def __init__(self, name: str, total: int, *, shown: bool = True) -> None:
         self.total = total
-        self._name = name
+        self._name = printable(name)
+        self._is_under_way = False
         self._reused = self._finished = 0
         self._shown = shown
         self._started = self._last_line = time.monotonic()
@@ -36,7 +40,7 @@ class Progress:
             disable=not self._is_live,
             refresh_per_second=2,
         )
-        self._task = self._bar.add_task(name, total=total, status="starting")
+        self._task = self._bar.add_task(self._name, total=total, status="starting")
 
     def __enter__(self) -> "Progress":
         if self._is_live:
@@ -63,7 +67,7 @@ class Progress:
         self.total = self._done + runs_left
         self.phase("", runs_left)
         if self._shown and text:
-            self._console.print(text)
+            self._console.print(printable(text))
 
     @property
     def _done(self) -> int:
@@ -75,15 +79,19 @@ class Progress:
 
     def update(self, partly_done: float = 0.0) -> None:
         now, self.total = time.monotonic(), max(self.total, self._done)
+        if not self._is_under_way and (so_far := self._finished + partly_done):
+            # Starting the workers takes long, and only once, so the timing begins after it.
+            self._is_under_way = True
+            self._phase = self._phase._replace(started=now, worked_before=so_far)
         phase, done = self._phase, self._done + partly_done
-        worked = self._finished + partly_done - phase.finished_before
+        worked = self._finished + partly_done - phase.worked_before
         left = min(phase.end, self.total) - done
         status = f"{self._done}/{self.total} runs"
         if self._reused:
             status += f" ({self._reused} reused)"
-        status += f", {_clock(now - self._started)} spent"
-        if worked and left > 0:
-            status += f", about {_clock(left * (now - phase.started) / worked)} {phase.name}left"
+        status += f", {clock(now - self._started)} spent"
+        if worked > 0 and left > 0 and now - phase.started >= _SECONDS_TO_TIME:
+            status += f", about {clock(left * (now - phase.started) / worked)} {phase.name}left"
         if self._is_live:
             self._bar.update(self._task, total=self.total, completed=done, status=status)
         elif self._shown and now >= self._last_line + _SECONDS_BETWEEN_LINES:
@@ -91,5 +99,5 @@ class Progress:
             self._console.print(f"{self._name}: {status}")
 
 
-def _clock(seconds: float) -> str:
+def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))

@@ -1,13 +1,15 @@
 """Get the records of trials: from the run folder where they are stored, or else from a pool."""
 
-import concurrent.futures
+import contextlib
+import functools
 import logging
 import shutil
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from longstride.trials.activity import Activity
 from longstride.trials.folder import RunFolder
 from longstride.trials.pools import Pool
 from longstride.trials.progress import Progress
@@ -27,15 +29,19 @@ class Runner:
     checkpoint_every: float = 120
     checkpoints: Path | None = None
     tensorboard: bool = False
+    settled: Collection[str] = ()  # trials that stay failed
     _shown_errors: set[str] = field(default_factory=set)
+    _activity: Activity = field(default_factory=Activity)
 
     def run(self, trials: Sequence[Trial]) -> list[Record]:
-        """The records of the trials, in their order. A trial that failed before is run again."""
+        """The records of the trials, in their order. A trial that failed before is run again,
+        unless it is settled."""
         keys = [trial.spec.key for trial in trials]
+        self.folder.set_aside_damaged(keys)
         missing = {
             key: trial.spec
             for key, trial in zip(keys, trials, strict=True)
-            if self.folder.outcome(key).measures is None
+            if not self._is_stored(key)
         }
         asked = [
             Record(key, trial.labels, reused=key not in missing)
@@ -46,44 +52,58 @@ class Runner:
         logs = {}
         if self.tensorboard:
             logs = {each.key: log_folder(self.folder.path, each.key, each.labels) for each in asked}
-        self._run_missing(missing, logs if self.pool.shares_disk else {})
+        with self._activity.watching():
+            self._run_missing(missing, logs if self.pool.shares_disk else {})
         records = [self.folder.with_outcome(each) for each in asked]
         for record in records:
             if record.key in logs and (curve := record.measures.curve):
                 shutil.rmtree(logs[record.key], ignore_errors=True)  # what it wrote on its way
                 shares = record.measures.macro_curve
-                write_points(logs[record.key], record.labels.steps, curve, shares)
+                with self.folder.saving():
+                    write_points(logs[record.key], record.labels.steps, curve, shares)
         return records
 
+    def _is_stored(self, key: str) -> bool:
+        outcome = self.folder.outcome(key)
+        return outcome.measures is not None or (outcome.error is not None and key in self.settled)
+
     def _run_missing(self, specs: Mapping[str, Spec], logs: Mapping[str, Path]) -> None:
-        waiting = deque(specs)
-        running: dict[concurrent.futures.Future[Outcome], str] = {}
-        attempts: Counter[str] = Counter()
-        while waiting or running:
-            while waiting and len(running) < self.pool.capacity():
-                key = waiting.popleft()
-                attempts[key] += 1
-                workspace = self._workspace(key, specs[key], logs.get(key))
-                running[self.pool.submit(specs[key], workspace)] = key
-            done, _ = concurrent.futures.wait(running, 0.5, concurrent.futures.FIRST_COMPLETED)
-            for future in done:
-                key = running.pop(future)
-                outcome = _outcome(future)
-                if outcome.error and attempts[key] < specs[key].attempts:
-                    waiting.appendleft(key)
+        def is_taken(key: str) -> bool:
+            return self.pool.has_room() and self.pool.offer(
+                key, specs[key], self._workspace(key, specs[key], logs.get(key))
+            )
+
+        waiting, left = deque(specs), len(specs)
+        again: list[str] = []
+        failures: Counter[str] = Counter()
+        self.pool.start_batch()
+        while left:
+            again = [key for key in again if not is_taken(key)]
+            while waiting and is_taken(waiting[0]):
+                waiting.popleft()
+            for key, outcome in self.pool.poll().items():
+                self._activity.end(key, has_failed=outcome.error is not None)
+                failures[key] += outcome.error is not None
+                if outcome.error and failures[key] < specs[key].attempts:
+                    again.append(key)
                 else:
                     self._finish(key, specs[key], outcome)
-            self.progress.update(self.pool.poll())
+                    left -= 1
+            self.progress.update(self._activity.partly_done())
 
     def _workspace(self, key: str, spec: Spec, logs: Path | None) -> Workspace:
         return Workspace(
             device=self.device,
-            inputs={name: self.folder.file(name).read_bytes() for name in spec.inputs},
+            inputs={name: self.folder.read(name) for name in spec.inputs},
             checkpoint=self._checkpoint(key),
             checkpoint_every=self.checkpoint_every,
             tensorboard=logs,
-            report=self.progress.update if self.pool.shares_disk else None,
+            report=functools.partial(self._report, key, spec.quiet_seconds),
         )
+
+    def _report(self, key: str, quiet_seconds: float, share: float) -> None:
+        self._activity.note(key, quiet_seconds, share)
+        self.progress.update(self._activity.partly_done())
 
     def _checkpoint(self, key: str) -> Path | None:
         own = self.folder.path / "checkpoints" if self.pool.shares_disk else None
@@ -93,17 +113,9 @@ class Runner:
     def _finish(self, key: str, spec: Spec, outcome: Outcome) -> None:
         self.folder.store(key, spec, outcome)
         if outcome.measures is not None and (checkpoint := self._checkpoint(key)):
-            checkpoint.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # the trial is stored, so nothing reads it again
+                checkpoint.unlink()
         self.progress.count(finished=1)
         if outcome.error and (cause := cause_of(outcome.error)) not in self._shown_errors:
             self._shown_errors.add(cause)
             logger.warning("Trial %s failed, and has no score:\n%s", key, outcome.error.rstrip())
-
-
-def _outcome(future: concurrent.futures.Future[Outcome]) -> Outcome:
-    try:
-        return future.result()
-    except Exception as error:
-        cause = f"{error.__cause__}\n" if error.__cause__ else ""
-        reason = " ".join(str(error).split())
-        return Outcome(error=f"{cause}The worker died or could not start the trial: {reason}")

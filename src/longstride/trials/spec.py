@@ -3,7 +3,7 @@
 import threading
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,6 +12,10 @@ from longstride.trials.record import Labels, Measures
 
 # Trials seed and configure global state, so a process runs one at a time.
 _ONE_AT_A_TIME = threading.RLock()
+
+
+def _tell_nobody(share: float) -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,11 @@ class Workspace:
     checkpoint: Path | None = None
     checkpoint_every: float = 120  # seconds
     tensorboard: Path | None = None
-    report: Callable[[float], None] | None = None  # takes the share of the trial that is done
+    report: Callable[[float], None] = _tell_nobody  # takes the share of the trial that is done
+
+    def to_send(self, slot: int = 0) -> "Workspace":
+        """For another process, which has its own way to report."""
+        return replace(self, slot=slot, report=_tell_nobody)
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class Outcome:
 
 class Spec:
     attempts: ClassVar[int] = 2
+    quiet_seconds: ClassVar[float] = 60  # without a report, before it may have stalled
 
     def stored(self) -> dict[str, Any]:
         """Plain data that holds all that decides the outcome."""
@@ -51,6 +60,11 @@ class Spec:
     @property
     def inputs(self) -> tuple[str, ...]:
         """The names of the files of earlier trials that this one reads."""
+        return ()
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        """Slow modules that it needs, and that are safe to import before a fork."""
         return ()
 
 

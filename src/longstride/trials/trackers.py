@@ -31,9 +31,7 @@ def trackers(
         while len(files) < min(epochs, log.steps * epochs // log.budget):
             files[epoch_file(len(files) + 1, epochs)] = safetensors.numpy.save(learner.weights())
 
-    each = [save_epochs]
-    if report := workspace.report:
-        each.append(_every(_REPORT_SECONDS, lambda: report(log.progress)))
+    each = [save_epochs, _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))]
     if workspace.tensorboard:
         each.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
     if path := workspace.checkpoint:
@@ -45,6 +43,12 @@ def trackers(
             tracker()
 
     return track
+
+
+def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:
+    """To call at each step of play, which shows that the trial has not stalled."""
+    beat = _every(_REPORT_SECONDS, lambda: workspace.report(share))
+    return lambda *step: beat()
 
 
 def _every(seconds: float, tracker: Tracker) -> Tracker:

@@ -8,7 +8,7 @@ from typing import Any
 
 from longstride import plugins
 from longstride.learners.catalog import LEARNERS
-from longstride.learners.evaluation import Playthrough, play_episodes
+from longstride.learners.evaluation import Playthrough, Watch, play_episodes
 from longstride.learners.log import TrainingLog
 from longstride.learners.training import Learner, Training
 from longstride.trials.checkpoint import Files, restore_checkpoint
@@ -16,7 +16,7 @@ from longstride.trials.isolation import keep_freed_memory, seeded_numpy, seeded_
 from longstride.trials.record import Measures
 from longstride.trials.spec import Outcome, Spec, Workspace
 from longstride.trials.stored import stored_explorer, stored_setup
-from longstride.trials.trackers import Tracker, trackers
+from longstride.trials.trackers import Tracker, heartbeat, trackers
 
 _GREEDY_EPISODES = 20
 _SHORTEST_CUT = 1000  # primitive steps
@@ -38,6 +38,10 @@ class TrainingSpec(Spec):
             "episodes": self.episodes,
         }
 
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return imports_of(self.training)
+
     def new_log(self) -> TrainingLog:
         settings, n_actions = self.training.settings, self.training.env.layout.n_actions
         return TrainingLog(self.training.steps, settings.step_unit, settings.n_envs, n_actions)
@@ -54,11 +58,17 @@ class TrainingSpec(Spec):
             self.train(learner, log, trackers(learner, log, files, saved_epochs, workspace))
             device = training.device.partition(":")[0]
             measures = Measures(**log.summary(settings.score), resumed=resumed, device=device)
+            beat = heartbeat(workspace, 1.0)
             if self.episodes:
-                measures = _evaluated(measures, play_episodes(training, learner, self.episodes))
+                played = play_episodes(training, learner, self.episodes, watch=beat)
+                measures = _evaluated(measures, played)
             if settings.score == "greedy" or (training.explorer and self.keeps_weights):
-                measures = _with_greedy_return(measures, training, learner)
+                measures = _with_greedy_return(measures, training, learner, beat)
         return Outcome(measures, files)
+
+
+def imports_of(training: Training) -> tuple[str, ...]:
+    return (__name__, "torch") if training.settings.uses_torch else (__name__,)
 
 
 @contextlib.contextmanager
@@ -87,12 +97,12 @@ def _evaluated(measures: Measures, episodes: list[Playthrough]) -> Measures:
     )
 
 
-def _with_greedy_return(measures: Measures, training: Training, learner: Learner) -> Measures:
+def _with_greedy_return(measures: Measures, training: Training, learner: Learner, watch: Watch) -> Measures:
     mean = measures.evaluation_return
     if mean is None or learner.is_stochastic:
         # A greedy policy may walk in circles, and playing it should cost no more than training.
         longest = max(_SHORTEST_CUT, training.steps // _GREEDY_EPISODES)
-        played = play_episodes(training, learner, _GREEDY_EPISODES, is_greedy=True, longest=longest)
+        played = play_episodes(training, learner, _GREEDY_EPISODES, is_greedy=True, longest=longest, watch=watch)
         mean = statistics.fmean(sum(each.rewards) for each in played)
     score = mean if training.settings.score == "greedy" else measures.score
     return dataclasses.replace(measures, greedy_return=mean, score=score)

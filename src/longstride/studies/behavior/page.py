@@ -115,7 +115,7 @@ def _timeline(folder: RunFolder, last: Mapping[tuple[str, str], Record]) -> Sect
     shown = [(policy, e) for (policy, each), e in last.items() if each == env][:_MOST_POLICIES]
     figure, axes = panels(len(shown), columns=2, height=2.2)
     for each, (policy, record) in zip(axes, shown, strict=True):
-        traces = load_traces(folder.file(f"{record.key}.{TRACES}"))
+        traces = load_traces(folder.read(f"{record.key}.{TRACES}"))
         lengths = np.minimum(traces.lengths[:_TIMELINE_EPISODES], _TIMELINE_STEPS)
         for row, (start, length) in enumerate(zip(traces.starts, lengths, strict=False), 1):
             modes = np.pad(traces.exploring[start : start + length], 1)

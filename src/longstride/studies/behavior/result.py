@@ -105,7 +105,7 @@ def read(run: Run) -> BehaviorResult:
     settings = AnalysisSettings(**run.header.details["analysis"])
     history: dict[str, dict[int, dict[str, Analyses]]] = defaultdict(lambda: defaultdict(dict))
     for record in played(records):
-        traces, labels = load_traces(folder.file(f"{record.key}.{TRACES}")), record.labels
+        traces, labels = load_traces(folder.read(f"{record.key}.{TRACES}")), record.labels
         history[labels.explore or ""][labels.epoch or 0][labels.env] = analyse(traces, settings)
     last: dict[str, dict[str, Analyses]] = defaultdict(dict)
     visits: dict[str, dict[str, Any]] = defaultdict(dict)
