@@ -52,8 +52,7 @@ def saved_agents_returns(env, policy, statistics=None, explore="greedy"):
     explorer = named_explorer(explore, training.env).settings
     files = Path(f"{policy}.zip").read_bytes(), statistics and Path(statistics).read_bytes()
     spec = EpisodesSpec(dataclasses.replace(training, explorer=explorer), None, 40, *files)
-    Path(TRACES).write_bytes(spec.run(Workspace()).files[TRACES])
-    return load_traces(Path(TRACES)).rewards.reshape(40, -1).sum(axis=1)
+    return load_traces(spec.run(Workspace()).files[TRACES]).rewards.reshape(40, -1).sum(axis=1)
 
 
 def search(strategy, space, budget, evaluate):

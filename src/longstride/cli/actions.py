@@ -1,13 +1,14 @@
 """What each command does with its flags."""
 
+import atexit
+import contextlib
 import dataclasses
 import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TextIO
 
 from rich.console import Console
 
@@ -31,20 +32,21 @@ from longstride.studies.stages.settings import StagesStudy
 
 
 def perform(action: Callable[[], Summary], as_json: bool) -> None:
-    with _claim_stdout() as stdout:
-        try:
-            with exit_as_error():
-                summary = action()
-        except KeyboardInterrupt:
-            print("Interrupted. The same command goes on from here.", file=sys.stderr)
-            sys.exit(130)
-        if as_json:
-            print(json.dumps(summary.data, allow_nan=False), file=stdout)
-            return
-        console = Console(file=stdout, markup=False, emoji=False, highlight=False)
+    try:
+        with _stdout_to_stderr(), exit_as_error():
+            summary = action()
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)
+    if as_json:
+        print(json.dumps(summary.data, allow_nan=False))
+    else:
+        console = Console(markup=False, emoji=False, highlight=False)
         for part in summary.text:
-            is_text = isinstance(part, str)
-            console.print(printable(part) if isinstance(part, str) else part, soft_wrap=is_text)
+            if isinstance(part, str):
+                console.print(printable(part), soft_wrap=True)
+            else:
+                console.print(part)
 
 
 def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
@@ -90,13 +92,24 @@ def list_built_ins() -> Summary:
     )
 
 
-def _claim_stdout() -> TextIO:
-    """The real stdout, for the result alone. What any process or language prints goes to stderr.
-
-    That is never undone, since native code may keep its output in a buffer until the process ends.
-    """
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what environments print, in any process or language, out of the result."""
     sys.stdout.flush()
-    stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    saved = os.dup(1)
     os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    return stdout
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+        atexit.register(_leave_stdout)
+
+
+def _leave_stdout() -> None:
+    """C, C++ and Fortran keep what they print in buffers, which they empty as the process ends."""
+    with contextlib.suppress(OSError, ValueError):  # it is closed
+        sys.stdout.flush()
+    os.dup2(2, 1)

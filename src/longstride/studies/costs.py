@@ -6,14 +6,13 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
-from longstride.errors import InputError
-from longstride.learners.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
+from longstride.learners.sb3_settings import SB3Settings
 from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.learners.training import Training
 from longstride.macros.choices import choices_of
 from longstride.macros.execution import Executor
+from longstride.studies.memory import bytes_at_once, workers_in_memory, workers_used
 from longstride.studies.plan import Plan
 
 # Rough costs on one CPU core, in seconds: to act on an observation, to learn from one, and the
@@ -28,7 +27,6 @@ _EPISODE_STEPS = {"world": 100, "gymnasium": 200, "atari": 1000, "doom": 300}
 _SB3_SECONDS = 1e-3
 _START_UP_SECONDS = 4
 _WORKER_BYTES = 350 * 2**20
-_BYTES_PER_ENV = {"atari": 3 * 2**20, "doom": 40 * 2**20}
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Cost:
 
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
-    workers = min(workers, max(plan.batches, default=plan.runs))
+    workers = workers_used(plan, workers_in_memory(plan, workers))
     by_env = {training.env.name: training for training, _ in [*plan.workload, *plan.evaluation]}
     stepping = {name: _seconds_per_step(training) for name, training in by_env.items()}
     trials = [
@@ -63,45 +61,8 @@ def estimate(plan: Plan, workers: int) -> Cost:
         env_steps=sum(training.steps * count for training, count in plan.workload),
         workers=workers,
         estimated_seconds=round(_START_UP_SECONDS + seconds, 1),
-        estimated_memory_bytes=workers * (_WORKER_BYTES + _largest_trial_bytes(plan)),
+        estimated_memory_bytes=workers * _WORKER_BYTES + bytes_at_once(plan, workers)[-1],
     )
-
-
-def refuse_beyond_memory(plan: Plan, workers: int) -> None:
-    workers = min(workers, sum(count for _, count in plan.workload))
-    each, total = _largest_trial_bytes(plan), psutil.virtual_memory().total
-    if workers * each > total:
-        raise InputError(
-            f"Replay buffers and rollouts would take {workers * each / 2**30:,.1f} GiB "
-            f"({workers} at once), but this machine has {total / 2**30:,.1f} GiB of memory. "
-            "Lower buffer_size, n_steps, n_envs or the number of workers."
-        )
-
-
-def _largest_trial_bytes(plan: Plan) -> int:
-    return max((_trial_bytes(training) for training, _ in plan.workload), default=0)
-
-
-def _trial_bytes(training: Training) -> int:
-    settings, layout = training.settings, training.env.layout
-    observation = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize
-    total = settings.n_envs * _BYTES_PER_ENV.get(training.env.family, 0)
-    if isinstance(settings, A2CSettings):
-        total += settings.n_envs * settings.n_steps * (2 * observation + 8 * layout.n_actions)
-    if isinstance(settings, SB3DQNSettings | SB3BoxSettings):
-        total += min(settings.buffer_size, training.steps) * 2 * observation
-    if isinstance(settings, DQNSettings):
-        decisions = min(settings.buffer_size, training.steps)
-        if not layout.is_image:
-            return total + decisions * (2 * observation + 16)
-        # An emulator's stack gains a frame with each primitive step, so a macro brings several.
-        is_stack = training.env.maker is None
-        has_macros = bool(training.macros) or training.repeat > 1
-        new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
-        if is_stack and settings.step_unit == "env":
-            new_frames = min(new_frames, training.steps)
-        total += new_frames * (observation // layout.shape[0] + 48) + decisions * 200
-    return total
 
 
 def _costs(training: Training) -> tuple[float, float, float]:

@@ -8,24 +8,24 @@ import platform
 import sys
 from typing import Any
 
-import cloudpickle
-
-from longstride.errors import InputError, choose, require_extra
-from longstride.studies.costs import refuse_beyond_memory
+from longstride.errors import InputError, choose, printable, require_extra
 from longstride.studies.loading import load, write_report
+from longstride.studies.memory import refuse_beyond_memory, workers_in_memory, workers_on_gpus
 from longstride.studies.notes import environment_notes, start_lines
 from longstride.studies.plan import Forecast, Phase, Plan, study_toml
 from longstride.studies.registry import COMMANDS
 from longstride.studies.settings import Options
 from longstride.trials.cluster import Cluster
 from longstride.trials.decisions import Decisions
-from longstride.trials.folder import Header, RunFolder, write_atomically
+from longstride.trials.folder import Header, RunFolder
 from longstride.trials.identity import default_folder, refuse_other_study
 from longstride.trials.isolation import DEVICES, torch_device
+from longstride.trials.ledger import settle_failures
 from longstride.trials.pools import Pool, ThisProcess, Workers
 from longstride.trials.progress import Progress
 from longstride.trials.record import Record
 from longstride.trials.runner import Runner
+from longstride.trials.worker import pickled
 from longstride.version import __version__
 
 _LIBRARIES = (
@@ -37,6 +37,7 @@ _LIBRARIES = (
     "stable-baselines3",
     "sb3-contrib",
 )
+_LOST_HEADER = "settings and versions that are unknown, as its study.json was lost"
 
 logger = logging.getLogger(__name__)
 
@@ -49,17 +50,11 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
     if options.cluster is None:  # a cluster's machines are not this one
         if device == "cuda":
             torch_device(device, 0, is_small=False)
-        refuse_beyond_memory(plan, options.cores)
+        refuse_beyond_memory(plan)
     elif options.workers is not None:
         raise InputError("Give workers or a cluster, not both: a cluster has workers of its own.")
-    if not plan.in_process:
-        try:
-            cloudpickle.dumps(dict(plan.study))
-        except Exception as error:
-            raise InputError(
-                f"Your code can't be sent to the workers ({error}). Make what it needs inside "
-                "the function, instead of capturing it."
-            ) from error
+    if not _is_in_process(plan, options):
+        pickled(dict(plan.study))
 
 
 def folder_for(plan: Plan, options: Options) -> RunFolder:
@@ -77,16 +72,20 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     details = plan.details | {"environment_notes": environment_notes(plan)}
     header = Header(study.kind, study.plain(), plan.identity, details, versions())
     study_file = study_toml(study) if study.kind in COMMANDS else None
-    with contextlib.closing(_pool(plan, options)) as pool, folder.lock(), folder.saving():
+    with contextlib.closing(_pool(plan, options)) as pool, folder.lock():
         refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
-        if not folder.is_unused():
+        if folder.has_lost_header():
+            header = dataclasses.replace(header, earlier=(_LOST_HEADER,))
+        elif not folder.is_unused():
             header = dataclasses.replace(header, earlier=_earlier_code(folder.header(), header))
             _warn_if_smaller(folder, plan)
+        settled = settle_failures(folder)
+        _warn_of_settled(folder, settled)
         folder.begin(header)
         if study_file:
-            write_atomically(folder.path / "study.toml", study_file)
+            folder.write("study.toml", study_file)
         if options.progress:
-            sys.stderr.writelines(f"{line}\n" for line in start_lines(plan))
+            sys.stderr.writelines(f"{printable(line)}\n" for line in start_lines(plan))
         with Progress(plan.name, plan.runs, shown=options.progress and plan.runs > 0) as progress:
             runner = Runner(
                 folder,
@@ -96,15 +95,17 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
                 options.checkpoint_every,
                 options.checkpoints,
                 options.tensorboard,
+                settled,
             )
             _drive(plan, runner)
+        settle_failures(folder)
         result = load(folder.path)
         for name, content in plan.outputs(result).items():
-            write_atomically(folder.path / name, content)
+            folder.write(name, content)
         if report:
             write_report(result)
     for warning in result.warnings:
-        logger.warning(warning)
+        logger.warning(printable(warning))
     return result
 
 
@@ -127,10 +128,21 @@ def _drive(plan: Plan, runner: Runner) -> None:
     runner.folder.note_decisions(Decisions(finished=True))
 
 
+def _is_in_process(plan: Plan, options: Options) -> bool:
+    """Only a trial in another process can be stopped at a time limit."""
+    return plan.in_process and options.trial_time is None
+
+
 def _pool(plan: Plan, options: Options) -> Pool:
-    if plan.in_process:
+    if _is_in_process(plan, options):
         return ThisProcess()
-    return Workers(options.cores) if options.cluster is None else Cluster(options.cluster)
+    if plan.in_process:
+        return Workers(1, options.trial_time)
+    if options.cluster is not None:
+        return Cluster(options.cluster, options.trial_time)
+    device = choose("device", options.device, DEVICES)
+    workers = workers_on_gpus(plan, workers_in_memory(plan, options.cores), device)
+    return Workers(workers, options.trial_time)
 
 
 def versions() -> dict[str, str]:
@@ -153,8 +165,21 @@ def _earlier_code(old: Header, new: Header) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*old.earlier, *changes]))
 
 
+def _warn_of_settled(folder: RunFolder, settled: list[str]) -> None:
+    if failed := folder.failed(settled):
+        logger.warning(
+            "Runs that failed (%d) are not tried again, since this study has decided without "
+            "them. To try one again, which may change the outcome, delete its file, such as %s.",
+            *(len(failed), folder.file(f"{failed[0]}.json")),
+        )
+
+
 def _warn_if_smaller(folder: RunFolder, plan: Plan) -> None:
-    if (before := len(folder.asked())) > plan.runs:
+    try:
+        before = len(folder.asked())
+    except InputError:  # a damaged plan is about to be written anew
+        return
+    if before > plan.runs:
         logger.warning(
             "%s held %d runs, and its report will now show only these %d. The other trials are "
             "kept: run the larger study again to see them.",

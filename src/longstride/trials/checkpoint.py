@@ -56,5 +56,5 @@ def restore_checkpoint(path: Path | None, learner: Learner, log: TrainingLog, fi
 def _checksum(arrays: Arrays, counters: str) -> str:
     checksum = zlib.crc32(counters.encode())
     for name in sorted(arrays):
-        checksum = zlib.crc32(name.encode() + arrays[name].tobytes("A"), checksum)
+        checksum = zlib.crc32(name.encode() + arrays[name].tobytes(), checksum)
     return str(checksum)

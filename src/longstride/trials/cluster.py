@@ -1,71 +1,156 @@
 """Trials on a Dask cluster. Its workers need no shared disk, and no copy of the user's modules."""
 
+import contextlib
 import logging
+import queue
 import sys
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import cloudpickle
 
 from longstride.errors import InputError, StudyError, require_extra
 from longstride.fingerprint import is_users
-from longstride.trials.pools import Pool
-from longstride.trials.spec import Outcome, Spec, Workspace, attempt
+from longstride.trials.pools import POLL_SECONDS, Pool
+from longstride.trials.slots import Slots
+from longstride.trials.spec import Outcome, Spec, Workspace
+from longstride.trials.worker import Report, pickled
 from longstride.version import __version__
 
 _CONNECT_SECONDS = 4
+_ANSWER_SECONDS = 120  # after which a silent scheduler counts as lost
+_CENSUS_SECONDS = 2
 _LEAST_QUEUE = 64  # an adaptive cluster grows with its queue
+_LOST = (
+    "The connection to the Dask scheduler is lost. Finished trials are intact, and the same "
+    "command goes on from them."
+)
 
 logger = logging.getLogger(__name__)
+
+
+class _Task(NamedTuple):
+    future: Any
+    payload: bytes
+    report: Report
+    workers: Sequence[str] | None  # those that may run it, if not all
 
 
 class Cluster(Pool):
     shares_disk = False
 
-    def __init__(self, cluster: Any) -> None:
+    def __init__(self, cluster: Any, limit: float | None = None) -> None:
         """`cluster` is a scheduler's address, or a Dask client, which stays the caller's."""
         require_extra("cluster", "distributed")
         self._owns_client = isinstance(cluster, str)
         self._client = _connect(cluster) if self._owns_client else cluster
         if not hasattr(self._client, "get_executor"):
             raise InputError("Give the cluster as tcp://HOST:PORT, or as a Dask client.")
-        self._executor = self._client.get_executor(pure=False)
+        self._limit = limit
+        self._tasks: dict[str, _Task] = {}
+        self._slots: Slots[str] = Slots()
+        # Dask's threads put a trial's progress here, and None when a trial ends.
+        self._news: queue.SimpleQueue[tuple[str, float] | None] = queue.SimpleQueue()
+        self._topic = f"longstride-{uuid.uuid4().hex}"
+        self._client.subscribe_topic(self._topic, lambda event: self._news.put(event[1]))
         try:
             self._check_workers()
         except BaseException:
             self.close()
             raise
 
-    def capacity(self) -> int:
-        return self._capacity
+    def start_batch(self) -> None:
+        self._slots.relent()
 
-    def submit(self, spec: Spec, workspace: Workspace) -> Future[Outcome]:
-        self.poll()
-        return self._executor.submit(_remote_attempt(), _pickled(attempt, spec, workspace))
+    def has_room(self) -> bool:
+        return len(self._tasks) < max(_LEAST_QUEUE, 2 * sum(self._threads.values()))
 
-    def poll(self) -> float:
-        if self._client.status != "running":
-            raise StudyError(
-                "The connection to the Dask scheduler is lost. Finished trials are intact, and "
-                "the same command goes on from them."
-            )
-        return 0.0
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        self._submit(key, _with_users_code((spec, workspace.to_send())), workspace.report)
+        return True
+
+    def poll(self) -> dict[str, Outcome]:
+        with contextlib.suppress(queue.Empty):
+            news = self._news.get(timeout=POLL_SECONDS)
+            while True:
+                if news and news[0] in self._tasks:
+                    self._tasks[news[0]].report(news[1])
+                news = self._news.get_nowait()
+        self._raise_if_lost()
+        if time.monotonic() > self._counted + _CENSUS_SECONDS:
+            self._follow_workers()
+        ended = {}
+        for key, task in list(self._tasks.items()):
+            if task.future.done() and (outcome := self._outcome(key, task.future)):
+                ended[key] = outcome
+                del self._tasks[key]
+        return ended
 
     def close(self) -> None:
-        self._executor.shutdown(wait=False)
+        if self._client.status == "running":
+            with contextlib.suppress(OSError):
+                self._client.unsubscribe_topic(self._topic)
+                for task in self._tasks.values():
+                    task.future.release()  # which cancels it
         if self._owns_client:
-            self._client.close(timeout=_CONNECT_SECONDS)
+            with contextlib.suppress(OSError):
+                self._client.close(timeout=_CONNECT_SECONDS)
+
+    def _submit(self, key: str, payload: bytes, report: Report) -> None:
+        self._raise_if_lost()
+        fit = self._slots.fit_for(key, list(self._threads), busy=())
+        workers = fit if len(fit) < len(self._threads) else None
+        arguments = payload, key, self._topic, self._limit
+        future = self._client.submit(_remote_attempt(), *arguments, pure=False, workers=workers)
+        future.add_done_callback(lambda _: self._news.put(None))
+        self._tasks[key] = _Task(future, payload, report, workers)
+
+    def _outcome(self, key: str, future: Any) -> Outcome | None:
+        try:
+            worker, outcome = future.result(timeout=_ANSWER_SECONDS)
+        except TimeoutError:  # its worker has just been lost, so Dask runs it again
+            return None
+        except Exception as error:
+            self._raise_if_lost()
+            reason = " ".join(str(error).split())
+            return Outcome(error=f"The worker died or could not start the trial: {reason}")
+        self._slots.note(worker, key, outcome.error)
+        return outcome
+
+    def _raise_if_lost(self) -> None:
+        if self._client.status != "running":
+            raise StudyError(_LOST)
+
+    def _count_workers(self) -> None:
+        try:
+            self._threads: dict[str, int] = self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
+        except OSError as error:
+            raise StudyError(_LOST) from error
+        self._counted = time.monotonic()
+
+    def _follow_workers(self) -> None:
+        had_workers = bool(self._threads)
+        self._count_workers()
+        if had_workers and not self._threads:
+            logger.warning(
+                "The cluster has lost all its workers. Trials will wait for new ones. If you stop "
+                "the study, the same command goes on from its finished trials."
+            )
+        for key, task in list(self._tasks.items()):
+            if task.workers and self._threads.keys().isdisjoint(task.workers):
+                task.future.release()
+                self._submit(key, task.payload, task.report)
 
     def _check_workers(self) -> None:
         for worker, complaint in self._client.run(_remote_version_check()).items():
             if complaint:
                 raise InputError(f"The Dask worker {worker} {complaint}")
-        threads = self._client.nthreads()
-        self._capacity = max(_LEAST_QUEUE, 2 * sum(threads.values()))
-        if not threads:
+        self._count_workers()
+        if not self._threads:
             logger.warning("The cluster has no workers yet. Trials will wait for them.")
-        elif max(threads.values()) > 1:
+        elif max(self._threads.values()) > 1:
             logger.warning("A Dask worker runs one trial at a time. Start it with --nthreads 1.")
 
 
@@ -81,15 +166,15 @@ def _connect(address: str) -> Any:
         ) from error
 
 
-def _pickled(*call: Any) -> bytes:
-    """With the code of the user's modules inside, in place of their names."""
+def _with_users_code(value: object) -> bytes:
+    """Pickled with the code of the user's modules inside, in place of their names."""
     already = cloudpickle.list_registry_pickle_by_value() | {"__main__"}
     modules = [m for name, m in list(sys.modules.items()) if is_users(m) and m.__name__ == name]
     modules = [module for module in modules if module.__name__ not in already]
     for module in modules:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(call)
+        return pickled(value)
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)
@@ -111,13 +196,14 @@ def _remote_version_check() -> Callable[[], str]:
     return complaint
 
 
-def _remote_attempt() -> Callable[[bytes], Outcome]:
+def _remote_attempt() -> Callable[..., tuple[str, Outcome]]:
     complaint = _remote_version_check()
 
-    def trial(payload: bytes) -> Outcome:
+    def trial(*arguments: Any) -> tuple[str, Outcome]:
         if text := complaint():  # a worker may have joined since the first check
             raise RuntimeError(f"A Dask worker {text}")
-        function, *arguments = cloudpickle.loads(payload)
-        return function(*arguments)
+        from longstride.trials.remote import attempt_on_dask
+
+        return attempt_on_dask(*arguments)
 
     return trial

@@ -228,7 +228,9 @@ class RunFolder:
             )
             if culprit := next(damaged, None) if trial else own:
                 aside = self.path / "damaged"
-                logger.warning("%s is damaged. Its trial goes to %s, and is run again.", culprit, aside)
+                logger.warning(
+                    "%s is damaged. Its trial goes to %s, and is run again.", culprit, aside
+                )
                 with self.saving():
                     aside.mkdir(exist_ok=True)
                     for path in sorted(files[key], key=lambda path: path != own):

@@ -97,12 +97,16 @@ def _evaluated(measures: Measures, episodes: list[Playthrough]) -> Measures:
     )
 
 
-def _with_greedy_return(measures: Measures, training: Training, learner: Learner, watch: Watch) -> Measures:
+def _with_greedy_return(
+    measures: Measures, training: Training, learner: Learner, watch: Watch
+) -> Measures:
     mean = measures.evaluation_return
     if mean is None or learner.is_stochastic:
         # A greedy policy may walk in circles, and playing it should cost no more than training.
         longest = max(_SHORTEST_CUT, training.steps // _GREEDY_EPISODES)
-        played = play_episodes(training, learner, _GREEDY_EPISODES, is_greedy=True, longest=longest, watch=watch)
+        played = play_episodes(
+            training, learner, _GREEDY_EPISODES, is_greedy=True, longest=longest, watch=watch
+        )
         mean = statistics.fmean(sum(each.rewards) for each in played)
     score = mean if training.settings.score == "greedy" else measures.score
     return dataclasses.replace(measures, greedy_return=mean, score=score)

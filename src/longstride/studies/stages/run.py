@@ -24,7 +24,7 @@ from longstride.studies.stages.parts import (
     without_searches,
 )
 from longstride.studies.stages.settings import StagesStudy
-from longstride.trials.folder import Header, Identity, RunFolder, write_atomically
+from longstride.trials.folder import Header, Identity, RunFolder
 from longstride.trials.identity import default_folder, default_name, refuse_other_study
 
 
@@ -102,12 +102,12 @@ def run_study(study: Checked) -> Any:
 
     # The root is locked only here, so that other processes can run other parts meanwhile.
     root = RunFolder(path)
-    with root.lock(), root.saving():
+    with root.lock():
         envs = {part.path: list(part.envs) for part in parts}
         details = {"subject": file.name, "parts": list(envs), "envs": envs}
         identity = _identity(file, scale)
         root.begin(Header("stages", {"scale": scale or 1}, identity, details, versions()))
-        write_atomically(path / "study.toml", file.repeat(scale))
+        root.write("study.toml", file.repeat(scale))
     for part, _ in chosen:
         plan = _plan(part, options, scale, _winners(path), path)
         carry_out(plan, options.model_copy(update={"out": path / part.path}))
