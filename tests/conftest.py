@@ -1,3 +1,4 @@
+import logging
 import os
 import signal
 from pathlib import Path
@@ -10,6 +11,13 @@ settings.load_profile("seeded")
 
 # A shell's background job ignores SIGINT, and so would the commands that the Ctrl-C tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def warned(caplog, monkeypatch):
+    """What Longstride logs, even after a test has run its command line in this process."""
+    monkeypatch.setattr(logging.getLogger("longstride"), "propagate", True)
+    return caplog
 
 
 @pytest.fixture(autouse=True)

@@ -1,13 +1,17 @@
 import contextlib
+import os
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from distributed import Client
+from helpers import start, wait_until
 
 import longstride
+from longstride.trials.fitness import FitnessSpec
 
 MINE = """
 from toys import Noisy
@@ -31,12 +35,15 @@ def client(tmp_path):
     local += ["--scheduler-file", str(home / "scheduler.json")]
     lines = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
     with contextlib.ExitStack() as stack:
+        processes = []
         for line in lines:
             process = subprocess.Popen([*dask, *line, *local], cwd=home, stderr=subprocess.DEVNULL)
             stack.enter_context(process)
             stack.callback(process.kill)
+            processes.append(process)
         connected = stack.enter_context(Client(scheduler_file=home / "scheduler.json", timeout=60))
         connected.wait_for_workers(2, timeout=60)
+        connected.processes = processes
         yield connected
 
 
@@ -55,6 +62,40 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed_mid_trial(cl
     with pytest.raises(longstride.InputError, match=r"has Longstride 0\.0\.1"):
         longstride.train("maze", cluster=client, out="refused")
     assert not Path("refused").exists()
+
+
+def test_a_cluster_survives_a_bad_worker_and_a_hang_and_says_what_it_has_lost(client):
+    def fitness(macro, seed):
+        if os.environ.get("BROKEN"):
+            raise RuntimeError("no GPU")
+        return len(macro)
+
+    def hang(macro, seed):
+        threading.Event().wait()
+
+    client.run(lambda: os.environ.update(BROKEN="1"), workers=[min(client.nthreads())])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(FitnessSpec, "attempts", 2)
+        found = longstride.optimize(fitness, 3, budget=16, confirm=2, cluster=client)
+    assert not [warning for warning in found.warnings if "failed" in warning]
+    with pytest.raises(longstride.StudyError, match=r"time limit of 0\.2 s"):
+        longstride.optimize(hang, 2, budget=1, cluster=client, trial_time=0.2)
+
+    scheduler, *workers = client.processes
+    line = f"train maze --learner q --steps 1000M --out run --cluster {client.scheduler.address}"
+    with start(line) as study:
+        try:
+            wait_until(lambda: any(client.processing().values()))
+            for worker in workers:
+                worker.kill()
+            assert any("lost all its workers" in said for said in study.stderr)
+            client.close()
+            scheduler.kill()
+            said = [each for each in study.stderr if "0/1 runs" not in each]
+            assert study.wait(60) == 1
+        finally:
+            study.kill()
+    assert [each[:51] for each in said] == ["Error: The connection to the Dask scheduler is lost"]
 
 
 def test_an_unreachable_scheduler_is_refused():

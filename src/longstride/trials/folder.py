@@ -86,7 +86,9 @@ class RunFolder:
 
     def has_lost_header(self) -> bool:
         """Whether it is a run folder without its `study.json`, as after that was damaged."""
-        return (self.path / _PLAN).is_file() and not (self.path / HEADER).exists()
+        plan = self.path / _PLAN
+        is_ours = plan.is_file() and ((self.path / "trials").is_dir() or not plan.stat().st_size)
+        return is_ours and not (self.path / HEADER).exists()
 
     def header(self) -> Header:
         path = self.path / HEADER
@@ -213,7 +215,7 @@ class RunFolder:
         return content
 
     def set_aside_damaged(self, keys: Iterable[str]) -> None:
-        """So that they are run again. Weights that were deleted, as to save space, are no damage."""
+        """So that they are run again. Weights that were deleted to save space are no damage."""
         files = defaultdict(list)
         for path in (self.path / "trials").glob("*.*"):
             files[path.name.partition(".")[0]].append(path)
