@@ -128,7 +128,7 @@ def test_a_file_system_without_locks_is_named(monkeypatch):
 
 def test_a_retry_never_rewrites_a_finished_search_but_mends_an_unfinished_one(warned):
     def fitness(macro, seed):
-        if Path("crash").exists() and (1 in macro or seed % 3 == 0):
+        if Path("crash").exists() and (macro.count(2) > 1 or seed % 4 == 0):
             raise RuntimeError("flaky")
         return sum(macro) + seed % 7
 

@@ -27,9 +27,9 @@ from longstride.trials.spec import Outcome, Spec, Trial
 STUCK = """
 import ctypes, multiprocessing, os, subprocess
 from pathlib import Path
-from toys import Script
+from toys import Noisy
 
-class Stuck(Script):
+class Stuck(Noisy):
     def step(self, action):
         if multiprocessing.parent_process():
             apart = subprocess.Popen(["sleep", "600"], start_new_session=True)
@@ -42,12 +42,12 @@ class Stuck(Script):
 
 TALKER = """
 import ctypes
-from toys import Script
+from toys import Noisy
 
-class Talker(Script):
+class Talker(Noisy):
     def get_action_meanings(self):
         ctypes.CDLL(None).printf(b"hello from C")
-        return ["\\x1b]0;title\\x07", "\\x9b2J", "RIGHT"]
+        return ["\\x1b]0;title\\x07", "\\x9b2J"]
 """
 
 

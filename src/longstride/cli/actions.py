@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import ctypes
 import dataclasses
 import importlib.util
 import json
@@ -103,13 +104,14 @@ def _stdout_to_stderr() -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
+        ctypes.CDLL(None if os.name == "posix" else "ucrtbase").fflush(None)  # C's own buffers
         os.dup2(saved, 1)
         os.close(saved)
         atexit.register(_leave_stdout)
 
 
 def _leave_stdout() -> None:
-    """C, C++ and Fortran keep what they print in buffers, which they empty as the process ends."""
+    """C++ and Fortran may keep what they print in buffers until the process ends."""
     with contextlib.suppress(OSError, ValueError):  # it is closed
         sys.stdout.flush()
     os.dup2(2, 1)
