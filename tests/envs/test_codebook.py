@@ -26,6 +26,11 @@ def test_a_small_box_gets_a_full_grid():
     assert (found["LOW_HIGH"], found["MID_MID"], found["HIGH_LOW"]) == ((-1, 4), (0, 2), (1, 0))
 
 
+def test_whole_numbers_are_thinned_unless_all_their_levels_are_asked_for():
+    board = spaces.MultiDiscrete([8, 8])
+    assert (len(table(board)), len(table(board, 8))) == (9, 64)
+
+
 def test_a_large_box_moves_one_dimension_at_a_time():
     found = table(spaces.Box(-1, 1, (4,)))
     assert len(found) == 1 + 2 * 4
@@ -101,13 +106,19 @@ def test_pendulum_trains_from_its_id_and_is_played_with_its_codebook():
         ("sb3:SAC", {"batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "ent_coef": 0.001}),
         (
             "sb3:TD3",
-            {"batch_size": 32, "policy_kwargs": {"net_arch": [16]}, "noise_type": "normal"},
+            {
+                "batch_size": 32,
+                "policy_kwargs": {"net_arch": [16]},
+                "noise_type": "normal",
+                "noise_std": 0.5,
+                "policy_delay": 20,  # or the actor runs to an end before the critic has learnt
+            },
         ),
         ("sb3:PPO", {"n_steps": 32, "batch_size": 32}),
     ],
 )
 def test_a_learner_that_keeps_the_box_finds_an_action_that_no_codebook_has(learner, settings):
-    settings = settings | {"learning_rate": 0.01, "gamma": 0}
+    settings = {"learning_rate": 0.01, "gamma": 0} | settings
     plan = planned("train", env=Dial, learner=learner, steps=640, repeat=2, settings=settings)
     [(training, _)] = plan.workload
     assert training.is_continuous

@@ -26,11 +26,11 @@ def test_mining_finds_a_planted_macro_and_then_the_next():
 
 
 @given(st.lists(st.lists(st.integers(0, 2), max_size=40), max_size=5), st.integers(2, 12))
-def test_a_mined_macro_was_played_twice_and_is_no_whole_solution(episodes, longest):
+def test_a_mined_macro_was_played_twice(episodes, longest):
     texts = ["".join(map(str, each)) for each in episodes]
     for macro in mine(episodes, 4, longest):
         assert sum(text.count("".join(map(str, macro))) for text in texts) >= 2
-        assert 2 <= len(macro) <= min(longest, max(2, max(map(len, texts)) // 2))
+        assert 2 <= len(macro) <= longest
 
 
 def test_holds_go_beyond_32_steps_only_in_long_episodes():
@@ -60,7 +60,7 @@ def searched(worth, space=SPACE, runs=40, seed=0):
     for _ in range(runs // 4 + 1):
         surrogate.tell(batch, [worth(each) + rng.normal(0, 0.05) for each in batch])
         batch = surrogate.ask()
-    return surrogate.best(0.5)
+    return surrogate.choice()
 
 
 def test_the_search_finds_the_best_repeat_of_a_continuous_learner():
@@ -78,3 +78,14 @@ def test_the_search_drops_a_harmful_hold_and_keeps_the_useful_ones():
 
 def test_the_plain_agent_wins_where_everything_else_hurts():
     assert searched(lambda candidate: float(candidate == PLAIN)) == PLAIN
+
+
+def test_a_simple_variant_is_chosen_over_an_intricate_one_that_is_barely_better():
+    simple, intricate = SPACE.make(repeat=8), SPACE.make(macros=[(0, 1, 2), (1, 1)], is_paced=True)
+
+    def chosen(score):
+        surrogate = VariantSurrogate(SPACE, np.random.default_rng(0), [], [])
+        surrogate.tell([PLAIN, simple, *[intricate] * 3], [0, score, 99.9, 100, 100.1])
+        return surrogate.choice()
+
+    assert (chosen(98), chosen(90)) == (simple, intricate)

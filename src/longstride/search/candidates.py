@@ -29,6 +29,14 @@ class Candidate:
     explore: str | None = None
 
     @property
+    def intricacy(self) -> int:
+        """Roughly, the words that it takes to describe."""
+        stretches = sum(len(list(itertools.groupby(macro))) for macro in self.macros)
+        is_one_length = stretches == len(self.macros) and len({*map(len, self.macros)}) == 1
+        words = 1 if is_one_length else stretches
+        return words + (self.repeat > 1) + self.is_paced + 2 * bool(self.explore)
+
+    @property
     def has_strides(self) -> bool:
         return bool(self.macros) or self.repeat > 1
 
@@ -78,6 +86,7 @@ def opening(space: VariantSpace, mined: Sequence[Sequence[Macro]]) -> list[Candi
         space.make(paced, repeat=4),
         *explorers[:1],
         *(space.make(paced, macros=each) for each in mined[1:]),
+        *(space.make(paced, macros=each[:1]) for each in mined[:1]),
         space.make(paced, repeat=2),
         space.make(paced, macros=space.holds(8)),
         *explorers[1:],
