@@ -2,6 +2,7 @@
 
 import os
 import signal
+import traceback
 from pathlib import Path
 
 import gymnasium as gym
@@ -89,7 +90,8 @@ class Noisy(gym.Env):
         return 0, {}
 
     def step(self, action):
-        if self.die_once:
+        # Only in a trial: the check of the first steps runs in the study's own process.
+        if self.die_once and "attempt" in (f.f_code.co_name for f, _ in traceback.walk_stack(None)):
             try:
                 Path(self.die_once).unlink()
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -1,5 +1,6 @@
 import errno
 import fcntl
+import functools
 import json
 import shutil
 from pathlib import Path
@@ -141,12 +142,14 @@ def test_a_retry_never_rewrites_a_finished_search_but_mends_an_unfinished_one(wa
     Path("crash").unlink()
     assert first.macro != clean.macro
     assert None in first.baseline_scores
-    shutil.copytree("run", "old", ignore=shutil.ignore_patterns("ledger.json"))
+    shutil.copytree("run", "old")
+    forget = functools.partial(edit, Path("old/ledger.json"), lambda old: old | {"failures": []})
+    forget()  # as in a folder from before the ledger had them
     assert optimize() == optimize() == optimize("old") == first
     assert "not tried again" in warned.text
 
     # Without a choice, nothing rests on the failures.
-    Path("old/ledger.json").unlink()
+    forget()
     Path("old/plan.jsonl").write_text("")
     assert optimize("old").macro == clean.macro
 

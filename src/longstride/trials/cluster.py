@@ -6,7 +6,7 @@ import queue
 import sys
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -95,7 +95,8 @@ class Cluster(Pool):
                 for task in self._tasks.values():
                     task.future.release()  # which cancels it
         if self._owns_client:
-            with contextlib.suppress(OSError):
+            # Closing cancels the client's try at reconnecting, which Dask logs with a traceback.
+            with contextlib.suppress(OSError), _silenced("distributed.client"):
                 self._client.close(timeout=_CONNECT_SECONDS)
 
     def _submit(self, key: str, payload: bytes, report: Report) -> None:
@@ -164,6 +165,16 @@ def _connect(address: str) -> Any:
             f"Can't reach a Dask scheduler at {address}: {error}. Start one with "
             "`dask scheduler`, and give its address as tcp://HOST:PORT."
         ) from error
+
+
+@contextlib.contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    theirs = logging.getLogger(name)
+    before, theirs.disabled = theirs.disabled, True
+    try:
+        yield
+    finally:
+        theirs.disabled = before
 
 
 def _with_users_code(value: object) -> bytes:
