@@ -1,6 +1,8 @@
 """What each command does with its flags."""
 
+import atexit
 import contextlib
+import ctypes
 import dataclasses
 import importlib.util
 import json
@@ -15,6 +17,7 @@ from longstride.cli import summaries
 from longstride.cli.summaries import Summary
 from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
+from longstride.errors import exit_as_error, printable
 from longstride.exploration.settings import EXPLORERS
 from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
@@ -31,7 +34,7 @@ from longstride.studies.stages.settings import StagesStudy
 
 def perform(action: Callable[[], Summary], as_json: bool) -> None:
     try:
-        with _stdout_to_stderr():
+        with _stdout_to_stderr(), exit_as_error():
             summary = action()
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
@@ -41,7 +44,10 @@ def perform(action: Callable[[], Summary], as_json: bool) -> None:
     else:
         console = Console(markup=False, emoji=False, highlight=False)
         for part in summary.text:
-            console.print(part, soft_wrap=isinstance(part, str))
+            if isinstance(part, str):
+                console.print(printable(part), soft_wrap=True)
+            else:
+                console.print(part)
 
 
 def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
@@ -62,7 +68,7 @@ def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
 def report(folder: Path) -> Summary:
     write_report(result := load(folder))
     for warning in result.warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+        print(printable(f"Warning: {warning}"), file=sys.stderr)
     return summaries.of_result(result)
 
 
@@ -98,5 +104,14 @@ def _stdout_to_stderr() -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
+        ctypes.CDLL(None if os.name == "posix" else "ucrtbase").fflush(None)  # C's own buffers
         os.dup2(saved, 1)
         os.close(saved)
+        atexit.register(_leave_stdout)
+
+
+def _leave_stdout() -> None:
+    """C++ and Fortran may keep what they print in buffers until the process ends."""
+    with contextlib.suppress(OSError, ValueError):  # it is closed
+        sys.stdout.flush()
+    os.dup2(2, 1)
