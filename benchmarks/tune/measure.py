@@ -2,14 +2,15 @@
 
     python benchmarks/tune/measure.py [TASK...] [--methods tune,hand,search,tpe] [--seed 0]
 
-Each answer is added to benchmarks/results/tune.jsonl, and `table.py` reads that. Runs are kept
-under --out, so the same command goes on where it stopped.
+Each answer is added to benchmarks/results/tune.jsonl, which `table.py` reads. Answers that are
+there already are skipped, and runs are kept under --out, so the command goes on where it stopped.
 """
 
 import argparse
 import json
 from pathlib import Path
 
+from answers import RESULTS, read
 from tasks import TASKS
 
 import longstride
@@ -23,7 +24,6 @@ from longstride.studies.tune.candidates import Variants
 from longstride.studies.tune.settings import DEFAULT_BUDGET, TuneStudy
 from longstride.trials.folder import RunFolder
 
-RESULTS = Path(__file__).parents[1] / "results" / "tune.jsonl"
 JUDGING_SEED = 1000  # a root that no method is given
 
 
@@ -83,24 +83,34 @@ def judge(task, variant, steps, out, workers):
     }
 
 
-def measure(name, methods, seed, root, workers):
+def answer_of(name, method, seed, steps, out, workers):
+    """What the method chose. Only `tune` may pick the steps, and the others then get the same."""
+    task = TASKS[name]
+    if method == "tune":
+        given = shared(task, workers) | {"settings": None, "steps": task.steps, "seed": seed}
+        tuned = longstride.tune(task.env, out=out / f"tune-{seed}", **given)
+        runs = round(tuned.env_steps / tuned.steps, 1)
+        variant = tuned.variant or {}
+        return {"steps": tuned.steps, "advice": tuned.advice, "runs": runs, "variant": variant}
+    if method == "hand":
+        return {"steps": steps, "variant": task.by_hand}
+    find = {"search": by_search, "tpe": by_tpe}[method]
+    variant = find(task, steps, seed, out / f"{method}-{seed}-{steps}", workers)
+    return {"steps": steps, "variant": variant}
+
+
+def measure(name, methods, seed, root, workers, results):
     task, out = TASKS[name], root / name.replace(", ", "-")
-    given = shared(task, workers) | {"settings": None}
-    tuned = longstride.tune(
-        task.env, steps=task.steps, seed=seed, out=out / f"tune-{seed}", **given
-    )
-    for method in methods:
-        answer = {"task": name, "method": method, "seed": seed, "steps": tuned.steps}
-        if method == "tune":
-            variant = tuned.variant or {}
-            answer |= {"advice": tuned.advice, "runs": round(tuned.env_steps / tuned.steps, 1)}
-        elif method == "hand":
-            if (variant := task.by_hand) is None:
-                continue
-        else:
-            find = {"search": by_search, "tpe": by_tpe}[method]
-            variant = find(task, tuned.steps, seed, out / f"{method}-{seed}-{tuned.steps}", workers)
-        yield answer | {"variant": variant, **judge(task, variant, tuned.steps, out, workers)}
+    for method in dict.fromkeys(["tune", *methods]):
+        done = {a["method"]: a for a in read(results) if (a["task"], a["seed"]) == (name, seed)}
+        if method in done or (method == "hand" and task.by_hand is None):
+            continue
+        steps = done["tune"]["steps"] if "tune" in done else None
+        answer = answer_of(name, method, seed, steps, out, workers)
+        scores = judge(task, answer["variant"], answer["steps"], out, workers)
+        with results.open("a") as file:
+            line = {"task": name, "method": method, "seed": seed, **answer, **scores}
+            print(json.dumps(line), file=file)
 
 
 def main():
@@ -114,9 +124,8 @@ def main():
     given = parser.parse_args()
     given.results.parent.mkdir(exist_ok=True)
     for name in given.tasks:
-        for answer in measure(name, given.methods.split(","), given.seed, given.out, given.workers):
-            with given.results.open("a") as file:
-                print(json.dumps(answer), file=file)
+        methods = given.methods.split(",")
+        measure(name, methods, given.seed, given.out, given.workers, given.results)
 
 
 if __name__ == "__main__":
