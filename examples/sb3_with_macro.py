@@ -1,6 +1,6 @@
 """Use a found macro in plain Stable-Baselines3 code.
 
-python examples/sb3_with_macro.py runs/demo/macro.json
+python examples/sb3_with_macro.py runs/macro/macro.json
 """
 
 import sys
