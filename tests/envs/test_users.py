@@ -98,7 +98,7 @@ def test_an_environment_that_raises_shows_its_traceback_and_is_tried_twice():
 
 
 SCRIPT = """
-import json
+import csv, json
 import gymnasium as gym
 import longstride
 
@@ -112,8 +112,9 @@ class Mine(gym.Env):
         return 0, PAY, True, False, dict()
 
 gym.register("Mine-v0", "__main__:Mine")
-found = longstride.find_macro({env}, steps=100, budget={budget}, confirm=1, workers=1)
-print(json.dumps([found.scores[0], found.runs_reused]))
+found = longstride.find_macro({env}, steps=100, budget={budget}, confirm=0, workers=1)
+rows = csv.DictReader((found.folder / "results.csv").open(encoding="utf-8-sig"))
+print(json.dumps([float(next(rows)["score"]), found.runs_reused]))
 """
 
 

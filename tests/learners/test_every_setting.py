@@ -25,11 +25,11 @@ def network(shape):
     return torch.nn.Linear(shape[0], 3)
 
 
-STEPS = 24
+STEPS = 48
 SMALL = {
     **{"n_envs": 2, "n_steps": 3, "batch_size": 4, "n_epochs": 2, "learning_starts": 12},
-    **{"train_freq": 2, "target_update_interval": 4, "exploration_fraction": 0.9},
-    **{"learning_rate": 0.05, "net_arch": [4], "policy_kwargs": {"net_arch": [4]}},
+    **{"train_freq": 2, "target_update_interval": 16, "exploration_fraction": 0.9},
+    **{"learning_rate": 0.03, "net_arch": [12], "policy_kwargs": {"net_arch": [12]}},
 }
 OTHER = {
     **{"n_envs": 3, "gamma": 0.3, "discount": "step", "step_unit": "decision", "pace": "step"},
@@ -39,7 +39,7 @@ OTHER = {
     **{"beta": 0.9, "bonus_scale": 5.0, "batch_size": 3, "n_epochs": 1, "clip_range": 1e-4},
     **{"exploration_initial_eps": 0.0, "exploration_fraction": 0.01, "exploration_final_eps": 0.99},
     **{"initial_std": 1.0, "buffer_size": 4, "learning_starts": 4, "train_freq": 3},
-    **{"gradient_steps": 3, "target_update_interval": 1, "policy": "CnnPolicy", "tau": 0.5},
+    **{"gradient_steps": 3, "target_update_interval": 2, "policy": "CnnPolicy", "tau": 0.5},
     **{"rms_prop_eps": 0.1, "clip_range_vf": 1e-4},
     **{"target_kl": 1e-9, "sde_sample_freq": 1, "noise_type": "normal", "noise_std": 0.9},
     **{"target_entropy": 5.0, "policy_delay": 1, "target_policy_noise": 0.0},
@@ -102,7 +102,7 @@ def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     if learner == "sb3:RecurrentPPO":
         small |= {"policy_kwargs": {"net_arch": [], "lstm_hidden_size": 2}, "batch_size": 6}
     is_box = LEARNERS[learner].keeps_box == "always"
-    make = functools.partial(agent, learner, is_box=is_box, is_finite=learner == "q")
+    make = functools.partial(agent, learner, is_box=is_box, is_finite=learner == "q", length=6)
     other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
     other |= {name: not on for name, on in make(small).training.settings if isinstance(on, bool)}
     other["policy_kwargs"] = small.get("policy_kwargs", {}) | {"net_arch": [3]}

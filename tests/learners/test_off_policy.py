@@ -149,9 +149,9 @@ def test_the_share_of_explore_steps_follows_its_schedule():
 
 
 def test_what_cannot_work_is_refused_up_front():
-    with pytest.raises(longstride.InputError, match="on-policy"):
+    with pytest.raises(longstride.InputError, match="explores by its own policy"):
         longstride.train("maze", learner="ppo", explore="switching")
     with pytest.raises(longstride.InputError, match="discrete observations"):
         longstride.train("CartPole-v1", learner="q")
-    with pytest.raises(longstride.InputError, match="Replay buffers"):
+    with pytest.raises(longstride.InputError, match="Lower buffer_size"):
         longstride.train("Pong", learner="dqn", steps="1e9", settings={"buffer_size": 10**9})

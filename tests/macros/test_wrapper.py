@@ -56,8 +56,8 @@ def test_a_repeat_of_zero_or_past_the_macro_limit_is_refused(macros, repeat):
 
 
 def test_bad_spaces_macros_and_actions_are_refused():
-    with pytest.raises(longstride.InputError, match="continuous"):
-        longstride.MacroActions(gym.make("Pendulum-v1"), [(0, 0)])
+    with pytest.raises(longstride.InputError, match="LOW, MID, HIGH"):
+        longstride.MacroActions(gym.make("Pendulum-v1"), "LEFT,LEFT")
     with pytest.raises(longstride.InputError, match="at least one action"):
         longstride.MacroActions(Script(), [()])
     with pytest.raises(ValueError, match="not in the action space"):

@@ -56,7 +56,7 @@ def test_training_on_the_real_emulator():
 def test_workers_beyond_a_searchs_batch_do_not_shorten_its_estimate():
     plan = planned("search", env="maze", steps="5M", confirm=0)
     few, many = (estimate(plan, workers) for workers in (4, 64))
-    assert plan.batches == [4] * 12 + [2, 0]
+    assert plan.batches == [4] * 12 + [2]
     assert few.workers == many.workers == 4
 
 
@@ -105,7 +105,7 @@ REFUSALS = {
     "search maze --set network=nature": "needs images",
     "search maze --set n_steps=1e12": "memory",
     "search maze --no-such-flag": "no-such-flag",
-    "search Pendulum-v1": "continuous",
+    "search Pendulum-v1 --learner sb3:SAC": "no macros to search",
     "train maze --macro LEFT,FIRE": "'LEFT'",
     "train maze --macro MOVE_FORWARD*0": "from 1 to the limit of 1,000",
     "train maze --macro holds:1001": "from 1 to the limit of 1,000",

@@ -62,7 +62,7 @@ def test_tensorboard_gets_the_curve():
     last = events.Reload().Tensors("mean_return")[-1]
     assert (last.step, make_ndarray(last.tensor_proto)) == (
         2000,
-        pytest.approx(record.get("score")),
+        pytest.approx(record.measures.score),
     )
 
 

@@ -13,6 +13,7 @@ from longstride.studies.settings import Options
 from longstride.studies.stages import run
 from longstride.studies.stages.files import built_in_studies
 from longstride.studies.stages.settings import StagesStudy
+from longstride.trials.stored import stored_setup
 
 STAGES = """
 learner = "q"
@@ -147,7 +148,8 @@ def test_the_scale_changes_steps_and_episodes_and_nothing_else(name):
     for (_, large), (_, scaled) in zip(full, small, strict=True):
         assert scaled.runs == large.runs
         for (before, _), (after, _) in zip(large.workload, scaled.workload, strict=True):
-            assert after.spec == before.spec | {"steps": before.steps // 10}
+            assert stored_setup(after) == stored_setup(before) | {"steps": before.steps // 10}
+            assert (after.macros, after.explorer) == (before.macros, before.explorer)
         assert [n for _, n in scaled.evaluation] == [n // 10 for _, n in large.evaluation]
 
 

@@ -11,8 +11,10 @@ from helpers import command, command_json, stored_trials, training_of
 import longstride
 from longstride.inputs import parse_seconds
 from longstride.studies.agents import agent_of
+from longstride.studies.tune.candidates import PLAIN_NAME
 from longstride.studies.tune.demos import read_demos
 from longstride.studies.tune.pilot import enough_steps
+from longstride.studies.tune.result import is_judged_by_greedy
 from longstride.trials.folder import open_run
 from longstride.trials.race import Bar, RaceSpec, best_case
 from longstride.trials.record import Labels, Measures, Record
@@ -182,3 +184,21 @@ def test_a_hopeless_run_is_the_start_of_the_whole_one():
     assert cut.curve[:25] == whole.curve[:25]
     assert cut.score < 400
     assert len(whole.best_episodes[0]) >= whole.curve[-1]  # CartPole pays 1 a step
+
+
+@pytest.mark.parametrize(
+    ("variant", "share", "by_greedy"),
+    [
+        ({"macro": "0,0"}, 0.02, False),
+        ({"explore": "switching"}, 0.3, True),
+        ({"macro": "0,0", "explore": "switching"}, 0.1, False),
+        ({"macro": "0,0", "explore": "switching"}, 0.05, True),
+    ],
+)
+def test_a_winner_that_explores_less_must_win_by_its_greedy_return(variant, share, by_greedy):
+    def run_of(name, share):
+        labels = Labels("search", "env", "q", name, macro="none", metric="auc")
+        return Record("", labels, False, True, measures=Measures(explore_share=share))
+
+    runs = [run_of(PLAIN_NAME, 0.1), run_of("winner", share), run_of("loser", 0.0)]
+    assert is_judged_by_greedy(variant, "winner", runs) == by_greedy

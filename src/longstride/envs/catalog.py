@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
 from longstride import plugins
@@ -86,16 +87,20 @@ def _find(name: str, args: Mapping[str, Any], handling: Handling) -> Environment
         return users.examine(name, users.find_in_module(name), args, handling)
     spec = users.find_id(name)
     # `Blackjack` is a game too, but a game's name can also be written `ALE/Blackjack`.
-    if spec is None or str(spec.entry_point).startswith("ale_py"):
+    if spec is None or _is_of_atari(spec):
         if has_atari and (game := atari.find_game(name)):
             return _atari(game, args)
         if name.upper().startswith("ALE/") or "noframeskip" in name.lower():
             require_extra("atari", "ale_py")
         packages.import_owner(name)
         spec = users.find_id(name)
-    if spec is None or str(spec.entry_point).startswith("ale_py"):
+    if spec is None or _is_of_atari(spec):
         raise _unknown_environment(name, has_atari)
     return users.examine(spec.id, spec, args, handling)
+
+
+def _is_of_atari(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("ale_py")
 
 
 def _unknown_environment(name: str, has_atari: bool) -> InputError:
@@ -106,7 +111,8 @@ def _unknown_environment(name: str, has_atari: bool) -> InputError:
             f"not installed. Run: pip install {package.project}"
         )
     games = atari.games() if has_atari else ()
-    message = str(unknown("environment", name, [*BUILT_IN, *games, *gym.registry]))
+    ids = [spec.id for spec in gym.registry.values() if not _is_of_atari(spec)]
+    message = str(unknown("environment", name, [*BUILT_IN, *games, *ids]))
     message += " Give your own, or a package's, as module:Id or module:factory."
     if not has_atari and not package and "Did you mean" not in message:
         message += ' For Atari games, run this in your Longstride checkout: pip install ".[atari]"'

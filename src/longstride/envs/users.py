@@ -25,6 +25,7 @@ from longstride.envs.wrappers import Wrapper
 from longstride.errors import InputError, StudyError, unknown
 from longstride.evidence.reads import files_read
 from longstride.fingerprint import CAPTURED, digest, fingerprint, leaving_out_new_modules
+from longstride.seeds import seeded_globals
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +68,7 @@ def examine(
 ) -> Environment:
     """Check the environment, and learn whose code it runs and how it must be prepared."""
     _check_time_limit(args.get("max_episode_steps"))
-    with _explained(name, args), files_read() as files:
+    with _explained(name, args), files_read() as files, seeded_globals(0):
         wrapped = Preparation(tuple(wrapper.loaded() for wrapper in handling.wrappers))
         maker = Maker(portable(factory) if isinstance(factory, EnvSpec) else factory, args)
         # Steps may change the values that the code refers to, so they get a copy of their own.

@@ -26,6 +26,8 @@ def idle_settings(training: Training) -> dict[str, str]:
         reasons["sde_sample_freq"] = "use_sde is false"
     if values.get("noise_type") is None:
         reasons["noise_std"] = "there is no noise_type"
+    if "target_entropy" in values and values["gradient_steps"] == 1:  # SAC
+        reasons["target_update_interval"] = "SAC counts it anew in each update, of 1 gradient step"
     if values.get("n_steps") == 1:
         reasons["gae_lambda"] = "n_steps is 1"
     if values.get("exploration_fraction") == 0:

@@ -135,6 +135,8 @@ class Tuning:
                 return False
             return clock.allows(f"seeds after {len(so_far) // 2}", runs, steps=steps)
 
+        variant = self.variants.variant(chosen).to_json()
+        choosing = [each for each in before if each.labels.steps == steps]
         if looks := looks_of(self.study.confirm):
             yield Forecast("", 2 * looks[0].seeds)
         yield from confirm(
@@ -142,7 +144,7 @@ class Tuning:
             self.study.confirm,
             lambda number: trial_seed(self.study.seed, "confirm", number, series=len(before)),
             trial_of,
-            by_greedy=is_judged_by_greedy(self.variants.variant(chosen).to_json()),
+            by_greedy=is_judged_by_greedy(variant, self.variants.name(chosen), choosing),
             may_add=may_add,
         )
 

@@ -22,6 +22,7 @@ from longstride.trials.folder import Run
 from longstride.trials.record import Record, curves_of, finished, scores_of
 
 _NOTABLE = 0.05  # of the plain agent's rise
+_SAME_SHARE = 0.9  # of the plain agent's explore share
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,9 +60,17 @@ class TuneResult(ConfirmedResult):
         return self.rows_of(self.name or "", PLAIN_NAME)
 
 
-def is_judged_by_greedy(variant: Mapping[str, Any]) -> bool:
-    """An explorer alone changes what training costs, so its curve can't be trusted."""
-    return variant.keys() == {"explore"}
+def is_judged_by_greedy(variant: Mapping[str, Any], name: str, runs: Sequence[Record]) -> bool:
+    """An explorer changes what training costs. So the curve can't be trusted where the variant is
+    nothing else, or where it explored less than the plain agent in the `runs` that chose it, as
+    it does when short episodes cut its periods off."""
+    if "explore" not in variant:
+        return False
+    own, plain = (
+        mean_interval(r.measures.explore_share for r in runs if r.labels.variant == each).mean
+        for each in (name, PLAIN_NAME)
+    )
+    return len(variant) == 1 or (own or 0) < _SAME_SHARE * (plain or 0)
 
 
 def runs_tie(records: Sequence[Record]) -> bool:
@@ -81,7 +90,8 @@ def read(run: Run) -> TuneResult:
     warnings: list[str] = []
     if confirmation := confirmation_of(run, details["metric"]):
         fields = confirmation.fields() | _measures(confirmation, variant)
-        fields |= confirmation.advice_fields(run, name, is_judged_by_greedy(variant))
+        by_greedy = is_judged_by_greedy(variant, name, full_length(run))
+        fields |= confirmation.advice_fields(run, name, by_greedy)
         warnings = confirmation.attempt_warnings()
         if fields.get("advice") == "use":
             fields["reason"] += _ends_lower(confirmation, fields["final_gain"])
