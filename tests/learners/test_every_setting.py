@@ -101,6 +101,8 @@ def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     small = {name: value for name, value in SMALL.items() if name in fields}
     if learner == "sb3:RecurrentPPO":
         small |= {"policy_kwargs": {"net_arch": [], "lstm_hidden_size": 2}, "batch_size": 6}
+    if learner == "dqn":  # so that its two networks come to prefer different actions
+        small |= {"learning_rate": 0.1, "gradient_steps": 4}
     is_box = LEARNERS[learner].keeps_box == "always"
     make = functools.partial(agent, learner, is_box=is_box, is_finite=learner == "q", length=6)
     other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
