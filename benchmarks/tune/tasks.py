@@ -38,7 +38,8 @@ TASKS = {
     "FlappyBird": Task("FlappyBird-v0", "ppo", NONE_KNOWN, "60k", None, {"use_lidar": False}),
     "CartPole": Task("CartPole-v1", "ppo", NONE_KNOWN),
     "maze": Task("maze", "a2c", "ours"),
-    # No rule or constant of `tune` was chosen by looking at these.
+    # No rule or constant of `tune` was chosen by looking at these, but for one: the slippery cliff
+    # showed that a winner which explores less must be judged by its greedy return.
     "Pendulum": Task("Pendulum-v1", "ppo", HELD_OUT),
     "LunarLanderContinuous": Task("LunarLanderContinuous-v3", "ppo", HELD_OUT),
     "MiniGrid-LavaGapS6": Task("MiniGrid-LavaGapS6-v0", "ppo", HELD_OUT, "40k"),

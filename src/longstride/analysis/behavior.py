@@ -1,4 +1,4 @@
-"""The switching post's five analyses, of one policy's episodes. What is undefined is None.
+"""The switching paper's five analyses, of one policy's episodes. What is undefined is None.
 
 Each value comes with its standard error over episodes. A window shrinks to the steps that exist.
 """

@@ -1,4 +1,4 @@
-"""The switching post's three grids. Each has four moves, and ends when the agent leaves it."""
+"""The switching paper's three grids. Each has four moves, and ends when the agent leaves it."""
 
 import dataclasses
 
@@ -49,7 +49,7 @@ def _walk(floor: np.ndarray, start_row: int, time_limit: int) -> World:
 
 
 def _downhill(world: World) -> World:
-    """With the post's exploit policy: to the middle column, and then down."""
+    """With the switching paper's exploit policy: to the middle column, and then down."""
     rows, columns = world.cells.T
     rewards = world.rewards.copy()
     rewards[(rows == rows.max()) & (columns == _MIDDLE), _DOWN] = 1

@@ -1,4 +1,4 @@
-"""The report of a behaviour study, with the switching post's figures."""
+"""The report of a behaviour study, with the switching paper's figures."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ _TIMELINE_STEPS = 2000
 _SECTIONS = [
     (
         "Terminal states",
-        "Figure 3 of the post: how much of an episode's end was spent exploring.",
+        "Figure 3 of the switching paper: how much of an episode's end was spent exploring.",
         {"terminal_explore_share": "explore share of the last steps"},
     ),
     (

@@ -39,7 +39,7 @@ from longstride.variants import Variant
 if TYPE_CHECKING:
     from longstride.studies.behavior.saved_agent import SavedAgent
 
-# The post's sizes. 700k steps of the gridworld are about its 100k episodes.
+# The switching paper's sizes. 700k steps of the gridworld are about its 100k episodes.
 _EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
 _STEPS = {"gridworld": 700_000, "atari": 2_500_000}
 _EPOCHS = {"atari": 25}

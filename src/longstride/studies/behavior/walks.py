@@ -1,4 +1,4 @@
-"""The switching post's pictures of its three grids: Figures 4, 6 and 10."""
+"""The switching paper's pictures of its three grids: Figures 4, 6 and 10."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,16 +26,16 @@ def walk_sections(last: Mapping[tuple[str, str], Record]) -> list[Section]:
     if tables := visits("cliffwalk"):
         for table in tables.values():
             table[:, np.arange(table.shape[1]) != _MIDDLE] = np.nan
-        text = "Figure 4 of the post: visits an episode. Leaving the middle column ends an episode."
+        text = "Figure 4 of the switching paper: visits an episode. Leaving the middle column ends an episode."
         sections.append(Section("Cliffwalk", text, {"cliffwalk": _heat_maps(tables)}))
     if tables := visits("downwalk"):
         for table in tables.values():
             table[_DOWNWALK_START:, _MIDDLE] = np.nan
-        text = "Figure 6 of the post: visits an episode, off the exploit policy's path."
+        text = "Figure 6 of the switching paper: visits an episode, off the exploit policy's path."
         sections.append(Section("Downwalk", text, {"downwalk": _heat_maps(tables)}))
     if tables := visits("gridworld"):
         greedy = np.array(last[next(iter(tables)), "gridworld"].measures.greedy)
-        text = "Figure 10 of the post: the greedy action in each cell, and then visits an episode."
+        text = "Figure 10 of the switching paper: the greedy action in each cell, and then visits an episode."
         figures = {"gridworld": _arrows(greedy), "gridworld-visits": _heat_maps(tables)}
         sections.append(Section("Gridworld", text, figures))
     return sections

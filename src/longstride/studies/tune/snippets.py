@@ -14,6 +14,7 @@ from longstride.variants import FILE_NAME
 # What stands nearest to our own learners in Stable-Baselines3.
 _NEAREST = {"a2c": "A2C", "curiosity": "A2C", "ppo": "PPO", "dqn": "DQN", "q": "DQN"}
 _CONTRIB = ("MaskablePPO", "RecurrentPPO", "QRDQN")
+_SAMPLING = ("A2C", "PPO", "MaskablePPO", "RecurrentPPO")
 _SHARED = (
     *("learning_rate", "gamma", "n_steps", "batch_size", "n_epochs", "gae_lambda", "ent_coef"),
     *("train_freq", "gradient_steps", "learning_starts", "target_update_interval"),
@@ -58,7 +59,13 @@ def sb3_lines(run: Run, variant: Mapping[str, Any], stride: float | None) -> str
         lines.append(f"longstride.add_explorer(model, {variant['explore']!r})")
     decisions = round((run.decisions.steps or 0) / (stride or 1))
     note = f"  # decisions, of {stride:.1f} steps each" if stride and stride > 1 else ""
-    return "\n".join([*lines, f"model.learn({decisions}){note}"])
+    lines.append(f"model.learn({decisions}){note}")
+    if algorithm in _SAMPLING:
+        lines += [
+            "# Evaluate with deterministic=False: the scores are of the policy as it samples.",
+            "# Its likeliest action alone can be far worse until it has trained for longer.",
+        ]
+    return "\n".join(lines)
 
 
 def loop_lines(run: Run) -> str:
