@@ -11,6 +11,7 @@ from tasks import KNOWN, TASKS
 
 from longstride.analysis.intervals import present
 from longstride.analysis.verdicts import gain, verdict
+from longstride.report.wording import number
 
 METHODS = ("tune", "search", "tpe", "hand")
 MARKS = {"helps": "**{}**", "hurts": "*{}*", "inconclusive": "{}"}
@@ -31,7 +32,7 @@ def cell(answer):
 def row(name, answers):
     task, tuned = TASKS[name], answers["tune"]
     agent = f"{task.learner}, {tuned['steps'] / 1000:g}k"
-    plain = f"{present(tuned['plain']).mean():.3g}"
+    plain = number(present(tuned["plain"]).mean())
     cells = [cell(answers.get(method)) for method in METHODS]
     return [name, agent, plain, f"`{tuned['advice']}`", f"{tuned['runs']:.0f}", *cells]
 

@@ -24,7 +24,7 @@ _TIMELINE_STEPS = 2000
 _SECTIONS = [
     (
         "Terminal states",
-        "Figure 3 of the switching paper: how much of an episode's end was spent exploring.",
+        "The switching paper's Figure 3: how much of an episode's end was spent exploring.",
         {"terminal_explore_share": "explore share of the last steps"},
     ),
     (

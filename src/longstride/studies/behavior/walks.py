@@ -26,16 +26,16 @@ def walk_sections(last: Mapping[tuple[str, str], Record]) -> list[Section]:
     if tables := visits("cliffwalk"):
         for table in tables.values():
             table[:, np.arange(table.shape[1]) != _MIDDLE] = np.nan
-        text = "Figure 4 of the switching paper: visits an episode. Leaving the middle column ends an episode."
+        text = "The switching paper's Figure 4: visits an episode. A step off the middle ends it."
         sections.append(Section("Cliffwalk", text, {"cliffwalk": _heat_maps(tables)}))
     if tables := visits("downwalk"):
         for table in tables.values():
             table[_DOWNWALK_START:, _MIDDLE] = np.nan
-        text = "Figure 6 of the switching paper: visits an episode, off the exploit policy's path."
+        text = "The switching paper's Figure 6: visits an episode, off the exploit policy's path."
         sections.append(Section("Downwalk", text, {"downwalk": _heat_maps(tables)}))
     if tables := visits("gridworld"):
         greedy = np.array(last[next(iter(tables)), "gridworld"].measures.greedy)
-        text = "Figure 10 of the switching paper: the greedy action in each cell, and then visits an episode."
+        text = "The switching paper's Figure 10: each cell's greedy action, and visits an episode."
         figures = {"gridworld": _arrows(greedy), "gridworld-visits": _heat_maps(tables)}
         sections.append(Section("Gridworld", text, figures))
     return sections
