@@ -17,8 +17,8 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print("| Case | Ours | SB3 | Ratio | Target | With a macro | Peak MiB, ours / SB3 |", end=" ")
-    print(f"{' / '.join(_PARTS)}, % |\n{'|---' * 8}|")
+    print("| Case | Ours | SB3 | Ratio | With a macro | Peak MiB, ours / SB3 |", end=" ")
+    print(f"{' / '.join(_PARTS)}, % |\n{'|---' * 7}|")
     for name in options.cases:
         case = CASES[name]
         # Each of SB3's vector environments gets a short trial, and the faster one is used.
@@ -38,7 +38,6 @@ def main() -> None:
             f"{median(run.steps_per_second for run in theirs):,.0f}"
             + " (subprocesses)" * processes,
             f"**{median(a.steps_per_second / b.steps_per_second for a, b in rounds):.2f}**",
-            f"{case.target}",
             f"{on_one_core(time_ours, case, ((1, 1, 0),)).steps_per_second:,.0f}",
             f"{ours[0].peak_mib:,.0f} / {theirs[0].peak_mib:,.0f}",
             " / ".join(f"{100 * shares[part]:.0f}" for part in _PARTS),

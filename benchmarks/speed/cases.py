@@ -19,7 +19,6 @@ class Case(NamedTuple):
     env: str
     learner: str
     steps: int
-    target: float
     settings: dict[str, Any] = {}  # noqa: RUF012
 
     def training(self, macros: Any = ()) -> Training:
@@ -29,15 +28,15 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "cartpole-a2c": Case("CartPole-v1", "a2c", 20_000, 2.5),
-    "cartpole-ppo": Case("CartPole-v1", "ppo", 20_480, 2.5),
-    "cartpole-dqn": Case("CartPole-v1", "dqn", 5000, 2.5),
-    "maze-a2c": Case("maze", "a2c", 20_000, 3),
-    "maze-ppo": Case("maze", "ppo", 20_480, 3),
-    "breakout-a2c": Case("Breakout", "a2c", 1280, 1.7),
-    "breakout-ppo": Case("Breakout", "ppo", 2048, 1.7),
-    "breakout-dqn": Case("Breakout", "dqn", 400, 1.2, {"learning_starts": 32}),
-    "doom-a2c": Case("doom", "a2c", 2400, 1.5),
+    "cartpole-a2c": Case("CartPole-v1", "a2c", 20_000),
+    "cartpole-ppo": Case("CartPole-v1", "ppo", 20_480),
+    "cartpole-dqn": Case("CartPole-v1", "dqn", 5000),
+    "maze-a2c": Case("maze", "a2c", 20_000),
+    "maze-ppo": Case("maze", "ppo", 20_480),
+    "breakout-a2c": Case("Breakout", "a2c", 1280),
+    "breakout-ppo": Case("Breakout", "ppo", 2048),
+    "breakout-dqn": Case("Breakout", "dqn", 400, {"learning_starts": 32}),
+    "doom-a2c": Case("doom", "a2c", 2400),
 }
 
 

@@ -41,7 +41,7 @@ if __name__ == "__main__":
         "workers": cpu_count(),
         "progress": False,
     }
-    fitness = functools.partial(sb3_fitness, Case(task.env, task.learner, task.steps, 0))
+    fitness = functools.partial(sb3_fitness, Case(task.env, task.learner, task.steps))
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         longstride.find_macro(task.env, steps=task.steps, budget=runs, out=folder, **shared)

@@ -17,10 +17,10 @@ from longstride.trials.training import TrainingSpec
 
 SEEDS = range(10)
 CASES = [
-    Case("CartPole-v1", "a2c", 40_000, 0),
-    Case("CartPole-v1", "ppo", 40_960, 0),
-    Case("CartPole-v1", "dqn", 12_000, 0),
-    Case("maze", "a2c", 80_000, 0),
+    Case("CartPole-v1", "a2c", 40_000),
+    Case("CartPole-v1", "ppo", 40_960),
+    Case("CartPole-v1", "dqn", 12_000),
+    Case("maze", "a2c", 80_000),
 ]
 
 
