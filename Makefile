@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[atari,doom,minigrid,box2d,sb3,cluster,tensorboard,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable ".[atari,doom,minigrid,box2d,envpool,sb3,cluster,tensorboard,dev]"
 	touch $@
 
 demo: $(INSTALLED)

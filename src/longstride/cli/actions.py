@@ -22,7 +22,8 @@ from longstride.exploration.settings import EXPLORERS
 from longstride.learners.catalog import LEARNERS
 from longstride.search.catalog import STRATEGIES
 from longstride.studies.costs import estimate
-from longstride.studies.launch import carry_out, folder_for, refuse_if_unable
+from longstride.studies.hints import hints
+from longstride.studies.launch import carry_out, folder_for, refuse_if_unable, say
 from longstride.studies.loading import load, write_report
 from longstride.studies.plan import plan_of
 from longstride.studies.play import film_agent
@@ -61,6 +62,7 @@ def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
     if not dry_run:
         return summaries.of_result(carry_out(plan, options))
     refuse_if_unable(plan, options)
+    say(hints(plan, options))
     costs = {plan.name: estimate(plan, options.cores)}
     return summaries.of_costs(costs, folder_for(plan, options).path)
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from longstride.engines.engine import Loss
+from longstride.engines.precision import Layers
 
 
 def tensor(array: np.ndarray, device: str) -> Tensor:
@@ -19,8 +20,8 @@ class AutogradEngine:
 
     def __init__(
         self,
-        trunk: nn.Module,
-        neck: nn.Module,
+        trunk: Layers,
+        neck: Layers,
         heads: Sequence[nn.Module],
         device: str,
         keeps_acting_graph: bool,

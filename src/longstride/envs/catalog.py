@@ -16,6 +16,7 @@ from longstride.envs import atari, doom, packages, users, walks
 from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
+from longstride.envs.envpool_env import PREFIX, find_task
 from longstride.envs.maze import maze
 from longstride.envs.probe import code_of
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
@@ -81,6 +82,9 @@ def resolve(
 def _find(name: str, args: Mapping[str, Any], handling: Handling) -> Environment:
     if built_in := _find_built_in(name):
         return _built_in(built_in, args)
+    if name.casefold().startswith(PREFIX):
+        task = find_task(name[len(PREFIX) :])
+        return users.examine(PREFIX + task.id, task, args, handling)
     has_atari = importlib.util.find_spec("ale_py") is not None
     name = name.removeprefix("ale_py:")
     if ":" in name:

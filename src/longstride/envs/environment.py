@@ -12,6 +12,8 @@ import gymnasium as gym
 from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.doom import DoomArgs, DoomBatch
+from longstride.envs.envpool_batch import EnvpoolBatch
+from longstride.envs.envpool_env import EnvpoolEnv, Task
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.maker import Maker
 from longstride.envs.notes import Spaces, preparation_notes
@@ -43,6 +45,10 @@ class Environment:
     def has_box_actions(self) -> bool:
         return self.spaces is not None and isinstance(self.spaces.actions, gym.spaces.Box)
 
+    @property
+    def is_envpool(self) -> bool:
+        return self.maker is not None and isinstance(self.maker.factory, Task)
+
     def describe(self) -> dict[str, Any]:
         """All that decides how the environment behaves."""
         described = {"name": self.name, "args": dict(self.args), "source": dict(self.source)}
@@ -67,6 +73,11 @@ class Environment:
         if self.world is not None:
             return WorldBatch(self.world, seeds)
         if self.maker is not None:
+            # Wrappers and outside trainers need each copy as a Gymnasium environment.
+            if self.is_envpool and not (raw or self.preparation.wrappers):
+                one = self.maker(render_mode="rgb_array" if render else None).unwrapped
+                assert isinstance(one, EnvpoolEnv)
+                return EnvpoolBatch(one, self.preparation, self.layout, seeds, threads)
             make = functools.partial(self.make, render_mode="rgb_array") if render else self.make
             return GymnasiumBatch(make, seeds, raw)
         if self.family == "doom":

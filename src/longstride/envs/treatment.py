@@ -71,7 +71,7 @@ def treated(env: gym.Env, treatment: Treatment) -> gym.Env:
             f"{min(missing)!r}. Give the environment as it was studied, before any wrapper."
         )
     kept = [part for part in parts if not (treatment.without_text and is_text(part.space))]
-    pieces = [_treated(part, treatment) for part in kept]
+    pieces = [treated_part(part, treatment) for part in kept]
     if not kept[0].keys:
         return TransformObservation(env, pieces[0].convert, pieces[0].space)
     env = _as_dict(env, kept, pieces)
@@ -127,7 +127,8 @@ def _is_unusual_image(part: Part) -> bool:
     return bool(part.keys) or is_float or len(part.space.shape or ()) == 2
 
 
-def _treated(part: Part, treatment: Treatment) -> _Treated:
+def treated_part(part: Part, treatment: Treatment) -> _Treated:
+    """Unless the part is a picture, its `convert` also takes a batch of values."""
     space = part.space
     if isinstance(space, spaces.Box):
         if part.name in treatment.codes:
@@ -153,10 +154,10 @@ def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
     starts, size, low = np.cumsum(counts) - counts, int(counts.sum()), int(space.low.min())
 
     def convert(grid: Any) -> np.ndarray:
-        laps, places = np.divmod(np.ravel(grid).astype(int) - low, counts)
-        features = np.zeros(size, np.int8)
-        features[starts + places] = laps + 1
-        return features
+        laps, places = np.divmod(np.reshape(grid, (-1, len(counts))).astype(int) - low, counts)
+        features = np.zeros((len(laps), size), np.int8)
+        features.put(np.arange(0, features.size, size)[:, None] + starts + places, laps + 1)
+        return features if np.ndim(grid) > len(space.shape) else features[0]
 
     highest_mark = (int(space.high.max()) - low) // min(codes) + 1
     return _Treated(spaces.Box(0, highest_mark, (size,), np.int8), convert)

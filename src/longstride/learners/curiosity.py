@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from longstride.engines.autograd import tensor
+from longstride.engines.precision import in_precision
 from longstride.envs.batch import Layout
 from longstride.learners import networks
 from longstride.learners.a2c import A2C
@@ -66,6 +67,8 @@ class Curiosity(A2C):
             training.env.layout, training.n_choices, training.settings.unit_features
         )
         super().__init__(training, curiosity=self.curiosity)
+        precision = "float32" if training.is_small else training.settings.precision
+        self._encode = in_precision(self.curiosity.encoder, precision)
 
     def differentiate(self, rollout: Rollout) -> None:
         bonuses, loss = self.bonuses_and_loss(rollout)
@@ -78,7 +81,7 @@ class Curiosity(A2C):
         put = functools.partial(tensor, device=self.training.device)
         choices = put(np.concatenate(rollout.choices))
         observations, following = _distinct_observations(rollout)
-        phi = self.curiosity.encoder(put(observations))
+        phi = self._encode(put(observations))
         next_phi = phi.index_select(0, put(following))
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
         losses = torch.lerp(inverse, errors, self.settings.beta)

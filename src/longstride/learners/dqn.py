@@ -47,10 +47,10 @@ class DQN:
         self.optimizer = Optimizer(self.network, training.settings)
         self.normalizer = Normalizer(training)
         self._both = nn.ModuleDict({"network": self.network, "target": self.target})
-        self.engine = networks.engine_for(trunk, neck, [head], training.device)
+        self.engine = networks.engine_for(trunk, neck, [head], training)
         (target_trunk, target_neck), target_head = cast(Any, self.target)
         self._target_engine = networks.engine_for(
-            target_trunk, target_neck, [target_head], training.device
+            target_trunk, target_neck, [target_head], training
         )
 
     def update(self, replayed: Replayed[np.ndarray], progress: float) -> None:

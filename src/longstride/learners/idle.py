@@ -18,6 +18,8 @@ def idle_settings(training: Training) -> dict[str, str]:
         reasons |= dict.fromkeys(FOR_STRIDES, "no agent has a macro or a repeat")
     if values.get("network", "mlp") != "mlp":
         reasons["net_arch"] = "it only shapes network=mlp"
+    else:
+        reasons["precision"] = "it is for convolutional networks, and an MLP stays in float32"
     if callable(values["learning_rate"]):
         reasons["lr_schedule"] = "learning_rate is a schedule already"
     if values.get("use_rms_prop") is False:

@@ -11,8 +11,10 @@ from torch import Tensor, nn
 from longstride.engines import fast
 from longstride.engines.autograd import AutogradEngine
 from longstride.engines.engine import Engine
+from longstride.engines.precision import in_precision
 from longstride.envs.batch import Layout
 from longstride.learners.settings import NetworkSettings
+from longstride.learners.training import Training
 
 
 class Floats(nn.Module):
@@ -148,12 +150,14 @@ def engine_for(
     trunk: nn.Module,
     neck: nn.Module,
     heads: Sequence[nn.Sequential],
-    device: str,
+    training: Training[NetworkSettings],
     keeps_acting_graph: bool = False,
 ) -> Engine:
+    device, precision = training.device, training.settings.precision
     if fast.applies(trunk, device):
         return fast.FastEngine(heads)
-    return AutogradEngine(trunk, neck, heads, device, keeps_acting_graph)
+    features, dense = in_precision(trunk, precision), in_precision(neck, precision)
+    return AutogradEngine(features, dense, heads, device, keeps_acting_graph)
 
 
 def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:

@@ -74,7 +74,7 @@ class OnPolicy(abc.ABC, Generic[S]):
             self.network.trunk,
             self.network.neck,
             [self.network.policy, self.network.value],
-            training.device,
+            training,
             self.keeps_acting_graph,
         )
         self.normalizer = Normalizer(training)

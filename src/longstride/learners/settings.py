@@ -54,6 +54,7 @@ class NetworkSettings(Settings):
     optimizer: Literal["adam", "rmsprop"] = "adam"
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive = 0.5
+    precision: Literal["float32", "bfloat16"] = "float32"  # of the layers that the heads share
     normalize: bool = False  # observations, by their running mean and variance
     normalize_reward: bool = False
 

@@ -42,9 +42,9 @@ def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
     workers = workers_used(plan, workers_in_memory(plan, workers))
     by_env = {training.env.name: training for training, _ in [*plan.workload, *plan.evaluation]}
-    stepping = {name: _seconds_per_step(training) for name, training in by_env.items()}
+    stepping = {name: stepping_seconds(training) for name, training in by_env.items()}
     trials = [
-        (training.steps * (stepping[training.env.name] + _learning_seconds(training)), count)
+        (training.steps * (stepping[training.env.name] + learning_seconds(training)), count)
         for training, count in plan.workload
     ]
     playing = sum(
@@ -70,7 +70,7 @@ def _costs(training: Training) -> tuple[float, float, float]:
     return _SECONDS[network if isinstance(network, str) else "nature"]
 
 
-def _learning_seconds(training: Training) -> float:
+def learning_seconds(training: Training) -> float:
     """For each step."""
     settings = training.settings
     act, learn, call = _costs(training)
@@ -88,9 +88,10 @@ def _learning_seconds(training: Training) -> float:
     return seconds * (2 if isinstance(settings, CuriositySettings) else 1)
 
 
-def _seconds_per_step(training: Training) -> float:
+def stepping_seconds(training: Training) -> float:
     env = training.env
-    n_envs = 16 if env.family == "world" else min(2, training.settings.n_envs)
+    is_batched = env.family == "world" or env.is_envpool
+    n_envs = training.settings.n_envs if is_batched else min(2, training.settings.n_envs)
     rng = np.random.default_rng(0)
     with contextlib.closing(env.open(list(range(n_envs)))) as batch:
         executor = Executor(

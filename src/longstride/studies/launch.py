@@ -6,9 +6,11 @@ import importlib.metadata
 import logging
 import platform
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from longstride.errors import InputError, choose, printable, require_extra
+from longstride.studies.hints import hints
 from longstride.studies.loading import load, write_report
 from longstride.studies.memory import refuse_beyond_memory, workers_in_memory, workers_on_gpus
 from longstride.studies.notes import environment_notes, start_lines
@@ -34,6 +36,7 @@ _LIBRARIES = (
     "numpy",
     "ale-py",
     "vizdoom",
+    "envpool",
     "stable-baselines3",
     "sb3-contrib",
 )
@@ -85,7 +88,7 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
         if study_file:
             folder.write("study.toml", study_file)
         if options.progress:
-            sys.stderr.writelines(f"{printable(line)}\n" for line in start_lines(plan))
+            say([*start_lines(plan), *hints(plan, options)])
         with Progress(plan.name, plan.runs, shown=options.progress and plan.runs > 0) as progress:
             runner = Runner(
                 folder,
@@ -107,6 +110,10 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
     for warning in result.warnings:
         logger.warning(printable(warning))
     return result
+
+
+def say(lines: Iterable[str]) -> None:
+    sys.stderr.writelines(f"{printable(line)}\n" for line in lines)
 
 
 def _drive(plan: Plan, runner: Runner) -> None:

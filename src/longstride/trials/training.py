@@ -68,7 +68,8 @@ class TrainingSpec(Spec):
 
 
 def imports_of(training: Training) -> tuple[str, ...]:
-    return (__name__, "torch") if training.settings.uses_torch else (__name__,)
+    slow = {"torch": training.settings.uses_torch, "envpool": training.env.is_envpool}
+    return (__name__, *(module for module, is_needed in slow.items() if is_needed))
 
 
 @contextlib.contextmanager

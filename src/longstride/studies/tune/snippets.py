@@ -6,7 +6,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from longstride.envs import packages
 from longstride.envs.environment import Environment
+from longstride.envs.envpool_env import PREFIX
 from longstride.envs.preparation import prepared
 from longstride.trials.folder import Run
 from longstride.variants import FILE_NAME
@@ -28,6 +30,9 @@ def script_details(env: Environment) -> dict[str, Any]:
     with contextlib.closing(prepared(env.maker(), env.preparation)) as made:
         is_dict = isinstance(made.observation_space, gym.spaces.Dict)
         spec = made.unwrapped.spec
+    if env.is_envpool:  # the lines are for its Gymnasium twin
+        packages.import_owner(twin := env.name.removeprefix(PREFIX))
+        spec = gym.registry.get(twin)
     # Its package must be imported for the id to be known.
     home = "" if spec is None else str(spec.entry_point).partition(":")[0].partition(".")[0]
     prefix = f"{home}:" if home.isidentifier() and home != "gymnasium" else ""

@@ -1,0 +1,179 @@
+"""Environments that envpool runs, made to behave as their Gymnasium twins do."""
+
+import dataclasses
+import enum
+import importlib.util
+import string
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from longstride.envs import atari
+from longstride.envs.batch import TERMINATED, TRUNCATED
+from longstride.errors import InputError, choose, require_extra
+
+PREFIX = "envpool:"
+
+_OURS_TO_SET = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
+# The families whose time limit does nothing but end an episode. MiniGrid's also sets its reward.
+_PLAINLY_LIMITED = ("classic_control", "box2d", "toy_text", "mujoco.gym")
+_NO_LIMIT = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One of envpool's ids. Called, it makes one copy as a Gymnasium environment."""
+
+    id: str
+
+    def __call__(
+        self, render_mode: str | None = None, max_episode_steps: int | None = None, **args: Any
+    ) -> "EnvpoolEnv":
+        if ours := [key for key in args if key in _OURS_TO_SET]:
+            raise InputError(f"Longstride sets envpool's {ours[0]} itself. See n_envs and --seed.")
+        kind = {"minigrid": MiniGridEnv, "atari": AtariEnv}.get(_family(self.id), EnvpoolEnv)
+        return kind(self.id, args, max_episode_steps, render_mode)
+
+
+def find_task(name: str) -> Task:
+    require_extra("envpool", "envpool")
+    import envpool
+
+    return Task(choose("envpool environment", name.strip(), envpool.list_all_envs()))
+
+
+class Pool:
+    """Copies of an environment, each with its own seed.
+
+    envpool resets a copy on the step after its last, and ignores that step's action. Here a copy is
+    reset by name before it gets there.
+    """
+
+    def __init__(self, env: "EnvpoolEnv", seeds: list[int], threads: int = 1) -> None:
+        import envpool
+
+        self._limit = env.max_episode_steps or _NO_LIMIT
+        with warnings.catch_warnings(action="ignore"):  # of float64 bounds in a float32 Box
+            self._pool = envpool.make_gymnasium(
+                env.task,
+                num_envs=len(seeds),
+                num_threads=min(threads, len(seeds)),
+                env_seed=[seed % 2**31 for seed in seeds],
+                render_mode=env.render_mode,
+                **env.config,
+            )
+
+    def reset(self, members: np.ndarray) -> Any:
+        return self._pool.reset(members.astype(np.int32))[0]
+
+    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+        """The observations, rewards and flags, in the order of `members`."""
+        observations, rewards, terminated, truncated, info = self._pool.step(actions, members)
+        timed_out = truncated | (info["elapsed_step"] >= self._limit)
+        flags = np.where(terminated, TERMINATED, timed_out * TRUNCATED)
+        return observations, rewards.astype(np.float64), flags
+
+    def render(self) -> np.ndarray:
+        return np.asarray(self._pool.render())[0]
+
+
+class EnvpoolEnv(gym.Env):
+    """One copy, for the checks, for wrappers and for Stable-Baselines3."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    _ONLY = np.zeros(1, np.int32)
+
+    def __init__(
+        self, task: str, args: Mapping[str, Any], limit: int | None, render_mode: str | None
+    ) -> None:
+        import envpool
+
+        self.task, self.config, self.render_mode = task, dict(args), render_mode
+        with warnings.catch_warnings(action="ignore"):
+            spec = envpool.make_spec(task, **args)
+            self.action_space = spec.gymnasium_action_space
+            self.observation_space = _mended(spec.gymnasium_observation_space)
+        if spec.config.max_num_players > 1:
+            raise InputError(f"{PREFIX}{task} has several players, and Longstride trains one.")
+        own = spec.config.max_episode_steps
+        self.max_episode_steps = limit or (own if own < _NO_LIMIT else None)
+        if self.max_episode_steps and _family(task) in _PLAINLY_LIMITED:
+            # envpool calls any ending on the last step a time-out, so it never sees that step.
+            self.config["max_episode_steps"] = min(self.max_episode_steps + 1, _NO_LIMIT)
+        self._pool: Pool | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None or self._pool is None:  # a pool takes its seed only as it is made
+            drawn = int(self.np_random.integers(2**31))
+            self._pool = Pool(self, [drawn if seed is None else seed])
+        return self.observation(self._pool.reset(self._ONLY), 0), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        assert self._pool is not None
+        observations, [reward], [flags] = self._pool.step(self._ONLY, np.asarray(action)[None])
+        ended = bool(flags & TERMINATED), bool(flags & TRUNCATED)
+        return self.observation(observations, 0), float(reward), *ended, {}
+
+    def observation(self, observations: Any, member: int) -> Any:
+        return _row(observations, member)
+
+    def render(self) -> Any:
+        assert self._pool is not None
+        return self._pool.render()
+
+    def close(self) -> None:
+        self._pool = None  # which ends its threads
+
+
+class MiniGridEnv(EnvpoolEnv):
+    """With the names of MiniGrid's actions, and its mission as text and not as bytes."""
+
+    Actions = enum.IntEnum("Actions", "left right forward pickup drop toggle done", start=0)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert isinstance(self.observation_space, spaces.Dict)
+        [length] = self.observation_space["mission"].shape or ()
+        self.observation_space["mission"] = spaces.Text(length, charset=string.printable)
+
+    def observation(self, observations: Any, member: int) -> Any:
+        seen = _row(observations, member)
+        return seen | {"mission": seen["mission"].tobytes().partition(b"\0")[0].decode()}
+
+
+class AtariEnv(EnvpoolEnv):
+    def get_action_meanings(self) -> tuple[str, ...]:
+        """Only ALE's own package knows them."""
+        has_ale = importlib.util.find_spec("ale_py") is not None
+        if not (game := has_ale and atari.find_game(self.task.rpartition("-v")[0])):
+            return ()
+        args = atari.AtariArgs(full_action_space=self.config.get("full_action_space", False))
+        return atari.layout_of(game, args).action_names
+
+
+def _family(task: str) -> str:
+    """The package of envpool's that has the task."""
+    from envpool.registration import registry
+
+    return registry.specs[task][0].removeprefix("envpool.")
+
+
+def _row(observations: Any, member: int) -> Any:
+    if isinstance(observations, Mapping):
+        return {key: _row(each, member) for key, each in observations.items()}
+    return observations[member]
+
+
+def _mended(space: spaces.Space) -> spaces.Space:
+    """Where a space has no bounds, envpool gives the smallest positive float as the lower one."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _mended(each)) for key, each in space.items()])
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
+        return space
+    is_unbounded = (space.low == np.finfo(space.low.dtype).tiny).all()
+    return spaces.Box(-np.inf, np.inf, space.shape, space.low.dtype.type) if is_unbounded else space
