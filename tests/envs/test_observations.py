@@ -9,11 +9,13 @@ from helpers import build, new_log, planned, run_trial, training_of
 from toys import Match
 
 import longstride
+from longstride.engines.precision import has_bfloat16
 from longstride.envs.catalog import resolve
 from longstride.envs.preparation import Preparation, prepared
 from longstride.studies.agents import environments_of, named_explorer
+from longstride.studies.hints import hints
 from longstride.studies.notes import start_lines
-from longstride.studies.settings import TrainingStudy
+from longstride.studies.settings import Options, TrainingStudy
 
 
 def dark_and_bright(space):
@@ -40,6 +42,27 @@ def test_images_are_learnt_by_convolutions(kind):
     settings = {"optimizer": "adam", "learning_rate": 1e-3, "gamma": 0, "n_steps": 2}
     assert training_of(lambda: Match(*IMAGES[kind])).settings.network == "pathak"
     assert run_trial(lambda: Match(*IMAGES[kind]), steps=3000, **settings)["score"] > 3.5
+
+
+def test_bfloat16_says_where_it_wont_help():
+    plan = planned("train", env="Breakout", settings={"precision": "bfloat16"})
+    assert any("won't help" in each for each in hints(plan, Options())) != has_bfloat16("cpu")
+    plan = planned("train", env="maze", settings={"precision": "bfloat16"})
+    assert any("precision has no effect" in each for each in plan.notes)
+
+
+@pytest.mark.parametrize("learner", ["ppo", "dqn", "curiosity"])
+def test_bfloat16_rounds_the_shared_layers_and_keeps_float32_weights(learner):
+    outputs = []
+    for precision in ("float32", "bfloat16"):
+        settings = {"learning_starts": 4, "batch_size": 4} if learner == "dqn" else {}
+        training = training_of("Breakout", learner, 12, n_envs=1, precision=precision, **settings)
+        explorer = named_explorer("monolithic", training.env).settings if learner == "dqn" else None
+        with build(training, explorer=explorer) as (_, trained):
+            outputs.append(trained.predict(training.env.open([0]).observe())[0])
+            trained.learn(new_log(training, 12), lambda: None)
+            assert {each.dtype.name for each in trained.weights().values()} == {"float32"}
+    assert 0 < np.abs(outputs[0] - outputs[1]).max() < 0.05 * np.abs(outputs[0]).max()
 
 
 @pytest.mark.parametrize("learner", ["dqn", "curiosity", "sb3:A2C", "sb3:DQN"])

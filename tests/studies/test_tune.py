@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import gymnasium as gym
@@ -78,13 +79,36 @@ def test_wrap_repeats_in_a_box():
 
 
 def test_what_a_time_limit_decided_is_repeated():
-    first = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 500}, time="1s", out="run")
+    first = longstride.tune(
+        "FrozenLake8x8-v1", **LAKE | {"budget": 500}, time="1s", out="run", workers=2
+    )
     assert first.runs == 2 + 4 + 10  # the pilot, one batch, and the confirmation's first look
     ledger = json.loads(Path("run/ledger.json").read_text())
     ledger["clock"]["within 1 s: batch 1"] = 1  # as on a much faster machine
     Path("run/ledger.json").write_text(json.dumps(ledger))
     again = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 500}, time=1, out="run")
     assert again.runs == first.runs + 4
+
+
+def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep():
+    given = LAKE | {"steps": "2k", "budget": 20, "confirm": 0}
+    wide = longstride.tune("FrozenLake8x8-v1", **given, workers=6, out="run")
+    assert Counter(each.labels.batch for each in open_run(Path("run")).records)[1] == 6
+    before = stored_trials("run")
+    assert longstride.tune("FrozenLake8x8-v1", **given, workers=1, out="run") == wide
+    assert stored_trials("run") == before
+    longstride.run("run/study.toml", workers=2, out="again")
+    assert stored_trials("again").keys() == before.keys()
+
+
+def test_idle_workers_run_later_seeds_which_changes_no_result():
+    given = {"learner": "q", "steps": "1k", "budget": 4, "confirm": "auto", "max_length": 3}
+    narrow, wide = (
+        longstride.find_macro("gridworld", **given, workers=count, out=str(count))
+        for count in (2, 14)
+    )
+    assert (wide.scores, wide.gain, wide.runs_reused) == (narrow.scores, narrow.gain, 0)
+    assert len(stored_trials("2")) == narrow.runs == wide.runs < len(stored_trials("14"))
 
 
 def test_a_later_stage_confirms_the_variant_elsewhere():

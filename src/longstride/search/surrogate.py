@@ -19,13 +19,14 @@ from longstride.inputs import Model
 from longstride.search.model import Posterior, Similarity
 from longstride.search.strategy import Scores
 
+BATCH_SIZE, MOST_BATCH_SIZE = 4, 1000
 _MODELLED = 250  # the most candidates in the model, whose cost is cubic in them
 
 T = TypeVar("T", bound=Hashable)
 
 
 class SurrogateSettings(Model):
-    batch_size: Annotated[int, Field(ge=1, le=1000)] = 4
+    batch_size: Annotated[int, Field(ge=1, le=MOST_BATCH_SIZE)] = BATCH_SIZE
     optimism: Annotated[float, Field(gt=0)] = 2.0
 
 

@@ -57,9 +57,11 @@ class VariantSurrogate(Surrogate[Candidate]):
         """The opening comes first. Nothing is left to ask if none of it has a score."""
         size, batch = self._settings.batch_size, self._untried(self._opening)
         if len(batch) < size and self._scores:
-            # Few runs go to any one variant, so one in each batch checks a leader's luck.
+            # Few runs go to any one variant, so one in four checks a leader's luck.
             leaders = self.ranked()[:_PARENTS]
-            batch += [each for each in leaders if len(self._scores[each]) < _PROOF][:1]
+            batch += [each for each in leaders if len(self._scores[each]) < _PROOF][
+                : max(1, size // 4)
+            ]
             batch += [each for each in self._propose() if each not in batch]
         return batch[:size]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,7 @@ from longstride.report.gains import GainRow
 from longstride.report.wording import interval_in_words
 from longstride.studies.advised import AdvisedResult, reason_for, rerun_command
 from longstride.studies.commands import command_line
-from longstride.studies.plan import Course
+from longstride.studies.plan import Ahead, Course
 from longstride.studies.result import length_of
 from longstride.trials.folder import Run, RunFolder
 from longstride.trials.ledger import attempt_number, note_attempt
@@ -34,17 +35,21 @@ def confirm(
     *,
     by_greedy: bool = False,
     may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
+    most_runs: float = math.inf,
 ) -> Course[None]:
-    """`trial_of` takes a role and a seed. `may_add` can refuse a further look's runs."""
+    """`trial_of` takes a role and a seed. `may_add` can refuse a further look's runs, and so does
+    `most_runs`."""
     if not (looks := looks_of(seeds)):
         return
     attempt = note_attempt(folder, seed_of(0), seeds)
     records: list[Record] = []
+    looks = (looks[0], *(look for look in looks[1:] if 2 * look.seeds <= most_runs))
+    trials = [trial_of(role, seed_of(i)) for i in range(looks[-1].seeds) for role in ROLES]
     for look in looks:
-        numbers = range(len(records) // 2, look.seeds)
-        if records and not may_add(records, 2 * len(numbers)):
+        if records and not may_add(records, 2 * look.seeds - len(records)):
             return
-        records += yield [trial_of(role, seed_of(i)) for i in numbers for role in ROLES]
+        yield Ahead(trials[2 * look.seeds :])
+        records += yield trials[len(records) : 2 * look.seeds]
         chosen, baseline = (with_role(records, role) for role in ROLES)
         so_far = Confirmation(chosen, baseline, look, attempt, metric="")
         if is_settled(look, so_far.evidence(by_greedy).gain):

@@ -14,7 +14,7 @@ from longstride.studies.hints import hints
 from longstride.studies.loading import load, write_report
 from longstride.studies.memory import refuse_beyond_memory, workers_in_memory, workers_on_gpus
 from longstride.studies.notes import environment_notes, start_lines
-from longstride.studies.plan import Forecast, Phase, Plan, study_toml
+from longstride.studies.plan import Ahead, Forecast, Phase, Plan, study_toml
 from longstride.studies.registry import COMMANDS
 from longstride.studies.settings import Options
 from longstride.trials.cluster import Cluster
@@ -118,7 +118,8 @@ def say(lines: Iterable[str]) -> None:
 
 def _drive(plan: Plan, runner: Runner) -> None:
     """Answer each batch with its records. A resumed study is answered from its folder."""
-    course = plan.course(runner.folder)
+    plan.fit_to_pool(runner.folder, runner.pool.width)
+    course, ahead = plan.course(runner.folder), Ahead([])
     with contextlib.suppress(StopIteration):
         asked = next(course)
         while True:
@@ -129,8 +130,10 @@ def _drive(plan: Plan, runner: Runner) -> None:
                 runner.progress.phase(asked.name, asked.runs)
             elif isinstance(asked, Forecast):
                 runner.progress.expect(asked.runs_left, asked.text)
+            elif isinstance(asked, Ahead):
+                ahead = asked
             else:
-                records = runner.run(asked)
+                records, ahead = runner.run(asked, ahead.trials), Ahead([])
             asked = course.send(records)
     runner.folder.note_decisions(Decisions(finished=True))
 

@@ -41,9 +41,15 @@ class Forecast(NamedTuple):
     runs_left: int
 
 
+class Ahead(NamedTuple):
+    """Trials that may be asked for after the next batch. Running them early changes no outcome."""
+
+    trials: list[Trial]
+
+
 T = TypeVar("T")
 # A study yields a batch of trials, and is sent their records. It also yields what it decides.
-Course = Generator[list[Trial] | Decisions | Phase | Forecast, list[Record], T]
+Course = Generator[list[Trial] | Decisions | Phase | Forecast | Ahead, list[Record], T]
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,7 @@ class Plan:
     details: dict[str, Any]  # what its own result and page need to know, beside the trials
     runs: int
     course: Callable[[RunFolder], Course[object]]
+    fit_to_pool: Callable[[RunFolder, int], None] = lambda folder, width: None  # before its course
     workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last

@@ -61,6 +61,10 @@ class Cluster(Pool):
             self.close()
             raise
 
+    @property
+    def width(self) -> int:
+        return len(self._threads)
+
     def start_batch(self) -> None:
         self._slots.relent()
 

@@ -16,6 +16,11 @@ class Pool(Protocol):
 
     shares_disk: bool
 
+    @property
+    def width(self) -> int:
+        """How many trials it runs at a time."""
+        return 1
+
     def start_batch(self) -> None:
         return None
 
@@ -63,6 +68,10 @@ class Workers(Pool):
         self._workers = [Worker(self._supervisor, slot, limit) for slot in range(count)]
         self._slots: Slots[int] = Slots()
         self._running: dict[int, str] = {}
+
+    @property
+    def width(self) -> int:
+        return len(self._workers)
 
     def start_batch(self) -> None:
         self._slots.relent()

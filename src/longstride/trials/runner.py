@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import shutil
 from collections import Counter, deque
@@ -31,11 +32,12 @@ class Runner:
     tensorboard: bool = False
     settled: Collection[str] = ()  # trials that stay failed
     _shown_errors: set[str] = field(default_factory=set)
+    _ran_ahead: set[str] = field(default_factory=set)
     _activity: Activity = field(default_factory=Activity)
 
-    def run(self, trials: Sequence[Trial]) -> list[Record]:
+    def run(self, trials: Sequence[Trial], ahead: Sequence[Trial] = ()) -> list[Record]:
         """The records of the trials, in their order. A trial that failed before is run again,
-        unless it is settled."""
+        unless it is settled. Workers that the trials leave idle run those `ahead`, in pairs."""
         keys = [trial.spec.key for trial in trials]
         self.folder.set_aside_damaged(keys)
         missing = {
@@ -44,11 +46,16 @@ class Runner:
             if not self._is_stored(key)
         }
         asked = [
-            Record(key, trial.labels, reused=key not in missing)
+            Record(key, trial.labels, reused=key not in missing and key not in self._ran_ahead)
             for key, trial in zip(keys, trials, strict=True)
         ]
         self.folder.note_trials(asked)
-        self.progress.count(reused=len(asked) - len(missing))
+        reused = sum(each.reused for each in asked)
+        early = sum(key in self._ran_ahead and key not in missing for key in keys)
+        self.progress.count(reused=reused, finished=early)
+        self._ran_ahead -= set(keys)
+        if missing:
+            missing |= self._for_idle_workers(ahead, self.pool.width - len(missing))
         logs = {}
         if self.tensorboard:
             logs = {each.key: log_folder(self.folder.path, each.key, each.labels) for each in asked}
@@ -62,6 +69,12 @@ class Runner:
                 with self.folder.saving():
                     write_points(logs[record.key], record.labels.steps, curve, shares)
         return records
+
+    def _for_idle_workers(self, ahead: Sequence[Trial], idle: int) -> dict[str, Spec]:
+        new = (each.spec for each in ahead if self.folder.outcome(each.spec.key) == Outcome())
+        specs = {spec.key: spec for spec in itertools.islice(new, max(0, idle - idle % 2))}
+        self._ran_ahead |= specs.keys()
+        return specs
 
     def _is_stored(self, key: str) -> bool:
         outcome = self.folder.outcome(key)
@@ -115,7 +128,7 @@ class Runner:
         if outcome.measures is not None and (checkpoint := self._checkpoint(key)):
             with contextlib.suppress(OSError):  # the trial is stored, so nothing reads it again
                 checkpoint.unlink()
-        self.progress.count(finished=1)
+        self.progress.count(finished=key not in self._ran_ahead)
         if outcome.error and (cause := cause_of(outcome.error)) not in self._shown_errors:
             self._shown_errors.add(cause)
             logger.warning("Trial %s failed, and has no score:\n%s", key, outcome.error.rstrip())

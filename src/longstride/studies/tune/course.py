@@ -11,6 +11,7 @@ from longstride.analysis.intervals import present
 from longstride.analysis.sequential import looks_of, most_seeds
 from longstride.report.wording import duration
 from longstride.search.candidates import PLAIN, Candidate
+from longstride.search.surrogate import BATCH_SIZE, MOST_BATCH_SIZE
 from longstride.search.variant_surrogate import Episodes, VariantSurrogate
 from longstride.seeds import generator, trial_seed
 from longstride.studies.confirmation import confirm
@@ -22,12 +23,14 @@ from longstride.studies.tune.result import is_judged_by_greedy, runs_tie
 from longstride.studies.tune.settings import DEFAULT_BUDGET, TuneStudy
 from longstride.trials.decisions import Decisions
 from longstride.trials.folder import RunFolder
+from longstride.trials.ledger import read_ledger, write_ledger
 from longstride.trials.race import Bar, RaceSpec
 from longstride.trials.record import Record, curves_of, scores_of
 from longstride.trials.spec import Trial
 
 DEFAULT_TOTAL = 70  # runs' worth of steps, as many as a default `search` takes
 _CONTENDERS = 3  # a run is cut once it can't be among so many best
+_FEWEST_BATCHES = 3  # so that the search can still build on what it finds
 _UNCUT = 8  # runs at the start
 _RESERVED_LOOKS = 2  # of the confirmation, that a time limit leaves room for
 
@@ -37,7 +40,7 @@ class Tuning:
     study: TuneStudy
     variants: Variants
     demos: Episodes
-    surrogate_settings: Mapping[str, Any]
+    surrogate_settings: Mapping[str, Any]  # those that were given
     workers: int | None
 
     @property
@@ -51,11 +54,23 @@ class Tuning:
         is_default = self.study.budget is None and self.study.confirm == "auto"
         return min(runs, DEFAULT_TOTAL) if is_default else runs
 
+    def batch_size_for(self, workers: int) -> int:
+        return max(BATCH_SIZE, min(workers, self.budget // _FEWEST_BATCHES, MOST_BATCH_SIZE))
+
+    def fit_to_pool(self, folder: RunFolder, width: int) -> None:
+        """A study keeps the size of batch that it began with, on any workers."""
+        if (ledger := read_ledger(folder)).batch_size is None:
+            write_ledger(folder, dataclasses.replace(ledger, batch_size=self.batch_size_for(width)))
+
+    def settings_in(self, folder: RunFolder) -> dict[str, Any]:
+        """The surrogate's."""
+        return {"batch_size": read_ledger(folder).batch_size, **self.surrogate_settings}
+
     def course(self, folder: RunFolder) -> Course[None]:
         clock = Clock(folder, self.study.time, self.workers)
         steps, piloted = yield from self._pilot(clock)
         yield Decisions(steps=steps)
-        chosen, searched = yield from self._search(steps, piloted, clock)
+        chosen, searched = yield from self._search(steps, piloted, folder, clock)
         variant, name = self.variants.variant(chosen).to_json(), self.variants.name(chosen)
         yield Decisions(variant=variant, name=name)
         if chosen != PLAIN:
@@ -75,9 +90,9 @@ class Tuning:
         return pilot.Pilot(most, records)
 
     def _search(
-        self, steps: int, piloted: list[Record], clock: Clock
+        self, steps: int, piloted: list[Record], folder: RunFolder, clock: Clock
     ) -> Course[tuple[Candidate, list[Record]]]:
-        surrogate = self._surrogate(piloted)
+        surrogate = self._surrogate(piloted, folder)
         plain = [each for each in piloted if each.labels.steps == steps]
         surrogate.tell([PLAIN] * len(plain), scores_of(plain))
         # A long pilot must not leave too little for the search.
@@ -130,11 +145,9 @@ class Tuning:
             return self.variants.agent(sides[role], steps).trial(role, seed, variant=name)
 
         def may_add(so_far: Sequence[Record], runs: int) -> bool:
-            is_capped = self.most_runs < self.budget + 2 * most_seeds(self.study.confirm)
-            if is_capped and _worth([*before, *so_far], steps) + runs > self.most_runs + 0.5:
-                return False
             return clock.allows(f"seeds after {len(so_far) // 2}", runs, steps=steps)
 
+        is_capped = self.most_runs < self.budget + 2 * most_seeds(self.study.confirm)
         variant = self.variants.variant(chosen).to_json()
         choosing = [each for each in before if each.labels.steps == steps]
         if looks := looks_of(self.study.confirm):
@@ -146,9 +159,10 @@ class Tuning:
             trial_of,
             by_greedy=is_judged_by_greedy(variant, self.variants.name(chosen), choosing),
             may_add=may_add,
+            most_runs=self.most_runs + 0.5 - _worth(before, steps) if is_capped else math.inf,
         )
 
-    def _surrogate(self, piloted: Sequence[Record]) -> VariantSurrogate:
+    def _surrogate(self, piloted: Sequence[Record], folder: RunFolder) -> VariantSurrogate:
         first, longest = piloted[0].measures, piloted[-pilot.SEEDS :]
         episode_steps = (first.env_steps or 0) / (first.episodes or 1)
         if not first.episodes:  # so it is at least what each environment has played
@@ -159,7 +173,7 @@ class Tuning:
             generator(self.study.seed, "strategy"),
             [episode for each in ranked for episode in each.measures.best_episodes],
             self.demos,
-            **self.surrogate_settings,
+            **self.settings_in(folder),
         )
 
     def _bar(self, records: Sequence[Record]) -> Bar | None:

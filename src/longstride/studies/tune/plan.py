@@ -10,7 +10,7 @@ from longstride.learners.catalog import learner_name, refuse_if_continuous
 from longstride.search.candidates import PLAIN
 from longstride.search.variant_surrogate import VariantSettings
 from longstride.studies.agents import environment_identity, environments_of, plain_training
-from longstride.studies.plan import Plan, limit_trials
+from longstride.studies.plan import Plan, limit_trials, study_toml
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, as_plain
 from longstride.studies.tune.candidates import Variants
@@ -19,7 +19,7 @@ from longstride.studies.tune.demos import read_demos
 from longstride.studies.tune.result import TuneResult
 from longstride.studies.tune.settings import TuneStudy
 from longstride.studies.tune.snippets import script_details
-from longstride.trials.folder import Identity
+from longstride.trials.folder import Identity, RunFolder
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
@@ -33,9 +33,10 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         refuse_if_continuous(plain, "macros from demos")
     env, variants = plain.env, Variants(plain)
     demos = read_demos(study.demos, env.layout.action_names, env.name)
-    surrogate = check(VariantSettings, settings["surrogate"], "surrogate setting").model_dump()
+    surrogate = check(VariantSettings, settings["surrogate"], "surrogate setting")
+    given = surrogate.model_dump(exclude_unset=True)
     workers = options.cores if options.cluster is None else None
-    tuning = Tuning(study, variants, demos, surrogate, workers)
+    tuning = Tuning(study, variants, demos, given, workers)
     agent, runs = variants.agent(PLAIN, plain.steps), limit_trials(tuning.most_runs)
 
     fixed = {
@@ -59,9 +60,16 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         found: dict[str, Any] = result.to_json()
         origin = fixed | {key: found[key] for key in ("steps", "verdict", "gain", "advice")}
         variant = variant_file.as_variant(result.variant or {})
-        return {variant_file.FILE_NAME: variant_file.variant_json(variant, origin | wrapping)}
+        files = {variant_file.FILE_NAME: variant_file.variant_json(variant, origin | wrapping)}
+        assert result.folder is not None
+        size = tuning.settings_in(RunFolder(result.folder))["batch_size"]
+        if size != surrogate.batch_size:  # so that the study file repeats it on any workers
+            recorded = {**study.settings, "surrogate.batch_size": size}
+            files["study.toml"] = study_toml(study.model_copy(update={"settings": recorded}))
+        return files
 
-    whole, rest = divmod(tuning.budget, surrogate["batch_size"])
+    size = given.get("batch_size") or tuning.batch_size_for(options.cores)
+    whole, rest = divmod(tuning.budget, size)
     return Plan(
         name=f"tune {env.name} {learner}",
         study=study,
@@ -71,11 +79,15 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "metric": plain.settings.score,
             "wrapping": wrapping,
             **script_details(env),
-            "used": {learner: as_plain(plain.settings.model_dump()), "surrogate": surrogate},
+            "used": {
+                learner: as_plain(plain.settings.model_dump()),
+                "surrogate": surrogate.model_dump(exclude={"batch_size"}) | given,
+            },
         },
         runs=runs,
         course=tuning.course,
+        fit_to_pool=tuning.fit_to_pool,
         workload=[(agent.training, runs)],
-        batches=[surrogate["batch_size"]] * whole + [rest, runs - tuning.budget],
+        batches=[size] * whole + [rest, runs - tuning.budget],
         outputs=outputs,
     )
