@@ -1,7 +1,7 @@
 """envpool on the batch protocol: one pool, whose observations are prepared all at once."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -33,35 +33,25 @@ class EnvpoolBatch(Batch):
         self._actions = np.array(codebook.arrays(env.action_space)) if codebook else None
         self._encode = _at_once(env, treatment, layout) or _one_by_one(env, treatment, self.n_envs)
         self._pool = Pool(env, seeds, threads)
-        self._observations = self._pool.reset(np.arange(self.n_envs))
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         played = actions if self._actions is None else self._actions[actions]
-        observations, rewards, flags = self._pool.step(members, played)
+        rewards, flags = self._pool.step(members, played)
         if not math.isfinite(rewards.sum()):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
-        _store(self._observations, members, observations)
         return rewards, flags
 
     def reset(self, members: np.ndarray) -> None:
-        _store(self._observations, members, self._pool.reset(members))
+        self._pool.reset(members)
 
     def observe(self) -> np.ndarray:
-        return self._encode(self._observations)
+        return self._encode(self._pool.observations)
 
     def render(self) -> np.ndarray:
         return self._pool.render()
 
     def close(self) -> None:
         vars(self).pop("_pool", None)  # which ends its threads
-
-
-def _store(every: Any, members: np.ndarray, theirs: Any) -> None:
-    if isinstance(every, Mapping):
-        for key, each in every.items():
-            _store(each, members, theirs[key])
-    else:
-        every[members] = theirs
 
 
 def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | None:

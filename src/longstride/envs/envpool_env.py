@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import importlib.util
+import operator
 import string
 import warnings
 from collections.abc import Mapping
@@ -21,6 +22,7 @@ PREFIX = "envpool:"
 _OURS_TO_SET = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
 # The families whose time limit does nothing but end an episode. MiniGrid's also sets its reward.
 _PLAINLY_LIMITED = ("classic_control", "box2d", "toy_text", "mujoco.gym")
+_OUTCOME = ("reward", "done", "trunc", "elapsed_step")
 _NO_LIMIT = 2**31 - 1
 
 
@@ -47,10 +49,11 @@ def find_task(name: str) -> Task:
 
 
 class Pool:
-    """Copies of an environment, each with its own seed.
+    """Copies of an environment, each with its own seed. A new pool is already reset.
 
     envpool resets a copy on the step after its last, and ignores that step's action. Here a copy is
-    reset by name before it gets there.
+    reset by name before it gets there. Steps go by `_send` and `_recv`, since envpool's own `step`
+    spends as long again on packing dictionaries.
     """
 
     def __init__(self, env: "EnvpoolEnv", seeds: list[int], threads: int = 1) -> None:
@@ -58,7 +61,7 @@ class Pool:
 
         self._limit = env.max_episode_steps or _NO_LIMIT
         with warnings.catch_warnings(action="ignore"):  # of float64 bounds in a float32 Box
-            self._pool = envpool.make_gymnasium(
+            self._pool: Any = envpool.make_gymnasium(
                 env.task,
                 num_envs=len(seeds),
                 num_threads=min(threads, len(seeds)),
@@ -66,19 +69,35 @@ class Pool:
                 render_mode=env.render_mode,
                 **env.config,
             )
+            self._pool.async_reset()
+            state = self._pool._recv()
+            # Every member's, in the shape of the space. Its arrays are those of `state`.
+            self.observations, _ = self._pool._to(state, True, True)
+        keys = self._pool._state_keys
+        self._kept = [(i, state[i]) for i, key in enumerate(keys) if key.startswith("obs")]
+        self._outcome = operator.itemgetter(*map(keys.index, _OUTCOME))
+        self._action_type = list(self._pool.spec.action_array_spec.values())[-1].dtype
 
-    def reset(self, members: np.ndarray) -> Any:
-        return self._pool.reset(members.astype(np.int32))[0]
+    def reset(self, members: np.ndarray) -> None:
+        self._pool._reset(members.astype(np.int32))
+        self._receive(members)
 
-    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The observations, rewards and flags, in the order of `members`."""
-        observations, rewards, terminated, truncated, info = self._pool.step(actions, members)
-        timed_out = truncated | (info["elapsed_step"] >= self._limit)
-        flags = np.where(terminated, TERMINATED, timed_out * TRUNCATED)
-        return observations, rewards.astype(np.float64), flags
+    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ids = members.astype(np.int32)
+        self._pool._send([ids, ids, actions.astype(self._action_type)])
+        rewards, done, truncated, steps = self._outcome(self._receive(members))
+        flags = (done | (steps >= self._limit)) * TRUNCATED
+        flags[done > truncated] = TERMINATED
+        return rewards.astype(np.float64), flags
 
     def render(self) -> np.ndarray:
-        return np.asarray(self._pool.render())[0]
+        return self._pool.render()[0]
+
+    def _receive(self, members: np.ndarray) -> list[np.ndarray]:
+        state = self._pool._recv()
+        for index, every in self._kept:
+            every[members] = state[index]
+        return state
 
 
 class EnvpoolEnv(gym.Env):
@@ -99,6 +118,8 @@ class EnvpoolEnv(gym.Env):
             self.observation_space = _mended(spec.gymnasium_observation_space)
         if spec.config.max_num_players > 1:
             raise InputError(f"{PREFIX}{task} has several players, and Longstride trains one.")
+        if isinstance(self.action_space, spaces.Dict):
+            raise InputError(f"{PREFIX}{task} has a Dict of actions, which Longstride can't play.")
         own = spec.config.max_episode_steps
         self.max_episode_steps = limit or (own if own < _NO_LIMIT else None)
         if self.max_episode_steps and _family(task) in _PLAINLY_LIMITED:
@@ -111,13 +132,15 @@ class EnvpoolEnv(gym.Env):
         if seed is not None or self._pool is None:  # a pool takes its seed only as it is made
             drawn = int(self.np_random.integers(2**31))
             self._pool = Pool(self, [drawn if seed is None else seed])
-        return self.observation(self._pool.reset(self._ONLY), 0), {}
+        else:
+            self._pool.reset(self._ONLY)
+        return self.observation(self._pool.observations, 0), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         assert self._pool is not None
-        observations, [reward], [flags] = self._pool.step(self._ONLY, np.asarray(action)[None])
+        [reward], [flags] = self._pool.step(self._ONLY, np.asarray(action)[None])
         ended = bool(flags & TERMINATED), bool(flags & TRUNCATED)
-        return self.observation(observations, 0), float(reward), *ended, {}
+        return self.observation(self._pool.observations, 0), float(reward), *ended, {}
 
     def observation(self, observations: Any, member: int) -> Any:
         return _row(observations, member)
@@ -166,7 +189,7 @@ def _family(task: str) -> str:
 def _row(observations: Any, member: int) -> Any:
     if isinstance(observations, Mapping):
         return {key: _row(each, member) for key, each in observations.items()}
-    return observations[member]
+    return observations[member].copy()
 
 
 def _mended(space: spaces.Space) -> spaces.Space:
