@@ -9,7 +9,6 @@ from longstride.envs.catalog import resolve
 from longstride.envs.registration import gymnasium_id
 from longstride.learners.settings import DQNSettings, PPOSettings
 from longstride.learners.training import Training
-from longstride.macros.wrapper import MacroActions
 from longstride.studies.agents import agent_of, plain_training
 from longstride.studies.settings import TrainingStudy
 from longstride.variants import Variant
@@ -40,20 +39,28 @@ CASES = {
 }
 
 
-def sb3_model(training: Training, seed: int = 0, processes: bool = False, macros: Any = ()) -> Any:
+def sb3_model(training: Training, seed: int = 0, processes: bool = False) -> Any:
     """With the training's network, settings and number of gradient steps."""
     import stable_baselines3 as sb3
-    from stable_baselines3.common import utils, vec_env
+    from stable_baselines3.common import vec_env
     from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
     ours: Any = training.settings
     vector = {"vec_env_cls": vec_env.SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
-    make = functools.partial(_sb3_env, training, macros)
+    make = functools.partial(_sb3_env, training)
     envs = make_vec_env(make, ours.n_envs, seed, **vector if processes else {})
     if training.env.family == "atari":
         envs = vec_env.VecFrameStack(envs, 4)
+    policy = "MlpPolicy" if ours.network == "mlp" else "CnnPolicy"
+    algorithm = getattr(sb3, training.learner.upper())
+    return algorithm(policy, envs, seed=seed, **algorithm_arguments(training))
 
+
+def algorithm_arguments(training: Training) -> dict[str, Any]:
+    from stable_baselines3.common import utils
+    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+
+    ours: Any = training.settings
     names = ["gamma", "max_grad_norm"]
     policy: dict[str, Any] = {"optimizer_kwargs": {"eps": ours.optimizer_eps}}
     if ours.network == "mlp":
@@ -76,18 +83,11 @@ def sb3_model(training: Training, seed: int = 0, processes: bool = False, macros
             names += ["batch_size", "n_epochs", "clip_range"]
         else:
             more["use_rms_prop"] = False
-    return getattr(sb3, training.learner.upper())(
-        "MlpPolicy" if ours.network == "mlp" else "CnnPolicy",
-        envs,
-        learning_rate=rate,
-        policy_kwargs=policy,
-        seed=seed,
-        device="cpu",
-        **{name: getattr(ours, name) for name in names} | more,
-    )
+    more |= {"learning_rate": rate, "policy_kwargs": policy, "device": "cpu"}
+    return {name: getattr(ours, name) for name in names} | more
 
 
-def _sb3_env(training: Training, macros: Any) -> gym.Env:
+def _sb3_env(training: Training) -> gym.Env:
     env = training.env
     if env.family == "atari":
         import ale_py
@@ -101,8 +101,7 @@ def _sb3_env(training: Training, macros: Any) -> gym.Env:
             action_repeat_probability=env.args["repeat_action_probability"],
         )
     name = env.name if env.family == "gymnasium" else gymnasium_id(env.name)
-    made = gym.make(name, disable_env_checker=True)
-    return MacroActions(made, macros) if macros else made
+    return gym.make(name, disable_env_checker=True)
 
 
 def _extractor() -> type:

@@ -29,15 +29,9 @@ def our_score(case: Case, seed: int) -> float:
     return spec.run(Workspace("cpu")).measures.score
 
 
-def sb3_score(case: Case, seed: int, macro: tuple[int, ...] = ()) -> float:
-    """The mean of the last 100 episodes, after the same number of primitive steps as ours."""
-    model = sb3_model(case.training(), seed * 1000 % 2**31, macros=[macro] if macro else ())
-
-    def count_primitive_steps(step: dict, _: dict) -> bool:
-        model.num_timesteps += sum(info.get("env_steps", 1) - 1 for info in step["infos"])
-        return True
-
-    model.learn(case.steps, count_primitive_steps)
+def sb3_score(case: Case, seed: int) -> float:
+    """The mean of the last 100 episodes."""
+    model = sb3_model(case.training(), seed * 1000 % 2**31).learn(case.steps)
     return statistics.fmean(episode["r"] for episode in model.ep_info_buffer)
 
 

@@ -33,7 +33,7 @@ def suggest_variant(trial, n_actions, can_pace, explorers):
     return {key: value for key, value in variant.items() if value}
 
 
-def best_variant(score_of, runs, seed, **space):
+def best_variant(score_of, runs, seed, jobs=1, **space):
     """`score_of(variant, number)` trains one agent."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=seed))
@@ -44,5 +44,5 @@ def best_variant(score_of, runs, seed, **space):
         score = score_of(variant, trial.number)
         return float("nan") if score is None else score
 
-    study.optimize(objective, n_trials=runs)
+    study.optimize(objective, n_trials=runs, n_jobs=jobs)
     return study.best_trial.user_attrs["variant"]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import build, new_log, run_trial, training_of
+from helpers import build, new_log, planned, run_trial, training_of
 from toys import Match, Script
 
 from longstride.learners.curiosity import CuriosityModule
@@ -114,3 +114,13 @@ def test_doom_frames_become_288_features():
 def test_it_learns_and_the_bonus_stays_out_of_the_score():
     assert run_trial(lambda: Match(spaces.Discrete(2), [0, 1]), "curiosity", 8000)["score"] > 3.5
     assert run_trial(lambda: Script([0, 0]), "curiosity", bonus_scale=100)["score"] == 0
+
+
+def test_a_short_run_on_doom_points_to_the_settings_that_learn():
+    def points(**given):
+        plan = planned("train", env="doom", learner="curiosity", **given)
+        return any("doom-overnight" in note for note in plan.notes)
+
+    assert points(steps="2M")
+    assert not points(steps="2M", settings={"n_envs": 4})
+    assert not points(steps="10M")

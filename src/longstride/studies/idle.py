@@ -1,4 +1,4 @@
-"""Warnings about what a study was given, but that changes none of its trials."""
+"""Warnings about settings that change none of a study's trials, or that let none learn."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,13 +14,28 @@ from longstride.variants import Variant
 if TYPE_CHECKING:
     from longstride.studies.plan import Plan
 
+_PAPERS_ROLLOUT, _PAPERS_STEPS = 20 * 20, 5_000_000
+_TOO_FEW_FOR_DOOM = (
+    "With the paper's settings, curiosity makes too few updates to learn Doom in 2M steps. With "
+    "--set n_envs=4 it learns in about that many: see longstride run doom-overnight --dry-run."
+)
+
 
 def idle_notes(plan: "Plan") -> list[str]:
     trainings = [training for training, _ in plan.workload]
     notes = [*_of_explorers(plan.study), *_of_learners(plan.study, trainings)]
     if plan.study.kind != "tune" or getattr(plan.study, "steps", None):  # or it picks its own
         notes += filter(None, map(why_never_updated, trainings))
+    notes += [_TOO_FEW_FOR_DOOM] * any(map(_is_too_short_for_doom, trainings))
     return list(dict.fromkeys(notes))
+
+
+def _is_too_short_for_doom(training: Training) -> bool:
+    if (training.env.family, training.learner) != ("doom", "curiosity"):
+        return False
+    values: dict[str, Any] = dict(training.settings)
+    is_as_paper = values["n_envs"] * values["n_steps"] >= _PAPERS_ROLLOUT
+    return is_as_paper and training.steps < _PAPERS_STEPS
 
 
 def _of_explorers(study: Study) -> Iterator[str]:

@@ -54,13 +54,11 @@ class Tuning:
         is_default = self.study.budget is None and self.study.confirm == "auto"
         return min(runs, DEFAULT_TOTAL) if is_default else runs
 
-    def batch_size_for(self, workers: int) -> int:
-        return max(BATCH_SIZE, min(workers, self.budget // _FEWEST_BATCHES, MOST_BATCH_SIZE))
-
     def fit_to_pool(self, folder: RunFolder, width: int) -> None:
         """A study keeps the size of batch that it began with, on any workers."""
         if (ledger := read_ledger(folder)).batch_size is None:
-            write_ledger(folder, dataclasses.replace(ledger, batch_size=self.batch_size_for(width)))
+            size = batch_size_for(self.budget, width)
+            write_ledger(folder, dataclasses.replace(ledger, batch_size=size))
 
     def settings_in(self, folder: RunFolder) -> dict[str, Any]:
         """The surrogate's."""
@@ -206,6 +204,10 @@ class Tuning:
         seconds = min(clock.seconds_for(runs, steps), self.study.time or math.inf)
         text = f"Runs have {steps:,} steps. About {runs} more will take about {duration(seconds)}."
         return Forecast(text, runs)
+
+
+def batch_size_for(budget: int, workers: int) -> int:
+    return max(BATCH_SIZE, min(workers, budget // _FEWEST_BATCHES, MOST_BATCH_SIZE))
 
 
 def _worth(records: Sequence[Record], steps: int) -> float:

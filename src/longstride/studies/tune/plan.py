@@ -14,7 +14,7 @@ from longstride.studies.plan import Plan, limit_trials, study_toml
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, as_plain
 from longstride.studies.tune.candidates import Variants
-from longstride.studies.tune.course import Tuning
+from longstride.studies.tune.course import Tuning, batch_size_for
 from longstride.studies.tune.demos import read_demos
 from longstride.studies.tune.result import TuneResult
 from longstride.studies.tune.settings import TuneStudy
@@ -68,7 +68,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             files["study.toml"] = study_toml(study.model_copy(update={"settings": recorded}))
         return files
 
-    size = given.get("batch_size") or tuning.batch_size_for(options.cores)
+    size = given.get("batch_size") or batch_size_for(tuning.budget, options.cores)
     whole, rest = divmod(tuning.budget, size)
     return Plan(
         name=f"tune {env.name} {learner}",

@@ -1,0 +1,76 @@
+"""Run the trials of the `doom-overnight` study, and keep each score as it comes.
+
+    python -m benchmarks.doom [--workers N] [--runs N]
+    longstride verdict benchmarks/results/doom.csv --baseline "no macro"
+
+Runs that are in the file already are skipped, so it can go on on another machine. The study fixes
+the seeds and their order.
+"""
+
+import argparse
+import contextlib
+import csv
+from pathlib import Path
+
+from loky import cpu_count
+
+from longstride.studies.registry import checked
+from longstride.studies.stages.run import check_study
+from longstride.studies.stages.settings import StagesStudy
+from longstride.trials.folder import RunFolder
+from longstride.trials.pools import Workers
+from longstride.trials.progress import Progress
+from longstride.trials.runner import Runner
+
+SCORES, CURVES = (Path(__file__).parent / "results" / f"{n}.csv" for n in ("doom", "doom-curves"))
+NAMES = ("env", "learner", "variant", "seed")
+
+
+def name_of(labels):
+    return tuple(str(getattr(labels, name)) for name in NAMES)
+
+
+def missing_trials(folder):
+    done = set()
+    if SCORES.exists():
+        done = {tuple(row[: len(NAMES)]) for row in csv.reader(SCORES.read_text().splitlines())}
+    staged = check_study(*checked(StagesStudy, {"study": "doom-overnight"}, "argument"))
+    batches = (next(x for x in plan.course(folder) if type(x) is list) for _, plan in staged.chosen)
+    return [trial for batch in batches for trial in batch if name_of(trial.labels) not in done]
+
+
+def append(path, header, row):
+    is_new = not path.exists()
+    with path.open("a", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, row] if is_new else [row])
+
+
+def keep(record):
+    name, curve = name_of(record.labels), record.measures.curve
+    first = next(point for point in curve if point is not None)
+    area = sum(first if point is None else point for point in curve) / len(curve)
+    percents = [f"{i + 1}%" for i in range(len(curve))]
+    append(CURVES, [*NAMES, *percents], [*name, *(p and round(p, 4) for p in curve)])
+    append(SCORES, [*NAMES, "score", "auc"], [*name, record.measures.score, area])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workers", type=int, default=cpu_count())
+    parser.add_argument("--runs", type=int, help="stop after so many")
+    given, folder = parser.parse_args(), RunFolder(Path("runs", "benchmarks", "doom"))
+    trials = missing_trials(folder)[: given.runs]
+    with (
+        folder.lock(),
+        contextlib.closing(Workers(given.workers)) as pool,
+        Progress("doom", len(trials)) as progress,
+    ):
+        runner = Runner(folder, pool, progress)
+        for start in range(0, len(trials), given.workers):
+            for record in runner.run(trials[start : start + given.workers]):
+                if record.status == "done":
+                    keep(record)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+"""Steps a second against SBX, and against Stable-Baselines3 on envpool. Run it on an idle machine.
+
+python -m benchmarks.speed.peers [--rounds 3]
+"""
+
+import argparse
+import time
+from statistics import median
+
+import numpy as np
+
+from benchmarks.speed.cases import CASES, algorithm_arguments
+from benchmarks.speed.measure import on_one_core, time_ours
+from benchmarks.speed.ratios import ACROBOT, MINIGRID, on_envpool
+
+
+def rate_of(model, steps):
+    """After a first stretch, in which JAX compiles."""
+    model.learn(2048)
+    before, started = model.num_timesteps, time.perf_counter()
+    model.learn(steps, reset_num_timesteps=False)
+    return (model.num_timesteps - before) / (time.perf_counter() - started)
+
+
+def sbx_rate(case):
+    import sbx
+    from stable_baselines3.common.env_util import make_vec_env
+
+    training = case.training()
+    arguments = algorithm_arguments(training)
+    arguments["policy_kwargs"] = {"net_arch": list(training.settings.net_arch)}
+    if case.learner == "dqn":
+        del arguments["max_grad_norm"]  # it doesn't clip
+    envs = make_vec_env(case.env, training.settings.n_envs, seed=0)
+    return rate_of(getattr(sbx, case.learner.upper())("MlpPolicy", envs, **arguments), case.steps)
+
+
+def sb3_on_envpool_rate(case):
+    """It gets our pool and our preparation of observations, so only the learner differs."""
+    import torch
+    from gymnasium import spaces
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import VecEnv
+
+    training = case.training()
+    layout, n_envs = training.env.layout, training.settings.n_envs
+    executor = training.executor(training.env.open(list(range(n_envs))))
+
+    class Pooled(VecEnv):
+        close = set_attr = env_method = env_is_wrapped = None
+
+        def get_attr(self, name, indices=None):
+            return [None] * n_envs
+
+        def reset(self):
+            return executor.observations
+
+        def step_async(self, actions):
+            self.actions = actions
+
+        def step_wait(self):
+            step, infos = executor.step(self.actions), [{} for _ in range(n_envs)]
+            for member, _, terminated in step.episodes:
+                infos[member]["terminal_observation"] = step.next_observations[member]
+                infos[member]["TimeLimit.truncated"] = not terminated
+            return executor.observations, step.rewards, step.ends, infos
+
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    envs = Pooled(
+        n_envs, spaces.Box(-np.inf, np.inf, layout.shape), spaces.Discrete(layout.n_actions)
+    )
+    return rate_of(PPO("MlpPolicy", envs, **algorithm_arguments(training)), case.steps)
+
+
+PEERS = [
+    ("SBX", sbx_rate, CASES["cartpole-ppo"]),
+    ("SBX", sbx_rate, CASES["cartpole-dqn"]),
+    ("SB3 on envpool", sb3_on_envpool_rate, on_envpool(ACROBOT)),
+    ("SB3 on envpool", sb3_on_envpool_rate, on_envpool(MINIGRID)),
+]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    count = parser.parse_args().rounds
+    print(f"| Case | Peer | Ours | Theirs | Ratio |\n{'|---' * 5}|")
+    for peer, rate, case in PEERS:
+        rounds = [
+            (on_one_core(time_ours, case).steps_per_second, on_one_core(rate, case))
+            for _ in range(count)
+        ]
+        rates = " | ".join(f"{median(side):,.0f}" for side in zip(*rounds, strict=True))
+        ratio = median(ours / theirs for ours, theirs in rounds)
+        print(f"| {case.learner} on {case.env} | {peer} | {rates} | **{ratio:.2f}** |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
