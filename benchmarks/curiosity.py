@@ -22,7 +22,7 @@ from longstride.trials.folder import RunFolder
 from longstride.trials.spec import Workspace
 from longstride.trials.stored import restore_training
 from longstride.trials.trackers import WEIGHTS
-from longstride.trials.training import new_learner
+from longstride.trials.training_spec import new_learner
 
 UPDATES, EVERY = 1500, 250
 

@@ -18,7 +18,7 @@ from longstride.studies.registry import COMMANDS, checked
 from longstride.studies.settings import TrainingStudy
 from longstride.trials.episodes import TRACES, EpisodesSpec
 from longstride.trials.spec import Workspace
-from longstride.trials.training import new_learner
+from longstride.trials.training_spec import new_learner
 from longstride.variants import Variant
 
 COMMAND = [sys.executable, "-m", "longstride"]

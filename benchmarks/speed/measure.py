@@ -13,7 +13,7 @@ from benchmarks.speed.cases import Case, sb3_model
 from longstride.envs.environment import Environment
 from longstride.learners.log import TrainingLog
 from longstride.trials.spec import Workspace
-from longstride.trials.training import new_learner
+from longstride.trials.training_spec import new_learner
 
 
 class Timing(NamedTuple):

@@ -13,7 +13,7 @@ from longstride.analysis.intervals import mean_interval
 from longstride.analysis.verdicts import gain
 from longstride.report.wording import interval
 from longstride.trials.spec import Workspace
-from longstride.trials.training import TrainingSpec
+from longstride.trials.training_spec import TrainingSpec
 
 SEEDS = range(10)
 CASES = [

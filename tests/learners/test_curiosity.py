@@ -11,7 +11,7 @@ from toys import Match, Script
 from longstride.learners.curiosity import CuriosityModule
 from longstride.learners.on_policy import Rollout
 from longstride.trials.stored import restore_training
-from longstride.trials.training import TrainingSpec
+from longstride.trials.training_spec import TrainingSpec
 
 
 def rollout_of(before, choices, after):

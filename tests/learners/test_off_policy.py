@@ -114,7 +114,7 @@ def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch
     with build(made, (), 0, RANDOM) as (training, learner):
         learner.learn(log := new_log(training, 350), lambda: None)
     with build(made, (), 0, RANDOM) as (training, resumed):
-        log.budget = 700
+        log.total_steps = 700
         resumed.learn(log, lambda: None)
     assert copies == [105, 203, 301, 406, 504, 602, 700]
 

@@ -8,7 +8,7 @@ from longstride.engines.optimizer import Optimizer
 from longstride.exploration.settings import ExplorerSettings
 from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.trials.spec import Workspace
-from longstride.trials.training import TrainingSpec
+from longstride.trials.training_spec import TrainingSpec
 
 
 def interrupt_at(share):

@@ -204,3 +204,22 @@ def test_trace_files_of_one_name_get_folders_of_their_own():
         Path(place, "log.csv").write_bytes(log.read_bytes())
     a, b, again = (longstride.behavior(traces=f"{each}/log.csv").folder for each in "aba")
     assert a == again != b
+
+
+def test_a_stage_sees_changed_data_and_idle_settings_as_a_command_does():
+    write_mine("self.pay", "from pathlib import Path")
+    Path("mine.py").write_text(
+        Path("mine.py").read_text()
+        + "def make():\n    env = Mine([1])\n    env.pay = float(Path('pay').read_text())\n"
+        + "    return env\n"
+    )
+    stage = 'name = "a"\ncommand = "train"\nenv = "mine:make"\nsteps = 120\n'
+    settings = 'settings = { n_envs = 1, precision = "bfloat16" }'
+    Path("study.toml").write_text(f"[[stage]]\n{stage}{settings}")
+    Path("pay").write_text("1")
+    first = longstride.run("study.toml", out="run", progress=False).stages["a"]
+    assert any("precision has no effect" in each for each in first.warnings)
+    assert longstride.run("study.toml", out="run", progress=False).stages["a"].runs_reused == 1
+    Path("pay").write_text("2")
+    with pytest.raises(longstride.InputError, match="has changed"):
+        longstride.run("study.toml", out="run", progress=False)

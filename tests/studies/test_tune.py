@@ -99,6 +99,8 @@ def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep(
     assert stored_trials("run") == before
     longstride.run("run/study.toml", workers=2, out="again")
     assert stored_trials("again").keys() == before.keys()
+    longstride.tune("FrozenLake8x8-v1", **given | {"budget": 3}, workers=2, out="narrow")
+    assert '"surrogate.batch_size" = 4' in Path("narrow/study.toml").read_text()
 
 
 def test_idle_workers_run_later_seeds_which_changes_no_result():

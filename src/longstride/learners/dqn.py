@@ -70,7 +70,7 @@ class DQN:
 
     def learn(self, log: TrainingLog, pause: Callable[[], None]) -> None:
         settings, layout = self.settings, self.training.env.layout
-        capacity = min(settings.buffer_size, log.budget + settings.n_envs)
+        capacity = min(settings.buffer_size, log.total_steps + settings.n_envs)
         replay = Replay(capacity, layout, self.training.n_choices, settings.action_masks)
         rng = generator(self.training.seed, "learner", log.env_steps)
         # A checkpoint has no replay, so a resumed trial first gathers some with its own policy.

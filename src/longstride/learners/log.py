@@ -26,8 +26,8 @@ _SAVED = (
 
 
 class TrainingLog:
-    def __init__(self, budget: int, step_unit: str, n_envs: int, n_actions: int) -> None:
-        self.budget = budget
+    def __init__(self, total_steps: int, step_unit: str, n_envs: int, n_actions: int) -> None:
+        self.total_steps = total_steps
         self.env_steps = self.decisions = self.macro_decisions = self.explore_decisions = 0
         self.episodes = 0
         self.gradient_steps: int | None = 0  # None for a table, and where the count is unknown
@@ -49,11 +49,11 @@ class TrainingLog:
 
     @property
     def progress(self) -> float:
-        return min(1.0, self.steps / self.budget)
+        return min(1.0, self.steps / self.total_steps)
 
     @property
     def finished(self) -> bool:
-        return self.steps >= self.budget
+        return self.steps >= self.total_steps
 
     @property
     def seconds(self) -> float:
@@ -80,7 +80,7 @@ class TrainingLog:
             self.episodes += 1
             self._returns.append(episode.raw_return)
             self._in_first_episode.discard(episode.member)
-        while len(self.curve) < min(CURVE_POINTS, self.steps * CURVE_POINTS // self.budget):
+        while len(self.curve) < min(CURVE_POINTS, self.steps * CURVE_POINTS // self.total_steps):
             self._add_point()
 
     def record_gradient_steps(self, count: int) -> None:

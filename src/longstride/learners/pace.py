@@ -16,7 +16,7 @@ class Pace:
 
     def __init__(self, settings: Settings, log: TrainingLog) -> None:
         self._log, self._n_envs, self._by_step = log, settings.n_envs, settings.pace == "step"
-        self.last_round = -(-log.budget // settings.n_envs)  # of the plain agent
+        self.last_round = -(-log.total_steps // settings.n_envs)  # of the plain agent
         self._handed_out = self.round
 
     @property

@@ -193,7 +193,7 @@ class SB3(SavedModel):
             self.model.num_timesteps = log.steps
             log.start_clock()
             if not log.finished:
-                steps = log.budget - log.steps
+                steps = log.total_steps - log.steps
                 self.model.learn(steps, on_step, log_interval=None, reset_num_timesteps=False)
                 pause()
         if not all(weights.isfinite().all() for weights in self.model.policy.parameters()):

@@ -37,7 +37,7 @@ from longstride.macros.parsing import (
 from longstride.studies.settings import TrainingStudy
 from longstride.trials.record import Labels
 from longstride.trials.spec import Trial
-from longstride.trials.training import TrainingSpec
+from longstride.trials.training_spec import TrainingSpec
 from longstride.variants import Variant
 
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}

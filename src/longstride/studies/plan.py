@@ -71,9 +71,15 @@ class Plan:
     outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
 
 
-def plan_of(study: Study, options: Options) -> Plan:
-    plan = module_of(study.kind, "plan").plan
-    made = as_it_was_run(plan(study, options), options.out, lambda other: plan(other, options))
+def plan_of(
+    study: Study, options: Options, adapt: Callable[[Plan], Plan] = lambda plan: plan
+) -> Plan:
+    """`adapt` makes it a stage's."""
+
+    def plan(version: Study) -> Plan:
+        return adapt(module_of(study.kind, "plan").plan(version, options))
+
+    made = as_it_was_run(plan(study), options.out, plan)
     return with_evidence(dataclasses.replace(made, notes=(*made.notes, *idle_notes(made))))
 
 

@@ -28,7 +28,7 @@ from longstride.trials.record import Record
 from longstride.trials.spec import Workspace
 from longstride.trials.stored import restore_training
 from longstride.trials.trackers import WEIGHTS
-from longstride.trials.training import new_learner
+from longstride.trials.training_spec import new_learner
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
 _COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}

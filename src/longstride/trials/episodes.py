@@ -16,7 +16,7 @@ from longstride.trials.record import Measures
 from longstride.trials.spec import Outcome, Spec, Workspace
 from longstride.trials.stored import stored_explorer, stored_setup
 from longstride.trials.trackers import heartbeat
-from longstride.trials.training import imports_of, new_learner
+from longstride.trials.training_spec import imports_of, new_learner
 
 TRACES = "traces.npz"
 

@@ -13,7 +13,7 @@ from longstride.learners.training import Learner, Training
 from longstride.macros.execution import Episode
 from longstride.trials.record import Curve
 from longstride.trials.trackers import Tracker
-from longstride.trials.training import TrainingSpec
+from longstride.trials.training_spec import TrainingSpec
 
 _BEST_EPISODES = 8
 _LONGEST_KEPT = 1000  # primitive steps of an episode

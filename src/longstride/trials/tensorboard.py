@@ -34,7 +34,7 @@ def curve_writer(folder: Path, log: TrainingLog) -> Callable[[], None]:
     def write_new_points() -> None:
         nonlocal written
         if len(log.curve) > written:
-            write_points(folder, log.budget, log.curve, log.macro_curve, written)
+            write_points(folder, log.total_steps, log.curve, log.macro_curve, written)
             written = len(log.curve)
 
     return write_new_points

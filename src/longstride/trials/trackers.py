@@ -28,7 +28,7 @@ def trackers(
     """What the learner calls when it pauses. Each epoch's weights go into `files`."""
 
     def save_epochs() -> None:
-        while len(files) < min(epochs, log.steps * epochs // log.budget):
+        while len(files) < min(epochs, log.steps * epochs // log.total_steps):
             files[epoch_file(len(files) + 1, epochs)] = safetensors.numpy.save(learner.weights())
 
     each = [save_epochs, _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))]

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 from longstride.errors import InputError
 from longstride.inputs import check
-from longstride.studies.first_release import as_it_was_run
 from longstride.studies.launch import carry_out, folder_for, refuse_if_unable, versions
 from longstride.studies.loading import load, write_report
 from longstride.studies.plan import Plan, limit_trials, plan_of
-from longstride.studies.registry import COMMANDS, checked, module_of
-from longstride.studies.settings import Options, Study
+from longstride.studies.registry import COMMANDS, checked
+from longstride.studies.settings import Options
 from longstride.studies.stages.files import StudyFile, read_study
 from longstride.studies.stages.parts import (
     Part,
@@ -130,13 +129,12 @@ def _plan(
     if not part.stage.name:
         return plan_of(study, options)
 
-    def plan_stage(study: Study) -> Plan:
-        plan = module_of(study.kind, "plan").plan(study, options)
+    def as_stage(plan: Plan) -> Plan:
         # Its environments may be run one at a time, in any order.
         plan.identity.fixed["stage"] = part.stage.name
         return dataclasses.replace(plan, name=part.path)
 
-    return as_it_was_run(plan_stage(study), root / part.path, plan_stage)
+    return plan_of(study, options.model_copy(update={"out": root / part.path}), as_stage)
 
 
 def _winners(root: Path) -> Callable[[Part], Any]:

@@ -15,7 +15,7 @@ from longstride.search.surrogate import BATCH_SIZE, MOST_BATCH_SIZE
 from longstride.search.variant_surrogate import Episodes, VariantSurrogate
 from longstride.seeds import generator, trial_seed
 from longstride.studies.confirmation import confirm
-from longstride.studies.plan import Course, Forecast, stop_if_all_failed
+from longstride.studies.plan import Course, Forecast, stop_if_all_failed, study_toml
 from longstride.studies.tune import pilot
 from longstride.studies.tune.candidates import Variants, kind_of
 from longstride.studies.tune.clock import Clock
@@ -55,10 +55,14 @@ class Tuning:
         return min(runs, DEFAULT_TOTAL) if is_default else runs
 
     def fit_to_pool(self, folder: RunFolder, width: int) -> None:
-        """A study keeps the size of batch that it began with, on any workers."""
-        if (ledger := read_ledger(folder)).batch_size is None:
-            size = batch_size_for(self.budget, width)
-            write_ledger(folder, dataclasses.replace(ledger, batch_size=size))
+        """A study keeps the size of batch that it began with, and its study file names that."""
+        ledger, given = read_ledger(folder), self.surrogate_settings.get("batch_size")
+        size = given or ledger.batch_size or batch_size_for(self.budget, width)
+        write_ledger(folder, dataclasses.replace(ledger, batch_size=size))
+        if not given:
+            settings = {**self.study.settings, "surrogate.batch_size": size}
+            named = self.study.model_copy(update={"settings": settings})
+            folder.write("study.toml", study_toml(named))
 
     def settings_in(self, folder: RunFolder) -> dict[str, Any]:
         """The surrogate's."""

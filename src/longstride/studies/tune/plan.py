@@ -10,7 +10,7 @@ from longstride.learners.catalog import learner_name, refuse_if_continuous
 from longstride.search.candidates import PLAIN
 from longstride.search.variant_surrogate import VariantSettings
 from longstride.studies.agents import environment_identity, environments_of, plain_training
-from longstride.studies.plan import Plan, limit_trials, study_toml
+from longstride.studies.plan import Plan, limit_trials
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, as_plain
 from longstride.studies.tune.candidates import Variants
@@ -19,7 +19,7 @@ from longstride.studies.tune.demos import read_demos
 from longstride.studies.tune.result import TuneResult
 from longstride.studies.tune.settings import TuneStudy
 from longstride.studies.tune.snippets import script_details
-from longstride.trials.folder import Identity, RunFolder
+from longstride.trials.folder import Identity
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
@@ -45,7 +45,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         **environment_identity(study),
         "learner": learner,
         "steps": study.steps or "auto",
-        "settings": as_plain(settings),
+        "settings": as_plain(settings | {"surrogate": given | {"batch_size": None}}),
         "demos": digest(demos) if demos else None,
         "seed": study.seed,
     }
@@ -60,13 +60,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         found: dict[str, Any] = result.to_json()
         origin = fixed | {key: found[key] for key in ("steps", "verdict", "gain", "advice")}
         variant = variant_file.as_variant(result.variant or {})
-        files = {variant_file.FILE_NAME: variant_file.variant_json(variant, origin | wrapping)}
-        assert result.folder is not None
-        size = tuning.settings_in(RunFolder(result.folder))["batch_size"]
-        if size != surrogate.batch_size:  # so that the study file repeats it on any workers
-            recorded = {**study.settings, "surrogate.batch_size": size}
-            files["study.toml"] = study_toml(study.model_copy(update={"settings": recorded}))
-        return files
+        return {variant_file.FILE_NAME: variant_file.variant_json(variant, origin | wrapping)}
 
     size = given.get("batch_size") or batch_size_for(tuning.budget, options.cores)
     whole, rest = divmod(tuning.budget, size)
