@@ -3,8 +3,9 @@
     python benchmarks/tune/headline.py [TASK...]
 
 The rival is what a researcher would write: Optuna's TPE for 40 runs of Stable-Baselines3's PPO
-under a macro wrapper, on all cores, and then 5 seeds a side. `tune` runs on envpool, as a whole
-command. It gets the smallest of a few budgets at which its advice has 95% of the rival's gain.
+under a macro wrapper, on all cores, and then 5 seeds a side. `tune` is timed as a whole command,
+on envpool where its dry run recommends that. It gets the smallest of a few budgets at which its
+advice has 95% of the rival's gain.
 Both answers are judged as in `measure.py`, on Gymnasium and on seeds of their own.
 """
 
@@ -63,10 +64,18 @@ def by_rival(task, steps):
     return variant
 
 
-def by_tune(task, steps, budget, out):
-    flags = f"--steps {steps} --budget {budget} --json".split()
-    command = [sys.executable, "-m", "longstride", "tune", f"envpool:{task.env}", *flags]
-    found = json.loads(subprocess.check_output([*command, "--out", out], stderr=subprocess.DEVNULL))
+def tune_command(env, steps):
+    return [sys.executable, "-m", "longstride", "tune", env, "--steps", str(steps)]
+
+
+def recommended_id(env, steps):
+    said = subprocess.run([*tune_command(env, steps), "--dry-run"], capture_output=True, text=True)
+    return f"envpool:{env}" if "envpool:" in said.stderr else env
+
+
+def by_tune(task, steps, env, budget, out):
+    command = [*tune_command(env, steps), "--budget", str(budget), "--out", out, "--json"]
+    found = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
     return found["variant"] if found["advice"] == "use" else {}
 
 
@@ -82,14 +91,14 @@ def measure(name, out):
 
     their_seconds, wanted = seconds_and_gain(by_rival)
     print(f"{name}: the rival takes {their_seconds:.0f} s for a gain of {wanted:+.3g}", flush=True)
-    is_matched = False
+    env, is_matched = recommended_id(task.env, steps), False
     for budget in BUDGETS:
         if is_matched and budget != DEFAULT_BUDGET:
             continue
-        seconds, ours = seconds_and_gain(by_tune, budget, out / str(budget))
+        seconds, ours = seconds_and_gain(by_tune, env, budget, out / str(budget))
         is_matched |= (matches := ours > 0 and ours >= ENOUGH * wanted)
         outcome = f"{their_seconds / seconds:.1f} times as fast" if matches else "not as good"
-        print(f"  tune --budget {budget}: {seconds:.0f} s for {ours:+.3g}, {outcome}", flush=True)
+        print(f"  {env} at {budget}: {seconds:.0f} s for {ours:+.3g}, {outcome}", flush=True)
 
 
 if __name__ == "__main__":

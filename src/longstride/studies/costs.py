@@ -23,6 +23,7 @@ _SECONDS = {
     "pathak": (120e-6, 300e-6, 1e-3),
     "nature": (450e-6, 1.1e-3, 2e-3),
 }
+_INPUT_SECONDS = (8e-9, 10e-9)  # more, for each input of an MLP
 _EPISODE_STEPS = {"world": 100, "gymnasium": 200, "atari": 1000, "doom": 300}
 _SB3_SECONDS = 1e-3
 _START_UP_SECONDS = 4
@@ -67,7 +68,9 @@ def estimate(plan: Plan, workers: int) -> Cost:
 
 def _costs(training: Training) -> tuple[float, float, float]:
     network = getattr(training.settings, "network", "mlp" if training.is_small else "nature")
-    return _SECONDS[network if isinstance(network, str) else "nature"]
+    act, learn, call = _SECONDS[network if isinstance(network, str) else "nature"]
+    inputs = math.prod(training.env.layout.shape) if network == "mlp" else 0
+    return act + inputs * _INPUT_SECONDS[0], learn + inputs * _INPUT_SECONDS[1], call
 
 
 def learning_seconds(training: Training) -> float:

@@ -22,7 +22,7 @@ _ENVPOOL_SECONDS = {
     "gymnasium.envs.box2d": 22e-6,
     "minigrid": 9e-6,
 }
-_ENVPOOL_CALL_SECONDS = 100e-6
+_ENVPOOL_CALL_SECONDS = 180e-6
 _NOTABLE_RATIO, _NOTABLE_SECONDS = 1.5, 3
 _HAS_ID = "import sys, envpool; sys.exit(sys.argv[1] not in envpool.list_all_envs())"
 
