@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import nn
+from torch.optim.adam import adam
 
 if TYPE_CHECKING:
     from longstride.learners.settings import NetworkSettings
@@ -41,8 +42,6 @@ class Optimizer:
         self._square_norm: Any = self.weights.new_zeros(())
         # A call costs NumPy a fraction of what it costs torch.
         self._cpu_gradient = self.gradient.numpy() if self.gradient.is_cpu else None
-        steps = self._state["steps"]
-        self._steps: Any = steps.numpy() if steps.is_cpu else steps
 
     def zero_gradient(self) -> None:
         if self._cpu_gradient is None:
@@ -58,10 +57,9 @@ class Optimizer:
         self.gradient_steps += 1
         mean, square, steps = self._state.values()
         if self._is_adam:
-            self._steps += 1
-            # The kernel itself: `torch.optim` takes several times as long to get to it.
-            torch._fused_adam_(
+            adam(
                 *([self.weights], [gradient], [mean], [square], [], [steps]),
+                fused=True,
                 lr=rate,
                 beta1=0.9,
                 beta2=0.999,
