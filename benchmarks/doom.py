@@ -10,6 +10,7 @@ the seeds and their order.
 import argparse
 import contextlib
 import csv
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from loky import cpu_count
@@ -45,31 +46,38 @@ def append(path, header, row):
         csv.writer(file, lineterminator="\n").writerows([header, row] if is_new else [row])
 
 
-def keep(record):
-    name, curve = name_of(record.labels), record.measures.curve
+def keep(labels, measures):
+    name, curve = name_of(labels), measures.curve
     first = next(point for point in curve if point is not None)
     area = sum(first if point is None else point for point in curve) / len(curve)
     percents = [f"{i + 1}%" for i in range(len(curve))]
     append(CURVES, [*NAMES, *percents], [*name, *(p and round(p, 4) for p in curve)])
-    append(SCORES, [*NAMES, "score", "auc"], [*name, record.measures.score, area])
+    append(SCORES, [*NAMES, "score", "auc"], [*name, measures.score, area])
+
+
+@dataclass(frozen=True)
+class KeepingFolder(RunFolder):
+    labels: dict = field(default_factory=dict)  # by the trials' keys
+
+    def store(self, key, spec, outcome):
+        super().store(key, spec, outcome)
+        if outcome.measures is not None:
+            keep(self.labels[key], outcome.measures)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=cpu_count())
     parser.add_argument("--runs", type=int, help="stop after so many")
-    given, folder = parser.parse_args(), RunFolder(Path("runs", "benchmarks", "doom"))
+    given, folder = parser.parse_args(), KeepingFolder(Path("runs", "benchmarks", "doom"))
     trials = missing_trials(folder)[: given.runs]
+    folder.labels.update({trial.spec.key: trial.labels for trial in trials})
     with (
         folder.lock(),
         contextlib.closing(Workers(given.workers)) as pool,
         Progress("doom", len(trials)) as progress,
     ):
-        runner = Runner(folder, pool, progress)
-        for start in range(0, len(trials), given.workers):
-            for record in runner.run(trials[start : start + given.workers]):
-                if record.status == "done":
-                    keep(record)
+        Runner(folder, pool, progress).run(trials)
 
 
 if __name__ == "__main__":
