@@ -77,6 +77,13 @@ def test_an_explorer_that_merely_explores_less_is_not_advised():
     assert (row.verdict, row.greedy_verdict) == ("helps", "inconclusive")
     assert row.greedy_return.mean == -13  # the shortest way along the cliff
     assert result.advice != "use"
+    assert result.gain_rows()[1].greedy_gain == row.greedy_gain
+    assert "Greedy gain" in result._repr_html_()
+
+
+def test_equal_scores_are_not_shown_with_an_interval_of_no_width():
+    result = longstride.verdict({"holds": [1, 1, 1], "plain": [1, 1, 1]}, baseline="plain")
+    assert "The gain over the baseline is 0 (all scores are equal)." in result.sentence()
 
 
 def test_score_can_be_the_greedy_return():

@@ -16,6 +16,7 @@ _CSV_COLUMNS = (
     *("env", "learner", "variant", "seeds", "seeds_scored", "score", "score_low", "score_high"),
     *("gain", "gain_low", "gain_high", "level", "p_value", "verdict", "advice"),
     *("speedup", "speedup_low", "speedup_high"),
+    *("greedy_gain", "greedy_gain_low", "greedy_gain_high"),
 )
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -38,19 +39,22 @@ class GainRow(NamedTuple):
     verdict: str | None = None
     advice: str | None = None
     speedup: Estimate | None = None
+    greedy_gain: Gain | None = None  # where the explorer is not the baseline's
 
 
 def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
     """A header and the rows, without the columns that would be empty."""
     level = next((row.gain.level for row in rows if row.gain), LEVEL)
     header = ["Environment", "Learner", "Variant", "Seeds", "Score [95%]"]
-    header += [f"Gain [{confidence(level)}]", "Verdict", "Speed-up [95%]", "Advice"]
+    header += [f"Gain [{confidence(level)}]", "Verdict", f"Greedy gain [{confidence(level)}]"]
+    header += ["Speed-up [95%]", "Advice"]
     body = [
         [
             *(row.env, row.learner, row.variant, str(len(present(row.scores)))),
             interval(mean_interval(row.scores)),
             interval(row.gain, signed=True) if row.gain else "",
             row.verdict or "baseline",
+            interval(row.greedy_gain, signed=True) if row.greedy_gain else "",
             interval(row.speedup) if row.speedup else "",
             row.advice or "",
         ]
@@ -79,6 +83,7 @@ def _numbers(row: GainRow) -> list[object]:
         *(row.env, row.learner, row.variant, len(row.scores), len(present(row.scores))),
         *ends(mean_interval(row.scores)),
         *(*ends(row.gain), *test, row.verdict, row.advice, *ends(row.speedup)),
+        *ends(row.greedy_gain),
     ]
 
 

@@ -4,6 +4,7 @@ from longstride.analysis.intervals import Estimate
 from longstride.analysis.verdicts import Gain
 
 MISSING = "n/a"
+_ALL_TIED = "0 (all scores are equal)"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
@@ -17,7 +18,14 @@ def percent(share: float | None, *, signed: bool = False) -> str:
     return MISSING if share is None else f"{share:{'+' if signed else ''}.1%}"
 
 
+def _is_all_tied(estimate: Estimate | None) -> bool:
+    """Equal scores say nothing of the spread, so their interval of no width is not shown."""
+    return isinstance(estimate, Gain) and estimate.low == estimate.high == 0
+
+
 def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
+    if _is_all_tied(estimate):
+        return _ALL_TIED
     if estimate is None or estimate.low is None:
         return number(estimate.mean if estimate else None, signed=signed)
     mean, low, high = (
@@ -31,6 +39,8 @@ def confidence(level: float) -> str:
 
 
 def interval_in_words(gain: Gain) -> str:
+    if _is_all_tied(gain):
+        return _ALL_TIED
     mean, low, high = (number(end, signed=True) for end in (gain.mean, gain.low, gain.high))
     return (
         mean if gain.low is None else f"{mean} ({confidence(gain.level)} interval {low} to {high})"

@@ -201,18 +201,16 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
         colour = look(series[row.variant])["color"] if row.variant in series else "black"
         axes.plot([low, high], [y, y], color=colour, linewidth=6, alpha=0.4)
         axes.plot([mean], [y], "o", color=colour)
-    axes.set_yticks(
-        range(len(rows)),
-        [short(f"{row.learner}: {row.variant}".removeprefix(": ")) for row in rows],
-    )
+    names = [f"{row.learner}: {row.variant}".removeprefix(": ") for row in rows]
+    axes.set_yticks(range(len(rows)), [short(name) for name in names])
     axes.set(xlabel="normalised score", ylim=(len(rows) - 0.5, -0.5))
-    lines = [[row.learner, row.variant, interval(row.interquartile_mean)] for row in rows]
+    lines = [[name, interval(r.interquartile_mean)] for name, r in zip(names, rows, strict=True)]
     return Section(
         "Across tasks",
         "The interquartile mean over all tasks and seeds, where each task's worst run is 0 and "
         "its best is 1. The interval is a stratified bootstrap's, and with few seeds too narrow.",
         {"aggregate": figure},
-        Table(["Learner", "Variant", "Interquartile mean"], lines),
+        Table(["Variant", "Interquartile mean"], lines),
     )
 
 

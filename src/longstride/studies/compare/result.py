@@ -64,7 +64,17 @@ class CompareResult(AdvisedResult):
 
     def gain_rows(self) -> list[GainRow]:
         return [
-            GainRow(r.env, r.learner, r.variant, r.scores, r.gain, r.verdict, r.advice, r.speedup)
+            GainRow(
+                r.env,
+                r.learner,
+                r.variant,
+                r.scores,
+                r.gain,
+                r.verdict,
+                r.advice,
+                r.speedup,
+                r.greedy_gain,
+            )
             for r in self.results
         ]
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+from longstride.studies.advised import AdvisedResult
 from longstride.studies.loading import load
 from longstride.studies.result import Result
 from longstride.trials.folder import HEADER, Run, RunFolder
@@ -19,8 +20,12 @@ class StagesResult(Result):
         return f"{self.subject} has {self.runs:,} runs, with {self.env_steps:,} steps of training."
 
     def lines(self) -> list[str]:
-        each = [f"{name}: {stage.sentence()}" for name, stage in self.stages.items()]
-        return [*each, self.sentence()]
+        lines = []
+        for name, stage in self.stages.items():
+            lines.append(f"{name}: {stage.sentence()}")
+            if isinstance(stage, AdvisedResult) and stage.reason:
+                lines.append(f"  {stage.reason}")
+        return [*lines, self.sentence()]
 
 
 def read(run: Run) -> StagesResult:
