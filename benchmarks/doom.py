@@ -10,11 +10,12 @@ the seeds and their order.
 import argparse
 import contextlib
 import csv
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from loky import cpu_count
 
+from longstride.learners.log import curve_mean
 from longstride.studies.registry import checked
 from longstride.studies.stages.run import check_study
 from longstride.studies.stages.settings import StagesStudy
@@ -48,16 +49,14 @@ def append(path, header, row):
 
 def keep(labels, measures):
     name, curve = name_of(labels), measures.curve
-    first = next(point for point in curve if point is not None)
-    area = sum(first if point is None else point for point in curve) / len(curve)
     percents = [f"{i + 1}%" for i in range(len(curve))]
     append(CURVES, [*NAMES, *percents], [*name, *(p and round(p, 4) for p in curve)])
-    append(SCORES, [*NAMES, "score", "auc"], [*name, measures.score, area])
+    append(SCORES, [*NAMES, "score", "auc"], [*name, measures.score, curve_mean(curve)])
 
 
 @dataclass(frozen=True)
 class KeepingFolder(RunFolder):
-    labels: dict = field(default_factory=dict)  # by the trials' keys
+    labels: dict  # by the trials' keys
 
     def store(self, key, spec, outcome):
         super().store(key, spec, outcome)
@@ -69,15 +68,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workers", type=int, default=cpu_count())
     parser.add_argument("--runs", type=int, help="stop after so many")
-    given, folder = parser.parse_args(), KeepingFolder(Path("runs", "benchmarks", "doom"))
-    trials = missing_trials(folder)[: given.runs]
-    folder.labels.update({trial.spec.key: trial.labels for trial in trials})
+    given, path = parser.parse_args(), Path("runs", "benchmarks", "doom")
+    trials = missing_trials(RunFolder(path))[: given.runs]
+    folder = KeepingFolder(path, {trial.spec.key: trial.labels for trial in trials})
     with (
         folder.lock(),
         contextlib.closing(Workers(given.workers)) as pool,
         Progress("doom", len(trials)) as progress,
     ):
-        Runner(folder, pool, progress).run(trials)
+        for record in Runner(folder, pool, progress).run(trials):
+            if record.reused:  # the folder had it, and the file did not
+                keep(record.labels, record.measures)
 
 
 if __name__ == "__main__":

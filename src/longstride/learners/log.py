@@ -92,10 +92,7 @@ class TrainingLog:
         points = [point for point in self.curve if point is not None]
         if not points:
             return None
-        if metric == "final":
-            return points[-1]
-        # The first value also stands for the stretch before it, so a late start gains nothing.
-        return statistics.fmean([points[0]] * (len(self.curve) - len(points)) + points)
+        return points[-1] if metric == "final" else curve_mean(self.curve)
 
     def summary(self, metric: str) -> dict[str, Any]:
         return {
@@ -135,3 +132,9 @@ class TrainingLog:
         made = self.decisions - decisions
         self.macro_curve.append((self.macro_decisions - macros) / made if made else None)
         self._at_last_point = (self.decisions, self.macro_decisions)
+
+
+def curve_mean(curve: Sequence[float | None]) -> float:
+    """The first value also stands for the stretch before it, so a late start gains nothing."""
+    points = [point for point in curve if point is not None]
+    return statistics.fmean([points[0]] * (len(curve) - len(points)) + points)

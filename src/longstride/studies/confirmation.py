@@ -146,12 +146,13 @@ class ConfirmedResult(AdvisedResult):
         gain = interval_in_words(self.gain)
         return f"{claim}: the gain over {plain} is {gain} on {count} fresh seeds each."
 
-    def rows_of(self, name: str, plain: str) -> list[GainRow]:
+    def rows_of(self, name: str, plain: str, greedy_gain: Gain | None = None) -> list[GainRow]:
         if self.gain is None:
             return []
         learner, on, env = self.subject.partition(" on ")
-        place = (env, learner) if on else (self.subject, "")
+        env, learner = (env, learner) if on else (self.subject, "")
+        findings = (self.gain, self.verdict, self.advice, self.speedup, greedy_gain)
         return [
-            GainRow(*place, plain, self.baseline_scores),
-            GainRow(*place, name, self.scores, self.gain, self.verdict, self.advice, self.speedup),
+            GainRow(env, learner, plain, self.baseline_scores),
+            GainRow(env, learner, name, self.scores, *findings),
         ]

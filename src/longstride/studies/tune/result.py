@@ -57,8 +57,7 @@ class TuneResult(ConfirmedResult):
         return [*super().lines(), "In your own script:", textwrap.indent(self.script, "    ")]
 
     def gain_rows(self) -> list[GainRow]:
-        rows = self.rows_of(self.name or "", PLAIN_NAME)
-        return [row._replace(greedy_gain=self.greedy_gain) if row.gain else row for row in rows]
+        return self.rows_of(self.name or "", PLAIN_NAME, self.greedy_gain)
 
 
 def is_judged_by_greedy(variant: Mapping[str, Any], name: str, runs: Sequence[Record]) -> bool:
