@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 _PAPERS_ROLLOUT, _PAPERS_STEPS = 20 * 20, 5_000_000
 _TOO_FEW_FOR_DOOM = (
     "With the paper's settings, curiosity makes too few updates to learn Doom in 2M steps. With "
-    "--set n_envs=4 it learns in about that many: see longstride run doom-overnight --dry-run."
+    "--set n_envs=4 it starts to learn after about 1.5M: see longstride run doom-overnight "
+    "--dry-run."
 )
 
 
