@@ -10,8 +10,10 @@ from longstride.report.figures import legend, look, panels, style
 
 DOCS = Path(__file__).parent
 STEPS, BASELINE = 2_000_000, "no macro"
+CHOSE_THE_SETTINGS = ("doom", "1530503807")  # a task and a seed
 
 _, *rows = csv.reader((DOCS.parent / "benchmarks/results/doom-curves.csv").read_text().splitlines())
+rows = [row for row in rows if (row[0], row[3]) != CHOSE_THE_SETTINGS]
 tasks = sorted({(env, learner) for env, learner, *_ in rows})
 
 with style():
