@@ -3,10 +3,7 @@
 import csv
 from pathlib import Path
 
-import numpy as np
-from matplotlib.ticker import EngFormatter
-
-from longstride.report.figures import legend, look, panels, style
+from longstride.report.figures import curve_band, legend, look, panels, style
 
 DOCS = Path(__file__).parent
 STEPS, BASELINE = 2_000_000, "no macro"
@@ -20,12 +17,10 @@ with style():
     figure, axes_of_tasks = panels(len(tasks))
     for env, learner, variant, _, *points in rows:
         axes = axes_of_tasks[tasks.index((env, learner))]
-        steps = np.arange(1, len(points) + 1) * STEPS / len(points)
-        returns = [float(point or "nan") for point in points]
-        axes.plot(steps, returns, gid=variant, linewidth=1.2, **look(int(variant != BASELINE)))
+        returns = [float(point) if point else None for point in points]
+        curve_band(axes, [returns], STEPS, variant, **look(int(variant != BASELINE)))
     for axes, (env, learner) in zip(axes_of_tasks, tasks, strict=True):
-        axes.set(title=f"{learner} on {env}", xlim=(0, STEPS), ylim=(-0.25, 1))
+        axes.set(title=f"{learner} on {env}", ylim=(-0.25, 1))
         axes.set(xlabel="primitive steps", ylabel="return (last 100 episodes)")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     legend(figure)
     figure.savefig(DOCS / "figures" / "doom-overnight.png", dpi=100)

@@ -97,6 +97,17 @@ def seed_scores(
     axes.set(xlabel="score of each seed", ylim=(len(scores) - 0.5, -0.5))
 
 
+def curve_band(
+    axes: Axes, curves: Sequence[Sequence[float | None]], steps: int, label: str, **style: Any
+) -> None:
+    """The mean of curves whose points are spread evenly over `steps`."""
+    points = len(curves[0])
+    x = np.arange(1, points + 1) * steps / points
+    band(axes, x, curve_interval(curves), label, **style)
+    axes.set_xlim(0, steps * 1.02)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
 def learning_curve(
     axes: Axes, records: Sequence[Record], label: str, name: str = "curve", **style: Any
 ) -> None:
@@ -104,11 +115,7 @@ def learning_curve(
     if not (curves := [curve for each in records if (curve := getattr(each.measures, name))]):
         return
     labels = records[0].labels
-    points = len(curves[0])
-    x = np.arange(1, points + 1) * labels.steps / points
-    band(axes, x, curve_interval(curves), label, **style)
-    axes.set_xlim(0, labels.steps * 1.02)
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    curve_band(axes, curves, labels.steps, label, **style)
     axes.set_xlabel("decisions" if labels.step_unit == "decision" else "primitive steps")
     if name == "curve":
         axes.set_ylabel("return (last 100 episodes)")
