@@ -6,7 +6,12 @@ from pathlib import Path
 from longstride.report.figures import curve_band, legend, look, panels, style
 
 DOCS = Path(__file__).parent
-STEPS, BASELINE = 2_000_000, "no macro"
+STEPS = 2_000_000
+NAMES = {
+    "no macro": "no macro",
+    "MOVE_FORWARD,MOVE_FORWARD,TURN_RIGHT": "the paper's macro",
+    "MOVE_FORWARD,MOVE_FORWARD,MOVE_FORWARD": "three moves forward",
+}
 CHOSE_THE_SETTINGS = ("doom", "1530503807")  # a task and a seed
 
 _, *rows = csv.reader((DOCS.parent / "benchmarks/results/doom-curves.csv").read_text().splitlines())
@@ -18,7 +23,7 @@ with style():
     for env, learner, variant, _, *points in rows:
         axes = axes_of_tasks[tasks.index((env, learner))]
         returns = [float(point) if point else None for point in points]
-        curve_band(axes, [returns], STEPS, variant, **look(int(variant != BASELINE)))
+        curve_band(axes, [returns], STEPS, NAMES[variant], **look(list(NAMES).index(variant)))
     for axes, (env, learner) in zip(axes_of_tasks, tasks, strict=True):
         axes.set(title=f"{learner} on {env}", ylim=(-0.25, 1))
         axes.set(xlabel="primitive steps", ylabel="return (last 100 episodes)")
