@@ -9,11 +9,11 @@ from longstride.version import __version__
 
 if TYPE_CHECKING:
     from longstride.api import behavior, compare, find_macro, optimize, run, train, tune, verdict
+    from longstride.deploy.wrap import wrap
+    from longstride.dispatch import load
     from longstride.exploration.explorer import make_explorer
-    from longstride.learners.sb3_explorer import add_explorer
-    from longstride.macros.wrapper import MacroActions
-    from longstride.studies.loading import load
-    from longstride.studies.wrapping import wrap
+    from longstride.integrations.sb3_explorer import add_explorer
+    from longstride.macros.wrappers import MacroActions
 
 __all__ = [
     "InputError",
@@ -36,10 +36,10 @@ __all__ = [
 
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.
 _HOMES = {
-    "MacroActions": "macros.wrapper",
-    "add_explorer": "learners.sb3_explorer",
-    "load": "studies.loading",
-    "wrap": "studies.wrapping",
+    "MacroActions": "macros.wrappers",
+    "add_explorer": "integrations.sb3_explorer",
+    "load": "dispatch",
+    "wrap": "deploy.wrap",
     "make_explorer": "exploration.explorer",
 }
 

@@ -8,26 +8,30 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
+from longstride.dispatch import conduct, plan_of
 from longstride.envs.catalog import EnvLike
 from longstride.errors import exit_as_error
-from longstride.studies.behavior.result import BehaviorResult
-from longstride.studies.behavior.settings import BehaviorStudy
-from longstride.studies.compare.result import CompareResult
-from longstride.studies.compare.settings import CompareStudy
-from longstride.studies.launch import carry_out
-from longstride.studies.plan import plan_of
-from longstride.studies.registry import checked
-from longstride.studies.search.result import SearchResult
-from longstride.studies.search.settings import OptimizeStudy, SearchStudy
-from longstride.studies.settings import Options, Study, flags_of
-from longstride.studies.stages.run import check_study, run_study
-from longstride.studies.stages.settings import StagesStudy
-from longstride.studies.train.result import TrainResult
-from longstride.studies.train.settings import TrainStudy
-from longstride.studies.tune.result import TuneResult
-from longstride.studies.tune.settings import TuneStudy
-from longstride.studies.verdict.settings import VerdictStudy
-from longstride.trials.fitness import Fitness
+from longstride.experiments.behavior.result import BehaviorResult
+from longstride.experiments.compare.result import CompareResult
+from longstride.experiments.search.result import SearchResult
+from longstride.experiments.train import TrainResult
+from longstride.runtime.trial import Fitness
+from longstride.stages.run import check_study, run_study
+from longstride.studies.settings import (
+    BehaviorStudy,
+    CompareStudy,
+    OptimizeStudy,
+    Options,
+    SearchStudy,
+    StagesStudy,
+    Study,
+    TrainStudy,
+    TuneStudy,
+    VerdictStudy,
+    checked,
+    flags_of,
+)
+from longstride.tune.result import TuneResult
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -70,7 +74,7 @@ def _keywords_of(
 
 def _perform(model: type[Study], **values: Any) -> Any:
     study, options = checked(model, values, "argument")
-    return carry_out(plan_of(study, options), options)
+    return conduct(plan_of(study, options), options)
 
 
 def _perform_unstored(model: type[Study], **values: Any) -> Any:
@@ -79,7 +83,7 @@ def _perform_unstored(model: type[Study], **values: Any) -> Any:
         return _perform(model, **values)
     with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:
         study, options = checked(model, values | {"out": scratch}, "argument")
-        result = carry_out(plan_of(study, options), options, report=False)
+        result = conduct(plan_of(study, options), options, report=False)
     return dataclasses.replace(result, folder=None)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 Purpose = Literal["search", "confirm", "compare", "evaluate"]
 _BLOCK = 2**29
-_BLOCKS = {"search": 0, "confirm": 1, "compare": 2, "evaluate": 3}  # these are in stored keys
+_BLOCKS = {"search": 0, "confirm": 1, "compare": 2, "evaluate": 3}
 _HALF = 2**30
 
 
@@ -21,10 +21,6 @@ def trial_seed(root: int, purpose: Purpose, counter: int, *, series: int = 0) ->
     block = _BLOCKS[purpose]
     start = int(np.random.SeedSequence([root, block, series]).generate_state(1)[0])
     return block * _BLOCK + (start + counter) % _BLOCK
-
-
-def purpose_of(seed: int) -> str:
-    return list(_BLOCKS)[seed // _BLOCK % len(_BLOCKS)]
 
 
 def env_seeds(seed: int, n_envs: int, *, evaluation: bool = False, start: int = 0) -> list[int]:

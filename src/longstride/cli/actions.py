@@ -1,4 +1,4 @@
-"""What each command does with its flags."""
+"""What each command does with its flags, and what it prints."""
 
 import atexit
 import contextlib
@@ -8,29 +8,35 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
 
-from longstride.cli import summaries
-from longstride.cli.summaries import Summary
+from longstride.deploy.play import film_agent
+from longstride.dispatch import conduct, load, plan_of, write_report
 from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
 from longstride.errors import exit_as_error, printable
 from longstride.exploration.settings import EXPLORERS
-from longstride.learners.catalog import LEARNERS
-from longstride.search.catalog import STRATEGIES
-from longstride.studies.costs import estimate
-from longstride.studies.hints import hints
-from longstride.studies.launch import carry_out, folder_for, refuse_if_unable, say
-from longstride.studies.loading import load, write_report
-from longstride.studies.plan import plan_of
-from longstride.studies.play import film_agent
-from longstride.studies.settings import Options, Study
-from longstride.studies.stages.files import built_in_studies, read_study
-from longstride.studies.stages.run import check_study, run_study
-from longstride.studies.stages.settings import StagesStudy
+from longstride.learners import LEARNERS
+from longstride.report.wording import duration
+from longstride.search.strategies import STRATEGIES
+from longstride.stages.files import built_in_studies, read_study
+from longstride.stages.run import check_study, run_study
+from longstride.studies.costs import Cost, estimate, hints
+from longstride.studies.launch import folder_for, refuse_if_unable, say
+from longstride.studies.result import Result
+from longstride.studies.settings import Options, StagesStudy, Study
+
+
+class Summary(NamedTuple):
+    data: dict[str, Any]
+    text: list[RenderableType]
 
 
 def perform(action: Callable[[], Summary], as_json: bool) -> None:
@@ -51,27 +57,27 @@ def perform(action: Callable[[], Summary], as_json: bool) -> None:
                 console.print(part)
 
 
-def conduct(study: Study, options: Options, dry_run: bool) -> Summary:
+def study_command(study: Study, options: Options, dry_run: bool) -> Summary:
     if isinstance(study, StagesStudy):
         staged = check_study(study, options)
         if not dry_run:
-            return summaries.of_result(run_study(staged))
+            return _of_result(run_study(staged))
         costs = {plan.name: estimate(plan, staged.options.cores) for _, plan in staged.chosen}
-        return summaries.of_costs(costs, staged.root)
+        return _of_costs(costs, staged.root)
     plan = plan_of(study, options)
     if not dry_run:
-        return summaries.of_result(carry_out(plan, options))
+        return _of_result(conduct(plan, options))
     refuse_if_unable(plan, options)
     say(hints(plan, options))
     costs = {plan.name: estimate(plan, options.cores)}
-    return summaries.of_costs(costs, folder_for(plan, options).path)
+    return _of_costs(costs, folder_for(plan, options).path)
 
 
 def report(folder: Path) -> Summary:
     write_report(result := load(folder))
     for warning in result.warnings:
         print(printable(f"Warning: {warning}"), file=sys.stderr)
-    return summaries.of_result(result)
+    return _of_result(result)
 
 
 def play(
@@ -84,7 +90,7 @@ def play(
 
 def list_built_ins() -> Summary:
     games = list(atari.games()) if importlib.util.find_spec("ale_py") else []
-    return summaries.of_lists(
+    return _of_lists(
         {"environments": list(BUILT_IN), "atari_games": games},
         {
             "learners": {name: kind.about for name, kind in LEARNERS.items()},
@@ -117,3 +123,52 @@ def _leave_stdout() -> None:
     with contextlib.suppress(OSError, ValueError):  # it is closed
         sys.stdout.flush()
     os.dup2(2, 1)
+
+
+def _of_result(result: Result) -> Summary:
+    assert result.folder is not None
+    return Summary(result.to_json(), [*result.lines(), f"Report: {result.folder / 'report.html'}"])
+
+
+def _of_lists(
+    plain: Mapping[str, Sequence[str]], explained: Mapping[str, Mapping[str, str]]
+) -> Summary:
+    text: list[RenderableType] = []
+    for title, names in {**plain, **explained}.items():
+        body: RenderableType = Text(", ".join(names) or "none installed")
+        if isinstance(names, Mapping):
+            body = _explanations(names)
+        heading = Text(title.replace("_", " ").capitalize(), style="bold")
+        text += [heading, Padding(body, (0, 0, 1, 2), expand=False)]
+    return Summary({title: list(names) for title, names in {**plain, **explained}.items()}, text)
+
+
+def _of_costs(costs: Mapping[str, Cost], folder: Path) -> Summary:
+    each = list(costs.values())
+    total = Cost(
+        runs=sum(cost.runs for cost in each),
+        env_steps=sum(cost.env_steps for cost in each),
+        workers=max(cost.workers for cost in each),
+        estimated_seconds=sum(cost.estimated_seconds for cost in each),
+        estimated_memory_bytes=max(cost.estimated_memory_bytes for cost in each),
+    )
+    lines = {**costs, "In all": total} if len(costs) > 1 else costs
+    parts = {name: dataclasses.asdict(cost) for name, cost in costs.items()}
+    data = dataclasses.asdict(total) | {"parts": parts, "folder": str(folder)}
+    return Summary(data, [*map(_cost_line, lines, lines.values()), f"Run folder: {folder}"])
+
+
+def _cost_line(name: str, cost: Cost) -> str:
+    return (
+        f"{name}: {cost.runs:,} runs and {cost.env_steps:,} steps. Roughly "
+        f"{duration(cost.estimated_seconds)} and "
+        f"{cost.estimated_memory_bytes / 2**30:,.1f} GiB of memory, "
+        f"running {cost.workers} at a time on CPUs."
+    )
+
+
+def _explanations(names: Mapping[str, str]) -> Table:
+    grid = Table(show_header=False, box=None, pad_edge=False)
+    for name, about in names.items():
+        grid.add_row(Text(name), Text(about))
+    return grid

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import spaces
 
 # The flags of a primitive step. A step with none of them set goes on.
 TERMINATED = 1
@@ -37,7 +38,7 @@ class Layout:
     sees_ending: bool = True  # false where there is no frame after a termination
     has_masks: bool = False
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
-    is_continuous: bool = False  # its one action stands for whichever the learner gives
+    box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
 
     @property
     def is_image(self) -> bool:
@@ -64,7 +65,10 @@ class Batch(Protocol):
     n_envs: int
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the raw reward (float64) and the flags (integers) of each member."""
+        """Return the raw reward (float64) and the flags (integers) of each member.
+
+        An action is an index from 0 or, where the layout has a Box, a point of that Box.
+        """
 
     def reset(self, members: np.ndarray) -> None: ...
 

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import json
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
@@ -16,16 +17,14 @@ from longstride.envs import atari, doom, packages, users, walks
 from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
-from longstride.envs.envpool_env import PREFIX, find_task
+from longstride.envs.envpool import PREFIX, find_task
 from longstride.envs.maze import maze
-from longstride.envs.probe import code_of
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
 from longstride.envs.users import Handling
 from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
-from longstride.evidence.values import code_evidence
-from longstride.fingerprint import digest
 from longstride.inputs import Count, Model, PositiveCount, check
+from longstride.staleness import digest
 
 EnvLike = str | Callable[..., gym.Env]
 
@@ -156,10 +155,8 @@ def _are_the_same(one: Environment, other: Environment) -> bool:
     """Two factories that can't be told apart for certain are two environments."""
     if digest(one.describe()) != digest(other.describe()):
         return False
-    if one.maker is None or other.maker is None or one.maker.factory is other.maker.factory:
-        return True
-    found = [code_evidence(each.name, code_of(each)) for each in (one, other)]
-    return found[0] == found[1] and not found[0].unknown
+    is_one_factory = one.maker and other.maker and one.maker.factory is other.maker.factory
+    return bool(is_one_factory) or one.code.inputs("") == other.code.inputs("")
 
 
 def is_world(name: str) -> bool:
@@ -189,6 +186,8 @@ def _find_built_in(name: str) -> str | None:
 
 def _built_in(name: str, args: Mapping[str, Any]) -> Environment:
     if name in DOOMS:
+        if sys.platform == "win32":
+            raise InputError("The Doom tasks need Linux or macOS. On Windows, run them in WSL.")
         require_extra("doom", "vizdoom", "omg")
         options = check(doom.DoomArgs, args, _ARGUMENT)
         return Environment(name, "doom", options.model_dump(), doom.layout_of(options))

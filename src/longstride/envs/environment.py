@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -12,13 +11,13 @@ import gymnasium as gym
 from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.doom import DoomArgs, DoomBatch
-from longstride.envs.envpool_batch import EnvpoolBatch
-from longstride.envs.envpool_env import EnvpoolEnv, Task
+from longstride.envs.envpool import EnvpoolBatch, EnvpoolEnv, Task
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.maker import Maker
 from longstride.envs.notes import Spaces, preparation_notes
 from longstride.envs.preparation import Preparation
 from longstride.envs.worlds import World, WorldBatch
+from longstride.staleness import Inputs, UserCode
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,13 +26,14 @@ class Environment:
     family: Literal["world", "atari", "doom", "gymnasium"]
     args: Mapping[str, Any]
     layout: Layout
-    source: Mapping[str, str] = field(default_factory=dict)  # digests of the user's code
+    code: UserCode = field(default_factory=UserCode)
     world: World | None = None
     maker: Maker | None = None  # of a user's environment, before its preparation
     preparation: Preparation = field(default_factory=Preparation)
     spaces: Spaces | None = None
     cautions: tuple[str, ...] = ()  # from its first steps
-    files: tuple[Path, ...] = ()  # the data that it read up to then
+    files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
+    outcomes: Mapping[int, str] = field(default_factory=dict)  # digests of so many first steps
 
     @property
     def notes(self) -> list[str]:
@@ -49,15 +49,22 @@ class Environment:
     def is_envpool(self) -> bool:
         return self.maker is not None and isinstance(self.maker.factory, Task)
 
+    @property
+    def inputs(self) -> Inputs:
+        """The digests of the user's code and data, which tell whether a trial is stale."""
+        steps = {f"what {self.name} does in {n} seeded steps": d for n, d in self.outcomes.items()}
+        return self.code.inputs(self.name) | dict(self.files) | steps
+
     def describe(self) -> dict[str, Any]:
-        """All that decides how the environment behaves."""
-        described = {"name": self.name, "args": dict(self.args), "source": dict(self.source)}
+        """Say which environment this is, as a trial's key has it."""
+        described = {"name": self.name, "args": dict(self.args)}
         return described | ({"preparation": self.preparation.to_json()} if self.preparation else {})
 
     def continuous(self) -> "Environment":
-        """With its Box of actions as it is."""
+        """Return the environment with its own Box of actions in place of a codebook."""
+        assert self.spaces is not None and isinstance(self.spaces.actions, gym.spaces.Box)
         layout = dataclasses.replace(
-            self.layout, n_actions=1, action_names=("ACTION",), has_masks=False, is_continuous=True
+            self.layout, n_actions=0, action_names=(), has_masks=False, box=self.spaces.actions
         )
         preparation = dataclasses.replace(self.preparation, codebook=None)
         return dataclasses.replace(self, layout=layout, preparation=preparation)

@@ -5,10 +5,12 @@ as float64 in a float32 space. So a space's `contains` passes a value, and the r
 """
 
 import copy
+import hashlib
 import inspect
 import numbers
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,11 +19,13 @@ import numpy as np
 from gymnasium import spaces
 
 from longstride.envs.actions import discrete_actions, layers, mask_reader
-from longstride.envs.parts import Part, is_text, parts_of
+from longstride.envs.gymnasium_batch import seed_spaces
+from longstride.envs.observations import Part, is_text, parts_of
 from longstride.errors import InputError
 
 # What is made of observations depends only on the steps that are always taken.
 _LEAST_STEPS, _MOST_STEPS, _SECONDS = 16, 256, 0.5
+_DIGESTED = (16, 64, 256)  # A slow environment stops early, so each of these steps has a digest.
 _OWN_LIMITS = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
 _PORT = "Port it to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
 _OLD_RESET = (
@@ -39,6 +43,7 @@ class FirstSteps:
     observations: list[Any] = field(default_factory=list)
     has_time_limit: bool = False
     overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
+    digests: dict[int, str] = field(default_factory=dict)  # of all that it gave in so many steps
 
 
 def check_interface(name: str, env: Any) -> None:
@@ -79,12 +84,16 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
     first = FirstSteps(has_time_limit=_declares_time_limit(env))
     read_mask, lengths, started = mask_reader(env), [0], time.perf_counter()
 
-    def see(observation: Any) -> None:
+    given = hashlib.sha256()
+
+    def see(observation: Any, *outcome: Any) -> None:
         if checks:
             _check_observation(name, env.observation_space, observation, first.overshoots)
         if len(first.observations) < _LEAST_STEPS:
             first.observations.append(copy.deepcopy(observation))
+        given.update(_as_bytes([observation, *outcome]))
 
+    seed_spaces(env, 0)
     observation, info = checked_reset(name, env, seed=0)
     see(observation)
     for count in range(_MOST_STEPS):
@@ -93,11 +102,14 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
         allowed = _allowed(name, read_mask(info), int(space.n), checks)
         outcome = _step(name, env, space.start + rng.choice(allowed))
         if outcome is None:
-            return FirstSteps(first.observations, True, first.overshoots)
+            first.has_time_limit = True
+            return first
         observation, reward, terminated, truncated, info = outcome
         if checks:
             _check_outcome(name, reward, terminated, truncated, info)
-        see(observation)
+        see(observation, reward, terminated, truncated, allowed)
+        if count + 1 in _DIGESTED:
+            first.digests[count + 1] = given.hexdigest()[:20]
         lengths[-1] += 1
         first.has_time_limit |= bool(truncated)
         if terminated or truncated:
@@ -107,6 +119,17 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
     # Episodes that are all as long have a fixed horizon.
     first.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
     return first
+
+
+def _as_bytes(value: Any) -> bytes:
+    """Numbers count as float32, so that another CPU's last bits seldom matter."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value, key=str)]
+    if isinstance(value, list | tuple):
+        return b"|".join(map(_as_bytes, value))
+    array = np.asarray(value)
+    is_number = array.dtype.kind in "biuf"
+    return array.astype(np.float32).tobytes() if is_number else repr(value).encode()
 
 
 def _is_old_gym(value: Any) -> bool:

@@ -22,15 +22,13 @@ def seed_spaces(env: gym.Env, seed: int) -> None:
 
 
 class GymnasiumBatch(Batch):
-    """Where actions are continuous there is one, which plays what the member was told to `hold`."""
-
     def __init__(self, make: Callable[[], gym.Env], seeds: list[int], raw: bool = False) -> None:
         """With `raw`, observations are as outside trainers see them, in an array of objects."""
         self.n_envs = len(seeds)
         self.envs = [with_plain_spaces(env) if raw else env for env in _copies(make, len(seeds))]
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
             raise ValueError("The function must make a new environment each time it is called.")
-        self._actions = [_actions_of(env.action_space) for env in self.envs]
+        self._actions = _discrete_actions(self.envs[0].action_space)
         as_objects = Encoding((), "object", copy.deepcopy)
         shape, dtype, self._convert = (
             as_objects if raw else encoding(self.envs[0].observation_space)
@@ -43,15 +41,11 @@ class GymnasiumBatch(Batch):
         self._steps = [_without_order_check(env).step for env in self.envs]
         self._mask_readers = [mask_reader(env) for env in self.envs]
 
-    def hold(self, members: np.ndarray, actions: np.ndarray) -> None:
-        for member, action in zip(members.tolist(), actions, strict=True):
-            self._actions[member] = [action]
-
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags = [], []
-        for member, action in zip(members.tolist(), actions.tolist(), strict=True):
-            step = self._steps[member](self._actions[member][action])
-            observation, reward, terminated, truncated, info = step
+        played = actions.copy() if self._actions is None else self._actions[actions]
+        for member, action in zip(members.tolist(), played, strict=True):
+            observation, reward, terminated, truncated, info = self._steps[member](action)
             self._store(member, observation, info)
             rewards.append(float(reward))
             flags.append(TERMINATED if terminated else TRUNCATED if truncated else 0)
@@ -69,7 +63,8 @@ class GymnasiumBatch(Batch):
     def masks(self) -> np.ndarray:
         masks = [read(info) for read, info in zip(self._mask_readers, self._infos, strict=True)]
         # A final step often comes without a mask, and nothing is chosen there.
-        anything = np.ones(len(self._actions[0]), dtype=bool)
+        assert self._actions is not None
+        anything = np.ones(len(self._actions), dtype=bool)
         return np.stack([anything if mask is None else mask for mask in masks])
 
     def render(self) -> np.ndarray:
@@ -99,12 +94,11 @@ def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
     return envs
 
 
-def _actions_of(space: gym.Space) -> list[Any]:
-    """NumPy's integers, as `Discrete.sample` gives them, or else the point of a Box nearest 0."""
-    if isinstance(space, gym.spaces.Discrete):
-        return list(np.arange(space.start, space.start + space.n))
-    assert isinstance(space, gym.spaces.Box)
-    return [np.clip(np.zeros_like(space.low), space.low, space.high)]
+def _discrete_actions(space: gym.Space) -> np.ndarray | None:
+    """Return NumPy's integers, as `Discrete.sample` gives them, or None for a Box."""
+    if not isinstance(space, gym.spaces.Discrete):
+        return None
+    return np.array(list(np.arange(space.start, space.start + space.n)), dtype=object)
 
 
 def _without_order_check(env: gym.Env) -> gym.Env:

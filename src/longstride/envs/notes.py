@@ -6,7 +6,7 @@ from gymnasium import spaces
 
 from longstride.envs.batch import Layout
 from longstride.envs.first_steps import FirstSteps
-from longstride.envs.parts import holds_bytes, is_text, parts_of
+from longstride.envs.observations import holds_bytes, is_text, parts_of
 from longstride.envs.preparation import Preparation
 
 _MOST_NAMES = 9
@@ -54,7 +54,7 @@ def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[
 
 
 def actions_in_words(layout: Layout, own: Spaces, preparation: Preparation) -> str:
-    if layout.is_continuous:
+    if layout.box is not None:
         return f"actions {_brief(own.actions)} as they are"
     words = f"{layout.n_actions} actions"
     if not layout.action_names[0].isdigit():

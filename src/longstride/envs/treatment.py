@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TransformObservation
 
-from longstride.envs.parts import (
+from longstride.envs.observations import (
     Part,
     channels_first,
     holds_bytes,

@@ -9,8 +9,12 @@ from numpy.typing import ArrayLike
 
 from longstride.errors import InputError
 from longstride.exploration.bandit import Bandit
-from longstride.exploration.idle import idle_facets
-from longstride.exploration.settings import ExplorerSettings, explorer_settings, split_explorer
+from longstride.exploration.settings import (
+    ExplorerSettings,
+    explorer_settings,
+    idle_facets,
+    split_explorer,
+)
 from longstride.exploration.triggers import Moment
 from longstride.seeds import generator
 

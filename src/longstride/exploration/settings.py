@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from longstride import plugins
-from longstride.errors import InputError, choose
+from longstride.errors import InputError, choose, fold
 from longstride.exploration.triggers import TRIGGERS, TriggerKind
 from longstride.inputs import Many, Model, Share, check, parse_pairs
 from longstride.macros.parsing import Macro, parse_macros
@@ -135,9 +135,9 @@ def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]
 
 
 def explorer_settings(
-    name: str, given: Mapping[str, Any], action_names: Sequence[str], share: float | None = None
+    name: str, given: Mapping[str, Any], action_names: Sequence[str]
 ) -> ExplorerSettings:
-    """A named explorer's facets, under the user's. A blind one falls back on `share`."""
+    """Return the facets of a named explorer, with those that the user gave in their place."""
     given = dict(given)
     if "epsilon" in given:
         given["share"] = given.pop("epsilon")
@@ -161,7 +161,68 @@ def explorer_settings(
     values["trigger"] = (
         choose("trigger", trigger, TRIGGERS) if is_named else plugins.load(trigger, "trigger")
     )
-    settings = check(ExplorerSettings, values, f"{name} setting")
-    if share is not None and settings.can_aim_at_share and not {"rate", "share"} & given.keys():
-        return settings.model_copy(update={"share": share})
-    return settings
+    return check(ExplorerSettings, values, f"{name} setting")
+
+
+class NamedExplorer(NamedTuple):
+    name: str  # as `--explore` takes it, and as results show it
+    settings: ExplorerSettings
+    has_own_rate: bool  # It was given a rate or a share.
+
+    def at_share(self, share: float | None) -> "NamedExplorer":
+        """Aim a blind explorer at a share of explore steps, unless it was given its own."""
+        if share is None or self.has_own_rate or not self.settings.can_aim_at_share:
+            return self
+        return self._replace(settings=self.settings.model_copy(update={"share": share}))
+
+
+def parse_explorer(
+    value: str | Mapping[str, Any], action_names: Sequence[str], macros: Sequence[Macro] = ()
+) -> NamedExplorer:
+    """Read what `--explore` takes. The `macro` explorer falls back on the first of `macros`."""
+    kind, given = split_explorer(value)
+    texts = [f"{k}={plugins.name_of(v) if callable(v) else v}" for k, v in given.items()]
+    name = f"{kind}:{','.join(texts)}" if given else kind
+    if EXPLORERS[kind].plays_macro and macros:
+        given.setdefault("macro", macros[0])
+    has_own_rate = bool({"rate", "share", "epsilon"} & given.keys())
+    return NamedExplorer(name, explorer_settings(kind, given, action_names), has_own_rate)
+
+
+_BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
+
+
+def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> list[str]:
+    """A warning for each. A learner `has_discounts`, which it tells the explorer at every step."""
+    facets = {**EXPLORERS[name].facets, **given}
+    trigger, duration = facets.get("trigger", "probability"), facets.get("duration")
+    trigger = fold(trigger) if isinstance(trigger, str) else trigger
+    reasons: dict[str, str] = {}
+
+    def note(keys: str, reason: str) -> None:
+        reasons.update(dict.fromkeys(keys.split(), reason))
+
+    if trigger != fold("value-promise"):
+        note("k", "only the trigger value-promise has a horizon")
+    if trigger in map(fold, ("probability", "counter", "episode", "never")):
+        note("gamma", "its trigger takes no discount")
+    elif has_discounts:
+        note("gamma", "the learner's own discount is used. Set the learner's gamma")
+    if duration != "zeta":
+        note("max_duration", "it only bounds duration=zeta")
+    if facets.get("bandit") == "duration":
+        note("duration weights max_duration", "the bandit picks the duration from its arms")
+    if facets.get("mode") == "macro":
+        note("duration weights max_duration", "an explore period lasts as long as the macro")
+    if facets.get("mode") == "hold" and duration in (None, 1) and "bandit" not in facets:
+        note("mode", "a hold of one step is a uniform draw. Give a duration")
+    has_rate = facets.get("rate") or facets.get("share") or facets.get("bandit")
+    if trigger in _BY_RATE and not has_rate:
+        note("trigger", "it has no rate to fire at")
+    if trigger == "never":
+        note("rate", "its trigger never fires. Use monolithic")
+        if facets.get("bandit") == "rate":
+            note("bandit arms", "its trigger never fires")
+        if facets.get("start") != "explore":
+            note("mode macro duration weights max_duration bandit arms", "it never explores")
+    return [f"{name}:{key} has no effect: {reasons[key]}." for key in given if key in reasons]

@@ -10,12 +10,15 @@ what a macro is.
 """
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Literal, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 
 from longstride.envs.batch import GAME_OVER, LIFE_LOST, TERMINATED, Batch
-from longstride.macros.parsing import Macro
+from longstride.errors import InputError
+from longstride.macros.parsing import MAX_LENGTH, Macro
 
 _GOES_ON = np.array([not flags & (TERMINATED | LIFE_LOST) for flags in range(8)], dtype=float)
 
@@ -41,13 +44,71 @@ class Transition(NamedTuple):
     episodes: list[Episode]  # the games that ended
 
 
+def choices_of(n_actions: int, macros: Sequence[Macro], repeat: int = 1) -> tuple[Macro, ...]:
+    """The primitive actions that each choice plays, with every action held for `repeat` steps.
+
+    >>> choices_of(2, [(0, 1)], repeat=2)
+    ((0, 0), (1, 1), (0, 0, 1, 1))
+    """
+    is_whole = isinstance(repeat, Integral) and not isinstance(repeat, bool)
+    if not is_whole or not 1 <= repeat <= MAX_LENGTH:
+        raise InputError(f"repeat must be a whole number from 1 to {MAX_LENGTH:,}, not {repeat!r}.")
+    longest = max(map(len, macros), default=1)
+    if longest * repeat > MAX_LENGTH:
+        raise InputError(
+            f"With repeat {repeat}, a macro of {longest:,} actions lasts {longest * repeat:,} "
+            f"steps, which is over the limit of {MAX_LENGTH:,}."
+        )
+    unrepeated = [*((action,) for action in range(n_actions)), *macros]
+    return tuple(tuple(action for action in each for _ in range(repeat)) for each in unrepeated)
+
+
+class Choices:
+    """A discrete action space, each of whose choices plays a fixed list of primitive actions."""
+
+    def __init__(self, choices: Sequence[Macro]) -> None:
+        self._lengths = np.array([len(each) for each in choices])
+        self.longest = int(self._lengths.max())
+        self._table = np.zeros((self.longest, len(choices)), np.int64)
+        for choice, actions in enumerate(choices):
+            self._table[: len(actions), choice] = actions
+
+    def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
+        """Return the k-th primitive action of each choice, for those that have one."""
+        return self._table[k].take(actions)
+
+    def lengths(self, actions: np.ndarray) -> np.ndarray:
+        return self._lengths.take(actions)
+
+    def allowed(self, masks: np.ndarray) -> np.ndarray:
+        """A choice is allowed when its first primitive action is."""
+        return masks[:, self._table[0]]
+
+
+class Repeats:
+    """A Box of actions, each of which is clipped to its bounds and held for `longest` steps."""
+
+    def __init__(self, box: spaces.Box, repeat: int) -> None:
+        self._box, self.longest = box, repeat
+
+    def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
+        box = self._box
+        return actions.reshape(-1, *box.shape).clip(box.low, box.high).astype(box.dtype)
+
+    def lengths(self, actions: np.ndarray) -> np.ndarray:
+        return np.full(len(actions), self.longest)
+
+    def allowed(self, masks: np.ndarray) -> np.ndarray:
+        raise TypeError("A Box of actions has no masks.")
+
+
 class Executor:
-    """A batch that is stepped by decisions. `choices` has the primitive actions of each."""
+    """A batch that is stepped by decisions, each of which `strides` turns into primitive steps."""
 
     def __init__(
         self,
         batch: Batch,
-        choices: Sequence[Macro],
+        strides: Choices | Repeats,
         *,
         gamma: float = 1.0,
         discount: Literal["decision", "step"] = "decision",
@@ -56,12 +117,7 @@ class Executor:
     ) -> None:
         self.batch = batch
         self.n_envs = batch.n_envs
-        self.choice_shape = (batch.n_envs, len(choices))
-        # _actions[k, choice] is the k-th primitive action of the choice, or -1 past its end.
-        self._actions = np.full((max(map(len, choices)) + 1, len(choices)), -1)
-        for choice, actions in enumerate(choices):
-            self._actions[: len(actions), choice] = actions
-        self._has_macros = len(self._actions) > 2
+        self._strides = strides
         self._gamma = gamma
         self._discounts = _GOES_ON * gamma  # by decision, for each value of the flags
         self._by_step = discount == "step"
@@ -72,12 +128,12 @@ class Executor:
         self._returns = np.zeros(self.n_envs)
         self._observe()
 
-    def step(self, choices: np.ndarray) -> Transition:
-        raw_rewards, flags = self.batch.step(self._everyone, self._actions[0].take(choices))
+    def step(self, actions: np.ndarray) -> Transition:
+        raw_rewards, flags = self.batch.step(self._everyone, self._strides.primitives(actions, 0))
         rewards = np.sign(raw_rewards) if self._clips else raw_rewards.copy()
         durations = self._one_step.copy()
-        if self._has_macros:
-            self._finish_macros(choices, raw_rewards, rewards, flags, durations)
+        if self._strides.longest > 1:
+            self._finish_macros(actions, raw_rewards, rewards, flags, durations)
         self._returns += raw_rewards
         self._observe()
         next_observations, next_masks = self.observations, self.masks
@@ -102,22 +158,23 @@ class Executor:
 
     def _finish_macros(
         self,
-        choices: np.ndarray,
+        actions: np.ndarray,
         raw_rewards: np.ndarray,
         rewards: np.ndarray,
         flags: np.ndarray,
         durations: np.ndarray,
     ) -> None:
         """Play each macro on from its second action, adding to the arrays in place."""
-        for k in range(1, len(self._actions) - 1):
-            actions = self._actions[k].take(choices)
-            playing = (actions >= 0) & (flags == 0)
+        lengths = self._strides.lengths(actions)
+        for k in range(1, self._strides.longest):
+            primitives = self._strides.primitives(actions, k)
+            playing = (lengths > k) & (flags == 0)
             if self._masked:
-                playing &= (durations == k) & self.batch.masks()[self._everyone, actions]
+                playing &= (durations == k) & self.batch.masks()[self._everyone, primitives]
             members = playing.nonzero()[0]
             if not len(members):
                 return
-            reward, flags[members] = self.batch.step(members, actions[members])
+            reward, flags[members] = self.batch.step(members, primitives[members])
             durations += playing
             if np.count_nonzero(reward):
                 raw_rewards[members] += reward
@@ -126,8 +183,8 @@ class Executor:
 
     def _observe(self) -> None:
         self.observations = self.batch.observe()
-        # A macro is allowed when its first action is.
-        self.masks = self.batch.masks()[:, self._actions[0]] if self._masked else None
+
+        self.masks = self._strides.allowed(self.batch.masks()) if self._masked else None
 
     def _restart(self, flags: np.ndarray) -> list[Episode]:
         members = (flags & GAME_OVER).nonzero()[0]

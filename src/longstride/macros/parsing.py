@@ -126,7 +126,7 @@ def inline_file(text: str) -> Any:
 
 
 def is_path(text: str) -> bool:
-    return text.lower().endswith(".json") or ("," not in text and "/" in text)
+    return text.lower().endswith(".json") or ("," not in text and bool({"/", os.sep} & set(text)))
 
 
 def _is_same_env(written: str, env: str) -> bool:

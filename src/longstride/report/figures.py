@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from longstride.analysis.intervals import Estimate, curve_interval, mean_interval
-from longstride.trials.record import Record
+from longstride.runtime.record import Record
+from longstride.stats.intervals import Estimate, curve_interval, mean_interval
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart, after grey for the baseline.
 COLOURS = ("#555b66", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")

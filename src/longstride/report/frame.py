@@ -1,15 +1,28 @@
-"""What every study's report has around its own sections."""
+"""What every report has around its own sections, and the sections that several share."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from longstride.report.effects import effect_sections
-from longstride.report.figures import style
-from longstride.report.gains import GainRow, write_gain_tables
+import matplotlib as mpl
+import numpy as np
+from matplotlib.figure import Figure
+
+from longstride.report.figures import (
+    learning_curve,
+    legend,
+    look,
+    panels,
+    seed_scores,
+    short,
+    style,
+)
 from longstride.report.page import Page, Section, Table, write_page
-from longstride.report.tables import write_trial_tables
-from longstride.trials.folder import Header, Run
+from longstride.report.tables import GainRow, write_gain_tables, write_trial_tables
+from longstride.report.wording import interval, number
+from longstride.runtime.folder import Header, Run
+from longstride.runtime.record import Effect, Record, curves_of, scores_of
+from longstride.stats.intervals import mean_interval
 
 
 def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> None:
@@ -18,7 +31,7 @@ def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> N
     write_gain_tables(run.folder.path, gains)
     with style():
         page = draw()
-        sections = [*page.sections, *effect_sections(run.decisions.effects), _settings(run.header)]
+        sections = [*page.sections, *_effect_sections(run.decisions.effects), _settings(run.header)]
         title = page.title + _environment_arguments(run.header)
         write_page(dataclasses.replace(page, title=title, sections=sections), run.folder.path)
 
@@ -40,3 +53,66 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flatten(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}", str(value)
+
+
+_MOST_MAPS = 6
+_TITLES = {"decisions_saved": "decisions saved", "value_change": "change in value"}
+
+
+def _effect_sections(effects: Sequence[Effect]) -> list[Section]:
+    if not effects:
+        return []
+    rows = [
+        [e.env, e.macro, " → ".join(map(number, e.decisions)), " → ".join(map(number, e.values))]
+        for e in effects
+    ]
+    # Tasks that differ only in their start have one map.
+    first = {repr(each.map): each for each in reversed(effects) if each.map}
+    maps = [each for each in effects if each in first.values()][:_MOST_MAPS]
+    text = (
+        f"Exact, by value iteration with gamma {effects[0].gamma}, discounted by "
+        f"{effects[0].discount}. The table gives the fewest decisions from the start to the "
+        "goal (the embedding effect) and the start's optimal value (the evaluation effect), "
+        "without and with the macro."
+    )
+    if maps:
+        text += " A cell is the mean over its headings."
+    table = Table(["Environment", "Macro", "Decisions to the goal", "Value"], rows)
+    return [Section("The two effects", text, {"effects": _draw(maps)} if maps else {}, table)]
+
+
+def _draw(effects: Sequence[Effect]) -> Figure:
+    figure, axes = panels(2 * len(effects), columns=2)
+    colours = mpl.colormaps["YlGnBu"].with_extremes(bad="#d0d3d9")
+    cases = [(effect, name) for effect in effects for name in _TITLES]
+    for each, (effect, name) in zip(axes, cases, strict=True):
+        assert effect.map is not None
+        image = each.imshow(np.array(getattr(effect.map, name), dtype=float), cmap=colours)
+        each.plot(*effect.map.goal[::-1], "*", color="#d55e00", markersize=11)
+        each.set_title(f"{short(effect.macro, 48)}\non {effect.env}", fontsize=8)
+        each.set_axis_off()
+        figure.colorbar(image, ax=each, label=_TITLES[name], shrink=0.8)
+    return figure
+
+
+def confirmation_section(sides: Mapping[str, Sequence[Record]]) -> Section:
+    """`sides` are the plain agent's runs and the chosen variant's, by their names."""
+    has_curves = any(map(curves_of, sides.values()))
+    figure, axes = panels(1 + has_curves)
+    rows = []
+    for i, (name, records) in enumerate(sides.items()):
+        if has_curves:
+            learning_curve(axes[0], records, name, **look(i))
+        by_seed = [number(e.measures.score) if e.status == "done" else e.status for e in records]
+        rows.append([name, interval(mean_interval(scores_of(records))), ", ".join(by_seed)])
+    seed_scores(
+        axes[-1], dict(zip(["plain", "chosen"], map(scores_of, sides.values()), strict=True))
+    )
+    legend(figure)
+    return Section(
+        "Confirmation",
+        "The search's choice was frozen, and then trained on seeds that no search run used, as was "
+        "the plain agent. Bands, bars and brackets are 95% t intervals over seeds.",
+        {"confirmation": figure},
+        Table(["Variant", "Mean score", "Score of each seed"], rows),
+    )

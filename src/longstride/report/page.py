@@ -5,12 +5,12 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jinja2
 from matplotlib.figure import Figure
 
-from longstride.report.templates import render
-from longstride.trials.folder import write_atomically
+from longstride.runtime.files import write_atomically
 from longstride.version import __version__
 
 
@@ -57,3 +57,9 @@ def _saved(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind)
     return buffer.getvalue()
+
+
+def render(template: str, **values: Any) -> str:
+    loader = jinja2.PackageLoader("longstride", "report")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    return templates.get_template(template).render(**values)

@@ -1,7 +1,7 @@
 """Numbers in words, the same on the terminal and in the report."""
 
-from longstride.analysis.intervals import Estimate
-from longstride.analysis.verdicts import Gain
+from longstride.stats.intervals import Estimate
+from longstride.stats.verdicts import Gain
 
 MISSING = "n/a"
 _ALL_TIED = "0 (all scores are equal)"

@@ -1,1 +1,1 @@
-"""Studies decide which trials to ask for."""
+"""What all studies share: their settings, their plan, how one is run, and its result."""

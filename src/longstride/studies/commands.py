@@ -1,13 +1,14 @@
 """A study's settings as the command line that runs it."""
 
 import json
+import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from longstride.studies.registry import COMMANDS
 from longstride.studies.routing import setting_paths
-from longstride.studies.settings import PAIRS, Flag, flags_of
+from longstride.studies.settings import COMMANDS, PAIRS, Flag, flags_of
 
 _FUNCTIONS = {"search": "find_macro"}
 
@@ -31,9 +32,20 @@ def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
             )
             words = [word for name in order for word in _words(name, flags[name], stated[name])]
             if None not in words:
-                return shlex.join(["longstride", kind, *filter(None, words)])
+                return " ".join(map(quoted, ["longstride", kind, *filter(None, words)]))
     arguments = "".join(f", {name}={value!r}" for name, value in changes.items())
     return f"longstride.{_FUNCTIONS.get(kind, kind)}(...{arguments})"
+
+
+def quoted(word: str) -> str:
+    """Quote a word for this platform's shell. Windows's knows only double quotes."""
+    if sys.platform != "win32":
+        return shlex.quote(word)
+    if re.fullmatch(r"[\w+=:./\\-]+", word):
+        return word
+    # Backslashes are doubled before a quote, which includes the closing one.
+    escaped = re.sub(r'(\\*)("|$)', lambda m: 2 * m[1] + (m[2] and '\\"'), word)
+    return f'"{escaped}"'
 
 
 def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:

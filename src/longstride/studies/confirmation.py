@@ -7,22 +7,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from longstride.analysis.advice import Evidence, advise, seeds_to_settle
-from longstride.analysis.intervals import present
-from longstride.analysis.run_length import rise_of
-from longstride.analysis.sequential import Confirm, Look, gain_at, is_hopeless, is_settled, looks_of
-from longstride.analysis.speedup import speedup
-from longstride.analysis.verdicts import Gain, Verdict, verdict
-from longstride.report.gains import GainRow
+from longstride.report.tables import GainRow
 from longstride.report.wording import interval_in_words
-from longstride.studies.advised import AdvisedResult, reason_for, rerun_command
+from longstride.runtime.folder import Run, RunFolder
+from longstride.runtime.ledger import attempt_number, note_attempt
+from longstride.runtime.record import Record, curves_of, finished, scores_of, with_role
+from longstride.runtime.trial import Trial
+from longstride.stats.advice import Evidence, advise, seeds_to_settle
+from longstride.stats.curves import rise_of, speedup
+from longstride.stats.intervals import present
+from longstride.stats.sequential import Confirm, Look, gain_at, is_hopeless, is_settled, looks_of
+from longstride.stats.verdicts import Gain, Verdict, verdict
 from longstride.studies.commands import command_line
-from longstride.studies.plan import Ahead, Course
-from longstride.studies.result import length_of
-from longstride.trials.folder import Run, RunFolder
-from longstride.trials.ledger import attempt_number, note_attempt
-from longstride.trials.record import Record, curves_of, finished, scores_of, with_role
-from longstride.trials.spec import Trial
+from longstride.studies.plan import Ahead, Procedure
+from longstride.studies.result import AdvisedResult, length_of, reason_for, rerun_command
 
 ROLES = ("confirm", "baseline")
 
@@ -36,7 +34,7 @@ def confirm(
     by_greedy: bool = False,
     may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
     most_runs: float = math.inf,
-) -> Course[None]:
+) -> Procedure[None]:
     """`trial_of` takes a role and a seed. `may_add` can refuse a further look's runs, and so does
     `most_runs`."""
     if not (looks := looks_of(seeds)):

@@ -1,19 +1,30 @@
-"""What a study will cost, before any of it runs."""
+"""What a study will cost before any of it runs, and how it could cost less."""
 
 import contextlib
+import dataclasses
+import importlib.util
 import math
+import subprocess
+import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from longstride.learners.sb3_settings import SB3Settings
-from longstride.learners.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
-from longstride.learners.training import Training
-from longstride.macros.choices import choices_of
+from longstride.agents.policy import allowed_only
+from longstride.agents.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
+from longstride.agents.trainer import Training
+from longstride.envs.envpool import PREFIX
+from longstride.errors import choose
+from longstride.integrations.sb3_settings import SB3Settings
 from longstride.macros.execution import Executor
+from longstride.runtime.devices import DEVICES, torch_device
 from longstride.studies.memory import bytes_at_once, workers_in_memory, workers_used
 from longstride.studies.plan import Plan
+from longstride.studies.settings import Options
+from longstride.variant import PLAIN
 
 # Rough costs on one CPU core, in seconds: to act on an observation, to learn from one, and the
 # overhead of a call of either kind.
@@ -42,7 +53,7 @@ class Cost:
 def estimate(plan: Plan, workers: int) -> Cost:
     """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
     workers = workers_used(plan, workers_in_memory(plan, workers))
-    by_env = {training.env.name: training for training, _ in [*plan.workload, *plan.evaluation]}
+    by_env = {training.env.name: training for training in plan.trainings}
     stepping = {name: stepping_seconds(training) for name, training in by_env.items()}
     trials = [
         (training.steps * (stepping[training.env.name] + learning_seconds(training)), count)
@@ -97,12 +108,75 @@ def stepping_seconds(training: Training) -> float:
     n_envs = training.settings.n_envs if is_batched else min(2, training.settings.n_envs)
     rng = np.random.default_rng(0)
     with contextlib.closing(env.open(list(range(n_envs)))) as batch:
-        executor = Executor(
-            batch, choices_of(env.layout.n_actions, ()), action_masks=env.layout.has_masks
-        )
+        plain = dataclasses.replace(training, variant=PLAIN)
+        executor = Executor(batch, plain.strides, action_masks=env.layout.has_masks)
         started, steps = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - started) < 0.1:
-            draws = rng.random(executor.choice_shape) + 1
-            executor.step((draws if executor.masks is None else draws * executor.masks).argmax(1))
+            if (box := env.layout.box) is not None:
+                executor.step(rng.normal(size=(n_envs, box.low.size)))
+            else:
+                draws = rng.random((n_envs, env.layout.n_actions))
+                executor.step(allowed_only(draws, executor.masks).argmax(1))
             steps += n_envs
     return elapsed / steps
+
+
+# Roughly what envpool takes for a step, by the package of its twin, and for each call.
+_ENVPOOL_SECONDS = {
+    "gymnasium.envs.classic_control": 2e-6,
+    "gymnasium.envs.toy_text": 2e-6,
+    "gymnasium.envs.box2d": 22e-6,
+    "minigrid": 9e-6,
+}
+_ENVPOOL_CALL_SECONDS = 180e-6
+_NOTABLE_RATIO, _NOTABLE_SECONDS = 1.5, 3
+_HAS_ID = "import sys, envpool; sys.exit(sys.argv[1] not in envpool.list_all_envs())"
+
+
+def hints(plan: Plan, options: Options) -> list[str]:
+    if options.cluster is not None:  # whose machines are not this one
+        return []
+    return [*_of_envpool(plan), *_of_precision(plan, options)]
+
+
+def _of_envpool(plan: Plan) -> Iterator[str]:
+    if importlib.util.find_spec("envpool") is None:
+        return
+    for name, training in {each.env.name: each for each, _ in plan.workload}.items():
+        if (pooled := _envpool_seconds(training)) is None:
+            continue
+        steps = sum(each.steps * count for each, count in plan.workload if each.env.name == name)
+        learning, stepping = learning_seconds(training), stepping_seconds(training)
+        ratio = (stepping + learning) / (pooled + learning)
+        is_notable = ratio >= _NOTABLE_RATIO and steps * (stepping - pooled) >= _NOTABLE_SECONDS
+        # Importing envpool here would cost 100 MB for as long as the study runs.
+        asking = [sys.executable, "-P", "-c", _HAS_ID, name]
+        if is_notable and subprocess.run(asking, capture_output=True).returncode == 0:
+            yield (
+                f"As {PREFIX}{name} it would train roughly {ratio:.1f} times as fast. That is "
+                "another implementation of the task, and so another study."
+            )
+
+
+def _envpool_seconds(training: Training) -> float | None:
+    """For a step, if it could run this environment as one pool."""
+    env = training.env
+    spec = env.maker.factory if env.maker else None
+    is_stepped_alone = env.preparation.wrappers or training.settings.raw_observations
+    if not isinstance(spec, EnvSpec) or env.args or is_stepped_alone:
+        return None
+    home, call = spec.entry_point.__module__, _ENVPOOL_CALL_SECONDS / training.settings.n_envs
+    return next((each + call for k, each in _ENVPOOL_SECONDS.items() if home.startswith(k)), None)
+
+
+def _of_precision(plan: Plan, options: Options) -> Iterator[str]:
+    trainings = (each for each, _ in plan.workload if not each.is_small)
+    if any(getattr(each.settings, "precision", None) == "bfloat16" for each in trainings):
+        from longstride.agents.autograd import has_bfloat16
+
+        device = torch_device(choose("device", options.device, DEVICES), 0, is_small=False)
+        if not has_bfloat16(device):
+            yield (
+                f"precision=bfloat16 won't help here: this {'CPU' if device == 'cpu' else 'GPU'} "
+                "has no instructions for it, so training will be slower than with float32."
+            )

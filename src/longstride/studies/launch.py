@@ -1,33 +1,31 @@
-"""Carry a plan out: claim its folder, start the workers, run it, and write the report."""
+"""Carry a plan out: claim its folder, start the workers, and run its trials."""
 
 import contextlib
-import dataclasses
 import importlib.metadata
 import logging
 import platform
 import sys
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TypeVar
 
 from longstride.errors import InputError, choose, printable, require_extra
-from longstride.studies.hints import hints
-from longstride.studies.loading import load, write_report
+from longstride.runtime.cluster import Cluster
+from longstride.runtime.devices import DEVICES, torch_device
+from longstride.runtime.files import locked
+from longstride.runtime.folder import Header, Run, RunFolder, open_run
+from longstride.runtime.identity import default_folder, refuse_other_study
+from longstride.runtime.ledger import settle_failures
+from longstride.runtime.pools import Pool, ThisProcess, Workers
+from longstride.runtime.progress import Progress
+from longstride.runtime.record import Decisions, Record
+from longstride.runtime.runner import Runner
+from longstride.runtime.worker import pickled
+from longstride.staleness import changed_inputs
+from longstride.studies.costs import hints
 from longstride.studies.memory import refuse_beyond_memory, workers_in_memory, workers_on_gpus
-from longstride.studies.notes import environment_notes, start_lines
+from longstride.studies.notes import environment_notes, idle_notes, start_lines
 from longstride.studies.plan import Ahead, Forecast, Phase, Plan, study_toml
-from longstride.studies.registry import COMMANDS
-from longstride.studies.settings import Options
-from longstride.trials.cluster import Cluster
-from longstride.trials.decisions import Decisions
-from longstride.trials.folder import Header, RunFolder
-from longstride.trials.identity import carried_on, default_folder, doubts, refuse_other_study
-from longstride.trials.isolation import DEVICES, torch_device
-from longstride.trials.ledger import settle_failures
-from longstride.trials.pools import Pool, ThisProcess, Workers
-from longstride.trials.progress import Progress
-from longstride.trials.record import Record
-from longstride.trials.runner import Runner
-from longstride.trials.worker import pickled
+from longstride.studies.settings import COMMANDS, Options
 from longstride.version import __version__
 
 _LIBRARIES = (
@@ -40,7 +38,8 @@ _LIBRARIES = (
     "stable-baselines3",
     "sb3-contrib",
 )
-_LOST_HEADER = "settings and versions that are unknown, as its study.json was lost"
+
+R = TypeVar("R")
 
 logger = logging.getLogger(__name__)
 
@@ -63,28 +62,28 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
 def folder_for(plan: Plan, options: Options) -> RunFolder:
     """The study's folder, unless that holds another study. This changes nothing on disk."""
     if options.out is None:
-        return default_folder(plan.name, plan.identity)
+        return default_folder(plan.name, plan.claim)
     folder = RunFolder(options.out.expanduser())
-    refuse_other_study(folder, plan.identity)
+    refuse_other_study(folder, plan.claim)
     return folder
 
 
-def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
+def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
+    """Run the study, write the files that it hands over, and return what `read` makes of it."""
     refuse_if_unable(plan, options)
     folder, study = folder_for(plan, options), plan.study
-    details = plan.details | {"environment_notes": environment_notes(plan), "notes": plan.notes}
-    header = Header(study.kind, study.plain(), plan.identity, details, versions())
+    notes = [*environment_notes(plan), *plan.notes, *idle_notes(plan)]
     study_file = study_toml(study) if study.kind in COMMANDS else None
-    with contextlib.closing(_pool(plan, options)) as pool, folder.lock():
-        refuse_other_study(folder, plan.identity)  # again, now that nobody else can write
-        if folder.has_lost_header():
-            header = dataclasses.replace(header, earlier=(_LOST_HEADER,))
-        elif not folder.is_unused():
-            header = _continuing(folder.header(), header)
-            _warn_if_smaller(folder, plan)
+    with contextlib.closing(_pool(plan, options)) as pool, locked(folder.path):
+        refuse_other_study(folder, plan.claim)  # again, now that nobody else can write
+        _warn_if_smaller(folder, plan)
         settled = settle_failures(folder)
         _warn_of_settled(folder, settled)
-        folder.begin(header)
+        details = plan.details | {"notes": notes}
+        # Only with --unchecked can anything have changed here.
+        changed = [] if plan.claim.inputs else changed_inputs(folder.recorded_inputs(), plan.inputs)
+        earlier = tuple(f"another state of {name}" for name in changed)
+        folder.begin(Header(study.kind, study.plain(), plan.identity, details, versions(), earlier))
         if study_file:
             folder.write("study.toml", study_file)
         if options.progress:
@@ -94,21 +93,21 @@ def carry_out(plan: Plan, options: Options, *, report: bool = True) -> Any:
                 folder,
                 pool,
                 progress,
+                plan.inputs,
                 choose("device", options.device, DEVICES),
                 options.checkpoint_every,
                 options.checkpoints,
                 options.tensorboard,
                 settled,
             )
-            _drive(plan, runner)
+            try:
+                _drive(plan, runner)
+            finally:
+                plan.forget_side_effects()
         settle_failures(folder)
-        result = load(folder.path)
+        result = read(open_run(folder.path))
         for name, content in plan.outputs(result).items():
             folder.write(name, content)
-        if report:
-            write_report(result)
-    for warning in result.warnings:
-        logger.warning(printable(warning))
     return result
 
 
@@ -119,9 +118,9 @@ def say(lines: Iterable[str]) -> None:
 def _drive(plan: Plan, runner: Runner) -> None:
     """Answer each batch with its records. A resumed study is answered from its folder."""
     plan.fit_to_pool(runner.folder, runner.pool.width)
-    course, ahead = plan.course(runner.folder), Ahead([])
+    procedure, ahead = plan.procedure(runner.folder), Ahead([])
     with contextlib.suppress(StopIteration):
-        asked = next(course)
+        asked = next(procedure)
         while True:
             records: list[Record] = []
             if isinstance(asked, Decisions):
@@ -134,7 +133,7 @@ def _drive(plan: Plan, runner: Runner) -> None:
                 ahead = asked
             else:
                 records, ahead = runner.run(asked, ahead.trials), Ahead([])
-            asked = course.send(records)
+            asked = procedure.send(records)
     runner.folder.note_decisions(Decisions(finished=True))
 
 
@@ -161,20 +160,6 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[library] = importlib.metadata.version(library)
     return found
-
-
-def _continuing(old: Header, new: Header) -> Header:
-    """With the changes that every later result must name, but that cost no trials."""
-    changes = [
-        f"{library} {version}"
-        for library, version in old.versions.items()
-        if new.versions.get(library, version) != version
-    ]
-    if old.details.get("fitness_code") != new.details.get("fitness_code"):
-        changes.append("other code in the fitness function")
-    earlier = tuple(dict.fromkeys([*old.earlier, *changes, *doubts(old.identity, new.identity)]))
-    identity = carried_on(old.identity, new.identity)
-    return dataclasses.replace(new, identity=identity, earlier=earlier)
 
 
 def _warn_of_settled(folder: RunFolder, settled: list[str]) -> None:

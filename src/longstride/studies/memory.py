@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from longstride.agents.settings import A2CSettings, DQNSettings, NetworkSettings
+from longstride.agents.trainer import Training
 from longstride.errors import InputError
-from longstride.learners.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
-from longstride.learners.settings import A2CSettings, DQNSettings, NetworkSettings
-from longstride.learners.training import Training
+from longstride.integrations.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
 from longstride.studies.plan import Plan
 
 _BYTES_PER_ENV = {"atari": 3 * 2**20, "doom": 40 * 2**20}
@@ -64,7 +64,7 @@ def workers_in_memory(plan: Plan, workers: int) -> int:
 
 def workers_on_gpus(plan: Plan, workers: int, device: str) -> int:
     """Workers take the GPUs in turn, so the first to fill up sets the number."""
-    trainings = [training for training, _ in [*plan.workload, *plan.evaluation]]
+    trainings = plan.trainings
     on_gpu = [
         t for t in trainings if t.settings.uses_torch and (device == "cuda" or not t.is_small)
     ]
@@ -143,7 +143,7 @@ def _buffer_bytes(training: Training) -> int:
         return decisions * (2 * observation + 16)
     # An emulator's stack gains a frame with each primitive step, so a macro brings several.
     is_stack = training.env.maker is None
-    has_macros = bool(training.macros) or training.repeat > 1
+    has_macros = training.variant.has_strides
     new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
     if is_stack and settings.step_unit == "env":
         new_frames = min(new_frames, training.steps)

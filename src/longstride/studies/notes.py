@@ -1,8 +1,16 @@
-"""What a study says of its environments: in one line as it starts, and among its warnings."""
+"""What a study says of its environments as it starts, and of settings that have no effect."""
 
+from collections.abc import Iterator
+from typing import Any
+
+from longstride.agents.trainer import Training
 from longstride.envs.notes import actions_in_words, observations_in_words
-from longstride.learners.training import Training
+from longstride.exploration.settings import idle_facets, split_explorer
+from longstride.learners import FOR_STRIDES, idle_settings, why_never_updated
 from longstride.studies.plan import Plan
+from longstride.studies.routing import names_given
+from longstride.studies.settings import Study
+from longstride.variant import VariantTable
 
 
 def start_lines(plan: Plan) -> list[str]:
@@ -23,8 +31,7 @@ def environment_notes(plan: Plan) -> list[str]:
 
 
 def _trainings(plan: Plan) -> list[Training]:
-    trainings = (training for training, _ in [*plan.workload, *plan.evaluation])
-    return [training for training in trainings if training.env.spaces is not None]
+    return [training for training in plan.trainings if training.env.spaces is not None]
 
 
 def _spaces_in_words(training: Training) -> str:
@@ -36,3 +43,56 @@ def _spaces_in_words(training: Training) -> str:
 
 def _network_in_words(training: Training) -> str:
     return f"{training.learner} with {training.settings.network_in_words(training.env)}"
+
+
+_PAPERS_ROLLOUT, _PAPERS_STEPS = 20 * 20, 5_000_000
+_TOO_FEW_FOR_DOOM = (
+    "With the paper's settings, curiosity makes too few updates to learn Doom in 2M steps. With "
+    "--set n_envs=4 it starts to learn after about 1.5M: see longstride run doom-overnight "
+    "--dry-run."
+)
+
+
+def idle_notes(plan: Plan) -> list[str]:
+    trainings = [training for training, _ in plan.workload]
+    notes = [*_of_explorers(plan.study), *_of_learners(plan.study, trainings)]
+    if plan.study.kind != "tune" or getattr(plan.study, "steps", None):  # or it picks its own
+        notes += filter(None, map(why_never_updated, trainings))
+    notes += [_TOO_FEW_FOR_DOOM] * any(map(_is_too_short_for_doom, trainings))
+    return list(dict.fromkeys(notes))
+
+
+def _is_too_short_for_doom(training: Training) -> bool:
+    if (training.env.family, training.learner) != ("doom", "curiosity"):
+        return False
+    values: dict[str, Any] = dict(training.settings)
+    is_as_paper = values["n_envs"] * values["n_steps"] >= _PAPERS_ROLLOUT
+    return is_as_paper and training.steps < _PAPERS_STEPS
+
+
+def _of_explorers(study: Study) -> Iterator[str]:
+    given = [*_listed(study, "explore"), *_listed(study, "train_explore")]
+    for value in [*given, *(variant.get("explore") for variant in _variants(study))]:
+        if value:
+            yield from idle_facets(*split_explorer(value), has_discounts=True)
+
+
+def _of_learners(study: Study, trainings: list[Training]) -> Iterator[str]:
+    tables = [study.settings, *(variant.get("settings", {}) for variant in _variants(study))]
+    has_strides = study.kind == "tune" or any(t.variant.has_strides for t in trainings)
+    for learner in dict.fromkeys(training.learner for training in trainings):
+        given = {name for table in tables for name in names_given(table, learner)}
+        given -= set(FOR_STRIDES if has_strides else ())
+        found = [idle_settings(each) for each in trainings if each.learner == learner]
+        for name, reason in (pair for each in found for pair in each.items() if pair[0] in given):
+            whom = learner if all(name in each for each in found) else f"some runs of {learner}"
+            yield f"{name} has no effect on {whom}: {reason}."
+
+
+def _variants(study: Study) -> list[VariantTable]:
+    return [*_listed(study, "variant"), *_listed(study, "variants")]
+
+
+def _listed(study: Study, field: str) -> list[Any]:
+    value = getattr(study, field, None)
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []

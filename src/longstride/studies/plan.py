@@ -1,30 +1,30 @@
 """The plan that checking a study gives: which trials it asks for, and what they will cost."""
 
-import dataclasses
-from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import tomli_w
 
+from longstride import plugins
+from longstride.agents.trainer import Training
 from longstride.errors import InputError, StudyError
-from longstride.learners.training import Training
+from longstride.learners import LEARNERS
 from longstride.macros.parsing import NO_MACRO, inline_file
-from longstride.studies.evidence import with_evidence
-from longstride.studies.first_release import as_it_was_run
-from longstride.studies.idle import idle_notes
-from longstride.studies.registry import module_of
-from longstride.studies.settings import Options, Study
-from longstride.trials.decisions import Decisions
-from longstride.trials.folder import Identity, RunFolder
-from longstride.trials.record import Record, cause_of
-from longstride.trials.spec import Trial
+from longstride.runtime.folder import Identity, RunFolder
+from longstride.runtime.identity import Claim
+from longstride.runtime.record import Decisions, Record, cause_of
+from longstride.runtime.trial import Trial
+from longstride.staleness import Inputs, UserCode, longstride_inputs, package_inputs
+from longstride.studies.settings import Study
 
 MAX_TRIALS = 10**6
 MACRO_KEYS = ("macro", "start_from")
 PATH_KEYS = ("demos", "traces", "policy")
 STUDY_FORMAT = 1  # of study files
+_EMULATORS = {"atari": ["ale_py"], "doom": ["vizdoom"]}
 
 
 class Phase(NamedTuple):
@@ -49,7 +49,7 @@ class Ahead(NamedTuple):
 
 T = TypeVar("T")
 # A study yields a batch of trials, and is sent their records. It also yields what it decides.
-Course = Generator[list[Trial] | Decisions | Phase | Forecast | Ahead, list[Record], T]
+Procedure = Generator[list[Trial] | Decisions | Phase | Forecast | Ahead, list[Record], T]
 
 
 @dataclass(frozen=True)
@@ -61,26 +61,65 @@ class Plan:
     identity: Identity
     details: dict[str, Any]  # what its own result and page need to know, beside the trials
     runs: int
-    course: Callable[[RunFolder], Course[object]]
-    fit_to_pool: Callable[[RunFolder, int], None] = lambda folder, width: None  # before its course
+    procedure: Callable[[RunFolder], Procedure[object]]
+    fit_to_pool: Callable[[RunFolder, int], None] = lambda folder, width: (
+        None
+    )  # before its procedure
     workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
     in_process: bool = False
     notes: tuple[str, ...] = ()  # warnings for its result
     outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
+    code: Mapping[str, UserCode] = field(default_factory=dict)  # beside that of its environments
+
+    @property
+    def trainings(self) -> list[Training]:
+        return [training for training, _ in [*self.workload, *self.evaluation]]
+
+    @functools.cached_property
+    def inputs(self) -> Inputs:
+        """What its trials depend on, as far as that is known before they run."""
+        trainings, packages = self.trainings, {"numpy", "gymnasium"}
+        packages.update(name for each in trainings for name in _packages_of(each))
+        inputs = longstride_inputs() | package_inputs(packages)
+        for each in trainings:
+            inputs |= each.env.inputs
+        for subject, code in self.all_code.items():
+            inputs |= code.inputs(subject)
+        return inputs
+
+    @functools.cached_property
+    def all_code(self) -> dict[str, UserCode]:
+        """The user's code by what it is, with the networks, schedules and triggers of settings."""
+        tables = [dict(each) for t in self.trainings for each in (t.settings, t.explorer) if each]
+        named = {plugins.name_of(code): code for table in tables for code in _code_in(table)}
+        return {**self.code, **{name: UserCode(code) for name, code in named.items()}}
+
+    @property
+    def claim(self) -> Claim:
+        return Claim(
+            self.identity, None if getattr(self.study, "unchecked", False) else self.inputs
+        )
+
+    def forget_side_effects(self) -> None:
+        for code in {*self.all_code.values(), *(each.env.code for each in self.trainings)}:
+            code.forget_side_effects()
 
 
-def plan_of(
-    study: Study, options: Options, adapt: Callable[[Plan], Plan] = lambda plan: plan
-) -> Plan:
-    """`adapt` makes it a stage's."""
+def _packages_of(training: Training) -> Iterator[str]:
+    yield from _EMULATORS.get(training.env.family, ())
+    yield from ["envpool"] * training.env.is_envpool + ["torch"] * training.settings.uses_torch
+    if extra := LEARNERS[training.learner].extra:
+        yield from ("stable_baselines3", extra[1])
 
-    def plan(version: Study) -> Plan:
-        return adapt(module_of(study.kind, "plan").plan(version, options))
 
-    made = as_it_was_run(plan(study), options.out, plan)
-    return with_evidence(dataclasses.replace(made, notes=(*made.notes, *idle_notes(made))))
+def _code_in(settings: Mapping[str, Any]) -> Iterator[Any]:
+    for value in settings.values():
+        if isinstance(value, Mapping):
+            yield from _code_in(value)
+        elif callable(value):
+            yield value
 
 
 def study_toml(study: Study) -> str:

@@ -1,4 +1,4 @@
-"""What the results of all studies share."""
+"""What the results of all studies share, and the advice that most of them end in."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -6,12 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from longstride.analysis.intervals import mean_interval
-from longstride.analysis.run_length import Length, diagnose
-from longstride.report.gains import GainRow, gain_cells
-from longstride.report.templates import render
-from longstride.trials.folder import Run
-from longstride.trials.record import Record, cause_of, curves_of
+from longstride.report.page import render
+from longstride.report.tables import GainRow, gain_cells
+from longstride.report.wording import number
+from longstride.runtime.folder import Run
+from longstride.runtime.record import Record, cause_of, curves_of
+from longstride.stats.advice import (
+    STEP_FACTOR,
+    Advice,
+    Evidence,
+    rules_out_a_gain,
+    seeds_to_settle,
+)
+from longstride.stats.curves import Length, diagnose
+from longstride.stats.intervals import Estimate, mean_interval
+from longstride.studies.commands import command_line, quoted
 
 NO_EPISODE_ADVICE = (
     "Raise the steps or, if episodes never end, set a time limit, "
@@ -65,13 +74,19 @@ def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
     """The fields of every result. `warnings` follow those about the trials."""
     details = run.header.details
     warnings = [*warnings, *details.get("environment_notes", ()), *details.get("notes", ())]
+    stale = []
+    if run.header.earlier:
+        stale.append(
+            f"Trials in this folder were run with {' and '.join(run.header.earlier)}. "
+            "They are reused; use a new folder to start afresh."
+        )
     return {
         "subject": run.header.subject,
         "runs": len(run.records),
         "runs_reused": sum(record.reused for record in run.records),
         "env_steps": sum(record.measures.env_steps or 0 for record in run.records),
         "finished": run.decisions.finished,
-        "warnings": (*_trial_warnings(run.records, run.decisions.finished), *warnings),
+        "warnings": (*stale, *_trial_warnings(run.records, run.decisions.finished), *warnings),
         "folder": run.folder.path,
     }
 
@@ -86,7 +101,7 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
     for cause, count in Counter(cause_of(e.error) for e in records if e.error).most_common(3):
         warnings.append(f"{count} of {len(records)} runs failed and have no score: {cause}")
     # Runs that were meant to be short say nothing about the length of the others.
-    records = [e for e in records if e.labels.role != "pilot" and not e.measures.is_cut]
+    records = [e for e in records if e.labels.role != "pilot" and not e.measures.is_pruned]
     if count := sum(record.status == "no score" for record in records):
         trained = any(record.measures.curve for record in records)
         why = f"no episode finished. {NO_EPISODE_ADVICE}" if trained else "fitness gave no number."
@@ -141,3 +156,78 @@ def pace_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
                 "that makes fewer decisions gets as many as the plain agent."
             )
     return warnings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdvisedResult(Result):
+    advice: Advice | None = None  # None while there is nothing to go by
+    reason: str = ""  # the advice in words
+    next_command: str | None = None  # without --out
+    speedup: Estimate | None = None
+
+    def command(self) -> str | None:
+        """More seeds go into the same folder, so that its runs are reused."""
+        command = self.next_command
+        if command and command.startswith("longstride ") and self.advice == "more-seeds":
+            return f"{command} --out {quoted(str(self.folder))}"
+        return command
+
+    def lines(self) -> list[str]:
+        lines = [self.sentence(), self.reason] if self.reason else [self.sentence()]
+        return [*lines, f"Next:   {self.command()}"] if self.next_command else lines
+
+    def _repr_html_(self) -> str:
+        return self._as_html([self.sentence(), self.reason], self.command())
+
+
+def reason_for(
+    advice: Advice, evidence: Evidence, name: str, speedup: Estimate | None, steps: int = 0
+) -> str:
+    """`name` is the leading variant's, and `steps` are those of a run, where they are known."""
+    if advice == "use":
+        return f"Use {name}.{_how_much_sooner(speedup)}"
+    if advice == "more-seeds":
+        return (
+            f"It is too soon to say whether to use {name}. About {seeds_to_settle(evidence):,} "
+            "seeds a side would settle it."
+        )
+    if advice != "keep-plain":
+        return length_reason(advice, steps)
+    if evidence.verdict == "hurts":
+        return f"Keep the plain agent: {name} does worse."
+    if rules_out_a_gain(evidence):
+        most = number(evidence.gain.high, signed=True)
+        return f"Keep the plain agent: {name} gains at most {most}, which is not worth having."
+    return f"Keep the plain agent: more seeds are unlikely to show a gain from {name}."
+
+
+def length_reason(advice: Advice, steps: int) -> str:
+    count = f", such as {_next_steps(advice, steps):,}" if steps else ""
+    if advice == "more-steps":
+        return f"No agent has clearly learnt anything yet. Give the runs more steps{count}."
+    return f"All agents reach one level long before the end. Give the runs fewer steps{count}."
+
+
+def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: int) -> str | None:
+    """The same study with longer or shorter runs."""
+    changes = {"steps": _next_steps(advice, steps)}
+    return command_line(kind, {**study, "scale": None}, **changes) if steps else None
+
+
+def train_command(study: Mapping[str, Any], variant: Mapping[str, Any], **agent: Any) -> str:
+    """Training with a variant. `agent` is the environment, learner, steps and so on."""
+    shared = {**study, "macro": None, "repeat": None, "explore": None, "scale": None, "seed": None}
+    simple = {key: value for key, value in variant.items() if key != "name"}
+    given = {"variant": simple} if "settings" in simple else simple
+    return command_line("train", shared | agent, **given)
+
+
+def _next_steps(advice: Advice, steps: int) -> int:
+    return steps * STEP_FACTOR if advice == "more-steps" else max(1, steps // STEP_FACTOR)
+
+
+def _how_much_sooner(speedup: Estimate | None) -> str:
+    if speedup is None or not speedup.mean:
+        return ""
+    ends = f" (95% interval {speedup.low:.1f} to {speedup.high:.1f})" if speedup.high else ""
+    return f" It reaches the plain agent's final level {speedup.mean:.1f} times as fast{ends}."

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from longstride.errors import InputError, fold, unknown
-from longstride.learners.catalog import LEARNERS
-from longstride.learners.zoo import refuse_zoo_key
-from longstride.search.catalog import STRATEGIES
+from longstride.integrations.zoo import refuse_zoo_key
+from longstride.learners import LEARNERS
+from longstride.search.strategies import STRATEGIES
 
 
 def learner_keys(*learners: str) -> dict[str, Collection[str]]:

@@ -1,17 +1,22 @@
-"""The settings that studies share. A field is also a flag, a keyword and a study file's key."""
+"""What each kind of study takes. A field is also a flag, a keyword and a study file's key."""
 
+import inspect
 import json
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field
 
 from longstride import plugins
 from longstride.envs.codebook import parse_actions
 from longstride.errors import InputError
-from longstride.inputs import Count, Many, Model, PositiveCount, Seconds, parse_count
-from longstride.variants import Variant
+from longstride.inputs import Count, Many, Model, PositiveCount, Seconds, check, parse_count
+from longstride.macros.parsing import MAX_LENGTH, NO_MACRO
+from longstride.search.strategy import DEFAULT_STRATEGY, MIN_LENGTH
+from longstride.variant import Repeat, VariantTable, as_table
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,11 @@ EnvArgs = Annotated[dict[str, Any], Flag(PAIRS, "An environment argument.", "env
 Wrappers = Annotated[
     Many[Any], Flag("module:Name", "A wrapper for each copy of the environment.", "wrapper", True)
 ]
+
+Unchecked = Annotated[
+    bool, Flag("", "Train although the first steps fail their check, and reuse stale trials.")
+]
+GivenVariant = Annotated[VariantTable, BeforeValidator(as_table)]
 Actions = Annotated[
     Any,
     BeforeValidator(parse_actions),
@@ -87,10 +97,8 @@ class TrainingStudy(Study):
     wrappers: Wrappers = ()
     actions: Actions = None
     rescale: Annotated[bool, Flag("", RESCALE_HELP)] = False
-    unchecked: Annotated[bool, Flag("", "Train although the first steps fail their check.")] = False
-    as_first_release: bool = False  # meet environments as it did; set for the folders that it left
+    unchecked: Unchecked = False
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
-    _released_sources: tuple[dict[str, str], ...] = ()  # of the environments in those folders
 
     @property
     def has_macros(self) -> bool:
@@ -136,7 +144,7 @@ def option_flags(model: type[Study]) -> dict[str, Flag]:
 
 def flags_of(model: type[Model]) -> dict[str, Flag]:
     """By field, with a study's own before those that it inherits."""
-    names = [name for each in model.__mro__ for name in vars(each).get("__annotations__", {})]
+    names = [name for each in model.__mro__ for name in inspect.get_annotations(each)]
     fields = {name: model.model_fields[name] for name in names if name in model.model_fields}
     return {
         name: note
@@ -150,10 +158,246 @@ def as_plain(value: Any) -> Any:
     """As JSON holds it, with classes and functions by name."""
 
     def stand_in(item: Any) -> Any:
-        if isinstance(item, Variant):
-            return item.to_json()
+
         if callable(item):
             return plugins.name_of(item)
         return item.tolist() if hasattr(item, "tolist") else str(item)
 
     return json.loads(json.dumps(value, default=stand_in))
+
+
+DEFAULT_BUDGET = 40
+
+
+def _none_if_auto(value: object) -> object:
+    return None if isinstance(value, str) and value.strip().lower() == "auto" else value
+
+
+def _listed(value: Any) -> Any:
+    """A file's path, or lists that JSON can hold."""
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    try:
+        return [[a.item() if hasattr(a, "item") else a for a in episode] for episode in value]
+    except (TypeError, ValueError):
+        raise ValueError("Give a trace file, or a list of actions for each episode") from None
+
+
+class TuneStudy(TrainingStudy):
+    """Find what makes an agent learn faster, and confirm it on fresh seeds."""
+
+    kind = "tune"
+
+    env: Env
+    learner: Learner = "ppo"
+    steps: Annotated[
+        PositiveCount | None,
+        BeforeValidator(_none_if_auto),
+        Flag("COUNT|auto", "Steps of each run. [default: auto, by a pilot]"),
+    ] = None
+    budget: Annotated[
+        Annotated[PositiveCount, Field(ge=2)] | None,
+        Flag("RUNS", f"Runs' worth of steps before the confirmation. [default: {DEFAULT_BUDGET}]"),
+    ] = None
+    time: Annotated[
+        Seconds | None, Flag("TIME", "Wall time for all of it, such as 90s, 10m or 1.5h.")
+    ] = None
+    demos: Annotated[
+        Any, BeforeValidator(_listed), Flag("FILE.csv", "Good episodes to mine macros from.")
+    ] = None
+    confirm: Confirm = "auto"
+    rescale: Annotated[bool, Flag("", RESCALE_HELP)] = True
+
+    @property
+    def has_macros(self) -> bool:
+        """A learner that can keep a Box does so, unless it is given a codebook."""
+        return False
+
+
+class Searching(Study):
+    budget: Annotated[PositiveCount, Flag("RUNS", "Training runs to search with.")] = 50
+    strategy: Annotated[Any, Flag("NAME", "See `longstride list`.")] = DEFAULT_STRATEGY
+    max_length: Annotated[
+        int, Field(ge=MIN_LENGTH, le=MAX_LENGTH), Flag("N", "The most actions in a macro.")
+    ] = 8
+    confirm: Confirm = 10
+    start_from: Annotated[Any, Flag("MACRO", "A macro to try first.", is_repeatable=True)] = None
+
+
+class SearchStudy(Searching, TrainingStudy):
+    """Find a macro, and confirm its gain on fresh seeds."""
+
+    kind = "search"
+
+    env: Env
+    learner: Learner = "a2c"
+    explore: Explore = None
+
+
+class OptimizeStudy(Searching):
+    kind = "optimize"
+
+    fitness: Callable[..., Any]
+    n_actions: Annotated[int, Field(ge=1, le=10**4)]
+    unchecked: Unchecked = False
+
+
+class TrainStudy(TrainingStudy):
+    """Train one agent."""
+
+    kind = "train"
+
+    env: Env
+    learner: Learner = "a2c"
+    macro: Macros = None
+    repeat: Annotated[Repeat, Flag("K", "The primitive steps that each action lasts.")] = 1
+    explore: Explore = None
+    variant: Annotated[
+        GivenVariant | None, Flag("FILE|DIR", "A variant file, or the run folder that found one.")
+    ] = None
+
+    @property
+    def has_macros(self) -> bool:
+        return self.whole_variant().get("macro") not in (None, [], NO_MACRO)
+
+    def whole_variant(self) -> VariantTable:
+        """Return the variant, with what the other flags add to it."""
+        flagged = as_table({"macro": self.macro, "repeat": self.repeat, "explore": self.explore})
+        if twice := flagged.keys() & (self.variant or {}).keys():
+            raise InputError(f"The variant has its own {min(twice)}, so that can't be given too.")
+        return flagged | (self.variant or {})
+
+
+class CompareStudy(TrainingStudy):
+    """Give each variant its gain and verdict over a baseline."""
+
+    kind = "compare"
+
+    envs: Annotated[
+        Many[Any],
+        Field(min_length=1),
+        Flag("ENV...", ENV_HELP, is_repeatable=True, is_argument=True),
+    ]
+    learner: Annotated[
+        Many[str], Field(min_length=1), Flag("NAME", "See `longstride list`.", is_repeatable=True)
+    ] = ("a2c",)
+    macro: Annotated[Any, Flag("MACRO", f"{MACRO_HELP} Each is a variant.", is_repeatable=True)] = (
+        None
+    )
+    repeat: Annotated[
+        Many[Repeat], Flag("K", "A variant whose actions last K steps.", is_repeatable=True)
+    ] = ()
+    explore: Annotated[
+        Many[Any], Flag("NAME", "An explorer. The first is the baseline's.", is_repeatable=True)
+    ] = ()
+    variants: Annotated[
+        Many[GivenVariant],
+        Flag("FILE|DIR", "A variant file, or the run folder that found one.", "variant", True),
+    ] = ()
+    seeds: Annotated[PositiveCount, Flag("N", "Seeds of each variant.")] = 5
+    episodes: Annotated[
+        Count | None, Flag("N", "Episodes to play after training. [default: 100 on goal tasks]")
+    ] = None
+    threshold: Annotated[float | None, Flag("RETURN", "Count the steps needed to reach this.")] = (
+        None
+    )
+
+    @property
+    def has_macros(self) -> bool:
+        macros = [self.macro, *(variant.get("macro") for variant in self.variants)]
+        return any(each not in (None, [], NO_MACRO) for each in macros)
+
+
+class BehaviorStudy(TrainingStudy):
+    """Analyse how a trained policy behaves under each explorer."""
+
+    kind = "behavior"
+
+    envs: Annotated[
+        Many[Any], Flag("[ENV]...", ENV_HELP, is_repeatable=True, is_argument=True)
+    ] = ()
+    learner: Annotated[str | None, Flag("NAME", "[default: dqn, and q on the small worlds]")] = None
+    explore: Annotated[
+        Many[Any], Field(min_length=1), Flag("NAME", "To play under.", is_repeatable=True)
+    ] = ("monolithic", "switching")
+    train_explore: Annotated[Any, Flag("NAME", "To train with. [default: monolithic]")] = None
+    macro: Macros = None
+    epochs: Annotated[
+        Annotated[PositiveCount, Field(le=1000)] | None,
+        Flag("N", "Policies to save. [default: 10, and 25 on Atari]"),
+    ] = None
+    episodes: Annotated[
+        Annotated[PositiveCount, Field(le=10**6)] | None,
+        Flag("N", "For each epoch and explorer. [default: 100]"),
+    ] = None
+    traces: Annotated[
+        Path | None, Flag("FILE.csv", "Analyse episodes that were logged elsewhere.")
+    ] = None
+    policy: Annotated[
+        Path | None, Flag("FILE.zip", "Analyse an SB3 model. Loading one can run its code.")
+    ] = None
+    vec_normalize: Annotated[
+        Path | None, Flag("FILE.pkl", "The model's statistics. [default: those beside it]")
+    ] = None
+
+
+class VerdictStudy(Study):
+    """Give gains, verdicts and advice for scores that were logged elsewhere."""
+
+    kind = "verdict"
+    options = ("out",)
+
+    scores: Annotated[
+        Any,
+        Flag(
+            "FILE.csv",
+            "The columns variant, seed, score and perhaps env; or a column for each variant.",
+            is_argument=True,
+        ),
+    ]
+    baseline: Annotated[str, Field(min_length=1), Flag("NAME", "The variant to compare with.")]
+    column: Annotated[str, Flag("NAME", "The column that holds the scores.")] = "score"
+    seed: int = 0  # nothing is trained, so these two have no flags
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+    def plain(self) -> dict[str, Any]:
+        file = None if isinstance(self.scores, Mapping) else str(self.scores)
+        return {"scores": file, "baseline": self.baseline, "column": self.column}
+
+
+class StagesStudy(Study):
+    """Run a study file, or one of the papers' studies."""
+
+    kind = "stages"
+
+    study: Annotated[
+        Path, Flag("STUDY.toml|NAME", "A study file, or a built-in study.", is_argument=True)
+    ]
+    scale: Annotated[
+        float | None, Flag("FRACTION", "Multiplies steps and evaluation episodes.")
+    ] = None
+    stage: Annotated[Many[str], Flag("NAME", "Only this stage.", is_repeatable=True)] = ()
+    env: Annotated[Many[str], Flag("ENV", "Only this environment.", is_repeatable=True)] = ()
+    published: Annotated[bool, Flag("", "Skip genetic searches, and use the paper's macros.")] = (
+        False
+    )
+    env_args: EnvArgs = Field(default_factory=dict)
+
+
+# Each of these is a command, and can be a stage in a study file.
+COMMANDS: dict[str, type[Study]] = {
+    "tune": TuneStudy,
+    "search": SearchStudy,
+    "train": TrainStudy,
+    "compare": CompareStudy,
+    "behavior": BehaviorStudy,
+}
+
+S = TypeVar("S", bound=Study)
+
+
+def checked(model: type[S], values: Mapping[str, Any], what: str) -> tuple[S, Options]:
+    """A study, and how to run it. None stands for the default. `what` names a value in errors."""
+    given = {name: value for name, value in values.items() if value is not None}
+    running = {name: given.pop(name) for name in Options.model_fields if name in given}
+    return check(model, given, what), check(Options, running, what)

@@ -1,0 +1,1 @@
+"""The Trainer protocol, the evaluator of policies, and one file for each algorithm."""

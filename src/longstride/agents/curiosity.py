@@ -1,0 +1,106 @@
+"""A2C with an intrinsic curiosity module (Pathak et al. 2017).
+
+    bonus = bonus_scale * forward error
+    loss  = policy_weight * A2C loss + (1 - beta) * inverse loss + beta * forward loss
+
+The inverse model names the choice that led from phi(s) to phi(s'), which keeps phi on what the
+agent can change. The forward model predicts phi(s'), and is worst where the agent has seldom been.
+
+Nothing in that loss limits the size of phi, and so of the bonus. With `unit_features`, the forward
+model works on phi scaled to length 1, and all weights start orthogonal, as the policy's do.
+"""
+
+import functools
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, one_hot
+
+from longstride.agents import networks
+from longstride.agents.a2c import A2C
+from longstride.agents.autograd import in_precision, tensor
+from longstride.agents.on_policy import Rollout
+from longstride.agents.settings import CuriositySettings
+from longstride.agents.trainer import Training
+from longstride.envs.batch import Layout
+
+_VECTOR_FEATURES = 16
+
+
+class CuriosityModule(nn.Module):
+    def __init__(self, layout: Layout, n_choices: int, unit_features: bool = False) -> None:
+        super().__init__()
+        if layout.image_side:
+            self.encoder, hidden = networks.image_trunk("pathak", layout), 256
+        else:
+            # Bounded features keep the bonus small, whatever the scale of the observations.
+            layers = networks.mlp([math.prod(layout.shape), 64, _VECTOR_FEATURES], nn.ELU)
+            self.encoder, hidden = layers.append(nn.Tanh()), 64
+        features = networks.n_outputs(self.encoder, layout)
+        self.inverse_model = networks.mlp([2 * features, hidden, n_choices], nn.ReLU)
+        self.forward_model = networks.mlp([features + n_choices, hidden, features], nn.ReLU)
+        self._n_choices = n_choices
+        self._length = 1.0  # of the encoder's output, for each unit of phi's
+        if unit_features:
+            # Dense layers learn best from features of variance 1, so the inverse model gets those.
+            self.encoder.append(nn.LayerNorm(features, elementwise_affine=False))
+            self._length = math.sqrt(features)
+            networks.orthogonal(self, {self.inverse_model[-1]: 0.01, self.forward_model[-1]: 0.01})
+
+    def forward(self, phi: Tensor, choices: Tensor, next_phi: Tensor) -> tuple[Tensor, Tensor]:
+        """Each transition's inverse loss, and its forward error: half the summed squared error."""
+        logits = self.inverse_model(torch.cat([phi, next_phi], dim=1))
+        phi, next_phi = phi / self._length, next_phi / self._length
+        predicted = self.forward_model(torch.cat([phi, one_hot(choices, self._n_choices)], dim=1))
+        errors = (predicted - next_phi.detach()).square().sum(1) / 2
+        return cross_entropy(logits, choices, reduction="none"), errors
+
+
+class Curiosity(A2C):
+    settings: CuriositySettings
+
+    def __init__(self, training: Training[CuriositySettings]) -> None:
+        self.curiosity = CuriosityModule(
+            training.env.layout, training.n_choices, training.settings.unit_features
+        )
+        super().__init__(training, curiosity=self.curiosity)
+        precision = "float32" if training.is_small else training.settings.precision
+        self._encode = in_precision(self.curiosity.encoder, precision)
+
+    def differentiate(self, rollout: Rollout) -> None:
+        bonuses, loss = self.bonuses_and_loss(rollout)
+        super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
+        self.optimizer.gradient.mul_(self.settings.policy_weight)
+        loss.backward()
+
+    def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
+        """The bonuses [time, env] and the module's loss."""
+        put = functools.partial(tensor, device=self.training.device)
+        choices = put(np.concatenate(rollout.choices))
+        observations, following = _distinct_observations(rollout)
+        phi = self._encode(put(observations))
+        next_phi = phi.index_select(0, put(following))
+        inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
+        losses = torch.lerp(inverse, errors, self.settings.beta)
+        # Where a termination has no frame, there is nothing to predict and nothing to pay.
+        has_next_frame = (
+            ~rollout.ends | (rollout.discounts > 0) | self.training.env.layout.sees_ending
+        )
+        weights = put(has_next_frame.ravel().astype(np.float32) / max(1, int(has_next_frame.sum())))
+        forward_errors = (
+            errors.detach().cpu().numpy().reshape(has_next_frame.shape) * has_next_frame
+        )
+        return self.settings.bonus_scale * forward_errors, losses @ weights
+
+
+def _distinct_observations(rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
+    """Each observation once, and for each transition the row that holds its next observation."""
+    steps, n_envs = rollout.ends.shape
+    following = np.arange(n_envs, (steps + 1) * n_envs).reshape(steps, n_envs)
+    ended = np.argwhere(rollout.ends).tolist()
+    following[rollout.ends] = (steps + 1) * n_envs + np.arange(len(ended))
+    finals = [rollout.next_observations[t][i : i + 1] for t, i in ended]
+    every = [*rollout.observations, rollout.next_observations[-1], *finals]
+    return np.concatenate(every), following.ravel()

@@ -1,0 +1,87 @@
+"""What a learner asks of an engine, and operations that take either engine's arrays."""
+
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+A = TypeVar("A", np.ndarray, Tensor)
+
+
+class Loss(NamedTuple):
+    """Both take the output of each of the network's heads, and then the same arguments."""
+
+    function: Callable[..., Tensor]
+    gradient: Callable[..., tuple[np.ndarray, ...]]  # of the function, at each of the outputs
+
+
+class Samples(NamedTuple, Generic[A]):
+    """A rollout's decisions along one axis, with what each should teach."""
+
+    choices: A
+    masks: A | None
+    advantages: A
+    returns: A
+
+
+class Engine(Protocol[A]):
+    """Runs a network, on arrays of its own type."""
+
+    def put(self, array: np.ndarray) -> A: ...
+
+    def get(self, array: A) -> np.ndarray: ...
+
+    def predict(self, observations: A) -> list[A]:
+        """Each head's output [n, outputs]."""
+
+    def forward(self, observations: A) -> list[A]:
+        """The same, for `backward`, which must be the next call."""
+
+    def backward(self, loss: Loss, outputs: list[A], *arguments: Any) -> None:
+        """Give the loss's gradient to the network, whose gradient must be zero."""
+
+    # The rest is for a network whose heads are a policy and a value.
+
+    def values(self, observations: np.ndarray) -> np.ndarray: ...
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        """The logits at one step of a rollout."""
+
+    def end_rollout(self, observations: list[np.ndarray], last: np.ndarray) -> tuple[A, np.ndarray]:
+        """All the logits that `act` gave, and the values of its observations and of the last."""
+
+    def forward_rollout(self, observations: list[np.ndarray]) -> list[A]:
+        """`forward` on the latest rollout."""
+
+
+def of_choices(table: A, choices: A) -> A:
+    if isinstance(table, np.ndarray):
+        return table[np.arange(len(choices)), choices]
+    return table.gather(1, choices[:, None]).squeeze(1)
+
+
+def masked(table: A, masks: A | None, fill: float) -> A:
+    """The table, with `fill` for the choices that are not allowed."""
+    if masks is None:
+        return table
+    if isinstance(table, np.ndarray):
+        return np.where(masks, table, fill)
+    return table.masked_fill(~masks, fill)
+
+
+def log_policy(logits: A, masks: A | None) -> A:
+    """Log-probabilities. A masked choice gets a finite one, so that 0 log 0 comes out as 0."""
+    logits = masked(logits, masks, -1e8)
+    if isinstance(logits, np.ndarray):
+        columns = logits.T.copy()  # NumPy sums over a few choices far more quickly this way round
+        columns -= columns.max(axis=0)
+        columns -= np.log(np.exp(columns).sum(axis=0))
+        return columns.T
+    return logits.log_softmax(1)
+
+
+def take(array: A, rows: A) -> A:
+    if isinstance(array, np.ndarray):
+        return array.take(rows, axis=0)
+    return array.index_select(0, rows)

@@ -1,0 +1,121 @@
+"""The one evaluator of policies. Scores, `behavior` and `play` all get their episodes here."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from longstride.agents.off_policy import observe_outcome
+from longstride.agents.policy import Policy
+from longstride.agents.trainer import Training
+from longstride.envs.batch import TRUNCATED, Batch
+from longstride.exploration.explorer import Explorer
+from longstride.exploration.settings import ExplorerSettings
+from longstride.seeds import env_seeds, generator
+
+LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
+
+Watch = Callable[[Any, np.ndarray], None]  # sees the batch and who moves, before a primitive step
+
+
+@dataclasses.dataclass
+class Playthrough:
+    """One episode. The lists have an entry for each decision."""
+
+    actions: list[Any] = dataclasses.field(default_factory=list)
+    exploring: list[bool] = dataclasses.field(default_factory=list)
+    rewards: list[float] = dataclasses.field(default_factory=list)  # raw
+    durations: list[int] = dataclasses.field(default_factory=list)
+    terminated: bool = False
+
+
+def play_episodes(
+    training: Training,
+    policy: Policy,
+    count: int,
+    *,
+    deterministic: bool = False,
+    explorer: ExplorerSettings | None = None,
+    longest: int = LONGEST_EPISODE,
+    watch: Watch | None = None,
+    render: bool = False,
+) -> list[Playthrough]:
+    """Play `count` episodes, on environments and seeds that training never uses.
+
+    The policy samples its actions, unless it is `deterministic` or an explorer steps in: then it
+    takes the likeliest. Each environment plays a fixed quota of episodes, since taking the first
+    to finish would favour short ones.
+    """
+    # A bandit learns only from episodes that have ended, so few may start at once.
+    n_envs = min(count, 4 if explorer and explorer.bandit else 256 if training.env.world else 16)
+    if training.settings.n_envs == 1 and training.env.maker is not None:
+        n_envs = 1  # Some simulators run only once in a process.
+    quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
+    played = [[Playthrough()] for _ in range(n_envs)]
+    rng = generator(training.seed, "evaluation")
+    switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
+    seeds = env_seeds(training.seed, n_envs, evaluation=True)
+    raw, box = training.settings.raw_observations, training.env.layout.box
+    actions = np.zeros(n_envs, np.int64) if box is None else np.zeros((n_envs, box.low.size))
+    values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
+    memory = policy.blank_memory(n_envs)
+    with contextlib.closing(training.env.open(seeds, render=render, raw=raw)) as batch:
+        executor = training.executor(_QuotaBatch(batch, quotas, longest, watch))
+        while len(active := quotas.nonzero()[0]):
+            masks = None if executor.masks is None else executor.masks[active]
+            distribution, value, remembered = policy.predict(
+                executor.observations[active], masks, memory[active]
+            )
+            is_likeliest = deterministic or switcher is not None
+            actions[active] = distribution.mode() if is_likeliest else distribution.sample(rng)
+            if switcher:
+                values[active] = value
+                actions, exploring = switcher.select(actions, values, masks=executor.masks)
+            step = executor.step(actions)
+            if switcher:
+                observe_outcome(switcher, step)
+            if remembered is not None:
+                memory[active] = remembered
+                memory[step.ends] = 0
+            for i in active.tolist():
+                episode = played[i][-1]
+                episode.actions.append(actions[i].tolist())
+                episode.exploring.append(bool(exploring[i]))
+                episode.rewards.append(float(step.raw_rewards[i]))
+                episode.durations.append(int(step.durations[i]))
+            for ended in step.episodes:
+                played[ended.member][-1].terminated = ended.terminated
+                played[ended.member].append(Playthrough())
+                quotas[ended.member] -= 1
+    return [played[i % n_envs][i // n_envs] for i in range(count)]
+
+
+class _QuotaBatch(Batch):
+    """A batch with a time limit, whose members stand still once their quota is spent."""
+
+    def __init__(self, batch: Batch, quotas: np.ndarray, longest: int, watch: Watch | None) -> None:
+        self.n_envs = batch.n_envs
+        self._batch, self._quotas, self._longest, self._watch = batch, quotas, longest, watch
+        self._steps = np.zeros(self.n_envs, dtype=np.int64)
+
+    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rewards, flags = np.zeros(len(members)), np.zeros(len(members), dtype=np.int64)
+        if (moves := self._quotas[members] > 0).any():
+            if self._watch is not None:
+                self._watch(self._batch, members[moves])
+            rewards[moves], flags[moves] = self._batch.step(members[moves], actions[moves])
+            self._steps[members[moves]] += 1
+            flags[self._steps[members] >= self._longest] |= TRUNCATED
+        return rewards, flags
+
+    def reset(self, members: np.ndarray) -> None:
+        self._steps[members] = 0
+        self._batch.reset(members)
+
+    def observe(self) -> np.ndarray:
+        return self._batch.observe()
+
+    def masks(self) -> np.ndarray:
+        return self._batch.masks()

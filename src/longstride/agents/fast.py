@@ -1,0 +1,159 @@
+"""The engine for small MLPs on a CPU, which runs and differentiates them in NumPy.
+
+At these sizes torch spends several times longer on dispatch than on arithmetic. The arrays here
+are views of the torch network's own weights and gradients, so there is one network and one
+optimiser.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from longstride.agents.engine import Loss, Samples, log_policy, of_choices
+from longstride.agents.settings import A2CSettings, PPOSettings
+
+
+def applies(trunk: nn.Module, device: str) -> bool:
+    """Whether a network is only its MLP heads, and on the CPU."""
+    return isinstance(trunk, nn.Identity) and device == "cpu"
+
+
+class FastEngine:
+    """Make it after the optimiser, which moves the weights."""
+
+    def __init__(self, heads: Sequence[nn.Sequential]) -> None:
+        self._heads = [_MLP(head) for head in heads]
+        self._logits: list[np.ndarray] = []
+
+    def put(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    get = put
+
+    def forward(self, observations: np.ndarray) -> list[np.ndarray]:
+        return [head.forward(observations) for head in self._heads]
+
+    predict = forward
+
+    def backward(self, loss: Loss, outputs: list[np.ndarray], *arguments: Any) -> None:
+        for head, gradient in zip(self._heads, loss.gradient(*outputs, *arguments), strict=True):
+            head.backward(gradient)
+
+    def values(self, observations: np.ndarray) -> np.ndarray:
+        return self._heads[1].forward(observations)[:, 0]
+
+    def act(self, observations: np.ndarray) -> np.ndarray:
+        self._logits.append(self._heads[0].forward(observations))
+        return self._logits[-1]
+
+    def end_rollout(
+        self, observations: list[np.ndarray], last: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        logits, self._logits = np.concatenate(self._logits), []
+        return logits, self.values(np.concatenate([*observations, last]))
+
+    def forward_rollout(self, observations: list[np.ndarray]) -> list[np.ndarray]:
+        return self.forward(np.concatenate(observations))
+
+
+class _MLP:
+    def __init__(self, mlp: nn.Sequential) -> None:
+        layers = [layer for layer in mlp if isinstance(layer, nn.Linear)]
+        self._weights = [(x.weight.detach().numpy().T, x.bias.detach().numpy()) for x in layers]
+        self._gradients = [
+            (x.weight.grad.numpy(), x.bias.grad.numpy())
+            for x in layers
+            if x.weight.grad is not None and x.bias.grad is not None
+        ]
+        self._is_tanh = any(isinstance(layer, nn.Tanh) for layer in mlp)
+        self._inputs: list[np.ndarray] = []
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        self._inputs = [x]
+        for weight, bias in self._weights[:-1]:
+            x = x.dot(weight)
+            x += bias
+            if self._is_tanh:
+                np.tanh(x, out=x)
+            else:
+                np.maximum(x, _constant(x.shape, 0), out=x)  # a third of the time of a scalar 0
+            self._inputs.append(x)
+        weight, bias = self._weights[-1]
+        return x.dot(weight) + bias
+
+    def backward(self, gradient: np.ndarray) -> None:
+        """Set the weights' gradients, given the loss's gradient at the latest output."""
+        ones = _constant(len(gradient), 1)
+        for layer in reversed(range(len(self._weights))):
+            x = self._inputs[layer]
+            of_weight, of_bias = self._gradients[layer]
+            gradient.T.dot(x, of_weight)
+            ones.dot(gradient, of_bias)
+            if layer:
+                gradient = gradient.dot(self._weights[layer][0].T)
+                gradient *= 1 - x * x if self._is_tanh else x > 0
+
+
+@functools.lru_cache(maxsize=16)
+def _constant(shape: int | tuple[int, ...], value: float) -> np.ndarray:
+    return np.full(shape, value, np.float32)
+
+
+def a2c_gradient(
+    logits: np.ndarray, values: np.ndarray, samples: Samples[np.ndarray], settings: A2CSettings
+) -> tuple[np.ndarray, np.ndarray]:
+    choices, masks, advantages, returns = samples
+    return (
+        _policy_gradient(log_policy(logits, masks), choices, advantages, settings.ent_coef),
+        _value_gradient(values, returns, settings.vf_coef),
+    )
+
+
+def ppo_gradient(
+    logits: np.ndarray,
+    values: np.ndarray,
+    samples: Samples[np.ndarray],
+    old: np.ndarray,
+    settings: PPOSettings,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A sample weighs ratio A, or nothing where it is clipped."""
+    choices, masks, advantages, returns = samples
+    log_probabilities = log_policy(logits, masks)
+    ratios = np.exp(of_choices(log_probabilities, choices) - old)
+    is_unclipped = (ratios - 1) * np.sign(advantages) <= settings.clip_range
+    weights = ratios * advantages * is_unclipped
+    return (
+        _policy_gradient(log_probabilities, choices, weights, settings.ent_coef),
+        _value_gradient(values, returns, settings.vf_coef),
+    )
+
+
+def dqn_gradient(values: np.ndarray, choices: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray]:
+    """Huber's slope is the error, clipped to [-1, 1]."""
+    rows, gradient = np.arange(len(choices)), np.zeros(values.shape, values.dtype)
+    slopes = np.minimum(np.maximum(values[rows, choices] - targets, -1), 1)
+    gradient[rows, choices] = slopes / len(rows)
+    return (gradient,)
+
+
+def _policy_gradient(
+    log_probabilities: np.ndarray, choices: np.ndarray, weights: np.ndarray, ent_coef: float
+) -> np.ndarray:
+    """Of -mean(w log p[choice] + ent_coef H), where p is the softmax of the logits z.
+
+    d log p[a] / dz = onehot(a) - p, and dH / dz = -p (log p + H).
+    """
+    log_p = log_probabilities.T
+    p = np.exp(log_p)
+    entropies = -(p * log_p).sum(axis=0)
+    gradient = p * (weights + ent_coef * (log_p + entropies))
+    gradient[choices, np.arange(len(choices))] -= weights
+    return gradient.T / len(choices)
+
+
+def _value_gradient(values: np.ndarray, returns: np.ndarray, vf_coef: float) -> np.ndarray:
+    """Of vf_coef mean((R - V(s))^2)."""
+    return (values - returns[:, None]) * (2 * vf_coef / len(returns))

@@ -1,0 +1,150 @@
+"""The count of a trial's steps and episodes: its budget, its learning curve and its score."""
+
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from longstride.macros.execution import Episode
+
+SCORE_EPISODES = 100
+CURVE_POINTS = 100
+_SAVED = (
+    "env_steps",
+    "decisions",
+    "macro_decisions",
+    "explore_decisions",
+    "episodes",
+    "gradient_steps",
+    "earlier_seconds",
+    "curve",
+    "macro_curve",
+    "_at_last_point",
+)
+
+
+class TrainingLog:
+    def __init__(
+        self, total_steps: int, step_unit: str, n_envs: int, first_macro: int | None
+    ) -> None:
+        self.total_steps = total_steps
+        self.env_steps = self.decisions = self.macro_decisions = self.explore_decisions = 0
+        self.episodes = 0
+        self.gradient_steps: int | None = 0  # None for a table
+        self.earlier_seconds = 0.0  # from before a checkpoint
+        # Point i is taken when (i + 1) / CURVE_POINTS of the budget is spent.
+        self.curve: list[float | None] = []
+        self.macro_curve: list[float | None] = []
+        self._at_last_point = (0, 0)
+        self._counts_decisions = step_unit == "decision"
+        self._first_macro = first_macro  # the index of that choice, where there are macros
+        self.on_record: Callable[[], None] = lambda: None
+        self._returns: deque[float] = deque(maxlen=SCORE_EPISODES)
+        self._in_first_episode = set(range(n_envs))
+        self._started: float | None = None
+
+    @property
+    def steps(self) -> int:
+        """How much of the budget is spent, in its own unit."""
+        return self.decisions if self._counts_decisions else self.env_steps
+
+    @property
+    def progress(self) -> float:
+        return min(1.0, self.steps / self.total_steps)
+
+    @property
+    def finished(self) -> bool:
+        return self.steps >= self.total_steps
+
+    @property
+    def seconds(self) -> float:
+        running = 0.0 if self._started is None else time.perf_counter() - self._started
+        return self.earlier_seconds + running
+
+    def start_clock(self) -> None:
+        """Call this once the environments are open, so that speeds leave out start-up."""
+        self._started = time.perf_counter()
+
+    def is_pruned(self) -> bool:
+        """Tell whether the run should stop before its budget is spent."""
+        return False
+
+    def record(
+        self,
+        actions: np.ndarray,
+        durations: np.ndarray,
+        episodes: Sequence[Episode],
+        exploring: np.ndarray | None = None,
+    ) -> None:
+        self.decisions += len(actions)
+        self.env_steps += sum(durations.tolist())
+        if self._first_macro is not None:
+            self.macro_decisions += int(np.count_nonzero(actions >= self._first_macro))
+        if exploring is not None:
+            self.explore_decisions += int(np.count_nonzero(exploring))
+        for episode in episodes:
+            self.episodes += 1
+            self._returns.append(episode.raw_return)
+            self._in_first_episode.discard(episode.member)
+        while len(self.curve) < min(CURVE_POINTS, self.steps * CURVE_POINTS // self.total_steps):
+            self._add_point()
+        self.on_record()
+
+    def record_gradient_steps(self, count: int) -> None:
+        if self.gradient_steps is not None:
+            self.gradient_steps += count
+
+    def score(self, metric: str) -> float | None:
+        """The mean raw return of the last 100 episodes, or the mean of the learning curve."""
+        points = [point for point in self.curve if point is not None]
+        if not points:
+            return None
+        return points[-1] if metric == "final" else curve_mean(self.curve)
+
+    def summary(self, metric: str) -> dict[str, Any]:
+        return {
+            "score": self.score(metric),
+            "episodes": self.episodes,
+            "env_steps": self.env_steps,
+            "decisions": self.decisions,
+            "gradient_steps": self.gradient_steps,
+            "macro_share": self.macro_decisions / self.decisions,
+            "explore_share": self.explore_decisions / self.decisions,
+            "seconds": self.seconds,
+            "curve": self.curve,
+            "macro_curve": self.macro_curve,
+        }
+
+    def state(self) -> dict[str, Any]:
+        saved = {name: getattr(self, name) for name in _SAVED}
+        return saved | {"earlier_seconds": self.seconds, "returns": list(self._returns)}
+
+    def load(self, state: dict[str, Any]) -> None:
+        for name in _SAVED:
+            setattr(self, name, state[name])
+
+        self._returns.extend(state["returns"])
+        if self.score("final") is not None:
+            self._in_first_episode.clear()
+
+    def _add_point(self) -> None:
+        # The first episodes to finish are the short ones, such as a maze's lucky wins. So the
+        # curve starts once each environment has finished one.
+        is_fair = not self._in_first_episode or len(self._returns) == SCORE_EPISODES
+        is_last = len(self.curve) == CURVE_POINTS - 1
+        has_value = self._returns and (is_fair or is_last)
+        self.curve.append(statistics.fmean(self._returns) if has_value else None)
+
+        decisions, macros = self._at_last_point
+        made = self.decisions - decisions
+        self.macro_curve.append((self.macro_decisions - macros) / made if made else None)
+        self._at_last_point = (self.decisions, self.macro_decisions)
+
+
+def curve_mean(curve: Sequence[float | None]) -> float:
+    """The first value also stands for the stretch before it, so a late start gains nothing."""
+    points = [point for point in curve if point is not None]
+    return statistics.fmean([points[0]] * (len(curve) - len(points)) + points)

@@ -1,0 +1,167 @@
+"""The networks. Each takes observations as the environment gives them, bytes included."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from longstride.agents import fast
+from longstride.agents.autograd import AutogradEngine, in_precision
+from longstride.agents.engine import Engine
+from longstride.agents.settings import NetworkSettings
+from longstride.agents.trainer import Training
+from longstride.envs.batch import Layout
+
+
+class Floats(nn.Module):
+    """Observations as floats. Bytes are scaled to [0, 1] here, so they reach a GPU as bytes."""
+
+    def forward(self, observations: Tensor) -> Tensor:
+        if observations.dim() < 4:
+            return observations
+        # Convolutions run about half as fast again on a CPU with the channels last in memory.
+        images = observations.to(torch.float32, memory_format=torch.channels_last)
+        return images.div_(255) if observations.dtype == torch.uint8 else images
+
+
+class NatureEntry(nn.Conv2d):
+    """`Floats`, and then the Nature network's 8 x 8 convolution with stride 4.
+
+    On bytes it runs as the equal 2 x 2 convolution over blocks of 4 x 4 pixels. A block's rows move
+    as 32-bit words, which puts the channels last three times as fast as moving single bytes.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, 32, 8, 4)
+
+    def forward(self, input: Tensor) -> Tensor:
+        n, channels, height, width = input.shape
+        if input.dtype != torch.uint8 or height % 4 or width % 4:
+            return super().forward(Floats().forward(input))
+        words = input.contiguous().view(torch.int32).view(n, channels, height // 4, 4, width // 4)
+        blocks = words.permute(0, 2, 4, 1, 3).flatten(3).contiguous().view(torch.uint8)
+        weight = self.weight.unflatten(3, (2, 4)).unflatten(2, (2, 4)).permute(0, 2, 4, 1, 3, 5)
+        weight = (weight.flatten(3) / 255).permute(0, 3, 1, 2)
+        return nn.functional.conv2d(blocks.permute(0, 3, 1, 2).float(), weight, self.bias)
+
+
+def mlp(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
+    """Linear layers, with the activation between them."""
+    layers = [(nn.Linear(*pair), activation()) for pair in itertools.pairwise(sizes)]
+    return nn.Sequential(*list(itertools.chain(*layers))[:-1])
+
+
+def convolutions(name: str, channels: int) -> nn.Sequential:
+    layers: list[nn.Module]
+    if name == "nature":  # Mnih et al. 2015
+        stages = [NatureEntry(channels), nn.Conv2d(32, 64, 4, 2), nn.Conv2d(64, 64, 3, 1)]
+        layers = [layer for stage in stages for layer in (stage, nn.ReLU(inplace=True))]
+    elif name == "pathak":  # Pathak et al. 2017
+        stages = [nn.Conv2d(inputs, 32, 3, 2, 1) for inputs in (channels, 32, 32, 32)]
+        layers = [Floats(), *(layer for stage in stages for layer in (stage, nn.ELU(inplace=True)))]
+    else:  # for boards of a few cells a side
+        layers = [Floats(), nn.Conv2d(channels, 16, 3), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+class Pictures(nn.Module):
+    """For a Dict's vector: convolutions for each image in it, and a layer for the rest."""
+
+    def __init__(self, name: str, layout: Layout) -> None:
+        super().__init__()
+        self._pictures = layout.pictures
+        self.trunks = nn.ModuleList(convolutions(name, each.shape[0]) for each in layout.pictures)
+        is_beside = np.ones(layout.shape[0], bool)
+        for picture in layout.pictures:
+            is_beside[picture.start : picture.stop] = False
+        self._beside = torch.from_numpy(np.flatnonzero(is_beside))
+        if layout.n_beside_pictures:  # as they are, a few numbers are lost among the images' many
+            self.rest = nn.Sequential(nn.Linear(layout.n_beside_pictures, 128), nn.ReLU())
+
+    def forward(self, observations: Tensor) -> Tensor:
+        features = [
+            trunk(observations[:, each.start : each.stop].unflatten(1, each.shape))
+            for each, trunk in zip(self._pictures, self.trunks, strict=True)
+        ]
+        if len(self._beside):
+            features.append(self.rest(observations[:, self._beside]))
+        return torch.cat(features, dim=1)
+
+
+def image_trunk(name: str, layout: Layout) -> nn.Sequential:
+    if layout.pictures:
+        return nn.Sequential(Pictures(name, layout))
+    return convolutions(name, layout.shape[0])
+
+
+def n_outputs(module: nn.Module, layout: Layout) -> int:
+    with torch.no_grad():
+        return module(torch.from_numpy(np.zeros((2, *layout.shape), layout.dtype))).shape[1]
+
+
+def torso(
+    layout: Layout, settings: NetworkSettings
+) -> tuple[nn.Module, nn.Module, tuple[int, ...]]:
+    """The trunk and the dense neck that all heads share, and a head's sizes up to its output."""
+    trunk: nn.Module
+    if settings.network == "mlp":
+        trunk = nn.Sequential(Floats(), nn.Flatten()) if layout.is_image else nn.Identity()
+        return trunk, nn.Identity(), (math.prod(layout.shape), *settings.net_arch)
+    if callable(settings.network):
+        trunk = nn.Sequential(Floats(), settings.network(layout.shape), nn.Flatten())
+        return trunk, nn.Identity(), (n_outputs(trunk.eval(), layout),)
+    trunk = image_trunk(settings.network, layout)
+    width = {"nature": 512, "pathak": 256, "small": 128}[settings.network]
+    neck = nn.Sequential(nn.Linear(n_outputs(trunk, layout), width), nn.ReLU(inplace=True))
+    return trunk, neck, (width,)
+
+
+def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
+    """Start from orthogonal weights, with a gain of sqrt(2) unless `gains` has the layer."""
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+            nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+            nn.init.zeros_(layer.bias)
+
+
+class ActorCritic(nn.Module):
+    def __init__(self, layout: Layout, n_choices: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.trunk, self.neck, sizes = torso(layout, settings)
+        self.policy = mlp([*sizes, n_choices], nn.Tanh)
+        self.value = mlp([*sizes, 1], nn.Tanh)
+        ours = [self.policy, self.value] if callable(settings.network) else [self]
+        for part in ours:
+            orthogonal(part, {self.policy[-1]: 0.01, self.value[-1]: 1.0})
+
+
+def place(module: nn.Module, device: str) -> None:
+    module.to(device)
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+
+def engine_for(
+    trunk: nn.Module,
+    neck: nn.Module,
+    heads: Sequence[nn.Sequential],
+    training: Training[NetworkSettings],
+    keeps_acting_graph: bool = False,
+) -> Engine:
+    device, precision = training.device, training.settings.precision
+    if fast.applies(trunk, device):
+        return fast.FastEngine(heads)
+    features, dense = in_precision(trunk, precision), in_precision(neck, precision)
+    return AutogradEngine(features, dense, heads, device, keeps_acting_graph)
+
+
+def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: value.cpu().numpy().copy() for name, value in module.state_dict().items()}
+
+
+def load_arrays(module: nn.Module, arrays: dict[str, np.ndarray]) -> None:
+    module.load_state_dict({name: torch.tensor(arrays[name]) for name in module.state_dict()})

@@ -1,0 +1,64 @@
+"""When updates fall due. `n_steps` and `train_freq` count rounds, and `pace` says what a round is.
+
+    pace=decision:  a decision in each environment
+    pace=step:      a primitive step in each environment, on average
+
+The two are the same for a plain agent. By step, a variant goes through the plain agent's rounds,
+several in one decision, and so makes the plain agent's updates.
+"""
+
+from longstride.agents.log import TrainingLog
+from longstride.agents.settings import Settings
+
+
+class Pace:
+    """Follows a log from where it stands. Rounds count from 1, and each is handed out once."""
+
+    def __init__(self, settings: Settings, log: TrainingLog) -> None:
+        self._log, self._n_envs, self._by_step = log, settings.n_envs, settings.pace == "step"
+        self.last_round = -(-log.total_steps // settings.n_envs)  # of the plain agent
+        self._handed_out = self.round
+
+    @property
+    def round(self) -> int:
+        """The latest whole round."""
+        if not self._by_step:
+            return self._log.decisions // self._n_envs
+        # A macro may run past the budget, and those steps earn nothing.
+        return self.last_round if self._log.finished else self._log.env_steps // self._n_envs
+
+    def new_rounds(self) -> range:
+        before, self._handed_out = self._handed_out, self.round
+        return range(before + 1, self._handed_out + 1)
+
+    def is_update(self, round_: int, train_freq: int, learning_starts: int = 0) -> bool:
+        steps = round_ * self._n_envs if self._by_step else self._log.steps
+        return round_ % train_freq == 0 and steps > learning_starts
+
+    def updates(self, train_freq: int, learning_starts: int) -> int:
+        """How many of the new rounds bring an off-policy update."""
+        return sum(self.is_update(each, train_freq, learning_starts) for each in self.new_rounds())
+
+    def end_of_rollout(self, n_steps: int) -> int:
+        """The round in which the present rollout is full."""
+        return (self.round // n_steps + 1) * n_steps
+
+    def rollout_sizes(self, n_steps: int) -> list[int]:
+        """The decisions in each rollout of the plain agent's that ends in the new rounds."""
+        lengths = [n_steps for each in self.new_rounds() if each % n_steps == 0]
+        if self._log.finished and (rest := self.round % n_steps):
+            lengths.append(rest)
+        return [length * self._n_envs for length in lengths]
+
+
+def minibatch_slices(size: int, plain_size: int, batch_size: int) -> list[slice]:
+    """The minibatches of a rollout of `plain_size`, scaled to one of `size`.
+
+    None is empty: where there are fewer decisions than minibatches, some serve more than once.
+    """
+    slices = []
+    for plain_start in range(0, plain_size, batch_size):
+        start = plain_start * size // plain_size
+        stop = min(plain_start + batch_size, plain_size) * size // plain_size
+        slices.append(slice(start, max(stop, start + 1)))
+    return slices

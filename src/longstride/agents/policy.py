@@ -1,0 +1,91 @@
+"""A policy gives a distribution over its own action space for each observation."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from gymnasium import spaces
+
+
+class Categorical(NamedTuple):
+    """The softmax of logits [n, choices], which are -inf for choices that a mask forbids."""
+
+    logits: np.ndarray
+
+    def mode(self) -> np.ndarray:
+        return self.logits.argmax(1)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """The argmax of logits plus Gumbel noise is a draw from their softmax."""
+        return (self.logits + rng.gumbel(size=self.logits.shape)).argmax(1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normal distributions [n, dimensions], as they are or squashed into a Box."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    squashed_into: spaces.Box | None = None
+
+    def mode(self) -> np.ndarray:
+        return self._squashed(self.mean)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self._squashed(rng.normal(self.mean, self.std))
+
+    def _squashed(self, actions: np.ndarray) -> np.ndarray:
+        if (box := self.squashed_into) is None:
+            return actions
+        return box.low.ravel() + (np.tanh(actions) + 1) / 2 * (box.high - box.low).ravel()
+
+
+class Deterministic(NamedTuple):
+    """One action for each observation, such as the one with the highest Q-value."""
+
+    actions: np.ndarray
+
+    def mode(self) -> np.ndarray:
+        return self.actions
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.actions
+
+
+class Prediction(NamedTuple):
+    distribution: Categorical | Gaussian | Deterministic
+    values: np.ndarray | None = None  # of the observations, in the rewards' own unit
+    memory: np.ndarray | None = None  # of a recurrent policy, after these observations
+
+
+class Policy(Protocol):
+    def predict(
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None = None,
+        memory: np.ndarray | None = None,
+    ) -> Prediction:
+        """Each array has a row for each observation. `masks` are the choices that are allowed."""
+
+    def blank_memory(self, count: int) -> np.ndarray:
+        """Return the zeros that each of `count` episodes starts with."""
+        return np.zeros((count, 0))
+
+
+class QPolicy(Policy):
+    """It takes the allowed choice with the highest Q-value."""
+
+    def __init__(self, q_values: Callable[[np.ndarray], np.ndarray]) -> None:
+        self.q_values = q_values
+
+    def predict(
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None = None,
+        memory: np.ndarray | None = None,
+    ) -> Prediction:
+        table = allowed_only(self.q_values(observations), masks)
+        return Prediction(Deterministic(table.argmax(1)), table.max(1))
+
+
+def allowed_only(preferences: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    return preferences if masks is None else np.where(masks, preferences, -np.inf)

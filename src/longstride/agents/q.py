@@ -1,0 +1,84 @@
+"""Tabular Q-learning (Watkins 1989), with a row for each observation that it meets."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Generator
+
+import numpy as np
+
+from longstride.agents.log import TrainingLog
+from longstride.agents.off_policy import Experience, experiences
+from longstride.agents.policy import Policy, QPolicy
+from longstride.agents.settings import QSettings
+from longstride.agents.trainer import Arrays, Training
+from longstride.seeds import generator
+
+_SPARSE_FROM = 4096  # features, which are then mostly one-hot: a key lists only those that aren't 0
+
+
+class TabularQ:
+    def __init__(self, training: Training[QSettings]) -> None:
+        self.training = training
+        self._rng = generator(training.seed, "learner")
+        self._table: dict[bytes, list[float]] = {}
+        self.policy: Policy = QPolicy(self.q_values)
+
+    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+        log.gradient_steps = None
+        stream = experiences(self.training, log, self.q_values)
+        with contextlib.closing(stream):
+            for experience in stream:
+                self.update(experience)
+                yield self.policy
+
+    def update(self, experience: Experience) -> None:
+        """Q(s, a) += rate (r + discount max Q(s', .) - Q(s, a)), one environment after another."""
+        observations, choices, outcome = experience
+        rate, masks = self.training.settings.learning_rate, outcome.next_masks
+        for row, choice, reward, discount, next_row, mask in zip(
+            self._rows(observations),
+            choices.tolist(),
+            outcome.rewards.tolist(),
+            outcome.discounts.tolist(),
+            self._rows(outcome.next_observations),
+            [None] * len(choices) if masks is None else masks,
+            strict=True,
+        ):
+            best = max(next_row if mask is None else [*itertools.compress(next_row, mask)] or [0])
+            row[choice] += rate * (reward + discount * best - row[choice])
+
+    def q_values(self, observations: np.ndarray) -> np.ndarray:
+        return np.array(self._rows(observations))
+
+    def weights(self) -> Arrays:
+        keys, q = b"".join(self._table), np.array(list(self._table.values()))
+        if math.prod(shape := self.training.env.layout.shape) >= _SPARSE_FROM:
+            ends = np.cumsum([len(key) for key in self._table], dtype=np.int64)
+            return {"keys": np.frombuffer(keys, np.uint8), "key_ends": ends, "q": q}
+        return {"observations": np.frombuffer(keys, np.float32).reshape(-1, *shape), "q": q}
+
+    state = weights
+
+    def load(self, arrays: Arrays) -> None:
+        if "keys" in arrays:
+            keys = [each.tobytes() for each in np.split(arrays["keys"], arrays["key_ends"])[:-1]]
+        else:
+            keys = _keys(arrays["observations"])
+        self._table = dict(zip(keys, arrays["q"].tolist(), strict=True))
+
+    def _rows(self, observations: np.ndarray) -> list[list[float]]:
+        return [self._table.get(key) or self._new_row(key) for key in _keys(observations)]
+
+    def _new_row(self, key: bytes) -> list[float]:
+        spread = self.training.settings.initial_std
+        self._table[key] = self._rng.normal(0, spread, self.training.n_choices).tolist()
+        return self._table[key]
+
+
+def _keys(observations: np.ndarray) -> list[bytes]:
+    rows = observations.reshape(len(observations), -1)
+    if rows.shape[1] < _SPARSE_FROM:
+        return rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+    places = [each.nonzero()[0].astype(np.int32) for each in rows != 0]
+    return [at.tobytes() + row[at].tobytes() for row, at in zip(rows, places, strict=True)]

@@ -1,0 +1,110 @@
+"""The Trainer protocol, which our learners and the `sb3:` ones share, and what one is given."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from longstride.agents.log import TrainingLog
+from longstride.agents.policy import Policy
+from longstride.agents.settings import Settings
+from longstride.envs.batch import Batch
+from longstride.envs.environment import Environment
+from longstride.exploration.settings import ExplorerSettings
+from longstride.macros.execution import Choices, Executor, Repeats, choices_of
+from longstride.macros.parsing import Macro
+from longstride.seeds import env_seeds
+from longstride.variant import PLAIN, Variant
+
+S = TypeVar("S", bound=Settings, covariant=True)
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Training(Generic[S]):
+    """One learner on one environment, with one variant, a budget and a seed."""
+
+    env: Environment
+    learner: str
+    settings: S
+    steps: int  # the budget, in the settings' `step_unit`
+    given: Mapping[str, Any] = field(default_factory=dict)  # the settings that the user chose
+    variant: Variant = PLAIN
+    seed: int = 0
+    threads: int = 1
+    device: str = "cpu"
+
+    @property
+    def subject(self) -> str:
+        return f"{self.learner} on {self.env.name}"
+
+    @property
+    def choices(self) -> tuple[Macro, ...]:
+        """The primitive actions of each discrete choice. A Box has no choices."""
+        return choices_of(self.env.layout.n_actions, self.variant.macros, self.variant.repeat)
+
+    @property
+    def n_choices(self) -> int:
+        return self.env.layout.n_actions + len(self.variant.macros)
+
+    @property
+    def strides(self) -> Choices | Repeats:
+        box = self.env.layout.box
+        return Choices(self.choices) if box is None else Repeats(box, self.variant.repeat)
+
+    @property
+    def explorer(self) -> ExplorerSettings | None:
+        return self.variant.explorer.settings if self.variant.explorer else None
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the learner acts in the environment's Box, where only a repeat applies."""
+        return self.env.layout.box is not None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the learner is a table or an MLP, which is quicker on a CPU than on a GPU."""
+        return self.settings.is_small(self.env.layout)
+
+    def new_log(self) -> TrainingLog:
+        settings, layout = self.settings, self.env.layout
+        first_macro = layout.n_actions if self.variant.macros else None
+        return TrainingLog(self.steps, settings.step_unit, settings.n_envs, first_macro)
+
+    def env_seeds(self, log: TrainingLog) -> list[int]:
+        return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
+
+    def executor(self, batch: Batch) -> Executor:
+        return Executor(
+            batch,
+            self.strides,
+            gamma=self.settings.gamma,
+            discount=self.settings.discount,
+            clip_rewards=self.settings.clip_rewards,
+            action_masks=self.settings.action_masks,
+        )
+
+    @contextlib.contextmanager
+    def open(self, seeds: list[int]) -> Iterator[Executor]:
+        with contextlib.closing(self.env.open(seeds, threads=self.threads)) as batch:
+            yield self.executor(batch)
+
+
+class Trainer(Protocol):
+    """It is made from a `Training`, and holds no environment open outside `train`."""
+
+    policy: Policy
+
+    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+        """Train until the log is finished, and yield the policy wherever `state` is whole."""
+
+    def weights(self) -> Arrays:
+        """Return all that the policy needs."""
+
+    def state(self) -> Arrays:
+        """Return the weights, and all else that training needs to go on."""
+
+    def load(self, arrays: Arrays) -> None:
+        """Take up what `weights` or `state` gave."""

@@ -1,0 +1,174 @@
+"""A GIF of one episode of a trained agent, with its macros and explore steps marked."""
+
+import contextlib
+import dataclasses
+import io
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image, ImageDraw
+
+from longstride.agents.evaluation import Playthrough, play_episodes
+from longstride.agents.trainer import Training
+from longstride.envs.batch import Batch
+from longstride.envs.catalog import resolve
+from longstride.envs.environment import Environment
+from longstride.envs.preparation import Preparation
+from longstride.envs.users import Handling
+from longstride.errors import InputError, unknown
+from longstride.exploration.settings import parse_explorer
+from longstride.learners import refuse_if_continuous
+from longstride.macros.parsing import NO_MACRO
+from longstride.runtime.files import write_atomically
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.record import Record
+from longstride.runtime.stored import restore_training
+from longstride.runtime.training import WEIGHTS, new_trainer
+from longstride.runtime.trial import Workspace
+from longstride.staleness import changed_inputs
+
+_WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
+_MOST_DIMENSIONS = 8  # of an action in a Box, that a caption has room for
+_COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Film:
+    path: Path
+    trial: str
+    score: float
+    env_steps: int
+
+
+def film_agent(
+    path: Path,
+    trial: str | None,
+    steps: int,
+    seed: int,
+    out: Path | None,
+    explore: str | None = None,
+) -> Film:
+    folder = RunFolder(path)
+    out = out or path / "play.gif"
+    if out.suffix.lower() != ".gif":
+        raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
+    record = _pick_trial(folder, trial)
+    stored = folder.trial(record.key)
+    if changed := changed_inputs(stored.inputs.items(), {}):
+        logger.warning("This agent was trained before %s changed.", changed[0])
+    env = _environment(stored.spec["env"])
+    training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
+    explorer = training.explorer
+    if explore:
+        refuse_if_continuous(training, "choices for an explorer to make")
+        explorer = parse_explorer(
+            explore, env.layout.action_names, training.variant.macros
+        ).settings
+    pictures: list[Image.Image] = []
+
+    def film(batch: Batch, members: np.ndarray) -> None:
+        pixels = batch.render()
+        height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
+        pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
+
+    with new_trainer(training, Workspace("cpu")) as (training, trainer):
+        trainer.load(safetensors.numpy.load(folder.read(f"{record.key}.{WEIGHTS}")))
+        [episode] = play_episodes(
+            training, trainer.policy, 1, explorer=explorer, longest=steps, watch=film, render=True
+        )
+
+    frames = map(_captioned, pictures, _captions(episode, training))
+    gif = io.BytesIO()
+    timing = {"duration": _FRAME_MILLISECONDS, "loop": 0}
+    next(frames).save(gif, "GIF", save_all=True, append_images=frames, **timing)
+    try:
+        write_atomically(out, gif.getvalue())
+    except OSError as error:
+        raise InputError(f"Can't write {out}: {error.strerror}.") from error
+    return Film(out, record.key, sum(episode.rewards), len(pictures))
+
+
+def _pick_trial(folder: RunFolder, asked: str | None) -> Record:
+    if parts := folder.header().details.get("parts"):
+        last = folder.path / parts[-1]
+        raise InputError(f"{folder.path} has stages. Name the folder of one, such as {last}.")
+    saved = [
+        e for e in folder.records() if e.is_finished and folder.file(f"{e.key}.{WEIGHTS}").exists()
+    ]
+    if not saved:
+        raise InputError(
+            f"{folder.path} holds no trained weights. A search keeps those of its confirmation."
+        )
+    if asked is None:
+        return min(
+            saved, key=lambda each: each.labels.macro == NO_MACRO and each.labels.repeat == 1
+        )
+    if asked not in (keys := [record.key for record in saved]):
+        raise unknown("trial with weights", asked, keys)
+    return saved[keys.index(asked)]
+
+
+def _environment(stored: Mapping[str, Any]) -> Environment:
+    name = stored["name"]
+    if name.startswith("__main__:") or "<" in name:
+        raise InputError(
+            f"{name} was defined in the script that trained it, so it can't be found again. "
+            "Put it in a module, and train it as module:factory."
+        )
+    preparation = Preparation.from_json(stored.get("preparation"))
+    handling = Handling(preparation.wrappers, checks=False, stored=preparation)
+    env = resolve(name, stored["args"], handling)
+    if env.has_box_actions and preparation.codebook is None:
+        env = env.continuous()
+
+    _check_rendering(env)
+    return env
+
+
+def _check_rendering(env: Environment) -> None:
+    if env.maker is None:
+        return
+    try:
+        with contextlib.closing(env.open([0], render=True)) as batch:
+            if batch.render().ndim != 3:
+                raise TypeError("render() gave no RGB picture")
+    except Exception as error:
+        raise InputError(
+            f'{env.name} must take render_mode="rgb_array" to be filmed: {error}'
+        ) from error
+
+
+def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
+    """Yield the colour and the text of each primitive step."""
+    names, choices = training.env.layout.action_names, training.choices
+    step, total = 0, 0.0
+    for i, action in enumerate(episode.actions):
+        total += episode.rewards[i]
+        for k in range(episode.durations[i]):
+            step += 1
+            colour = _COLOURS[""]
+            if training.is_continuous:
+                words = [" ".join(f"{each:+.2f}" for each in action[:_MOST_DIMENSIONS])]
+            else:
+                words = [names[choices[action][k]]]
+                if action >= len(names):
+                    colour = _COLOURS["macro"]
+                    words.append(f"macro {k + 1}/{len(choices[action])}")
+            if episode.exploring[i]:
+                colour = _COLOURS["explore"]
+                words.insert(1, "explore")
+            yield colour, "   ".join(words) + f"\nstep {step}   return {total:.4g}"
+
+
+def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:
+    frame = Image.new("RGB", (_WIDTH, picture.height + _CAPTION_HEIGHT), caption[0])
+    frame.paste(picture)
+    ImageDraw.Draw(frame).text((8, picture.height + 3), caption[1], "white", font_size=13)
+    return frame

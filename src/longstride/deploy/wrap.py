@@ -1,0 +1,59 @@
+"""The environment as a study advises training on it, for any trainer."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from longstride.envs.preparation import Preparation, prepared
+from longstride.errors import InputError
+from longstride.inputs import read_json
+from longstride.macros.file import read_provenance
+from longstride.macros.wrappers import with_strides
+from longstride.variant import VariantTable, as_table, variant_path
+
+
+def wrap(env: gym.Env, found: Any) -> gym.Env:
+    """`env` with the variant that was found, if the advice is to use it, and otherwise without.
+
+    Either way it gets the wrappers, the codebook and the preparation of observations that the study
+    gave both sides. So give it as `gym.make` or your factory returns it.
+
+    >>> wrap(gym.make("CartPole-v1"), {"macro": "holds:4"}).action_space
+    Discrete(4)
+
+    Args:
+        env: A Gymnasium environment.
+        found: The result of `tune` or `find_macro`, its run folder, or its `variant.json`. Or a
+            variant, which is always applied.
+    """
+    if not isinstance(env, gym.Env):
+        raise InputError(f"wrap takes one environment, as gym.make returns it, and not {env!r}.")
+    table, origin = _advised(found)
+    env = prepared(env, Preparation.from_json(origin.get("preparation")))
+    if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat"}:
+        return env
+    rules = {key: origin[key] for key in ("gamma", "action_masks") if key in origin}
+    return with_strides(env, table.get("macro"), table.get("repeat", 1), **rules)
+
+
+def _advised(found: Any) -> tuple[VariantTable, Mapping[str, Any]]:
+    """The variant, and what is known of where it came from."""
+    if hasattr(found, "wrapping"):
+        return as_table(found.variant or {}), {"advice": found.advice, **found.wrapping}
+    if hasattr(found, "indices"):  # a search's result
+        if found.folder is None:
+            return as_table({"macro": found.macro}), {"advice": found.advice}
+        found = found.folder
+    if not isinstance(found, str | os.PathLike) or str(found).lstrip().startswith("{"):
+        return as_table(found), {}
+    path = variant_path(Path(found).expanduser())
+    variant, content = as_table(path), read_json(path, "variant file")
+    if isinstance(content, dict) and "macros" not in content:
+        origin = content.get("origin")
+        return variant, origin if isinstance(origin, dict) else {}
+    origins, preparation, _ = read_provenance(path)
+    is_doubted = any(each.get("verdict", "helps") != "helps" for each in origins)
+    return variant, {"preparation": preparation.to_json(), "advice": None if is_doubted else "use"}

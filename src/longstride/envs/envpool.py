@@ -1,0 +1,287 @@
+"""Environments that envpool runs, made to behave as their Gymnasium twins do."""
+
+import dataclasses
+import enum
+import importlib.util
+import math
+import operator
+import string
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from longstride.envs import atari
+from longstride.envs.actions import layers
+from longstride.envs.batch import TERMINATED, TRUNCATED, Batch, Layout
+from longstride.envs.observations import Part, encoding, holds_bytes, is_text, parts_of
+from longstride.envs.preparation import Preparation
+from longstride.envs.treatment import Treatment, treated, treated_part
+from longstride.errors import InputError, choose, require_extra
+
+PREFIX = "envpool:"
+
+_OURS_TO_SET = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
+# The families whose time limit does nothing but end an episode. MiniGrid's also sets its reward.
+_PLAINLY_LIMITED = ("classic_control", "box2d", "toy_text", "mujoco.gym")
+_OUTCOME = ("reward", "done", "trunc", "elapsed_step")
+_NO_LIMIT = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """One of envpool's ids. Called, it makes one copy as a Gymnasium environment."""
+
+    id: str
+
+    def __call__(
+        self, render_mode: str | None = None, max_episode_steps: int | None = None, **args: Any
+    ) -> "EnvpoolEnv":
+        if ours := [key for key in args if key in _OURS_TO_SET]:
+            raise InputError(f"Longstride sets envpool's {ours[0]} itself. See n_envs and --seed.")
+        kind = {"minigrid": MiniGridEnv, "atari": AtariEnv}.get(_family(self.id), EnvpoolEnv)
+        return kind(self.id, args, max_episode_steps, render_mode)
+
+
+def find_task(name: str) -> Task:
+    require_extra("envpool", "envpool")
+    import envpool
+
+    return Task(choose("envpool environment", name.strip(), envpool.list_all_envs()))
+
+
+class Pool:
+    """Copies of an environment, each with its own seed. A new pool is already reset.
+
+    envpool resets a copy on the step after its last, and ignores that step's action. Here a copy is
+    reset by name before it gets there. Steps go by `_send` and `_recv`, since envpool's own `step`
+    spends as long again on packing dictionaries.
+    """
+
+    def __init__(self, env: "EnvpoolEnv", seeds: list[int], threads: int = 1) -> None:
+        import envpool
+
+        self._limit = env.max_episode_steps or _NO_LIMIT
+        with warnings.catch_warnings(action="ignore"):  # of float64 bounds in a float32 Box
+            self._pool: Any = envpool.make_gymnasium(
+                env.task,
+                num_envs=len(seeds),
+                num_threads=min(threads, len(seeds)),
+                env_seed=[seed % 2**31 for seed in seeds],
+                render_mode=env.render_mode,
+                **env.config,
+            )
+            self._pool.async_reset()
+            state = self._pool._recv()
+            # Every member's, in the shape of the space. Its arrays are those of `state`.
+            self.observations, _ = self._pool._to(state, True, True)
+        keys = self._pool._state_keys
+        self._kept = [(i, state[i]) for i, key in enumerate(keys) if key.startswith("obs")]
+        self._outcome = operator.itemgetter(*map(keys.index, _OUTCOME))
+        self._action_type = list(self._pool.spec.action_array_spec.values())[-1].dtype
+
+    def reset(self, members: np.ndarray) -> None:
+        self._pool._reset(members.astype(np.int32))
+        self._receive(members)
+
+    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ids = members.astype(np.int32)
+        self._pool._send([ids, ids, actions.astype(self._action_type)])
+        rewards, done, truncated, steps = self._outcome(self._receive(members))
+        flags = (done | (steps >= self._limit)) * TRUNCATED
+        flags[done > truncated] = TERMINATED
+        return rewards.astype(np.float64), flags
+
+    def render(self) -> np.ndarray:
+        return self._pool.render()[0]
+
+    def _receive(self, members: np.ndarray) -> list[np.ndarray]:
+        state = self._pool._recv()
+        for index, every in self._kept:
+            every[members] = state[index]
+        return state
+
+
+class EnvpoolEnv(gym.Env):
+    """One copy, for the checks, for wrappers and for Stable-Baselines3."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    _ONLY = np.zeros(1, np.int32)
+
+    def __init__(
+        self, task: str, args: Mapping[str, Any], limit: int | None, render_mode: str | None
+    ) -> None:
+        import envpool
+
+        self.task, self.config, self.render_mode = task, dict(args), render_mode
+        with warnings.catch_warnings(action="ignore"):
+            spec = envpool.make_spec(task, **args)
+            self.action_space = spec.gymnasium_action_space
+            self.observation_space = _mended(spec.gymnasium_observation_space)
+        if spec.config.max_num_players > 1:
+            raise InputError(f"{PREFIX}{task} has several players, and Longstride trains one.")
+        if isinstance(self.action_space, spaces.Dict):
+            raise InputError(f"{PREFIX}{task} has a Dict of actions, which Longstride can't play.")
+        own = spec.config.max_episode_steps
+        self.max_episode_steps = limit or (own if own < _NO_LIMIT else None)
+        if self.max_episode_steps and _family(task) in _PLAINLY_LIMITED:
+            # envpool calls any ending on the last step a time-out, so it never sees that step.
+            self.config["max_episode_steps"] = min(self.max_episode_steps + 1, _NO_LIMIT)
+        self._pool: Pool | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None or self._pool is None:  # a pool takes its seed only as it is made
+            drawn = int(self.np_random.integers(2**31))
+            self._pool = Pool(self, [drawn if seed is None else seed])
+        else:
+            self._pool.reset(self._ONLY)
+        return self.observation(self._pool.observations, 0), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        assert self._pool is not None
+        [reward], [flags] = self._pool.step(self._ONLY, np.asarray(action)[None])
+        ended = bool(flags & TERMINATED), bool(flags & TRUNCATED)
+        return self.observation(self._pool.observations, 0), float(reward), *ended, {}
+
+    def observation(self, observations: Any, member: int) -> Any:
+        return _row(observations, member)
+
+    def render(self) -> Any:
+        assert self._pool is not None
+        return self._pool.render()
+
+    def close(self) -> None:
+        self._pool = None  # which ends its threads
+
+
+class MiniGridEnv(EnvpoolEnv):
+    """With the names of MiniGrid's actions, and its mission as text and not as bytes."""
+
+    Actions = enum.IntEnum("Actions", "left right forward pickup drop toggle done", start=0)
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        assert isinstance(self.observation_space, spaces.Dict)
+        [length] = self.observation_space["mission"].shape or ()
+        self.observation_space["mission"] = spaces.Text(length, charset=string.printable)
+
+    def observation(self, observations: Any, member: int) -> Any:
+        seen = _row(observations, member)
+        return seen | {"mission": seen["mission"].tobytes().partition(b"\0")[0].decode()}
+
+
+class AtariEnv(EnvpoolEnv):
+    def get_action_meanings(self) -> tuple[str, ...]:
+        """Only ALE's own package knows them."""
+        has_ale = importlib.util.find_spec("ale_py") is not None
+        if not (game := has_ale and atari.find_game(self.task.rpartition("-v")[0])):
+            return ()
+        args = atari.AtariArgs(full_action_space=self.config.get("full_action_space", False))
+        return atari.layout_of(game, args).action_names
+
+
+def _family(task: str) -> str:
+    """The package of envpool's that has the task."""
+    from envpool.registration import registry
+
+    return registry.specs[task][0].removeprefix("envpool.")
+
+
+def _row(observations: Any, member: int) -> Any:
+    if isinstance(observations, Mapping):
+        return {key: _row(each, member) for key, each in observations.items()}
+    return observations[member].copy()
+
+
+def _mended(space: spaces.Space) -> spaces.Space:
+    """Where a space has no bounds, envpool gives the smallest positive float as the lower one."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _mended(each)) for key, each in space.items()])
+    if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
+        return space
+    is_unbounded = (space.low == np.finfo(space.low.dtype).tiny).all()
+    return spaces.Box(-np.inf, np.inf, space.shape, space.low.dtype.type) if is_unbounded else space
+
+
+Encode = Callable[[Any], np.ndarray]  # every member's observation, as envpool gives them
+
+
+class EnvpoolBatch(Batch):
+    def __init__(
+        self,
+        env: EnvpoolEnv,
+        preparation: Preparation,
+        layout: Layout,
+        seeds: list[int],
+        threads: int,
+    ) -> None:
+        self.n_envs = len(seeds)
+        codebook, treatment = preparation.codebook, preparation.observations
+        self._actions = np.array(codebook.arrays(env.action_space)) if codebook else None
+        self._encode = _at_once(env, treatment, layout) or _one_by_one(env, treatment, self.n_envs)
+        self._pool = Pool(env, seeds, threads)
+
+    def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        played = actions if self._actions is None else self._actions[actions]
+        rewards, flags = self._pool.step(members, played)
+        if not math.isfinite(rewards.sum()):
+            raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
+        return rewards, flags
+
+    def reset(self, members: np.ndarray) -> None:
+        self._pool.reset(members)
+
+    def observe(self) -> np.ndarray:
+        return self._encode(self._pool.observations)
+
+    def render(self) -> np.ndarray:
+        return self._pool.render()
+
+    def close(self) -> None:
+        vars(self).pop("_pool", None)  # which ends its threads
+
+
+def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | None:
+    """Where the learner sees a vector, and each part of it is a Box or a Discrete."""
+    parts = [part for part in parts_of(env.observation_space) if not is_text(part.space)]
+    is_simple = all(isinstance(part.space, spaces.Box | spaces.Discrete) for part in parts)
+    if layout.image_side or not is_simple:
+        return None
+    columns = [(part, _columns(part, treatment)) for part in parts]
+
+    def encode(observations: Any) -> np.ndarray:
+        blocks = [convert(part.of(observations)) for part, convert in columns]
+        return np.concatenate(blocks, axis=1, dtype=np.float32)
+
+    return encode
+
+
+def _columns(part: Part, treatment: Treatment) -> Encode:
+    if isinstance(part.space, spaces.Discrete):
+        states = part.space.start + np.arange(part.space.n)
+        return lambda values: values[:, None] == states
+    space, convert = treated_part(part, treatment)
+    if holds_bytes(space):
+        return lambda values: values.reshape(len(values), -1) * (1 / 255)
+    return lambda values: convert(values).reshape(len(values), -1)
+
+
+def _one_by_one(env: EnvpoolEnv, treatment: Treatment, n_envs: int) -> Encode:
+    made = treated(env, treatment)
+    shape, dtype, last = encoding(made.observation_space)
+    steps = [each.observation for each in layers(made) if isinstance(each, gym.ObservationWrapper)]
+
+    def encode(observations: Any) -> np.ndarray:
+        encoded = np.empty((n_envs, *shape), dtype)
+        for member in range(n_envs):
+            value = env.observation(observations, member)
+            for step in reversed(steps):
+                value = step(value)
+            encoded[member] = last(value) if last else value
+        return encoded
+
+    return encode

@@ -1,0 +1,1 @@
+"""The papers' experiments and their parts: search, compare, train, behavior and verdict."""

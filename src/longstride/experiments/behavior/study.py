@@ -1,0 +1,222 @@
+"""Train, and then play each epoch's policy under each explorer, for the behaviour analyses."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from longstride.agents.trainer import Training
+from longstride.envs.catalog import is_world
+from longstride.envs.environment import Environment
+from longstride.errors import InputError, require_extra
+from longstride.exploration.settings import (
+    EXPLORERS,
+    NamedExplorer,
+    parse_explorer,
+)
+from longstride.inputs import check
+from longstride.learners import learner_name, refuse_if_continuous, with_variant
+from longstride.runtime.episodes import EpisodesSpec, LoggedSpec
+from longstride.runtime.folder import Identity, RunFolder
+from longstride.runtime.record import Labels
+from longstride.runtime.stored import stored_training
+from longstride.runtime.training import TrainingSpec, epoch_file, training_trial
+from longstride.runtime.trial import Trial
+from longstride.seeds import trial_seed
+from longstride.staleness import digest
+from longstride.stats.behavior import AnalysisSettings
+from longstride.stats.traces import read_trace_file
+from longstride.studies.plan import Phase, Plan, Procedure, limit_trials, stop_if_all_failed
+from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.settings import BehaviorStudy, Options, as_plain
+from longstride.studies.trainings import (
+    environment_identity,
+    environments_of,
+    plain_training,
+    variant_for,
+)
+
+if TYPE_CHECKING:
+    from longstride.experiments.behavior.saved_agent import SavedAgent
+
+# The switching paper's sizes. 700k steps of the gridworld are about its 100k episodes.
+_EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
+_STEPS = {"gridworld": 700_000, "atari": 2_500_000}
+_EPOCHS = {"atari": 25}
+_ANALYSIS = "analysis"
+_FOR_PLAYING = {"n_envs", "gamma", "discount", "clip_rewards", "action_masks"}
+
+
+class _Subject(NamedTuple):
+    spec: TrainingSpec
+    trial: Trial  # of that spec
+    trains: bool
+    explorers: dict[str, NamedExplorer]
+    episodes: int
+    saved: "SavedAgent | None"
+
+
+def default_learner(env: str) -> str:
+    return "q" if is_world(env) else "dqn"
+
+
+def plan(study: BehaviorStudy, options: Options) -> Plan:
+    if study.traces is not None:
+        return _plan_logged(study, study.traces, options)
+    if not study.envs:
+        raise InputError("Give an environment to train on, or --traces with a file of episodes.")
+    saved = _saved_agent(study)
+    envs = environments_of(study, study.envs, treats=saved is None)
+    asked = saved.learner if saved else study.learner
+    learners = [learner_name(asked or default_learner(env.name)) for env in envs]
+    takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
+    settings = route_settings(study.settings, takers)
+    analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
+    subjects = [
+        _subject(study, e, x, settings[x], saved) for e, x in zip(envs, learners, strict=True)
+    ]
+    trained = [subject for subject in subjects if subject.trains]
+
+    def procedure(folder: RunFolder) -> Procedure[None]:
+        yield Phase("training", len(trained))
+        trainings = yield [subject.trial for subject in trained]
+        failed = {record.key for record in trainings if record.error}
+        ready = [subject for subject in subjects if subject.trial.spec.key not in failed]
+        trials = [trial for subject in ready for trial in _plays(subject, study.seed)]
+        yield Phase("playing", len(trials))
+        stop_if_all_failed((yield trials) or trainings)
+
+    plays = [(s, s.spec.epochs * len(s.explorers)) for s in subjects]
+    fixed = {
+        "kind": "behavior",
+        "settings": as_plain(settings),
+        "steps": study.steps,
+        "seed": study.seed,
+        **environment_identity(study),
+        "scale": study.scale,
+        "policy": saved and digest(saved.model),
+    }
+    if saved and saved.statistics:
+        fixed["vec_normalize"] = digest(saved.statistics)
+    parts = {
+        f"{name} on {s.trial.labels.env}": {
+            **s.trial.spec.stored(),
+            "played_by": stored_training(_playing(s, e))["explorer"],
+        }
+        for s in subjects
+        for name, e in s.explorers.items()
+    }
+    return Plan(
+        name=f"behavior {envs[0].name}",
+        study=study,
+        identity=Identity(fixed, parts),
+        details={
+            "subject": ", ".join(env.name for env in envs),
+            "analysis": analysis.model_dump(),
+            "used": {s.trial.labels.env: s.trial.spec.stored() for s in trained},
+            "saved_agent": saved and saved.in_words,
+        },
+        runs=limit_trials(len(trained) + sum(count for _, count in plays)),
+        procedure=procedure,
+        workload=[(s.spec.training, 1) for s in trained],
+        evaluation=[(s.spec.training, count * s.episodes) for s, count in plays],
+        notes=tuple(note for s in subjects for note in _idle(study, s, settings)),
+    )
+
+
+def _idle(study: BehaviorStudy, subject: _Subject, settings: dict[str, dict]) -> Iterator[str]:
+    """What is given for a training, where there is none."""
+    if subject.trains:
+        return
+    training = subject.spec.training
+    why = f"{training.env.name} is played by its own exploit policy. Give a learner to train one"
+    given = [name for name in ("steps", "epochs", "train_explore") if getattr(study, name)]
+    for name in [*given, *sorted(settings[training.learner].keys() - _FOR_PLAYING)]:
+        yield f"{name} has no effect: {'the policy is trained already' if subject.saved else why}."
+
+
+def _subject(
+    study: BehaviorStudy, env: Environment, learner: str, settings: dict, saved: "SavedAgent | None"
+) -> _Subject:
+    steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
+    plain = plain_training(study.model_copy(update={"steps": steps}), env, learner, settings)
+    refuse_if_continuous(plain, "choices for an explorer to make")
+    variant = variant_for(plain, {"macro": study.macro, "explore": study.train_explore})
+    training = with_variant(plain, variant)
+    if saved:
+        saved.refuse_unless_fits(training)
+    trains = not saved and bool(study.learner or env.world is None or env.world.exploit is None)
+    epochs = (study.epochs or _EPOCHS.get(env.family, 10)) if trains else 1
+    if epochs > plain.steps:
+        raise InputError(f"{plain.steps} steps are too few for {epochs} epochs.")
+    spec = TrainingSpec(training, epochs)
+    trial = training_trial(spec, "train", trial_seed(study.seed, "compare", 0))
+    parsed = (parse_explorer(v, env.layout.action_names, variant.macros) for v in study.explore)
+    explorers = {each.name: each for each in parsed}
+    episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
+    return _Subject(spec, trial, trains, explorers, episodes, saved)
+
+
+def _saved_agent(study: BehaviorStudy) -> "SavedAgent | None":
+    if study.policy is None:
+        if study.vec_normalize is not None:
+            raise InputError("vec_normalize holds a saved model's statistics, so it needs policy.")
+        return None
+    if extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}:
+        raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
+    require_extra("sb3", "stable_baselines3")
+    from longstride.experiments.behavior.saved_agent import read_agent
+
+    return read_agent(study.policy, study.vec_normalize)
+
+
+def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
+    epochs, key = subject.spec.epochs, subject.trial.spec.key
+    files = (subject.saved.model, subject.saved.statistics) if subject.saved else (None, None)
+    for epoch in range(1, epochs + 1):
+        weights = f"{key}.{epoch_file(epoch, epochs)}" if subject.trains else None
+        for name, explorer in subject.explorers.items():
+            # Explorers get seeds of their own, since their episodes are tested as independent.
+            seed = trial_seed(root, "evaluate", epoch, series=int.from_bytes(name.encode()))
+            playing = dataclasses.replace(_playing(subject, explorer), seed=seed)
+            labels = Labels(
+                "episodes",
+                playing.env.name,
+                macro=subject.trial.labels.macro,
+                explore=name,
+                epoch=epoch,
+                seed=seed,
+            )
+            yield Trial(EpisodesSpec(playing, weights, subject.episodes, *files), labels)
+
+
+def _playing(subject: _Subject, explorer: NamedExplorer) -> Training:
+    training = subject.spec.training
+    variant = dataclasses.replace(training.variant, explorer=explorer)
+    return dataclasses.replace(training, variant=variant)
+
+
+def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
+    if extra := sorted(study.model_fields_set - {"traces", "settings", "seed"}):
+        raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
+    settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
+    analysis = check(AnalysisSettings, settings[_ANALYSIS], "analysis setting")
+    trials = []
+    for (policy, env, epoch), traces in read_trace_file(path.expanduser()).items():
+        name = policy.lower() if policy.lower() in EXPLORERS else policy
+        trials.append(Trial(LoggedSpec(traces), Labels("episodes", env, explore=name, epoch=epoch)))
+
+    def procedure(folder: RunFolder) -> Procedure[None]:
+        yield trials
+
+    # A default folder is for one file, and another of the same name takes the next.
+    place = {} if options.out else {"path": str(path.expanduser().resolve())}
+    return Plan(
+        name=f"behavior {path.stem}",
+        study=study,
+        identity=Identity({"kind": "behavior", "traces": path.name} | place, {}),
+        details={"subject": path.name, "analysis": analysis.model_dump()},
+        runs=limit_trials(len(trials)),
+        procedure=procedure,
+        in_process=True,
+    )

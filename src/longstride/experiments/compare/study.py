@@ -1,0 +1,183 @@
+"""Compare variants against a baseline, over environments, learners and seeds."""
+
+import itertools
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from longstride.agents.trainer import Training
+from longstride.envs.environment import Environment
+from longstride.errors import InputError
+from longstride.experiments.effects import effects
+from longstride.learners import learner_name, with_variant
+from longstride.macros.parsing import (
+    NO_MACRO,
+    format_macros,
+    macro_values,
+    name_actions,
+    parse_macros,
+    without_holds,
+)
+from longstride.runtime.folder import Identity, RunFolder
+from longstride.runtime.record import Decisions
+from longstride.runtime.stored import stored_training
+from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.seeds import trial_seed
+from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
+from longstride.studies.routing import learner_keys, route_settings, setting_paths
+from longstride.studies.settings import CompareStudy, Options, as_plain
+from longstride.studies.trainings import (
+    environment_identity,
+    environments_of,
+    plain_training,
+    variant_for,
+)
+from longstride.variant import Variant, VariantTable, as_table, variant_table
+
+_GOAL_EPISODES = 100
+_EQUAL_SHARE = 0.1  # of explore steps, so that blind explorers differ only in when they explore
+
+
+class _Cell(NamedTuple):
+    """A variant of one learner on one environment. The first of each is the baseline."""
+
+    name: str  # as results show it
+    training: Training
+    table: VariantTable  # as it was given
+    is_given_whole: bool = False
+
+    @property
+    def key(self) -> str:
+        """It is the same whichever other variants the study has, which `name` is not."""
+        variant, names = self.training.variant, self.training.env.layout.action_names
+        words = [without_holds(each) for each in variant.stride_words(names)] or [NO_MACRO]
+        words += [variant.explorer.name] if variant.explorer else []
+        name = self.name if self.is_given_whole else " with ".join(words)
+        return f"{name} for {self.training.subject}"
+
+    @property
+    def spelled(self) -> list[tuple[str, ...]]:
+        names = self.training.env.layout.action_names
+        return [name_actions(macro, names) for macro in self.training.variant.macros]
+
+    @property
+    def for_train(self) -> VariantTable:
+        """The variant as `train` would need it, to give this agent."""
+        variant = self.training.variant
+        table = self.table | variant_table(variant, self.training.env.layout.action_names)
+        if any("+" in name for macro in self.spelled for name in macro):  # which joins macros
+            table["macro"] = format_macros(variant.macros)
+        explorer = variant.explorer
+        if explorer and explorer.settings.share == _EQUAL_SHARE and not explorer.has_own_rate:
+            table["explore"] += f"{',' if ':' in explorer.name else ':'}share={_EQUAL_SHARE}"
+        return as_plain(table)
+
+
+def plan(study: CompareStudy, options: Options) -> Plan:
+    learners = list(dict.fromkeys(map(learner_name, study.learner)))
+    envs = environments_of(study, study.envs)
+    by_env = [
+        [cell for learner in learners for cell in _cells(study, env, learner, learners)]
+        for env in envs
+    ]
+    cells = list(itertools.chain.from_iterable(by_env))
+    places = Counter((cell.name, cell.training.subject) for cell in cells)
+    if twice := [variant for (variant, _), count in places.items() if count > 1]:
+        raise InputError(f"Two variants are named {twice[0]}.")
+    runs = limit_trials(len(cells) * study.seeds)
+
+    def spec_of(cell: _Cell) -> TrainingSpec:
+        default = _GOAL_EPISODES if cell.training.env.layout.has_goal else 0
+        episodes = study.scaled(default if study.episodes is None else study.episodes)
+        return TrainingSpec(cell.training, episodes=episodes)
+
+    def procedure(folder: RunFolder) -> Procedure[None]:
+        found = [effects(own[0].training, [c.training.variant for c in own]) for own in by_env]
+        yield Decisions(effects=tuple(itertools.chain.from_iterable(found)))
+        # Seed by seed, so that the report of a running study has something for every variant.
+        seeds = [trial_seed(study.seed, "compare", number) for number in range(study.seeds)]
+        records = yield [
+            training_trial(spec_of(cell), "compare", seed, variant=cell.name)
+            for seed in seeds
+            for cell in cells
+        ]
+        stop_if_all_failed(records)
+
+    fixed = {
+        "kind": "compare",
+        "settings": as_plain(study.settings),
+        "steps": study.steps,
+        "seed": study.seed,
+        **environment_identity(study),
+        "scale": study.scale,
+    }
+    return Plan(
+        name=f"compare {envs[0].name}",
+        study=study,
+        identity=Identity(fixed, {cell.key: spec_of(cell).stored() for cell in cells}),
+        details={
+            "subject": f"{', '.join(learners)} on {', '.join(env.name for env in envs)}",
+            "variants": [cell.for_train for cell in cells],
+            "macros": [cell.spelled for cell in cells],
+            "threshold": study.threshold,
+            "goal_tasks": [env.name for env in envs if env.layout.has_goal],
+            "macros_by_env": _macros_by_env(study, [own[0].training for own in by_env]),
+            "used": {
+                c.key if c.is_given_whole else c.training.subject: stored_training(c.training)
+                for c in reversed(cells)
+            },
+        },
+        runs=runs,
+        procedure=procedure,
+        workload=[(cell.training, study.seeds) for cell in cells],
+        evaluation=[(cell.training, study.seeds * spec_of(cell).episodes) for cell in cells],
+    )
+
+
+def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[str]) -> list[_Cell]:
+    """Each macro with each repeat and each explorer, and then the variants that are given whole."""
+    settings = route_settings(study.settings, learner_keys(*learners))[learner]
+    plain, names = plain_training(study, env, learner, settings), env.layout.action_names
+    macros = [None, *macro_values(study.macro, names)]
+    played = next(filter(None, (parse_macros(each, names, env.name) for each in macros)), ())
+    crossed: dict[Variant, _Cell] = {}
+    for macro, repeat, explore in itertools.product(
+        macros, [1, *study.repeat], study.explore or [None]
+    ):
+        table = as_table({"macro": macro, "repeat": repeat, "explore": explore})
+        variant = variant_for(plain, table, explorer_macros=played)
+        training = with_variant(plain, variant, _EQUAL_SHARE)
+        crossed.setdefault(variant, _Cell(_described(training, table), training, table))
+    cells = list(crossed.values())
+    for table in study.variants:
+        own = route_settings(table.get("settings", {}), learner_keys(*learners))[learner]
+        if {"score", "step_unit"} & own.keys():
+            raise InputError("All variants must have the same score and step_unit.")
+        explore = table.get("explore") or next(iter(study.explore), None)
+        variant = variant_for(plain, table | {"explore": explore, "settings": own})
+        training = with_variant(plain, variant, _EQUAL_SHARE)
+        name = table.get("name") or _described(training, table)
+        cells.append(_Cell(name, training, table, is_given_whole=True))
+    return cells
+
+
+def _described(training: Training, table: VariantTable) -> str:
+    variant = training.variant
+    words = variant.stride_words(training.env.layout.action_names)
+    if "explore" in table and variant.explorer:
+        words.append(variant.explorer.name)
+    settings = setting_paths(table.get("settings", {}))
+    words += [f"{'.'.join(path)}={value}" for path, value in settings]
+    return " with ".join(words) or "no macro"
+
+
+def _macros_by_env(study: CompareStudy, baselines: list[Training]) -> dict[str, dict[str, str]]:
+    """The `--macro` values that mean other actions in each environment, and what they mean."""
+    meanings: dict[str, dict[str, str]] = defaultdict(dict)
+    for training in baselines:
+        names = training.env.layout.action_names
+        for number, value in enumerate(macro_values(study.macro, names)):
+            label = value if isinstance(value, str) else f"each task's macro {number + 1}"
+            meanings[label][training.env.name] = variant_for(training, {"macro": value}).macro_text(
+                names
+            )
+    return {label: each for label, each in meanings.items() if len(set(each.values())) > 1}

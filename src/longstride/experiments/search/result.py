@@ -1,0 +1,137 @@
+"""The result of a search: the winner, and its gain on seeds that took no part in choosing it."""
+
+import dataclasses
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from longstride.macros.file import FILE_NAME
+from longstride.macros.parsing import Macro, format_macros
+from longstride.report.tables import GainRow
+from longstride.runtime.folder import Run
+from longstride.runtime.record import Record, curves_of, scores_of, with_role
+from longstride.stats.advice import Advice
+from longstride.stats.curves import rise_of
+from longstride.stats.intervals import present
+from longstride.stats.verdicts import all_tie
+from longstride.studies.commands import command_line
+from longstride.studies.confirmation import ConfirmedResult, confirmation_of
+from longstride.studies.result import (
+    common_fields,
+    length_reason,
+    length_warnings,
+    pace_warnings,
+    rerun_command,
+    train_command,
+)
+
+_ENOUGH_RUNS = 8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SearchResult(ConfirmedResult):
+    macro: tuple[Any, ...] | None  # action names; from `optimize`, indices
+    indices: Macro | None
+    tied: bool = False  # all candidates had one score, so `macro` is just one of them
+
+    @property
+    def name(self) -> str:
+        return format_macros([self.macro or ()], holds_from=4)
+
+    def sentence(self) -> str:
+        if self.macro is None:
+            return f"The search for {self.subject} has no winner{'' if self.finished else ' yet'}."
+        if self.tied and self.gain is None:
+            return f"All candidates tied for {self.subject}, so there is no winner to confirm."
+        return self.claim(self.name, "no macro")
+
+    def lines(self) -> list[str]:
+        if self.tied or self.folder is None or not (file := self.folder / FILE_NAME).exists():
+            return super().lines()
+        return [*super().lines(), f"Macro:  {file}"]
+
+    def gain_rows(self) -> list[GainRow]:
+        return self.rows_of(self.name, "no macro")
+
+
+class Generation(NamedTuple):
+    """A row of the macro paper's Tables S2 to S4."""
+
+    runs: int  # spent up to its end
+    retained: list[Record]  # the best runs so far
+    fitness: float | None  # their mean score
+    change: float | None  # from the generation before, as a share
+    has_winner: bool
+
+
+def candidates_tie(runs: Sequence[Record]) -> bool:
+    return len({run.labels.macro for run in runs}) > 1 and all_tie(scores_of(runs))
+
+
+def read(run: Run) -> SearchResult:
+    details, winner = run.header.details, run.decisions.winner
+    subject, names = details["subject"], details["action_names"]
+    macro = winner and tuple(names[action] if names else action for action in winner)
+    searched = with_role(run.records, "search")
+    tied, warnings = candidates_tie(searched), []
+    if tied:
+        warnings.append("All candidates had the same score, so the choice of winner is arbitrary.")
+    if confirmation := confirmation_of(run, details["metric"]):
+        name = format_macros([macro or ()], holds_from=4)
+        fields = confirmation.fields() | confirmation.advice_fields(run, name)
+        sides = {subject: [confirmation.chosen, confirmation.baseline]}
+        if fields["verdict"] == "inconclusive":
+            warnings += length_warnings(sides)
+        warnings += [*pace_warnings(sides), *confirmation.attempt_warnings()]
+        if fields.get("advice") in ("use", "keep-plain") and run.header.kind == "search":
+            fields["next_command"] = _command_after(fields["advice"], run, name)
+    else:
+        fields = _unconfirmed_advice(run, searched) if run.decisions.finished else {}
+        # A handful of different macros is too mixed a sample to judge the length of the runs by.
+        if len(present(scores_of(searched))) >= _ENOUGH_RUNS:
+            warnings += length_warnings({subject: [searched]})
+    return SearchResult(
+        macro=macro, indices=winner, tied=tied, **fields, **common_fields(run, warnings)
+    )
+
+
+def _command_after(advice: Advice, run: Run, macro: str) -> str:
+    study = run.header.study
+    variant = {"macro": macro if advice == "use" else None, "explore": study["explore"]}
+    return train_command(study, {key: value for key, value in variant.items() if value})
+
+
+def _unconfirmed_advice(run: Run, searched: Sequence[Record]) -> dict[str, Any]:
+    kind, study, steps = run.header.kind, run.header.study, searched[0].labels.steps
+    if not candidates_tie(searched):
+        return {
+            "advice": "more-seeds",
+            "reason": "Confirm it on fresh seeds before you use it.",
+            "next_command": command_line(kind, study, confirm="auto"),
+        }
+    advice: Advice = "more-steps" if rise_of(curves_of(searched)) is None else "fewer-steps"
+    command = rerun_command(kind, study, advice, steps)
+    return {"advice": advice, "reason": length_reason(advice, steps), "next_command": command}
+
+
+def generations(runs: Sequence[Record], keep: int, winner: Macro | None) -> list[Generation]:
+    batches = defaultdict(list)
+    for run in runs:
+        batches[run.labels.batch].append(run)
+    winning = [run for run in runs if tuple(run.labels.indices) == winner]
+    born = min(winning, key=_rank).labels.batch if winning else None
+
+    rows: list[Generation] = []
+    for index, batch in batches.items():
+        spent, retained, before = rows[-1][:3] if rows else (0, [], None)
+        retained = sorted([*retained, *batch], key=_rank)[:keep]
+        scores = present(scores_of(retained))
+        fitness = statistics.fmean(scores) if len(scores) else None
+        change = (fitness - before) / abs(before) if fitness is not None and before else None
+        rows.append(Generation(spent + len(batch), retained, fitness, change, index == born))
+    return rows
+
+
+def _rank(run: Record) -> float:
+    return float("inf") if run.measures.score is None else -run.measures.score

@@ -1,0 +1,231 @@
+"""Search for a macro, and then confirm it on fresh seeds."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from longstride import plugins
+from longstride.agents.trainer import Training
+from longstride.envs.preparation import Preparation
+from longstride.errors import InputError, StudyError, choose
+from longstride.experiments.effects import effects
+from longstride.experiments.search.result import SearchResult, candidates_tie
+from longstride.inputs import check
+from longstride.learners import learner_name, refuse_if_continuous, with_variant
+from longstride.macros import file as macro_file
+from longstride.macros.parsing import Macro, format_macros, parse_macros
+from longstride.runtime.folder import Identity, RunFolder
+from longstride.runtime.record import Decisions, Labels, Record, scores_of
+from longstride.runtime.stored import stored_training
+from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.runtime.trial import FitnessSpec, Trial
+from longstride.search.genetic import GeneticSettings
+from longstride.search.strategies import STRATEGIES
+from longstride.search.strategy import MIN_LENGTH, SearchSpace, Strategy, proposals, winner_of
+from longstride.seeds import generator, trial_seed
+from longstride.staleness import UserCode
+from longstride.stats.sequential import most_seeds
+from longstride.studies.confirmation import confirm, confirmation_batches
+from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
+from longstride.studies.result import NO_EPISODE_ADVICE
+from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.settings import OptimizeStudy, Options, Searching, SearchStudy, as_plain
+from longstride.studies.trainings import (
+    environment_identity,
+    environments_of,
+    plain_training,
+    variant_for,
+)
+from longstride.variant import Variant
+
+# The trial of a macro, given its seed, its role and its batch.
+TrialOf = Callable[[Macro, int, str, int | None], Trial]
+
+
+def plan_search(study: SearchStudy, options: Options) -> Plan:
+    learner, scope = learner_name(study.learner), _scope(study)
+    settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
+    [env] = environments_of(study, [study.env])
+    plain = plain_training(study, env, learner, settings[learner])
+    refuse_if_continuous(plain, "macros to search")
+    env, names = plain.env, plain.env.layout.action_names
+    searcher = _searcher(study, settings[scope], names, env.name)
+    explorer = variant_for(plain, {"explore": study.explore}).explorer
+
+    def with_macro(macro: Macro) -> Training:
+        return with_variant(plain, Variant((macro,) if macro else (), explorer=explorer))
+
+    def trial_of(macro: Macro, seed: int, role: str, batch: int | None) -> Trial:
+        spec = TrainingSpec(with_macro(macro), epochs=int(role != "search"))
+        return training_trial(spec, role, seed, indices=macro, batch=batch)
+
+    def procedure(folder: RunFolder) -> Procedure[None]:
+        winner = yield from searcher.procedure(folder, trial_of, NO_EPISODE_ADVICE)
+        yield Decisions(effects=effects(plain, [Variant((winner,))]))
+
+    fixed = searcher.fixed | {
+        "kind": "search",
+        "env": env.name,
+        **environment_identity(study),
+        "learner": learner,
+        "steps": plain.steps,
+        "settings": as_plain(settings[learner]),
+        "explore": explorer and explorer.name,
+    }
+    stored = stored_training(with_macro(()))
+    return Plan(
+        name=f"search {env.name} {learner}",
+        study=study,
+        identity=Identity(fixed, {"training": stored}),
+        details={
+            "subject": plain.subject,
+            "action_names": names,
+            "metric": plain.settings.score,
+            "retained": searcher.retained,
+            "used": {learner: stored, scope: searcher.settings},
+        },
+        runs=searcher.runs,
+        procedure=procedure,
+        workload=[(with_macro((0,) * study.max_length), searcher.runs)],
+        batches=searcher.batches,
+        outputs=functools.partial(_macro_file, fixed, preparation=env.preparation),
+        code=searcher.code,
+    )
+
+
+def plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
+    scope = _scope(study)
+    settings = route_settings(study.settings, {}, named_only=[scope])[scope]
+    searcher = _searcher(study, settings, list(map(str, range(study.n_actions))))
+
+    def trial_of(macro: Macro, seed: int, role: str, batch: int | None) -> Trial:
+        labels = Labels(role, macro=format_macros([macro]), indices=macro, seed=seed, batch=batch)
+        return Trial(FitnessSpec(study.fitness, macro, seed), labels)
+
+    fixed = {"kind": "optimize", "n_actions": study.n_actions} | searcher.fixed
+    return Plan(
+        name="optimize",
+        study=study,
+        identity=Identity(fixed, {}),
+        details={
+            "subject": plugins.name_of(study.fitness).rpartition(":")[2].rpartition(".")[2],
+            "action_names": None,
+            "metric": "fitness",
+            "retained": searcher.retained,
+            "used": {scope: searcher.settings},
+        },
+        runs=searcher.runs,
+        procedure=lambda folder: searcher.procedure(folder, trial_of, "Return a finite number."),
+        in_process=options.workers is None and options.cluster is None,
+        outputs=functools.partial(_macro_file, fixed),
+        code={"the fitness function": UserCode(study.fitness), **searcher.code},
+    )
+
+
+def _macro_file(
+    fixed: dict[str, Any], result: SearchResult, preparation: Preparation | None = None
+) -> dict[str, str]:
+    origin = fixed | {"verdict": result.verdict, "gain": result.to_json()["gain"]}
+    content = macro_file.macros_json([result.macro or ()], origin, preparation=preparation)
+    return {macro_file.FILE_NAME: content}
+
+
+@dataclass(frozen=True)
+class _Searcher:
+    study: Searching
+    space: SearchSpace
+    name: str
+    make: Callable[..., Strategy]
+    settings: dict[str, Any]
+
+    @property
+    def batches(self) -> list[int]:
+        """The runs in each batch, as far as the first one tells, and then in the confirmation."""
+        size = budget = self.study.budget
+        if self.name in STRATEGIES:
+            size = len(self.make(self.space, generator(0, "strategy"), **self.settings).ask())
+            budget = min(budget, size * self.settings.get("runs", budget))  # repeats run out
+        full, rest = divmod(budget, size)
+        limit_trials(budget + 2 * most_seeds(self.study.confirm))
+        return [size] * full + [rest, *confirmation_batches(self.study.confirm)]
+
+    @property
+    def runs(self) -> int:
+        return sum(self.batches)
+
+    @property
+    def code(self) -> dict[str, UserCode]:
+        return {} if self.name in STRATEGIES else {self.name: UserCode(self.make)}
+
+    @property
+    def retained(self) -> int:
+        return (self.settings if self.name == "genetic" else dict(GeneticSettings()))["retained"]
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        return {
+            "strategy": self.name,
+            "strategy_settings": as_plain(self.settings),
+            "max_length": self.space.max_length,
+            "start_from": self.space.start_from,
+            "seed": self.study.seed,
+        }
+
+    def procedure(self, folder: RunFolder, trial_of: TrialOf, advice: str) -> Procedure[Macro]:
+        root = self.study.seed
+        searched: list[Record] = []
+        strategy = self.make(self.space, generator(root, "strategy"), **self.settings)
+        for batch, macros in enumerate(proposals(strategy, self.space, self.study.budget)):
+            records = yield [
+                trial_of(macro, trial_seed(root, "search", number), "search", batch)
+                for number, macro in enumerate(macros, len(searched))
+            ]
+            if batch == 0:
+                stop_if_all_failed(records)
+            strategy.tell(macros, scores_of(records))
+            searched += records
+        if (winner := winner_of(strategy, self.space)) is None:
+            raise StudyError(f"No run has a score, so there is no winner. {advice}")
+        yield Decisions(winner=winner)
+        if not candidates_tie(searched):
+            # The seeds follow from the runs spent, so an extended search confirms on new ones.
+            yield from confirm(
+                folder,
+                self.study.confirm,
+                lambda number: trial_seed(root, "confirm", number, series=len(searched)),
+                lambda role, seed: trial_of(winner if role == "confirm" else (), seed, role, None),
+            )
+        return winner
+
+
+def _scope(study: Searching) -> str:
+    """The name that the strategy's settings go under."""
+    is_built_in = isinstance(study.strategy, str) and ":" not in study.strategy
+    return choose("strategy", study.strategy, STRATEGIES) if is_built_in else "strategy"
+
+
+def _searcher(
+    study: Searching, settings: Mapping[str, Any], action_names: Sequence[str], env: str = ""
+) -> _Searcher:
+    known = tuple(dict.fromkeys(parse_macros(study.start_from, action_names, env)))
+    space = SearchSpace(len(action_names), study.max_length, known)
+    if outside := [macro for macro in known if not space.holds(macro)]:
+        raise InputError(
+            f"A macro to start from has {len(outside[0])} actions, but the search is over "
+            f"{MIN_LENGTH} to {study.max_length}. Change it, or the maximum length."
+        )
+    if (name := _scope(study)) in STRATEGIES:
+        kind = STRATEGIES[name]
+        checked = check(kind.settings, settings, f"{name} setting").model_dump()
+        return _Searcher(study, space, name, kind.make, checked)
+    make = plugins.load(study.strategy, "strategy")
+    try:
+        inspect.signature(make).bind(space, None, **settings)
+    except TypeError as error:
+        raise InputError(
+            f"A strategy is made as Strategy(space, rng, **settings), which "
+            f"{plugins.name_of(make)} doesn't allow: {error}."
+        ) from error
+    return _Searcher(study, space, plugins.name_of(make), make, dict(settings))

@@ -1,0 +1,117 @@
+"""Train one agent."""
+
+import dataclasses
+
+from longstride.learners import learner_name, with_variant
+from longstride.macros.parsing import NO_MACRO
+from longstride.report.figures import learning_curve, look, panels
+from longstride.report.page import Page, Section, Table
+from longstride.report.wording import number, percent
+from longstride.runtime.folder import Identity, Run, RunFolder
+from longstride.runtime.record import Measures, curves_of
+from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.seeds import trial_seed
+from longstride.studies.plan import Plan, Procedure, stop_if_all_failed
+from longstride.studies.result import Result, common_fields
+from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.settings import Options, TrainStudy, as_plain
+from longstride.studies.trainings import (
+    environment_identity,
+    environments_of,
+    plain_training,
+    variant_for,
+)
+
+
+def plan(study: TrainStudy, options: Options) -> Plan:
+    learner, table = learner_name(study.learner), study.whole_variant()
+    settings = route_settings(study.settings, learner_keys(learner))[learner]
+    settings |= route_settings(table.pop("settings", {}), learner_keys(learner))[learner]
+    [env] = environments_of(study, [study.env])
+    plain = plain_training(study, env, learner, settings)
+    training = with_variant(plain, variant_for(plain, table))
+    if not plain.is_small and options.cluster is None:  # Threads only slow a small network down.
+        training = dataclasses.replace(training, threads=options.cores)
+    trial = training_trial(TrainingSpec(training), "train", trial_seed(study.seed, "compare", 0))
+
+    def procedure(folder: RunFolder) -> Procedure[None]:
+        stop_if_all_failed((yield [trial]))
+
+    fixed = {
+        "kind": "train",
+        "env": plain.env.name,
+        **environment_identity(study),
+        "learner": learner,
+        "steps": plain.steps,
+        "settings": as_plain(settings),
+        "seed": study.seed,
+        "macros": training.variant.macros,
+        "repeat": training.variant.repeat,
+        "explore": trial.labels.explore,
+    }
+    return Plan(
+        name=f"train {plain.env.name} {learner}",
+        study=study,
+        identity=Identity(fixed, {"training": trial.spec.stored()}),
+        details={"subject": plain.subject, "used": {learner: trial.spec.stored()}},
+        runs=1,
+        procedure=procedure,
+        workload=[(training, 1)],
+        in_process=options.cluster is None,
+    )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainResult(Result):
+    score: float | None
+    episodes: int | None
+    decisions: int | None
+    gradient_steps: int | None
+    macro_share: float | None  # of the decisions, as is the explore share
+    explore_share: float | None
+    steps_per_second: float | None = dataclasses.field(compare=False)  # without start-up
+
+    def sentence(self) -> str:
+        if self.score is None:
+            return f"The run of {self.subject} has no score{'' if self.finished else ' yet'}."
+        return (
+            f"The run of {self.subject} scored {number(self.score)} after {self.env_steps:,} "
+            f"primitive steps and {self.episodes:,} episodes."
+        )
+
+
+def read(run: Run) -> TrainResult:
+    measures = run.records[0].measures if run.records else Measures()
+    steps, seconds = measures.env_steps, measures.seconds
+    return TrainResult(
+        score=measures.score,
+        episodes=measures.episodes,
+        decisions=measures.decisions,
+        gradient_steps=measures.gradient_steps,
+        macro_share=measures.macro_share,
+        explore_share=measures.explore_share,
+        steps_per_second=steps / seconds if steps and seconds else None,
+        **common_fields(run),
+    )
+
+
+def page(result: TrainResult, run: Run) -> Page:
+    records, sections = run.records, []
+    if curves_of(records):
+        macro = records[0].labels.macro
+        names = ["curve"] if macro == NO_MACRO else ["curve", "macro_curve"]
+        figure, axes = panels(len(names))
+        for each, name in zip(axes, names, strict=True):
+            learning_curve(each, records, macro, name, **look(1))
+        rows = [
+            ["Macros", macro],
+            ["Repeat", str(records[0].labels.repeat)],
+            ["Decisions", number(result.decisions)],
+            ["Gradient steps", number(result.gradient_steps)],
+            ["Decisions that were a macro", percent(result.macro_share)],
+            ["Decisions in explore mode", percent(result.explore_share)],
+            ["Primitive steps a second", number(result.steps_per_second)],
+        ]
+        text = "One seed shows no gain. For a verdict, use longstride compare."
+        sections.append(Section("Training", text, {"curve": figure}, Table(["", ""], rows)))
+    return Page(f"Training: {result.subject}", result.sentence(), result.warnings, sections)

@@ -1,0 +1,301 @@
+"""Real Stable-Baselines3 under the macro wrapper, with our budgets and our scoring."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Generator, Iterator
+from typing import Any, ClassVar, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common import noise
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+
+from longstride.agents import networks
+from longstride.agents.log import TrainingLog
+from longstride.agents.pace import Pace
+from longstride.agents.policy import Policy
+from longstride.agents.settings import FITS_FROM
+from longstride.agents.trainer import Arrays, Training
+from longstride.envs.catalog import as_gymnasium
+from longstride.envs.emulator_env import LIFE_LOST_ONLY
+from longstride.envs.gymnasium_batch import seed_spaces
+from longstride.envs.treatment import with_plain_spaces
+from longstride.exploration.explorer import Explorer
+from longstride.integrations.sb3_explorer import explore_with
+from longstride.integrations.sb3_images import extractor_arguments
+from longstride.integrations.sb3_paced import PacedA2C, PacedDQN, PacedPPO, PacedSAC, PacedTD3
+from longstride.integrations.sb3_policy import SB3Policy
+from longstride.integrations.sb3_settings import (
+    SB3A2CSettings,
+    SB3BoxSettings,
+    SB3DQNSettings,
+    SB3PPOSettings,
+    SB3RecurrentPPOSettings,
+    SB3SACSettings,
+    SB3Settings,
+    SB3TD3Settings,
+)
+from longstride.integrations.zoo import linear_start
+from longstride.macros.execution import Episode
+from longstride.macros.wrappers import with_strides
+from longstride.seeds import generator
+
+_PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
+_EPISODE = "longstride_episode"
+
+
+class _RecordReturns(gym.Wrapper):
+    """Below the macros: counts whole games' raw returns, and then clips."""
+
+    def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
+        super().__init__(env)
+        self._member, self._clips = member, clips
+        self._return = 0.0
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if not np.isfinite(reward := float(reward)):
+            raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
+        self._return += reward
+        if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
+            info = info | {_EPISODE: Episode(self._member, self._return, terminated)}
+            self._return = 0.0
+        if terminated or truncated:  # SB3 keeps this one across a reset, which may write into it
+            observation = copy.deepcopy(observation)
+        return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
+
+
+class _OurInfo(gym.Wrapper):
+    """Above the macros: Stable-Baselines3 copies `info`, and reads keys such as "episode" in it."""
+
+    def __init__(self, env: gym.Env, has_masks: bool) -> None:
+        super().__init__(env)
+        self._has_masks = has_masks
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        ours = {"env_steps": info["env_steps"]}
+        if episode := info.get(_EPISODE):
+            ours |= {_EPISODE: episode, "episode": {"r": episode.raw_return}}  # for the explorer
+        return observation, reward, terminated, truncated, ours
+
+    def action_masks(self) -> np.ndarray:
+        allowed = self.env.get_wrapper_attr("action_masks")()
+        return allowed if self._has_masks else np.ones_like(allowed)
+
+
+class SB3:
+    algorithms: ClassVar[dict[type, dict[str, Any]]] = {  # by pace
+        SB3A2CSettings: {"decision": sb3.A2C, "step": PacedA2C},
+        SB3PPOSettings: {"decision": sb3.PPO, "step": PacedPPO},
+        SB3DQNSettings: {"decision": sb3.DQN, "step": PacedDQN},
+        SB3SACSettings: {"decision": sb3.SAC, "step": PacedSAC},
+        SB3TD3Settings: {"decision": sb3.TD3, "step": PacedTD3},
+    }
+
+    def __init__(self, training: Training[SB3Settings]) -> None:
+        self.training = training
+        settings = training.settings
+        ours = SB3Settings.model_fields.keys() - _PASSED_ON
+        if isinstance(settings, SB3BoxSettings):
+            ours |= {"max_grad_norm", "noise_type", "noise_std"}
+        arguments = {name: value for name, value in settings if name not in ours}
+        # A new dictionary, since SB3 writes into it.
+        arguments["policy_kwargs"] = {**extractor_arguments(training), **settings.policy_kwargs}
+        if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
+            arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
+        for name in ("clip_range", "clip_range_vf"):
+            if start := linear_start(arguments.get(name)):
+                arguments[name] = LinearSchedule(start, 0, 1)
+        if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run
+            arguments["buffer_size"] = min(
+                arguments["buffer_size"], training.steps + settings.n_envs
+            )
+        # A model is made from its environments' spaces. Training opens others.
+        with contextlib.closing(envs := self._envs()):
+            policy = settings.policy
+            if policy == "auto":
+                lstm = "Lstm" if isinstance(settings, SB3RecurrentPPOSettings) else ""
+                policy = f"{_network_for(envs.observation_space)}{lstm}Policy"
+            algorithm = self.algorithms[type(settings)][settings.pace]
+            self.model = algorithm(
+                policy, envs, seed=training.seed, device=training.device, **arguments
+            )
+        self.model.set_logger(Logger(None, []))
+        self.normalizer: VecNormalize | None = self.model.get_vec_normalize_env()
+        self.policy: Policy = SB3Policy(self.model, self.normalizer)
+
+    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+        """This is the loop of the library's `learn`, which can't pause between its updates."""
+        training, model = self.training, self.model
+        if is_paced := training.settings.pace == "step":
+            model.pace, model.longest_choice = (
+                Pace(training.settings, log),
+                training.strides.longest,
+            )
+        if (exploring := training.explorer) is not None:
+            rng = generator(training.seed, "explorer", log.env_steps)
+            explorer = Explorer(exploring, model.n_envs, training.n_choices, rng)
+            explore_with(model, explorer, is_monitored=True)
+
+        def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
+            infos = step["infos"]
+            durations = np.array([info["env_steps"] for info in infos])
+            episodes = [info[_EPISODE] for info in infos if _EPISODE in info]
+            modes = model.exploration.exploring if exploring else None
+            log.record(step["actions"], durations, episodes, modes)
+            model.num_timesteps = log.steps  # so that its schedules follow the budget
+            return is_paced or not log.finished  # The last decision may have made updates due.
+
+        counting = self._optimizers()["optimizer"].register_step_post_hook(
+            lambda *_: log.record_gradient_steps(1)
+        )
+        with counting, self._open(training.env_seeds(log)):
+            model.num_timesteps = log.steps
+            log.start_clock()
+            _, callback = model._setup_learn(log.total_steps - log.steps, on_step, False)
+            callback.on_training_start({}, {})
+            while not log.finished:
+                self._collect_and_update(callback, log)
+                yield self.policy
+        if not all(weights.isfinite().all() for weights in model.policy.parameters()):
+            raise FloatingPointError("The loss is NaN or infinite.")
+
+    def _collect_and_update(self, callback: Any, log: TrainingLog) -> None:
+        model = self.model
+        if hasattr(model, "rollout_buffer"):
+            if model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps):
+                model._update_current_progress_remaining(model.num_timesteps, log.total_steps)
+                model.train()
+            return
+        rollout = model.collect_rollouts(
+            model.env,
+            callback,
+            model.train_freq,
+            model.replay_buffer,
+            model.action_noise,
+            model.learning_starts,
+        )
+        count = model.gradient_steps if model.gradient_steps >= 0 else rollout.episode_timesteps
+        if rollout.continue_training and model.num_timesteps > model.learning_starts and count:
+            model.train(batch_size=model.batch_size, gradient_steps=count)
+
+    @contextlib.contextmanager
+    def _open(self, seeds: list[int]) -> Iterator[None]:
+        """Put new environments under the model's own wrappers, which hold its statistics."""
+        core = self.model.env.unwrapped
+        core.envs = [self._make(member) for member in range(len(seeds))]
+        with contextlib.closing(core):
+            core._seeds = list(seeds)  # Its `seed` would give consecutive ones.
+            for env, seed in zip(core.envs, seeds, strict=True):
+                seed_spaces(env, seed)
+            self.model._last_obs = None  # which has it reset them
+            yield
+
+    def weights(self) -> Arrays:
+        arrays = networks.arrays_of(self.model.policy)
+        for name, moments in self._moments().items():
+            arrays |= {f"{name}.{key}": np.array(value) for key, value in vars(moments).items()}
+        return arrays
+
+    def state(self) -> Arrays:
+        return self.weights() | {
+            f"{owner}.{index}.{key}": torch.as_tensor(value).cpu().numpy()
+            for owner, optimizer in self._optimizers().items()
+            for index, slots in optimizer.state_dict()["state"].items()
+            for key, value in slots.items()
+        }
+
+    def load(self, arrays: Arrays) -> None:
+        networks.load_arrays(self.model.policy, arrays)
+        for name, moments in self._moments().items():
+            vars(moments).update({key: arrays[f"{name}.{key}"].copy() for key in vars(moments)})
+        for owner, optimizer in self._optimizers().items():
+            saved = optimizer.state_dict()
+            for name in [name for name in arrays if name.startswith(f"{owner}.")]:
+                _, index, key = name.split(".")
+                saved["state"].setdefault(int(index), {})[key] = torch.tensor(arrays[name])
+            optimizer.load_state_dict(saved)
+
+    def _optimizers(self) -> dict[str, Any]:
+        """The steps of "optimizer" are the gradient steps."""
+        return {"optimizer": self.model.policy.optimizer}
+
+    def _make(self, member: int) -> gym.Env:
+        settings, variant = self.training.settings, self.training.variant
+        env = with_plain_spaces(as_gymnasium(self.training.env))
+        env = _RecordReturns(env, member, settings.clip_rewards)
+        env = with_strides(env, variant.macros, variant.repeat, action_masks=settings.action_masks)
+        return _OurInfo(env, settings.action_masks)
+
+    def _envs(self) -> VecEnv:
+        settings = self.training.settings
+        envs = DummyVecEnv([functools.partial(self._make, i) for i in range(settings.n_envs)])
+        if not (settings.normalize or settings.normalize_reward):
+            return envs
+        return VecNormalize(
+            envs,
+            norm_obs=settings.normalize,
+            norm_reward=settings.normalize_reward,
+            gamma=settings.gamma,
+        )
+
+    def _moments(self) -> dict[str, Any]:
+        """VecNormalize's running means and variances."""
+        if (normalizer := self.normalizer) is None:
+            return {}
+        seen = vars(normalizer).get("obs_rms", {})
+        parts = seen if isinstance(seen, dict) else {"all": seen}
+        return {"returns": normalizer.ret_rms} | {
+            f"seen.{key}": each for key, each in parts.items()
+        }
+
+
+def _network_for(space: gym.Space) -> str:
+    if isinstance(space, gym.spaces.Dict):
+        return "MultiInput"
+    fits_cnn = is_image_space(space) and sorted(space.shape or ())[1] >= FITS_FROM["nature"]
+    return "Cnn" if fits_cnn else "Mlp"
+
+
+_NOISES = {
+    "normal": noise.NormalActionNoise,
+    "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise,
+}
+
+
+class SB3Box(SB3):
+    def __init__(self, training: Training[SB3BoxSettings]) -> None:
+        super().__init__(training)
+        settings, shape = training.settings, self.model.action_space.shape
+        if settings.noise_type is not None:
+            spread = np.full(shape, settings.noise_std)
+            self.model.action_noise = _NOISES[settings.noise_type](np.zeros(shape), spread)
+
+    def state(self) -> Arrays:
+        return super().state() | {
+            name: each.detach().cpu().numpy() for name, each in self._temperature().items()
+        }
+
+    def load(self, arrays: Arrays) -> None:
+        super().load(arrays)
+        for name, each in self._temperature().items():
+            if name in arrays:  # weights alone lack it
+                each.data.copy_(torch.tensor(arrays[name]))
+
+    def _optimizers(self) -> dict[str, Any]:
+        found = {"optimizer": self.model.critic.optimizer, "of_actor": self.model.actor.optimizer}
+        if self._temperature():
+            found["of_temperature"] = self.model.ent_coef_optimizer
+        return found
+
+    def _temperature(self) -> dict[str, torch.Tensor]:
+        """SAC's entropy coefficient, where it is learnt."""
+        learnt = getattr(self.model, "log_ent_coef", None)
+        return {} if learnt is None else {"log_ent_coef": learnt}

@@ -1,0 +1,124 @@
+"""Our explorers in place of the epsilon-greedy of Stable-Baselines3's DQN, or of QRDQN."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.vec_env import VecMonitor, is_vecenv_wrapped
+
+from longstride.errors import InputError
+from longstride.exploration.explorer import Explorer
+from longstride.exploration.settings import (
+    idle_facets,
+    parse_explorer,
+    split_explorer,
+)
+from longstride.integrations.sb3_policy import has_q_values, q_values
+from longstride.seeds import generator
+
+M = TypeVar("M")
+
+logger = logging.getLogger(__name__)
+
+
+def add_explorer(
+    model: M, name: str, *, action_names: Sequence[str] | None = None, **settings: Any
+) -> M:
+    """Make a DQN or QRDQN model train with an explorer, and return the model.
+
+    The name and settings are `make_explorer`'s. A blind explorer's share of explore steps follows
+    the model's epsilon, and ends at the `share` or `rate` if you give one. `predict` and the files
+    of `save` stay as they were.
+
+    >>> from stable_baselines3 import DQN
+    >>> model = add_explorer(DQN("MlpPolicy", "MountainCar-v0", seed=0), "ez-greedy")
+    >>> model.learn(200).num_timesteps
+    200
+    """
+    dqn: Any = model
+    if not isinstance(model, OffPolicyAlgorithm) or not has_q_values(model.policy):
+        raise InputError(f"An explorer needs a DQN or QRDQN model, not {type(model).__name__}.")
+    if (envs := model.get_env()) is None:
+        raise InputError("The model has no environment to explore. Give env= when you load it.")
+    kind, inline = split_explorer(name)
+    n_actions = int(dqn.action_space.n)
+    names = action_names or [str(action) for action in range(n_actions)]
+    named = parse_explorer({"name": name, **settings}, names)
+    checked = named.at_share(dqn.exploration_final_eps).settings
+    for warning in idle_facets(kind, inline | settings, has_discounts=True):
+        logger.warning(warning)
+    rng = np.random.default_rng() if dqn.seed is None else generator(dqn.seed, "explorer")
+    is_monitored = is_vecenv_wrapped(envs, VecMonitor) or all(envs.env_is_wrapped(Monitor))
+    explore_with(model, Explorer(checked, envs.num_envs, n_actions, rng), is_monitored=is_monitored)
+    return model
+
+
+def explore_with(model: Any, explorer: Explorer, *, is_monitored: bool) -> None:
+    """Where `is_monitored`, `info["episode"]` marks a whole game's end, and has its raw return."""
+    if not isinstance(model, _Exploring):
+        model.__class__ = type(type(model).__name__, (_Exploring, type(model)), {})
+    model.exploration = _Exploration(model, explorer, is_monitored)
+
+
+class _Exploration:
+    """An explorer, in Stable-Baselines3's terms."""
+
+    def __init__(self, model: Any, explorer: Explorer, is_monitored: bool) -> None:
+        self.explorer, self._is_monitored, self._gamma = explorer, is_monitored, model.gamma
+        self.is_warming_up = True
+        self.exploring = np.ones(model.n_envs, dtype=bool)  # at the latest step
+        self._shares = None
+        if explorer.share is not None:
+            first, fraction = model.exploration_initial_eps, model.exploration_fraction
+            self._shares = LinearSchedule(first, explorer.share, fraction)
+
+    def select(self, table: np.ndarray, progress_remaining: float) -> np.ndarray:
+        if self._shares is not None:
+            self.explorer.set_share(min(1.0, self._shares(progress_remaining)))
+        actions, self.exploring = self.explorer.select(table.argmax(1), table.max(1))
+        return actions
+
+    def observe(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        is_cut_short = np.array([info.get("TimeLimit.truncated", False) for info in infos])
+        discounts = self._gamma * (~dones | is_cut_short)
+        returns = None
+        if self._is_monitored:
+            dones = dones & np.array(["episode" in info for info in infos])
+            returns = [info["episode"]["r"] if dones[i] else 0 for i, info in enumerate(infos)]
+        self.explorer.observe(rewards, dones, discounts=discounts, raw_rewards=returns)
+
+
+class _Exploring(OffPolicyAlgorithm):
+    """Until `learning_starts` it acts at random, as the plain model does."""
+
+    exploration: _Exploration
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        self.exploration.is_warming_up = self.num_timesteps < learning_starts
+        if self.exploration.is_warming_up:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        table = q_values(self.policy, self._last_obs)
+        actions = self.exploration.select(table, self._current_progress_remaining)
+        return actions, actions
+
+    def _store_transition(
+        self,
+        replay_buffer: Any,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        if not self.exploration.is_warming_up:
+            self.exploration.observe(reward, dones, infos)
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "exploration"]

@@ -1,0 +1,57 @@
+"""Convolutions for the images that Stable-Baselines3 has none for: small ones, and floats."""
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor, nn
+
+from longstride.agents.networks import convolutions
+from longstride.agents.settings import FITS_FROM, network_for
+from longstride.agents.trainer import Training
+from longstride.envs.observations import holds_bytes, parts_of, picture_shape
+from longstride.integrations.sb3_settings import SB3Settings
+
+_FEATURES = 256  # of each image, as in Stable-Baselines3's CombinedExtractor
+
+
+def extractor_arguments(training: Training[SB3Settings]) -> dict[str, type]:
+    """For `policy_kwargs`. Empty where Stable-Baselines3's own Nature network takes every image."""
+    env = training.env
+    if not (
+        env.spaces and env.preparation.observations.images and training.settings.policy == "auto"
+    ):
+        return {}
+    fits = [
+        holds_bytes(part.space) and min(shape[1:]) >= FITS_FROM["nature"]
+        for part in parts_of(env.spaces.observations)
+        if (shape := picture_shape(part.space))
+    ]
+    return {} if all(fits) else {"features_extractor_class": ImageExtractor}
+
+
+class ImageExtractor(BaseFeaturesExtractor):
+    """Each image, with its channels first, goes through convolutions. All else is flattened."""
+
+    def __init__(self, observation_space: spaces.Space) -> None:
+        parts = list(parts_of(observation_space))
+        sizes = [
+            _FEATURES if picture_shape(part.space) else get_flattened_obs_dim(part.space)
+            for part in parts
+        ]
+        super().__init__(observation_space, sum(sizes))
+        self._parts = parts
+        self.trunks = nn.ModuleList(_trunk(part.space) for part in parts)
+
+    def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor:
+        pairs = zip(self._parts, self.trunks, strict=True)
+        return torch.cat([trunk(part.of(observations)) for part, trunk in pairs], dim=1)
+
+
+def _trunk(space: spaces.Space) -> nn.Module:
+    if (shape := picture_shape(space)) is None:
+        return nn.Flatten()
+    layers = convolutions(network_for(min(shape[1:])), shape[0])
+    with torch.no_grad():
+        size = layers(torch.zeros(1, *shape)).shape[1]
+    return nn.Sequential(layers, nn.Linear(size, _FEATURES), nn.ReLU())

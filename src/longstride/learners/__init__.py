@@ -1,1 +1,0 @@
-"""The learning algorithms. Only their settings can be imported without torch."""

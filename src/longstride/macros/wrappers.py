@@ -1,0 +1,183 @@
+"""Macros for any Gymnasium code."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from longstride.envs.actions import action_names, discrete_actions, index_names, mask_reader
+from longstride.envs.codebook import Codebook, CodebookActions, codebook_for
+from longstride.errors import InputError, fold
+from longstride.macros.execution import choices_of
+from longstride.macros.file import Provenance, read_provenance
+from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
+
+
+class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Add macros to an environment's actions, after the primitive ones.
+
+    A macro runs open-loop until it is done or the episode ends. Its reward is the sum of its
+    steps' rewards, and `info["env_steps"]` is the number of primitive steps that it took.
+
+    >>> env = MacroActions(gym.make("Acrobot-v1"), [(0, 0, 2)])
+    >>> _ = env.reset(seed=0)
+    >>> _, reward, _, _, info = env.step(3)
+    >>> reward, info["env_steps"]
+    (-3.0, 3)
+
+    Args:
+        env: The environment. Put frame skip, frame stacking, reward clipping and time limits
+            inside this wrapper, so that they act on primitive steps.
+        macros: Macros by action name or index, or the path of a `macro.json`. Indices count
+            from 0, as the wrapper's actions do, whatever the `start` of the inner space.
+        repeat: The primitive steps that every action is held for, alone or within a macro.
+        actions: The codebook for a Box, MultiDiscrete or MultiBinary action space: levels for each
+            dimension, or the actions themselves. By default it is the macro file's, if any.
+        gamma: Discounts the rewards inside a macro. For the textbook rule, give your learner's
+            gamma, and discount the next value by `gamma ** info["env_steps"]`.
+        action_masks: Whether a macro stops before an action that the environment's mask forbids.
+            Either way, a mask is extended to the macros: each is allowed when its first action is.
+    """
+
+    def __init__(
+        self,
+        env: gym.Env,
+        macros: Any,
+        *,
+        repeat: int = 1,
+        actions: Any = None,
+        gamma: float = 1.0,
+        action_masks: bool = True,
+    ) -> None:
+        files = {path: read_provenance(path) for path in files_in(macros)}
+        coded = env
+        if not isinstance(env.action_space, gym.spaces.Discrete):
+            codebook = _codebook(env, actions, files)
+            coded = CodebookActions(env, codebook)
+            actions = dict(zip(codebook.names, codebook.actions, strict=True))
+        elif actions is not None:
+            raise InputError(f"{env.action_space} needs no codebook, so actions can't be given.")
+        self._names = action_names(coded)
+        self.macros = parse_macros(macros, self._names)
+        for path, provenance in files.items():
+            for doubt in _doubts(provenance, env, self._names):
+                warnings.warn(f"{path} {doubt}", stacklevel=2)
+        gym.utils.RecordConstructorArgs.__init__(
+            self,
+            macros=self.macros,
+            repeat=repeat,
+            actions=actions,
+            gamma=gamma,
+            action_masks=action_masks,
+        )
+        gym.Wrapper.__init__(self, env)
+        self._step, self._read_mask = coded.step, mask_reader(coded)
+        self._choices = choices_of(len(self._names), self.macros, repeat)
+        self._first_actions = [actions[0] for actions in self._choices]
+        self._primitives = list(discrete_actions(coded).start + np.arange(len(self._names)))
+        self._gamma = gamma
+        self._stops_at_masks = action_masks
+        self._info: dict[str, Any] = {}
+        self.action_space = gym.spaces.Discrete(len(self._choices))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        given = {} if options is None else {"options": options}  # which some environments lack
+        observation, self._info = self.env.reset(seed=seed, **given)
+        return observation, self._outer_info()
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if not 0 <= action < len(self._choices):
+            raise ValueError(f"{action} is not in the action space {self.action_space}.")
+        total, steps = 0.0, 0
+        for primitive in self._choices[int(action)]:
+            if steps and self._forbids(primitive):
+                break
+            observation, reward, terminated, truncated, self._info = self._step(
+                self._primitives[primitive]
+            )
+            total += self._gamma**steps * float(reward)
+            steps += 1
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, self._outer_info() | {"env_steps": steps}
+
+    def get_action_meanings(self) -> list[str]:
+        return [format_macros([name_actions(choice, self._names)]) for choice in self._choices]
+
+    def action_masks(self) -> np.ndarray:
+        """The allowed actions and macros; all of them where the environment has no mask."""
+        mask = self._read_mask(self._info)
+        return np.ones(len(self._choices), bool) if mask is None else mask[self._first_actions]
+
+    def _forbids(self, primitive: int) -> bool:
+        mask = self._read_mask(self._info) if self._stops_at_masks else None
+        return mask is not None and not mask[primitive]
+
+    def _outer_info(self) -> dict[str, Any]:
+        mask = self._info.get("action_mask")
+        if mask is None or len(mask) != len(self._names):
+            return self._info
+        return self._info | {"action_mask": np.asarray(mask)[self._first_actions]}
+
+
+def _codebook(env: gym.Env, actions: Any, files: Mapping[Path, Provenance]) -> Codebook:
+    stored = {each.preparation.codebook for each in files.values() if each.preparation.codebook}
+    if actions is not None or not stored:
+        return codebook_for(env.action_space, actions)
+    if len(stored) > 1:
+        raise InputError("The macro files have different codebooks. Choose one with actions=.")
+    return stored.pop()
+
+
+def _doubts(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> list[str]:
+    """Why a file's macros may do harm here."""
+    doubts = []
+    spec, kind = env.unwrapped.spec, type(env.unwrapped)
+    here = spec.id if spec else kind.__name__
+    for origin in provenance.origins:
+        if origin.get("verdict") == "hurts":
+            doubts.append("comes from a search whose verdict was `hurts`: the plain agent won.")
+        there = str(origin.get("env", here)).rpartition(":")[2]
+        # A factory's name doesn't say which environment it makes.
+        is_comparable = ("-v" in there) == (spec is not None) or ":" not in str(origin.get("env"))
+        is_other = is_comparable and not fold(here).endswith((fold(there), fold(f"{there}-v0")))
+        if is_other and (names == index_names(len(names)) or provenance.is_by_index):
+            doubts.append(
+                f"was found on {there}, whose actions are known only by their indices. They may "
+                f"mean something else in {here}."
+            )
+    return list(dict.fromkeys(doubts))
+
+
+class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """Hold each action for `repeat` steps, or until the episode ends.
+
+    Unlike Gymnasium's `RepeatAction`, it gives the steps taken as `info["env_steps"]`.
+    """
+
+    def __init__(self, env: gym.Env, repeat: int) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
+        gym.Wrapper.__init__(self, env)
+        self.repeat = repeat
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        total, steps = 0.0, 0
+        while steps < self.repeat:
+            observation, reward, terminated, truncated, info = self.env.step(action.copy())
+            total += float(reward)
+            steps += 1
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info | {"env_steps": steps}
+
+
+def with_strides(env: gym.Env, macros: Any, repeat: int, **rules: Any) -> gym.Env:
+    """Add macros and a repeat to Discrete actions, or a repeat to any others."""
+    if macros or isinstance(env.action_space, gym.spaces.Discrete):
+        return MacroActions(env, macros, repeat=repeat, **rules)
+    return RepeatActions(env, repeat)

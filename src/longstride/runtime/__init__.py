@@ -1,0 +1,1 @@
+"""Trials, the run folder that stores them, and the workers that run them."""

@@ -1,0 +1,264 @@
+"""Trials on a Dask cluster. Its workers need no shared disk, and no copy of the user's modules."""
+
+import contextlib
+import importlib.util
+import logging
+import math
+import multiprocessing
+import queue
+import sys
+import time
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from longstride.errors import InputError, StudyError, require_extra
+from longstride.runtime.pools import POLL_SECONDS, Pool, Slots
+from longstride.runtime.supervisor import Supervisor
+from longstride.runtime.trial import Outcome, Spec, Workspace
+from longstride.runtime.worker import Report, Worker, attempt_pickled, pickled
+from longstride.staleness import is_users
+from longstride.version import __version__
+
+_CONNECT_SECONDS = 4
+_ANSWER_SECONDS = 120  # after which a silent scheduler counts as lost
+_CENSUS_SECONDS = 2
+_LEAST_QUEUE = 64  # an adaptive cluster grows with its queue
+_LOST = (
+    "The connection to the Dask scheduler is lost. Finished trials are intact, and the same "
+    "command goes on from them."
+)
+
+logger = logging.getLogger(__name__)
+
+
+class _Task(NamedTuple):
+    future: Any
+    payload: bytes
+    report: Report
+    workers: Sequence[str] | None  # those that may run it, if not all
+
+
+class Cluster(Pool):
+    shares_disk = False
+
+    def __init__(self, cluster: Any, limit: float | None = None) -> None:
+        """`cluster` is a scheduler's address, or a Dask client, which stays the caller's."""
+        require_extra("cluster", "distributed")
+        self._owns_client = isinstance(cluster, str)
+        self._client = _connect(cluster) if self._owns_client else cluster
+        if not hasattr(self._client, "get_executor"):
+            raise InputError("Give the cluster as tcp://HOST:PORT, or as a Dask client.")
+        self._limit = limit
+        self._tasks: dict[str, _Task] = {}
+        self._slots: Slots[str] = Slots()
+        # Dask's threads put a trial's progress here, and None when a trial ends.
+        self._news: queue.SimpleQueue[tuple[str, float] | None] = queue.SimpleQueue()
+        self._topic = f"longstride-{uuid.uuid4().hex}"
+        self._client.subscribe_topic(self._topic, lambda event: self._news.put(event[1]))
+        try:
+            self._check_workers()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def width(self) -> int:
+        return len(self._threads)
+
+    def start_batch(self) -> None:
+        self._slots.relent()
+
+    def has_room(self) -> bool:
+        return len(self._tasks) < max(_LEAST_QUEUE, 2 * sum(self._threads.values()))
+
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        self._submit(key, _with_users_code((spec, workspace.to_send())), workspace.report)
+        return True
+
+    def poll(self) -> dict[str, Outcome]:
+        with contextlib.suppress(queue.Empty):
+            news = self._news.get(timeout=POLL_SECONDS)
+            while True:
+                if news and news[0] in self._tasks:
+                    self._tasks[news[0]].report(news[1])
+                news = self._news.get_nowait()
+        self._raise_if_lost()
+        if time.monotonic() > self._counted + _CENSUS_SECONDS:
+            self._follow_workers()
+        ended = {}
+        for key, task in list(self._tasks.items()):
+            if task.future.done() and (outcome := self._outcome(key, task.future)):
+                ended[key] = outcome
+                del self._tasks[key]
+        return ended
+
+    def close(self) -> None:
+        if self._client.status == "running":
+            with contextlib.suppress(OSError):
+                self._client.unsubscribe_topic(self._topic)
+                for task in self._tasks.values():
+                    task.future.release()  # which cancels it
+        if self._owns_client:
+            # Closing cancels the client's try at reconnecting, which Dask logs with a traceback.
+            with contextlib.suppress(OSError), _silenced("distributed.client"):
+                self._client.close(timeout=_CONNECT_SECONDS)
+
+    def _submit(self, key: str, payload: bytes, report: Report) -> None:
+        self._raise_if_lost()
+        fit = self._slots.fit_for(key, list(self._threads), busy=())
+        workers = fit if len(fit) < len(self._threads) else None
+        arguments = payload, key, self._topic, self._limit
+        future = self._client.submit(_remote_attempt(), *arguments, pure=False, workers=workers)
+        future.add_done_callback(lambda _: self._news.put(None))
+        self._tasks[key] = _Task(future, payload, report, workers)
+
+    def _outcome(self, key: str, future: Any) -> Outcome | None:
+        try:
+            worker, outcome = future.result(timeout=_ANSWER_SECONDS)
+        except TimeoutError:  # its worker has just been lost, so Dask runs it again
+            return None
+        except Exception as error:
+            self._raise_if_lost()
+            reason = " ".join(str(error).split())
+            return Outcome(error=f"The worker died or could not start the trial: {reason}")
+        self._slots.note(worker, key, outcome.error)
+        return outcome
+
+    def _raise_if_lost(self) -> None:
+        if self._client.status != "running":
+            raise StudyError(_LOST)
+
+    def _count_workers(self) -> None:
+        try:
+            self._threads: dict[str, int] = self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
+        except OSError as error:
+            raise StudyError(_LOST) from error
+        self._counted = time.monotonic()
+
+    def _follow_workers(self) -> None:
+        had_workers = bool(self._threads)
+        self._count_workers()
+        if had_workers and not self._threads:
+            logger.warning(
+                "The cluster has lost all its workers. Trials will wait for new ones. If you stop "
+                "the study, the same command goes on from its finished trials."
+            )
+        for key, task in list(self._tasks.items()):
+            if task.workers and self._threads.keys().isdisjoint(task.workers):
+                task.future.release()
+                self._submit(key, task.payload, task.report)
+
+    def _check_workers(self) -> None:
+        for worker, complaint in self._client.run(_remote_version_check()).items():
+            if complaint:
+                raise InputError(f"The Dask worker {worker} {complaint}")
+        self._count_workers()
+        if not self._threads:
+            logger.warning("The cluster has no workers yet. Trials will wait for them.")
+        elif max(self._threads.values()) > 1:
+            logger.warning("A Dask worker runs one trial at a time. Start it with --nthreads 1.")
+
+
+def _connect(address: str) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Can't reach a Dask scheduler at {address}: {error}. Start one with "
+            "`dask scheduler`, and give its address as tcp://HOST:PORT."
+        ) from error
+
+
+@contextlib.contextmanager
+def _silenced(name: str) -> Iterator[None]:
+    theirs = logging.getLogger(name)
+    before, theirs.disabled = theirs.disabled, True
+    try:
+        yield
+    finally:
+        theirs.disabled = before
+
+
+def _with_users_code(value: object) -> bytes:
+    """Pickled with the code of the user's modules inside, in place of their names."""
+    already = cloudpickle.list_registry_pickle_by_value() | {"__main__"}
+    modules = [m for name, m in list(sys.modules.items()) if is_users(m) and m.__name__ == name]
+    modules = [module for module in modules if module.__name__ not in already]
+    for module in modules:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return pickled(value)
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+# These two are nested so that they travel as code, and run also where Longstride is missing.
+
+
+def _remote_version_check() -> Callable[[], str]:
+    ours = __version__
+
+    def complaint() -> str:
+        try:
+            from longstride.version import __version__ as theirs
+        except ImportError:
+            return f"has no Longstride. Install version {ours} there."
+        return "" if theirs == ours else f"has Longstride {theirs}. Install version {ours} there."
+
+    return complaint
+
+
+def _remote_attempt() -> Callable[..., tuple[str, Outcome]]:
+    complaint = _remote_version_check()
+
+    def trial(*arguments: Any) -> tuple[str, Outcome]:
+        if text := complaint():  # a worker may have joined since the first check
+            raise RuntimeError(f"A Dask worker {text}")
+        run = importlib.import_module("longstride.runtime.cluster").attempt_on_dask
+
+        return run(*arguments)
+
+    return trial
+
+
+_REPORT_SECONDS = 5
+
+
+def attempt_on_dask(
+    payload: bytes, key: str, topic: str, limit: float | None
+) -> tuple[str, Outcome]:
+    """The worker's address, and the outcome. Progress goes to the scheduler's `topic`."""
+    from distributed import get_worker
+
+    worker, reported = get_worker(), -math.inf
+
+    def report(share: float) -> None:
+        nonlocal reported
+        if time.monotonic() >= reported + _REPORT_SECONDS:
+            reported = time.monotonic()
+            worker.log_event(topic, (key, share))
+
+    if limit is None:
+        return worker.address, attempt_pickled(payload, report)
+    return worker.address, _attempt_apart(payload, report, limit)
+
+
+def _attempt_apart(payload: bytes, report: Report, limit: float) -> Outcome:
+    """In a process of its own, since a thread can't be stopped."""
+    # A nanny makes its worker a daemon, which may have no children lest they be left behind.
+    # The supervisor sees to that.
+    multiprocessing.current_process().daemon = False
+    with contextlib.closing(Supervisor()) as supervisor:
+        worker = Worker(supervisor, 0, limit)
+        worker.begin(payload, (), report)
+        while (outcome := worker.outcome()) is None:
+            assert worker.connection is not None
+            worker.connection.poll(POLL_SECONDS)
+        worker.stop()
+    return outcome

@@ -1,0 +1,96 @@
+"""Trials that give traces: episodes played under an explorer, or read from a user's file."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from longstride.agents.evaluation import play_episodes
+from longstride.agents.trainer import Training
+from longstride.envs.worlds import WorldBatch
+from longstride.runtime.record import Measures
+from longstride.runtime.stored import stored_training
+from longstride.runtime.training import heartbeat, imports_of, new_trainer
+from longstride.runtime.trial import Outcome, Spec, Workspace
+from longstride.staleness import digest
+from longstride.stats.traces import Traces
+
+TRACES = "traces.npz"
+
+
+@dataclass(frozen=True)
+class EpisodesSpec(Spec):
+    training: Training  # with the explorer and the seed to play under
+    weights: str | None  # a file of an earlier trial; None for the world's own exploit policy
+    count: int
+    model: bytes | None = None  # a Stable-Baselines3 file, which plays in place of any weights
+    statistics: bytes | None = None  # the model's file of VecNormalize
+
+    def stored(self) -> dict[str, Any]:
+        files = {"model": self.model, "statistics": self.statistics}
+        digests = {name: content and digest(content) for name, content in files.items()}
+        return (
+            stored_training(self.training)
+            | digests
+            | {"weights": self.weights, "count": self.count}
+        )
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (self.weights,) if self.weights else ()
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return imports_of(self.training)
+
+    def run(self, workspace: Workspace) -> Outcome:
+        beat = heartbeat(workspace, 0.0)
+        world = self.training.env.world
+        visits = np.zeros(len(world.cells) if world else 0)
+
+        def count_visits(batch: WorldBatch, members: np.ndarray) -> None:
+            np.add.at(visits, batch.states[members], 1)
+            beat()
+
+        with new_trainer(self.training, workspace) as (training, trainer):
+            policy = trainer.policy
+            if self.model:
+                from longstride.integrations.sb3_saved import open_model
+
+                policy = open_model(self.model, self.statistics, training.device)
+            elif self.weights:
+                trainer.load(safetensors.numpy.load(workspace.files[self.weights]))
+            elif world:
+                table = np.eye(training.n_choices)[world.exploit]
+                trainer.load({"observations": world.observations, "q": table})
+            watch = count_visits if world else beat
+            played = play_episodes(
+                training, policy, self.count, explorer=training.explorer, watch=watch
+            )
+            measures = Measures(played=self.count)
+            if world:
+                by_cell = world.sum_by_cell(visits) / self.count
+                measures = dataclasses.replace(measures, visits=by_cell.tolist())
+            if world and world.facing is None:
+                greedy = world.sum_by_cell(policy.predict(world.observations).distribution.mode())
+                measures = dataclasses.replace(measures, greedy=greedy.astype(int).tolist())
+        traces = Traces(
+            np.concatenate([each.exploring for each in played]),
+            np.concatenate([each.actions for each in played]),
+            np.concatenate([each.rewards for each in played]),
+            np.array([len(each.actions) for each in played]),
+        )
+        return Outcome(measures, {TRACES: traces.to_bytes()})
+
+
+@dataclass(frozen=True)
+class LoggedSpec(Spec):
+    traces: Traces
+
+    def stored(self) -> dict[str, Any]:
+        return {"traces": [digest(column.tobytes()) for column in self.traces]}
+
+    def run(self, workspace: Workspace) -> Outcome:
+        return Outcome(Measures(played=len(self.traces.lengths)), {TRACES: self.traces.to_bytes()})

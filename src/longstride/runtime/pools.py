@@ -1,0 +1,190 @@
+"""The places where trials run: this process, or worker processes on this machine."""
+
+import logging
+import multiprocessing.connection
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from longstride.runtime.record import cause_of
+from longstride.runtime.supervisor import Supervisor
+from longstride.runtime.trial import Outcome, Spec, Workspace, attempt
+from longstride.runtime.worker import Worker, pickled
+
+POLL_SECONDS = 0.5
+
+Slot = TypeVar("Slot", bound=Hashable)
+
+
+_STRIKES = 3
+
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class _History:
+    """Since the slot's last success."""
+
+    has_succeeded: bool = False
+    unexplained: dict[str, str] = field(
+        default_factory=dict
+    )  # the errors of trials that failed here
+    faults: int = 0  # trials that failed here, and then ran elsewhere
+
+    @property
+    def strikes(self) -> int:
+        return len(self.unexplained) + self.faults
+
+
+class Slots(Generic[Slot]):
+    """Tells a bad worker, such as one on a broken GPU, from a bad trial, by trying another."""
+
+    def __init__(self) -> None:
+        self._histories: dict[Slot, _History] = defaultdict(_History)
+
+    def fit_for(self, key: str, slots: Sequence[Slot], busy: Collection[Slot]) -> list[Slot]:
+        """Those of `slots` that may run this trial. There is one at least, though maybe busy."""
+        past = self._histories
+        kept = [slot for slot in slots if not self.is_retired(slot)] or list(slots)
+        kept = [slot for slot in kept if past[slot].strikes < _STRIKES] or kept
+        if not any(key in history.unexplained for history in past.values()):
+            return kept
+        # A second try goes where trials succeed, or waits for a worker that has yet to show it.
+        clean = [slot for slot in kept if not past[slot].strikes]
+        return (
+            [slot for slot in clean if past[slot].has_succeeded]
+            or [slot for slot in clean if slot in busy]
+            or clean
+            or [slot for slot in kept if key not in past[slot].unexplained]
+            or kept
+        )
+
+    def is_retired(self, slot: Slot) -> bool:
+        return self._histories[slot].faults >= _STRIKES
+
+    def note(self, slot: Slot, key: str, error: str | None) -> None:
+        earlier = {
+            s: h.unexplained.pop(key) for s, h in self._histories.items() if key in h.unexplained
+        }
+        if error is not None:
+            if not earlier:  # else it has failed twice, which is the trial's own fault
+                self._histories[slot].unexplained[key] = error
+            return
+        self._histories[slot] = _History(has_succeeded=True)
+        for other in earlier.keys() - {slot}:
+            self._histories[other].faults += 1
+            if self._histories[other].faults == _STRIKES:
+                logger.warning(
+                    "Worker %s gets no more trials, since %d in a row failed there and then ran "
+                    "on another: %s",
+                    *(other, _STRIKES, cause_of(earlier[other])),
+                )
+
+    def relent(self) -> None:
+        """Give another chance to slots whose failures were never tried elsewhere."""
+        for history in self._histories.values():
+            if history.unexplained:
+                history.unexplained.popitem()
+
+
+class Pool(Protocol):
+    """It calls a workspace's `report` in this process, wherever the trial runs."""
+
+    shares_disk: bool
+
+    @property
+    def width(self) -> int:
+        """How many trials it runs at a time."""
+        return 1
+
+    def start_batch(self) -> None:
+        return None
+
+    def has_room(self) -> bool: ...
+
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        """Whether it took the trial. One that has failed may have to wait for another worker."""
+
+    def poll(self) -> dict[str, Outcome]:
+        """Wait a moment for trials to end. Raises if the pool is lost."""
+
+    def close(self) -> None:
+        """Stop whatever still runs."""
+
+
+class ThisProcess(Pool):
+    shares_disk = True
+
+    def __init__(self) -> None:
+        self._ended: dict[str, Outcome] = {}
+
+    def has_room(self) -> bool:
+        return not self._ended
+
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        workspace.report(0.0)
+        self._ended[key] = attempt(lambda: (spec, workspace))
+        return True
+
+    def poll(self) -> dict[str, Outcome]:
+        ended, self._ended = self._ended, {}
+        return ended
+
+    def close(self) -> None:
+        return None
+
+
+class Workers(Pool):
+    """Worker processes that start when first needed, and stay for the next trial."""
+
+    shares_disk = True
+
+    def __init__(self, count: int, limit: float | None = None) -> None:
+        self._supervisor = Supervisor()
+        self._workers = [Worker(self._supervisor, slot, limit) for slot in range(count)]
+        self._slots: Slots[int] = Slots()
+        self._running: dict[int, str] = {}
+
+    @property
+    def width(self) -> int:
+        return len(self._workers)
+
+    def start_batch(self) -> None:
+        self._slots.relent()
+
+    def has_room(self) -> bool:
+        return self._free_slot("") is not None
+
+    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
+        if (slot := self._free_slot(key)) is None:
+            return False
+        payload = pickled((spec, workspace.to_send(slot)))
+        workspace.report(0.0)
+        self._workers[slot].begin(payload, spec.imports, workspace.report)
+        self._running[slot] = key
+        return True
+
+    def poll(self) -> dict[str, Outcome]:
+        busy = {slot: self._workers[slot] for slot in self._running}
+        connections = [worker.connection for worker in busy.values() if worker.connection]
+        multiprocessing.connection.wait(connections, POLL_SECONDS)
+        ended = {}
+        for slot, worker in busy.items():
+            if (outcome := worker.outcome()) is not None:
+                ended[key := self._running.pop(slot)] = outcome
+                self._slots.note(slot, key, outcome.error)
+        for slot, worker in enumerate(self._workers):
+            if self._slots.is_retired(slot) and slot not in self._running:
+                worker.stop()
+        return ended
+
+    def close(self) -> None:
+        self._supervisor.close()
+        for worker in self._workers:
+            worker.stop()
+
+    def _free_slot(self, key: str) -> int | None:
+        fit = self._slots.fit_for(key, range(len(self._workers)), self._running)
+        return next((slot for slot in fit if slot not in self._running), None)

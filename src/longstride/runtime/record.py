@@ -1,0 +1,129 @@
+"""What a run folder knows of each trial, and what its study has decided."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Curve = Sequence[float | None]  # at even points of the budget
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a trial is to the study that asks for it. None of this is part of its key."""
+
+    role: str
+    env: str = ""
+    learner: str = ""
+    variant: str = ""
+    kind: str = ""  # of `tune`'s variant
+    macro: str = ""
+    indices: Sequence[int] = ()  # of a search's macro
+    repeat: int = 1
+    explore: str | None = None
+    seed: int | None = None
+    batch: int | None = None
+    epoch: int | None = None
+    metric: str = "final"
+    steps: int = 0
+    step_unit: str = "env"
+    learning_starts: int = 0
+
+
+@dataclass(frozen=True)
+class Measures:
+    """docs/formats.md gives each one's meaning. What a trial doesn't measure is None."""
+
+    score: float | None = None
+    episodes: int | None = None
+    env_steps: int | None = None
+    decisions: int | None = None
+    gradient_steps: int | None = None
+    macro_share: float | None = None
+    explore_share: float | None = None
+    curve: Curve = ()
+    macro_curve: Curve = ()
+    greedy_return: float | None = None
+    evaluation_return: float | None = None
+    evaluation_steps: float | None = None
+    evaluation_terminated: float | None = None
+    seconds: float | None = None
+    resumed: bool | None = None
+    device: str | None = None
+    is_pruned: bool = False  # It was stopped as hopeless, and its score is an estimate.
+    macro_usage: Sequence[float] = ()  # each macro's share of the late decisions
+    best_episodes: Sequence[Sequence[int]] = ()  # their primitive actions
+    played: int | None = None  # episodes, by a trial that gives traces and no score
+    visits: Sequence[Sequence[float]] = ()  # to each cell of a grid, an episode
+    greedy: Sequence[Sequence[int]] = ()  # the greedy action in each cell
+
+
+@dataclass(frozen=True)
+class Record:
+    key: str
+    labels: Labels
+    reused: bool  # the folder held it before the study asked
+    is_finished: bool = False
+    measures: Measures = Measures()
+    error: str | None = None
+
+    @property
+    def status(self) -> Literal["done", "no score", "failed", "pending"]:
+        if not self.is_finished:
+            return "failed" if self.error else "pending"
+        is_empty = self.measures.score is None and self.measures.played is None
+        return "no score" if is_empty else "done"
+
+
+def with_role(records: Iterable[Record], role: str) -> list[Record]:
+    return [record for record in records if record.labels.role == role]
+
+
+def finished(records: Iterable[Record]) -> list[Record]:
+    """Those that have run, whether or not they gave a score."""
+    return [record for record in records if record.status != "pending"]
+
+
+def scores_of(records: Iterable[Record]) -> tuple[float | None, ...]:
+    return tuple(record.measures.score for record in records)
+
+
+def curves_of(records: Iterable[Record]) -> list[Curve]:
+    return [record.measures.curve for record in records if record.measures.curve]
+
+
+def cause_of(error: str) -> str:
+    """The last line of a traceback."""
+    return error.strip().splitlines()[-1]
+
+
+ByCell = Sequence[Sequence[float | None]]
+
+
+@dataclass(frozen=True)
+class EffectMap:
+    goal: tuple[int, int]
+    decisions_saved: ByCell
+    value_change: ByCell
+
+
+@dataclass(frozen=True)
+class Effect:
+    """The macro paper's two effects at the start of a task, without the macros and with them."""
+
+    env: str
+    macro: str
+    gamma: float
+    discount: str
+    decisions: tuple[float | None, float | None]
+    values: tuple[float | None, float | None]
+    map: EffectMap | None = None
+
+
+@dataclass(frozen=True)
+class Decisions:
+    winner: tuple[int, ...] | None = None  # a search's macro
+    steps: int | None = None  # of a run, as `tune`'s pilot chose them
+    variant: dict[str, Any] | None = None  # that `tune` chose; empty for the plain agent
+    name: str | None = None  # of that variant
+    effects: tuple[Effect, ...] = ()
+    finished: bool = False

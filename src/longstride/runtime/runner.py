@@ -1,0 +1,140 @@
+"""Get the records of trials: from the run folder where they are stored, or else from a pool."""
+
+import contextlib
+import functools
+import itertools
+import logging
+import shutil
+from collections import Counter, deque
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.pools import Pool
+from longstride.runtime.progress import Activity, Progress
+from longstride.runtime.record import Record, cause_of
+from longstride.runtime.tensorboard import log_folder, write_points
+from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
+from longstride.staleness import Inputs
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class Runner:
+    folder: RunFolder
+    pool: Pool
+    progress: Progress
+    inputs: Inputs = field(default_factory=dict)  # those that are known before any trial runs
+    device: str = "auto"
+    checkpoint_every: float = 120
+    checkpoints: Path | None = None
+    tensorboard: bool = False
+    settled: Collection[str] = ()  # trials that stay failed
+    _shown_errors: set[str] = field(default_factory=set)
+    _ran_ahead: set[str] = field(default_factory=set)
+    _activity: Activity = field(default_factory=Activity)
+
+    def run(self, trials: Sequence[Trial], ahead: Sequence[Trial] = ()) -> list[Record]:
+        """The records of the trials, in their order. A trial that failed before is run again,
+        unless it is settled. Workers that the trials leave idle run those `ahead`, in pairs."""
+        keys = [trial.spec.key for trial in trials]
+
+        missing = {
+            key: trial.spec
+            for key, trial in zip(keys, trials, strict=True)
+            if not self._is_stored(key)
+        }
+        asked = [
+            Record(key, trial.labels, reused=key not in missing and key not in self._ran_ahead)
+            for key, trial in zip(keys, trials, strict=True)
+        ]
+        self.folder.note_trials(asked)
+        reused = sum(each.reused for each in asked)
+        early = sum(key in self._ran_ahead and key not in missing for key in keys)
+        self.progress.count(reused=reused, finished=early)
+        self._ran_ahead -= set(keys)
+        if missing:
+            missing |= self._for_idle_workers(ahead, self.pool.width - len(missing))
+        logs = {}
+        if self.tensorboard:
+            logs = {each.key: log_folder(self.folder.path, each.key, each.labels) for each in asked}
+        with self._activity.watching():
+            self._run_missing(missing, logs if self.pool.shares_disk else {})
+        records = [self.folder.with_outcome(each) for each in asked]
+        for record in records:
+            if record.key in logs and (curve := record.measures.curve):
+                shutil.rmtree(logs[record.key], ignore_errors=True)  # what it wrote on its way
+                shares = record.measures.macro_curve
+                with self.folder.saving():
+                    write_points(logs[record.key], record.labels.steps, curve, shares)
+        return records
+
+    def _for_idle_workers(self, ahead: Sequence[Trial], idle: int) -> dict[str, Spec]:
+        new = (each.spec for each in ahead if self.folder.outcome(each.spec.key) == Outcome())
+        specs = {spec.key: spec for spec in itertools.islice(new, max(0, idle - idle % 2))}
+        self._ran_ahead |= specs.keys()
+        return specs
+
+    def _is_stored(self, key: str) -> bool:
+        outcome = self.folder.outcome(key)
+        if outcome.measures is None:
+            return outcome.error is not None and key in self.settled
+        if not (is_intact := self.folder.has_intact_files(key)):
+            logger.warning("A file of the trial %s is damaged, so it is run again.", key)
+        return is_intact
+
+    def _run_missing(self, specs: Mapping[str, Spec], logs: Mapping[str, Path]) -> None:
+        def is_taken(key: str) -> bool:
+            return self.pool.has_room() and self.pool.offer(
+                key, specs[key], self._workspace(key, specs[key], logs.get(key))
+            )
+
+        waiting, left = deque(specs), len(specs)
+        again: list[str] = []
+        failures: Counter[str] = Counter()
+        self.pool.start_batch()
+        while left:
+            again = [key for key in again if not is_taken(key)]
+            while waiting and is_taken(waiting[0]):
+                waiting.popleft()
+            for key, outcome in self.pool.poll().items():
+                self._activity.end(key, has_failed=outcome.error is not None)
+                failures[key] += outcome.error is not None
+                if outcome.error and failures[key] < specs[key].attempts:
+                    again.append(key)
+                else:
+                    self._finish(key, specs[key], outcome)
+                    left -= 1
+            self.progress.update(self._activity.partly_done())
+
+    def _workspace(self, key: str, spec: Spec, logs: Path | None) -> Workspace:
+        return Workspace(
+            device=self.device,
+            files={name: self.folder.read(name) for name in spec.needs},
+            inputs=self.inputs,
+            checkpoint=self._checkpoint(key),
+            checkpoint_every=self.checkpoint_every,
+            tensorboard=logs,
+            report=functools.partial(self._report, key, spec.quiet_seconds),
+        )
+
+    def _report(self, key: str, quiet_seconds: float, share: float) -> None:
+        self._activity.note(key, quiet_seconds, share)
+        self.progress.update(self._activity.partly_done())
+
+    def _checkpoint(self, key: str) -> Path | None:
+        own = self.folder.path / "checkpoints" if self.pool.shares_disk else None
+        folder = self.checkpoints or own
+        return folder.absolute() / f"{key}.safetensors" if folder else None
+
+    def _finish(self, key: str, spec: Spec, outcome: Outcome) -> None:
+        self.folder.store(key, spec, outcome)
+        if outcome.measures is not None and (checkpoint := self._checkpoint(key)):
+            with contextlib.suppress(OSError):  # the trial is stored, so nothing reads it again
+                checkpoint.unlink()
+        self.progress.count(finished=key not in self._ran_ahead)
+        if outcome.error and (cause := cause_of(outcome.error)) not in self._shown_errors:
+            self._shown_errors.add(cause)
+            logger.warning("Trial %s failed, and has no score:\n%s", key, outcome.error.rstrip())

@@ -1,0 +1,63 @@
+"""A training as plain data, whose hash is its trial's key, and the way back from that."""
+
+from typing import Any
+
+from longstride import plugins
+from longstride.agents.trainer import Training
+from longstride.envs.environment import Environment
+from longstride.exploration.settings import ExplorerSettings, NamedExplorer
+from longstride.exploration.triggers import TRIGGERS
+from longstride.learners import LEARNERS, resolve_settings
+from longstride.staleness import UserCode, digest
+from longstride.variant import Variant
+
+
+def stored_training(training: Training) -> dict[str, Any]:
+    return {
+        "env": training.env.describe(),
+        "learner": training.learner,
+        "settings": _plain(dict(training.settings)),
+        "steps": training.steps,
+        "macros": training.variant.macros,
+        "repeat": training.variant.repeat,
+        "explorer": training.explorer and _plain(dict(training.explorer)),
+        "seed": training.seed,
+        "threads": training.threads,  # Torch's thread count changes the bits of the result.
+    }
+
+
+def restore_training(stored: dict[str, Any], env: Environment) -> Training:
+    """Rebuild the training that a stored spec describes. This imports the code that it names.
+
+    Format 1 left out some values that were their class's defaults, so those must not change.
+    """
+    learner = stored["learner"]
+    fields = LEARNERS[learner].settings.model_fields
+    defaults = {name: each.get_default(call_default_factory=True) for name, each in fields.items()}
+    settings = resolve_settings(learner, env, defaults | _by_name(stored["settings"]))
+    explorer = None
+    if facets := _by_name(stored["explorer"]):
+        if facets["trigger"] not in TRIGGERS:
+            facets["trigger"] = plugins.load(facets["trigger"], "trigger")
+        explorer = NamedExplorer("", ExplorerSettings(**facets), has_own_rate=True)
+    variant = Variant(tuple(map(tuple, stored["macros"])), stored.get("repeat", 1), explorer)
+    return Training(env, learner, settings, stored["steps"], variant=variant, seed=stored["seed"])
+
+
+def _plain(value: Any) -> Any:
+    """A class or function is stored by name, with a digest of its code if the name can't find it."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if callable(value):
+        name = plugins.name_of(value)
+        is_named = "<" not in name and hasattr(value, "__qualname__")
+        return {"name": name, "source": None if is_named else digest(UserCode(value).inputs(""))}
+    return value if isinstance(value, tuple | list | str | int | float | None) else repr(value)
+
+
+def _by_name(value: Any) -> Any:
+    """Put `module:Name` in the place of each stored class or function."""
+    if not isinstance(value, dict):
+        return value
+    is_code = value.keys() == {"name", "source"}
+    return value["name"] if is_code else {key: _by_name(each) for key, each in value.items()}

@@ -1,0 +1,142 @@
+"""A process that starts the workers, and ends them with all that they started.
+
+It runs no user's code, so it can act when the coordinator is killed while a worker is stuck in
+native code. On Linux it imports torch once, and workers are its forks. It never computes or
+touches a GPU, so it has no threads or CUDA state that a fork would break. Elsewhere, workers are
+spawned.
+"""
+
+import contextlib
+import gc
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import recv_handle, send_handle
+from typing import Any
+
+import loky.backend
+import psutil
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+FORKS = sys.platform == "linux"  # macOS's system libraries don't survive a fork
+_HAS_GROUPS = os.name == "posix"
+_CLOSE_SECONDS = 30
+
+Serve = Callable[[Connection], None]
+
+
+class Supervisor:
+    """The coordinator's end. The process starts with the first worker."""
+
+    def __init__(self) -> None:
+        self._process: Any = None
+
+    def start(self, slot: int, serve: Serve, imports: Sequence[str]) -> Connection:
+        """Run `serve` in a new process, and give the other end of its connection."""
+        if self._process is None or not self._process.is_alive():
+            self._launch()
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            self._control.send((slot, serve, imports))
+            send_handle(self._control, theirs.fileno(), self._process.pid)
+        return ours
+
+    def stop(self, slot: int) -> int | None:
+        """The worker's exit code, if it is known."""
+        with contextlib.suppress(EOFError, OSError):
+            self._control.send((slot, None, ()))
+            return self._control.recv()
+        return None
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._control.close()
+            self._process.join(_CLOSE_SECONDS)
+            if self._process.is_alive():
+                _kill_family(self._process)
+
+    def _launch(self) -> None:
+        self._control, theirs = multiprocessing.Pipe()
+        with theirs:
+            # Unlike the standard library's, loky's processes don't run the user's script again.
+            self._process = loky.backend.get_context("loky").Process(
+                target=_supervise,
+                args=(theirs, os.getpid(), FORKS),
+                env=dict.fromkeys(_THREAD_VARIABLES, "1"),
+            )
+            self._process.start()
+
+
+def _supervise(control: Connection, coordinator: int, forks: bool) -> None:
+    _leave_group(getattr(os, "setsid", None))  # to outlast a signal to the coordinator's group
+    workers: dict[int, BaseProcess] = {}
+    exit_codes: dict[int, int | None] = {}
+    try:
+        while coordinator in (parent.pid for parent in psutil.Process().parents()):
+            for slot in [slot for slot, worker in workers.items() if not worker.is_alive()]:
+                exit_codes[slot] = _kill_family(workers.pop(slot))
+            if not control.poll(0.5):
+                continue
+            slot, serve, imports = control.recv()
+            if slot in workers:
+                exit_codes[slot] = _kill_family(workers.pop(slot))
+            if serve is None:
+                control.send(exit_codes.pop(slot, None))
+            else:
+                workers[slot] = _start(control, serve, imports, forks)
+    except (EOFError, ConnectionError):
+        pass
+    finally:
+        for worker in workers.values():
+            _kill_family(worker)
+    os._exit(0)  # tearing torch down would keep the coordinator waiting
+
+
+def _start(control: Connection, serve: Serve, imports: Sequence[str], forks: bool) -> BaseProcess:
+    with type(control)(recv_handle(control)) as connection:
+        for name in imports if forks else ():
+            with contextlib.suppress(Exception):  # The trial meets it again, and reports it.
+                importlib.import_module(name)
+        gc.freeze()  # Otherwise each worker's collector would copy the pages that they share.
+        context = multiprocessing.get_context("fork") if forks else loky.backend.get_context("loky")
+        worker = context.Process(target=_work, args=(serve, connection, control if forks else None))
+        worker.start()
+    return worker
+
+
+def _work(serve: Serve, connection: Connection, inherited: Connection | None) -> None:
+    _leave_group(getattr(os, "setpgrp", None))
+    if inherited is not None:
+        inherited.close()
+    if _HAS_GROUPS:  # A process that an environment starts must not keep the connection alive.
+        os.set_inheritable(connection.fileno(), False)
+    serve(connection)
+
+
+def _leave_group(leave: Callable[[], None] | None) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the coordinator answers Ctrl-C
+    if leave:
+        leave()
+
+
+def _kill_family(process: BaseProcess) -> int | None:
+    """Its descendants include those that left its group, and its group those that are orphans."""
+    assert process.pid is not None
+    family = []
+    if process.is_alive():
+        with contextlib.suppress(psutil.Error):
+            family = [root := psutil.Process(process.pid)]
+            family += root.children(recursive=True)
+    for member in family:
+        with contextlib.suppress(psutil.Error):
+            member.kill()
+    if _HAS_GROUPS:
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.join(1)  # one that is stuck in a driver can't die
+    return process.exitcode

@@ -1,0 +1,183 @@
+"""The usual trial: one learner trained on one environment with one seed."""
+
+import contextlib
+import dataclasses
+import functools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import safetensors.numpy
+from threadpoolctl import threadpool_limits
+
+from longstride import plugins
+from longstride.agents.evaluation import Playthrough, Watch, play_episodes
+from longstride.agents.log import TrainingLog
+from longstride.agents.policy import Policy
+from longstride.agents.trainer import Trainer, Training
+from longstride.learners import LEARNERS
+from longstride.runtime.checkpoint import Files, restore_checkpoint, save_checkpoint
+from longstride.runtime.devices import keep_freed_memory, seeded_torch, torch_device
+from longstride.runtime.record import Labels, Measures
+from longstride.runtime.stored import stored_training
+from longstride.runtime.tensorboard import curve_writer
+from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
+from longstride.seeds import seeded_globals
+
+WEIGHTS = "weights.safetensors"
+_GREEDY_EPISODES = 20
+_SHORTEST_CUT = 1000  # primitive steps
+_REPORT_SECONDS = 0.5
+_TENSORBOARD_SECONDS = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainingSpec(Spec):
+    training: Training
+    epochs: int = 1  # The weights are saved at the end of each, so with 0 none are kept.
+    episodes: int = 0  # to play after training
+
+    def stored(self) -> dict[str, Any]:
+        return stored_training(self.training) | {"epochs": self.epochs, "episodes": self.episodes}
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return imports_of(self.training)
+
+    def new_log(self) -> TrainingLog:
+        return self.training.new_log()
+
+    def run(self, workspace: Workspace) -> Outcome:
+        log = self.new_log()
+        files: Files = {}
+        with new_trainer(self.training, workspace) as (training, trainer):
+            resumed = restore_checkpoint(
+                workspace.checkpoint, trainer, log, files, workspace.inputs
+            )
+            self._train(trainer, log, files, workspace)
+            summary = log.summary(training.settings.score)
+            measures = Measures(
+                **summary, resumed=resumed, device=training.device.partition(":")[0]
+            )
+            watch = heartbeat(workspace, 1.0)
+            if self.episodes:
+                played = play_episodes(training, trainer.policy, self.episodes, watch=watch)
+                measures = _evaluated(measures, played)
+            if training.settings.score == "greedy" or (training.explorer and self.epochs):
+                measures = _with_greedy_return(measures, training, trainer.policy, watch)
+        return Outcome(measures, files)
+
+    def _train(
+        self, trainer: Trainer, log: TrainingLog, files: Files, workspace: Workspace
+    ) -> None:
+        """Each epoch's weights go into `files`. Nothing here changes what the trainer does."""
+
+        def save_epochs() -> None:
+            while len(files) < min(self.epochs, log.steps * self.epochs // log.total_steps):
+                name = epoch_file(len(files) + 1, self.epochs)
+                files[name] = safetensors.numpy.save(trainer.weights())
+
+        log.on_record = _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))
+        chores = [save_epochs]
+        if workspace.tensorboard:
+            chores.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
+        if path := workspace.checkpoint:
+            save = functools.partial(save_checkpoint, path, trainer, log, files, workspace.inputs)
+            chores.append(_every(workspace.checkpoint_every, save))
+        with contextlib.closing(trainer.train(log)) as policies:
+            for _ in policies:
+                for chore in chores:
+                    chore()
+                if log.is_pruned():
+                    break
+
+
+def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> Trial:
+    """Return the trial of a spec on this seed. `labels` go beside those that the spec gives."""
+    training = dataclasses.replace(spec.training, seed=seed)
+    settings, variant = training.settings, training.variant
+    named = Labels(
+        role,
+        env=training.env.name,
+        learner=training.learner,
+        macro=variant.macro_text(training.env.layout.action_names),
+        repeat=variant.repeat,
+        explore=variant.explorer and variant.explorer.name,
+        seed=seed,
+        metric=settings.score,
+        steps=training.steps,
+        step_unit=settings.step_unit,
+        learning_starts=getattr(settings, "learning_starts", 0),
+        **labels,
+    )
+    return Trial(dataclasses.replace(spec, training=training), named)
+
+
+def epoch_file(epoch: int, epochs: int) -> str:
+    return WEIGHTS if epoch == epochs else f"epoch-{epoch}.safetensors"
+
+
+def imports_of(training: Training) -> tuple[str, ...]:
+    slow = {"torch": training.settings.uses_torch, "envpool": training.env.is_envpool}
+    return (__name__, *(module for module, is_needed in slow.items() if is_needed))
+
+
+@contextlib.contextmanager
+def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Training, Trainer]]:
+    """Give an untrained trainer, and its training with the device that it got.
+
+    All global state is seeded for as long as the trainer is in use.
+    """
+    with contextlib.ExitStack() as stack:
+        if training.settings.uses_torch:
+            device = torch_device(workspace.device, workspace.slot, training.is_small)
+            training = dataclasses.replace(training, device=device)
+            if device == "cpu" and not training.is_small:
+                keep_freed_memory()
+            stack.enter_context(seeded_torch(training.seed, training.threads, device))
+        stack.enter_context(seeded_globals(training.seed))
+        stack.enter_context(threadpool_limits(1, "blas"))
+        yield training, plugins.load(LEARNERS[training.learner].code, "learner")(training)
+
+
+def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:
+    """Call what this returns at each step of play, to show that the trial has not stalled."""
+    beat = _every(_REPORT_SECONDS, lambda: workspace.report(share))
+    return lambda *step: beat()
+
+
+def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:
+    due = time.monotonic() + seconds
+
+    def when_due() -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            chore()
+            due = time.monotonic() + seconds
+
+    return when_due
+
+
+def _evaluated(measures: Measures, episodes: list[Playthrough]) -> Measures:
+    return dataclasses.replace(
+        measures,
+        evaluation_return=statistics.fmean(sum(each.rewards) for each in episodes),
+        evaluation_steps=statistics.fmean(sum(each.durations) for each in episodes),
+        evaluation_terminated=statistics.fmean(each.terminated for each in episodes),
+    )
+
+
+def _with_greedy_return(
+    measures: Measures, training: Training, policy: Policy, watch: Watch
+) -> Measures:
+    mean = measures.evaluation_return
+    if mean is None or not training.explorer:  # A policy that takes an explorer is greedy already.
+        # A greedy policy may walk in circles, and playing it should cost no more than training.
+        longest = max(_SHORTEST_CUT, training.steps // _GREEDY_EPISODES)
+        played = play_episodes(
+            training, policy, _GREEDY_EPISODES, deterministic=True, longest=longest, watch=watch
+        )
+        mean = statistics.fmean(sum(each.rewards) for each in played)
+    score = mean if training.settings.score == "greedy" else measures.score
+    return dataclasses.replace(measures, greedy_return=mean, score=score)

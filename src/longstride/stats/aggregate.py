@@ -1,0 +1,44 @@
+"""One figure across tasks, and the steps that a run needs to reach a level."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from longstride.stats.intervals import LEVEL, Estimate
+
+_RESAMPLES = 2000
+
+
+def interquartile_mean(scores: np.ndarray) -> np.ndarray:
+    """The mean of the middle half, along the last axis."""
+    cut = scores.shape[-1] // 4
+    return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
+
+
+def across_tasks(tasks: Sequence[np.ndarray]) -> Estimate:
+    """The interquartile mean of normalised scores, with a bootstrap that resamples within tasks.
+
+    This follows Agarwal et al. (2021). With few seeds the interval is somewhat too narrow.
+    """
+    if not all(len(scores) for scores in tasks):
+        return Estimate()
+    mean = float(interquartile_mean(np.concatenate(tasks)))
+    if min(map(len, tasks)) < 2:
+        return Estimate(mean)
+    rng = np.random.default_rng(0)
+    resampled = np.hstack([rng.choice(scores, (_RESAMPLES, len(scores))) for scores in tasks])
+    low, high = np.quantile(interquartile_mean(resampled), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return Estimate(mean, float(low), float(high))
+
+
+def steps_to_reach(curve: Sequence[float | None], threshold: float, budget: int) -> int | None:
+    for i, value in enumerate(curve):
+        if value is not None and value >= threshold:
+            return (i + 1) * budget // len(curve)
+    return None
+
+
+def median_steps(steps: Sequence[int | None]) -> float | None:
+    """A seed that never got there counts as the slowest. None if it is half of them or more."""
+    median = np.median([np.inf if each is None else each for each in steps] or [np.inf])
+    return float(median) if np.isfinite(median) else None

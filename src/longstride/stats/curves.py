@@ -1,0 +1,102 @@
+"""Whether runs were too short, or too long, for their scores to tell variants apart."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from longstride.stats.intervals import LEVEL, Estimate, measure_mean, present
+from longstride.stats.verdicts import difference, is_tie
+
+Curves = Sequence[Sequence[float | None]]  # one a seed
+
+_SETTLED_BY = 0.6  # of the budget
+_SETTLED_WITHIN = 0.05  # of the whole rise
+_RISE_P_VALUE = 0.1  # two-sided: this only steers advice
+
+
+Length = Literal["too short", "too long"]
+
+
+def diagnose(variants: Sequence[Curves]) -> Length | None:
+    """Too short: no variant rose above where the runs start. Too long: all reached one level
+    early on."""
+    scored = [_scored(curves) for curves in variants]
+    if not all(scored):
+        return "too short"
+    if min(map(len, scored)) < 2:
+        return None
+    starts, ends = [_starts(each) for each in scored], [_ends(each) for each in scored]
+    lowest = min(starts, key=np.mean)
+    if not any(_is_above(end, lowest) for end in ends):
+        return "too short"
+
+    level = max(end.mean() for end in ends)
+    rise = level - lowest.mean()
+    for curves in scored:
+        late = np.array(curves, dtype=float)[:, int(_SETTLED_BY * len(curves[0])) :]
+        if not np.all(late.mean(axis=0) >= level - _SETTLED_WITHIN * rise):
+            return None
+    return "too long"
+
+
+def rise_of(curves: Curves) -> float | None:
+    """How far the seeds rose from their first episodes, on average. None if they learnt nothing."""
+    if not (scored := _scored(curves)) or not _is_above(_ends(scored), _starts(scored)):
+        return None
+    return float(_ends(scored).mean() - _starts(scored).mean())
+
+
+def _scored(curves: Curves) -> Curves:
+    return [curve for curve in curves if curve[-1] is not None]
+
+
+def _starts(curves: Curves) -> np.ndarray:
+    return np.array([present(curve)[0] for curve in curves])
+
+
+def _ends(curves: Curves) -> np.ndarray:
+    return present(curve[-1] for curve in curves)
+
+
+def _is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
+    if len(ends) > 2 and ends.min() > starts.max() and not is_tie(ends.min(), starts.max()):
+        return True
+    rise = difference(measure_mean(ends), measure_mean(starts), "final")
+    return (rise.mean or 0) > 0 and rise.p_value is not None and rise.p_value < _RISE_P_VALUE
+
+
+_RESAMPLES = 1000
+_WITHIN = 0.05  # of the plain agent's rise, so that a plateau counts from where it begins
+
+
+def speedup(curves: Curves, plain: Curves) -> Estimate | None:
+    """From the mean curves, with a bootstrap over seeds. It is 0 where the variant never gets
+    there, and None where the plain agent learnt nothing."""
+    if (rise := rise_of(plain)) is None or not curves:
+        return None
+    floor = min(value for curve in (*curves, *plain) for value in curve if value is not None)
+    sides = [np.nan_to_num(np.array(side, dtype=float), nan=floor) for side in (curves, plain)]
+    mean = float(_times_sooner(sides[0].mean(0), sides[1].mean(0), rise))
+    if len(curves) < 2:
+        return Estimate(mean)
+    rng = np.random.default_rng(0)
+    first, second = (
+        rng.multinomial(n := len(side), [1 / n] * n, _RESAMPLES) @ side / n for side in sides
+    )
+    low, high = np.quantile(_times_sooner(first, second, rise), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    return Estimate(mean, min(float(low), mean), max(float(high), mean))
+
+
+def _times_sooner(curve: np.ndarray, plain: np.ndarray, rise: float) -> np.ndarray:
+    level = plain[..., -1:] - _WITHIN * rise
+    return _points_to_reach(plain, level) / _points_to_reach(curve, level)
+
+
+def _points_to_reach(curve: np.ndarray, level: np.ndarray) -> np.ndarray:
+    """The first point from which the curve is, on average, at the level or above it. A lucky
+    start or a brief peak is then not taken for having learnt."""
+    remaining = np.arange(curve.shape[-1], 0, -1)
+    mean_from_here = np.flip(np.flip(curve, -1).cumsum(-1), -1) / remaining
+    is_there = (curve >= level) & (mean_from_here >= level)
+    return np.where(is_there.any(-1), is_there.argmax(-1) + 1, np.inf)

@@ -1,0 +1,49 @@
+"""Confirming in steps, and more than once, without more false verdicts than one look would give."""
+
+from typing import Literal, NamedTuple
+
+from longstride.stats.intervals import LEVEL
+from longstride.stats.verdicts import Gain, Scores, gain, verdict
+
+Confirm = int | Literal["auto"]  # seeds a side
+
+
+class Look(NamedTuple):
+    """The limits are one-sided p-values."""
+
+    seeds: int
+    helps_below: float
+    gives_up_above: float
+
+
+# Together these give a false `helps` 1 time in 40.
+_LOOKS = (Look(5, 0.005, 0.6), Look(10, 0.009, 0.3), Look(15, 0.010, 0.15), Look(20, 0.013, 1.0))
+
+
+def looks_of(confirm: Confirm) -> tuple[Look, ...]:
+    if confirm == "auto":
+        return _LOOKS
+    return (Look(confirm, (1 - LEVEL) / 2, 1.0),) if confirm else ()
+
+
+def most_seeds(confirm: Confirm) -> int:
+    return _LOOKS[-1].seeds if confirm == "auto" else confirm
+
+
+def gain_at(look: Look, attempt: int, scores: Scores, baseline: Scores, metric: str) -> Gain:
+    """Later attempts get 1%, 0.5%, 0.25% and so on, which with the first's 2.5% stay under 5%."""
+    share = 1.0 if attempt == 1 else 0.8 / 2 ** (min(attempt, 30) - 1)
+    return gain(scores, baseline, metric, level=round(1 - 2 * share * look.helps_below, 14))
+
+
+def is_hopeless(look: Look, measured: Gain) -> bool:
+    """More seeds are unlikely to show a gain."""
+    if measured.mean is None or measured.p_value is None:
+        return False
+    one_sided = measured.p_value / 2 if measured.mean > 0 else 1 - measured.p_value / 2
+    return one_sided > look.gives_up_above
+
+
+def is_settled(look: Look, measured: Gain) -> bool:
+    has_no_scores = measured.mean is None
+    return has_no_scores or verdict(measured) != "inconclusive" or is_hopeless(look, measured)

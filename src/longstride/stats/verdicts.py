@@ -1,0 +1,119 @@
+"""Whether one variant beats another: Welch's t test, and Holm's correction for several."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from longstride.stats.intervals import LEVEL, Estimate, Measure, measure_mean, present
+
+Verdict = Literal["helps", "hurts", "inconclusive"]
+
+_ROUNDING = 1e-11
+_SMALLEST = 1e-100  # p-value, so that it can be turned back into a standard error
+
+
+Scores = Sequence[float | None]  # one a seed; None where it crashed or finished no episode
+
+
+@dataclasses.dataclass(frozen=True)
+class Gain(Estimate):
+    """A difference of mean scores, with its interval and its two-sided p-value."""
+
+    metric: str = "final"
+    p_value: float | None = None
+    level: float = LEVEL  # of the interval; higher where there were several chances to win
+
+
+def is_tie(first: float, second: float) -> bool:
+    """Equal but for rounding, which is no finding: macros sum rewards in another order."""
+    return math.isclose(first, second, rel_tol=_ROUNDING)
+
+
+def all_tie(scores: Scores) -> bool:
+    known = present(scores)
+    return len(known) > 1 and is_tie(known.min(), known.max())
+
+
+def gain(scores: Scores, baseline: Scores, metric: str = "final", level: float = LEVEL) -> Gain:
+    """The gain of `scores` over `baseline`.
+
+    The mean leaves out seeds without a score. The interval and the p-value also allow for those
+    seeds having been as bad as the worst that was seen.
+    """
+    seen = _guarded(present(scores), present(baseline), metric, level)
+    if seen.p_value is None or None not in (*scores, *baseline):
+        return seen
+    worst = present([*scores, *baseline]).min()
+    first, second = ([worst if s is None else s for s in side] for side in (scores, baseline))
+    feared = _guarded(np.array(first), np.array(second), metric, level)
+    ends = present([seen.low, seen.high, feared.low, feared.high])
+    agree = np.sign(seen.mean or 0) == np.sign(feared.mean or 0)
+    p_value = max(present([seen.p_value, feared.p_value])) if agree else 1.0
+    return Gain(seen.mean, float(ends.min()), float(ends.max()), metric, float(p_value), level)
+
+
+def difference(first: Measure, second: Measure, metric: str, level: float = LEVEL) -> Gain:
+    """Welch's test of two independent measures."""
+    if first.mean is None or second.mean is None:
+        return Gain(metric=metric, level=level)
+    mean = 0.0 if is_tie(first.mean, second.mean) else first.mean - second.mean
+    if first.error is None or second.error is None:
+        return Gain(mean, metric=metric, level=level)
+    if not (error := math.hypot(first.error, second.error)):
+        return Gain(mean, mean, mean, metric, 0.0 if mean else 1.0, level)
+    degrees = 1 / (
+        (first.error / error) ** 4 / first.degrees + (second.error / error) ** 4 / second.degrees
+    )
+    ends = Measure(mean, error, degrees).interval(level)
+    return Gain(mean, ends.low, ends.high, metric, _two_sided(mean, error, degrees), level)
+
+
+def least_p_value(n: int, m: int) -> float:
+    """The most often that luck alone puts all `n` scores of one side above all `m` of the other,
+    or below, when a run either solves its task or fails. No such samples can show more."""
+    return max(2 * (n / (n + m)) ** n * (m / (n + m)) ** m, _SMALLEST)
+
+
+def _guarded(first: np.ndarray, second: np.ndarray, metric: str, level: float) -> Gain:
+    """Welch's test, but never surer than Student's, nor than so few seeds allow."""
+    a, b = measure_mean(first), measure_mean(second)
+    welch = difference(a, b, metric, level)
+    if not welch.mean or welch.p_value is None:
+        return welch
+    assert a.error is not None and b.error is not None
+    n, m = len(first), len(second)
+    degrees = n + m - 2
+    pooled = math.hypot(a.error * math.sqrt(n * (n - 1)), b.error * math.sqrt(m * (m - 1)))
+    student = _two_sided(welch.mean, pooled * math.sqrt((1 / n + 1 / m) / degrees), degrees)
+    p_value = max(welch.p_value, student, least_p_value(n, m))
+    guarded = dataclasses.replace(welch, p_value=p_value)
+    if verdict(guarded) == verdict(welch) and not (all_tie(list(first)) and all_tie(list(second))):
+        return guarded
+    # The interval of the standard error that would have given this p-value.
+    error = abs(welch.mean / stdtrit(degrees, p_value / 2))
+    ends = Measure(welch.mean, error, degrees).interval(level)
+    return dataclasses.replace(guarded, low=ends.low, high=ends.high)
+
+
+def _two_sided(mean: float, error: float, degrees: float) -> float:
+    return float(2 * stdtr(degrees, -abs(mean) / error)) if error else 0.0
+
+
+def verdict(gain: Gain) -> Verdict:
+    """`helps` or `hurts` if the gain's interval excludes zero."""
+    if gain.mean is None or gain.p_value is None or gain.p_value >= 1 - gain.level:
+        return "inconclusive"
+    return "helps" if gain.mean > 0 else "hurts"
+
+
+def holm_verdicts(gains: Sequence[Gain]) -> list[Verdict]:
+    """Verdicts whose chance of holding any false one is at most 5%."""
+    p_values = [1.0 if each.p_value is None else each.p_value for each in gains]
+    adjusted, highest = {}, 0.0
+    for rank, i in enumerate(np.argsort(p_values).tolist()):
+        adjusted[i] = highest = max(highest, p_values[i] * (len(gains) - rank))
+    return [verdict(dataclasses.replace(each, p_value=adjusted[i])) for i, each in enumerate(gains)]

@@ -1,1 +1,0 @@
-"""Train one agent."""

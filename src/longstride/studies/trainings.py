@@ -1,0 +1,96 @@
+"""From what a study was given to the trainings that it runs."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from longstride.agents.trainer import Training
+from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
+from longstride.envs.environment import Environment
+from longstride.envs.preparation import Preparation, Wrapper
+from longstride.envs.users import Handling
+from longstride.errors import InputError
+from longstride.exploration.settings import (
+    split_explorer,
+)
+from longstride.learners import (
+    LEARNERS,
+    refuse_if_continuous,
+    refuse_unless_takes_explorer,
+    resolve_settings,
+)
+from longstride.macros.parsing import (
+    Macro,
+    spell,
+)
+from longstride.studies.settings import TrainingStudy
+from longstride.variant import Variant, VariantTable, parse_variant
+
+_DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
+
+
+def environments_of(
+    study: TrainingStudy, envs: Iterable[EnvLike], *, treats: bool = True
+) -> list[Environment]:
+    """With all that the study says about them. Without `treats`, observations stay as they are."""
+    handling = handling_of(study)
+    if not treats:
+        handling = dataclasses.replace(handling, stored=Preparation())
+    return resolve_all(envs, study.env_args, handling)
+
+
+def handling_of(study: TrainingStudy) -> Handling:
+    return Handling(
+        wrappers=tuple(map(Wrapper.parse, study.wrappers)),
+        actions=study.actions,
+        rescale=study.rescale,
+        checks=not study.unchecked,
+    )
+
+
+def environment_identity(study: TrainingStudy) -> dict[str, Any]:
+    """What the study says about its environments, for its folder's identity."""
+    identity: dict[str, Any] = {"env_args": study.env_args}
+    if study.wrappers:
+        identity["wrappers"] = [Wrapper.parse(each).to_json() for each in study.wrappers]
+    if study.actions is not None:
+        identity["actions"] = study.actions
+    if study.rescale:
+        identity["rescale"] = True
+    return identity
+
+
+def plain_training(
+    study: TrainingStudy, env: Environment, learner: str, settings: Mapping[str, Any]
+) -> Training:
+    """`settings` are those that the user gave this learner."""
+    kind = LEARNERS[learner]
+    env = with_atari_defaults(env, kind.atari_args, study.env_args)
+    if _keeps_box(study, env, learner):
+        env = env.continuous()
+    steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
+    resolved = resolve_settings(learner, env, settings)
+    return Training(env, learner, resolved, study.scaled(steps), given=settings)
+
+
+def variant_for(
+    plain: Training, table: VariantTable, explorer_macros: Sequence[Macro] = ()
+) -> Variant:
+    """Parse a variant for this training's environment."""
+    if plain.is_continuous and spell(table.get("macro"), plain.env.name):
+        refuse_if_continuous(plain, "macros")
+    if table.get("explore"):
+        explorer = split_explorer(table["explore"])[0]
+        refuse_unless_takes_explorer(plain.learner, f"the explorer {explorer}")
+    return parse_variant(table, plain.env.layout.action_names, plain.env.name, explorer_macros)
+
+
+def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
+    keeps_box = LEARNERS[learner].keeps_box
+    if keeps_box == "without macros":
+        return env.has_box_actions and study.actions is None and not study.has_macros
+    if keeps_box == "always" and not env.has_box_actions:
+        raise InputError(f"{learner} needs a Box of actions, which {env.name} lacks. Use sb3:PPO.")
+    if keeps_box == "always" and study.actions is not None:
+        raise InputError(f"{learner} keeps the Box as it is, so it takes no codebook of actions.")
+    return keeps_box == "always"

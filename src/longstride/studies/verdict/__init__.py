@@ -1,1 +1,0 @@
-"""Verdicts on scores that were logged elsewhere."""

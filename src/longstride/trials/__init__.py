@@ -1,1 +1,0 @@
-"""Trials, the folder that stores them, and the workers that run them."""

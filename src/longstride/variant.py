@@ -1,0 +1,171 @@
+"""A variant is how an agent differs from the plain one.
+
+Users write it as a table, in flags, files or Python. Names of actions mean nothing without an
+environment, so a study keeps the table as it was written until it has met its environment. Then
+`parse_variant` makes it a `Variant`, and nothing below that reads text again.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from longstride.errors import InputError
+from longstride.exploration.settings import NamedExplorer, parse_explorer
+from longstride.inputs import Model, check, check_format, parse_count, read_json
+from longstride.macros import file as macro_file
+from longstride.macros.parsing import (
+    MAX_LENGTH,
+    Macro,
+    format_macros,
+    has_holds,
+    inline_file,
+    name_actions,
+    parse_macros,
+)
+
+FORMAT = 1
+FILE_NAME = "variant.json"
+
+Repeat = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=MAX_LENGTH)]
+VariantTable = dict[str, Any]  # with the keys of a variant file, where they aren't the defaults
+
+
+@dataclass(frozen=True)
+class Variant:
+    """With its defaults, it is the plain agent."""
+
+    macros: tuple[Macro, ...] = ()
+    repeat: int = 1  # the primitive steps that each action lasts
+    explorer: NamedExplorer | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # over the study's
+    # From this many steps on, results write one action as LEFT*16. None spells every step out.
+    holds_from: int | None = field(default=None, compare=False)
+
+    @property
+    def has_strides(self) -> bool:
+        return bool(self.macros) or self.repeat > 1
+
+    def macro_text(self, action_names: Sequence[str]) -> str:
+        spelled = (name_actions(macro, action_names) for macro in self.macros)
+        return format_macros(spelled, self.holds_from)
+
+    def stride_words(self, action_names: Sequence[str]) -> list[str]:
+        """Describe its macros and its repeat, where it has them."""
+        words = [self.macro_text(action_names)] if self.macros else []
+        return words + [f"repeat {self.repeat}"] * (self.repeat > 1)
+
+
+PLAIN = Variant()
+
+
+def parse_variant(
+    table: VariantTable,
+    action_names: Sequence[str],
+    env: str = "",
+    explorer_macros: Sequence[Macro] = (),
+) -> Variant:
+    """Read a table for the environment that has these actions.
+
+    The `macro` explorer falls back on the first of `explorer_macros`, or else of the variant's own.
+    """
+    written, explore = table.get("macro"), table.get("explore")
+    macros = parse_macros(written, action_names, env)
+    return Variant(
+        macros,
+        table.get("repeat", 1),
+        parse_explorer(explore, action_names, explorer_macros or macros) if explore else None,
+        table.get("settings", {}),
+        holds_from=2 if has_holds(written, action_names, env) else None,
+    )
+
+
+def variant_table(variant: Variant, action_names: Sequence[str]) -> VariantTable:
+    """Write a variant as the table that `parse_variant` reads, for a file or a command."""
+    return _checked(
+        {
+            "macro": _written(variant, action_names) if variant.macros else None,
+            "repeat": variant.repeat,
+            "explore": variant.explorer and variant.explorer.name,
+            "settings": variant.settings,
+        }
+    )
+
+
+def _written(variant: Variant, names: Sequence[str]) -> str | list[list[str]]:
+    """Macros are text, unless an action's name would spoil that, as LEFT+FIRE does."""
+    length = len(variant.macros[0])
+    if variant.holds_from and variant.macros == tuple((a,) * length for a in range(len(names))):
+        return f"holds:{length}"
+    with contextlib.suppress(InputError):
+        if parse_macros(text := variant.macro_text(names), names) == variant.macros:
+            return text
+    return [list(name_actions(macro, names)) for macro in variant.macros]
+
+
+def as_table(value: Any) -> VariantTable:
+    """Get a variant's table from a dictionary, from JSON, from its file or from a run folder."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        try:
+            return as_table(json.loads(value))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{value} is not valid JSON: {error.msg}.") from None
+    if isinstance(value, str | os.PathLike):
+        return _read_table(variant_path(Path(value).expanduser()))
+    if isinstance(value, list) and len(value) == 1:  # as a study file's [[variant]] gives it
+        return as_table(value[0])
+    if not isinstance(value, Mapping):
+        raise InputError(
+            f'{value!r} is not a variant. Give a table such as {{"repeat": 4}}, a variant file '
+            "or a run folder."
+        )
+    return _checked(value)
+
+
+class _Keys(Model):
+    name: Annotated[str, Field(min_length=1)] | None = None
+    macro: Any = None  # as `--macro` takes it
+    repeat: Repeat = 1
+    explore: Any = None  # as `--explore` takes it
+    settings: dict[str, Any] = Field(default_factory=dict)
+
+
+def _checked(table: Mapping[str, Any]) -> VariantTable:
+    keys = check(_Keys, {k: v for k, v in table.items() if v is not None}, "variant key")
+    stated = {key: value for key, value in keys if value is not None}
+    if keys.repeat == 1:
+        del stated["repeat"]
+    if not keys.settings:
+        del stated["settings"]
+    return stated
+
+
+def variant_json(table: VariantTable, origin: Mapping[str, Any]) -> str:
+    return json.dumps({"format": FORMAT, **table, "origin": origin}, indent=2) + "\n"
+
+
+def variant_path(path: Path) -> Path:
+    """The file itself, or the one that a run folder hands over."""
+    if not path.is_dir():
+        return path
+    files = [path / name for name in (FILE_NAME, macro_file.FILE_NAME)]
+    if not (found := [file for file in files if file.is_file()]):
+        raise InputError(f"{path} has neither a {FILE_NAME} nor a {macro_file.FILE_NAME}.")
+    return found[0]
+
+
+def _read_table(path: Path) -> VariantTable:
+    content = read_json(path, "variant file")
+    if not isinstance(content, dict) or "macros" in content:
+        return {"macro": inline_file(str(path.absolute()))}
+    check_format(content.pop("format", FORMAT), FORMAT, path)
+    content.pop("origin", None)
+    try:
+        return as_table(content)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
