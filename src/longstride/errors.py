@@ -12,7 +12,7 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u20
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. The message names the cause and the mend."""
+    """Something the user gave is wrong. The message names the cause and the fix."""
 
 
 class StudyError(RuntimeError):
@@ -20,7 +20,7 @@ class StudyError(RuntimeError):
 
 
 def printable(text: str) -> str:
-    """With what a terminal would obey spelled out, since names come from users and their files."""
+    """Escape what a terminal would obey, since names come from users and their files."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -43,7 +43,7 @@ def fold(name: str) -> str:
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
-    """The error for a name that is not valid: it gives the nearest one, and all if they are few."""
+    """Build the error for an invalid name. It gives the nearest valid one, and all if few."""
     names = list(dict.fromkeys(valid))
     folded = {fold(each): each for each in names}
     message = f"Unknown {what}: {name!r}."
@@ -55,7 +55,7 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
 
 
 def choose(what: str, name: str, valid: Iterable[str]) -> str:
-    """The valid name that `name` spells, whatever its case and punctuation."""
+    """Return the valid name that `name` spells, whatever its case and punctuation."""
     names = list(valid)
     for each in names:
         if fold(each) == fold(name):
@@ -64,7 +64,7 @@ def choose(what: str, name: str, valid: Iterable[str]) -> str:
 
 
 def require_extra(extra: str, *modules: str) -> None:
-    """Refuse, with the command that mends it, unless an optional dependency is installed."""
+    """Raise an error that gives the install command, unless an optional dependency is installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Values and files as people type them: counts, KEY=VALUE pairs, checked settings."""
+"""Parse and check values and files as people type them: counts, KEY=VALUE pairs and settings."""
 
 import json
 import re
@@ -83,7 +83,7 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def read_text(path: Path, what: str) -> str:
-    """The text of a study, macro or variant file."""
+    """Read the text of a study, macro or variant file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -97,7 +97,7 @@ def read_text(path: Path, what: str) -> str:
 
 
 def read_json(path: Path, what: str) -> Any:
-    """A macro or variant file's content, with its own keys in lower case."""
+    """Read a macro or variant file as JSON, and put its own keys in lower case."""
     try:
         return _fold_keys(json.loads(read_text(path, what)))
     except json.JSONDecodeError as error:
@@ -107,7 +107,7 @@ def read_json(path: Path, what: str) -> Any:
 
 
 def _fold_keys(content: Any) -> Any:
-    """Tables in tables keep their keys, which may be names of environments or arguments."""
+    """Lower-case the keys, except in nested tables, where they may name envs or arguments."""
     if isinstance(content, list):
         return [_fold_keys(each) for each in content]
     if not isinstance(content, dict):
@@ -130,7 +130,7 @@ def check_format(version: object, newest: int, path: Path) -> None:
 
 
 class Model(BaseModel):
-    """Frozen, checked values. Build them from user input with `check`."""
+    """A base class for frozen, checked values. Build them from user input with `check`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -161,7 +161,7 @@ def check(model: type[M], values: Mapping[str, Any], what: str) -> M:
 
 
 def _became_number(given: Any, checked: Any) -> bool:
-    """Pydantic reads true as 1, unless it is told to refuse "1" as well."""
+    """Tell whether Pydantic read a bool as a number. Its strict mode would refuse "1" as well."""
     if isinstance(checked, list | tuple):
         return any(map(_became_number, _as_many(given), checked))
     return isinstance(given, bool) and type(checked) in (int, float)

@@ -1,4 +1,4 @@
-"""Users' own code: found by `module:Name`, with the current folder importable."""
+"""Load users' own code by `module:Name`, with the current folder importable."""
 
 import importlib
 import sys
@@ -29,7 +29,7 @@ def import_module(name: str) -> ModuleType:
 
 
 def load(reference: Any, what: str) -> Any:
-    """The class or function that `module:Name` names. One that is given as such stays as it is."""
+    """Return the class or function that `module:Name` names. A callable is returned as it is."""
     if not isinstance(reference, str):
         if not callable(reference):
             raise InputError(f"Give the {what} as a class or function, not {reference!r}.")
@@ -46,7 +46,7 @@ def callables(module: ModuleType) -> list[str]:
 
 
 def name_of(code: Any) -> str:
-    """The `module:Name` of a class or function."""
+    """Return the `module:Name` of a class or function."""
     if isinstance(code, str):
         return code
     code = getattr(code, "func", code)  # functools.partial

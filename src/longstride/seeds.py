@@ -14,8 +14,9 @@ _HALF = 2**30
 
 
 def trial_seed(root: int, purpose: Purpose, counter: int, *, series: int = 0) -> int:
-    """Each purpose owns a block of the seeds and counts through it, so none is ever used twice.
+    """Return the seed of a trial.
 
+    Each purpose owns a block of the seeds and counts through it, so none is ever used twice.
     Another `series` starts the count somewhere else in the block.
     """
     block = _BLOCKS[purpose]
@@ -24,7 +25,7 @@ def trial_seed(root: int, purpose: Purpose, counter: int, *, series: int = 0) ->
 
 
 def env_seeds(seed: int, n_envs: int, *, evaluation: bool = False, start: int = 0) -> list[int]:
-    """Seeds for the environments of one trial. Evaluation has the upper half of the range.
+    """Return seeds for one trial's environments. Evaluation has the upper half of the range.
 
     `start` is the step that a trial resumes from, so that it doesn't see its first episodes again.
     """
@@ -33,7 +34,7 @@ def env_seeds(seed: int, n_envs: int, *, evaluation: bool = False, start: int = 
 
 
 def generator(seed: int, name: str, *counters: int) -> np.random.Generator:
-    """An independent random stream for one named use of a seed."""
+    """Return an independent random stream for one named use of a seed."""
     return np.random.default_rng([seed, int.from_bytes(name.encode()), *counters])
 
 

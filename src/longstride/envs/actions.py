@@ -1,4 +1,4 @@
-"""What a Gymnasium environment with Discrete actions says about them: names and masks."""
+"""Read the action names and masks of a Gymnasium environment with Discrete actions."""
 
 import dataclasses
 import sys
@@ -22,7 +22,7 @@ def index_names(n_actions: int) -> tuple[str, ...]:
 
 
 def action_names(env: gym.Env, *, meanings_only: bool = False) -> tuple[str, ...]:
-    """The environment's own names, if it has a different one for each action, or the indices."""
+    """Return the environment's action names if each action has its own, or else the indices."""
     space = discrete_actions(env)
     found = []
     if env.has_wrapper_attr("get_action_meanings"):
@@ -35,12 +35,12 @@ def action_names(env: gym.Env, *, meanings_only: bool = False) -> tuple[str, ...
 
 
 def layers(env: gym.Env) -> list[gym.Env]:
-    """The environment's wrappers from the outside in, and then the environment itself."""
+    """Return the wrappers from the outside in, followed by the environment itself."""
     return [env, *(layers(env.env) if isinstance(env, gym.Wrapper) else [])]
 
 
 def mask_reader(env: gym.Env) -> Callable[[dict[str, Any]], np.ndarray | None]:
-    """Gives the allowed actions, from `action_masks` or else from the `info` that it is given."""
+    """Return a function that reads the mask from `action_masks`, or else from a step's `info`."""
     owners = [each for each in layers(env) if hasattr(each, "action_masks")]
     if any(isinstance(each, CodebookActions) for each in owners[:1]):
         # A codebook only passes a mask on, and the `info` from below it is about other actions.

@@ -34,7 +34,7 @@ class AtariArgs(Model):
 
 @functools.cache
 def games() -> dict[str, str]:
-    """ROM ids by the games' usual names, such as `MsPacman`."""
+    """Return the ROM ids, keyed by the games' usual names, such as `MsPacman`."""
     from ale_py import roms
 
     ids = sorted(set(roms.get_all_rom_ids()) - _TWO_PLAYERS_ONLY)
@@ -42,7 +42,7 @@ def games() -> dict[str, str]:
 
 
 def find_game(name: str) -> str | None:
-    """The game that a name or a Gymnasium id means. The id's own preprocessing is not used."""
+    """Return the game that a name or Gymnasium id means, ignoring the id's own preprocessing."""
     match = _GYMNASIUM_ID.fullmatch(name)
     return next((game for game in games() if match and fold(game) == fold(match[1])), None)
 

@@ -27,7 +27,7 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """What a learner must know of an environment before it sees any of it."""
+    """The actions and observations of an environment, as a learner needs them to be built."""
 
     n_actions: int
     action_names: tuple[str, ...]  # the indices as text, where the environment has no names
@@ -46,7 +46,7 @@ class Layout:
 
     @property
     def image_side(self) -> int:
-        """The shortest side of any of its images, or 0 without one."""
+        """Return the shortest side of any observed image, or 0 if there is no image."""
         shapes = [self.shape] if self.is_image else [each.shape for each in self.pictures]
         return min((min(shape[1:]) for shape in shapes), default=0)
 
@@ -73,14 +73,14 @@ class Batch(Protocol):
     def reset(self, members: np.ndarray) -> None: ...
 
     def observe(self) -> np.ndarray:
-        """The current observation of every member: [n_envs, *shape]."""
+        """Return the current observation of every member: [n_envs, *shape]."""
 
     def masks(self) -> np.ndarray:
-        """The actions that are allowed now: [n_envs, n_actions]."""
+        """Return which actions each member may take next: [n_envs, n_actions]."""
         raise TypeError("This environment has no action masks.")
 
     def render(self) -> np.ndarray:
-        """An RGB picture of the first member. The batch must be opened with `render=True`."""
+        """Draw the first member in RGB. The batch must be opened with `render=True`."""
         raise TypeError("This environment can't be drawn.")
 
     def close(self) -> None:

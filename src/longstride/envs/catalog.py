@@ -1,4 +1,4 @@
-"""From what a user calls an environment to the environment."""
+"""Resolve the name, id or factory that a user gives to an `Environment`."""
 
 import dataclasses
 import functools
@@ -136,7 +136,7 @@ class _WrappableBuiltIn:
 def resolve_all(
     envs: Iterable[EnvLike], args: Mapping[str, Any], handling: Handling
 ) -> list[Environment]:
-    """Each environment once, under a name of its own, which two lambdas don't have."""
+    """Resolve the environments, drop duplicates, and number those that share a name (lambdas)."""
     resolved = [resolve(each, args, handling) for each in envs]
     if handling.actions is not None and not any(env.preparation.codebook for env in resolved):
         raise InputError(
@@ -152,7 +152,7 @@ def resolve_all(
 
 
 def _are_the_same(one: Environment, other: Environment) -> bool:
-    """Two factories that can't be told apart for certain are two environments."""
+    """Tell whether two environments are certainly the same. If in doubt, they count as two."""
     if digest(one.describe()) != digest(other.describe()):
         return False
     is_one_factory = one.maker and other.maker and one.maker.factory is other.maker.factory
@@ -164,12 +164,12 @@ def is_world(name: str) -> bool:
 
 
 def with_atari_defaults(env: Environment, defaults: Mapping, given: Mapping) -> Environment:
-    """The game under a learner's own protocol, in all that the user has not `given`."""
+    """Apply a learner's own Atari `defaults` to a game, except where the user has `given` one."""
     return _atari(env.name, {**defaults, **given}) if env.family == "atari" else env
 
 
 def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym.Env:
-    """The entry point of the `longstride/...` Gymnasium ids."""
+    """Make a built-in environment. This is the entry point of the `longstride/...` ids."""
     return as_gymnasium(_built_in(name, args), render_mode)
 
 

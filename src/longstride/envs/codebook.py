@@ -38,7 +38,7 @@ class Codebook:
         return cls(tuple(str(each["name"]) for each in entries), actions)
 
     def arrays(self, space: gym.Space) -> list[np.ndarray]:
-        """Its actions as members of the space."""
+        """Return the actions as members of `space`, and refuse any that lie outside it."""
         coded = _coded(space)
         arrays = []
         for action in self.actions:
@@ -71,7 +71,10 @@ class CodebookActions(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
         return list(self.codebook.names)
 
     def action_masks(self) -> np.ndarray:
-        """From a mask as sb3-contrib has it, with an entry for each value of each dimension."""
+        """Return the allowed codebook actions.
+
+        The inner mask is in sb3-contrib's form, with an entry for each value of each dimension.
+        """
         space = self.env.action_space
         if isinstance(space, spaces.Box) or not self.env.has_wrapper_attr("action_masks"):
             return np.ones(len(self._arrays), bool)
@@ -89,7 +92,9 @@ class CodebookActions(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
 
 
 def codebook_for(space: gym.Space, asked: Any = None) -> Codebook:
-    """`asked` is the number of levels for each dimension, a list of actions, or a table by name.
+    """Build a codebook for an action space.
+
+    `asked` is the number of levels for each dimension, a list of actions, or a table by name.
 
     >>> codebook_for(spaces.Box(-2, 2, (1,)))
     Codebook(names=('LOW', 'MID', 'HIGH'), actions=((-2.0,), (0.0,), (2.0,)))
@@ -107,7 +112,7 @@ def codebook_for(space: gym.Space, asked: Any = None) -> Codebook:
 
 
 def parse_actions(value: Any) -> Any:
-    """What `--actions` takes, as plain data."""
+    """Parse the value of `--actions` into plain data."""
     if isinstance(value, str):
         text = value.strip()
         try:
@@ -196,7 +201,7 @@ def _by_levels(space: CodedSpace, count: int | None) -> Codebook:
 
 
 def _levels(low: float, high: float, count: int, is_whole: bool) -> dict[str, float]:
-    """One dimension's values by name. HIGH50 is half of the way from the middle to the top."""
+    """Return one dimension's values by name. HIGH50 is halfway from the middle to the top."""
     if is_whole:
         values = np.floor(np.linspace(low, high, count)).tolist()
         return {f"{value:.0f}".replace("-", "NEG"): value for value in values}

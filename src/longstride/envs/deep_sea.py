@@ -6,7 +6,7 @@ from longstride.envs.worlds import World, one_hot
 
 
 def deep_sea(size: int, shuffle: bool, shuffle_seed: int) -> World:
-    """With `shuffle`, each cell has its own meaning for the two actions, so repeats don't help."""
+    """Build Deep Sea. `shuffle` swaps the two actions in random cells, so repeats don't help."""
     cells = np.argwhere(np.ones((size, size)))
     rows, columns = cells.T[..., None]
     is_swapped = shuffle * np.random.default_rng(shuffle_seed).integers(2, size=(len(cells), 1))

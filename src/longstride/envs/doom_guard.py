@@ -29,7 +29,7 @@ class Guard(NamedTuple):
 
 @functools.cache
 def guard_of(pid: int) -> Guard:
-    """One guard for each process, forked ones included."""
+    """Return the guard of a process, starting it on first use. A forked process gets its own."""
     folder = Path(tempfile.mkdtemp(prefix="longstride-doom-")).resolve()
     process = subprocess.Popen(
         [sys.executable, "-P", __file__, folder],

@@ -40,7 +40,7 @@ class FloorPlan(NamedTuple):
 
 
 def wad_path(task: str, folder: Path) -> Path:
-    """The WAD of a task. A derived one is written into `folder`."""
+    """Return the path of a task's WAD, writing a derived one into `folder` if it is missing."""
     if task not in SPAWNS:
         return _stock_path()
     path = folder / f"{task}.wad"

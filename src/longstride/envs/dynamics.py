@@ -18,7 +18,7 @@ _HARMLESS = (
 
 
 class Dynamics(NamedTuple):
-    """A row for each outcome of each state and action, and the chance of starting in each state."""
+    """A transition table with a row for each outcome, and the distribution of start states."""
 
     states: np.ndarray
     actions: np.ndarray
@@ -30,7 +30,7 @@ class Dynamics(NamedTuple):
 
 
 def dynamics_of(env: Environment) -> Dynamics | None:
-    """Of a small world or of one of Gymnasium's toy-text environments."""
+    """Return the transition table of a small world or toy-text environment, or else None."""
     if (world := env.world) is not None:
         states, actions = np.indices(world.rewards.shape).reshape(2, -1)
         starts = np.bincount(world.starts, minlength=len(world.rewards)) / len(world.starts)

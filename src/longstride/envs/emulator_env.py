@@ -1,4 +1,4 @@
-"""An emulator's batch of one as a Gymnasium environment."""
+"""Present one Atari or Doom emulator as a Gymnasium environment."""
 
 from typing import Any, ClassVar
 
@@ -13,7 +13,10 @@ _ONLY = np.array([0])
 
 
 class EmulatorEnv(gym.Env):
-    """A lost life terminates, with `info["life_lost_only"]` true, and the next reset plays on."""
+    """A Gymnasium environment that steps a batch of one emulator.
+
+    A lost life terminates, with `info["life_lost_only"]` true, and the next reset plays on.
+    """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
 

@@ -1,4 +1,4 @@
-"""An environment as data that a worker can open."""
+"""Describe an environment as data, from which a worker can open a batch."""
 
 import dataclasses
 import functools
@@ -37,7 +37,7 @@ class Environment:
 
     @property
     def notes(self) -> list[str]:
-        """What a reader of its results must know."""
+        """Return the notes on preparation and the warnings that belong with its results."""
         made = preparation_notes(self.name, self.spaces, self.preparation) if self.spaces else []
         return [*made, *self.cautions]
 
@@ -51,12 +51,12 @@ class Environment:
 
     @property
     def inputs(self) -> Inputs:
-        """The digests of the user's code and data, which tell whether a trial is stale."""
+        """Return the digests of the user's code and data, which tell whether a trial is stale."""
         steps = {f"what {self.name} does in {n} seeded steps": d for n, d in self.outcomes.items()}
         return self.code.inputs(self.name) | dict(self.files) | steps
 
     def describe(self) -> dict[str, Any]:
-        """Say which environment this is, as a trial's key has it."""
+        """Return the description that identifies this environment in a trial's key."""
         described = {"name": self.name, "args": dict(self.args)}
         return described | ({"preparation": self.preparation.to_json()} if self.preparation else {})
 
@@ -70,7 +70,7 @@ class Environment:
         return dataclasses.replace(self, layout=layout, preparation=preparation)
 
     def make(self, **more: Any) -> gym.Env:
-        """A user's environment, prepared."""
+        """Make one copy of a user's environment, and apply its preparation."""
         assert self.maker is not None
         return self.preparation.apply(self.maker(**more))
 

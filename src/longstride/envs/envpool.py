@@ -1,4 +1,4 @@
-"""Environments that envpool runs, made to behave as their Gymnasium twins do."""
+"""Run envpool's tasks, singly or in a batch, so that they behave as their Gymnasium twins do."""
 
 import dataclasses
 import enum
@@ -30,10 +30,12 @@ _PLAINLY_LIMITED = ("classic_control", "box2d", "toy_text", "mujoco.gym")
 _OUTCOME = ("reward", "done", "trunc", "elapsed_step")
 _NO_LIMIT = 2**31 - 1
 
+Encode = Callable[[Any], np.ndarray]  # every member's observation, as envpool gives them
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """One of envpool's ids. Called, it makes one copy as a Gymnasium environment."""
+    """An envpool id. Calling it makes one copy as a Gymnasium environment."""
 
     id: str
 
@@ -106,7 +108,7 @@ class Pool:
 
 
 class EnvpoolEnv(gym.Env):
-    """One copy, for the checks, for wrappers and for Stable-Baselines3."""
+    """One copy of a task as a Gymnasium environment, for checks, wrappers and Stable-Baselines3."""
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
     _ONLY = np.zeros(1, np.int32)
@@ -120,7 +122,7 @@ class EnvpoolEnv(gym.Env):
         with warnings.catch_warnings(action="ignore"):
             spec = envpool.make_spec(task, **args)
             self.action_space = spec.gymnasium_action_space
-            self.observation_space = _mended(spec.gymnasium_observation_space)
+            self.observation_space = _with_fixed_bounds(spec.gymnasium_observation_space)
         if spec.config.max_num_players > 1:
             raise InputError(f"{PREFIX}{task} has several players, and Longstride trains one.")
         if isinstance(self.action_space, spaces.Dict):
@@ -159,7 +161,7 @@ class EnvpoolEnv(gym.Env):
 
 
 class MiniGridEnv(EnvpoolEnv):
-    """With the names of MiniGrid's actions, and its mission as text and not as bytes."""
+    """A MiniGrid task with named actions, whose mission is text instead of bytes."""
 
     Actions = enum.IntEnum("Actions", "left right forward pickup drop toggle done", start=0)
 
@@ -176,7 +178,7 @@ class MiniGridEnv(EnvpoolEnv):
 
 class AtariEnv(EnvpoolEnv):
     def get_action_meanings(self) -> tuple[str, ...]:
-        """Only ALE's own package knows them."""
+        """Return the action names, which only ale-py knows, or none if it is not installed."""
         has_ale = importlib.util.find_spec("ale_py") is not None
         if not (game := has_ale and atari.find_game(self.task.rpartition("-v")[0])):
             return ()
@@ -185,7 +187,7 @@ class AtariEnv(EnvpoolEnv):
 
 
 def _family(task: str) -> str:
-    """The package of envpool's that has the task."""
+    """Return the name of the envpool subpackage that defines the task."""
     from envpool.registration import registry
 
     return registry.specs[task][0].removeprefix("envpool.")
@@ -197,17 +199,14 @@ def _row(observations: Any, member: int) -> Any:
     return observations[member].copy()
 
 
-def _mended(space: spaces.Space) -> spaces.Space:
-    """Where a space has no bounds, envpool gives the smallest positive float as the lower one."""
+def _with_fixed_bounds(space: spaces.Space) -> spaces.Space:
+    """Fix unbounded Boxes, to which envpool gives the smallest positive float as lower bound."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _mended(each)) for key, each in space.items()])
+        return spaces.Dict([(key, _with_fixed_bounds(each)) for key, each in space.items()])
     if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
         return space
     is_unbounded = (space.low == np.finfo(space.low.dtype).tiny).all()
     return spaces.Box(-np.inf, np.inf, space.shape, space.low.dtype.type) if is_unbounded else space
-
-
-Encode = Callable[[Any], np.ndarray]  # every member's observation, as envpool gives them
 
 
 class EnvpoolBatch(Batch):
@@ -246,7 +245,10 @@ class EnvpoolBatch(Batch):
 
 
 def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | None:
-    """Where the learner sees a vector, and each part of it is a Box or a Discrete."""
+    """Return an encoder that converts the whole batch at once, or None if that can't be done.
+
+    The learner must see a vector, and each part of it must be a Box or a Discrete.
+    """
     parts = [part for part in parts_of(env.observation_space) if not is_text(part.space)]
     is_simple = all(isinstance(part.space, spaces.Box | spaces.Discrete) for part in parts)
     if layout.image_side or not is_simple:

@@ -1,4 +1,4 @@
-"""A check of a user's environment on its first steps, before any training.
+"""Check a user's environment on its first steps, before any training.
 
 Gymnasium's own checker only warns of most of these faults, and refuses much that trains well, such
 as float64 in a float32 space. So a space's `contains` passes a value, and the rest is sorted here.
@@ -47,7 +47,7 @@ class FirstSteps:
 
 
 def check_interface(name: str, env: Any) -> None:
-    """Refuse what is no Gymnasium environment with Gymnasium's spaces."""
+    """Refuse anything but a Gymnasium environment with Gymnasium's spaces."""
     if not isinstance(env, gym.Env):
         hint = f" It is written for the old gym package. {_PORT}" if _is_old_gym(env) else ""
         raise InputError(f"{name} gave {type(env).__name__}, not a Gymnasium environment.{hint}")
@@ -122,7 +122,7 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
 
 
 def _as_bytes(value: Any) -> bytes:
-    """Numbers count as float32, so that another CPU's last bits seldom matter."""
+    """Serialise a value for hashing. Numbers are float32, so a CPU's last bits seldom matter."""
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value, key=str)]
     if isinstance(value, list | tuple):
@@ -137,7 +137,7 @@ def _is_old_gym(value: Any) -> bool:
 
 
 def _is_unpacked_by_wrapper(error: Exception) -> bool:
-    """Whether one of Gymnasium's wrappers failed to unpack what the environment returned."""
+    """Tell whether a Gymnasium wrapper failed to unpack what the environment returned."""
     trace = error.__traceback__
     while trace and trace.tb_next:
         trace = trace.tb_next
@@ -166,7 +166,7 @@ def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -
 
 
 def _step(name: str, env: gym.Env, action: Any) -> tuple[Any, ...] | None:
-    """None after an exception of the user's own, which the trials retry and report."""
+    """Take a step. Return None if the user's code raises, which the trials retry and report."""
     try:
         outcome: Any = env.step(action)
     except Exception as error:
@@ -210,8 +210,8 @@ def _check_observation(
                 f"{what} {fault}, but its space is {part.space}. Make the two agree, or pass "
                 "--unchecked to train all the same."
             )
-        if part.name not in overshoots and (stray := _stray(part, value)):
-            overshoots[part.name] = f"{what} held {stray}, a little outside {part.space}."
+        if part.name not in overshoots and (outlier := _out_of_bounds(part, value)):
+            overshoots[part.name] = f"{what} held {outlier}, a little outside {part.space}."
 
 
 def _fault(space: spaces.Space, value: Any) -> str | None:
@@ -240,7 +240,7 @@ def _fault(space: spaces.Space, value: Any) -> str | None:
     return f"holds {np.broadcast_to(array, low.shape)[outside][0]:.4g}" if outside.any() else None
 
 
-def _stray(part: Part, value: Any) -> str | None:
+def _out_of_bounds(part: Part, value: Any) -> str | None:
     if not isinstance(space := part.space, spaces.Box):
         return None
     array = np.broadcast_to(value, space.shape)

@@ -1,4 +1,4 @@
-"""Any prepared Gymnasium environment on the batch protocol."""
+"""Step copies of any prepared Gymnasium environment as a batch."""
 
 import copy
 import math
@@ -15,7 +15,7 @@ from longstride.envs.treatment import with_plain_spaces
 
 
 def seed_spaces(env: gym.Env, seed: int) -> None:
-    """For an environment that draws from its own spaces, as a random opponent does."""
+    """Seed the environment's spaces, since it may sample from them, as a random opponent does."""
     env.unwrapped.action_space.seed(seed)
     if isinstance(space := getattr(env.unwrapped, "observation_space", None), gym.Space):
         space.seed(seed + 1)
@@ -23,7 +23,10 @@ def seed_spaces(env: gym.Env, seed: int) -> None:
 
 class GymnasiumBatch(Batch):
     def __init__(self, make: Callable[[], gym.Env], seeds: list[int], raw: bool = False) -> None:
-        """With `raw`, observations are as outside trainers see them, in an array of objects."""
+        """Make a copy for each seed.
+
+        With `raw`, observations are as outside trainers see them, in an array of objects.
+        """
         self.n_envs = len(seeds)
         self.envs = [with_plain_spaces(env) if raw else env for env in _copies(make, len(seeds))]
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
@@ -95,14 +98,14 @@ def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
 
 
 def _discrete_actions(space: gym.Space) -> np.ndarray | None:
-    """Return NumPy's integers, as `Discrete.sample` gives them, or None for a Box."""
+    """Return the actions as NumPy integers, as `Discrete.sample` does, or None for a Box."""
     if not isinstance(space, gym.spaces.Discrete):
         return None
     return np.array(list(np.arange(space.start, space.start + space.n)), dtype=object)
 
 
 def _without_order_check(env: gym.Env) -> gym.Env:
-    """A batch always resets first, so its steps needn't pay for the wrapper that checks that."""
+    """Remove the `OrderEnforcing` wrapper, which only costs time: a batch always resets first."""
     if type(env) is gym.wrappers.OrderEnforcing:
         return env.env
     if type(env) is gym.wrappers.TimeLimit:

@@ -1,4 +1,4 @@
-"""Making a user's environment in any process, also one where its id was never registered."""
+"""Make a user's environment in any process, even one where its id was never registered."""
 
 import contextlib
 import dataclasses
@@ -34,7 +34,7 @@ class Maker:
 
 
 class ResetWithoutOptions(gym.Wrapper):
-    """For an environment whose `reset` lacks `options`, which every wrapper would pass to it."""
+    """Drop the `options` that every wrapper passes, for an environment whose `reset` lacks it."""
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         return self.env.reset(seed=seed)
@@ -46,7 +46,7 @@ def _takes_options(env: gym.Env) -> bool:
 
 
 def portable(spec: EnvSpec) -> EnvSpec:
-    """The registration with its class in place of the class's name, which may be `__main__:...`."""
+    """Return the spec with its class in place of the class's name, which may be `__main__:...`."""
     if isinstance(spec.entry_point, str):
         creator: Any = load_env_creator(spec.entry_point)
         return dataclasses.replace(spec, entry_point=creator)
@@ -55,7 +55,7 @@ def portable(spec: EnvSpec) -> EnvSpec:
 
 @contextlib.contextmanager
 def ids_asked_for() -> Iterator[list[EnvSpec]]:
-    """Lists the registrations that `gym.make` looks up. Gymnasium has no public hook for that."""
+    """Collect the specs that `gym.make` looks up. Gymnasium has no public hook for that."""
     asked: list[EnvSpec] = []
     find = registration._find_spec
 

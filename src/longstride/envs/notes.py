@@ -1,4 +1,4 @@
-"""What users are told about their environment and what was made of it."""
+"""Write the notes that tell users about their environment and how it was prepared."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _MOST_NAMES = 9
 
 
 class Spaces(NamedTuple):
-    """As the user's environment and wrappers have them."""
+    """The spaces of the user's environment, after their wrappers and before our preparation."""
 
     observations: spaces.Space
     actions: spaces.Space
@@ -29,7 +29,7 @@ def cautions(name: str, first: FirstSteps) -> tuple[str, ...]:
 
 
 def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[str]:
-    """What a reader of the results must know."""
+    """Return a note for each step of the preparation that affects how to read the results."""
     notes = []
     if preparation.codebook:
         notes.append(

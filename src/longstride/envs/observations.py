@@ -1,4 +1,4 @@
-"""The parts of an observation space, and which of them are images or text."""
+"""Split an observation space into parts, find its images and text, and encode it as an array."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -38,7 +38,7 @@ def parts_of(space: spaces.Space, keys: tuple[Any, ...] = ()) -> Iterator[Part]:
 
 
 def is_text(space: spaces.Space) -> bool:
-    """Gymnasium's Text, and spaces of strings such as MiniGrid's missions."""
+    """Tell whether a space holds strings, as Gymnasium's Text and MiniGrid's missions do."""
     return space.dtype is not None and space.dtype.kind in "US"
 
 
@@ -47,13 +47,19 @@ def holds_bytes(space: spaces.Space) -> bool:
 
 
 def has_channels_last(shape: tuple[int, ...]) -> bool:
-    """The channels are on the end that differs from a square picture, or else the shorter end."""
+    """Tell whether an image's channels are on its last axis.
+
+    The channels are on the end that differs from a square picture, or else the shorter end.
+    """
     first, middle, last = shape
     return (first == middle != last) or (middle != last and last < first)
 
 
 def picture_shape(space: spaces.Space) -> tuple[int, ...] | None:
-    """The channels, height and width of a picture: grey or coloured, of bytes or of floats."""
+    """Return the (channels, height, width) of a picture, or None if the space is no picture.
+
+    A picture may be grey or coloured, and of bytes or of floats.
+    """
     if not isinstance(space, spaces.Box):
         return None
     shape = space.shape
@@ -109,7 +115,7 @@ def encoding(space: spaces.Space) -> Encoding:
 
 
 def pictures_in(space: spaces.Space) -> tuple[Picture, ...]:
-    """Where the images of a Dict, which have their channels first, lie in its vector."""
+    """Locate the images of a Dict, which have their channels first, in its flattened vector."""
     pictures, start = [], 0
     for part in parts_of(space):
         if part.keys and picture_shape(part.space):
@@ -119,7 +125,7 @@ def pictures_in(space: spaces.Space) -> tuple[Picture, ...]:
 
 
 def is_finite(space: spaces.Space) -> bool:
-    """Whether observations are made of whole numbers, so that a table can list those it meets."""
+    """Tell whether observations are whole numbers, so that a table can list those it meets."""
     return all(np.dtype(part.space.dtype).kind in "iub" for part in parts_of(space))
 
 

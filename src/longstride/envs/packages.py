@@ -1,4 +1,4 @@
-"""The packages that register Gymnasium ids when they are imported."""
+"""Find and import the packages that register Gymnasium ids."""
 
 import contextlib
 import importlib.metadata
@@ -69,7 +69,7 @@ def import_owner(env_id: str) -> None:
 
 
 def _modules_that_register(env_id: str) -> Iterator[str]:
-    """Among packages that depend on Gymnasium, those whose top module spells out the id."""
+    """Yield the top modules that spell out the id, among packages that depend on Gymnasium."""
     stem = re.escape(re.sub(r"-v\d+$", "", env_id))
     spelt = re.compile(rf"""["']{stem}-v\d+["']""", re.I)
     for distribution in importlib.metadata.distributions():

@@ -1,4 +1,7 @@
-"""Users' wrappers, as `--wrapper` and the RL Zoo's `env_wrapper` name them."""
+"""Prepare an environment: apply the user's wrappers, a codebook and an observation treatment.
+
+Wrappers are named as `--wrapper` and the RL Zoo's `env_wrapper` name them.
+"""
 
 import dataclasses
 import json
@@ -26,7 +29,7 @@ class Wrapper:
 
     @classmethod
     def parse(cls, given: Any) -> "Wrapper":
-        """From code, from `module:Name:key=value`, or from the Zoo's `{module.Name: arguments}`."""
+        """Read a callable, `module:Name:key=value`, or the Zoo's `{module.Name: arguments}`."""
         if isinstance(given, Mapping) and len(given) == 1:
             [(name, args)] = given.items()
             if isinstance(args, Mapping):
@@ -50,7 +53,7 @@ class Wrapper:
         return {self.name: args} if args else self.name
 
     def loaded(self) -> "Wrapper":
-        """With its code in place of the code's name, which a worker may be unable to import."""
+        """Return the wrapper with its code in place of a name that a worker may fail to import."""
         if isinstance(self.code, str) and "<" in self.code:
             raise InputError(
                 f"The wrapper {self.code} has no name to be found again by. Put it in a module, "
@@ -76,7 +79,7 @@ class Wrapper:
 
 @dataclass(frozen=True)
 class Preparation:
-    """With its defaults, it changes nothing and is false."""
+    """The changes made to an environment before training. The default makes none, and is false."""
 
     wrappers: tuple[Wrapper, ...] = ()  # the user's own, which come first
     codebook: Codebook | None = None
@@ -86,7 +89,7 @@ class Preparation:
         return self != Preparation()
 
     def to_json(self) -> dict[str, Any]:
-        """Only what it changes."""
+        """Return the preparation as JSON data, leaving out the parts that change nothing."""
         treatment = dataclasses.asdict(self.observations)
         treatment["codes"] = {part: list(codes) for part, codes in treatment["codes"].items()}
         content = {
@@ -98,7 +101,7 @@ class Preparation:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any] | None) -> "Preparation":
-        """This imports nothing: a wrapper's code is loaded when it is applied."""
+        """Read a stored preparation. A wrapper's code is not imported until it is applied."""
         try:
             rest = dict(content or {})
             wrappers = tuple(map(Wrapper.parse, rest.pop("wrappers", ())))
@@ -132,7 +135,7 @@ class _NamedActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 def prepared(env: gym.Env, preparation: Preparation | None) -> gym.Env:
-    """A raw environment as any trainer should see it. `MacroActions` goes on top of this."""
+    """Prepare a raw environment for any trainer. `MacroActions` goes on top of the result."""
     env = with_plain_spaces((preparation or Preparation()).apply(env))
     is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
     if is_discrete and action_names(env) != action_names(env, meanings_only=True):

@@ -1,4 +1,4 @@
-"""What is made of an environment's observations before any learner sees them."""
+"""Transform an environment's observations before any learner sees them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,13 +23,13 @@ _MOST_CODES = 32  # that a space may declare for a cell
 _BYTE_CODES = 16  # bytes that stay below this are codes: as pixels, they would all be black
 _MINIGRID_CODES = (11, 6, 4)  # objects, colours and states
 _MOST_CODE_FEATURES = 2**16
-_WIELDY_BOUND = 32
-_LARGEST_BOUND = 1e6  # a larger one stands for "unbounded"
+_LARGE_BOUND = 32
+_NO_BOUND = 1e6  # a larger one stands for "unbounded"
 
 
 @dataclass(frozen=True)
 class Treatment:
-    """With its defaults, observations stay as they are."""
+    """The transformations to apply to observations. The default leaves them as they are."""
 
     without_text: bool = False
     codes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # each part's, by channel
@@ -43,7 +43,7 @@ class _Treated(NamedTuple):
 
 
 def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -> Treatment:
-    """`seen` are the first observations, which tell cell codes from pixels."""
+    """Choose a treatment. `seen` are the first observations, which tell cell codes from pixels."""
     parts = list(parts_of(env.observation_space))
     if all(is_text(part.space) for part in parts):
         raise InputError(
@@ -61,7 +61,10 @@ def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -
 
 
 def treated(env: gym.Env, treatment: Treatment) -> gym.Env:
-    """With text left out or codes spelt out, parts are joined in one vector if none is an image."""
+    """Wrap an environment so that its observations get the treatment.
+
+    If text is left out or codes are one-hot, and no part is an image, the parts join in one vector.
+    """
     if treatment == Treatment():
         return env
     parts = list(parts_of(env.observation_space))
@@ -80,7 +83,7 @@ def treated(env: gym.Env, treatment: Treatment) -> gym.Env:
 
 
 def with_plain_spaces(env: gym.Env) -> gym.Env:
-    """As trainers take observations: no Tuple, no Dict in a Dict, and no Discrete with a start."""
+    """Flatten what trainers can't take: a Tuple, a Dict in a Dict, or a Discrete with a start."""
     parts = list(parts_of(env.observation_space))
     if isinstance(env.observation_space, spaces.Tuple):
         return FlattenObservation(env)
@@ -93,18 +96,20 @@ def with_plain_spaces(env: gym.Env) -> gym.Env:
 
 
 def bounded(space: spaces.Space) -> np.ndarray:
-    """The dimensions that `rescale` changes: the narrow ones, and those with large bounds. Others
-    are often bounded far beyond their usual values, and shrinking them would hide those."""
+    """Mark the dimensions that `rescale` changes: the narrow ones, and those with large bounds.
+
+    Others are often bounded far beyond their usual values, and shrinking them would hide those.
+    """
     if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f" or len(space.shape) > 2:
         return np.zeros(1, bool)
     low, high = space.low, space.high
-    is_sensible = (low < high) & (np.maximum(abs(low), abs(high)) < _LARGEST_BOUND)
-    is_unwieldy = (high / 2 - low / 2 < 1) | (np.maximum(abs(low), abs(high)) > _WIELDY_BOUND)
-    return is_sensible & is_unwieldy & (picture_shape(space) is None)
+    is_sensible = (low < high) & (np.maximum(abs(low), abs(high)) < _NO_BOUND)
+    is_badly_scaled = (high / 2 - low / 2 < 1) | (np.maximum(abs(low), abs(high)) > _LARGE_BOUND)
+    return is_sensible & is_badly_scaled & (picture_shape(space) is None)
 
 
 def _codes(part: Part, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...] | None:
-    """How many codes each channel has, if the part is a grid of them."""
+    """Return the number of codes in each channel, or None if the part is no grid of cell codes."""
     space = part.space
     if not isinstance(space, spaces.Box) or space.low.dtype.kind not in "iu":
         return None
@@ -128,7 +133,7 @@ def _is_unusual_image(part: Part) -> bool:
 
 
 def treated_part(part: Part, treatment: Treatment) -> _Treated:
-    """Unless the part is a picture, its `convert` also takes a batch of values."""
+    """Return a part's treated space and converter. Except for pictures, it also takes batches."""
     space = part.space
     if isinstance(space, spaces.Box):
         if part.name in treatment.codes:
@@ -149,7 +154,7 @@ def _flat(space: spaces.Space) -> _Treated:
 
 
 def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
-    """An entry for each code of each cell. A code past the last wraps round, with a higher mark."""
+    """Encode each cell's code as one-hot. A code past the last wraps round, with a higher mark."""
     counts = np.broadcast_to(codes, space.shape).ravel()
     starts, size, low = np.cumsum(counts) - counts, int(counts.sum()), int(space.low.min())
 
@@ -164,7 +169,7 @@ def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
 
 
 def _picture(space: spaces.Box) -> _Treated:
-    """With its channels first, and floats that run to 255 scaled as bytes will be."""
+    """Move a picture's channels first, and scale floats that run to 255 as bytes will be."""
     shape = picture_shape(space)
     if holds_bytes(space):
         return _Treated(spaces.Box(0, 255, shape, np.uint8), channels_first)
@@ -202,7 +207,7 @@ def _as_dict(env: gym.Env, parts: Sequence[Part], pieces: Sequence[_Treated]) ->
 
 
 def _as_vector(env: gym.Env) -> gym.Env:
-    """Gymnasium's flattening, but with bytes scaled to 0..1, and in a small type."""
+    """Flatten observations as Gymnasium does, but with bytes scaled to 0..1 and a small dtype."""
     parts = list(parts_of(env.observation_space))
     flat = [spaces.flatten_space(part.space) for part in parts]
     if not all(isinstance(each, spaces.Box) for each in flat):

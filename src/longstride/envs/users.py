@@ -37,7 +37,7 @@ class Handling:
 
 
 def find_id(name: str) -> EnvSpec | None:
-    """The registered id that `name` spells in any letter case; without a version, the newest."""
+    """Find the spec that `name` spells in any letter case. Without a version, take the newest."""
     matches = [
         spec
         for spec in gym.registry.values()

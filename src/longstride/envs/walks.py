@@ -13,19 +13,19 @@ _COLUMNS, _MIDDLE = 11, 5
 
 
 def cliffwalk(max_episode_steps: int) -> World:
-    """Only the middle column is safe. Walking off its bottom end pays 1."""
+    """Build a grid where only the middle column is safe. Walking off its bottom end pays 1."""
     floor = np.zeros((101, _COLUMNS), dtype=bool)
     floor[:, _MIDDLE] = True
     return _downhill(_walk(floor, 0, max_episode_steps))
 
 
 def downwalk(max_episode_steps: int) -> World:
-    """Walking off the bottom of the middle column pays 1."""
+    """Build an open grid where walking off the bottom of the middle column pays 1."""
     return _downhill(_walk(np.ones((22, _COLUMNS), dtype=bool), 2, max_episode_steps))
 
 
 def gridworld(max_episode_steps: int) -> World:
-    """Every step costs 1."""
+    """Build an open grid where every step costs 1."""
     world = _walk(np.ones((22, _COLUMNS), dtype=bool), 11, max_episode_steps)
     return dataclasses.replace(world, rewards=world.rewards - 1)
 
@@ -49,7 +49,7 @@ def _walk(floor: np.ndarray, start_row: int, time_limit: int) -> World:
 
 
 def _downhill(world: World) -> World:
-    """With the switching paper's exploit policy: to the middle column, and then down."""
+    """Add the reward and the switching paper's exploit policy: to the middle column, then down."""
     rows, columns = world.cells.T
     rewards = world.rewards.copy()
     rewards[(rows == rows.max()) & (columns == _MIDDLE), _DOWN] = 1

@@ -43,7 +43,7 @@ class World:
         return totals
 
     def draw(self, state: int) -> np.ndarray:
-        """An RGB picture of the world from above."""
+        """Draw the world from above as an RGB picture."""
         plan = np.where(self.floor[..., None], _FLOOR, _WALL).astype(np.uint8)
         if self.goal is not None:
             plan[self.goal] = _GOAL
@@ -58,7 +58,7 @@ class World:
 
 
 def one_hot(coordinates: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
-    """Each column of `coordinates` as a one-hot vector, side by side."""
+    """Encode each column of `coordinates` as a one-hot vector, and join them side by side."""
     parts = [np.eye(size, dtype=np.float32)[coordinates[:, i]] for i, size in enumerate(sizes)]
     return np.concatenate(parts, axis=1)
 

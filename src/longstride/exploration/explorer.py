@@ -30,7 +30,7 @@ def make_explorer(
     action_names: Sequence[str] | None = None,
     **settings: Any,
 ) -> "Explorer":
-    """An explorer for any loop. Settings go inline, as in "switching:rate=0.01", or as keywords.
+    """Make an explorer for any loop. Settings go inline ("switching:rate=0.01") or as keywords.
 
     >>> explorer = make_explorer("macro", n_envs=1, n_actions=3, macro=(2, 1), share=1)
     >>> for _ in range(3):
@@ -51,7 +51,10 @@ def make_explorer(
 
 
 class Explorer:
-    """Call `select` and then `observe` once for each step of the environments."""
+    """A policy layer that switches each environment between exploit and explore mode.
+
+    Call `select` and then `observe` once for each step of the environments.
+    """
 
     def __init__(
         self, settings: ExplorerSettings, n_envs: int, n_actions: int, rng: np.random.Generator
@@ -79,7 +82,7 @@ class Explorer:
 
     @property
     def share(self) -> float | None:
-        """The share of explore steps in long episodes, if the trigger is blind."""
+        """Return the share of explore steps in long episodes, or None if it can't aim at one."""
         if not self.settings.can_aim_at_share:
             return None
         rate = float(self._rates[0])
@@ -94,7 +97,7 @@ class Explorer:
     def select(
         self, greedy_actions: ArrayLike, values: ArrayLike | None = None, *, masks: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The actions to take, and which of them are explore steps.
+        """Return the actions to take, and which of them are explore steps.
 
         Only informed triggers need `values`. With `masks` [n_envs, n_actions], explore steps take
         only allowed actions.
@@ -163,7 +166,10 @@ class Explorer:
     def _explore(
         self, members: np.ndarray, masks: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Those who go on exploring, and their actions. A masked action ends a macro or a hold."""
+        """Return the members that go on exploring, and their actions.
+
+        A masked action ends a macro or a hold.
+        """
         if self.settings.mode == "uniform":
             return members, self._random_actions(members, masks)
         is_held = self.settings.mode == "hold"

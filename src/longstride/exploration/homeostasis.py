@@ -12,7 +12,10 @@ class Homeostasis:
         self._count, self._mean, self._variance, self._mean_weight = np.zeros((4, n_envs))
 
     def chances(self, signal: np.ndarray, rates: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Each environment's chance of switching. Where `counts` is false it is 0, and ignored."""
+        """Return each environment's chance of switching.
+
+        Where `counts` is false, the chance is 0 and the signal is ignored.
+        """
         self._count += counts
         step_size = counts * np.maximum(1 / np.maximum(self._count, 1), rates / 100)
         signal = np.where(counts, signal, self._mean)

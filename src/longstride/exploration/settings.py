@@ -1,4 +1,4 @@
-"""The facets that an explorer is composed of, and the named explorers."""
+"""Define an explorer's settings (its facets) and the named explorers, and parse `--explore`."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ from longstride.macros.parsing import Macro, parse_macros
 
 Duration = Annotated[int, Field(ge=1, le=10**6)]
 WHOLE_EPISODE = 2**62
+_BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
 
 
 class ExplorerSettings(Model):
@@ -68,7 +69,7 @@ class ExplorerSettings(Model):
         return self.trigger_kind.is_blind and has_length and not self.bandit
 
     def durations(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lengths that an explore period may have, and their probabilities."""
+        """Return the lengths that an explore period may have, and their probabilities."""
         if self.mode == "macro" or self.duration == "episode":
             return np.array([len(self.macro) or WHOLE_EPISODE]), np.ones(1)
         if self.duration == "zeta":
@@ -119,7 +120,7 @@ EXPLORERS = {
 
 
 def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The name and the settings in `switching:rate=0.01,duration=[5,10]`, or in a table."""
+    """Split `switching:rate=0.01,duration=[5,10]`, or a table, into a name and its settings."""
     if isinstance(value, Mapping):
         given = dict(value)
         name, inline = split_explorer(str(given.pop("name", "")))
@@ -189,11 +190,11 @@ def parse_explorer(
     return NamedExplorer(name, explorer_settings(kind, given, action_names), has_own_rate)
 
 
-_BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
-
-
 def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> list[str]:
-    """A warning for each. A learner `has_discounts`, which it tells the explorer at every step."""
+    """Return a warning for each given setting that has no effect.
+
+    `has_discounts` says that a learner tells the explorer its discounts at every step.
+    """
     facets = {**EXPLORERS[name].facets, **given}
     trigger, duration = facets.get("trigger", "probability"), facets.get("duration")
     trigger = fold(trigger) if isinstance(trigger, str) else trigger

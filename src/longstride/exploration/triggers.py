@@ -42,7 +42,7 @@ class AtEpisodeStart(ByProbability):
 
 
 class ByCounter:
-    """Fires on every (1 / rate)-th step outside explore mode, counted from the episode's start."""
+    """A trigger that fires every 1 / rate exploit steps, counted from the episode's start."""
 
     def __init__(self, n_envs: int, rng: np.random.Generator) -> None:
         self._credit = np.zeros(n_envs)
@@ -55,7 +55,7 @@ class ByCounter:
 
 
 class ValuePromise:
-    """Fires more where the value of k steps ago missed what then came (Pislar et al. 2022).
+    """A trigger that fires more often when the k-step TD error is large (Pislar et al. 2022).
 
     signal = | V(s[t-k]) - sum over i < k of gamma^i r[t-k+i+1] - gamma^k V(s[t]) |
     """

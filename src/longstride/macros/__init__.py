@@ -1,1 +1,1 @@
-"""What a macro is, how it is written down, and how it is played."""
+"""Parse, store, play and analyse macros, which are fixed sequences of primitive actions."""

@@ -1,4 +1,4 @@
-"""Playing macros on a batch of environments, and what the macro paper's Eq. 3 to 5 make of them.
+"""Play choices (actions, macros and repeats) on a batch, following the macro paper's Eq. 3 to 5.
 
 A decision that takes k primitive steps, with rewards r[0] .. r[k-1], has the Bellman target
 
@@ -24,7 +24,7 @@ _GOES_ON = np.array([not flags & (TERMINATED | LIFE_LOST) for flags in range(8)]
 
 
 class Episode(NamedTuple):
-    """A whole game."""
+    """The outcome of a whole game, over all of its lives."""
 
     member: int
     raw_return: float
@@ -32,7 +32,7 @@ class Episode(NamedTuple):
 
 
 class Transition(NamedTuple):
-    """One decision in each environment. Every array's first axis is the environment."""
+    """The outcome of one decision in each environment, which is every array's first axis."""
 
     rewards: np.ndarray  # for learning: clipped and discounted step by step, if so set
     discounts: np.ndarray  # of the next value; 0 after a termination or a lost life
@@ -45,7 +45,7 @@ class Transition(NamedTuple):
 
 
 def choices_of(n_actions: int, macros: Sequence[Macro], repeat: int = 1) -> tuple[Macro, ...]:
-    """The primitive actions that each choice plays, with every action held for `repeat` steps.
+    """Return the primitive actions that each choice plays, each held for `repeat` steps.
 
     >>> choices_of(2, [(0, 1)], repeat=2)
     ((0, 0), (1, 1), (0, 0, 1, 1))
@@ -81,7 +81,7 @@ class Choices:
         return self._lengths.take(actions)
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
-        """A choice is allowed when its first primitive action is."""
+        """Turn masks of primitive actions into masks of choices, by each choice's first action."""
         return masks[:, self._table[0]]
 
 

@@ -1,4 +1,4 @@
-"""`macro.json`: a list of macros by action name, with where they came from."""
+"""Read and write `macro.json`, which lists macros by action name, and where they came from."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ FILE_NAME = "macro.json"
 
 
 class Provenance(NamedTuple):
-    """Where a file's macros were found."""
+    """The record of where a file's macros were found, and how that environment was prepared."""
 
     origins: list[Mapping[str, Any]]
     preparation: Preparation
@@ -50,7 +50,7 @@ def read_provenance(path: Path) -> Provenance:
 
 
 def read_macros(path: Path) -> list[str | list[Any]]:
-    """The actions of each macro in a macro file, or in the one that a run folder holds."""
+    """Read the actions of each macro from a macro file, or from the one in a run folder."""
     if path.is_dir():
         path = path / FILE_NAME
     content = read_json(path, "macro file")

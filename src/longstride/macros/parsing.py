@@ -1,4 +1,4 @@
-"""Macros as people write them: by action name or index, as text or as lists."""
+"""Parse and format macros as people write them: by action name or index, as text or as lists."""
 
 import itertools
 import numbers
@@ -23,7 +23,7 @@ _HOLD = re.compile(r"(.+?)\s*\*\s*([-+]?[\d.]+)\s*")
 
 
 def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spelling, ...]:
-    """The macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros.
+    """Read the macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros.
 
     A table by environment, and `published:LEARNER`, give the macros for `env`. In a list, any of
     `names` is an action, even one such as NONE or LEFT+FIRE. Holds stay as they are written.
@@ -53,7 +53,7 @@ def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spellin
 
 
 def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
-    """The values in a list of them, each for a variant of its own. One value may stand alone."""
+    """Split a list of macro values into one for each variant. A single value may stand alone."""
     if value is None:
         return []
     is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
@@ -64,7 +64,7 @@ def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
 
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
-    """The macros of `value` as indices into `action_names`."""
+    """Parse the macros of `value` into indices of `action_names`."""
     macros: list[Macro] = []
     for spelling in spell(value, env, action_names):
         if len(spelling) == 1 and str(spelling[0]).lower().startswith(_HOLDS):
@@ -80,20 +80,20 @@ def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tupl
 
 
 def files_in(value: Any) -> list[Path]:
-    """The macro files that `value` names."""
+    """Return the existing macro files that `value` names."""
     if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
         return [Path(value)] if Path(value).exists() else []
     return [f for each in value for f in files_in(each)] if isinstance(value, list | tuple) else []
 
 
 def has_holds(value: Any, names: Sequence[str], env: str = "") -> bool:
-    """Whether `value` is written with `LEFT*16` or `holds:16`."""
+    """Tell whether `value` is written with a hold, such as `LEFT*16` or `holds:16`."""
     items = [str(item) for macro in spell(value, env, names) for item in macro if item not in names]
     return any(_HOLD.fullmatch(item) or item.lower().startswith(_HOLDS) for item in items)
 
 
 def without_holds(text: str) -> str:
-    """What `format_macros` wrote, action by action."""
+    """Expand the holds in the output of `format_macros`, so that `UP*2` becomes `UP,UP`."""
     return re.sub(r"([^,+]+)\*(\d+)(?=[,+]|$)", lambda m: ",".join([m[1]] * int(m[2])), text)
 
 
@@ -102,7 +102,7 @@ def name_actions(macro: Macro, action_names: Sequence[str]) -> tuple[str, ...]:
 
 
 def format_macros(macros: Iterable[Iterable[str | int]], holds_from: int | None = None) -> str:
-    """Macros as `--macro` takes them. An action that lasts `holds_from` steps or more is a hold.
+    """Write macros as `--macro` takes them. A run of `holds_from` steps or more becomes a hold.
 
     >>> format_macros([["LEFT"] * 16 + ["FIRE"] * 2, ["UP", "UP"]], holds_from=4)
     'LEFT*16,FIRE,FIRE+UP,UP'
@@ -117,7 +117,7 @@ def format_macros(macros: Iterable[Iterable[str | int]], holds_from: int | None 
 
 
 def inline_file(text: str) -> Any:
-    """A macro file's path as the macros that it holds. Any other text stays as it is."""
+    """Replace a macro file's path with the macros that it holds. Any other text stays as it is."""
     if not is_path(text):
         return text
     macros = spell(text)
@@ -156,7 +156,7 @@ def _spell_one(macro: str | Sequence[Any]) -> tuple[Spelling, ...]:
 
 
 def _split_hold(item: str | int, names: Sequence[str]) -> tuple[str | int, int]:
-    """The action and the steps of `LEFT*16`, or of a plain action."""
+    """Split `LEFT*16` into its action and its number of steps. A plain action has one step."""
     if isinstance(item, str) and item not in names and (match := _HOLD.fullmatch(item)):
         return match[1], _hold_length(match[2], item)
     return item, 1

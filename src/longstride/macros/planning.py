@@ -1,4 +1,4 @@
-"""The macro paper's two effects, computed exactly from a transition table.
+"""Compute the macro paper's two effects exactly, from a transition table.
 
 The embedding effect is the fall in the decisions needed to reach the goal. The evaluation effect
 is the change in the optimal state values of its Eq. 5.
@@ -17,7 +17,7 @@ _MOST_SWEEPS = 20_000
 
 
 class ChoiceModel(NamedTuple):
-    """What a choice does, from every state."""
+    """The expected reward and the transition probabilities of one choice, from every state."""
 
     rewards: np.ndarray  # [states], expected: Eq. 3
     goes_on: sparse.csr_array  # [states, states], Eq. 2 without the episodes that end on the way
@@ -28,7 +28,7 @@ class ChoiceModel(NamedTuple):
 def choice_models(
     dynamics: Dynamics, choices: Sequence[Macro], gamma: float, discount: str = "decision"
 ) -> list[ChoiceModel]:
-    """A model of each of `choices_of`'s choices. The goal is the best-paid way of terminating."""
+    """Build a model of each choice from `choices_of`. The goal is the best-paid termination."""
     n = len(dynamics.starts)
     best_ending = max(dynamics.rewards[dynamics.terminates], default=0)
     is_goal = dynamics.terminates & (dynamics.rewards == best_ending)
@@ -58,7 +58,7 @@ def choice_models(
 
 
 def optimal_values(models: Sequence[ChoiceModel]) -> np.ndarray:
-    """Value iteration of Eq. 5. The values are NaN if it doesn't converge, as at gamma 1 it may."""
+    """Run value iteration on Eq. 5. Return NaNs if it fails to converge, as it may at gamma 1."""
     rewards = np.array([model.rewards for model in models])
     moves = sparse.vstack([model.discount * model.goes_on for model in models], format="csr")
     values = np.zeros(rewards.shape[1])
@@ -70,7 +70,7 @@ def optimal_values(models: Sequence[ChoiceModel]) -> np.ndarray:
 
 
 def decisions_to_goal(models: Sequence[ChoiceModel]) -> np.ndarray:
-    """The fewest decisions that can reach the goal from each state; NaN where none can."""
+    """Return the fewest decisions that can reach the goal from each state, or NaN if none can."""
     moves = sum(model.goes_on for model in models)
     frontier = np.sum([model.reaches_goal for model in models], axis=0) > 0
     decisions, count = np.full(len(frontier), np.nan), 1

@@ -35,7 +35,7 @@ PUBLISHED = {
 
 
 def published_macro(value: str, env: str) -> str:
-    """What `published:LEARNER` means in an environment."""
+    """Return the macro that `published:LEARNER` stands for in an environment."""
     learner = choose("published macro", value.partition(":")[2], PUBLISHED)
     if env not in PUBLISHED[learner]:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Macros for any Gymnasium code."""
+"""Gymnasium wrappers that add macros or an action repeat to an environment, for any trainer."""
 
 import warnings
 from collections.abc import Mapping
@@ -63,8 +63,8 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._names = action_names(coded)
         self.macros = parse_macros(macros, self._names)
         for path, provenance in files.items():
-            for doubt in _doubts(provenance, env, self._names):
-                warnings.warn(f"{path} {doubt}", stacklevel=2)
+            for message in _warnings(provenance, env, self._names):
+                warnings.warn(f"{path} {message}", stacklevel=2)
         gym.utils.RecordConstructorArgs.__init__(
             self,
             macros=self.macros,
@@ -110,7 +110,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return [format_macros([name_actions(choice, self._names)]) for choice in self._choices]
 
     def action_masks(self) -> np.ndarray:
-        """The allowed actions and macros; all of them where the environment has no mask."""
+        """Return the allowed actions and macros. All are allowed if the environment has no mask."""
         mask = self._read_mask(self._info)
         return np.ones(len(self._choices), bool) if mask is None else mask[self._first_actions]
 
@@ -134,24 +134,24 @@ def _codebook(env: gym.Env, actions: Any, files: Mapping[Path, Provenance]) -> C
     return stored.pop()
 
 
-def _doubts(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> list[str]:
-    """Why a file's macros may do harm here."""
-    doubts = []
+def _warnings(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> list[str]:
+    """Return a warning for each reason why a file's macros may do harm in this environment."""
+    messages = []
     spec, kind = env.unwrapped.spec, type(env.unwrapped)
     here = spec.id if spec else kind.__name__
     for origin in provenance.origins:
         if origin.get("verdict") == "hurts":
-            doubts.append("comes from a search whose verdict was `hurts`: the plain agent won.")
+            messages.append("comes from a search whose verdict was `hurts`: the plain agent won.")
         there = str(origin.get("env", here)).rpartition(":")[2]
         # A factory's name doesn't say which environment it makes.
         is_comparable = ("-v" in there) == (spec is not None) or ":" not in str(origin.get("env"))
         is_other = is_comparable and not fold(here).endswith((fold(there), fold(f"{there}-v0")))
         if is_other and (names == index_names(len(names)) or provenance.is_by_index):
-            doubts.append(
+            messages.append(
                 f"was found on {there}, whose actions are known only by their indices. They may "
                 f"mean something else in {here}."
             )
-    return list(dict.fromkeys(doubts))
+    return list(dict.fromkeys(messages))
 
 
 class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):

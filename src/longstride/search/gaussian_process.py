@@ -1,7 +1,7 @@
 """A Gaussian process over candidates (Rasmussen and Williams 2006, chapters 2 and 5).
 
-A score is the candidate's true worth plus seed noise. Worth has a weighted sum of kernels as its
-covariance. The weights and the noise are the most probable ones, under log-normal priors.
+A score is the candidate's expected score plus seed noise. The covariance of expected scores is a
+weighted sum of kernels. The weights and the noise are MAP estimates, under log-normal priors.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,12 +11,12 @@ import numpy as np
 from scipy import linalg, optimize
 
 _PRIOR_NOISE = 0.15
-_PRIOR_SPREAD = 0.8  # of each logarithm
-_LEVEL = 1.0  # the variance of the level that all candidates share
+_PRIOR_STD = 0.8  # of each logarithm
+_MEAN_VARIANCE = 1.0  # the variance of the constant mean that all candidates share
 
 
 class Similarity(NamedTuple):
-    """The ways in which two candidates can be alike."""
+    """A family of kernels over candidates, with the features they read and their prior weights."""
 
     features: Callable[[Any], Any]  # of a list of candidates; the result's `take` selects rows
     kernels: Callable[[Any, Any], np.ndarray]  # [kernel, a, b], each 1 between one and itself
@@ -24,32 +24,36 @@ class Similarity(NamedTuple):
 
 
 class Posterior:
-    """Beliefs about worth, from [kernel, tried, tried] and each one's standardised scores."""
+    """The posterior over the candidates' expected scores.
+
+    It is fitted to kernel matrices [kernel, tried, tried] and each candidate's standardised scores.
+    """
 
     def __init__(
-        self, similarities: np.ndarray, scores: Sequence[np.ndarray], prior_weights: Sequence[float]
+        self, kernels: np.ndarray, scores: Sequence[np.ndarray], prior_weights: Sequence[float]
     ) -> None:
         counts = np.array([len(each) for each in scores])
         means = np.array([each.mean() for each in scores])
         # Repeats enter as their mean. How they scatter around it tells only of the noise.
         scatter = sum(each.var() * len(each) for each in scores)
         repeats = counts.sum() - len(counts)
-        parts = np.concatenate([similarities, np.diag(1 / counts)[None]])
+        parts = np.concatenate([kernels, np.diag(1 / counts)[None]])
         prior = np.log([*prior_weights, _PRIOR_NOISE])
 
         def precision_for(weights: np.ndarray) -> np.ndarray:
-            return np.linalg.inv(np.tensordot(weights, parts, 1) + _LEVEL)
+            return np.linalg.inv(np.tensordot(weights, parts, 1) + _MEAN_VARIANCE)
 
         def negative_log_posterior(logs: np.ndarray) -> tuple[float, np.ndarray]:
-            """Twice the negative log posterior of the weights, and its gradient."""
+            """Return twice the negative log posterior of the weights, and its gradient."""
             weights = np.exp(logs)
             precision = precision_for(weights)
-            pulls, offsets = precision @ means, (logs - prior) / _PRIOR_SPREAD
-            value = means @ pulls - np.linalg.slogdet(precision)[1] + offsets @ offsets
-            gradient = weights * np.tensordot(parts, precision - np.outer(pulls, pulls))
+            alpha = precision @ means  # K^-1 y
+            offsets = (logs - prior) / _PRIOR_STD
+            value = means @ alpha - np.linalg.slogdet(precision)[1] + offsets @ offsets
+            gradient = weights * np.tensordot(parts, precision - np.outer(alpha, alpha))
             gradient[-1] += repeats - scatter / weights[-1]
             value += repeats * logs[-1] + scatter / weights[-1]
-            return value, gradient + 2 * offsets / _PRIOR_SPREAD
+            return value, gradient + 2 * offsets / _PRIOR_STD
 
         fit = optimize.minimize(
             negative_log_posterior,
@@ -61,14 +65,14 @@ class Posterior:
         )
         weights = np.exp(fit.x)
         self.weights, self.noise = weights[:-1], weights[-1]
-        self._root = linalg.cholesky(precision_for(weights))
-        self._whitened_means = self._root @ means
+        self._precision_cholesky = linalg.cholesky(precision_for(weights))
+        self._whitened_means = self._precision_cholesky @ means
 
-    def prior_covariance(self, similarities: np.ndarray) -> np.ndarray:
-        return np.tensordot(self.weights, similarities, 1) + _LEVEL
+    def prior_covariance(self, kernels: np.ndarray) -> np.ndarray:
+        return np.tensordot(self.weights, kernels, 1) + _MEAN_VARIANCE
 
     def predict(self, to_tried: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Means, variances, and rows whose products are the covariance that evidence removes."""
-        explained = self.prior_covariance(to_tried) @ self._root.T
-        variances = self.weights.sum() + _LEVEL - (explained**2).sum(axis=1)
+        """Return the posterior means and variances, and V, where covariance = prior - V V^T."""
+        explained = self.prior_covariance(to_tried) @ self._precision_cholesky.T
+        variances = self.weights.sum() + _MEAN_VARIANCE - (explained**2).sum(axis=1)
         return explained @ self._whitened_means, variances.clip(min=0), explained

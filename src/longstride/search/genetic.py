@@ -45,11 +45,11 @@ class Genetic:
         return [self.retained[i][0] for i in self._rng.permutation(len(self.retained))[:count]]
 
     def _append(self, macro: Macro) -> Macro:
-        """Algorithm S3."""
+        """Append a random action, within the length limit (Algorithm S3)."""
         return (*macro, self._random_action())[: self._space.max_length]
 
     def _alter(self, macro: Macro) -> Macro:
-        """Algorithm S4."""
+        """Replace the first action with a random one (Algorithm S4)."""
         return (self._random_action(), *macro[1:])
 
     def _random_action(self) -> int:

@@ -1,4 +1,4 @@
-"""The ways in which two macros can be alike, as kernels. None knows what any action means."""
+"""Kernels between macros. None of them knows what any action means."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ PRIOR_WEIGHTS = {
 
 
 class Features(NamedTuple):
-    """A row for each macro."""
+    """The features that the kernels compare, with a row for each macro."""
 
     counts: sparse.csr_array
     pairs: sparse.csr_array  # counts of each action followed by each other
@@ -59,7 +59,10 @@ def features(macros: Sequence[Macro]) -> Features:
 
 
 def kernels(a: Features, b: Features) -> np.ndarray:
-    """[kernel, a, b], in the order of PRIOR_WEIGHTS. Each is 1 between a macro and itself."""
+    """Return the kernel matrices [kernel, a, b], in the order of PRIOR_WEIGHTS.
+
+    Each kernel is 1 between a macro and itself.
+    """
     mix, count_distances = _compare(a.counts, b.counts)
     in_place, place_distances = _compare(a.places, b.places)
     return np.stack(
@@ -77,7 +80,7 @@ def kernels(a: Features, b: Features) -> np.ndarray:
 
 
 def _compare(a: sparse.csr_array, b: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
-    """The cosines and the squared distances between rows."""
+    """Return the cosines and the squared distances between the rows of `a` and those of `b`."""
     products = (a @ b.T).toarray()
     squares_a, squares_b = (np.add.reduceat(x.data**2, x.indptr[:-1]) for x in (a, b))
     cosines = products / np.sqrt(squares_a[:, None] * squares_b)

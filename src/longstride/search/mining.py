@@ -1,4 +1,4 @@
-"""Macros from good episodes: the stretches of actions that would have saved the most decisions."""
+"""Mine macros from good episodes: the action sequences that would have saved the most decisions."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _SHORTLIST = 3  # of each length
 
 
 def mine(episodes: Sequence[Sequence[int]], count: int, longest: int) -> list[Macro]:
-    """Up to `count` macros, each the best addition to those before it.
+    """Return up to `count` macros, each the best addition to those before it.
 
     >>> mine([[0, 0, 1, 2, 0, 0, 1, 0, 0, 1]], 2, 8)
     [(0, 0, 1)]
@@ -26,7 +26,7 @@ def mine(episodes: Sequence[Sequence[int]], count: int, longest: int) -> list[Ma
 
 
 def _as_texts(episodes: Sequence[Sequence[int]]) -> list[str]:
-    """An action is a character, so that `str` does the counting."""
+    """Encode each episode as a string, one character an action, so that `str` can count."""
     texts, left = [], _MOST_STEPS
     for episode in episodes:
         if text := "".join(map(chr, episode[:left])):
@@ -41,6 +41,6 @@ def _best_stretch(pieces: Sequence[str], longest: int) -> str | None:
         seen = Counter(p[i : i + length] for p in pieces for i in range(len(p) - length + 1))
         for stretch, _ in seen.most_common(_SHORTLIST):
             uses = sum(piece.count(stretch) for piece in pieces)  # without overlaps
-            saved[stretch] = (uses - 1) * (length - 1)  # one use is no habit
+            saved[stretch] = (uses - 1) * (length - 1)  # a single use is not a pattern
     best = max(saved, key=saved.__getitem__, default=None)
     return best if best and saved[best] else None

@@ -1,4 +1,7 @@
-"""Strategies that ignore the scores until the end: the paper's repeats, and random search."""
+"""The table of search strategies, and the two simple ones: the paper's repeats and random search.
+
+Those two ignore the scores until they pick a winner.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -29,7 +32,7 @@ class RepeatSettings(Model):
 
 
 class Repeat(_Blind):
-    """Each action repeated `max_length` times."""
+    """A strategy that tries each action repeated `max_length` times."""
 
     def __init__(self, space: SearchSpace, rng: np.random.Generator, **settings: int) -> None:
         super().__init__(space)
@@ -46,7 +49,7 @@ class RandomSettings(Model):
 
 
 class Random(_Blind):
-    """A length drawn evenly, and then each action."""
+    """A strategy that draws a macro's length uniformly, and then each of its actions."""
 
     def __init__(self, space: SearchSpace, rng: np.random.Generator, **settings: int) -> None:
         super().__init__(space)

@@ -1,4 +1,4 @@
-"""What a search strategy is, and how one is driven."""
+"""The protocol of a search strategy, and the functions that drive one."""
 
 import numbers
 import statistics
@@ -19,7 +19,7 @@ Scores = Sequence[float | None]  # None where a trial failed or finished no epis
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """Macros of 2 to `max_length` actions. `start_from` holds those to try first."""
+    """The set of macros of 2 to `max_length` actions. `start_from` holds those to try first."""
 
     n_actions: int
     max_length: int
@@ -37,24 +37,24 @@ class SearchSpace:
 
 
 class Strategy(Protocol):
-    """Made as `Strategy(space, rng, **settings)`.
+    """An ask/tell search over macros, which is made as `Strategy(space, rng, **settings)`.
 
-    All its chance must come from `rng`, and it is never told the budget. So a search resumes, or
+    Its randomness must all come from `rng`. It is never told the budget, so a search resumes, or
     goes on to a larger budget, by replaying its stored scores.
     """
 
     def ask(self) -> Sequence[Macro]:
-        """The macros to train next, one run each. An empty list ends the search."""
+        """Return the macros to train next, one run each. An empty list ends the search."""
 
     def tell(self, macros: Sequence[Macro], scores: Scores) -> None:
-        """The scores of what was asked, in order; of its first few only, where the budget ends."""
+        """Record the scores of what was asked, in order, or of the first few if the budget ends."""
 
     def best(self) -> Macro | None:
-        """The winner so far, or None if no macro has a score."""
+        """Return the winner so far, or None if no macro has a score."""
 
 
 def proposals(strategy: Strategy, space: SearchSpace, budget: int) -> Iterator[list[Macro]]:
-    """What the strategy asks for, up to `budget` runs. Tell it each batch's scores in between."""
+    """Yield the strategy's batches, up to `budget` runs. Tell it each batch's scores in between."""
     while budget and (asked := list(strategy.ask())[:budget]):
         yield [_checked(macro, space) for macro in asked]
         budget -= len(asked)

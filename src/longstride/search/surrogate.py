@@ -1,4 +1,4 @@
-"""Model the worth of all candidates, and train those that may be the best.
+"""Bayesian optimisation: model every candidate's expected score, and train those that may be best.
 
 Each run goes to the candidate where one more score would most improve the final choice: the
 knowledge gradient (Frazier et al. 2008). That can be a new one like the good ones, or a good one
@@ -24,6 +24,10 @@ from longstride.search.strategy import MIN_LENGTH, Scores, SearchSpace
 
 BATCH_SIZE, MOST_BATCH_SIZE = 4, 1000
 _MODELLED = 250  # the most candidates in the model, whose cost is cubic in them
+_LISTED = 1500  # a space up to this size is searched whole
+_SAMPLED = 600  # otherwise, this many candidates in each of a few rounds
+_ROUNDS = 3
+_PARENTS = 8
 
 T = TypeVar("T", bound=Hashable)
 
@@ -34,8 +38,8 @@ class SurrogateSettings(Model):
 
 
 class Surrogate(abc.ABC, Generic[T]):
-    def __init__(self, similarity: Similarity, rng: np.random.Generator, **settings: float) -> None:
-        self._similarity = similarity
+    def __init__(self, kernel: Similarity, rng: np.random.Generator, **settings: float) -> None:
+        self._kernel = kernel
         self._rng = rng
         self._settings = SurrogateSettings.model_validate(settings)
         self._scores: dict[T, list[float]] = defaultdict(list)
@@ -44,7 +48,7 @@ class Surrogate(abc.ABC, Generic[T]):
 
     @abc.abstractmethod
     def _candidates(self, tried: list[T], posterior: Posterior) -> list[T]:
-        """Those among which the next batch is chosen."""
+        """Return the candidates from which the next batch is chosen."""
 
     def tell(self, candidates: Sequence[T], scores: Scores) -> None:
         for candidate, score in zip(candidates, scores, strict=True):
@@ -56,7 +60,7 @@ class Surrogate(abc.ABC, Generic[T]):
         return next(iter(self.ranked(caution)), None)
 
     def ranked(self, caution: float = 0.0) -> list[T]:
-        """Those with a score, by their estimated worth less `caution` standard errors."""
+        """Rank the scored candidates by posterior mean less `caution` standard errors."""
         if not self._scores:
             return []
         with self._blas.limit(limits=1, user_api="blas"):
@@ -68,9 +72,9 @@ class Surrogate(abc.ABC, Generic[T]):
         return [c for c in candidates if c not in self._scores and c not in self._scoreless]
 
     def _similarities(self, these: list[T], those: list[T]) -> np.ndarray:
-        described = self._similarity.features(these + those)
+        described = self._kernel.features(these + those)
         split = len(these)
-        return self._similarity.kernels(
+        return self._kernel.kernels(
             described.take(slice(split)), described.take(slice(split, None))
         )
 
@@ -81,9 +85,9 @@ class Surrogate(abc.ABC, Generic[T]):
         low, high = np.quantile(every / size, [0.25, 1])
         floor = max(every.min() / size, low - (high - low)) if high > low else every.min() / size
         clipped = np.maximum(every / size, floor)
-        centre, spread = clipped.mean(), clipped.std() if clipped.std() > 1e-13 else 1.0
+        centre, std = clipped.mean(), clipped.std() if clipped.std() > 1e-13 else 1.0
         return {
-            candidate: (np.maximum(np.divide(each, size), floor) - centre) / spread
+            candidate: (np.maximum(np.divide(each, size), floor) - centre) / std
             for candidate, each in self._scores.items()
         }
 
@@ -93,15 +97,15 @@ class Surrogate(abc.ABC, Generic[T]):
         if len(tried) > _MODELLED:  # the best, and the latest
             ranked = sorted(tried, key=lambda each: -scores[each].mean())
             tried = list(dict.fromkeys(ranked[: _MODELLED // 2] + tried[::-1]))[:_MODELLED]
-        similarities, weights = self._similarities(tried, tried), self._similarity.prior_weights
-        return tried, Posterior(similarities, [scores[each] for each in tried], weights)
+        kernels, weights = self._similarities(tried, tried), self._kernel.prior_weights
+        return tried, Posterior(kernels, [scores[each] for each in tried], weights)
 
     def _propose(self) -> list[T]:
         with self._blas.limit(limits=1, user_api="blas"):
             return self._batch(*self._fit())
 
     def _batch(self, tried: list[T], posterior: Posterior) -> list[T]:
-        features, kernels, _ = self._similarity
+        features, kernels, _ = self._kernel
         candidates = [m for m in self._candidates(tried, posterior) if m not in self._scoreless]
         described = features(tried + candidates)
         offered = described.take(slice(len(tried), None))
@@ -109,34 +113,28 @@ class Surrogate(abc.ABC, Generic[T]):
         means, variances, explained = posterior.predict(to_tried)
         batch = []
         for _ in range(self._settings.batch_size):
-            # How far one run could move each estimate. The model is only roughly right about
-            # candidates, so this is widened.
-            swings = self._settings.optimism * variances / np.sqrt(variances + posterior.noise)
-            pick = int(np.argmax(_log_knowledge_gradient(means, swings).round(6)))
+            # The standard deviation of the update that one run would make to each mean. The model
+            # is only roughly right about candidates, so this is widened.
+            update_stds = self._settings.optimism * variances / np.sqrt(variances + posterior.noise)
+            pick = int(np.argmax(_log_knowledge_gradient(means, update_stds).round(6)))
             batch.append(candidates[pick])
-            # Its score is not known yet, but how much doubt it will remove is.
+            # Its score is not known yet, but how much variance it will remove is.
             prior = posterior.prior_covariance(kernels(offered, offered.take(np.array([pick]))))
-            shared = prior[:, 0] - explained @ explained[pick]
-            removed = shared / np.sqrt(variances[pick] + posterior.noise)
+            covariances = prior[:, 0] - explained @ explained[pick]
+            removed = covariances / np.sqrt(variances[pick] + posterior.noise)
             explained = np.column_stack([explained, removed])
             variances = (variances - removed**2).clip(min=0)
         return batch
 
 
-def _log_knowledge_gradient(means: np.ndarray, swings: np.ndarray) -> np.ndarray:
-    """log E[the rise of the highest mean], if each mean in turn moved by a normal swing."""
+def _log_knowledge_gradient(means: np.ndarray, update_stds: np.ndarray) -> np.ndarray:
+    """Return log E[the rise of the highest mean], if each mean in turn had a normal update."""
     ranked = np.sort(means)[-2:]
     gaps = np.abs(means - np.where(means == ranked[-1], ranked[0], ranked[-1]))
-    z = np.minimum(gaps / (swings + 1e-12), 1e3)
+    z = np.minimum(gaps / (update_stds + 1e-12), 1e3)
     # phi(z) - z (1 - Phi(z)), in a form that doesn't underflow
     tails = 1 - z * np.sqrt(np.pi / 2) * erfcx(z / np.sqrt(2))
-    return np.log((swings + 1e-12) * tails) - z**2 / 2
-
-
-_LISTED = 1500  # a space up to this size is searched whole
-_SAMPLED = 600  # otherwise, this many candidates in each of a few rounds
-_ROUNDS = 3
-_PARENTS = 8
+    return np.log((update_stds + 1e-12) * tails) - z**2 / 2
 
 
 class MacroSurrogate(Surrogate[Macro]):
@@ -152,7 +150,7 @@ class MacroSurrogate(Surrogate[Macro]):
         return self._propose() if self._scores else known + self._opening(missing)
 
     def _opening(self, count: int) -> list[Macro]:
-        """Short macros that between them use as many of the actions as they can."""
+        """Return short macros that between them use as many of the actions as they can."""
         n, longest = self._space.n_actions, min(self._space.max_length, 4)
         actions = itertools.chain.from_iterable(self._rng.permutation(n) for _ in itertools.count())
         macros = []

@@ -1,4 +1,4 @@
-"""From a gain to what to do next. docs/methods.md gives the reasons."""
+"""Turn a measured gain into advice on what to do next. docs/verdicts.md gives the reasons."""
 
 import math
 from dataclasses import dataclass
@@ -39,32 +39,37 @@ def advise(evidence: Evidence) -> Advice:
     return "more-seeds"
 
 
-def worth_having(evidence: Evidence) -> float:
-    """A tenth of what the plain agent learns, or else a twentieth of its score, and at least half
-    of what the choice of seed changes."""
+def smallest_useful_gain(evidence: Evidence) -> float:
+    """Return the smallest gain that matters in practice.
+
+    It is a tenth of what the plain agent learns, or else a twentieth of its score, and at least
+    half of the standard deviation between seeds.
+    """
     level = abs(measure_mean(present(evidence.baseline)).mean or 0.0)
-    return max(level / 20 if evidence.rise is None else evidence.rise / 10, _spread(evidence) / 2)
+    return max(level / 20 if evidence.rise is None else evidence.rise / 10, _seed_std(evidence) / 2)
 
 
 def rules_out_a_gain(evidence: Evidence) -> bool:
-    """A few equal scores rule out nothing: a success may be rare."""
+    """Tell whether the interval excludes any useful gain.
+
+    A few equal scores rule out nothing, since a success may be rare.
+    """
     scores, high = [*evidence.scores, *evidence.baseline], evidence.gain.high
     if high is None or (all_tie(scores) and len(scores) < 2 * _FEWEST_SEEDS):
         return False
-    return high <= worth_having(evidence)
+    return high <= smallest_useful_gain(evidence)
 
 
 def seeds_to_settle(evidence: Evidence) -> int:
-    """The seeds a side that would probably show the gain that was seen, or else rule out one that
-    is worth having."""
-    seen, now = evidence.gain.mean or 0.0, max(len(evidence.scores), len(evidence.baseline))
-    distance = max(seen, worth_having(evidence) - seen)
-    needed = 2 * (_ERRORS_FOR_POWER * _spread(evidence) / distance) ** 2 + 1 if distance else 0
-    return max(math.ceil(needed), math.ceil(1.5 * now), _FEWEST_SEEDS)
+    """Estimate the seeds a side needed to show the observed gain, or to rule out a useful one."""
+    seen, seeds = evidence.gain.mean or 0.0, max(len(evidence.scores), len(evidence.baseline))
+    distance = max(seen, smallest_useful_gain(evidence) - seen)
+    needed = 2 * (_ERRORS_FOR_POWER * _seed_std(evidence) / distance) ** 2 + 1 if distance else 0
+    return max(math.ceil(needed), math.ceil(1.5 * seeds), _FEWEST_SEEDS)
 
 
-def _spread(evidence: Evidence) -> float:
-    """The standard deviation between seeds."""
+def _seed_std(evidence: Evidence) -> float:
+    """Return the standard deviation between seeds."""
     sides = [s for s in map(present, (evidence.scores, evidence.baseline)) if len(s) > 1]
     errors = [(measure_mean(side).error or 0) * math.sqrt(len(side)) for side in sides]
     return math.hypot(*errors) / math.sqrt(len(sides)) if sides else 0.0

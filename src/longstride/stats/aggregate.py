@@ -1,4 +1,4 @@
-"""One figure across tasks, and the steps that a run needs to reach a level."""
+"""Aggregate scores across tasks, and count the steps that a run needs to reach a level."""
 
 from collections.abc import Sequence
 
@@ -10,13 +10,13 @@ _RESAMPLES = 2000
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """The mean of the middle half, along the last axis."""
-    cut = scores.shape[-1] // 4
-    return np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1)
+    """Return the mean of the middle half, along the last axis."""
+    trimmed = scores.shape[-1] // 4
+    return np.sort(scores)[..., trimmed : scores.shape[-1] - trimmed].mean(axis=-1)
 
 
 def across_tasks(tasks: Sequence[np.ndarray]) -> Estimate:
-    """The interquartile mean of normalised scores, with a bootstrap that resamples within tasks.
+    """Estimate the interquartile mean of normalised scores, bootstrapping within each task.
 
     This follows Agarwal et al. (2021). With few seeds the interval is somewhat too narrow.
     """
@@ -39,6 +39,9 @@ def steps_to_reach(curve: Sequence[float | None], threshold: float, budget: int)
 
 
 def median_steps(steps: Sequence[int | None]) -> float | None:
-    """A seed that never got there counts as the slowest. None if it is half of them or more."""
+    """Return the median steps to reach a level, or None if half the seeds or more never did.
+
+    A seed that never got there counts as the slowest.
+    """
     median = np.median([np.inf if each is None else each for each in steps] or [np.inf])
     return float(median) if np.isfinite(median) else None

@@ -1,4 +1,4 @@
-"""The switching paper's five analyses, of one policy's episodes. What is undefined is None.
+"""Run the switching paper's five analyses on one policy's episodes. Undefined values are None.
 
 Each value comes with its standard error over episodes. A window shrinks to the steps that exist.
 """
@@ -51,13 +51,13 @@ def analyse(traces: Traces, settings: AnalysisSettings) -> Analyses:
 
 
 def terminal_explore_share(traces: Traces, window: int) -> Measure:
-    """The share of explore steps among an episode's last (Figure 3)."""
+    """Measure the share of explore steps among an episode's last `window` steps (Figure 3)."""
     last_steps = traces.starts + traces.lengths - 1
     return measure_mean(_recent_share(traces, traces.exploring, window)[last_steps])
 
 
 def early_exploration(traces: Traces, top: int) -> list[Measure]:
-    """For each x, the steps up to the x-th explore step, in the fastest episodes (Figure 5)."""
+    """Measure the steps to the x-th explore step, in the episodes fastest to it (Figure 5)."""
     so_far = traces.exploring.cumsum()
     ranks = so_far - (so_far - traces.exploring)[traces.starts][traces.episodes]
     ranks, steps = ranks[traces.exploring], traces.positions[traces.exploring] + 1
@@ -70,20 +70,20 @@ def early_exploration(traces: Traces, top: int) -> list[Measure]:
             measures.append(Measure(float(fastest[0])))
         else:
             # The error of a tail's mean: all other episodes count as the slowest of the tail.
-            spread = np.pad(fastest, (0, total - top), mode="edge").std(ddof=1)
-            measures.append(Measure(float(fastest.mean()), spread * total**0.5 / top, top - 1))
+            std = np.pad(fastest, (0, total - top), mode="edge").std(ddof=1)
+            measures.append(Measure(float(fastest.mean()), std * total**0.5 / top, top - 1))
     return measures
 
 
 def exploit_return_share(traces: Traces, window: int) -> Measure:
-    """The share of the return that came after exploit steps (Figure 7)."""
+    """Measure the share of the return that came after exploit steps (Figure 7)."""
     weighted = traces.by_episode(traces.rewards * _recent_share(traces, ~traces.exploring, window))
     returns, counts = _nonzero_returns(traces)
     return measure_mean(weighted[counts] / returns)
 
 
 def return_profile(traces: Traces) -> list[Measure]:
-    """The share of the return earned in each twentieth of the episode (Figure 8)."""
+    """Measure the share of the return earned in each twentieth of the episode (Figure 8)."""
     episodes = traces.episodes
     bins = episodes * PROFILE_BINS + PROFILE_BINS * traces.positions // traces.lengths[episodes]
     earned = np.bincount(bins, traces.rewards, len(traces.lengths) * PROFILE_BINS)
@@ -92,42 +92,42 @@ def return_profile(traces: Traces) -> list[Measure]:
 
 
 def post_explore_entropy(traces: Traces) -> Measure:
-    """The entropy, in nats, of the exploit actions that follow an explore step (Figure 9)."""
+    """Measure the entropy, in nats, of exploit actions that follow an explore step (Figure 9)."""
     follows = ~traces.exploring & np.roll(traces.exploring, 1) & (traces.positions > 0)
     if not follows.any():
         return Measure()
     _, kinds, counts = np.unique(traces.actions[follows], return_inverse=True, return_counts=True)
-    surprises = np.log(counts.sum() / counts)[kinds]
-    return _step_mean(surprises, traces.episodes[follows])
+    surprisals = np.log(counts.sum() / counts)[kinds]
+    return _step_mean(surprisals, traces.episodes[follows])
 
 
 def top_exploit_return(traces: Traces, top: int) -> Measure:
-    """The mean return of the episodes that exploited most (Figure 11)."""
+    """Measure the mean return of the episodes that exploited most (Figure 11)."""
     order = np.argsort(-exploit_shares(traces), kind="stable")
     return measure_mean(traces.by_episode(traces.rewards)[order[:top]])
 
 
 def exploit_shares(traces: Traces) -> np.ndarray:
-    """Each episode's share of exploit steps (Figure 12)."""
+    """Return each episode's share of exploit steps (Figure 12)."""
     return traces.by_episode(~traces.exploring) / traces.lengths
 
 
 def _recent_share(traces: Traces, marked: np.ndarray, window: int) -> np.ndarray:
-    """At each step, the share of marked steps among the last `window`, its own included."""
+    """Return each step's share of marked steps among the last `window`, itself included."""
     totals = np.concatenate([[0], marked.cumsum()])
     widths = np.minimum(traces.positions + 1, window)
     return (totals[1:] - totals[np.arange(1, len(totals)) - widths]) / widths
 
 
 def _nonzero_returns(traces: Traces) -> tuple[np.ndarray, np.ndarray]:
-    """The returns that differ from 0 by more than rounding, and which episodes have them."""
+    """Select the returns that differ from 0 by more than rounding, and mark their episodes."""
     returns = traces.by_episode(traces.rewards)
     counts = np.abs(returns) > 1e-12 * traces.by_episode(np.abs(traces.rewards))
     return returns[counts], counts
 
 
 def _step_mean(values: np.ndarray, episodes: np.ndarray) -> Measure:
-    """A mean over steps. Only episodes are independent, so its error is taken over those."""
+    """Average over steps, but take the standard error over episodes: only those are independent."""
     mean, count = float(values.mean()), len(np.unique(episodes))
     if count < 2:
         return Measure(mean)

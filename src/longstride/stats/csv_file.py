@@ -1,4 +1,4 @@
-"""CSV files as people save them: any usual separator, titles above the header, empty rows."""
+"""Read CSV files as people save them: any usual separator, titles above the header, empty rows."""
 
 import contextlib
 import csv
@@ -33,7 +33,7 @@ class CsvFile:
     file: TextIO
 
     def find_header(self, required: Sequence[str], optional: Sequence[str] = ()) -> Header:
-        """The first line that has all the required columns, or else the one nearest to that."""
+        """Find the first line that has all the required columns, or else the nearest to that."""
         self.file.seek(0)
         candidates = []
         for number in range(1, _LINES_ABOVE_HEADER + 1):
@@ -102,14 +102,14 @@ def _titles(row: list[str]) -> list[str]:
 
 
 def label(cell: str, column: str) -> str:
-    """A name or number in one spelling, so that `Left` is `LEFT` and `1.0` is `1`."""
+    """Normalise a name or number, so that `Left` equals `LEFT` and `1.0` equals `1`."""
     if not (text := unicodedata.normalize("NFKC", cell).strip().casefold()):
         raise ValueError(f"the {column} is empty")
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
 
 
 def number_reader(delimiter: str, what: str) -> Callable[[str], float]:
-    """Reads a decimal point or a decimal comma, but not both in one file."""
+    """Return a parser that accepts a decimal point or a decimal comma, but not both in one file."""
     marks: set[str] = set()
 
     def read(cell: str) -> float:

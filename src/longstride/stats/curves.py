@@ -1,4 +1,4 @@
-"""Whether runs were too short, or too long, for their scores to tell variants apart."""
+"""Analyse learning curves: whether runs were too short or too long, and a variant's speed-up."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,18 +9,21 @@ from longstride.stats.intervals import LEVEL, Estimate, measure_mean, present
 from longstride.stats.verdicts import difference, is_tie
 
 Curves = Sequence[Sequence[float | None]]  # one a seed
+Length = Literal["too short", "too long"]
 
 _SETTLED_BY = 0.6  # of the budget
 _SETTLED_WITHIN = 0.05  # of the whole rise
 _RISE_P_VALUE = 0.1  # two-sided: this only steers advice
-
-
-Length = Literal["too short", "too long"]
+_RESAMPLES = 1000
+_REACHED_WITHIN = 0.05  # of the plain agent's rise, so that a plateau counts from where it begins
 
 
 def diagnose(variants: Sequence[Curves]) -> Length | None:
-    """Too short: no variant rose above where the runs start. Too long: all reached one level
-    early on."""
+    """Tell whether the runs were too short or too long for their scores to separate the variants.
+
+    They are too short if no variant rose above where the runs start, and too long if all reached
+    one level early on.
+    """
     scored = [_scored(curves) for curves in variants]
     if not all(scored):
         return "too short"
@@ -41,7 +44,7 @@ def diagnose(variants: Sequence[Curves]) -> Length | None:
 
 
 def rise_of(curves: Curves) -> float | None:
-    """How far the seeds rose from their first episodes, on average. None if they learnt nothing."""
+    """Return the seeds' mean rise from their first episodes, or None if they learnt nothing."""
     if not (scored := _scored(curves)) or not _is_above(_ends(scored), _starts(scored)):
         return None
     return float(_ends(scored).mean() - _starts(scored).mean())
@@ -66,13 +69,12 @@ def _is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
     return (rise.mean or 0) > 0 and rise.p_value is not None and rise.p_value < _RISE_P_VALUE
 
 
-_RESAMPLES = 1000
-_WITHIN = 0.05  # of the plain agent's rise, so that a plateau counts from where it begins
-
-
 def speedup(curves: Curves, plain: Curves) -> Estimate | None:
-    """From the mean curves, with a bootstrap over seeds. It is 0 where the variant never gets
-    there, and None where the plain agent learnt nothing."""
+    """Estimate how many times sooner a variant reaches the plain agent's final level.
+
+    This uses the mean curves, with a bootstrap over seeds. It is 0 if the variant never gets there,
+    and None if the plain agent learnt nothing.
+    """
     if (rise := rise_of(plain)) is None or not curves:
         return None
     floor = min(value for curve in (*curves, *plain) for value in curve if value is not None)
@@ -89,13 +91,15 @@ def speedup(curves: Curves, plain: Curves) -> Estimate | None:
 
 
 def _times_sooner(curve: np.ndarray, plain: np.ndarray, rise: float) -> np.ndarray:
-    level = plain[..., -1:] - _WITHIN * rise
+    level = plain[..., -1:] - _REACHED_WITHIN * rise
     return _points_to_reach(plain, level) / _points_to_reach(curve, level)
 
 
 def _points_to_reach(curve: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """The first point from which the curve is, on average, at the level or above it. A lucky
-    start or a brief peak is then not taken for having learnt."""
+    """Count the points until the curve reaches the level and, on average, stays at or above it.
+
+    A lucky start or a brief peak is then not taken for having learnt.
+    """
     remaining = np.arange(curve.shape[-1], 0, -1)
     mean_from_here = np.flip(np.flip(curve, -1).cumsum(-1), -1) / remaining
     is_there = (curve >= level) & (mean_from_here >= level)

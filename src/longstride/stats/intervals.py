@@ -32,14 +32,14 @@ class Measure(NamedTuple):
     degrees: float = 0
 
     def interval(self, level: float = LEVEL) -> Estimate:
-        """Student's t interval."""
+        """Return Student's t interval."""
         if self.mean is None or self.error is None:
             return Estimate(self.mean)
         margin = float(stdtrit(self.degrees, (1 + level) / 2) * self.error)
         return Estimate(self.mean, self.mean - margin, self.mean + margin)
 
     def over(self, other: "Measure") -> "Measure":
-        """The ratio to an independent measure, with its error to first order."""
+        """Divide by an independent measure, and propagate the standard error to first order."""
         if self.mean is None or not other.mean:
             return Measure()
         ratio = self.mean / other.mean
@@ -58,10 +58,10 @@ def measure_mean(sample: np.ndarray) -> Measure:
 
 
 def mean_interval(values: Iterable[float | None]) -> Estimate:
-    """The mean of the values that exist, with Student's t interval."""
+    """Return the mean of the values that are not None, with Student's t interval."""
     return measure_mean(present(values)).interval()
 
 
 def curve_interval(curves: Sequence[Sequence[float | None]]) -> list[Estimate]:
-    """The mean curve over seeds, each point with its interval."""
+    """Return the mean curve over seeds, with an interval at each point."""
     return [mean_interval(points) for points in zip(*curves, strict=True)]

@@ -1,4 +1,4 @@
-"""Scores that users logged elsewhere: a row for each run, or a column for each variant."""
+"""Read scores that users logged elsewhere, with a row for each run or a column for each variant."""
 
 import itertools
 from pathlib import Path
@@ -20,7 +20,7 @@ class Score(NamedTuple):
 
 
 def read_score_file(path: Path, baseline: str, column: str = "score") -> list[Score]:
-    """An empty cell in a row that names its seed is a lost run."""
+    """Read the scores in a CSV file. An empty cell in a row that names its seed is a lost run."""
     required = ("variant", "seed", column.strip().lower())
     with open_csv(path, "score file", MAX_BYTES) as file:
         header = file.find_header(required, _PLACES)
@@ -45,7 +45,7 @@ def read_score_file(path: Path, baseline: str, column: str = "score") -> list[Sc
 
 
 def _read(file: CsvFile, header: Header, column: str | None) -> list[Score]:
-    """Without a `column` of scores, each column but the seed's and the place's is a variant."""
+    """Read the rows. Without a `column` of scores, all but seed, env and learner are variants."""
     titles, number = header.titles, number_reader(header.delimiter, "score")
     variants = [i for i, title in enumerate(titles) if title not in ("", "seed", *_PLACES)]
     if column is None and (twice := [i for i in variants if titles.count(titles[i]) > 1]):

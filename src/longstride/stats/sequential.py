@@ -1,4 +1,4 @@
-"""Confirming in steps, and more than once, without more false verdicts than one look would give."""
+"""Test a gain in stages, and more than once, with no more false verdicts than one look gives."""
 
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,7 @@ Confirm = int | Literal["auto"]  # seeds a side
 
 
 class Look(NamedTuple):
-    """The limits are one-sided p-values."""
+    """One interim analysis: its number of seeds, and its stopping limits as one-sided p-values."""
 
     seeds: int
     helps_below: float
@@ -31,13 +31,16 @@ def most_seeds(confirm: Confirm) -> int:
 
 
 def gain_at(look: Look, attempt: int, scores: Scores, baseline: Scores, metric: str) -> Gain:
-    """Later attempts get 1%, 0.5%, 0.25% and so on, which with the first's 2.5% stay under 5%."""
+    """Measure the gain at the confidence level that this look and attempt are allowed.
+
+    Later attempts get 1%, 0.5%, 0.25% and so on, which with the first's 2.5% stay under 5%.
+    """
     share = 1.0 if attempt == 1 else 0.8 / 2 ** (min(attempt, 30) - 1)
     return gain(scores, baseline, metric, level=round(1 - 2 * share * look.helps_below, 14))
 
 
 def is_hopeless(look: Look, measured: Gain) -> bool:
-    """More seeds are unlikely to show a gain."""
+    """Tell whether to stop for futility, because more seeds are unlikely to show a gain."""
     if measured.mean is None or measured.p_value is None:
         return False
     one_sided = measured.p_value / 2 if measured.mean > 0 else 1 - measured.p_value / 2

@@ -1,4 +1,4 @@
-"""Episodes as the behaviour analyses read them."""
+"""Hold episodes step by step for the behaviour analyses, and read them from bytes or a CSV file."""
 
 import functools
 import io
@@ -15,9 +15,15 @@ import numpy as np
 from longstride.errors import InputError
 from longstride.stats.csv_file import CsvFile, label, number_reader, open_csv
 
+MAX_BYTES = 4 * 2**30
+REQUIRED = ("policy", "episode", "mode", "action", "reward")
+OPTIONAL = ("env", "epoch")
+_MODES = {"exploit": False, "explore": True}
+_cached = functools.lru_cache(maxsize=2**16)  # most cells repeat an earlier one
+
 
 class Traces(NamedTuple):
-    """Episodes end to end: an entry for each step, and then each episode's length."""
+    """Episodes laid end to end. `lengths` has an entry for each episode, the rest for each step."""
 
     exploring: np.ndarray
     actions: np.ndarray
@@ -30,12 +36,12 @@ class Traces(NamedTuple):
 
     @property
     def episodes(self) -> np.ndarray:
-        """The episode of each step."""
+        """Return the index of each step's episode."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     @property
     def positions(self) -> np.ndarray:
-        """Each step's place in its episode, from 0."""
+        """Return each step's position in its episode, from 0."""
         return np.arange(len(self.rewards)) - np.repeat(self.starts, self.lengths)
 
     def by_episode(self, values: np.ndarray) -> np.ndarray:
@@ -52,13 +58,6 @@ def load_traces(content: bytes) -> Traces:
         return Traces(**arrays)
 
 
-MAX_BYTES = 4 * 2**30
-REQUIRED = ("policy", "episode", "mode", "action", "reward")
-OPTIONAL = ("env", "epoch")
-_MODES = {"exploit": False, "explore": True}
-_cached = functools.lru_cache(maxsize=2**16)  # most cells repeat an earlier one
-
-
 class Group(NamedTuple):
     policy: str
     env: str
@@ -66,7 +65,7 @@ class Group(NamedTuple):
 
 
 def read_trace_file(path: Path) -> dict[Group, Traces]:
-    """The episodes of each policy, environment and epoch, in order of appearance."""
+    """Read the episodes of each policy, environment and epoch, in order of appearance."""
     with open_csv(path, "trace file", MAX_BYTES) as file:
         return _read(file)
 

@@ -1,4 +1,4 @@
-"""Whether one variant beats another: Welch's t test, and Holm's correction for several."""
+"""Test whether one variant beats another, by Welch's t test with Holm's correction for several."""
 
 import dataclasses
 import math
@@ -29,7 +29,7 @@ class Gain(Estimate):
 
 
 def is_tie(first: float, second: float) -> bool:
-    """Equal but for rounding, which is no finding: macros sum rewards in another order."""
+    """Tell whether two scores differ only by rounding, as macros sum rewards in another order."""
     return math.isclose(first, second, rel_tol=_ROUNDING)
 
 
@@ -39,7 +39,7 @@ def all_tie(scores: Scores) -> bool:
 
 
 def gain(scores: Scores, baseline: Scores, metric: str = "final", level: float = LEVEL) -> Gain:
-    """The gain of `scores` over `baseline`.
+    """Estimate the gain of `scores` over `baseline`.
 
     The mean leaves out seeds without a score. The interval and the p-value also allow for those
     seeds having been as bad as the worst that was seen.
@@ -49,15 +49,15 @@ def gain(scores: Scores, baseline: Scores, metric: str = "final", level: float =
         return seen
     worst = present([*scores, *baseline]).min()
     first, second = ([worst if s is None else s for s in side] for side in (scores, baseline))
-    feared = _guarded(np.array(first), np.array(second), metric, level)
-    ends = present([seen.low, seen.high, feared.low, feared.high])
-    agree = np.sign(seen.mean or 0) == np.sign(feared.mean or 0)
-    p_value = max(present([seen.p_value, feared.p_value])) if agree else 1.0
+    worst_case = _guarded(np.array(first), np.array(second), metric, level)
+    ends = present([seen.low, seen.high, worst_case.low, worst_case.high])
+    agree = np.sign(seen.mean or 0) == np.sign(worst_case.mean or 0)
+    p_value = max(present([seen.p_value, worst_case.p_value])) if agree else 1.0
     return Gain(seen.mean, float(ends.min()), float(ends.max()), metric, float(p_value), level)
 
 
 def difference(first: Measure, second: Measure, metric: str, level: float = LEVEL) -> Gain:
-    """Welch's test of two independent measures."""
+    """Compare two independent measures by Welch's test."""
     if first.mean is None or second.mean is None:
         return Gain(metric=metric, level=level)
     mean = 0.0 if is_tie(first.mean, second.mean) else first.mean - second.mean
@@ -73,13 +73,16 @@ def difference(first: Measure, second: Measure, metric: str, level: float = LEVE
 
 
 def least_p_value(n: int, m: int) -> float:
-    """The most often that luck alone puts all `n` scores of one side above all `m` of the other,
-    or below, when a run either solves its task or fails. No such samples can show more."""
+    """Return the smallest p-value that samples of `n` and `m` scores can support.
+
+    It is the most often that luck alone puts all scores of one side above all of the other, or
+    below, when a run either solves its task or fails.
+    """
     return max(2 * (n / (n + m)) ** n * (m / (n + m)) ** m, _SMALLEST)
 
 
 def _guarded(first: np.ndarray, second: np.ndarray, metric: str, level: float) -> Gain:
-    """Welch's test, but never surer than Student's, nor than so few seeds allow."""
+    """Run Welch's test, but never be surer than Student's test, nor than so few seeds allow."""
     a, b = measure_mean(first), measure_mean(second)
     welch = difference(a, b, metric, level)
     if not welch.mean or welch.p_value is None:
@@ -104,14 +107,14 @@ def _two_sided(mean: float, error: float, degrees: float) -> float:
 
 
 def verdict(gain: Gain) -> Verdict:
-    """`helps` or `hurts` if the gain's interval excludes zero."""
+    """Return `helps` or `hurts` if the gain's interval excludes zero, or else `inconclusive`."""
     if gain.mean is None or gain.p_value is None or gain.p_value >= 1 - gain.level:
         return "inconclusive"
     return "helps" if gain.mean > 0 else "hurts"
 
 
 def holm_verdicts(gains: Sequence[Gain]) -> list[Verdict]:
-    """Verdicts whose chance of holding any false one is at most 5%."""
+    """Return verdicts with Holm's correction, so that the chance of any false one is at most 5%."""
     p_values = [1.0 if each.p_value is None else each.p_value for each in gains]
     adjusted, highest = {}, 0.0
     for rank, i in enumerate(np.argsort(p_values).tolist()):
