@@ -6,6 +6,7 @@ python -m benchmarks.curiosity RUN    # the trained agents of a run folder, on t
 An inverse model that has learnt nothing has a loss of ln(choices), as a random policy has entropy.
 """
 
+import dataclasses
 import sys
 from pathlib import Path
 
@@ -13,16 +14,14 @@ import numpy as np
 import safetensors.numpy
 import torch
 
+from longstride.agents.on_policy import entropy
 from longstride.envs.catalog import resolve
-from longstride.learners.log import TrainingLog
-from longstride.learners.on_policy import entropy
-from longstride.studies.agents import plain_training
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.stored import restore_training
+from longstride.runtime.training import WEIGHTS, new_trainer
+from longstride.runtime.trial import Workspace
 from longstride.studies.settings import TrainingStudy
-from longstride.trials.folder import RunFolder
-from longstride.trials.spec import Workspace
-from longstride.trials.stored import restore_training
-from longstride.trials.trackers import WEIGHTS
-from longstride.trials.training_spec import new_learner
+from longstride.studies.trainings import plain_training
 
 UPDATES, EVERY = 1500, 250
 
@@ -30,13 +29,13 @@ UPDATES, EVERY = 1500, 250
 def untrained(unit_features: bool):
     settings = {"n_envs": 10, "n_steps": 5, "unit_features": unit_features}
     training = plain_training(TrainingStudy(), resolve("doom"), "curiosity", settings)
-    return new_learner(training, Workspace("cpu"))
+    return new_trainer(training, Workspace("cpu"))
 
 
 @torch.no_grad()
 def play(training, learner, rollouts: int, first_seed: int = 0) -> list:
     n_envs = training.settings.n_envs
-    log = TrainingLog(10**9, "env", n_envs, training.env.layout.n_actions)
+    log = dataclasses.replace(training, steps=10**9).new_log()
     with training.open(list(range(first_seed, first_seed + n_envs))) as executor:
         return [learner.collect(executor, log) for _ in range(rollouts)]
 
@@ -71,9 +70,9 @@ def train_the_module() -> None:
 def examine(folder: RunFolder) -> None:
     print("macro | score | inverse loss / mean bonus | mean value | policy's entropy")
     for record in (record for record in folder.records() if record.is_finished):
-        spec = folder.stored_spec(record.key)
+        spec = folder.trial(record.key).spec
         stored = restore_training(spec, resolve(spec["env"]["name"], spec["env"]["args"]))
-        with new_learner(stored, Workspace("cpu")) as (training, learner):
+        with new_trainer(stored, Workspace("cpu")) as (training, learner):
             learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
             rollouts = play(training, learner, 25)
             logits = torch.cat([torch.as_tensor(rollout.logits) for rollout in rollouts])

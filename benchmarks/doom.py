@@ -15,14 +15,14 @@ from pathlib import Path
 
 from loky import cpu_count
 
-from longstride.learners.log import curve_mean
-from longstride.studies.registry import checked
-from longstride.studies.stages.run import check_study
-from longstride.studies.stages.settings import StagesStudy
-from longstride.trials.folder import RunFolder
-from longstride.trials.pools import Workers
-from longstride.trials.progress import Progress
-from longstride.trials.runner import Runner
+from longstride.agents.log import curve_mean
+from longstride.runtime.files import locked
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.pools import Workers
+from longstride.runtime.progress import Progress
+from longstride.runtime.runner import Runner
+from longstride.stages.run import check_study
+from longstride.studies.settings import StagesStudy, checked
 
 SCORES, CURVES = (Path(__file__).parent / "results" / f"{n}.csv" for n in ("doom", "doom-curves"))
 NAMES = ("env", "learner", "variant", "seed")
@@ -37,7 +37,9 @@ def missing_trials(folder):
     if SCORES.exists():
         done = {tuple(row[: len(NAMES)]) for row in csv.reader(SCORES.read_text().splitlines())}
     staged = check_study(*checked(StagesStudy, {"study": "doom-overnight"}, "argument"))
-    batches = (next(x for x in plan.course(folder) if type(x) is list) for _, plan in staged.chosen)
+    batches = (
+        next(x for x in plan.procedure(folder) if type(x) is list) for _, plan in staged.chosen
+    )
     return [trial for batch in batches for trial in batch if name_of(trial.labels) not in done]
 
 
@@ -72,7 +74,7 @@ def main():
     trials = missing_trials(RunFolder(path))[: given.runs]
     folder = KeepingFolder(path, {trial.spec.key: trial.labels for trial in trials})
     with (
-        folder.lock(),
+        locked(folder.path),
         contextlib.closing(Workers(given.workers)) as pool,
         Progress("doom", len(trials)) as progress,
     ):

@@ -5,8 +5,8 @@ python benchmarks/verdicts.py
 
 import numpy as np
 
-from longstride.analysis.sequential import gain_at, is_settled, looks_of
-from longstride.analysis.verdicts import verdict
+from longstride.stats.sequential import gain_at, is_settled, looks_of
+from longstride.stats.verdicts import verdict
 
 STUDIES = 10_000
 SEEDS = (2, 3, 5, 10, "auto")

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import longstride
+from longstride.dispatch import page_of
 from longstride.report.figures import style
-from longstride.studies.registry import module_of
-from longstride.trials.folder import RunFolder, open_run
+from longstride.runtime.folder import RunFolder, open_run
 
 # Each picture's run folder, and the figure of its report.
 PICTURES = {
@@ -38,6 +38,6 @@ with style():
         if not folder.decisions().finished:
             continue
         stored = open_run(folder.path)
-        page = module_of(stored.header.kind, "page").page(longstride.load(folder.path), stored)
+        page = page_of(longstride.load(folder.path), stored)
         [figure] = (part.figures[name] for part in page.sections if name in part.figures)
         figure.savefig(Path(__file__).parent / "figures" / f"{picture}.png", dpi=100)

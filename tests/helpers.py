@@ -8,18 +8,18 @@ from pathlib import Path
 
 import psutil
 
-from longstride.analysis.traces import load_traces
+from longstride.dispatch import plan_of
 from longstride.envs.catalog import resolve
-from longstride.learners.log import TrainingLog
+from longstride.exploration.settings import parse_explorer
+from longstride.learners import with_variant
+from longstride.runtime.episodes import TRACES, EpisodesSpec
+from longstride.runtime.training import TrainingSpec, new_trainer
+from longstride.runtime.trial import Workspace
 from longstride.search.strategy import proposals, winner_of
-from longstride.studies.agents import agent_of, named_explorer, plain_training
-from longstride.studies.plan import plan_of
-from longstride.studies.registry import COMMANDS, checked
-from longstride.studies.settings import TrainingStudy
-from longstride.trials.episodes import TRACES, EpisodesSpec
-from longstride.trials.spec import Workspace
-from longstride.trials.training_spec import new_learner
-from longstride.variants import Variant
+from longstride.stats.traces import load_traces
+from longstride.studies.settings import COMMANDS, TrainingStudy, checked
+from longstride.studies.trainings import plain_training, variant_for
+from longstride.variant import Variant, as_table
 
 COMMAND = [sys.executable, "-m", "longstride"]
 
@@ -29,16 +29,22 @@ def training_of(env, learner="a2c", steps=1000, env_args=None, **settings):
     return plain_training(study, resolve(env, env_args), learner, settings)
 
 
+def varied(training, **table):
+    return with_variant(training, variant_for(training, as_table(table)))
+
+
 def build(training, macros=(), seed=0, explorer=None):
-    """The context of an untrained learner."""
-    changed = dataclasses.replace(training, macros=macros, seed=seed, explorer=explorer)
-    return new_learner(changed, Workspace("cpu"))
+    """The context of an untrained trainer."""
+    variant = dataclasses.replace(training.variant, macros=macros, explorer=explorer)
+    return new_trainer(dataclasses.replace(training, variant=variant, seed=seed), Workspace("cpu"))
 
 
 def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, repeat=1, **more):
-    variant = Variant(macro=macros, explore=explore, repeat=repeat)
-    agent = agent_of(training_of(env, learner, steps, **more), variant)
-    return dataclasses.asdict(agent.spec(seed).run(Workspace()).measures)
+    training = varied(
+        training_of(env, learner, steps, **more), macro=macros, explore=explore, repeat=repeat
+    )
+    spec = TrainingSpec(dataclasses.replace(training, seed=seed))
+    return dataclasses.asdict(spec.run(Workspace()).measures)
 
 
 def planned(command, **values):
@@ -49,9 +55,9 @@ def saved_agents_returns(env, policy, statistics=None, explore="greedy"):
     """Of 40 episodes, as `behavior` plays them, but in this process."""
     plan = planned("behavior", envs=env, policy=policy, vec_normalize=statistics)
     [(training, _)] = plan.evaluation
-    explorer = named_explorer(explore, training.env).settings
+    variant = Variant(explorer=parse_explorer(explore, ()))
     files = Path(f"{policy}.zip").read_bytes(), statistics and Path(statistics).read_bytes()
-    spec = EpisodesSpec(dataclasses.replace(training, explorer=explorer), None, 40, *files)
+    spec = EpisodesSpec(dataclasses.replace(training, variant=variant), None, 40, *files)
     return load_traces(spec.run(Workspace()).files[TRACES]).rewards.reshape(40, -1).sum(axis=1)
 
 
@@ -62,7 +68,7 @@ def search(strategy, space, budget, evaluate):
 
 
 def new_log(training, budget=10**9):
-    return TrainingLog(budget, "env", training.settings.n_envs, training.env.layout.n_actions)
+    return dataclasses.replace(training, steps=budget).new_log()
 
 
 def command(line, status=0):

@@ -6,8 +6,8 @@ import time
 import numpy as np
 
 import longstride
-from longstride.search.macro_surrogate import MacroSurrogate
 from longstride.search.strategy import SearchSpace
+from longstride.search.surrogate import MacroSurrogate
 
 SEARCHES = 400
 

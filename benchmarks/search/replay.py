@@ -15,10 +15,10 @@ import numpy as np
 from matplotlib.ticker import NullLocator
 
 from benchmarks.search.tasks import SEARCH_SEEDS, TABLES, TASKS
-from longstride.analysis.verdicts import gain, verdict
 from longstride.report.figures import legend, look, panels, style
-from longstride.search.catalog import STRATEGIES
+from longstride.search.strategies import STRATEGIES
 from longstride.search.strategy import SearchSpace
+from longstride.stats.verdicts import gain, verdict
 
 BUDGETS = (12, 25, 50, 100)
 COMPARED = ("random", "genetic", "surrogate")

@@ -11,29 +11,32 @@ import loky
 
 from benchmarks.search.tasks import TABLES, TASKS, every_macro
 from longstride.envs.catalog import resolve
+from longstride.learners import with_variant
 from longstride.macros.parsing import format_macros
 from longstride.report.tables import write_csv
+from longstride.runtime.files import locked
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.pools import Workers
+from longstride.runtime.progress import Progress
+from longstride.runtime.record import scores_of
+from longstride.runtime.runner import Runner
+from longstride.runtime.training import TrainingSpec, training_trial
 from longstride.seeds import trial_seed
-from longstride.studies.agents import agent_of, plain_training
 from longstride.studies.settings import TrainingStudy
-from longstride.trials.folder import RunFolder
-from longstride.trials.pools import Workers
-from longstride.trials.progress import Progress
-from longstride.trials.record import scores_of
-from longstride.trials.runner import Runner
-from longstride.variants import Variant
+from longstride.studies.trainings import plain_training
+from longstride.variant import Variant
 
 
 def tabulate(name: str) -> None:
     task = TASKS[name]
     study = TrainingStudy(steps=task.steps, env_args=task.env_args)
     plain = plain_training(study, resolve(task.env, task.env_args), task.learner, task.settings)
-    agent = agent_of(plain, Variant())
+
     macros = [(), *every_macro(plain.env.layout.n_actions, task.max_length)]
     folder = RunFolder(Path("runs", "ground-truth", name))
     columns = []
     with (
-        folder.lock(),
+        locked(folder.path),
         contextlib.closing(Workers(loky.cpu_count())) as pool,
         Progress(name, len(macros) * task.seeds) as progress,
     ):
@@ -42,8 +45,10 @@ def tabulate(name: str) -> None:
             # No two cells share a seed, as no two runs of a search do.
             seeds = [trial_seed(0, "search", column * len(macros) + i) for i in range(len(macros))]
             trials = [
-                agent.changed(macros=(macro,) if macro else ()).trial(
-                    "search", seed, keeps_weights=False
+                training_trial(
+                    TrainingSpec(with_variant(plain, Variant((macro,) if macro else ())), 0),
+                    "search",
+                    seed,
                 )
                 for macro, seed in zip(macros, seeds, strict=True)
             ]

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
+from longstride.agents.settings import DQNSettings, PPOSettings
+from longstride.agents.trainer import Training
 from longstride.envs.catalog import resolve
 from longstride.envs.registration import gymnasium_id
-from longstride.learners.settings import DQNSettings, PPOSettings
-from longstride.learners.training import Training
-from longstride.studies.agents import agent_of, plain_training
+from longstride.learners import with_variant
 from longstride.studies.settings import TrainingStudy
-from longstride.variants import Variant
+from longstride.studies.trainings import plain_training, variant_for
 
 
 class Case(NamedTuple):
@@ -23,7 +23,7 @@ class Case(NamedTuple):
     def training(self, macros: Any = ()) -> Training:
         study = TrainingStudy(steps=self.steps)
         plain = plain_training(study, resolve(self.env), self.learner, self.settings)
-        return agent_of(plain, Variant(macro=macros)).training
+        return with_variant(plain, variant_for(plain, {"macro": macros}))
 
 
 CASES = {

@@ -1,5 +1,6 @@
 """One timed run, in a process of its own that is held to one core."""
 
+import dataclasses
 import multiprocessing
 import os
 import resource
@@ -11,9 +12,8 @@ from typing import Any, NamedTuple
 
 from benchmarks.speed.cases import Case, sb3_model
 from longstride.envs.environment import Environment
-from longstride.learners.log import TrainingLog
-from longstride.trials.spec import Workspace
-from longstride.trials.training_spec import new_learner
+from longstride.runtime.training import new_trainer
+from longstride.runtime.trial import Workspace
 
 
 class Timing(NamedTuple):
@@ -33,13 +33,13 @@ def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def time_ours(case: Case, macros: tuple = (), split: bool = False) -> Timing:
     training = case.training(macros)
-    log = TrainingLog(case.steps, "env", training.settings.n_envs, training.env.layout.n_actions)
+    log = dataclasses.replace(training, steps=case.steps).new_log()
     spent: Counter[str] = Counter()
-    ends = []
-    with new_learner(training, Workspace("cpu")) as (_, learner):
+
+    with new_trainer(training, Workspace("cpu")) as (_, learner):
         if split:
             _instrument(learner, spent)
-        learner.learn(log, lambda: log.finished and ends.append(log.seconds))
+        ends = [log.seconds for _ in learner.train(log) if log.finished]
     shares = {part: seconds / ends[0] for part, seconds in spent.items()}
     return Timing(log.env_steps / ends[0], _peak_mib(), shares | {"rest": 1 - sum(shares.values())})
 
@@ -61,12 +61,12 @@ def replay_bytes(case: Case) -> tuple[float, float]:
     """The bytes that a stored step takes: ours, by the allocator's count, and SB3's."""
     import tracemalloc
 
-    from longstride.learners.off_policy import experiences
-    from longstride.learners.replay import Replay
+    from longstride.agents.off_policy import experiences
+    from longstride.agents.replay import Replay
 
     training, steps = case.training(), 2000
-    log = TrainingLog(steps, "env", training.settings.n_envs, training.env.layout.n_actions)
-    with new_learner(training, Workspace("cpu")):
+    log = dataclasses.replace(training, steps=steps).new_log()
+    with new_trainer(training, Workspace("cpu")):
         tracemalloc.start()
         replay = Replay(steps, training.env.layout, training.n_choices, masked=False)
         for experience in experiences(training, log, None, warm_up=steps):

@@ -9,11 +9,11 @@ import statistics
 import loky
 
 from benchmarks.speed.cases import Case, sb3_model
-from longstride.analysis.intervals import mean_interval
-from longstride.analysis.verdicts import gain
 from longstride.report.wording import interval
-from longstride.trials.spec import Workspace
-from longstride.trials.training_spec import TrainingSpec
+from longstride.runtime.training import TrainingSpec
+from longstride.runtime.trial import Workspace
+from longstride.stats.intervals import mean_interval
+from longstride.stats.verdicts import gain
 
 SEEDS = range(10)
 CASES = [

@@ -16,9 +16,9 @@ from pathlib import Path
 from loky import cpu_count
 
 import longstride
-from longstride.analysis.sequential import looks_of
-from longstride.studies.tune.course import batch_size_for
-from longstride.trials.folder import open_run
+from longstride.runtime.folder import open_run
+from longstride.stats.sequential import looks_of
+from longstride.tuning.study import batch_size_for
 
 
 def seconds_on(workers, times):

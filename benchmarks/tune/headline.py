@@ -23,11 +23,12 @@ from measure import judge
 from tasks import TASKS
 from tpe import best_variant
 
-from longstride.analysis.verdicts import gain
-from longstride.studies.agents import agent_of, environments_of, plain_training
-from longstride.studies.tune.settings import DEFAULT_BUDGET, TuneStudy
-from longstride.trials.spec import Workspace
-from longstride.variants import as_variant
+from longstride.learners import with_variant
+from longstride.runtime.training import TrainingSpec
+from longstride.runtime.trial import Workspace
+from longstride.stats.verdicts import gain
+from longstride.studies.settings import DEFAULT_BUDGET, TuneStudy
+from longstride.studies.trainings import environments_of, plain_training, variant_for
 
 STEPS = {"MountainCarContinuous": 60_000, "MiniGrid-Empty-16x16": 40_000, "Pendulum": 100_000}
 BUDGETS, ENOUGH, CONFIRMING = (6, 10, 20, DEFAULT_BUDGET), 0.95, 5
@@ -38,9 +39,12 @@ OUR_PPO = {
 
 
 def score_of(plain, variant, seed):
-    paced = plain.settings.model_copy(update=variant.get("settings"))
-    agent = agent_of(dataclasses.replace(plain, settings=paced), as_variant(variant))
-    return agent.spec(seed, keeps_weights=False).run(Workspace("cpu")).measures.score
+    training = with_variant(plain, variant_for(plain, variant))
+    return (
+        TrainingSpec(dataclasses.replace(training, seed=seed), 0)
+        .run(Workspace("cpu"))
+        .measures.score
+    )
 
 
 def by_rival(task, steps):

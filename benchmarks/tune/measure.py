@@ -14,15 +14,12 @@ from answers import RESULTS, read
 from tasks import TASKS
 
 import longstride
-from longstride.fingerprint import digest
-from longstride.studies.agents import environments_of, plain_training
-from longstride.studies.launch import carry_out
-from longstride.studies.plan import plan_of
-from longstride.studies.registry import checked
-from longstride.studies.train.settings import TrainStudy
-from longstride.studies.tune.candidates import Variants
-from longstride.studies.tune.settings import DEFAULT_BUDGET, TuneStudy
-from longstride.trials.folder import RunFolder
+from longstride.dispatch import conduct, plan_of
+from longstride.runtime.folder import RunFolder
+from longstride.staleness import digest
+from longstride.studies.settings import DEFAULT_BUDGET, TrainStudy, TuneStudy, checked
+from longstride.studies.trainings import environments_of, plain_training
+from longstride.tuning.candidates import space_of
 
 JUDGING_SEED = 1000  # a root that no method is given
 
@@ -55,15 +52,19 @@ def by_tpe(task, steps, seed, out, workers):
 
     study = TuneStudy(env=task.env, env_args=task.env_args or {})
     [env] = environments_of(study, [task.env])
-    space = Variants(plain_training(study, env, task.learner, {})).space(0)
-    kinds = {"n_actions": space.n_actions, "can_pace": space.can_pace, "explorers": space.explorers}
+    space = space_of(plain_training(study, env, task.learner, {}), 0)
+    kinds = {
+        "n_actions": space.n_actions,
+        "can_pace": space.can_pace,
+        "explorers": [e.name for e in space.explorers],
+    }
     return best_variant(score_of, DEFAULT_BUDGET, seed, **kinds)
 
 
 def train_quietly(env, **values):
     """As `longstride.train`, but without drawing a report for each run."""
     study, options = checked(TrainStudy, {"env": env, **values}, "argument")
-    return carry_out(plan_of(study, options), options, report=False)
+    return conduct(plan_of(study, options), options, report=False)
 
 
 def judge(task, variant, steps, out, workers):

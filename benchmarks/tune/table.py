@@ -9,9 +9,9 @@ from statistics import fmean
 from answers import RESULTS, read
 from tasks import KNOWN, TASKS
 
-from longstride.analysis.intervals import present
-from longstride.analysis.verdicts import gain, verdict
 from longstride.report.wording import number
+from longstride.stats.intervals import present
+from longstride.stats.verdicts import gain, verdict
 
 METHODS = ("tune", "search", "tpe", "hand")
 MARKS = {"helps": "**{}**", "hurts": "*{}*", "inconclusive": "{}"}

@@ -31,7 +31,7 @@ from longstride.studies.settings import (
     checked,
     flags_of,
 )
-from longstride.tune.result import TuneResult
+from longstride.tuning.result import TuneResult
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -25,9 +25,9 @@ from longstride.studies.launch import carry_out
 from longstride.studies.plan import Plan
 from longstride.studies.result import AdvisedResult, Result
 from longstride.studies.settings import Options, Study
-from longstride.tune import report as tune_report
-from longstride.tune import result as tune_result
-from longstride.tune import study as tune
+from longstride.tuning import report as tune_report
+from longstride.tuning import result as tune_result
+from longstride.tuning import study as tune
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +75,13 @@ def write_report(result: Result) -> None:
     """Write the page, the figures and the tables into the result's folder."""
     assert result.folder is not None
     run = open_run(result.folder)
-    page: Any = _stages_page if run.header.kind == "stages" else _KINDS[run.header.kind].page
     with run.folder.saving():
-        write_all(run, result.gain_rows(), lambda: page(result, run))
+        write_all(run, result.gain_rows(), lambda: page_of(result, run))
+
+
+def page_of(result: Any, run: Run) -> Page:
+    page = _stages_page if run.header.kind == "stages" else _KINDS[run.header.kind].page
+    return page(result, run)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

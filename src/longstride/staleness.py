@@ -203,7 +203,8 @@ class UserCode:
 
     def __init__(self, *roots: Any) -> None:
         self._roots: list[Any] = []
-        self._digests: Inputs = {}
+        # Other code has other names, which would have nothing to be compared with.
+        self._digests: Inputs = {"the code": digest([plugins.name_of(each) for each in roots])}
         self.add(*roots)
 
     def __reduce__(self) -> tuple[Any, ...]:

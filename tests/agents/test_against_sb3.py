@@ -10,8 +10,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
 from toys import pictures, short_cartpole
 
-from longstride.engines import fast
-from longstride.learners import a2c, ppo
+from longstride.agents import a2c, fast, ppo
 
 N_ENVS, N_STEPS = 4, 12
 SHARED = {"n_steps": N_STEPS, "gae_lambda": 0.9, "ent_coef": 0.02, "vf_coef": 0.3, "gamma": 0.95}

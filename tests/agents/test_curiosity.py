@@ -1,5 +1,4 @@
 import dataclasses
-import json
 
 import numpy as np
 import pytest
@@ -8,10 +7,10 @@ from gymnasium import spaces
 from helpers import build, new_log, planned, run_trial, training_of
 from toys import Match, Script
 
-from longstride.learners.curiosity import CuriosityModule
-from longstride.learners.on_policy import Rollout
-from longstride.trials.stored import restore_training
-from longstride.trials.training_spec import TrainingSpec
+from longstride.agents.curiosity import CuriosityModule
+from longstride.agents.on_policy import Rollout
+from longstride.runtime.stored import restore_training, stored_training
+from longstride.studies.notes import idle_notes
 
 
 def rollout_of(before, choices, after):
@@ -96,14 +95,11 @@ def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
         assert learner.bonuses_and_loss(rollout)[0].ravel() == pytest.approx([0.005] * 2, rel=0.02)
 
 
-@pytest.mark.parametrize(
-    ("env", "key"), [("maze", "5c1a1d94d16ff7c0d817"), ("doom", "21261b4924ac65479c32")]
-)
-def test_trials_stored_before_unit_features_keep_their_keys_and_their_networks(env, key):
-    trial = TrainingSpec(training_of(env, "curiosity", unit_features=False))
-    assert trial.key == key
-    restored = restore_training(json.loads(json.dumps(trial.stored())), trial.training.env)
-    assert restored.settings == trial.training.settings
+def test_a_stored_trial_without_unit_features_is_restored_without_them():
+    training = training_of("doom", "curiosity")
+    stored = stored_training(training)
+    assert stored["settings"].pop("unit_features")
+    assert not restore_training(stored, training.env).settings.unit_features
 
 
 def test_doom_frames_become_288_features():
@@ -119,7 +115,7 @@ def test_it_learns_and_the_bonus_stays_out_of_the_score():
 def test_a_short_run_on_doom_points_to_the_settings_that_learn():
     def points(**given):
         plan = planned("train", env="doom", learner="curiosity", **given)
-        return any("doom-overnight" in note for note in plan.notes)
+        return any("doom-overnight" in note for note in idle_notes(plan))
 
     assert points(steps="2M")
     assert not points(steps="2M", settings={"n_envs": 4})

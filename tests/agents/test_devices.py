@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from helpers import training_of
+from helpers import training_of, varied
 from toys import pictures
 
-from longstride.engines.autograd import tensor
-from longstride.studies.agents import agent_of
-from longstride.trials.isolation import torch_device
-from longstride.trials.spec import Workspace
-from longstride.variants import Variant
+from longstride.agents.autograd import tensor
+from longstride.runtime.devices import torch_device
+from longstride.runtime.training import TrainingSpec
+from longstride.runtime.trial import Workspace
 
 
 def test_workers_take_the_gpus_in_turn_and_small_networks_stay_on_the_cpu(monkeypatch):
@@ -27,7 +26,7 @@ def test_images_leave_for_the_device_as_bytes():
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn"])
 def test_a_seed_decides_the_result_on_a_gpu(learner):
     made = training_of(pictures, learner, **{"learning_starts": 100} if learner == "dqn" else {})
-    trial = agent_of(made, Variant(macro="0,1")).spec()
+    trial = TrainingSpec(varied(made, macro="0,1"))
     first, second = (trial.run(Workspace("cuda")) for _ in range(2))
     assert first.measures.device == "cuda"
     assert first.files == second.files

@@ -7,18 +7,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import planned
+from helpers import planned, varied
 
 import longstride
 from longstride.envs.catalog import resolve
-from longstride.exploration.idle import idle_facets
-from longstride.exploration.settings import EXPLORERS, ExplorerSettings
-from longstride.learners.catalog import LEARNERS
-from longstride.learners.idle import idle_settings
-from longstride.studies.agents import agent_of, plain_training
+from longstride.exploration.settings import EXPLORERS, ExplorerSettings, idle_facets
+from longstride.learners import LEARNERS, idle_settings
+from longstride.runtime.training import TrainingSpec
+from longstride.runtime.trial import Workspace
+from longstride.studies.notes import idle_notes
 from longstride.studies.settings import TrainingStudy
-from longstride.trials.spec import Workspace
-from longstride.variants import Variant
+from longstride.studies.trainings import plain_training
 
 
 def network(shape):
@@ -49,6 +48,26 @@ OTHER_FACETS = {
     **{"start": "explore", "mode": "hold", "macro": "0,0,1", "trigger": "counter", "rate": 0.6},
     **{"share": 0.7, "duration": 3, "weights": [9, 1, 1, 1, 1], "max_duration": 2, "k": 2},
     **{"gamma": 0.1, "bandit": "duration", "arms": [0.5, 0.9]},
+}
+
+# What is refused, since it can't work with the learner or with the explorer's other facets.
+_BY_SB3 = {"discount", "action_masks"}
+REFUSED = {
+    "q": {"pace"},
+    **dict.fromkeys(["sb3:A2C", "sb3:DQN", "sb3:QRDQN"], _BY_SB3),
+    **dict.fromkeys(["sb3:SAC", "sb3:TD3"], _BY_SB3 | {"max_grad_norm"}),
+    "sb3:PPO": _BY_SB3 | {"use_sde"},
+    "sb3:MaskablePPO": {"discount", "n_envs"},  # which leaves a minibatch of one
+    "sb3:RecurrentPPO": _BY_SB3 | {"pace"},
+}
+_NEED_ANOTHER = {"macro", "weights", "bandit", "arms"}
+REFUSED_FACETS = {
+    **dict.fromkeys(["monolithic", "episodic", "ez-greedy"], _NEED_ANOTHER),
+    "greedy": _NEED_ANOTHER | {"share"},
+    "informed": _NEED_ANOTHER | {"share"},
+    "switching": {"macro", "share", "bandit", "arms"},
+    "adaptive": {"macro", "rate", "share", "weights", "bandit"},
+    "macro": {"mode", "weights", "bandit", "arms"},
 }
 
 
@@ -86,11 +105,11 @@ def wheel(**args):
 def agent(learner, settings, steps=STEPS, explore=None, **env_args):
     plain = plain_training(TrainingStudy(steps=steps), wheel(**env_args), learner, settings)
     stride = {"repeat": 2} if plain.is_continuous else {"macro": "0,1"}
-    return agent_of(plain, Variant(explore=explore, **stride))
+    return varied(plain, explore=explore, **stride)
 
 
 def outcome(agent):
-    done = agent.spec().run(Workspace("cpu"))
+    done = TrainingSpec(agent).run(Workspace("cpu"))
     return dataclasses.replace(done.measures, seconds=0), done.files
 
 
@@ -106,22 +125,27 @@ def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     is_box = LEARNERS[learner].keeps_box == "always"
     make = functools.partial(agent, learner, is_box=is_box, is_finite=learner == "q", length=6)
     other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
-    other |= {name: not on for name, on in make(small).training.settings if isinstance(on, bool)}
+    other |= {name: not on for name, on in make(small).settings if isinstance(on, bool)}
     other["policy_kwargs"] = small.get("policy_kwargs", {}) | {"net_arch": [3]}
     before = outcome(make(small))
     assert outcome(make(small)) == before
 
+    refused = set()
+
     def is_heard(name):
         try:
             changed = make(small | {name: other[name]})
-        except longstride.InputError:
+        except longstride.InputError as error:
+            assert name in str(error)
+            refused.add(name)
             return True
-        return name in idle_settings(changed.training) or outcome(changed) != before
+        return name in idle_settings(changed) or outcome(changed) != before
 
     if "policy" in fields:
         with pytest.raises((ValueError, AssertionError), match=r"CnnPolicy|NatureCNN"):
             is_heard("policy")
     assert [name for name in fields if name != "policy" and not is_heard(name)] == []
+    assert refused == REFUSED.get(learner, set())
 
 
 @pytest.mark.parametrize("explorer", EXPLORERS)
@@ -133,16 +157,20 @@ def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
     def make(given):
         return agent("q", {"n_envs": 8}, 800, {"name": explorer, **given}, length=16)
 
+    refused = set()
+
     def is_heard(name):
         try:
             changed = make(given := base | {name: other[name]})
         except longstride.InputError:
+            refused.add(name)
             return True
         is_named = f":{name} has no" in str(idle_facets(explorer, given, has_discounts=True))
         return is_named or outcome(changed) != before
 
     before = outcome(make(base))
     assert [name for name in ExplorerSettings.model_fields if not is_heard(name)] == []
+    assert refused == REFUSED_FACETS[explorer]
 
 
 @pytest.mark.parametrize(
@@ -171,7 +199,7 @@ def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
 )
 def test_a_study_names_what_is_without_effect(command, study, note):
     env = {"env" if command in ("train", "tune") else "envs": "cliffwalk"}
-    notes = planned(command, **env, **study).notes
+    notes = idle_notes(planned(command, **env, **study))
     assert [each[: len(note or "")] for each in notes] == ([note] if note else [])
 
 

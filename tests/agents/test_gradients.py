@@ -5,16 +5,15 @@ import pytest
 import torch
 from torch import nn
 
-from longstride.engines.arrays import log_policy, of_choices
-from longstride.engines.autograd import AutogradEngine
-from longstride.engines.fast import FastEngine
-from longstride.engines.optimizer import Optimizer
-from longstride.learners.a2c import A2C_LOSS
-from longstride.learners.dqn import DQN_LOSS
-from longstride.learners.networks import mlp
-from longstride.learners.on_policy import Samples
-from longstride.learners.ppo import PPO_LOSS
-from longstride.learners.settings import PPOSettings
+from longstride.agents.a2c import A2C_LOSS
+from longstride.agents.autograd import AutogradEngine
+from longstride.agents.dqn import DQN_LOSS
+from longstride.agents.engine import Samples, log_policy, of_choices
+from longstride.agents.fast import FastEngine
+from longstride.agents.networks import mlp
+from longstride.agents.optimizer import Optimizer
+from longstride.agents.ppo import PPO_LOSS
+from longstride.agents.settings import PPOSettings
 
 SETTINGS = PPOSettings(ent_coef=0.3, vf_coef=0.7, clip_range=0.1)
 N, CHOICES = 40, 3

@@ -6,8 +6,8 @@ from helpers import build, new_log, training_of
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toys import Match, Script
 
-from longstride.learners.normalization import Normalizer
-from longstride.studies.agents import named_explorer
+from longstride.agents.normalization import Normalizer
+from longstride.exploration.settings import parse_explorer
 
 BOTH = {"normalize": True, "normalize_reward": True}
 
@@ -37,16 +37,16 @@ def badly_scaled():
 @pytest.mark.parametrize("name", ["ppo", "dqn"])
 def test_a_badly_scaled_task_is_learnt_scored_raw_and_played_with_frozen_statistics(name):
     training = training_of(badly_scaled, name, 4000, gamma=0, **BOTH)
-    explorer = named_explorer("monolithic", training.env).settings if name == "dqn" else None
+    explorer = parse_explorer("monolithic", ()) if name == "dqn" else None
     cues = np.float32([[1000], [1000.1]])
     with build(training, explorer=explorer) as (_, learner):
-        learner.learn(log := new_log(training, 4000), lambda: None)
-        preferences, values = learner.predict(cues)
+        list(learner.train(log := new_log(training, 4000)))
+        distribution, values, _ = learner.policy.predict(cues)
     assert 3.5 * 500 < log.score("final") <= 4 * 500
-    assert preferences.argmax(1).tolist() == [0, 1]
+    assert distribution.mode().tolist() == [0, 1]
     assert values == pytest.approx([500, 500], rel=0.3)
     for saved in (learner.weights(), learner.state()):
         with build(training, seed=1) as (_, loaded):
             loaded.load(saved)
-            loaded.predict(cues * 9)
-            assert loaded.predict(cues)[0] == pytest.approx(preferences)
+            loaded.policy.predict(cues * 9)
+            assert loaded.policy.predict(cues).values == pytest.approx(values)

@@ -12,13 +12,12 @@ from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toys import Script, pictures, short_cartpole
 
 import longstride
-from longstride.engines import fast
-from longstride.exploration.settings import EXPLORERS, ExplorerSettings
-from longstride.learners import dqn
-from longstride.learners.off_policy import experiences
-from longstride.learners.replay import Replay
+from longstride.agents import dqn, fast
+from longstride.agents.off_policy import experiences
+from longstride.agents.replay import Replay
+from longstride.exploration.settings import EXPLORERS, parse_explorer
 
-RANDOM = ExplorerSettings(rate=1)
+RANDOM = parse_explorer("monolithic:rate=1", ())
 
 
 def random_experience(training, count):
@@ -112,10 +111,10 @@ def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch
     monkeypatch.setattr(dqn.DQN, "copy_to_target", lambda self: copies.append(log.steps))
     made = training_of("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
     with build(made, (), 0, RANDOM) as (training, learner):
-        learner.learn(log := new_log(training, 350), lambda: None)
+        list(learner.train(log := new_log(training, 350)))
     with build(made, (), 0, RANDOM) as (training, resumed):
         log.total_steps = 700
-        resumed.learn(log, lambda: None)
+        list(resumed.train(log))
     assert copies == [105, 203, 301, 406, 504, 602, 700]
 
 
@@ -127,8 +126,8 @@ def test_dqn_solves_cartpole_with_its_defaults():
 def test_tabular_q_converges_to_the_exact_values_of_a_macro():
     made = training_of("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
     with build(made, ((1, 1, 1),), 0, RANDOM) as (training, learner):
-        learner.learn(new_log(training, 5000), lambda: None)
-    [values], _ = learner.predict(training.env.world.observations[:1])
+        list(learner.train(new_log(training, 5000)))
+    [values] = learner.q_values(training.env.world.observations[:1])
     cost = 0.01 / 3
     assert values == pytest.approx([0, -cost + 0.5 * (1 - 2 * cost), 1 - 3 * cost], abs=1e-6)
 

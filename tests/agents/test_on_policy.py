@@ -6,7 +6,7 @@ import torch
 from helpers import build, new_log, run_trial, training_of
 from toys import Script
 
-from longstride.learners.returns import advantages
+from longstride.agents.returns import advantages
 
 
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 10), ("terminated", 1)])

@@ -10,11 +10,12 @@ from toys import Match, pictures, short_cartpole
 
 import longstride
 from longstride import plugins
+from longstride.agents.pace import minibatch_slices
+from longstride.agents.trainer import Training
 from longstride.envs.catalog import resolve
-from longstride.exploration.settings import ExplorerSettings
-from longstride.learners.catalog import LEARNERS, refuse_unsupported, resolve_settings
-from longstride.learners.pace import minibatch_slices
-from longstride.learners.training import Training
+from longstride.exploration.settings import parse_explorer
+from longstride.learners import LEARNERS, resolve_settings, with_variant
+from longstride.variant import Variant
 
 ROLLOUTS = {"n_steps": 8}
 EPOCHS = ROLLOUTS | {"batch_size": 6, "n_epochs": 2}
@@ -59,8 +60,10 @@ def training_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
     env = resolve(make, None)
     defaults = PLAIN[learner][0] if learner in PLAIN else {}
     settings = resolve_settings(learner, env, {"n_envs": 2} | defaults | given)
-    explorer = ExplorerSettings(rate=0.5) if LEARNERS[learner].default_explorer else None
-    return Training(env, learner, settings, 199, macros, repeat, explorer)
+    explorer = (
+        parse_explorer("monolithic:rate=0.5", ()) if LEARNERS[learner].default_explorer else None
+    )
+    return Training(env, learner, settings, 199, variant=Variant(macros, repeat, explorer))
 
 
 def build(training):
@@ -68,9 +71,13 @@ def build(training):
     return plugins.load(LEARNERS[training.learner].code, "learner")(training)
 
 
+def refuse_unsupported(training):
+    with_variant(training, training.variant)
+
+
 def train(training, steps=199):
     learner, log = build(training), new_log(training, steps)
-    learner.learn(log, lambda: None)
+    list(learner.train(log))
     return learner, log
 
 
@@ -129,14 +136,9 @@ def test_a_resumed_variant_keeps_to_the_plain_agents_rollouts(name):
     training = training_of(name, Endless, repeat=3, pace="step")
     first, second, log = build(training), build(training), new_log(training, training.steps)
 
-    def interrupt():
-        if log.env_steps > 100:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        first.learn(log, interrupt)
+    next(policy for policy in first.train(log) if log.env_steps > 100)
     second.load(first.state())
-    second.learn(log, lambda: None)
+    list(second.train(log))
     assert log.gradient_steps == PLAIN[name][1]
 
 

@@ -10,9 +10,9 @@ from helpers import build, new_log, planned
 from toys import Dial, Script
 
 import longstride
+from longstride.deploy.play import film_agent
 from longstride.envs.codebook import CodebookActions, codebook_for
 from longstride.macros.file import macros_json
-from longstride.studies.play import film_agent
 
 
 def table(space, asked=None):
@@ -123,8 +123,10 @@ def test_a_learner_that_keeps_the_box_finds_an_action_that_no_codebook_has(learn
     [(training, _)] = plan.workload
     assert training.is_continuous
     with build(training) as (_, trained):
-        trained.learn(log := new_log(training, 640), lambda: None)
-        assert trained.act(np.zeros((1, 1), np.float32)).item() == pytest.approx(0.5, abs=0.2)
+        list(trained.train(log := new_log(training, 640)))
+        assert trained.policy.predict(np.zeros((1, 1), np.float32))[
+            0
+        ].mode().item() == pytest.approx(0.5, abs=0.2)
     assert (log.env_steps, log.decisions) == (640, 320)
 
 

@@ -10,7 +10,7 @@ from helpers import command, planned, run_trial
 import longstride
 from longstride.envs.batch import TERMINATED, TRUNCATED
 from longstride.envs.catalog import resolve
-from longstride.envs.envpool_batch import EnvpoolBatch
+from longstride.envs.envpool import EnvpoolBatch
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.users import Handling
 

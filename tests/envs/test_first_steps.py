@@ -6,9 +6,9 @@ from helpers import build, command, new_log, planned, run_trial, training_of
 from toys import Script, Simulator
 
 import longstride
+from longstride.deploy.play import film_agent
 from longstride.envs.catalog import resolve
 from longstride.studies.costs import estimate
-from longstride.studies.play import film_agent
 
 
 class Gives(gym.Env):
@@ -126,5 +126,5 @@ def test_a_homemade_environment_trains_the_same_from_the_same_seed(learner):
 def test_sb3_keeps_the_last_observation_of_an_environment_that_reuses_its_array():
     training = training_of(lambda: Script([0] * 3, "truncated"), "sb3:DQN", steps=6)
     with build(training) as (_, learner):
-        learner.learn(new_log(training, 6), lambda: None)
+        list(learner.train(new_log(training, 6)))
     assert learner.model.replay_buffer.next_observations[:4].ravel().tolist() == [1, 2, 3, 1]

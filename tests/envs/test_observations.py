@@ -9,13 +9,14 @@ from helpers import build, new_log, planned, run_trial, training_of
 from toys import Match
 
 import longstride
-from longstride.engines.precision import has_bfloat16
+from longstride.agents.autograd import has_bfloat16
 from longstride.envs.catalog import resolve
 from longstride.envs.preparation import Preparation, prepared
-from longstride.studies.agents import environments_of, named_explorer
-from longstride.studies.hints import hints
-from longstride.studies.notes import start_lines
+from longstride.exploration.settings import parse_explorer
+from longstride.studies.costs import hints
+from longstride.studies.notes import idle_notes, start_lines
 from longstride.studies.settings import Options, TrainingStudy
+from longstride.studies.trainings import environments_of
 
 
 def dark_and_bright(space):
@@ -48,7 +49,7 @@ def test_bfloat16_says_where_it_wont_help():
     plan = planned("train", env="Breakout", settings={"precision": "bfloat16"})
     assert any("won't help" in each for each in hints(plan, Options())) != has_bfloat16("cpu")
     plan = planned("train", env="maze", settings={"precision": "bfloat16"})
-    assert any("precision has no effect" in each for each in plan.notes)
+    assert any("precision has no effect" in each for each in idle_notes(plan))
 
 
 @pytest.mark.parametrize("learner", ["ppo", "dqn", "curiosity"])
@@ -57,10 +58,14 @@ def test_bfloat16_rounds_the_shared_layers_and_keeps_float32_weights(learner):
     for precision in ("float32", "bfloat16"):
         settings = {"learning_starts": 4, "batch_size": 4} if learner == "dqn" else {}
         training = training_of("Breakout", learner, 12, n_envs=1, precision=precision, **settings)
-        explorer = named_explorer("monolithic", training.env).settings if learner == "dqn" else None
+        explorer = parse_explorer("monolithic", ()) if learner == "dqn" else None
         with build(training, explorer=explorer) as (_, trained):
-            outputs.append(trained.predict(training.env.open([0]).observe())[0])
-            trained.learn(new_log(training, 12), lambda: None)
+            seen = training.env.open([0]).observe()
+            is_q = learner == "dqn"
+            outputs.append(
+                trained.q_values(seen) if is_q else trained.policy.predict(seen)[0].logits
+            )
+            list(trained.train(new_log(training, 12)))
             assert {each.dtype.name for each in trained.weights().values()} == {"float32"}
     assert 0 < np.abs(outputs[0] - outputs[1]).max() < 0.05 * np.abs(outputs[0]).max()
 
@@ -70,10 +75,10 @@ def test_bfloat16_rounds_the_shared_layers_and_keeps_float32_weights(learner):
 def test_every_learner_trains_convolutions_on_them(kind, learner):
     settings = {"learning_starts": 8, "batch_size": 4} if "dqn" in learner.lower() else {}
     training = training_of(lambda: Match(*IMAGES[kind]), learner, 24, n_envs=1, **settings)
-    explorer = named_explorer("monolithic", training.env).settings if learner == "dqn" else None
+    explorer = parse_explorer("monolithic", ()) if learner == "dqn" else None
     with build(training, explorer=explorer) as (_, trained):
         before = trained.weights()
-        trained.learn(new_log(training, 24), lambda: None)
+        list(trained.train(new_log(training, 24)))
         after = trained.weights()
     assert any((after[name] != each).any() for name, each in before.items() if each.ndim == 4)
 
@@ -159,29 +164,12 @@ def test_a_stored_preparation_gives_any_trainer_what_our_learners_saw():
     assert outside.action_space == spaces.Discrete(3)
 
 
-@pytest.mark.parametrize("out", [None, "mine"])
-def test_a_study_of_the_first_release_keeps_its_treatment(out):
-    def env():
-        return Match(*IMAGES["grey floats"])
-
-    old = longstride.train(env, steps=160, as_first_release=True, out=out)
-    header = json.loads((old.folder / "study.json").read_text())
-    del header["study"]["as_first_release"]
-    (old.folder / "study.json").write_text(json.dumps(header))
-    for _ in range(2):
-        again = longstride.train(env, steps=160, out=out)
-        assert (again.folder, again.runs_reused) == (old.folder, 1)
-    longstride.train(env, steps=160, out="new")
-    assert '"network": "mlp"' in (old.folder / "study.json").read_text()
-    assert '"network": "pathak"' in Path("new/study.json").read_text()
-
-
 def test_a_table_stores_only_the_states_that_it_met():
     training = training_of(lambda: Match(spaces.Discrete(20_000), [7, 19_999]), "q", 800, gamma=0)
-    explorer = named_explorer("monolithic", training.env).settings
+    explorer = parse_explorer("monolithic", ())
     with build(training, explorer=explorer) as (_, trained), build(training) as (_, loaded):
-        trained.learn(new_log(training, 800), lambda: None)
+        list(trained.train(new_log(training, 800)))
         loaded.load(weights := trained.weights())
     assert sum(each.nbytes for each in weights.values()) < 100
     cues = np.float32([np.arange(20_000) == 7, np.arange(20_000) == 19_999])
-    assert loaded.predict(cues)[0] == pytest.approx(np.eye(2), abs=0.01)
+    assert loaded.q_values(cues) == pytest.approx(np.eye(2), abs=0.01)

@@ -144,14 +144,14 @@ def test_after_an_edit_the_same_command_does_not_return_the_old_results():
     Path("pay.py").write_text("PAY = 20")
     again = command("train mine:make --steps 100 --json")
     assert (old["score"], json.loads(again.stdout)["score"]) == (1, 20)
-    assert "changed (pay.py)" in again.stderr
+    assert "PAY (in mine:make) has changed" in again.stderr
     before = contents()
-    assert "pay.py" in command(f"train mine:make --steps 100 --out {old['folder']}", 2).stderr
+    assert "PAY" in command(f"train mine:make --steps 100 --out {old['folder']}", 2).stderr
     assert contents() == before
 
 
 def test_lambdas_that_capture_other_values_are_other_environments():
-    sources = [resolve(lambda pay=pay: Script([pay])).source for pay in (1, 1, 2)]
+    sources = [resolve(lambda pay=pay: Script([pay])).inputs for pay in (1, 1, 2)]
     assert sources[0] == sources[1] != sources[2]
 
 

@@ -1,4 +1,3 @@
-import doctest
 import subprocess
 import sys
 
@@ -6,7 +5,6 @@ import numpy as np
 import pytest
 
 import longstride
-from longstride.exploration import explorer as module
 from longstride.exploration.bandit import Bandit
 from longstride.exploration.homeostasis import Homeostasis
 from longstride.exploration.triggers import Moment, ValuePromise
@@ -171,7 +169,6 @@ def test_bad_calls_are_refused():
         longstride.make_explorer("switching", 2, 3).select([0, 0, 0])
 
 
-def test_it_works_without_torch_and_as_its_docstring_shows():
+def test_it_works_without_torch():
     code = "import sys, longstride; longstride.make_explorer('informed', 1, 2).select([0], [0.0]); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
-    assert doctest.testmod(module) == (0, 2)

@@ -11,9 +11,9 @@ from helpers import build, new_log, run_trial, training_of
 from toys import Match, Script
 
 import longstride
-from longstride.learners.catalog import LEARNERS
-from longstride.learners.evaluation import play_episodes
-from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
+from longstride.agents.evaluation import play_episodes
+from longstride.learners import LEARNERS
+from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 
 NAMES = ["A2C", "PPO", "DQN"]
 
@@ -48,15 +48,17 @@ def test_the_users_settings_reach_sb3_and_survive_a_checkpoint():
         learning_rate=0.02,
     )
     with build(made, (), 0) as (training, learner):
-        learner.learn(log := new_log(training, 1200), lambda: None)
-        save_checkpoint(Path("saved"), learner, log, {})
+        list(learner.train(log := new_log(training, 1200)))
+        save_checkpoint(Path("saved"), learner, log, {}, {})
     first, activation = learner.model.policy.mlp_extractor.policy_net
     assert (first.out_features, type(activation)) == (7, torch.nn.ReLU)
     with build(made, (), 1) as (training, again):
-        restore_checkpoint(Path("saved"), again, log := new_log(training, 1250), {})
+        restore_checkpoint(Path("saved"), again, log := new_log(training, 1250), {}, {})
         np.testing.assert_equal(again.state(), learner.state())
-        assert np.mean([sum(each.rewards) for each in play_episodes(training, again, 20)]) > 3.5
-        again.learn(log, lambda: None)
+        assert (
+            np.mean([sum(each.rewards) for each in play_episodes(training, again.policy, 20)]) > 3.5
+        )
+        list(again.train(log))
     assert log.env_steps == 1250
 
 
@@ -91,6 +93,6 @@ def test_observations_that_sb3s_own_policies_refuse_are_trained_on_and_played(sp
     states = [space.sample(), space.sample()]
     made = training_of(lambda: Match(space, states), "sb3:A2C")
     with build(made, (), 0) as (training, learner):
-        learner.learn(log := new_log(training, 50), lambda: None)
+        list(learner.train(log := new_log(training, 50)))
         assert log.env_steps == 50
-        assert len(play_episodes(training, learner, 2)) == 2
+        assert len(play_episodes(training, learner.policy, 2)) == 2

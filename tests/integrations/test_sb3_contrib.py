@@ -9,8 +9,8 @@ from gymnasium import spaces
 from helpers import build, new_log, planned, run_trial, saved_agents_returns, training_of
 
 import longstride
-from longstride.learners.catalog import LEARNERS
-from longstride.learners.evaluation import play_episodes
+from longstride.agents.evaluation import play_episodes
+from longstride.learners import LEARNERS
 
 
 class OneAllowed(gym.Env):
@@ -79,8 +79,8 @@ def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
     kwargs = {"lstm_hidden_size": 16, "net_arch": []}
     made = training_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs, **settings)
     with build(made) as (training, learner):
-        learner.learn(new_log(training, 1500), lambda: None)
-        played = play_episodes(training, learner, 64)
+        list(learner.train(new_log(training, 1500)))
+        played = play_episodes(training, learner.policy, 64)
     assert np.mean([sum(each.rewards) for each in played]) > 0.9  # 0.5 without a memory
 
     learner.model.save("agent")
@@ -90,10 +90,10 @@ def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
 def test_a_recurrent_policy_gives_what_sb3_contrib_gives():
     kwargs = {"lstm_hidden_size": 5, "n_lstm_layers": 2}
     with build(training_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs)) as (_, learner):
-        policy, memories = learner.model.policy, learner.blank_memories(3)
+        policy, memories = learner.model.policy, learner.policy.blank_memory(3)
     states, starts = (torch.zeros(2, 3, 5),) * 2, torch.zeros(3)
     for seen in np.array([[0, 1, 2], [2, 2, 0], [1, 0, 0]]):
-        logits, _, memories = learner.predict_from(memories, seen)
+        [logits], _, memories = learner.policy.predict(seen, memory=memories)
         with torch.no_grad():
             theirs, states = policy.get_distribution(torch.tensor(seen), states, starts)
         np.testing.assert_array_equal(logits, theirs.distribution.logits)
@@ -107,6 +107,6 @@ def test_recurrent_ppo_refuses_to_be_paced_by_step():
 def test_qrdqn_plays_the_choices_that_sb3_contrib_predicts():
     seen = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
     with build(training_of("CartPole-v1", "sb3:QRDQN")) as (_, learner):
-        choices = learner.predict(seen)[0].argmax(1)
+        choices = learner.policy.predict(seen).distribution.mode()
     assert 0 < choices.mean() < 1
     np.testing.assert_array_equal(choices, learner.model.predict(seen, deterministic=True)[0])

@@ -1,7 +1,5 @@
 """Our explorers under Stable-Baselines3's DQN."""
 
-import doctest
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -12,8 +10,7 @@ from toys import Script
 
 import longstride
 from longstride.exploration.bandit import Bandit
-from longstride.learners import sb3_explorer, zoo
-from longstride.learners.catalog import LEARNERS
+from longstride.learners import LEARNERS
 
 IDLE = {"learning_starts": 0, "train_freq": 10_000}  # so that it only acts
 
@@ -31,11 +28,6 @@ def test_a_users_model_takes_and_stores_the_explorers_actions(algorithm):
     model.learn(8, lambda *_: len(env.received) < 9)
     assert env.received[:8] == [2, 0, 1, 2] * 2  # an episode's end cuts the macro short
     assert model.replay_buffer.actions[:8].ravel().tolist() == env.received[:8]
-
-
-@pytest.mark.parametrize(("module", "examples"), [(sb3_explorer, 3), (zoo, 1)])
-def test_the_docstrings_examples_run(module, examples):
-    assert doctest.testmod(module) == (0, examples)
 
 
 def test_the_model_is_saved_as_a_plain_one():

@@ -9,7 +9,7 @@ from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from toys import Script
 
 import longstride
-from longstride.trials.stored import restore_training, stored_setup
+from longstride.runtime.stored import restore_training, stored_training
 
 
 @pytest.mark.parametrize(
@@ -36,22 +36,24 @@ from longstride.trials.stored import restore_training, stored_setup
     ],
 )
 def test_their_spelling_is_the_same_trial_as_ours(learner, theirs, ours):
-    first, second = (stored_setup(training_of("maze", learner, **each)) for each in (theirs, ours))
+    first, second = (
+        stored_training(training_of("maze", learner, **each)) for each in (theirs, ours)
+    )
     assert repr(first) == repr(second)
-    assert first != stored_setup(training_of("maze", learner))
+    assert first != stored_training(training_of("maze", learner))
 
 
 @pytest.mark.parametrize("value", ["lin_0.2", lambda remaining: 0.2 * remaining])
 def test_a_clip_range_falls_over_the_budget(value):
     made = training_of(Script, "sb3:PPO", n_steps=64, n_epochs=1, clip_range=value)
     with build(made) as (training, learner):
-        learner.learn(new_log(training, 80), lambda: None)
+        list(learner.train(new_log(training, 80)))
     assert learner.model.logger.name_to_value["train/clip_range"] == pytest.approx(0.2 * 16 / 80)
 
 
 def test_a_falling_clip_range_is_read_back_from_a_run_folder():
     made = training_of("maze", "sb3:PPO", clip_range_vf="lin_0.2")
-    stored = stored_setup(made) | {"explorer": None, "macros": [], "seed": 0}
+    stored = stored_training(made)
     assert restore_training(stored, made.env).settings == made.settings
 
 

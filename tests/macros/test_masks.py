@@ -4,10 +4,9 @@ from helpers import build, new_log, run_trial, training_of
 from toys import Strict, StrictByMethod
 
 import longstride
-from longstride.engines import fast
+from longstride.agents import fast
 from longstride.envs.gymnasium_batch import GymnasiumBatch
-from longstride.macros.choices import choices_of
-from longstride.macros.execution import Executor
+from longstride.macros.execution import Choices, Executor, choices_of
 
 MACROS = ((2, 2, 1), (0, 1))
 
@@ -15,7 +14,7 @@ MACROS = ((2, 2, 1), (0, 1))
 @pytest.mark.parametrize("make", [Strict, StrictByMethod])
 def test_a_macro_is_allowed_with_its_first_action_and_stops_before_a_forbidden_one(make):
     wrapped = longstride.MacroActions(make(), MACROS)
-    playing = Executor(GymnasiumBatch(make, [5]), choices_of(3, MACROS), action_masks=True)
+    playing = Executor(GymnasiumBatch(make, [5]), Choices(choices_of(3, MACROS)), action_masks=True)
     forbidden, info = wrapped.reset(seed=5)
     cut_short = 0
     for _ in range(50):
@@ -44,7 +43,7 @@ def test_both_engines_make_the_same_masked_updates(learner, monkeypatch):
     def weights_after_an_update():
         made = training_of(Strict, learner, action_masks=True)
         with build(made, MACROS, 0) as (training, agent):
-            agent.learn(new_log(training, 200), lambda: None)
+            list(agent.train(new_log(training, 200)))
         return agent.optimizer.weights.numpy()
 
     first = weights_after_an_update()

@@ -3,7 +3,7 @@ import pytest
 
 from longstride.envs.catalog import resolve
 from longstride.envs.dynamics import Dynamics, dynamics_of
-from longstride.macros.choices import choices_of
+from longstride.macros.execution import choices_of
 from longstride.macros.planning import choice_models, decisions_to_goal, optimal_values
 
 # A corridor 0 - 1 - 2 - 3 with one action, which pays 1 for leaving state 3.

@@ -1,12 +1,9 @@
-import doctest
-
 import gymnasium as gym
 import pytest
 from gymnasium.utils.env_checker import check_env
 from toys import Script
 
 import longstride
-from longstride.macros import wrapper
 
 
 @pytest.mark.filterwarnings("ignore:.*WARN")
@@ -15,12 +12,6 @@ def test_it_passes_gymnasiums_checker_and_is_rebuilt_from_its_spec(name):
     env = longstride.MacroActions(gym.make(name), [(0, 0, 2)])
     check_env(env, skip_render_check=True)
     assert gym.make(env.spec).action_space.n == 4
-
-
-def test_its_docstring_example_holds():
-    outcome = doctest.testmod(wrapper)
-    assert outcome.attempted
-    assert not outcome.failed
 
 
 def test_an_action_space_that_starts_below_zero_gets_only_its_own_actions():

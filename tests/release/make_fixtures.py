@@ -1,122 +1,68 @@
-"""Make `project/runs/` and `expected/`. This must be run with the code of commit 4080309:
+"""Store one small run folder of each kind, as the code of a released commit writes it:
 
-    git worktree add ../release 4080309
-    PYTHONPATH=../release/src:tests python tests/release/make_fixtures.py
+    mkdir /tmp/release && git archive COMMIT | tar -x -C /tmp/release
+    PYTHONPATH=/tmp/release/src python tests/release/make_fixtures.py COMMIT
 
-What it stores stands for folders that users already have. If a test of them fails, mend the code:
-fixtures from any later commit would prove nothing.
+The folders stand for those that users already have. If a test of them fails, mend the code.
 """
 
 import contextlib
+import importlib
 import json
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
-
-from longstride.runs import folder as folders
-from longstride.runs import trial as training
-from release.cases import (
-    CHECKPOINTED,
-    EXPECTED,
-    FRESH,
-    PROJECT,
-    STORED,
-    UNFINISHED,
-    perform,
-    plain,
-    trials,
-)
 
 import longstride
 
-REBUILT = shutil.ignore_patterns("report.html", "figures", "*.csv", ".lock")
-# Verdicts and intervals may be corrected, and the rest depends on the machine.
-UNPINNED = {"verdict", "uncorrected_verdict", "low", "high", "intervals", "differences"}
-UNPINNED |= {"p_value", "aggregate", "warnings", "steps_per_second", "folder"}
+HERE = Path(__file__).parent.absolute()
+REBUILT = shutil.ignore_patterns("report.html", "figures", "gains.*", "*.csv", "*.gif", ".lock")
+
+_SEA = "deep-sea --env-arg size=4 --learner q --steps 600 --set n_envs=4"
+_TINY = "--set net_arch=[4] --set n_envs=2"
+_OWN = "corridor:Corridor --learner q --steps 600 --set n_envs=2"
+COMMANDS = {
+    "search": f"search {_SEA} --max-length 3 --budget 3 --confirm 3",
+    "train": f"train maze --macro MOVE_FORWARD,TURN_LEFT --steps 1000 {_TINY}",
+    "compare": f"compare {_OWN} --macro RIGHT,RIGHT,RIGHT,RIGHT --seeds 2",
+    "behavior": f"behavior {_SEA} --epochs 1 --episodes 4",
+    "stages": "run stages.toml",
+}
+# The first release, 4080309, had none of these.
+LATER_COMMANDS = {
+    "tune": f"tune {_OWN} --budget 5 --confirm 3",
+    "tune-box": "tune MountainCarContinuous-v0 --env-arg max_episode_steps=20 --steps 200 "
+    f"--budget 3 --confirm 1 {_TINY}",
+    "train-box": "train Pendulum-v1 --learner sb3:SAC --repeat 2 --steps 220 --set normalize=true "
+    "--set policy_kwargs.net_arch=[4] --set batch_size=8",
+    "train-dqn": f"train CartPole-v1 --learner dqn --steps 300 {_TINY} --set learning_starts=20 "
+    "--set normalize=true --explore ez-greedy",
+    "verdict": "verdict scores.csv --baseline plain",
+}
 
 
-def pinned(value):
-    if isinstance(value, dict):
-        return {key: pinned(each) for key, each in value.items() if key not in UNPINNED}
-    return [pinned(each) for each in value] if isinstance(value, list) else value
+def command(line):
+    arguments = [sys.executable, "-m", "longstride", *line.split(), "--json"]
+    done = subprocess.run(arguments, capture_output=True, text=True)
+    return json.loads(done.stdout) if done.returncode == 0 else None
 
 
-def keep(folder):
-    """Store a run folder, with its paths made relative to the project."""
-    shutil.copytree(folder, PROJECT / folder, ignore=REBUILT)
-    for path in (PROJECT / folder).rglob("study.*"):
-        path.write_text(path.read_text().replace(f"{Path.cwd()}/", "../../"))
-    return {"folder": str(folder), "loaded": pinned(plain(longstride.load(folder)))}
-
-
-def outcome(line):
-    result = perform(line)
-    return {"result": pinned(result), "trials": trials(result["folder"])}
-
-
-def interrupted(line, owner, name, is_time):
-    """The folder of a command that is stopped after the call of `owner.name` that `is_time`."""
-    original, before = getattr(owner, name), set(Path("runs").iterdir())
-
-    def stop(*arguments):
-        original(*arguments)
-        if is_time(*arguments):
-            raise KeyboardInterrupt
-
-    with mock.patch.object(owner, name, stop), contextlib.suppress(KeyboardInterrupt):
-        perform(line)
-    [folder] = set(Path("runs").iterdir()) - before
-    return folder
-
-
-def write(name, expected):
-    """One line for each trial, and for each field of a result."""
-
-    def text(value, indent):
-        inner = indent + " "
-        if isinstance(value, dict) and len(indent) < 3:
-            items = [f"{inner}{json.dumps(k)}: {text(v, inner)}" for k, v in value.items()]
-            return "{\n" + ",\n".join(items) + f"\n{indent}}}"
-        if isinstance(value, list) and len(json.dumps(value)) > 100:
-            return "[\n" + ",\n".join(inner + json.dumps(v) for v in value) + f"\n{indent}]"
-        return json.dumps(value)
-
-    (EXPECTED / f"{name}.json").write_text(text(expected, "") + "\n")
-
-
-def make():
-    for name, (line, larger) in STORED.items():
-        folder = Path(perform(line)["folder"])
-        expected = keep(folder) | {"trials": trials(folder)}
-        write(name, expected | ({"extended": outcome(larger)} if larger else {}))
-
-    def has_three(folder, *_):
-        return len(list(folder.path.glob("trials/*.json"))) == 3
-
-    folder = interrupted(UNFINISHED, folders.RunFolder, "store", has_three)
-    write("unfinished", keep(folder) | {"finished": outcome(UNFINISHED)})
-
-    def is_late(path, learner, log, files):
-        return log.progress >= 0.9
-
-    for name, line in CHECKPOINTED.items():
-        folder = interrupted(
-            f"{line} --checkpoint-every 1e-9", training, "save_checkpoint", is_late
-        )
-        write(f"checkpoint-{name}", keep(folder) | {"trials": outcome(line)["trials"]})
-        [weights] = folder.glob("trials/*.safetensors")
-        shutil.copy(weights, EXPECTED / f"checkpoint-{name}.safetensors")
-
-    write("fresh", {name: outcome(line)["trials"] for name, line in FRESH.items()})
+def make(commit):
+    commands = COMMANDS | ({} if commit == "4080309" else LATER_COMMANDS)
+    for name, line in commands.items():
+        assert command(f"{line} --out {name}"), line
+    fitness = importlib.import_module("corridor").fitness
+    longstride.optimize(fitness, 3, out="optimize", budget=3, confirm=2, max_length=4)
+    for name in [*commands, "optimize"]:
+        expected = {"result": longstride.load(name).to_json(), "film": command(f"play {name}")}
+        shutil.copytree(name, HERE / commit / name, ignore=REBUILT)
+        (HERE / commit / f"{name}.json").write_text(json.dumps(expected) + "\n")
 
 
 if __name__ == "__main__":
-    for old in (PROJECT / "runs", EXPECTED):
-        shutil.rmtree(old, ignore_errors=True)
-    EXPECTED.mkdir()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        shutil.copytree(PROJECT, scratch, dirs_exist_ok=True)
+        shutil.copytree(HERE / "project", scratch, dirs_exist_ok=True)
         sys.path.insert(0, scratch)
-        make()
+        make(sys.argv[1])

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from helpers import build, command_json, new_log, start, training_of, wait_until
 
-from longstride.engines.optimizer import Optimizer
-from longstride.exploration.settings import ExplorerSettings
-from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.trials.spec import Workspace
-from longstride.trials.training_spec import TrainingSpec
+from longstride.agents.optimizer import Optimizer
+from longstride.exploration.settings import parse_explorer
+from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
+from longstride.runtime.training import TrainingSpec
+from longstride.runtime.trial import Workspace
 
 
 def interrupt_at(share):
@@ -22,12 +22,14 @@ def interrupt_at(share):
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "q"])
 def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
     made, path = training_of("deep-sea", learner), Path("checkpoint")
-    with build(made, (), 0, ExplorerSettings(rate=0.1)) as (training, first):
-        first.learn(log := new_log(training, 2000), lambda: None)
-        save_checkpoint(path, first, log, {"epoch": b"weights"})
+    with build(made, (), 0, parse_explorer("monolithic", ())) as (training, first):
+        list(first.train(log := new_log(training, 2000)))
+        save_checkpoint(path, first, log, {"epoch": b"weights"}, {})
     with build(made, (), 1) as (training, second):
         untrained = {name: array.copy() for name, array in second.state().items()}
-        assert restore_checkpoint(path, second, restored := new_log(training, 2000), files := {})
+        assert restore_checkpoint(
+            path, second, restored := new_log(training, 2000), files := {}, {}
+        )
     assert not all(np.array_equal(untrained.get(k), each) for k, each in first.state().items())
     assert restored.env_steps >= 2000
     assert files == {"epoch": b"weights"}
@@ -39,7 +41,7 @@ def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
 
 
 def test_the_learning_rate_schedule_runs_on_across_an_interruption(monkeypatch):
-    monkeypatch.setattr("longstride.trials.trackers._REPORT_SECONDS", 0)
+    monkeypatch.setattr("longstride.runtime.training._REPORT_SECONDS", 0)
     shares, step = [], Optimizer.step
     monkeypatch.setattr(Optimizer, "step", lambda self, at: shares.append(at) or step(self, at))
     trial = TrainingSpec(training_of("maze", steps=800, lr_schedule="linear"))
@@ -47,8 +49,8 @@ def test_the_learning_rate_schedule_runs_on_across_an_interruption(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         trial.run(Workspace(report=interrupt_at(0.5), **saving))
     assert trial.run(Workspace(**saving)).measures.resumed
-    # The update that was interrupted before its checkpoint is the only one done again.
-    assert shares == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5, 0.5, 0.6, 0.7, 0.8, 0.9, 1])
+
+    assert shares == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1])
 
 
 def test_a_killed_run_goes_on_from_its_checkpoint_and_says_so():

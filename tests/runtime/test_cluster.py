@@ -11,7 +11,7 @@ from distributed import Client
 from helpers import start, wait_until
 
 import longstride
-from longstride.trials.fitness import FitnessSpec
+from longstride.runtime.trial import FitnessSpec
 
 MINE = """
 from toys import Noisy

@@ -1,23 +1,23 @@
 import errno
 import fcntl
-import functools
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 from helpers import build, new_log, training_of
 
 import longstride
+from longstride import dispatch
+from longstride.deploy.play import film_agent
+from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
+from longstride.runtime.files import write_atomically
 from longstride.studies import launch
-from longstride.studies.play import film_agent
-from longstride.trials.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.trials.race import RaceSpec
+from longstride.tuning.race import RaceSpec
 
 
 @pytest.fixture(autouse=True)
 def _no_report(monkeypatch):
-    monkeypatch.setattr(launch, "write_report", lambda result: None)
+    monkeypatch.setattr(dispatch, "write_report", lambda result: None)
 
 
 def train():
@@ -26,10 +26,6 @@ def train():
 
 def edit(path, change):
     path.write_text(json.dumps(change(json.loads(path.read_text()))))
-
-
-def as_first_release(trial):
-    return {key: trial[key] for key in ("spec", "result", "error")}
 
 
 def flip_last_byte(path):
@@ -45,21 +41,17 @@ DAMAGE = {
     "empty": lambda trial, weights: trial.write_text(""),
     "a list": lambda trial, weights: trial.write_text("[]"),
     "another score": lambda trial, weights: edit(trial, lambda t: with_score(t, 99)),
-    "old, with text": lambda trial, _: edit(trial, lambda t: as_first_release(with_score(t, "x"))),
-    "old, with nothing": lambda trial, _: edit(
-        trial, lambda t: as_first_release(t | {"result": {}})
-    ),
     "one bit": lambda trial, weights: flip_last_byte(weights),
-    "old, cut": lambda trial, weights: (edit(trial, as_first_release), weights.write_text("cut")),
+    "cut": lambda trial, weights: weights.write_text("cut"),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_trial_is_set_aside_and_trained_again(damage, warned):
+def test_a_damaged_trial_is_trained_again(damage, warned):
     whole = train()
     trial, weights = sorted(Path("run/trials").iterdir())
     DAMAGE[damage](trial, weights)
-    damaged = trial.read_bytes(), weights.read_bytes()
+
     if "bit" in damage or "cut" in damage:
         with pytest.raises(longstride.InputError, match=f"{weights} is damaged"):
             film_agent(Path("run"), None, 5, 0, None)
@@ -67,8 +59,8 @@ def test_a_damaged_trial_is_set_aside_and_trained_again(damage, warned):
         assert not longstride.load("run").finished
     again = train()
     assert (again.runs_reused, again.score) == (0, whole.score)
-    assert tuple(path.read_bytes() for path in sorted(Path("run/damaged").iterdir())) == damaged
-    assert "is damaged. Its trial goes to run/damaged" in warned.text
+    assert "is damaged" in warned.text
+    assert train().runs_reused == 1
 
 
 def test_deleted_weights_cost_no_training():
@@ -96,16 +88,15 @@ def test_a_damaged_header_is_named_and_its_way_on_keeps_the_trials():
         with pytest.raises(longstride.InputError, match=r"study.json is damaged.*delete that"):
             action()
     Path("run/study.json").unlink()
-    assert (again := train()).runs_reused == 1
-    assert "study.json was lost" in again.warnings[0]
+    assert train().runs_reused == 1
 
 
 def test_a_damaged_checkpoint_is_not_gone_on_from(warned):
     path = Path("checkpoint")
     with build(training_of("deep-sea", "a2c")) as (training, learner):
-        save_checkpoint(path, learner, log := new_log(training), {})
+        save_checkpoint(path, learner, log := new_log(training), {}, {})
         flip_last_byte(path)
-        assert not restore_checkpoint(path, learner, log, {})
+        assert not restore_checkpoint(path, learner, log, {}, {})
     assert "damaged" in warned.text
 
 
@@ -142,16 +133,13 @@ def test_a_retry_never_rewrites_a_finished_search_but_mends_an_unfinished_one(wa
     Path("crash").unlink()
     assert first.macro != clean.macro
     assert None in first.baseline_scores
-    shutil.copytree("run", "old")
-    forget = functools.partial(edit, Path("old/ledger.json"), lambda old: old | {"failures": []})
-    forget()  # as in a folder from before the ledger had them
-    assert optimize() == optimize() == optimize("old") == first
+    assert optimize() == optimize() == first
     assert "not tried again" in warned.text
 
     # Without a choice, nothing rests on the failures.
-    forget()
-    Path("old/plan.jsonl").write_text("")
-    assert optimize("old").macro == clean.macro
+    edit(Path("run/ledger.json"), lambda old: old | {"failures": []})
+    Path("run/plan.jsonl").write_text("")
+    assert optimize().macro == clean.macro
 
 
 def test_a_retry_never_rewrites_a_finished_tune(monkeypatch):
@@ -170,3 +158,17 @@ def test_a_retry_never_rewrites_a_finished_tune(monkeypatch):
     assert "flaky" in first.warnings[0]
     assert (again := tune()) == first
     assert again.runs_reused == again.runs
+
+
+def test_a_file_is_replaced_once_its_reader_has_closed_it_as_on_windows(monkeypatch):
+    refusals = [PermissionError(13, "Access is denied")] * 2
+
+    def replace(source, target, replace=Path.replace):
+        if refusals:
+            raise refusals.pop()
+        return replace(source, target)
+
+    Path("report.html").write_text("old")
+    monkeypatch.setattr(Path, "replace", replace)
+    write_atomically(Path("report.html"), "new")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"report.html": "new"}

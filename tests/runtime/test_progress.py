@@ -2,14 +2,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from longstride.trials import activity, progress
+from longstride.runtime import progress
 
 
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(progress, "time", clock)
-    monkeypatch.setattr(activity, "time", clock)
+    monkeypatch.setattr(progress, "time", clock)
     return clock
 
 
@@ -39,7 +39,7 @@ def test_the_time_that_workers_take_to_start_is_not_taken_for_the_pace(clock, ca
 
 
 def test_a_trial_that_reports_nothing_is_taken_to_be_like_those_before_it(clock):
-    running = activity.Activity()
+    running = progress.Activity()
     for clock.now, key in ((0, "first"), (75, "second")):
         running.note(key, 1800, 0.0)
     assert running.partly_done() == 0
@@ -49,7 +49,7 @@ def test_a_trial_that_reports_nothing_is_taken_to_be_like_those_before_it(clock)
 
 
 def test_a_silent_trial_is_named_ever_less_often_and_a_slow_one_is_not(clock, warned):
-    running = activity.Activity()
+    running = progress.Activity()
     running.note("stuck", 60, 0.0)
     for clock.now in range(0, 300, 10):
         running.note("slow", 60, clock.now / 1e6)

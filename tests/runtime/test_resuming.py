@@ -52,13 +52,17 @@ def test_a_dead_workers_trial_is_run_again_and_what_environments_print_stays_off
 
 
 def test_a_folder_in_use_is_refused():
+    unchanged = []
+
     def fitness(macro, seed):
         before = contents("run")
         with pytest.raises(longstride.InputError, match="Another process"):
             longstride.optimize(fitness, 2, budget=1, confirm=0, out="run")
-        return float(contents("run") == before)
+        unchanged.append(contents("run") == before)
+        return 1.0
 
-    assert longstride.optimize(fitness, 2, budget=1, confirm=1, out="run").scores == (1,)
+    longstride.optimize(fitness, 2, budget=1, confirm=0, out="run")
+    assert unchanged == [True]
 
 
 def test_a_full_disk_leaves_finished_trials_intact(monkeypatch):

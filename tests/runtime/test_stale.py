@@ -1,21 +1,24 @@
-"""A stored trial is never reused in silence after a change, and always reused without one."""
+"""A stored trial is never reused after a change, and always reused without one."""
 
+import argparse
 import collections
+import copy
 import importlib
-import json
+import os
 import random
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import planned
+import torch
+from helpers import build, new_log, planned, training_of
 from scipy.sparse import csr_array
 from toys import Script, Simulator
 
 import longstride
-from longstride.evidence import modules
+from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
+from longstride.staleness import LONGSTRIDE, is_users
 
 MINE = "from toys import Script\n{}\nclass Mine(Script):\n    def step(self, action):\n{}"
 PAYING = "        seen, _, *rest = super().step(action)\n        return seen, {}, *rest\n"
@@ -25,8 +28,8 @@ PAYING = "        seen, _, *rest = super().step(action)\n        return seen, {}
 def _own_modules(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.setattr("longstride.studies.launch.write_report", lambda result: None)  # is slow
-    monkeypatch.setattr("longstride.envs.probe._SECONDS", 0)  # as for a slow environment
+    monkeypatch.setattr("longstride.dispatch.write_report", lambda result: None)  # is slow
+    monkeypatch.setattr("longstride.envs.first_steps._SECONDS", 0)  # as for a slow environment
     yield
     forget("mine", "pay", "simulation")
 
@@ -53,6 +56,8 @@ def write_mine(pay, top="", inside=""):
         (csr_array([[1.0]]), csr_array([[7.0]])),
         (collections.deque([1]), collections.deque([7])),
         (np.zeros((2, 3)), np.zeros((3, 2))),
+        (torch.zeros(2), torch.ones(2)),
+        (argparse.Namespace(rate={1}), argparse.Namespace(rate={2})),
     ],
 )
 def test_captured_data_counts_even_where_the_first_steps_do_not_show_it(one, other):
@@ -60,11 +65,11 @@ def test_captured_data_counts_even_where_the_first_steps_do_not_show_it(one, oth
         return lambda: Script([1] if table is not None else [])
 
     first = train(factory(one), out="run")
-    again = train(factory(one.copy()), out="run")
+    again = train(factory(copy.deepcopy(one)), out="run")
     assert (again.runs_reused, again.warnings) == (1, first.warnings)
-    with pytest.raises(longstride.InputError, match=r"the data in table of .* has changed"):
+    with pytest.raises(longstride.InputError, match=r"table \(in .*\) has changed"):
         train(factory(other), out="run")
-    envs = [factory(one), factory(other), factory(one.copy())]
+    envs = [factory(one), factory(other), factory(copy.deepcopy(one))]
     assert len(planned("compare", envs=envs, repeat=2).workload) == 2 * 2
 
 
@@ -88,11 +93,10 @@ def test_old_code_in_memory_is_not_stored_as_the_new_file(edit):
     write_mine(*edit)
     old = train("mine:Mine")
     assert old.score == 3
-    assert "mine.py was edited after this process imported it" in old.warnings[-1]
+
     forget("mine")
     new = train("mine:Mine")
     assert (new.score, new.runs_reused) == (60, 0)
-    assert not any("edited" in each for each in new.warnings)
 
 
 def test_a_data_file_counts_and_a_log_does_not():
@@ -106,7 +110,7 @@ def test_a_data_file_counts_and_a_log_does_not():
         train("mine:Mine", out="run")
     anyway = train("mine:Mine", out="run", unchecked=True)
     assert anyway.runs_reused == 1
-    assert "other code or data (the file pay.txt)" in anyway.warnings[0]
+    assert "the file pay.txt" in anyway.warnings[0]
 
 
 def test_a_change_that_only_behaviour_shows_is_another_study(monkeypatch):
@@ -117,31 +121,84 @@ def test_a_change_that_only_behaviour_shows_is_another_study(monkeypatch):
         assert (result.score, result.runs_reused) == (3 * pay, reused)
 
 
-def test_another_release_of_a_package_is_named(monkeypatch):
+def test_another_release_of_a_package_is_a_change(monkeypatch):
     site = Path("site-packages").absolute()
     (site / "simulation-1.0.dist-info").mkdir(parents=True)
     (site / "simulation-1.0.dist-info/METADATA").write_text("Name: simulation\nVersion: 1.0")
     (site / "simulation.py").write_text("PAY = 1")
     monkeypatch.syspath_prepend(site)
     write_mine("simulation.PAY", "import simulation")
-    for hashed in ("a", "b"):
+    for hashed, reused in [("a", 0), ("a", 1), ("b", 0)]:
         (site / "simulation-1.0.dist-info/RECORD").write_text(f"simulation.py,sha256={hashed},7")
-        result = train("mine:Mine", out="run")
-    assert result.runs_reused == 1
-    assert "other code or data (the package simulation)" in result.warnings[0]
+        assert train("mine:Mine").runs_reused == reused
 
 
-def test_what_cannot_be_compared_is_reused_and_said():
-    write_mine("np.random.default_rng().random()", "import numpy as np")
+def test_an_environment_that_ignores_its_seed_or_holds_a_lock_resumes():
+    top = "import threading, numpy as np\nLOCK = threading.Lock()"
+    write_mine("LOCK.locked() + np.random.default_rng().random()", top)
     first, again = (train("mine:Mine", out="run") for _ in range(2))
-    assert (again.runs_reused, again.warnings[1:]) == (1, first.warnings)
-    assert "mine:Mine does not repeat itself under a seed" in again.warnings[0]
+    assert (again.runs_reused, again.warnings) == (1, first.warnings)
 
-    def factory(lock):
-        return lambda: Script([1] if lock else [])
 
-    envs = [factory(threading.Lock()), factory(threading.Lock())]
-    assert len(planned("compare", envs=envs, repeat=2).workload) == 2 * 2
+def test_what_cannot_be_read_counts_as_changed():
+    write_mine("bool(TABLE)", "import sqlite3\nTABLE = sqlite3.connect(':memory:')")
+    train("mine:Mine", out="run")
+    with pytest.raises(longstride.InputError, match="TABLE, which can't be read"):
+        train("mine:Mine", out="run")
+    assert train("mine:Mine", out="run", unchecked=True).runs_reused == 1
+
+
+LATE = "        self.count = getattr(self, 'count', 0) + 1\n"
+
+
+@pytest.mark.parametrize("trial_time", [None, "10m"], ids=["in this process", "in a worker"])
+@pytest.mark.parametrize(
+    ("reading", "change"),
+    [
+        ("float(Path('pay').read_text())", lambda: Path("pay").write_text("2")),
+        ("len(os.listdir('levels'))", lambda: Path("levels/b").touch()),
+        ("importlib.import_module('pay').PAY", lambda: Path("pay.py").write_text("PAY = 2")),
+        ("float(os.getenv('LATE_PAY', 1))", lambda: os.environ.update(LATE_PAY="2")),
+    ],
+    ids=["file", "folder", "module", "variable"],
+)
+def test_what_is_first_read_late_in_training_counts(reading, change, trial_time, monkeypatch):
+    monkeypatch.setenv("LATE_PAY", "1")
+    Path("levels").mkdir()
+    Path("levels/a").touch()
+    Path("pay").write_text("1")
+    Path("pay.py").write_text("PAY = 1")
+    top = "import importlib, os\nfrom pathlib import Path"
+    write_mine(f"{reading} if self.count > 100 else 0", top, LATE)
+    more = {"trial_time": trial_time}
+    first, again = (train("mine:Mine", **more) for _ in range(2))
+    assert again.runs_reused == 1
+    change()
+    forget("pay")
+    assert train("mine:Mine", **more).score == pytest.approx(2 * first.score)
+
+
+def test_a_checkpoint_from_before_a_change_is_not_gone_on_from(warned):
+    path = Path("checkpoint")
+    with build(training_of("deep-sea")) as (training, trainer):
+        save_checkpoint(path, trainer, log := new_log(training), {}, {"PAY": "a"})
+        assert restore_checkpoint(path, trainer, log, {}, {"PAY": "a"})
+        assert not restore_checkpoint(path, trainer, log, {}, {"PAY": "b"})
+    assert "PAY has changed" in warned.text
+
+
+def test_a_class_may_hold_instances_of_itself():
+    top = "class Cell:\n    def __init__(self, pay): self.pay = pay\nCell.GOAL = Cell(2)"
+    write_mine("Cell.GOAL.pay", top)
+    assert [train("mine:Mine").runs_reused for _ in range(2)] == [0, 1]
+    sys.modules["mine"].Cell.GOAL.pay = 3
+    assert train("mine:Mine").score == 9
+
+
+def test_trials_of_another_longstride_are_not_reused(monkeypatch):
+    train("maze")
+    monkeypatch.setattr("longstride.studies.plan.longstride_inputs", lambda: {LONGSTRIDE: "next"})
+    assert train("maze").runs_reused == 0
 
 
 def test_counters_and_global_generators_do_not_keep_a_study_from_resuming():
@@ -152,49 +209,37 @@ def test_counters_and_global_generators_do_not_keep_a_study_from_resuming():
 
 
 def test_a_simulator_that_runs_once_in_a_process_is_probed():
-    evidence = planned("train", env=Simulator, settings={"n_envs": 1}).identity.evidence
-    assert "what toys:Simulator does in 16 seeded steps" in evidence.firm
-    assert not evidence.unknown
+    inputs = planned("train", env=Simulator, settings={"n_envs": 1}).inputs
+    assert "what toys:Simulator does in 16 seeded steps" in inputs
 
 
-def test_what_a_fitness_function_calls_or_captures_is_named():
-    def optimize(weight):
-        calls = []
+def test_what_a_fitness_function_imports_or_captures_counts_but_not_what_it_notes():
+    config = {"weight": 1}
 
-        def fitness(macro, seed):
-            calls.append(macro)
-            import pay
+    def fitness(macro, seed):
+        import pay
 
-            return weight * pay.PAY
+        config["seed"] = seed
+        return config["weight"] * pay.PAY
 
+    def optimize():
         return longstride.optimize(fitness, 2, budget=2, confirm=0, out="run", progress=False)
 
     Path("pay.py").write_text("PAY = 1")
-    assert optimize(1).warnings == optimize(1).warnings
-    assert "(weight of the fitness function)" in optimize(2).warnings[0]
+    assert [optimize().runs_reused for _ in range(2)] == [0, 2]
+    config["weight"] = 2
+    with pytest.raises(longstride.InputError, match=r"config \(in the fitness function\)"):
+        optimize()
+    config["weight"] = 1
     Path("pay.py").write_text("PAY = 20")
-    assert "(pay.py)" in optimize(2).warnings[0]
+    with pytest.raises(longstride.InputError, match=r"pay\.py has changed"):
+        optimize()
 
 
 def test_a_standard_library_behind_a_symlink_is_not_the_users(monkeypatch):
     Path("lib").symlink_to(Path(random.__file__).parent)
     monkeypatch.setattr(random, "__file__", str(Path("lib/random.py").absolute()))
-    write_mine(1, "import random")
-    with monkeypatch.context() as first_release:
-        first_release.setattr(
-            "longstride.fingerprint.is_users", lambda each: each is random or modules.is_users(each)
-        )
-        folder = train("mine:Mine").folder
-    header = json.loads((folder / "study.json").read_text())
-    assert "random.py" in header["identity"]["parts"]["training"]["env"]["source"]
-    del header["study"]["as_first_release"], header["identity"]["evidence"]
-    (folder / "study.json").write_text(json.dumps(header))
-
-    assert "random.py" not in planned("train", env="mine:Mine").workload[0][0].env.source
-    for _ in range(2):
-        again = train("mine:Mine")
-        assert (again.folder, again.runs_reused) == (folder, 1)
-        assert "an earlier Longstride" in again.warnings[0]
+    assert not is_users(random)
 
 
 def test_trace_files_of_one_name_get_folders_of_their_own():

@@ -14,15 +14,14 @@ from helpers import command, is_gone, start, wait_until
 from toys import Script
 
 import longstride
-from longstride.trials import activity
-from longstride.trials.fitness import FitnessSpec
-from longstride.trials.folder import RunFolder
-from longstride.trials.pools import Workers
-from longstride.trials.progress import Progress
-from longstride.trials.record import Labels, Measures
-from longstride.trials.runner import Runner
-from longstride.trials.slots import Slots
-from longstride.trials.spec import Outcome, Spec, Trial
+from longstride.runtime import progress, supervisor
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.pools import Slots, Workers
+from longstride.runtime.progress import Progress
+from longstride.runtime.record import Labels, Measures
+from longstride.runtime.runner import Runner
+from longstride.runtime.trial import FitnessSpec, Outcome, Spec, Trial
+from longstride.runtime.worker import _death_in_words
 
 STUCK = """
 import ctypes, multiprocessing, os, subprocess
@@ -56,6 +55,14 @@ def pids():
     return [int(pid) for pid in Path("pids").read_text().split()]
 
 
+@pytest.fixture(params=["forked", "spawned"])
+def _both_starts(request, monkeypatch):
+    """Workers are forked on Linux, and spawned on macOS and Windows."""
+    if request.param == "forked" and sys.platform != "linux":
+        pytest.skip("workers are forks only on Linux")
+    monkeypatch.setattr(supervisor, "FORKS", request.param == "forked")
+
+
 def test_a_worker_stuck_in_native_code_and_what_it_started_end_with_a_killed_coordinator():
     Path("stuck.py").write_text(STUCK)
     with start("compare stuck:Stuck --learner q --seeds 1", start_new_session=True) as study:
@@ -64,6 +71,7 @@ def test_a_worker_stuck_in_native_code_and_what_it_started_end_with_a_killed_coo
     wait_until(lambda: all(map(is_gone, processes)), 20)
 
 
+@pytest.mark.usefixtures("_both_starts")
 def test_a_trial_past_its_time_limit_counts_as_crashed_and_the_others_go_on():
     def fitness(macro, seed):
         if macro == (0, 0):
@@ -80,7 +88,7 @@ def test_a_trial_past_its_time_limit_counts_as_crashed_and_the_others_go_on():
 
 def test_a_trial_that_stalls_in_this_process_is_named(monkeypatch, warned):
     monkeypatch.setattr(FitnessSpec, "quiet_seconds", 0)
-    monkeypatch.setattr(activity, "_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(progress, "_CHECK_SECONDS", 0.01)
     longstride.optimize(lambda *_: len(wait_until(lambda: warned.text)), 2, budget=1, confirm=0)
     assert "--trial-time" in warned.messages[0]
 
@@ -108,6 +116,18 @@ def spec_type(function):
             return Outcome(Measures(score=function(self.number, workspace.slot)))
 
     return Probe
+
+
+def test_spawned_workers_give_the_result_that_forked_ones_give(monkeypatch):
+    def compare(out):
+        return longstride.compare(lambda: Script([1, 2]), repeat=2, steps=400, seeds=2, out=out)
+
+    usual = compare("usual")
+    monkeypatch.setattr(supervisor, "FORKS", False)
+    assert compare("spawned") == usual
+    probe = spec_type(lambda *_: "torch" in sys.modules)
+    probe.imports = ("torch",)
+    assert run_on_workers([probe(0)], 1)[0].measures.score == 0
 
 
 def test_bad_slots_are_retired_and_cost_no_run(warned):
@@ -172,3 +192,10 @@ def test_neither_c_output_nor_escape_sequences_reach_the_result(monkeypatch):
     assert r"\x9b2J" in refused.stderr
     for each in (done, compared, refused):
         assert not {*"\x1b\x07\x9b"} & {*each.stdout, *each.stderr}
+
+
+def test_a_workers_death_is_put_in_words_without_signals_on_windows(monkeypatch):
+    assert _death_in_words(-9).startswith(" of signal 9 (Killed")
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.delattr(signal, "SIGKILL")
+    assert _death_in_words(-15) == " with exit status -15"

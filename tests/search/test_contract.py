@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import search
 
-from longstride.search.catalog import STRATEGIES
+from longstride.search.strategies import STRATEGIES
 from longstride.search.strategy import SearchSpace
 
 pytestmark = pytest.mark.parametrize("name", STRATEGIES)

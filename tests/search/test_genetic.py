@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from helpers import search
 
-from longstride.search.baselines import Repeat
 from longstride.search.genetic import Genetic
+from longstride.search.strategies import Repeat
 from longstride.search.strategy import SearchSpace
 
 

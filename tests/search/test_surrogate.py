@@ -7,11 +7,11 @@ import pytest
 from helpers import search
 
 import longstride
-from longstride.search.macro_surrogate import MacroSurrogate
-from longstride.search.model import Posterior
-from longstride.search.similarity import SIMILARITY, features, kernels
+from longstride.runtime.folder import RunFolder
+from longstride.search.gaussian_process import Posterior
+from longstride.search.kernels import KERNELS, features, kernels
 from longstride.search.strategy import SearchSpace
-from longstride.trials.folder import RunFolder
+from longstride.search.surrogate import MacroSurrogate
 
 MACROS = [macro for n in (2, 3, 4) for macro in itertools.product(range(3), repeat=n)]
 
@@ -25,7 +25,7 @@ def test_every_kernel_is_a_correlation_matrix():
 def test_the_posterior_is_the_textbook_one_on_the_single_runs():
     rng, similarities = np.random.default_rng(0), kernels(features(MACROS), features(MACROS))
     scores = [rng.normal(size=n) for n in (1, 3, 2, 1, 4)]
-    posterior = Posterior(similarities[:, :5, :5], scores, SIMILARITY.prior_weights)
+    posterior = Posterior(similarities[:, :5, :5], scores, KERNELS.prior_weights)
     means, variances, _ = posterior.predict(similarities[:, :, :5])
 
     prior, runs = posterior.prior_covariance(similarities), np.repeat(range(5), (1, 3, 2, 1, 4))
@@ -41,7 +41,7 @@ def test_the_noise_is_learnt_from_repeats():
     )
     for noise in (0.1, 1):
         scores = [rng.normal(worth, noise, 50) for worth in rng.normal(size=8)]
-        assert Posterior(similarities, scores, SIMILARITY.prior_weights).noise == pytest.approx(
+        assert Posterior(similarities, scores, KERNELS.prior_weights).noise == pytest.approx(
             noise**2, rel=0.25
         )
 

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from longstride.analysis.advice import Evidence, advise, seeds_to_settle
-from longstride.analysis.sequential import gain_at, is_settled, looks_of
-from longstride.analysis.speedup import speedup
-from longstride.analysis.verdicts import gain, verdict
+from longstride.stats.advice import Evidence, advise, seeds_to_settle
+from longstride.stats.curves import speedup
+from longstride.stats.sequential import gain_at, is_settled, looks_of
+from longstride.stats.verdicts import gain, verdict
 
-WOBBLE = np.array([-1.0, -0.5, 0, 0.5, 1])
+NOISE = np.array([-1.0, -0.5, 0, 0.5, 1])
 
 
 def evidence_of(scores, baseline, **more):
@@ -24,11 +24,11 @@ def evidence_of(scores, baseline, **more):
         (-1, {}, "keep-plain"),
         (0, {"length": "too short"}, "more-steps"),
         (0, {"length": "too long"}, "fewer-steps"),
-        (0, {"is_hopeless": True}, "keep-plain"),
+        (0, {"is_futile": True}, "keep-plain"),
     ],
 )
 def test_advice(shift, more, advice):
-    assert advise(evidence_of(WOBBLE + shift, WOBBLE, **more)) == advice
+    assert advise(evidence_of(NOISE + shift, NOISE, **more)) == advice
 
 
 def test_two_equal_scores_a_side_rule_nothing_out():
@@ -37,7 +37,7 @@ def test_two_equal_scores_a_side_rule_nothing_out():
 
 def test_the_seeds_to_settle_are_those_of_a_power_table():
     # Cohen (1988), table 2.4.1: 17 a side for one standard deviation, at a power of 80%.
-    assert seeds_to_settle(evidence_of(WOBBLE + WOBBLE.std(ddof=1), WOBBLE)) == 17
+    assert seeds_to_settle(evidence_of(NOISE + NOISE.std(ddof=1), NOISE)) == 17
 
 
 def ramps(reached_at, top=1.0):

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from longstride.analysis.behavior import AnalysisSettings, analyse
-from longstride.analysis.traces import Traces
+from longstride.stats.behavior import AnalysisSettings, analyse
+from longstride.stats.traces import Traces
 
 
 def analysed(*episodes, **settings):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from longstride import InputError
-from longstride.analysis.trace_file import Group, read_trace_file
+from longstride.stats.traces import Group, read_trace_file
 
 CLEAN = """policy,episode,mode,action,reward
 mine,1,exploit,left,0

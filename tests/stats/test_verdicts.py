@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from longstride.analysis.intervals import mean_interval
-from longstride.analysis.run_length import diagnose
-from longstride.analysis.verdicts import Gain, gain, holm_verdicts, verdict
+from longstride.stats.curves import diagnose
+from longstride.stats.intervals import mean_interval
+from longstride.stats.verdicts import Gain, gain, holm_verdicts, verdict
 
 
 @pytest.mark.parametrize("seed", range(20))

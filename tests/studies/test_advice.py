@@ -34,14 +34,6 @@ def test_each_new_confirmation_of_a_folder_is_a_stricter_attempt():
     assert found == [(1, 0.95), (2, 0.98), (3, 0.99), (1, 0.95)]
 
 
-def test_a_folder_without_a_ledger_has_its_attempts_counted(tmp_path):
-    for budget in (4, 6):
-        longstride.optimize(noisy(0), 3, budget=budget, confirm=3, out=tmp_path / "run")
-    (tmp_path / "run" / "ledger.json").unlink()
-    assert longstride.load(tmp_path / "run").attempt == 2
-    assert longstride.optimize(noisy(0), 3, budget=8, confirm=3, out=tmp_path / "run").attempt == 3
-
-
 def test_candidates_that_tie_are_not_confirmed():
     result = longstride.optimize(lambda macro, seed: 0.0, 3, budget=6)
     assert (result.runs, result.verdict, result.advice, result.tied) == (

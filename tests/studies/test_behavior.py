@@ -6,7 +6,7 @@ from helpers import command_json, planned
 
 import longstride
 from longstride.envs.catalog import resolve
-from longstride.trials.folder import RunFolder
+from longstride.runtime.folder import RunFolder
 
 
 def test_visits_to_the_walks_agree_with_the_markov_chains():

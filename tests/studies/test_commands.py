@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from toys import Script
 import longstride
 from longstride.cli.main import main
 from longstride.envs.catalog import resolve
+from longstride.studies.commands import quoted
 from longstride.studies.costs import estimate
 
 
@@ -154,3 +156,13 @@ def test_users_names_stay_text():
     assert "=cmd|&lt;script&gt;" in Path("run/report.html").read_text()
     [row] = csv.DictReader(Path("run/results.csv").read_text().splitlines())
     assert row["macro"] == r"'=cmd|<script>,$\bad{$,[/bold]"
+
+
+@pytest.mark.parametrize(
+    "word", ["LEFT*16,FIRE", "a b", '{"repeat": 2}', "C:\\my runs\\", 'a\\"&b']
+)
+def test_the_next_command_is_quoted_for_each_platforms_shell(word, monkeypatch):
+    assert shlex.split(quoted(word)) == [word]
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert quoted(word) == subprocess.list2cmdline([f" {word}"]).replace(" ", "", 1)
+    assert quoted(r"runs\demo") == r"runs\demo"

@@ -8,10 +8,10 @@ from scipy import stats
 from toys import Script
 
 import longstride
-from longstride.analysis.aggregate import across_tasks, median_steps, steps_to_reach
+from longstride.deploy.play import film_agent
 from longstride.macros.file import macros_json
-from longstride.studies.play import film_agent
-from longstride.trials.folder import RunFolder
+from longstride.runtime.folder import RunFolder
+from longstride.stats.aggregate import across_tasks, median_steps, steps_to_reach
 
 PAPERS = ("MOVE_FORWARD", "MOVE_FORWARD", "TURN_RIGHT")
 

@@ -6,8 +6,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.util.tensor_util import make_ndarray
 
 import longstride
-from longstride.studies.play import film_agent
-from longstride.trials.folder import RunFolder
+from longstride.deploy.play import film_agent
+from longstride.runtime.folder import RunFolder
 
 
 class Countdown:

@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import logging
 from pathlib import Path
@@ -9,9 +8,9 @@ import pytest
 import longstride
 
 
-def counting(calls, stop_at=None):
+def counting(calls):
     def fitness(macro, seed):
-        if len(calls) == stop_at:
+        if len(calls) == 11 and Path("stop").exists():
             raise KeyboardInterrupt
         calls.append((macro, seed))
         return macro.count(1) + np.random.default_rng(seed).normal(0, 0.1)
@@ -41,14 +40,15 @@ def test_it_resumes_and_extends_and_then_confirms_on_new_seeds():
         return longstride.optimize(fitness, n_actions=3, budget=budget, confirm=2, **more)
 
     calls = []
+    Path("stop").touch()
     with pytest.raises(KeyboardInterrupt):
-        optimize(counting(calls, stop_at=11), out="run")
+        optimize(counting(calls), out="run")
+    Path("stop").unlink()
     assert not longstride.load("run").finished
     resumed = optimize(counting(calls), out="run")
     assert (len(calls), resumed.runs_reused) == (24, 11)
     assert resumed == longstride.load("run")
-    assert "stop_at of the fitness function" in resumed.warnings[0]
-    assert dataclasses.replace(resumed, warnings=()) == optimize(counting([]))
+    assert resumed == optimize(counting([]))
 
     extended = optimize(counting(calls), budget=30, out="run")
     assert (len(calls), extended.runs_reused) == (24 + 10 + 4, 20)
@@ -60,10 +60,18 @@ def scaled(macro, seed, sign=1):
 
 
 @pytest.mark.parametrize("edited", [lambda macro, seed: 2, functools.partial(scaled, sign=-1)])
-def test_an_edited_function_is_never_reused_in_silence(edited):
-    for fitness in (functools.partial(scaled, sign=1), edited, edited):
-        result = longstride.optimize(fitness, 2, budget=2, confirm=0, out="run")
-    assert "other code in the fitness function" in result.warnings[0]
+def test_an_edited_function_is_not_reused_unless_the_user_says_so(edited):
+    def optimize(fitness, **more):
+        return longstride.optimize(fitness, 2, budget=2, confirm=0, out="run", **more)
+
+    optimize(functools.partial(scaled, sign=1))
+    with pytest.raises(longstride.InputError, match=r"fitness function\) has changed"):
+        optimize(edited)
+    anyway = optimize(edited, unchecked=True)
+    assert anyway.runs_reused == 2
+    assert "the fitness function" in anyway.warnings[0]
+    with pytest.raises(longstride.InputError, match="stale"):
+        optimize(edited)
 
 
 def test_a_smaller_study_says_that_it_takes_over_the_report(caplog):

@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from toys import Match
 
 import longstride
-from longstride.learners.sb3_saved import open_model
+from longstride.integrations.sb3_saved import open_model
 from longstride.studies.notes import start_lines
 
 

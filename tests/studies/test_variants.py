@@ -11,8 +11,7 @@ from helpers import command, command_json, planned
 from toys import Script
 
 import longstride
-from longstride.studies.registry import COMMANDS
-from longstride.studies.settings import flags_of
+from longstride.studies.settings import COMMANDS, flags_of
 
 Q = {"learner": "q", "steps": 600, "env_args": {"size": 6}, "workers": 1, "progress": False}
 

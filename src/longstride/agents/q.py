@@ -77,8 +77,8 @@ class TabularQ:
 
 
 def _keys(observations: np.ndarray) -> list[bytes]:
-    rows = observations.reshape(len(observations), -1)
+    rows = observations.reshape(len(observations), math.prod(observations.shape[1:]))
     if rows.shape[1] < _SPARSE_FROM:
-        return rows.view(f"V{rows[0].nbytes}").ravel().tolist()
+        return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
     places = [each.nonzero()[0].astype(np.int32) for each in rows != 0]
     return [at.tobytes() + row[at].tobytes() for row, at in zip(rows, places, strict=True)]

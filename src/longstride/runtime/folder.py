@@ -183,7 +183,7 @@ class RunFolder:
         raise self._lacking(f"{key}.json")
 
     def recorded_inputs(self) -> set[tuple[str, str]]:
-        """Gather the inputs of all finished trials, also those that the study no longer asks for."""
+        """Gather the inputs of all finished trials, also those that are no longer asked for."""
         trials = (self._trial(path.stem) for path in (self.path / "trials").glob("*.json"))
         # A trial of format 1 has none, and is met here only if its study.json is lost.
         inputs = (each.inputs or {LONGSTRIDE: ""} for each in trials if each and each.result)

@@ -45,7 +45,7 @@ def restore_training(stored: dict[str, Any], env: Environment) -> Training:
 
 
 def _plain(value: Any) -> Any:
-    """A class or function is stored by name, with a digest of its code if the name can't find it."""
+    """Store code by its name, and with its digest where the name can't find it again."""
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if callable(value):

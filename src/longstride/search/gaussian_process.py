@@ -15,7 +15,7 @@ _PRIOR_STD = 0.8  # of each logarithm
 _MEAN_VARIANCE = 1.0  # the variance of the constant mean that all candidates share
 
 
-class Similarity(NamedTuple):
+class KernelFamily(NamedTuple):
     """A family of kernels over candidates, with the features they read and their prior weights."""
 
     features: Callable[[Any], Any]  # of a list of candidates; the result's `take` selects rows

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from longstride.macros.parsing import Macro
-from longstride.search.gaussian_process import Similarity
+from longstride.search.gaussian_process import KernelFamily
 
 # Each kernel's variance for standardised scores, before any evidence. The model refits them.
 PRIOR_WEIGHTS = {
@@ -87,4 +87,4 @@ def _compare(a: sparse.csr_array, b: sparse.csr_array) -> tuple[np.ndarray, np.n
     return cosines, squares_a[:, None] + squares_b - 2 * products
 
 
-SIMILARITY = Similarity(features, kernels, tuple(PRIOR_WEIGHTS.values()))
+KERNELS = KernelFamily(features, kernels, tuple(PRIOR_WEIGHTS.values()))

@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 from longstride.inputs import Model
 from longstride.macros.parsing import Macro
 from longstride.search import kernels as macro_kernels
-from longstride.search.gaussian_process import Posterior, Similarity
+from longstride.search.gaussian_process import KernelFamily, Posterior
 from longstride.search.strategy import MIN_LENGTH, Scores, SearchSpace
 
 BATCH_SIZE, MOST_BATCH_SIZE = 4, 1000
@@ -38,7 +38,7 @@ class SurrogateSettings(Model):
 
 
 class Surrogate(abc.ABC, Generic[T]):
-    def __init__(self, kernel: Similarity, rng: np.random.Generator, **settings: float) -> None:
+    def __init__(self, kernel: KernelFamily, rng: np.random.Generator, **settings: float) -> None:
         self._kernel = kernel
         self._rng = rng
         self._settings = SurrogateSettings.model_validate(settings)
@@ -65,13 +65,13 @@ class Surrogate(abc.ABC, Generic[T]):
             return []
         with self._blas.limit(limits=1, user_api="blas"):
             tried, posterior = self._fit()
-            means, variances, _ = posterior.predict(self._similarities(tried, tried))
+            means, variances, _ = posterior.predict(self._kernel_matrices(tried, tried))
         return [tried[i] for i in np.argsort(caution * np.sqrt(variances) - means, kind="stable")]
 
     def _untried(self, candidates: Iterable[T]) -> list[T]:
         return [c for c in candidates if c not in self._scores and c not in self._scoreless]
 
-    def _similarities(self, these: list[T], those: list[T]) -> np.ndarray:
+    def _kernel_matrices(self, these: list[T], those: list[T]) -> np.ndarray:
         described = self._kernel.features(these + those)
         split = len(these)
         return self._kernel.kernels(
@@ -97,7 +97,7 @@ class Surrogate(abc.ABC, Generic[T]):
         if len(tried) > _MODELLED:  # the best, and the latest
             ranked = sorted(tried, key=lambda each: -scores[each].mean())
             tried = list(dict.fromkeys(ranked[: _MODELLED // 2] + tried[::-1]))[:_MODELLED]
-        kernels, weights = self._similarities(tried, tried), self._kernel.prior_weights
+        kernels, weights = self._kernel_matrices(tried, tried), self._kernel.prior_weights
         return tried, Posterior(kernels, [scores[each] for each in tried], weights)
 
     def _propose(self) -> list[T]:
@@ -139,7 +139,7 @@ def _log_knowledge_gradient(means: np.ndarray, update_stds: np.ndarray) -> np.nd
 
 class MacroSurrogate(Surrogate[Macro]):
     def __init__(self, space: SearchSpace, rng: np.random.Generator, **settings: float) -> None:
-        super().__init__(macro_kernels.SIMILARITY, rng, **settings)
+        super().__init__(macro_kernels.KERNELS, rng, **settings)
         self._space = space
 
     def ask(self) -> list[Macro]:
@@ -170,7 +170,7 @@ class MacroSurrogate(Surrogate[Macro]):
         bounds: dict[Macro, float] = {}
         new = tried
         for _ in range(_ROUNDS):
-            means, variances, _ = posterior.predict(self._similarities(new, tried))
+            means, variances, _ = posterior.predict(self._kernel_matrices(new, tried))
             bounds |= zip(new, means + self._settings.optimism * np.sqrt(variances), strict=True)
             parents = sorted(bounds, key=lambda macro: -round(bounds[macro], 6))[:_PARENTS]
             new = list(

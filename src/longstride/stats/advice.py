@@ -23,7 +23,7 @@ class Evidence:
     verdict: Verdict
     length: Length | None = None
     rise: float | None = None  # of the plain agent, where it learnt
-    is_hopeless: bool = False  # a confirmation in steps gave up
+    is_futile: bool = False  # a confirmation in steps gave up
 
 
 def advise(evidence: Evidence) -> Advice:
@@ -34,7 +34,7 @@ def advise(evidence: Evidence) -> Advice:
         return "more-steps"
     if evidence.length == "too long" and evidence.gain.metric != "auc":
         return "fewer-steps"
-    if evidence.is_hopeless or rules_out_a_gain(evidence):
+    if evidence.is_futile or rules_out_a_gain(evidence):
         return "keep-plain"
     return "more-seeds"
 

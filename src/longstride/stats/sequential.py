@@ -39,7 +39,7 @@ def gain_at(look: Look, attempt: int, scores: Scores, baseline: Scores, metric: 
     return gain(scores, baseline, metric, level=round(1 - 2 * share * look.helps_below, 14))
 
 
-def is_hopeless(look: Look, measured: Gain) -> bool:
+def is_futile(look: Look, measured: Gain) -> bool:
     """Tell whether to stop for futility, because more seeds are unlikely to show a gain."""
     if measured.mean is None or measured.p_value is None:
         return False
@@ -49,4 +49,4 @@ def is_hopeless(look: Look, measured: Gain) -> bool:
 
 def is_settled(look: Look, measured: Gain) -> bool:
     has_no_scores = measured.mean is None
-    return has_no_scores or verdict(measured) != "inconclusive" or is_hopeless(look, measured)
+    return has_no_scores or verdict(measured) != "inconclusive" or is_futile(look, measured)

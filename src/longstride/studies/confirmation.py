@@ -16,7 +16,7 @@ from longstride.runtime.trial import Trial
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
 from longstride.stats.curves import rise_of, speedup
 from longstride.stats.intervals import present
-from longstride.stats.sequential import Confirm, Look, gain_at, is_hopeless, is_settled, looks_of
+from longstride.stats.sequential import Confirm, Look, gain_at, is_futile, is_settled, looks_of
 from longstride.stats.verdicts import Gain, Verdict, verdict
 from longstride.studies.commands import command_line
 from longstride.studies.plan import Ahead, Procedure
@@ -74,8 +74,8 @@ class Confirmation:
         scores, baseline = ([getattr(each.measures, name) for each in side] for side in sides)
         gain = gain_at(self.look, self.attempt, scores, baseline, metric)
         length, rise = length_of(sides), rise_of(curves_of(self.baseline))
-        hopeless = is_hopeless(self.look, gain)
-        return Evidence(scores, baseline, gain, verdict(gain), length, rise, hopeless)
+        futile = is_futile(self.look, gain)
+        return Evidence(scores, baseline, gain, verdict(gain), length, rise, futile)
 
     def fields(self) -> dict[str, Any]:
         """Those that a ConfirmedResult adds."""

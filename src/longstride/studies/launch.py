@@ -72,7 +72,7 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
     """Run the study, write the files that it hands over, and return what `read` makes of it."""
     refuse_if_unable(plan, options)
     folder, study = folder_for(plan, options), plan.study
-    notes = [*environment_notes(plan), *plan.notes, *idle_notes(plan)]
+    notes = [*environment_notes(plan), *idle_notes(plan)]
     study_file = study_toml(study) if study.kind in COMMANDS else None
     with contextlib.closing(_pool(plan, options)) as pool, locked(folder.path):
         refuse_other_study(folder, plan.claim)  # again, now that nobody else can write

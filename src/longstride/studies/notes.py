@@ -55,7 +55,7 @@ _TOO_FEW_FOR_DOOM = (
 
 def idle_notes(plan: Plan) -> list[str]:
     trainings = [training for training, _ in plan.workload]
-    notes = [*_of_explorers(plan.study), *_of_learners(plan.study, trainings)]
+    notes = [*plan.notes, *_of_explorers(plan.study), *_of_learners(plan.study, trainings)]
     if plan.study.kind != "tune" or getattr(plan.study, "steps", None):  # or it picks its own
         notes += filter(None, map(why_never_updated, trainings))
     notes += [_TOO_FEW_FOR_DOOM] * any(map(_is_too_short_for_doom, trainings))

@@ -1,0 +1,87 @@
+"""Train the plain agent, to learn how long runs must be to differ."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from longstride.report.wording import duration
+from longstride.runtime.record import Record
+from longstride.runtime.trial import Trial
+from longstride.stats.verdicts import is_tie
+from longstride.studies.plan import Forecast, Procedure, stop_if_all_failed
+from longstride.tuning.clock import Clock
+
+SEEDS = 2
+_GROWTH = 4  # from one length that is tried to the next
+_TRIES = 3
+_FEWEST_RUNS = 28  # that a time limit must leave room for
+_FEWEST_EPISODES = 64  # in a run: with fewer, its curve is mostly its first episodes
+_LEARNT = 0.9  # of the rise
+_SETTLED_BY = 0.65  # of a run
+_HEADROOM = 1.25  # after the plain agent has learnt
+_LEAST_RISE = 5  # standard deviations of the curve about its trend
+
+
+class Pilot(NamedTuple):
+    steps: int  # of each run from here on
+    records: list[Record]
+
+
+def run_pilot(
+    trials_of: Callable[[int], list[Trial]], most: int, clock: Clock, runs: int
+) -> Procedure[Pilot]:
+    """Lengthen the runs up to `most` steps, until the plain agent settles well within one."""
+    steps = max(1, most // _GROWTH ** (_TRIES - 1))
+    records: list[Record] = []
+    while True:
+        latest = yield trials_of(steps)
+        stop_if_all_failed(latest)
+        clock.watch(latest)
+        if not records and (fitting := clock.most_steps(most, _FEWEST_RUNS)) < most:
+            most = max(steps, _rounded(fitting))
+        if not records:
+            cost = f"at most about {duration(clock.seconds_for(runs, most))}"
+            yield Forecast(f"With runs of up to {most:,} steps, this will take {cost}.", runs)
+        records += latest
+        enough = enough_steps(latest)
+        if enough is not None or steps >= most:
+            return Pilot(min(enough or most, steps), records)
+        steps = most if steps * _GROWTH > 0.9 * most else steps * _GROWTH
+
+
+def enough_steps(records: Sequence[Record]) -> int | None:
+    """None if these runs were too short: the agent had not settled, or never learnt."""
+    curves = [each.measures.curve for each in records if each.measures.score is not None]
+    if len(curves) < len(records):
+        return None
+    steps = records[0].labels.steps
+    episodes = statistics.fmean(each.measures.episodes or 0 for each in records)
+    by_episodes = _FEWEST_EPISODES * steps / episodes
+    settled = [_settled_at(np.array(curve, dtype=float)) for curve in curves]
+    if by_episodes > steps or max(settled) > _SETTLED_BY:
+        return None
+    return _rounded(
+        max(by_episodes, steps / _GROWTH, _HEADROOM * statistics.fmean(settled) * steps)
+    )
+
+
+def _settled_at(curve: np.ndarray) -> float:
+    """The share of the run by which it had made most of its rise; 1 if it made none."""
+    known = curve[np.isfinite(curve)]
+    if len(known) < len(curve) // 2:
+        return 1.0
+    late, level = known[len(known) // 2 :], known[-len(known) // 4 :].mean()
+    points = np.arange(len(late))
+    noise = np.std(late - np.polyval(np.polyfit(points, late, 1), points))
+    rise = level - np.median(known[: len(known) // 20])
+    if rise <= _LEAST_RISE * noise or is_tie(known.min(), known.max()):
+        return 1.0
+    # A start from a disaster would make all that follows look flat, so the level counts too.
+    within = max((1 - _LEARNT) * min(rise, abs(level)), noise)
+    return float(np.argmax(curve >= level - within) + 1) / len(curve)
+
+
+def _rounded(steps: float) -> int:
+    return max(1, int(float(f"{steps:.2g}")))

@@ -1,0 +1,43 @@
+"""The source as a whole: the order of its imports, and the examples in its docstrings."""
+
+import ast
+import doctest
+import graphlib
+import importlib
+from pathlib import Path
+
+import pytest
+
+import longstride
+
+ROOT = Path(longstride.__file__).parent
+FILES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.rglob("*.py")
+}
+# Each may import only those after it. docs/architecture.md has the same list.
+ORDER = """
+    __main__ __init__ cli api stages dispatch tuning experiments deploy studies report runtime
+    learners integrations agents variant search exploration stats macros envs
+    staleness inputs plugins seeds errors version
+""".split()  # noqa: SIM905
+
+
+def imported_by(name):
+    for node in ast.walk(ast.parse(FILES[name].read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("longstride"):
+            inside = (f"{node.module}.{each.name}" for each in node.names)
+            names = (each.removeprefix("longstride.") for each in (node.module, *inside))
+            yield from FILES.keys() & names
+
+
+def test_no_package_imports_upward_and_no_modules_import_each_other():
+    imports = {name: set(imported_by(name)) for name in FILES}
+    level = {name: ORDER.index(name.partition(".")[0]) for name in FILES}
+    assert [(a, b) for a in imports for b in imports[a] if level[b] < level[a]] == []
+    graphlib.TopologicalSorter(imports).prepare()  # which raises on a cycle
+
+
+@pytest.mark.parametrize("name", sorted(n for n in FILES if ">>>" in FILES[n].read_text("utf-8")))
+def test_the_examples_in_docstrings_hold(name):
+    failed, attempted = doctest.testmod(importlib.import_module(f"longstride.{name}"))
+    assert (failed, bool(attempted)) == (0, True)

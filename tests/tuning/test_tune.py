@@ -1,0 +1,246 @@
+import dataclasses
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from helpers import command, command_json, stored_trials, training_of
+
+import longstride
+from longstride.inputs import parse_seconds
+from longstride.runtime.folder import open_run
+from longstride.runtime.record import Labels, Measures, Record
+from longstride.runtime.trial import Workspace
+from longstride.tuning.candidates import PLAIN_NAME
+from longstride.tuning.demos import read_demos
+from longstride.tuning.pilot import enough_steps
+from longstride.tuning.race import RaceSpec, Threshold, best_case
+from longstride.tuning.result import is_judged_by_greedy
+
+LAKE = {"learner": "q", "env_args": {"is_slippery": False}, "steps": "8k", "budget": 10}
+CAR, SHORT = "MountainCarContinuous-v0", {"max_episode_steps": 50}
+
+
+def lake():
+    return gym.make("FrozenLake8x8-v1", is_slippery=False)
+
+
+def test_tune_ends_in_advice_that_can_be_acted_on():
+    result = longstride.tune("FrozenLake8x8-v1", **LAKE, out="run")
+    assert (result.verdict, result.advice, result.gain.metric) == ("helps", "use", "auc")
+    records = open_run(Path("run")).records
+    choosing = [each for each in records if each.labels.role in ("pilot", "search")]
+    confirming = records[len(choosing) :]
+    assert not {e.labels.seed for e in choosing} & {e.labels.seed for e in confirming}
+    assert {each.labels.steps for each in confirming} == {8000}
+    assert sum(each.measures.env_steps for each in choosing) <= 10.5 * 8000
+
+    for found in (result, "run", "run/variant.json", result.variant):
+        assert len(longstride.wrap(lake(), found).get_action_meanings()[-1].split(",")) > 1
+    command(shlex.split(result.next_command)[1:])
+    exec(result.script, names := {})
+    assert names["model"].action_space.n > 4
+    assert names["model"].num_timesteps * result.stride >= 8000
+    assert "Which kinds of variant helped" in Path("run/report.html").read_text()
+
+    before = stored_trials("run")
+    assert longstride.tune("FrozenLake8x8-v1", **LAKE, out="run", workers=1) == result
+    assert longstride.load("run") == result
+    assert stored_trials("run") == before
+    extended = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 14}, out="run")
+    assert extended.runs_reused >= len(choosing)
+    assert extended.attempt == 2
+
+
+def test_where_nothing_is_learnt_the_advice_is_more_steps_and_wrap_adds_nothing():
+    found = command_json("tune toys:Script --learner a2c --steps 300 --budget 6 --out run")
+    assert (found["variant"], found["verdict"], found["advice"]) == (None, None, "more-steps")
+    assert "--steps 900" in found["next_command"]
+    assert longstride.wrap(gym.make("Acrobot-v1"), "run").action_space.n == 3
+
+
+def test_wrap_brings_the_codebook_and_the_rescaling_but_no_unconfirmed_variant():
+    result = longstride.tune(CAR, env_args=SHORT, steps="2k", budget=4, confirm=0, out="run")
+    assert result.advice != "use"
+    env = longstride.wrap(gym.make(CAR), "run")
+    assert env.action_space == gym.spaces.Discrete(3)
+    assert env.observation_space.high.tolist() == [1, 1]
+    records = open_run(Path("run")).records
+    assert max(e.measures.gradient_steps for e in records) == records[0].measures.gradient_steps
+
+
+def test_wrap_repeats_in_a_box():
+    env = longstride.wrap(gym.make("Pendulum-v1"), {"repeat": 4})
+    env.reset(seed=0)
+    assert env.step(np.zeros(1, np.float32))[-1]["env_steps"] == 4
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings"),
+    [
+        ("sb3:PPO", {"n_steps": 32, "batch_size": 32, "n_epochs": 1}),
+        ("sb3:SAC", {"train_freq": 50, "batch_size": 8}),
+        ("sb3:TD3", {"train_freq": 50, "batch_size": 8}),
+    ],
+)
+def test_a_learner_that_keeps_its_box_is_tuned_by_repeats(learner, settings):
+    sizes = {"steps": 200, "budget": 5, "confirm": 0, "workers": 1}
+    longstride.tune("toys:Dial", learner=learner, settings=settings, out="run", **sizes)
+    records = open_run(Path("run")).records
+    assert {each.status for each in records} == {"done"}
+    assert max(each.labels.repeat for each in records) > 1
+
+
+def test_what_a_time_limit_decided_is_repeated():
+    first = longstride.tune(
+        "FrozenLake8x8-v1", **LAKE | {"budget": 500}, time="1s", out="run", workers=2
+    )
+    assert first.runs == 2 + 4 + 10  # the pilot, one batch, and the confirmation's first look
+    ledger = json.loads(Path("run/ledger.json").read_text())
+    ledger["clock"]["within 1 s: batch 1"] = 1  # as on a much faster machine
+    Path("run/ledger.json").write_text(json.dumps(ledger))
+    again = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 500}, time=1, out="run")
+    assert again.runs == first.runs + 4
+
+
+def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep():
+    given = LAKE | {"steps": "2k", "budget": 20, "confirm": 0}
+    wide = longstride.tune("FrozenLake8x8-v1", **given, workers=6, out="run")
+    assert Counter(each.labels.batch for each in open_run(Path("run")).records)[1] == 6
+    before = stored_trials("run")
+    assert longstride.tune("FrozenLake8x8-v1", **given, workers=1, out="run") == wide
+    assert stored_trials("run") == before
+    longstride.run("run/study.toml", workers=2, out="again")
+    assert stored_trials("again").keys() == before.keys()
+    longstride.tune("FrozenLake8x8-v1", **given | {"budget": 3}, workers=2, out="narrow")
+    assert '"surrogate.batch_size" = 4' in Path("narrow/study.toml").read_text()
+
+
+def test_idle_workers_run_later_seeds_which_changes_no_result():
+    given = {"learner": "q", "steps": "1k", "budget": 4, "confirm": "auto", "max_length": 3}
+    narrow, wide = (
+        longstride.find_macro("gridworld", **given, workers=count, out=str(count))
+        for count in (2, 14)
+    )
+    assert (wide.scores, wide.gain, wide.runs_reused) == (narrow.scores, narrow.gain, 0)
+    assert len(stored_trials("2")) == narrow.runs == wide.runs < len(stored_trials("14"))
+
+
+def test_a_later_stage_confirms_the_variant_elsewhere():
+    Path("study.toml").write_text("""
+learner = "q"
+steps = "8k"
+env_args = { is_slippery = false }
+
+[[stage]]
+name = "cheap"
+command = "tune"
+env = "FrozenLake8x8-v1"
+budget = 6
+confirm = 0
+demos = [[1, 1, 2, 1, 1, 2, 1, 1, 2]]
+
+[[stage]]
+name = "costly"
+command = "compare"
+env = "FrozenLake-v1"
+variants = ["stage:cheap"]
+seeds = 2
+""")
+    stages = longstride.run("study.toml", out="run").stages
+    assert [row.variant for row in stages["costly"].results] == ["no macro", "cheap"]
+    trained = longstride.load("run/costly").results[1]
+    assert (trained.macro, trained.repeat, trained.explore) != (None, 1, "monolithic")
+    kinds = {e.labels.kind: e.labels.macro for e in open_run(Path("run/cheap")).records}
+    assert kinds["mined from demos"] == "1,1,2"
+
+
+def test_demos_keep_the_better_half_and_need_no_mode():
+    rows = [
+        "Demos",
+        "Policy;Episode;Action;Reward",
+        "a;1;left;0",
+        "a;2;Fire;1",
+        "",
+        "a;1;1;0",
+        "a;2;2.0;0,5",
+    ]
+    Path("demos.csv").write_text("\n".join(rows))
+    assert read_demos("demos.csv", ["LEFT", "FIRE", "RIGHT"], "toy") == [[1, 2]]
+    with pytest.raises(longstride.InputError, match="line 3: Unknown action for toy: 'left'"):
+        read_demos("demos.csv", ["UP", "FIRE", "RIGHT"], "toy")
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("90s", 90), ("10M", 600), ("1h30m", 5400), ("2 min", 120), ("45", 45)]
+)
+def test_times(text, seconds):
+    assert parse_seconds(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"time": "soon"}, "not a time"),
+        ({"time": 0}, "greater than 0"),
+        ({"demos": [[7]]}, "no action 7"),
+        ({"demos": [0, 1]}, "a list of actions for each episode"),
+        ({"settings": {"step_unit": "decision"}}, "same primitive steps"),
+    ],
+)
+def test_bad_input(given, message):
+    with pytest.raises(longstride.InputError, match=message):
+        longstride.tune("CartPole-v1", **given)
+
+
+def piloted(curve, episodes=1000):
+    measures = Measures(score=0, episodes=episodes, curve=list(curve))
+    return [Record("", Labels("pilot", steps=100_000), False, True, measures)] * 2
+
+
+def test_the_pilot_stops_soon_after_the_plain_agent_has_learnt():
+    def ramp(points):
+        return np.minimum(np.arange(1, 101) / points, 1)
+
+    assert 40_000 <= enough_steps(piloted(ramp(40))) <= 50_000
+    assert enough_steps(piloted(ramp(40), episodes=80)) == 80_000
+    assert enough_steps(piloted(ramp(95))) is None
+    assert enough_steps(piloted(np.zeros(100))) is None
+
+
+def test_the_best_case_is_the_ceiling_or_the_trend():
+    assert best_case([0.0] * 40, ceiling=1) == pytest.approx(0.6)
+    assert best_case(list(range(1, 51)), ceiling=0) == pytest.approx(50.5)
+
+
+def test_a_hopeless_run_is_the_start_of_the_whole_one():
+    training = training_of("CartPole-v1", "a2c", 4000, score="auc")
+    spec = RaceSpec(training, epochs=0)
+    whole = spec.run(Workspace()).measures
+    cut = dataclasses.replace(spec, threshold=Threshold(400, 500)).run(Workspace()).measures
+    assert (cut.is_pruned, whole.is_pruned) == (True, False)
+    assert cut.env_steps < 1200
+    assert cut.curve[:25] == whole.curve[:25]
+    assert cut.score < 400
+    assert len(whole.best_episodes[0]) >= whole.curve[-1]  # CartPole pays 1 a step
+
+
+@pytest.mark.parametrize(
+    ("variant", "share", "by_greedy"),
+    [
+        ({"macro": "0,0"}, 0.02, False),
+        ({"explore": "switching"}, 0.3, True),
+        ({"macro": "0,0", "explore": "switching"}, 0.1, False),
+        ({"macro": "0,0", "explore": "switching"}, 0.05, True),
+    ],
+)
+def test_a_winner_that_explores_less_must_win_by_its_greedy_return(variant, share, by_greedy):
+    def run_of(name, share):
+        labels = Labels("search", "env", "q", name, macro="none", metric="auc")
+        return Record("", labels, False, True, measures=Measures(explore_share=share))
+
+    runs = [run_of(PLAIN_NAME, 0.1), run_of("winner", share), run_of("loser", 0.0)]
+    assert is_judged_by_greedy(variant, "winner", runs) == by_greedy
