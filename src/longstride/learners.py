@@ -173,6 +173,8 @@ LEARNERS = {
         takes_explorer=True,
     ),
 }
+_OF_SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
+FOR_STRIDES = ("discount", "pace", "step_unit")  # which only a macro or a repeat can show
 
 
 def learner_name(name: str) -> str:
@@ -183,7 +185,7 @@ def learner_name(name: str) -> str:
 
 
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
-    """The learner's defaults for this environment, under the settings that the user gave."""
+    """Return the learner's defaults for this environment, overridden by the user's settings."""
     kind = LEARNERS[learner]
     given = from_zoo(learner, given, kind.settings.model_fields)
     side = env.layout.image_side
@@ -267,12 +269,8 @@ def _network(network: Any, side: int, env: Environment) -> Any:
     return name
 
 
-_OF_SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
-FOR_STRIDES = ("discount", "pace", "step_unit")  # which only a macro or a repeat can show
-
-
 def idle_settings(training: Training) -> dict[str, str]:
-    """Why each has no effect, by name."""
+    """Map each setting that has no effect on this training to the reason why."""
     values: dict[str, Any] = dict(training.settings)
     reasons: dict[str, str] = {}
     if not training.variant.has_strides:
@@ -305,7 +303,7 @@ def idle_settings(training: Training) -> dict[str, str]:
 
 
 def why_never_updated(training: Training) -> str | None:
-    """For an on-policy learner whose steps all fit in its first rollout."""
+    """Say why an on-policy learner learns nothing, if its steps all fit in its first rollout."""
     values: dict[str, Any] = dict(training.settings)
     if "gae_lambda" not in values:
         return None

@@ -12,7 +12,7 @@ from longstride.agents.settings import A2CSettings
 def a2c_loss(
     logits: Tensor, values: Tensor, samples: Samples[Tensor], settings: A2CSettings
 ) -> Tensor:
-    """-mean(A log pi(a|s)) + vf_coef mean((R - V(s))^2) - ent_coef mean(entropy of pi(.|s))"""
+    """Return -mean(A log pi(a|s)) + vf_coef mean((R - V(s))^2) - ent_coef mean(H(pi(.|s)))."""
     choices, masks, advantages, returns = samples
     log_probabilities = log_policy(logits, masks)
     return (

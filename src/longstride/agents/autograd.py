@@ -20,7 +20,10 @@ def tensor(array: np.ndarray, device: str) -> Tensor:
 
 
 class AutogradEngine:
-    """With `keeps_acting_graph`, `forward_rollout` reuses the trunk's work in `act`."""
+    """An engine that runs a network in torch and differentiates it with autograd.
+
+    With `keeps_acting_graph`, `forward_rollout` reuses the trunk's work in `act`.
+    """
 
     def __init__(
         self,
@@ -94,7 +97,7 @@ def in_precision(module: nn.Module, precision: str) -> Layers:
 
 
 def has_bfloat16(device: str) -> bool:
-    """Whether it has instructions for it. Torch emulates it on any other, slowly."""
+    """Tell whether the device has bfloat16 instructions. Without them torch emulates it, slowly."""
     if device != "cpu":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     flags = _CPU_INFO.read_text().split() if _CPU_INFO.exists() else []

@@ -50,7 +50,7 @@ class CuriosityModule(nn.Module):
             networks.orthogonal(self, {self.inverse_model[-1]: 0.01, self.forward_model[-1]: 0.01})
 
     def forward(self, phi: Tensor, choices: Tensor, next_phi: Tensor) -> tuple[Tensor, Tensor]:
-        """Each transition's inverse loss, and its forward error: half the summed squared error."""
+        """Return each transition's inverse loss and forward error (half the squared distance)."""
         logits = self.inverse_model(torch.cat([phi, next_phi], dim=1))
         phi, next_phi = phi / self._length, next_phi / self._length
         predicted = self.forward_model(torch.cat([phi, one_hot(choices, self._n_choices)], dim=1))
@@ -76,7 +76,7 @@ class Curiosity(A2C):
         loss.backward()
 
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
-        """The bonuses [time, env] and the module's loss."""
+        """Return the curiosity bonuses [time, env] and the curiosity module's loss."""
         put = functools.partial(tensor, device=self.training.device)
         choices = put(np.concatenate(rollout.choices))
         observations, following = _distinct_observations(rollout)
@@ -96,7 +96,7 @@ class Curiosity(A2C):
 
 
 def _distinct_observations(rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
-    """Each observation once, and for each transition the row that holds its next observation."""
+    """Return each observation once, and the row of each transition's next observation."""
     steps, n_envs = rollout.ends.shape
     following = np.arange(n_envs, (steps + 1) * n_envs).reshape(steps, n_envs)
     ended = np.argwhere(rollout.ends).tolist()

@@ -26,7 +26,7 @@ from longstride.seeds import generator
 
 
 def dqn_loss(values: Tensor, choices: Tensor, targets: Tensor) -> Tensor:
-    """mean(huber(Q(s, a) - target))"""
+    """Return mean(huber(Q(s, a) - target))."""
     return smooth_l1_loss(of_choices(values, choices), targets)
 
 
@@ -53,7 +53,10 @@ class DQN:
         )
 
     def update(self, replayed: Replayed[np.ndarray], progress: float) -> None:
-        """The target is r + discount Q'(s', a'), where a' is best by Q', or if double by Q."""
+        """Take a gradient step towards r + discount Q'(s', a').
+
+        Q' is the target network. The action a' is the best by Q', or by Q with `double_q`.
+        """
         batch = Replayed._make(None if part is None else self.engine.put(part) for part in replayed)
         [next_values] = self._target_engine.predict(batch.next_observations)
         ranking = next_values
@@ -97,8 +100,8 @@ class DQN:
 
     @torch.no_grad()
     def copy_to_target(self) -> None:
-        for stale, fresh in zip(self.target.parameters(), self.network.parameters(), strict=True):
-            stale.copy_(fresh)
+        for target, online in zip(self.target.parameters(), self.network.parameters(), strict=True):
+            target.copy_(online)
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
         [table] = self.engine.predict(self.engine.put(self.normalizer.observations(observations)))
@@ -117,7 +120,7 @@ class DQN:
         self.normalizer.load(arrays)
 
     def _normalized(self, raw: Replayed[np.ndarray]) -> Replayed[np.ndarray]:
-        """The replay keeps what the environment gave, so that today's statistics apply to all."""
+        """Normalise a batch. The replay keeps raw values so that the latest statistics apply."""
         if not (self.settings.normalize or self.settings.normalize_reward):
             return raw
         return raw._replace(

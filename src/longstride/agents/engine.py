@@ -1,4 +1,4 @@
-"""What a learner asks of an engine, and operations that take either engine's arrays."""
+"""The Engine protocol, which runs a network, and operations on either engine's arrays."""
 
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -10,14 +10,14 @@ A = TypeVar("A", np.ndarray, Tensor)
 
 
 class Loss(NamedTuple):
-    """Both take the output of each of the network's heads, and then the same arguments."""
+    """A loss and its gradient. Both take each head's output, and then the same arguments."""
 
     function: Callable[..., Tensor]
     gradient: Callable[..., tuple[np.ndarray, ...]]  # of the function, at each of the outputs
 
 
 class Samples(NamedTuple, Generic[A]):
-    """A rollout's decisions along one axis, with what each should teach."""
+    """A rollout's decisions along one axis, with their advantages and returns."""
 
     choices: A
     masks: A | None
@@ -26,17 +26,17 @@ class Samples(NamedTuple, Generic[A]):
 
 
 class Engine(Protocol[A]):
-    """Runs a network, on arrays of its own type."""
+    """An engine runs and differentiates a network, on arrays of its own type."""
 
     def put(self, array: np.ndarray) -> A: ...
 
     def get(self, array: A) -> np.ndarray: ...
 
     def predict(self, observations: A) -> list[A]:
-        """Each head's output [n, outputs]."""
+        """Return each head's output [n, outputs]."""
 
     def forward(self, observations: A) -> list[A]:
-        """The same, for `backward`, which must be the next call."""
+        """Return each head's output for `backward`, which must be the next call."""
 
     def backward(self, loss: Loss, outputs: list[A], *arguments: Any) -> None:
         """Give the loss's gradient to the network, whose gradient must be zero."""
@@ -46,13 +46,13 @@ class Engine(Protocol[A]):
     def values(self, observations: np.ndarray) -> np.ndarray: ...
 
     def act(self, observations: np.ndarray) -> np.ndarray:
-        """The logits at one step of a rollout."""
+        """Return the logits at one step of a rollout."""
 
     def end_rollout(self, observations: list[np.ndarray], last: np.ndarray) -> tuple[A, np.ndarray]:
-        """All the logits that `act` gave, and the values of its observations and of the last."""
+        """Return all logits from `act`, and the values of its observations and of `last`."""
 
     def forward_rollout(self, observations: list[np.ndarray]) -> list[A]:
-        """`forward` on the latest rollout."""
+        """Run `forward` on the latest rollout."""
 
 
 def of_choices(table: A, choices: A) -> A:
@@ -62,7 +62,7 @@ def of_choices(table: A, choices: A) -> A:
 
 
 def masked(table: A, masks: A | None, fill: float) -> A:
-    """The table, with `fill` for the choices that are not allowed."""
+    """Return the table with `fill` in place of the choices that are not allowed."""
     if masks is None:
         return table
     if isinstance(table, np.ndarray):
@@ -71,7 +71,7 @@ def masked(table: A, masks: A | None, fill: float) -> A:
 
 
 def log_policy(logits: A, masks: A | None) -> A:
-    """Log-probabilities. A masked choice gets a finite one, so that 0 log 0 comes out as 0."""
+    """Return log-probabilities. A masked choice gets a finite one, so that 0 log 0 is 0."""
     logits = masked(logits, masks, -1e8)
     if isinstance(logits, np.ndarray):
         columns = logits.T.copy()  # NumPy sums over a few choices far more quickly this way round

@@ -22,7 +22,7 @@ Watch = Callable[[Any, np.ndarray], None]  # sees the batch and who moves, befor
 
 @dataclasses.dataclass
 class Playthrough:
-    """One episode. The lists have an entry for each decision."""
+    """The record of one evaluation episode. Each list has an entry for each decision."""
 
     actions: list[Any] = dataclasses.field(default_factory=list)
     exploring: list[bool] = dataclasses.field(default_factory=list)

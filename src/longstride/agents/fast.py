@@ -17,12 +17,12 @@ from longstride.agents.settings import A2CSettings, PPOSettings
 
 
 def applies(trunk: nn.Module, device: str) -> bool:
-    """Whether a network is only its MLP heads, and on the CPU."""
+    """Tell whether `FastEngine` can run a network: it must be only MLP heads, on the CPU."""
     return isinstance(trunk, nn.Identity) and device == "cpu"
 
 
 class FastEngine:
-    """Make it after the optimiser, which moves the weights."""
+    """An engine that runs MLP heads in NumPy. Make it after the optimiser, which moves weights."""
 
     def __init__(self, heads: Sequence[nn.Sequential]) -> None:
         self._heads = [_MLP(head) for head in heads]
@@ -119,7 +119,7 @@ def ppo_gradient(
     old: np.ndarray,
     settings: PPOSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A sample weighs ratio A, or nothing where it is clipped."""
+    """Return the PPO loss's gradients. A sample's weight is ratio A, or 0 where it is clipped."""
     choices, masks, advantages, returns = samples
     log_probabilities = log_policy(logits, masks)
     ratios = np.exp(of_choices(log_probabilities, choices) - old)
@@ -132,7 +132,7 @@ def ppo_gradient(
 
 
 def dqn_gradient(values: np.ndarray, choices: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray]:
-    """Huber's slope is the error, clipped to [-1, 1]."""
+    """Return the Huber loss's gradient, whose slope is the error clipped to [-1, 1]."""
     rows, gradient = np.arange(len(choices)), np.zeros(values.shape, values.dtype)
     slopes = np.minimum(np.maximum(values[rows, choices] - targets, -1), 1)
     gradient[rows, choices] = slopes / len(rows)
@@ -142,7 +142,7 @@ def dqn_gradient(values: np.ndarray, choices: np.ndarray, targets: np.ndarray) -
 def _policy_gradient(
     log_probabilities: np.ndarray, choices: np.ndarray, weights: np.ndarray, ent_coef: float
 ) -> np.ndarray:
-    """Of -mean(w log p[choice] + ent_coef H), where p is the softmax of the logits z.
+    """Return the gradient of -mean(w log p[choice] + ent_coef H) in z, where p = softmax(z).
 
     d log p[a] / dz = onehot(a) - p, and dH / dz = -p (log p + H).
     """
@@ -155,5 +155,5 @@ def _policy_gradient(
 
 
 def _value_gradient(values: np.ndarray, returns: np.ndarray, vf_coef: float) -> np.ndarray:
-    """Of vf_coef mean((R - V(s))^2)."""
+    """Return the gradient of vf_coef mean((R - V(s))^2) in the values."""
     return (values - returns[:, None]) * (2 * vf_coef / len(returns))

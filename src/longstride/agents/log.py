@@ -1,4 +1,4 @@
-"""The count of a trial's steps and episodes: its budget, its learning curve and its score."""
+"""Count a trial's steps and episodes, to give its progress, learning curve and score."""
 
 import statistics
 import time
@@ -48,7 +48,7 @@ class TrainingLog:
 
     @property
     def steps(self) -> int:
-        """How much of the budget is spent, in its own unit."""
+        """The part of the budget that is spent, in primitive steps or in decisions."""
         return self.decisions if self._counts_decisions else self.env_steps
 
     @property
@@ -65,7 +65,7 @@ class TrainingLog:
         return self.earlier_seconds + running
 
     def start_clock(self) -> None:
-        """Call this once the environments are open, so that speeds leave out start-up."""
+        """Start timing once the environments are open, so that speeds leave out start-up."""
         self._started = time.perf_counter()
 
     def is_pruned(self) -> bool:
@@ -98,7 +98,7 @@ class TrainingLog:
             self.gradient_steps += count
 
     def score(self, metric: str) -> float | None:
-        """The mean raw return of the last 100 episodes, or the mean of the learning curve."""
+        """Return the last 100 episodes' mean raw return (`final`), or else the curve's mean."""
         points = [point for point in self.curve if point is not None]
         if not points:
             return None
@@ -145,6 +145,6 @@ class TrainingLog:
 
 
 def curve_mean(curve: Sequence[float | None]) -> float:
-    """The first value also stands for the stretch before it, so a late start gains nothing."""
+    """Average a learning curve, back-filling its first value so that a late start gains nothing."""
     points = [point for point in curve if point is not None]
     return statistics.fmean([points[0]] * (len(curve) - len(points)) + points)

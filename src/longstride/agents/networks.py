@@ -17,7 +17,7 @@ from longstride.envs.batch import Layout
 
 
 class Floats(nn.Module):
-    """Observations as floats. Bytes are scaled to [0, 1] here, so they reach a GPU as bytes."""
+    """A layer that makes images floats. It scales bytes to [0, 1], so they reach a GPU as bytes."""
 
     def forward(self, observations: Tensor) -> Tensor:
         if observations.dim() < 4:
@@ -28,7 +28,7 @@ class Floats(nn.Module):
 
 
 class NatureEntry(nn.Conv2d):
-    """`Floats`, and then the Nature network's 8 x 8 convolution with stride 4.
+    """The Nature network's first layer: `Floats`, then an 8 x 8 convolution with stride 4.
 
     On bytes it runs as the equal 2 x 2 convolution over blocks of 4 x 4 pixels. A block's rows move
     as 32-bit words, which puts the channels last three times as fast as moving single bytes.
@@ -49,7 +49,7 @@ class NatureEntry(nn.Conv2d):
 
 
 def mlp(sizes: Sequence[int], activation: type[nn.Module]) -> nn.Sequential:
-    """Linear layers, with the activation between them."""
+    """Build linear layers of these sizes, with the activation between them."""
     layers = [(nn.Linear(*pair), activation()) for pair in itertools.pairwise(sizes)]
     return nn.Sequential(*list(itertools.chain(*layers))[:-1])
 
@@ -68,7 +68,7 @@ def convolutions(name: str, channels: int) -> nn.Sequential:
 
 
 class Pictures(nn.Module):
-    """For a Dict's vector: convolutions for each image in it, and a layer for the rest."""
+    """A trunk for a flattened Dict: convolutions for each image, and a dense layer for the rest."""
 
     def __init__(self, name: str, layout: Layout) -> None:
         super().__init__()
@@ -105,7 +105,7 @@ def n_outputs(module: nn.Module, layout: Layout) -> int:
 def torso(
     layout: Layout, settings: NetworkSettings
 ) -> tuple[nn.Module, nn.Module, tuple[int, ...]]:
-    """The trunk and the dense neck that all heads share, and a head's sizes up to its output."""
+    """Build the trunk and dense neck that all heads share, and give a head's sizes up to output."""
     trunk: nn.Module
     if settings.network == "mlp":
         trunk = nn.Sequential(Floats(), nn.Flatten()) if layout.is_image else nn.Identity()
@@ -120,7 +120,7 @@ def torso(
 
 
 def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
-    """Start from orthogonal weights, with a gain of sqrt(2) unless `gains` has the layer."""
+    """Initialise weights orthogonally, with a gain of sqrt(2) unless `gains` has the layer."""
     for layer in module.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
             nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))

@@ -19,7 +19,7 @@ _CLIP, _EPSILON = 10.0, 1e-8
 
 
 class Normalizer:
-    """It changes nothing that the settings don't ask for."""
+    """A normaliser of observations and rewards, each only if the settings ask for it."""
 
     def __init__(self, training: Training[NetworkSettings]) -> None:
         settings, shape = training.settings, training.env.layout.shape
@@ -53,7 +53,7 @@ class Normalizer:
         return step._replace(rewards=self.rewards(step.rewards), next_observations=following)
 
     def raw_values(self, values: np.ndarray) -> np.ndarray:
-        """Learnt values in the rewards' own unit, in which explorers compare the two."""
+        """Convert learnt values to the raw rewards' unit, in which explorers compare the two."""
         return values if self._returns is None else values * self._reward_unit()
 
     def state(self) -> Arrays:

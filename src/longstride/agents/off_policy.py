@@ -26,7 +26,7 @@ def experiences(
     q_values: Callable[[np.ndarray], np.ndarray],
     warm_up: int = 0,
 ) -> Generator[Experience, None, None]:
-    """A decision in each environment at a time, until the budget is spent.
+    """Yield one decision in each environment at a time, until the budget is spent.
 
     For the first `warm_up` steps choices are uniformly random, and count as explore steps.
     """

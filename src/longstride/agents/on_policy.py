@@ -24,7 +24,7 @@ S = TypeVar("S", bound=A2CSettings)
 
 
 class Rollout(NamedTuple):
-    """Its steps are indexed by [time][env]."""
+    """The decisions collected for one update, indexed by [time][env]."""
 
     observations: list[np.ndarray]
     masks: list[np.ndarray]  # empty without action masks
@@ -134,7 +134,7 @@ class OnPolicy(abc.ABC, Generic[S]):
         )
 
     def samples(self, rollout: Rollout) -> Samples:
-        """As the engine's arrays."""
+        """Compute a rollout's advantages and returns, and return them as the engine's arrays."""
         values, put = rollout.values, self.engine.put
         # A next value is the value of the step after, except where the episode timed out.
         next_values = values[1:].copy()

@@ -1,4 +1,4 @@
-"""When updates fall due. `n_steps` and `train_freq` count rounds, and `pace` says what a round is.
+"""Decide when updates fall due. `n_steps` and `train_freq` count rounds, as `pace` defines them.
 
     pace=decision:  a decision in each environment
     pace=step:      a primitive step in each environment, on average
@@ -12,7 +12,7 @@ from longstride.agents.settings import Settings
 
 
 class Pace:
-    """Follows a log from where it stands. Rounds count from 1, and each is handed out once."""
+    """A counter of a log's rounds from now on. They count from 1, and each is handed out once."""
 
     def __init__(self, settings: Settings, log: TrainingLog) -> None:
         self._log, self._n_envs, self._by_step = log, settings.n_envs, settings.pace == "step"
@@ -21,7 +21,7 @@ class Pace:
 
     @property
     def round(self) -> int:
-        """The latest whole round."""
+        """The number of the latest complete round."""
         if not self._by_step:
             return self._log.decisions // self._n_envs
         # A macro may run past the budget, and those steps earn nothing.
@@ -36,15 +36,15 @@ class Pace:
         return round_ % train_freq == 0 and steps > learning_starts
 
     def updates(self, train_freq: int, learning_starts: int) -> int:
-        """How many of the new rounds bring an off-policy update."""
+        """Count the new rounds that bring an off-policy update."""
         return sum(self.is_update(each, train_freq, learning_starts) for each in self.new_rounds())
 
     def end_of_rollout(self, n_steps: int) -> int:
-        """The round in which the present rollout is full."""
+        """Return the round in which the present rollout is full."""
         return (self.round // n_steps + 1) * n_steps
 
     def rollout_sizes(self, n_steps: int) -> list[int]:
-        """The decisions in each rollout of the plain agent's that ends in the new rounds."""
+        """Return the size, in decisions, of each plain-agent rollout ending in the new rounds."""
         lengths = [n_steps for each in self.new_rounds() if each % n_steps == 0]
         if self._log.finished and (rest := self.round % n_steps):
             lengths.append(rest)
@@ -52,7 +52,7 @@ class Pace:
 
 
 def minibatch_slices(size: int, plain_size: int, batch_size: int) -> list[slice]:
-    """The minibatches of a rollout of `plain_size`, scaled to one of `size`.
+    """Return the minibatches of a rollout of `plain_size`, scaled to one of `size`.
 
     None is empty: where there are fewer decisions than minibatches, some serve more than once.
     """

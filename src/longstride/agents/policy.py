@@ -16,7 +16,7 @@ class Categorical(NamedTuple):
         return self.logits.argmax(1)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """The argmax of logits plus Gumbel noise is a draw from their softmax."""
+        """Draw from the softmax, as the argmax of the logits plus Gumbel noise."""
         return (self.logits + rng.gumbel(size=self.logits.shape)).argmax(1)
 
 
@@ -64,7 +64,7 @@ class Policy(Protocol):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
-        """Each array has a row for each observation. `masks` are the choices that are allowed."""
+        """Return the action distribution for each row. `masks` marks the allowed choices."""
 
     def blank_memory(self, count: int) -> np.ndarray:
         """Return the zeros that each of `count` episodes starts with."""
@@ -72,7 +72,7 @@ class Policy(Protocol):
 
 
 class QPolicy(Policy):
-    """It takes the allowed choice with the highest Q-value."""
+    """A greedy policy, which takes the allowed choice with the highest Q-value."""
 
     def __init__(self, q_values: Callable[[np.ndarray], np.ndarray]) -> None:
         self.q_values = q_values

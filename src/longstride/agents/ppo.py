@@ -17,7 +17,7 @@ from longstride.agents.settings import PPOSettings
 def ppo_loss(
     logits: Tensor, values: Tensor, samples: Samples[Tensor], old: Tensor, settings: PPOSettings
 ) -> Tensor:
-    """-mean(min(ratio A, clip(ratio) A)), with A2C's value and entropy terms.
+    """Return -mean(min(ratio A, clip(ratio) A)), plus A2C's value and entropy terms.
 
     `old` is the log-probability that each choice had when it was played.
     """

@@ -33,7 +33,7 @@ class TabularQ:
                 yield self.policy
 
     def update(self, experience: Experience) -> None:
-        """Q(s, a) += rate (r + discount max Q(s', .) - Q(s, a)), one environment after another."""
+        """Apply Q(s, a) += rate (r + discount max Q(s', .) - Q(s, a)) per environment, in turn."""
         observations, choices, outcome = experience
         rate, masks = self.training.settings.learning_rate, outcome.next_masks
         for row, choice, reward, discount, next_row, mask in zip(
@@ -71,8 +71,8 @@ class TabularQ:
         return [self._table.get(key) or self._new_row(key) for key in _keys(observations)]
 
     def _new_row(self, key: bytes) -> list[float]:
-        spread = self.training.settings.initial_std
-        self._table[key] = self._rng.normal(0, spread, self.training.n_choices).tolist()
+        std = self.training.settings.initial_std
+        self._table[key] = self._rng.normal(0, std, self.training.n_choices).tolist()
         return self._table[key]
 
 

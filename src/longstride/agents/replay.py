@@ -19,7 +19,7 @@ class Replayed(NamedTuple, Generic[A]):
 
 
 class Replay:
-    """The latest `capacity` decisions.
+    """A replay buffer of the latest `capacity` decisions.
 
     An image is kept as a tuple of its frames, each a `bytes`, and a frame that equals one of its
     environment's latest is that same object. So however far a macro or a reset moves the stack,

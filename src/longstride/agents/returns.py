@@ -11,7 +11,7 @@ def advantages(
     next_values: np.ndarray,
     gae_lambda: float,
 ) -> np.ndarray:
-    """Generalised advantage estimates (Schulman et al. 2016). Every array is [time, env].
+    """Return generalised advantage estimates (Schulman et al. 2016). Every array is [time, env].
 
         A[t] = r[t] + d[t] V'[t] - V[t] + lambda d[t] A[t + 1]
 

@@ -13,6 +13,10 @@ Positive = Annotated[float, Field(gt=0)]
 Layers = tuple[Annotated[int, Field(ge=1, le=2**14)], ...]
 Weight = Annotated[float, Field(ge=0)]
 
+NETWORKS = ("mlp", "nature", "pathak", "small")
+FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image
+_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
+
 
 class Settings(Model):
     uses_torch: ClassVar[bool] = False  # and so takes gradient steps
@@ -36,7 +40,7 @@ class Settings(Model):
         return "a table"
 
     def why_not_paced(self) -> str | None:
-        """What keeps `pace=step` from giving a variant the plain agent's gradient steps."""
+        """Say why `pace=step` can't give a variant the plain agent's gradient steps, if so."""
         if not self.uses_torch:
             return "it takes no gradient steps to pace"
         if self.step_unit == "decision":
@@ -126,11 +130,6 @@ class DQNSettings(ExploringSettings, NetworkSettings):
     double_q: bool = False
 
 
-NETWORKS = ("mlp", "nature", "pathak", "small")
-FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image
-_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
-
-
 def network_for(side: int) -> str:
-    """The convolutional network for an image with this shortest side."""
+    """Choose the convolutional network for an image with this shortest side."""
     return next(name for name, least in _CHOSEN_FROM.items() if side >= least)

@@ -1,4 +1,4 @@
-"""The Trainer protocol, which our learners and the `sb3:` ones share, and what one is given."""
+"""The Trainer protocol of every learner, and the `Training` that a trainer is made from."""
 
 import contextlib
 from collections.abc import Generator, Iterator, Mapping
@@ -60,12 +60,12 @@ class Training(Generic[S]):
 
     @property
     def is_continuous(self) -> bool:
-        """Whether the learner acts in the environment's Box, where only a repeat applies."""
+        """Tell whether the learner acts in the environment's Box, where only a repeat applies."""
         return self.env.layout.box is not None
 
     @property
     def is_small(self) -> bool:
-        """Whether the learner is a table or an MLP, which is quicker on a CPU than on a GPU."""
+        """Tell whether the learner is a table or an MLP, which is quicker on a CPU than a GPU."""
         return self.settings.is_small(self.env.layout)
 
     def new_log(self) -> TrainingLog:
@@ -93,7 +93,7 @@ class Training(Generic[S]):
 
 
 class Trainer(Protocol):
-    """It is made from a `Training`, and holds no environment open outside `train`."""
+    """A learner made from a `Training`. It holds no environment open outside `train`."""
 
     policy: Policy
 
@@ -107,4 +107,4 @@ class Trainer(Protocol):
         """Return the weights, and all else that training needs to go on."""
 
     def load(self, arrays: Arrays) -> None:
-        """Take up what `weights` or `state` gave."""
+        """Load the arrays that `weights` or `state` returned."""

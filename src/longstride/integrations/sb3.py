@@ -1,4 +1,4 @@
-"""Real Stable-Baselines3 under the macro wrapper, with our budgets and our scoring."""
+"""Train Stable-Baselines3's algorithms under the macro wrapper, with our budgets and scoring."""
 
 import contextlib
 import copy
@@ -48,10 +48,14 @@ from longstride.seeds import generator
 
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
 _EPISODE = "longstride_episode"
+_NOISES = {
+    "normal": noise.NormalActionNoise,
+    "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise,
+}
 
 
 class _RecordReturns(gym.Wrapper):
-    """Below the macros: counts whole games' raw returns, and then clips."""
+    """A wrapper below the macros that records whole games' raw returns, and then clips rewards."""
 
     def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
         super().__init__(env)
@@ -72,7 +76,7 @@ class _RecordReturns(gym.Wrapper):
 
 
 class _OurInfo(gym.Wrapper):
-    """Above the macros: Stable-Baselines3 copies `info`, and reads keys such as "episode" in it."""
+    """A wrapper above the macros that trims `info`, as SB3 copies it and reads its "episode"."""
 
     def __init__(self, env: gym.Env, has_masks: bool) -> None:
         super().__init__(env)
@@ -132,7 +136,7 @@ class SB3:
         self.policy: Policy = SB3Policy(self.model, self.normalizer)
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
-        """This is the loop of the library's `learn`, which can't pause between its updates."""
+        """Run the loop of SB3's `learn`, which itself can't pause between its updates."""
         training, model = self.training, self.model
         if is_paced := training.settings.pace == "step":
             model.pace, model.longest_choice = (
@@ -224,7 +228,7 @@ class SB3:
             optimizer.load_state_dict(saved)
 
     def _optimizers(self) -> dict[str, Any]:
-        """The steps of "optimizer" are the gradient steps."""
+        """Return the optimisers by name. The steps of "optimizer" count as the gradient steps."""
         return {"optimizer": self.model.policy.optimizer}
 
     def _make(self, member: int) -> gym.Env:
@@ -247,7 +251,7 @@ class SB3:
         )
 
     def _moments(self) -> dict[str, Any]:
-        """VecNormalize's running means and variances."""
+        """Return VecNormalize's running means and variances, by name."""
         if (normalizer := self.normalizer) is None:
             return {}
         seen = vars(normalizer).get("obs_rms", {})
@@ -264,19 +268,13 @@ def _network_for(space: gym.Space) -> str:
     return "Cnn" if fits_cnn else "Mlp"
 
 
-_NOISES = {
-    "normal": noise.NormalActionNoise,
-    "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise,
-}
-
-
 class SB3Box(SB3):
     def __init__(self, training: Training[SB3BoxSettings]) -> None:
         super().__init__(training)
         settings, shape = training.settings, self.model.action_space.shape
         if settings.noise_type is not None:
-            spread = np.full(shape, settings.noise_std)
-            self.model.action_noise = _NOISES[settings.noise_type](np.zeros(shape), spread)
+            std = np.full(shape, settings.noise_std)
+            self.model.action_noise = _NOISES[settings.noise_type](np.zeros(shape), std)
 
     def state(self) -> Arrays:
         return super().state() | {
@@ -296,6 +294,6 @@ class SB3Box(SB3):
         return found
 
     def _temperature(self) -> dict[str, torch.Tensor]:
-        """SAC's entropy coefficient, where it is learnt."""
+        """Return SAC's log entropy coefficient by name, or nothing if it is not learnt."""
         learnt = getattr(self.model, "log_ent_coef", None)
         return {} if learnt is None else {"log_ent_coef": learnt}

@@ -16,7 +16,7 @@ from longstride.integrations.sb3_settings import (
 
 
 class _MaskableRecorder(Recorder, MaskableRolloutBuffer):  # type: ignore[misc]
-    """MaskablePPO asserts that its buffer is of this class."""
+    """A recorder that passes MaskablePPO's assertion about the class of its buffer."""
 
 
 class _MaskableMinibatches(Minibatches, MaskableRolloutBuffer):

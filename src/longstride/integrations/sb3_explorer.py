@@ -58,14 +58,17 @@ def add_explorer(
 
 
 def explore_with(model: Any, explorer: Explorer, *, is_monitored: bool) -> None:
-    """Where `is_monitored`, `info["episode"]` marks a whole game's end, and has its raw return."""
+    """Make a model act through an explorer while it trains.
+
+    With `is_monitored`, `info["episode"]` marks a whole game's end, and has its raw return.
+    """
     if not isinstance(model, _Exploring):
         model.__class__ = type(type(model).__name__, (_Exploring, type(model)), {})
     model.exploration = _Exploration(model, explorer, is_monitored)
 
 
 class _Exploration:
-    """An explorer, in Stable-Baselines3's terms."""
+    """An adapter between an explorer and Stable-Baselines3's schedules and step results."""
 
     def __init__(self, model: Any, explorer: Explorer, is_monitored: bool) -> None:
         self.explorer, self._is_monitored, self._gamma = explorer, is_monitored, model.gamma
@@ -83,8 +86,8 @@ class _Exploration:
         return actions
 
     def observe(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        is_cut_short = np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        discounts = self._gamma * (~dones | is_cut_short)
+        is_truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
+        discounts = self._gamma * (~dones | is_truncated)
         returns = None
         if self._is_monitored:
             dones = dones & np.array(["episode" in info for info in infos])
@@ -93,7 +96,7 @@ class _Exploration:
 
 
 class _Exploring(OffPolicyAlgorithm):
-    """Until `learning_starts` it acts at random, as the plain model does."""
+    """A mixin that acts through the explorer, and as usual at random until `learning_starts`."""
 
     exploration: _Exploration
 

@@ -16,7 +16,7 @@ _FEATURES = 256  # of each image, as in Stable-Baselines3's CombinedExtractor
 
 
 def extractor_arguments(training: Training[SB3Settings]) -> dict[str, type]:
-    """For `policy_kwargs`. Empty where Stable-Baselines3's own Nature network takes every image."""
+    """Return `policy_kwargs` for our extractor, or none if SB3's Nature CNN takes every image."""
     env = training.env
     if not (
         env.spaces and env.preparation.observations.images and training.settings.policy == "auto"
@@ -31,7 +31,7 @@ def extractor_arguments(training: Training[SB3Settings]) -> dict[str, type]:
 
 
 class ImageExtractor(BaseFeaturesExtractor):
-    """Each image, with its channels first, goes through convolutions. All else is flattened."""
+    """A feature extractor that convolves each channels-first image and flattens all else."""
 
     def __init__(self, observation_space: spaces.Space) -> None:
         parts = list(parts_of(observation_space))

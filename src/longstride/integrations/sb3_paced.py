@@ -19,7 +19,7 @@ from longstride.agents.pace import Pace, minibatch_slices
 
 
 class Recorder:
-    """Stands in for a rollout buffer, while the rollout's length is unknown."""
+    """A stand-in for a rollout buffer, which records steps until the rollout's length is known."""
 
     def __init__(self) -> None:
         self.steps: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
@@ -36,7 +36,7 @@ class Recorder:
 
 
 class Minibatches(RolloutBuffer):
-    """Gives as many minibatches as a rollout of `plain_size` would."""
+    """A rollout buffer that gives as many minibatches as a rollout of `plain_size` would."""
 
     plain_size: int
 
@@ -103,7 +103,7 @@ class PacedPPO(PacedOnPolicy, sb3.PPO):
 
 
 class PacedOffPolicy(OffPolicyAlgorithm):
-    """It returns from acting after every decision, and trains if updates have fallen due."""
+    """An off-policy mixin that stops acting after every decision, to make any updates due."""
 
     pace: Pace
 

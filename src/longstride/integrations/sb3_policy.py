@@ -18,7 +18,7 @@ from longstride.agents.policy import (
 
 
 class SB3Policy(Policy):
-    """It takes an array of objects, each an observation as the environment gave it."""
+    """An SB3 model's policy. It takes an object array of the environment's raw observations."""
 
     def __init__(self, model: Any, normalizer: VecNormalize | None = None) -> None:
         self.model, self.normalizer = model, normalizer
@@ -56,7 +56,7 @@ class SB3Policy(Policy):
         )
 
     def blank_memory(self, count: int) -> np.ndarray:
-        """It is [count, the actor's and the critic's LSTM, hidden and cell, layers, units]."""
+        """Return zeros of shape [count, actor and critic, hidden and cell, layers, units]."""
         if (lstm := getattr(self.model.policy, "lstm_actor", None)) is None:
             return super().blank_memory(count)
         return np.zeros((count, 2, 2, lstm.num_layers, lstm.hidden_size), np.float32)
@@ -83,7 +83,7 @@ def has_q_values(policy: Any) -> bool:
 
 @torch.no_grad()
 def q_values(policy: Any, observations: Any) -> np.ndarray:
-    """[n, actions]. QRDQN's are the means of its quantiles."""
+    """Return the Q-values [n, actions]. QRDQN's are the means of its quantiles."""
     inputs = policy.obs_to_tensor(observations)[0]
     table = (
         policy.q_net(inputs) if hasattr(policy, "q_net") else policy.quantile_net(inputs).mean(1)

@@ -1,4 +1,4 @@
-"""Agents that Stable-Baselines3 or sb3-contrib saved, back to the RL Zoo's of 2021."""
+"""Open agents that Stable-Baselines3 or sb3-contrib saved, back to the RL Zoo's of 2021."""
 
 import base64
 import importlib
@@ -36,10 +36,20 @@ _FOR_TRAINING = {
     "optimize_memory_usage": False,
     "seed": None,  # which `load` would give to the global generators
 }
+_PLAIN_DATA = {
+    "collections.OrderedDict",
+    "numpy.dtype",
+    "numpy.ndarray",
+    "numpy._core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy._core.numeric._frombuffer",
+}
+_SPACES = ("Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple")
+_CLASSES = {each.__name__: each for each in (VecNormalize, RunningMeanStd)}
 
 
 def open_model(content: bytes, statistics: bytes | None = None, device: str = "cpu") -> SB3Policy:
-    """A file of `model.save`, and one of `VecNormalize.save`.
+    """Load a policy from a file of `model.save` and, if given, one of `VecNormalize.save`.
 
     The model holds pickles, so this runs whatever code its author put there.
     """
@@ -70,7 +80,10 @@ def takes_masks(saved: SB3Policy) -> bool:
 
 
 def saw_normalized_observations(saved: SB3Policy) -> bool | None:
-    """In training. None for DQN and QRDQN, whose files don't tell."""
+    """Tell whether a model trained on normalised observations.
+
+    Return None for DQN and QRDQN, whose files don't tell.
+    """
     if has_q_values(saved.model.policy):
         return None
     original, seen = saved.model._last_original_obs, saved.model._last_obs
@@ -100,20 +113,8 @@ def _pickled(entry: dict[str, Any]) -> bytes:
     return base64.b64decode(entry[":serialized:"])
 
 
-_PLAIN_DATA = {
-    "collections.OrderedDict",
-    "numpy.dtype",
-    "numpy.ndarray",
-    "numpy._core.multiarray._reconstruct",
-    "numpy._core.multiarray.scalar",
-    "numpy._core.numeric._frombuffer",
-}
-_SPACES = ("Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple")
-_CLASSES = {each.__name__: each for each in (VecNormalize, RunningMeanStd)}
-
-
 class _Dropped:
-    """Stands in for a space's random generator, whose old forms no longer load."""
+    """A stand-in for a space's random generator, whose old forms no longer load."""
 
     def __init__(self, *_: Any) -> None:
         pass
@@ -137,5 +138,5 @@ class _Unpickler(pickle.Unpickler):
 
 
 def unpickle(content: bytes) -> Any:
-    """Builds only arrays, spaces and statistics. The spaces can't be sampled from."""
+    """Unpickle only arrays, spaces and statistics. The spaces can't be sampled from."""
     return _Unpickler(io.BytesIO(content)).load()

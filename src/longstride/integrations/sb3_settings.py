@@ -64,7 +64,7 @@ class SB3Settings(Settings):
     @field_validator("policy", "policy_kwargs")
     @classmethod
     def _load_code(cls, value: Any) -> Any:
-        """`module:Name` stands for a class, and `nn.ReLU`, `ReLU` or `Adam` for torch's own."""
+        """Load each `module:Name`. Names such as `nn.ReLU`, `ReLU` or `Adam` mean torch's own."""
         if isinstance(value, dict):
             value = dict(value)
             if isinstance(name := value.get("activation_fn"), str) and ":" not in name:
@@ -178,7 +178,7 @@ class SB3QRDQNSettings(SB3DQNSettings):
 
 
 class SB3BoxSettings(SB3Settings):
-    """What SAC and TD3 share."""
+    """The settings that SAC and TD3 share."""
 
     buffer_size: PositiveCount = 1_000_000
     learning_starts: Count = 100

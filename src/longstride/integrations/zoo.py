@@ -38,19 +38,19 @@ _NORMALIZES = {"norm_obs": "normalize", "norm_reward": "normalize_reward"}
 
 
 def refuse_zoo_key(key: str) -> None:
-    """Call this for a key that no learner of the study takes."""
+    """Refuse a Zoo setting that no learner of the study takes, and say what to use instead."""
     if key in _POINTERS:
         raise InputError(f"{key} is the RL Zoo's setting, and isn't one here. {_POINTERS[key]}")
 
 
 def linear_start(value: Any) -> float | None:
-    """0.2 for `lin_0.2`, which is a value that falls from there to 0."""
+    """Return the start of a linear schedule that falls to 0, such as 0.2 for `lin_0.2`."""
     match = _LINEAR.fullmatch(value) if isinstance(value, str) else None
     return float(match[1]) if match else None
 
 
 def from_zoo(learner: str, given: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    """The settings in our spelling, for a learner that takes `keys`.
+    """Translate the RL Zoo's settings to our spelling, for a learner that takes `keys`.
 
     >>> from_zoo("ppo", {"learning_rate": "lin_3e-4"}, ["learning_rate", "lr_schedule"])
     {'learning_rate': 0.0003, 'lr_schedule': 'linear'}
@@ -76,7 +76,7 @@ def from_zoo(learner: str, given: Mapping[str, Any], keys: Collection[str]) -> d
 
 
 def _normalizes(table: Mapping[str, Any]) -> dict[str, Any]:
-    """VecNormalize does both unless it is told otherwise."""
+    """Translate the Zoo's `normalize` table. As in VecNormalize, both flags default to true."""
     if others := table.keys() - _NORMALIZES.keys():
         raise InputError(f"normalize takes norm_obs and norm_reward, but not {min(others)}.")
     return {ours: table.get(theirs, True) for theirs, ours in _NORMALIZES.items()}
@@ -92,7 +92,7 @@ def _steps_between_updates(pair: Any) -> Any:
 
 
 def _python_table(key: str, text: str) -> Any:
-    """The Zoo runs such text as Python. Here it is only read, and `nn.ReLU` stays a name."""
+    """Parse a dict that the Zoo would run as Python. Nothing is run, and `nn.ReLU` stays a name."""
 
     def read(node: ast.expr) -> Any:
         match node:

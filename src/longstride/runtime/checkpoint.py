@@ -1,4 +1,4 @@
-"""A long trial's weights, optimiser and counters, in one safetensors file.
+"""Save and restore a long trial's weights, optimiser and counters, in one safetensors file.
 
 Emulators can't be saved, so a trial that goes on from here starts fresh episodes.
 """

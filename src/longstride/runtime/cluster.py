@@ -25,6 +25,7 @@ from longstride.version import __version__
 _CONNECT_SECONDS = 4
 _ANSWER_SECONDS = 120  # after which a silent scheduler counts as lost
 _CENSUS_SECONDS = 2
+_REPORT_SECONDS = 5
 _LEAST_QUEUE = 64  # an adaptive cluster grows with its queue
 _LOST = (
     "The connection to the Dask scheduler is lost. Finished trials are intact, and the same "
@@ -45,7 +46,7 @@ class Cluster(Pool):
     shares_disk = False
 
     def __init__(self, cluster: Any, limit: float | None = None) -> None:
-        """`cluster` is a scheduler's address, or a Dask client, which stays the caller's."""
+        """Connect to a scheduler's address, or use a Dask client, which stays the caller's."""
         require_extra("cluster", "distributed")
         self._owns_client = isinstance(cluster, str)
         self._client = _connect(cluster) if self._owns_client else cluster
@@ -185,7 +186,7 @@ def _silenced(name: str) -> Iterator[None]:
 
 
 def _with_users_code(value: object) -> bytes:
-    """Pickled with the code of the user's modules inside, in place of their names."""
+    """Pickle a value with the code of the user's modules inside, in place of their names."""
     already = cloudpickle.list_registry_pickle_by_value() | {"__main__"}
     modules = [m for name, m in list(sys.modules.items()) if is_users(m) and m.__name__ == name]
     modules = [module for module in modules if module.__name__ not in already]
@@ -227,13 +228,13 @@ def _remote_attempt() -> Callable[..., tuple[str, Outcome]]:
     return trial
 
 
-_REPORT_SECONDS = 5
-
-
 def attempt_on_dask(
     payload: bytes, key: str, topic: str, limit: float | None
 ) -> tuple[str, Outcome]:
-    """The worker's address, and the outcome. Progress goes to the scheduler's `topic`."""
+    """Run a trial on a Dask worker, and return the worker's address and the outcome.
+
+    Progress goes to the scheduler's `topic`.
+    """
     from distributed import get_worker
 
     worker, reported = get_worker(), -math.inf
@@ -250,7 +251,7 @@ def attempt_on_dask(
 
 
 def _attempt_apart(payload: bytes, report: Report, limit: float) -> Outcome:
-    """In a process of its own, since a thread can't be stopped."""
+    """Run a trial with a time limit in a process of its own, since a thread can't be stopped."""
     # A nanny makes its worker a daemon, which may have no children lest they be left behind.
     # The supervisor sees to that.
     multiprocessing.current_process().daemon = False

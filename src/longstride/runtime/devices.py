@@ -1,4 +1,4 @@
-"""Where a trial's networks run, and the global state that is set for its length."""
+"""Choose a trial's device, and set the global state of torch and the allocator for it."""
 
 import contextlib
 import ctypes
@@ -20,7 +20,10 @@ def keep_freed_memory() -> None:
 
 
 def torch_device(asked: str, slot: int, is_small: bool) -> str:
-    """Workers take the GPUs in turn. `auto` leaves small networks on the CPU, which is quicker."""
+    """Choose a device. Workers take the GPUs in turn.
+
+    `auto` leaves small networks on the CPU, which is quicker for them.
+    """
     import torch
 
     if asked == "cpu" or (asked == "auto" and (is_small or not torch.cuda.is_available())):

@@ -1,4 +1,4 @@
-"""Writing files so that none is ever half written, and locking a folder against other writers."""
+"""Write files atomically, and lock a folder against other writers."""
 
 import contextlib
 import errno
@@ -29,7 +29,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def _replace(source: Path, target: Path) -> None:
-    """Windows refuses for as long as a reader, such as a report or a scanner, has either open."""
+    """Rename a file, and retry: Windows refuses while a report or a scanner has either open."""
     for seconds in _WAITS:
         with contextlib.suppress(PermissionError):
             source.replace(target)
@@ -40,7 +40,7 @@ def _replace(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """The lock lasts at most as long as this process."""
+    """Lock a folder against other writers. The lock lasts at most as long as this process."""
     lock = filelock.FileLock(folder / LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _can_lock(folder: Path) -> bool:
-    """Older versions of filelock take nearly every failure for a lock that is held."""
+    """Tell whether locks work here, as older filelocks take nearly any failure for a held lock."""
     probe = folder / f"{LOCK}.{os.getpid()}{UNFINISHED}"
     try:
         with filelock.FileLock(probe, blocking=False):

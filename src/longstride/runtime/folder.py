@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Identity:
-    """What makes a study the one it is. More seeds or a larger budget are no part of it."""
+    """The settings that identify a study. More seeds or a larger budget don't change them."""
 
     fixed: dict[str, Any]  # must stay as it is
     parts: dict[str, Any]  # each must stay as it is, but a study may grow more of them
@@ -82,7 +82,7 @@ class RunFolder:
         return is_empty or self.has_lost_header()
 
     def has_lost_header(self) -> bool:
-        """Whether it is a run folder without its `study.json`, as after that was damaged."""
+        """Tell whether this is a run folder without `study.json`, as after that was damaged."""
         plan = self.path / _PLAN
         is_ours = plan.is_file() and ((self.path / "trials").is_dir() or not plan.stat().st_size)
         return is_ours and not (self.path / HEADER).exists()
@@ -109,7 +109,7 @@ class RunFolder:
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
-        """Only for writes to this folder, since it takes the blame for any OSError."""
+        """Report any OSError as a failed write to this folder, so wrap nothing else in it."""
         try:
             yield
         except OSError as error:
@@ -146,7 +146,7 @@ class RunFolder:
             return _DECISIONS_TYPE.validate_python(noted)
 
     def asked(self) -> list[Record]:
-        """The trials that the study has asked for, in order and without their outcomes."""
+        """Return the trials that the study has asked for, in order and without their outcomes."""
         with self._reading_plan() as lines:
             asked = [
                 Record(key=line.pop("trial"), reused=line.pop("reused"), labels=Labels(**line))
@@ -167,7 +167,7 @@ class RunFolder:
         return dataclasses.replace(record, is_finished=True, measures=outcome.measures)
 
     def outcome(self, key: str) -> Outcome:
-        """Without its files. It has neither measures nor an error if the trial has not run."""
+        """Return a trial's outcome without its files. It is empty if the trial has not run."""
         if trial := self._trial(key):
             return Outcome(trial.result, error=trial.error)
         if (path := self.file(f"{key}.json")).exists():
@@ -190,7 +190,7 @@ class RunFolder:
         return {pair for each in inputs for pair in each.items()}
 
     def has_intact_files(self, key: str) -> bool:
-        """Weights that were deleted to save space are no damage."""
+        """Tell whether a trial's files match their checksums. Deleted weights are no damage."""
         checksums = self.trial(key).files.items()
         contents = ((_read(self.file(f"{key}.{ending}")), each) for ending, each in checksums)
         return all(content is None or zlib.crc32(content) == each for content, each in contents)
@@ -213,7 +213,7 @@ class RunFolder:
         return self.path / "trials" / Path(name).name
 
     def read(self, name: str) -> bytes:
-        """A trial's weights or traces."""
+        """Read a trial's weights or traces, and refuse a missing or damaged file."""
         key, _, ending = name.partition(".")
         trial, content = self._trial(key), _read(self.file(name))
         if trial is None or content is None:
@@ -280,13 +280,13 @@ def _read(path: Path) -> bytes | None:
 
 
 def _stated(values: Labels | Measures | Decisions) -> dict[str, Any]:
-    """As plain data, without the fields that are at their defaults."""
+    """Return the fields as plain data, without those that are at their defaults."""
     defaults = {field.name: field.default for field in dataclasses.fields(values)}
     return {k: v for k, v in dataclasses.asdict(values).items() if v != defaults[k]}
 
 
 def _parse_trial(key: str, text: bytes) -> StoredTrial | None:
-    """Return None if it is damaged. In format 1 a trial may lack its checksum."""
+    """Parse a trial's file, or return None if it is damaged. Format 1 may lack the checksum."""
     try:
         content = json.loads(text)
         stated = content.pop("checksum", None)
@@ -300,5 +300,5 @@ def _parse_trial(key: str, text: bytes) -> StoredTrial | None:
 
 
 def _checksum(key: str, content: dict[str, Any]) -> int:
-    """With the key, so that one trial's file can't pass for another's."""
+    """Checksum a trial with its key, so that one trial's file can't pass for another's."""
     return zlib.crc32(json.dumps([key, content]).encode())

@@ -1,4 +1,4 @@
-"""Whether a folder holds the study at hand, and which folder a study gets by default."""
+"""Check that a folder holds the study at hand, and choose a study's default folder."""
 
 import dataclasses
 import itertools
@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 class Claim(NamedTuple):
-    """What a study needs to be true of a folder, to go on in it."""
+    """The identity and inputs that a folder must match for a study to resume in it."""
 
     identity: Identity
     inputs: Inputs | None = None  # With None, trials are reused whatever has changed.
@@ -63,7 +63,7 @@ def default_name(name: str, identity: Identity) -> str:
 
 
 def default_folder(name: str, claim: Claim, inside: Mapping[str, Claim] | None = None) -> RunFolder:
-    """A folder under `runs/`, named after the study. After an edit to its code, the next one.
+    """Choose a folder under `runs/` named after the study, or the next after a code edit.
 
     `inside` has the studies that must fit in its subfolders.
     """

@@ -1,4 +1,4 @@
-"""What a run folder must remember from one run of its study to the next, as `plan.jsonl` can't."""
+"""The ledger holds what must outlast a run of a study, since each run rewrites `plan.jsonl`."""
 
 import dataclasses
 import json
@@ -35,7 +35,7 @@ def write_ledger(folder: RunFolder, ledger: Ledger) -> None:
 
 
 def note_attempt(folder: RunFolder, first_seed: int, seeds: object) -> int:
-    """Which of the folder's confirmations this one is. Repeating one is no new attempt."""
+    """Record a confirmation and return its number in the folder. A repeat keeps its number."""
     ledger = read_ledger(folder)
     number = ledger.attempts.setdefault(_name(first_seed, seeds), len(ledger.attempts) + 1)
     write_ledger(folder, ledger)
@@ -48,7 +48,7 @@ def attempt_number(folder: RunFolder, first_seed: int, seeds: object) -> int:
 
 
 def settle_failures(folder: RunFolder) -> list[str]:
-    """The failed trials that a search's choice or verdict rests on, now or in an earlier run.
+    """Record and return the failed trials that a search's choice or verdict has ever rested on.
 
     If one of them succeeded on a later try, the replay would take another way from there.
     """

@@ -1,4 +1,4 @@
-"""The places where trials run: this process, or worker processes on this machine."""
+"""Pools that run trials in this process or in local workers, and the retiring of bad workers."""
 
 import logging
 import multiprocessing.connection
@@ -13,11 +13,9 @@ from longstride.runtime.trial import Outcome, Spec, Workspace, attempt
 from longstride.runtime.worker import Worker, pickled
 
 POLL_SECONDS = 0.5
+_STRIKES = 3
 
 Slot = TypeVar("Slot", bound=Hashable)
-
-
-_STRIKES = 3
 
 
 logger = logging.getLogger(__name__)
@@ -25,12 +23,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class _History:
-    """Since the slot's last success."""
+    """A slot's failures since its last success."""
 
     has_succeeded: bool = False
-    unexplained: dict[str, str] = field(
-        default_factory=dict
-    )  # the errors of trials that failed here
+    unexplained: dict[str, str] = field(default_factory=dict)  # errors of trials that failed here
     faults: int = 0  # trials that failed here, and then ran elsewhere
 
     @property
@@ -39,13 +35,13 @@ class _History:
 
 
 class Slots(Generic[Slot]):
-    """Tells a bad worker, such as one on a broken GPU, from a bad trial, by trying another."""
+    """A tracker that tells a bad worker (a broken GPU, say) from a bad trial by retrying."""
 
     def __init__(self) -> None:
         self._histories: dict[Slot, _History] = defaultdict(_History)
 
     def fit_for(self, key: str, slots: Sequence[Slot], busy: Collection[Slot]) -> list[Slot]:
-        """Those of `slots` that may run this trial. There is one at least, though maybe busy."""
+        """Return the slots that may run this trial. There is at least one, though maybe busy."""
         past = self._histories
         kept = [slot for slot in slots if not self.is_retired(slot)] or list(slots)
         kept = [slot for slot in kept if past[slot].strikes < _STRIKES] or kept
@@ -90,13 +86,13 @@ class Slots(Generic[Slot]):
 
 
 class Pool(Protocol):
-    """It calls a workspace's `report` in this process, wherever the trial runs."""
+    """A place to run trials. It calls a workspace's `report` in this process, wherever they run."""
 
     shares_disk: bool
 
     @property
     def width(self) -> int:
-        """How many trials it runs at a time."""
+        """The number of trials that the pool runs at a time."""
         return 1
 
     def start_batch(self) -> None:
@@ -105,10 +101,10 @@ class Pool(Protocol):
     def has_room(self) -> bool: ...
 
     def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
-        """Whether it took the trial. One that has failed may have to wait for another worker."""
+        """Offer a trial, and tell whether it was taken. A retry may wait for another worker."""
 
     def poll(self) -> dict[str, Outcome]:
-        """Wait a moment for trials to end. Raises if the pool is lost."""
+        """Wait briefly, and return the outcomes of trials that ended. Raise if the pool is lost."""
 
     def close(self) -> None:
         """Stop whatever still runs."""

@@ -1,4 +1,4 @@
-"""A study's progress on stderr, and the warning when one of its trials has stalled."""
+"""Show a study's progress on stderr, and warn when one of its trials has stalled."""
 
 import contextlib
 import logging
@@ -16,6 +16,10 @@ from longstride.errors import printable
 
 _SECONDS_BETWEEN_LINES = 15
 _SECONDS_TO_TIME = 2  # of work, before there is an estimate
+_PATIENCE = 5  # times the longest silence that a trial has come back from
+_CHECK_SECONDS = 1
+
+logger = logging.getLogger(__name__)
 
 
 class _Phase(NamedTuple):
@@ -107,12 +111,6 @@ def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 
 
-_PATIENCE = 5  # times the longest silence that a trial has come back from
-_CHECK_SECONDS = 1
-
-logger = logging.getLogger(__name__)
-
-
 class _Running(NamedTuple):
     started: float
     heard: float
@@ -140,7 +138,7 @@ class Activity:
             self._finished_seconds += now - last.started
 
     def partly_done(self) -> float:
-        """The sum of the shares. A trial that tells none is taken to be like those before it."""
+        """Sum the running trials' progress. One that reports none is timed by earlier trials."""
         now, rate = time.monotonic(), self._finished / (self._finished_seconds or 1)
         return sum(
             each.share or min(1.0, rate * (now - each.started)) for each in self._running.values()
@@ -148,7 +146,7 @@ class Activity:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """From a thread, since a trial that hangs may do so in this process."""
+        """Watch for stalled trials from a thread, since a trial may hang in this process."""
         is_over = threading.Event()
 
         def watch() -> None:

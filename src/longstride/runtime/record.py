@@ -1,15 +1,16 @@
-"""What a run folder knows of each trial, and what its study has decided."""
+"""The records of a run folder: each trial's labels and measures, and the study's decisions."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 Curve = Sequence[float | None]  # at even points of the budget
+ByCell = Sequence[Sequence[float | None]]
 
 
 @dataclass(frozen=True)
 class Labels:
-    """What a trial is to the study that asks for it. None of this is part of its key."""
+    """A trial's place in the study that asks for it. None of this is part of its key."""
 
     role: str
     env: str = ""
@@ -31,7 +32,7 @@ class Labels:
 
 @dataclass(frozen=True)
 class Measures:
-    """docs/formats.md gives each one's meaning. What a trial doesn't measure is None."""
+    """A trial's measurements, as docs/formats.md defines them. Any that it doesn't take is None."""
 
     score: float | None = None
     episodes: int | None = None
@@ -49,7 +50,7 @@ class Measures:
     seconds: float | None = None
     resumed: bool | None = None
     device: str | None = None
-    is_pruned: bool = False  # It was stopped as hopeless, and its score is an estimate.
+    is_pruned: bool = False  # It was stopped early, and its score is an estimate.
     macro_usage: Sequence[float] = ()  # each macro's share of the late decisions
     best_episodes: Sequence[Sequence[int]] = ()  # their primitive actions
     played: int | None = None  # episodes, by a trial that gives traces and no score
@@ -79,7 +80,7 @@ def with_role(records: Iterable[Record], role: str) -> list[Record]:
 
 
 def finished(records: Iterable[Record]) -> list[Record]:
-    """Those that have run, whether or not they gave a score."""
+    """Return the records of trials that have run, whether or not they gave a score."""
     return [record for record in records if record.status != "pending"]
 
 
@@ -92,11 +93,8 @@ def curves_of(records: Iterable[Record]) -> list[Curve]:
 
 
 def cause_of(error: str) -> str:
-    """The last line of a traceback."""
+    """Return the last line of a traceback."""
     return error.strip().splitlines()[-1]
-
-
-ByCell = Sequence[Sequence[float | None]]
 
 
 @dataclass(frozen=True)

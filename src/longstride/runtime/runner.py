@@ -37,7 +37,7 @@ class Runner:
     _activity: Activity = field(default_factory=Activity)
 
     def run(self, trials: Sequence[Trial], ahead: Sequence[Trial] = ()) -> list[Record]:
-        """The records of the trials, in their order. A trial that failed before is run again,
+        """Return the trials' records in order. A trial that failed before is run again,
         unless it is settled. Workers that the trials leave idle run those `ahead`, in pairs."""
         keys = [trial.spec.key for trial in trials]
 

@@ -1,4 +1,4 @@
-"""A training as plain data, whose hash is its trial's key, and the way back from that."""
+"""Convert a training to and from plain data, whose hash is its trial's key."""
 
 from typing import Any
 

@@ -31,7 +31,7 @@ Serve = Callable[[Connection], None]
 
 
 class Supervisor:
-    """The coordinator's end. The process starts with the first worker."""
+    """The coordinator's handle on the supervisor process, which starts with the first worker."""
 
     def __init__(self) -> None:
         self._process: Any = None
@@ -47,7 +47,7 @@ class Supervisor:
         return ours
 
     def stop(self, slot: int) -> int | None:
-        """The worker's exit code, if it is known."""
+        """Stop a worker, and return its exit code if that is known."""
         with contextlib.suppress(EOFError, OSError):
             self._control.send((slot, None, ()))
             return self._control.recv()
@@ -125,7 +125,10 @@ def _leave_group(leave: Callable[[], None] | None) -> None:
 
 
 def _kill_family(process: BaseProcess) -> int | None:
-    """Its descendants include those that left its group, and its group those that are orphans."""
+    """Kill a process with its descendants and its group, and return its exit code.
+
+    The descendants include those that left the group, and the group includes orphans.
+    """
     assert process.pid is not None
     family = []
     if process.is_alive():

@@ -27,7 +27,7 @@ from longstride.seeds import seeded_globals
 
 WEIGHTS = "weights.safetensors"
 _GREEDY_EPISODES = 20
-_SHORTEST_CUT = 1000  # primitive steps
+_MIN_TIME_LIMIT = 1000  # primitive steps
 _REPORT_SECONDS = 0.5
 _TENSORBOARD_SECONDS = 30
 
@@ -71,7 +71,7 @@ class TrainingSpec(Spec):
     def _train(
         self, trainer: Trainer, log: TrainingLog, files: Files, workspace: Workspace
     ) -> None:
-        """Each epoch's weights go into `files`. Nothing here changes what the trainer does."""
+        """Train, and put each epoch's weights into `files`, without affecting the trainer."""
 
         def save_epochs() -> None:
             while len(files) < min(self.epochs, log.steps * self.epochs // log.total_steps):
@@ -79,16 +79,16 @@ class TrainingSpec(Spec):
                 files[name] = safetensors.numpy.save(trainer.weights())
 
         log.on_record = _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))
-        chores = [save_epochs]
+        callbacks = [save_epochs]
         if workspace.tensorboard:
-            chores.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
+            callbacks.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
         if path := workspace.checkpoint:
             save = functools.partial(save_checkpoint, path, trainer, log, files, workspace.inputs)
-            chores.append(_every(workspace.checkpoint_every, save))
+            callbacks.append(_every(workspace.checkpoint_every, save))
         with contextlib.closing(trainer.train(log)) as policies:
             for _ in policies:
-                for chore in chores:
-                    chore()
+                for callback in callbacks:
+                    callback()
                 if log.is_pruned():
                     break
 
@@ -142,18 +142,18 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
 
 
 def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:
-    """Call what this returns at each step of play, to show that the trial has not stalled."""
+    """Return a function to call at each step of play, to show that the trial has not stalled."""
     beat = _every(_REPORT_SECONDS, lambda: workspace.report(share))
     return lambda *step: beat()
 
 
-def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:
+def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
     due = time.monotonic() + seconds
 
     def when_due() -> None:
         nonlocal due
         if time.monotonic() >= due:
-            chore()
+            callback()
             due = time.monotonic() + seconds
 
     return when_due
@@ -174,7 +174,7 @@ def _with_greedy_return(
     mean = measures.evaluation_return
     if mean is None or not training.explorer:  # A policy that takes an explorer is greedy already.
         # A greedy policy may walk in circles, and playing it should cost no more than training.
-        longest = max(_SHORTEST_CUT, training.steps // _GREEDY_EPISODES)
+        longest = max(_MIN_TIME_LIMIT, training.steps // _GREEDY_EPISODES)
         played = play_episodes(
             training, policy, _GREEDY_EPISODES, deterministic=True, longest=longest, watch=watch
         )

@@ -35,7 +35,7 @@ class Workspace:
     report: Callable[[float], None] = _tell_nobody  # takes the share of the trial that is done
 
     def to_send(self, slot: int = 0) -> "Workspace":
-        """For another process, which has its own way to report."""
+        """Return a copy to send to another process, which has its own way to report."""
         return replace(self, slot=slot, report=_tell_nobody)
 
 
@@ -52,7 +52,7 @@ class Spec:
     quiet_seconds: ClassVar[float] = 60  # without a report, before it may have stalled
 
     def stored(self) -> dict[str, Any]:
-        """Plain data that holds all that decides the outcome."""
+        """Return everything that decides the outcome, as plain data."""
         raise NotImplementedError
 
     def run(self, workspace: Workspace) -> Outcome:
@@ -69,7 +69,7 @@ class Spec:
 
     @property
     def imports(self) -> tuple[str, ...]:
-        """Slow modules that it needs, and that are safe to import before a fork."""
+        """The slow modules that the trial needs, and that are safe to import before a fork."""
         return ()
 
 

@@ -1,4 +1,4 @@
-"""A worker process, which runs one trial at a time, and the coordinator's hold on it."""
+"""A worker process, which runs one trial at a time, and the coordinator's handle on it."""
 
 import contextlib
 import dataclasses
@@ -33,7 +33,7 @@ def pickled(value: object) -> bytes:
 
 
 def attempt_pickled(payload: bytes, report: Report) -> Outcome:
-    """`payload` is a spec and its workspace. Opening it imports the user's code."""
+    """Run a trial from its pickled spec and workspace. Unpickling imports the user's code."""
 
     def load() -> tuple[Spec, Workspace]:
         spec, workspace = cloudpickle.loads(payload)
@@ -44,7 +44,7 @@ def attempt_pickled(payload: bytes, report: Report) -> Outcome:
 
 
 class Worker:
-    """Its process starts when it is first needed, and again after it has died."""
+    """A handle on a worker process, which starts when first needed and again after it has died."""
 
     def __init__(self, supervisor: Supervisor, slot: int, limit: float | None) -> None:
         self._supervisor, self._slot, self._limit = supervisor, slot, limit
@@ -61,7 +61,7 @@ class Worker:
             self.connection.send_bytes(payload)
 
     def outcome(self) -> Outcome | None:
-        """None while the trial runs. This passes its progress on, and enforces its time limit."""
+        """Relay progress, enforce the time limit, and return the outcome once there is one."""
         assert self.connection is not None
         while self.connection.poll():
             try:
