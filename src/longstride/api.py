@@ -78,7 +78,7 @@ def _perform(model: type[Study], **values: Any) -> Any:
 
 
 def _perform_unstored(model: type[Study], **values: Any) -> Any:
-    """Nothing is kept unless `out` is given."""
+    """Run a study in a temporary folder, unless `out` is given."""
     if values.get("out") is not None:
         return _perform(model, **values)
     with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:

@@ -1,4 +1,4 @@
-"""From a kind of study to its own plan, result and report. Reading one runs no user's code."""
+"""Find the plan, result and report of each kind of study. Reading one runs no user's code."""
 
 import dataclasses
 import logging

@@ -1,4 +1,4 @@
-"""What each command does with its flags, and what it prints."""
+"""Carry out each command, and print its summary."""
 
 import atexit
 import contextlib
@@ -119,7 +119,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _leave_stdout() -> None:
-    """C++ and Fortran may keep what they print in buffers until the process ends."""
+    """Point stdout at stderr on exit, when C++ and Fortran may still flush what they printed."""
     with contextlib.suppress(OSError, ValueError):  # it is closed
         sys.stdout.flush()
     os.dup2(2, 1)

@@ -39,7 +39,7 @@ def option(name: str, metavar: str, help: str) -> Any:
 
 
 def command_for(model: type[Study]) -> Callable[..., None]:
-    """A function whose signature tells Typer the flags."""
+    """Build a study's command, as a function whose signature tells Typer the flags."""
     flags = flags_of(model) | option_flags(model)
     fields = model.model_fields | Options.model_fields
 
@@ -159,7 +159,7 @@ def list_built_ins(as_json: Json = False) -> None:
 
 
 class _Stderr(logging.Handler):
-    """Looks stderr up for each message, since a progress bar stands in for it while it shows."""
+    """A handler that looks stderr up for each message, since a progress bar may replace it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(f"Warning: {record.getMessage()}"), file=sys.stderr)

@@ -1,4 +1,4 @@
-"""A GIF of one episode of a trained agent, with its macros and explore steps marked."""
+"""Record one episode of a trained agent as a GIF, with its macros and explore steps marked."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,4 @@
-"""The environment as a study advises training on it, for any trainer."""
+"""Wrap an environment as a study advises, for use with any trainer."""
 
 import os
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from longstride.variant import VariantTable, as_table, variant_path
 
 
 def wrap(env: gym.Env, found: Any) -> gym.Env:
-    """`env` with the variant that was found, if the advice is to use it, and otherwise without.
+    """Wrap `env` in the variant that was found, if the advice is to use it.
 
     Either way it gets the wrappers, the codebook and the preparation of observations that the study
     gave both sides. So give it as `gym.make` or your factory returns it.
@@ -40,7 +40,7 @@ def wrap(env: gym.Env, found: Any) -> gym.Env:
 
 
 def _advised(found: Any) -> tuple[VariantTable, Mapping[str, Any]]:
-    """The variant, and what is known of where it came from."""
+    """Return the variant, and what is known of where it came from."""
     if hasattr(found, "wrapping"):
         return as_table(found.variant or {}), {"advice": found.advice, **found.wrapping}
     if hasattr(found, "indices"):  # a search's result
@@ -55,5 +55,8 @@ def _advised(found: Any) -> tuple[VariantTable, Mapping[str, Any]]:
         origin = content.get("origin")
         return variant, origin if isinstance(origin, dict) else {}
     origins, preparation, _ = read_provenance(path)
-    is_doubted = any(each.get("verdict", "helps") != "helps" for each in origins)
-    return variant, {"preparation": preparation.to_json(), "advice": None if is_doubted else "use"}
+    is_unconfirmed = any(each.get("verdict", "helps") != "helps" for each in origins)
+    return variant, {
+        "preparation": preparation.to_json(),
+        "advice": None if is_unconfirmed else "use",
+    }

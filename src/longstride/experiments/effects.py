@@ -16,7 +16,7 @@ from longstride.variant import Variant
 
 
 def effects(plain: Training, variants: Sequence[Variant]) -> tuple[Effect, ...]:
-    """One for each set of macros and repeat; none where the transition table is unknown."""
+    """Compute the effects of each set of macros and repeat, if the transition table is known."""
     env, settings = plain.env, plain.settings
     names = env.layout.action_names
     striding = {choices_of(len(names), v.macros, v.repeat): v for v in variants if v.has_strides}
@@ -55,7 +55,7 @@ def effects(plain: Training, variants: Sequence[Variant]) -> tuple[Effect, ...]:
 
 
 def _by_cell(world: World, by_state: np.ndarray) -> list[list[float | None]]:
-    """The mean over each cell's states, which in the maze are its headings."""
+    """Average over each cell's states, which in the maze are its headings."""
     totals, counts = world.sum_by_cell(by_state), world.sum_by_cell(np.ones(len(by_state)))
     return [list(map(_finite, row)) for row in totals / np.where(counts, counts, np.nan)]
 

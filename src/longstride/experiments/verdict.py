@@ -1,4 +1,4 @@
-"""Verdicts on scores that were logged elsewhere. They are read as a comparison."""
+"""Give verdicts on scores that were logged elsewhere, by reading them as a comparison."""
 
 import dataclasses
 import math
@@ -61,7 +61,7 @@ def _given_scores(given: Any) -> list[Score]:
 
 
 def _number(value: Any, name: object) -> float | None:
-    """None and NaN are runs that gave no score."""
+    """Check a score and convert it to a float. None and NaN stand for a run without a score."""
     if value is not None and (isinstance(value, str) or not hasattr(value, "__float__")):
         raise InputError(f"The score {value!r} of {name} is not a number.")
     if value is not None and math.isinf(value):

@@ -60,7 +60,7 @@ def wrapped(title: str, width: int = 40) -> str:
 
 
 def legend(figure: Figure) -> None:
-    """One legend under all panels."""
+    """Draw one legend under all panels."""
     lines = {line.get_gid(): line for axes in figure.axes for line in axes.lines if line.get_gid()}
     labels = [short(str(label)) for label in lines]
     if labels:
@@ -69,7 +69,7 @@ def legend(figure: Figure) -> None:
 
 
 def band(axes: Axes, x: Any, estimates: Sequence[Estimate], label: str, **style: Any) -> None:
-    """A line with its 95% interval. The label is kept as the line's id, for `legend`."""
+    """Draw a line with its 95% interval. The label is kept as the line's id, for `legend`."""
     mean, low, high = np.array([(e.mean, e.low, e.high) for e in estimates], dtype=float).T
     known = np.isfinite(mean)
     marker = "o" if known.sum() <= 12 else None
@@ -85,7 +85,7 @@ def seed_scores(
     scores: Mapping[str, Sequence[float | None]],
     series: Mapping[str, int] | None = None,
 ) -> None:
-    """A row for each variant: its seeds as dots, and their mean with its interval."""
+    """Draw a row for each variant: its seeds as dots, and their mean with its interval."""
     for y, (name, values) in enumerate(scores.items()):
         colour, mean = look(series[name] if series else y)["color"], mean_interval(values)
         spread = np.linspace(-0.18, 0.18, len(values)) if len(values) > 1 else np.zeros(len(values))
@@ -100,7 +100,7 @@ def seed_scores(
 def curve_band(
     axes: Axes, curves: Sequence[Sequence[float | None]], steps: int, label: str, **style: Any
 ) -> None:
-    """The mean of curves whose points are spread evenly over `steps`."""
+    """Draw the mean of curves whose points are spread evenly over `steps`."""
     points = len(curves[0])
     x = np.arange(1, points + 1) * steps / points
     band(axes, x, curve_interval(curves), label, **style)
@@ -111,7 +111,7 @@ def curve_band(
 def learning_curve(
     axes: Axes, records: Sequence[Record], label: str, name: str = "curve", **style: Any
 ) -> None:
-    """The mean over `records` of their returns, or with `macro_curve` of their use of macros."""
+    """Draw the mean return of `records`, or with `macro_curve` their mean use of macros."""
     if not (curves := [curve for each in records if (curve := getattr(each.measures, name))]):
         return
     labels = records[0].labels

@@ -1,4 +1,4 @@
-"""What every report has around its own sections, and the sections that several share."""
+"""Write a study's report and tables, with the sections that several kinds of study share."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,6 +23,9 @@ from longstride.report.wording import interval, number
 from longstride.runtime.folder import Header, Run
 from longstride.runtime.record import Effect, Record, curves_of, scores_of
 from longstride.stats.intervals import mean_interval
+
+_MOST_MAPS = 6
+_TITLES = {"decisions_saved": "decisions saved", "value_change": "change in value"}
 
 
 def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> None:
@@ -53,10 +56,6 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flatten(value, f"{prefix}{key}.")
         elif value is not None:
             yield f"{prefix}{key}", str(value)
-
-
-_MOST_MAPS = 6
-_TITLES = {"decisions_saved": "decisions saved", "value_change": "change in value"}
 
 
 def _effect_sections(effects: Sequence[Effect]) -> list[Section]:
@@ -96,7 +95,7 @@ def _draw(effects: Sequence[Effect]) -> Figure:
 
 
 def confirmation_section(sides: Mapping[str, Sequence[Record]]) -> Section:
-    """`sides` are the plain agent's runs and the chosen variant's, by their names."""
+    """Build the confirmation's section. `sides` has the plain and the chosen runs, by name."""
     has_curves = any(map(curves_of, sides.values()))
     figure, axes = panels(1 + has_curves)
     rows = []

@@ -45,6 +45,23 @@ _MEASURES = (
 RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", "greedy_return")
 CURVE_COLUMNS = ("trial", *_LABELS, "step", "step_unit", "mean_return", "macro_share", "repeat")
 
+_CSV_COLUMNS = (
+    *("env", "learner", "variant", "seeds", "seeds_scored", "score", "score_low", "score_high"),
+    *("gain", "gain_low", "gain_high", "level", "p_value", "verdict", "advice"),
+    *("speedup", "speedup_low", "speedup_high"),
+    *("greedy_gain", "greedy_gain_low", "greedy_gain_high"),
+)
+_LATEX = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"{{{mark}}}" for mark in "[*"},  # which would belong to the line break before them
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
@@ -83,24 +100,6 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
-_CSV_COLUMNS = (
-    *("env", "learner", "variant", "seeds", "seeds_scored", "score", "score_low", "score_high"),
-    *("gain", "gain_low", "gain_high", "level", "p_value", "verdict", "advice"),
-    *("speedup", "speedup_low", "speedup_high"),
-    *("greedy_gain", "greedy_gain_low", "greedy_gain_high"),
-)
-_LATEX = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[*"},  # which would belong to the line break before them
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
-
-
 class GainRow(NamedTuple):
     env: str
     learner: str
@@ -114,7 +113,7 @@ class GainRow(NamedTuple):
 
 
 def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
-    """A header and the rows, without the columns that would be empty."""
+    """Return the header and rows of the table of gains, without columns that would be empty."""
     level = next((row.gain.level for row in rows if row.gain), LEVEL)
     header = ["Environment", "Learner", "Variant", "Seeds", "Score [95%]"]
     header += [f"Gain [{confidence(level)}]", "Verdict", f"Greedy gain [{confidence(level)}]"]

@@ -1,4 +1,4 @@
-"""Numbers in words, the same on the terminal and in the report."""
+"""Format numbers and intervals, in the same way for the terminal and the report."""
 
 from longstride.stats.intervals import Estimate
 from longstride.stats.verdicts import Gain
@@ -19,7 +19,7 @@ def percent(share: float | None, *, signed: bool = False) -> str:
 
 
 def _is_all_tied(estimate: Estimate | None) -> bool:
-    """Equal scores say nothing of the spread, so their interval of no width is not shown."""
+    """Tell whether all scores were equal, so that the gain's zero-width interval means nothing."""
     return isinstance(estimate, Gain) and estimate.low == estimate.high == 0
 
 

@@ -1,4 +1,4 @@
-"""Study files: what flags can say, as TOML, and stages that use each other's macros."""
+"""Read study files: TOML that says what flags can, with stages that use each other's macros."""
 
 import tomllib
 from collections.abc import Callable, Mapping
@@ -41,16 +41,16 @@ class Stage:
 
     @property
     def takes_many(self) -> bool:
-        """Whether its environments share one run folder."""
+        """Tell whether the stage's environments share one run folder."""
         return "envs" in COMMANDS[self.command].model_fields
 
     def fields(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Values by their keys in a file, as values by the study's fields."""
+        """Rename the keys of a study file to the study's field names."""
         names = {_SYNONYMS.get(name, name): name for name in COMMANDS[self.command].model_fields}
         return {names[key]: value for key, value in values.items()}
 
     def uses(self, setting: str) -> bool:
-        """False if the setting names a learner or a strategy that this stage doesn't have."""
+        """Tell whether a setting applies: it does unless it names another learner or strategy."""
         default = COMMANDS[self.command].model_fields["learner"].default
         if self.command == "behavior":
             default = [default_learner(str(env)) for env in _listed(self.values.get("env", []))]
@@ -73,7 +73,7 @@ class StudyFile:
         return self.stages[0].name is not None
 
     def repeat(self, scale: float | None) -> str:
-        """The file that repeats this study at this scale."""
+        """Return the text of the file that repeats this study at this scale."""
         stages = []
         for stage in self.stages:
             values = map_macros(stage.values, inline_file)
@@ -87,7 +87,7 @@ def built_in_studies() -> dict[str, Path]:
 
 
 def read_study(source: str | Path, overrides: Mapping[str, Any] | None = None) -> StudyFile:
-    """A built-in study by name, or a file. `overrides` go over the values of every stage."""
+    """Read a study file, or a built-in study by name. `overrides` apply to every stage."""
     path = Path(source).expanduser()
     if path.is_dir() and (path / "study.toml").is_file():
         path /= "study.toml"
@@ -110,7 +110,7 @@ def read_study(source: str | Path, overrides: Mapping[str, Any] | None = None) -
 
 
 def is_reference(value: object) -> bool:
-    """Whether it stands for what an earlier stage found."""
+    """Tell whether a value stands for what an earlier stage found."""
     return isinstance(value, str) and value.strip().lower().startswith(REFERENCE)
 
 
@@ -123,7 +123,7 @@ def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
 
 
 def map_macros(values: Mapping[str, Any], change: Callable[[str], Any]) -> dict[str, Any]:
-    """A stage's values, with every text that stands for a macro changed."""
+    """Apply `change` to every text in a stage's values that stands for a macro."""
     changed = {key: map_texts(values[key], change) for key in MACRO_KEYS if key in values}
     if "variants" in values:
         changed["variants"] = [
@@ -218,7 +218,7 @@ def _tables(value: Any, name: str) -> list[dict[str, Any]]:
 
 
 def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Keys in one spelling: `Max-Length` is `max_length`, and `set` is `settings`."""
+    """Normalise the spelling of keys: `Max-Length` is `max_length`, and `set` is `settings`."""
     tidy: dict[str, Any] = {}
     for written, value in table.items():
         key = written.strip().lower().replace("-", "_").replace(" ", "_")
@@ -230,7 +230,7 @@ def _tidy(table: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _near(stage: Stage, folder: Path) -> Stage:
-    """The files that a study file names are relative to its own folder."""
+    """Resolve the paths that a stage names relative to the study file's folder."""
     values = map_macros(stage.values, lambda text: str(folder / text) if is_path(text) else text)
     if "variants" in values:
         values["variants"] = [

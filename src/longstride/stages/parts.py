@@ -18,7 +18,7 @@ from longstride.studies.trainings import handling_of
 
 
 class Part(NamedTuple):
-    """What has a run folder of its own: a stage, or a search or training on one environment."""
+    """A unit with its own run folder: a stage, or a search or training on one environment."""
 
     stage: Stage
     envs: dict[str, Any]  # as written, by their proper names
@@ -27,7 +27,7 @@ class Part(NamedTuple):
 
     @property
     def needs(self) -> set[str]:
-        """The paths of the searches that must finish first."""
+        """Return the paths of the searches that must finish first."""
         return {searches[env].path for searches in self.sources.values() for env in self.envs}
 
     def on(self, names: Sequence[str]) -> "Part":
@@ -37,8 +37,10 @@ class Part(NamedTuple):
         return _environment(self.stage, self.envs[env]).layout.action_names
 
     def values(self, found: Callable[["Part"], Any]) -> dict[str, Any]:
-        """The stage's values on these environments. `found` gives the macro of a search, and the
-        variant of a tuning."""
+        """Return the stage's values on these environments, with references to stages resolved.
+
+        `found` gives the macro of a search, and the variant of a tuning.
+        """
         variants = [each for each in self.stage.values.get("variants", []) if is_reference(each)]
         macros = {
             text: {env: list(found(searches[env])) for env in self.envs}
@@ -74,7 +76,7 @@ def parts_of(file: StudyFile) -> list[Part]:
 
 
 def stand_in(search: Part, file: StudyFile) -> tuple[str, str] | None:
-    """What to check and price later stages with. Each search stage gets a different macro."""
+    """Return a placeholder macro, different for each search, for checking later stages."""
     if search.stage.command == "tune":
         return None
     [actions] = map(search.action_names, search.envs)
@@ -99,7 +101,7 @@ def choose_parts(
 
 
 def without_searches(file: StudyFile) -> StudyFile:
-    """The study with the paper's macros in place of those that its genetic searches would find."""
+    """Drop a study's genetic searches, and use the paper's macros in place of their winners."""
     skipped = {
         fold(f"{REFERENCE}{stage.name}"): stage
         for stage in file.stages
@@ -152,7 +154,7 @@ def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
 
 
 def _searches(reference: str, part: Part, earlier: Sequence[Part], command: str) -> dict[str, Part]:
-    """Each environment takes the search on itself, or else the only one that the stage has."""
+    """Map each environment to the referenced stage's search on it, or else to its only search."""
     known = {each.stage.name or "" for each in earlier if each.stage.command == command}
     name = choose(f"earlier {command} stage", reference.partition(":")[2], sorted(known))
     searches = {env: each for each in earlier if each.stage.name == name for env in each.envs}

@@ -137,7 +137,7 @@ def _finished_envs(folder: RunFolder) -> set[str]:
 
 
 def _identity(file: StudyFile, scale: float | None) -> Identity:
-    """Each stage's own folder guards the rest."""
+    """Return the root folder's identity. Each stage's own folder guards its other settings."""
     first = file.stages[0].values
     fixed = {"name": file.name, "scale": (scale or 1.0) * first.get("scale", 1)}
     return Identity({"kind": "stages", "seed": first.get("seed", 0), **fixed}, {})

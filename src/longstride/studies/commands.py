@@ -1,4 +1,4 @@
-"""A study's settings as the command line that runs it."""
+"""Write a study's settings as the command line that runs it."""
 
 import json
 import re
@@ -14,9 +14,9 @@ _FUNCTIONS = {"search": "find_macro"}
 
 
 def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
-    """`study` as plain data, of which `kind` takes what it knows, with `changes`.
+    """Return the command that runs `study` with `changes`, leaving out keys that `kind` lacks.
 
-    Where only Python can give its values, this is the call with the arguments to change.
+    Where only Python can give its values, return the call with the arguments to change.
     """
     if kind in COMMANDS:
         fields, flags = COMMANDS[kind].model_fields, flags_of(COMMANDS[kind])
@@ -49,7 +49,7 @@ def quoted(word: str) -> str:
 
 
 def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
-    """None stands for a value that can't be typed."""
+    """Yield the command-line words of one field, with None for a value that can't be typed."""
     if isinstance(value, bool):
         yield f"--{name}" if value else f"--no-{name}"
         return
@@ -69,7 +69,7 @@ def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
 
 
 def _text(value: Any) -> str | None:
-    """A function of a script or a notebook has a name, but can't be imported by it."""
+    """Return a value as text, or None if it can't be typed, like a function of a notebook."""
     if isinstance(value, str):
         return None if "__main__" in value or "<" in value else value
     return str(value) if isinstance(value, int | float) else None

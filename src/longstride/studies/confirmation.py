@@ -35,8 +35,10 @@ def confirm(
     may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
     most_runs: float = math.inf,
 ) -> Procedure[None]:
-    """`trial_of` takes a role and a seed. `may_add` can refuse a further look's runs, and so does
-    `most_runs`."""
+    """Train the chosen variant and the baseline, adding seeds until the verdict is settled.
+
+    `trial_of` takes a role and a seed. `may_add` and `most_runs` can each refuse a further look.
+    """
     if not (looks := looks_of(seeds)):
         return
     attempt = note_attempt(folder, seed_of(0), seeds)
@@ -55,7 +57,7 @@ def confirm(
 
 
 def confirmation_batches(seeds: Confirm) -> list[int]:
-    """The runs that each look adds, if it comes to all of them."""
+    """Return the number of runs that each look adds, if all looks are taken."""
     counts = [0, *(2 * look.seeds for look in looks_of(seeds))]
     return [after - before for before, after in itertools.pairwise(counts)]
 
@@ -78,7 +80,7 @@ class Confirmation:
         return Evidence(scores, baseline, gain, verdict(gain), length, rise, futile)
 
     def fields(self) -> dict[str, Any]:
-        """Those that a ConfirmedResult adds."""
+        """Return the fields that a ConfirmedResult adds."""
         evidence = self.evidence()
         return {
             "verdict": evidence.verdict,
@@ -89,7 +91,7 @@ class Confirmation:
         }
 
     def advice_fields(self, run: Run, name: str, by_greedy: bool = False) -> dict[str, Any]:
-        """Those of an AdvisedResult. The caller knows what follows `use` and `keep-plain`."""
+        """Return an AdvisedResult's fields. The caller adds what follows `use` or `keep-plain`."""
         evidence, steps = self.evidence(by_greedy), self.chosen[0].labels.steps
         sooner = speedup(curves_of(self.chosen), curves_of(self.baseline))
         if not run.decisions.finished:
@@ -130,7 +132,7 @@ class ConfirmedResult(AdvisedResult):
     attempt: int | None = None  # which of the folder's confirmations this is
 
     def claim(self, name: str, plain: str) -> str:
-        """The finding about the variant `name`, against the agent called `plain`."""
+        """State the finding about the variant `name`, against the agent called `plain`."""
         subject = self.subject
         if self.gain is None:
             return f"{name} came first for {subject}. It was not confirmed, so no gain is claimed."

@@ -1,4 +1,4 @@
-"""What a study will cost before any of it runs, and how it could cost less."""
+"""Estimate a study's time and memory before it runs, and suggest how to lower them."""
 
 import contextlib
 import dataclasses
@@ -40,6 +40,17 @@ _SB3_SECONDS = 1e-3
 _START_UP_SECONDS = 4
 _WORKER_BYTES = 350 * 2**20
 
+# Roughly what envpool takes for a step, by the package of its twin, and for each call.
+_ENVPOOL_SECONDS = {
+    "gymnasium.envs.classic_control": 2e-6,
+    "gymnasium.envs.toy_text": 2e-6,
+    "gymnasium.envs.box2d": 22e-6,
+    "minigrid": 9e-6,
+}
+_ENVPOOL_CALL_SECONDS = 180e-6
+_NOTABLE_RATIO, _NOTABLE_SECONDS = 1.5, 3
+_HAS_ID = "import sys, envpool; sys.exit(sys.argv[1] not in envpool.list_all_envs())"
+
 
 @dataclass(frozen=True)
 class Cost:
@@ -51,7 +62,7 @@ class Cost:
 
 
 def estimate(plan: Plan, workers: int) -> Cost:
-    """Time is a short sample of each environment on this machine, plus a rough cost of learning."""
+    """Estimate a plan's cost, from a short timing of each environment and rough learning costs."""
     workers = workers_used(plan, workers_in_memory(plan, workers))
     by_env = {training.env.name: training for training in plan.trainings}
     stepping = {name: stepping_seconds(training) for name, training in by_env.items()}
@@ -85,7 +96,7 @@ def _costs(training: Training) -> tuple[float, float, float]:
 
 
 def learning_seconds(training: Training) -> float:
-    """For each step."""
+    """Estimate the seconds that the learner spends on each step."""
     settings = training.settings
     act, learn, call = _costs(training)
     if isinstance(settings, SB3Settings):
@@ -121,18 +132,6 @@ def stepping_seconds(training: Training) -> float:
     return elapsed / steps
 
 
-# Roughly what envpool takes for a step, by the package of its twin, and for each call.
-_ENVPOOL_SECONDS = {
-    "gymnasium.envs.classic_control": 2e-6,
-    "gymnasium.envs.toy_text": 2e-6,
-    "gymnasium.envs.box2d": 22e-6,
-    "minigrid": 9e-6,
-}
-_ENVPOOL_CALL_SECONDS = 180e-6
-_NOTABLE_RATIO, _NOTABLE_SECONDS = 1.5, 3
-_HAS_ID = "import sys, envpool; sys.exit(sys.argv[1] not in envpool.list_all_envs())"
-
-
 def hints(plan: Plan, options: Options) -> list[str]:
     if options.cluster is not None:  # whose machines are not this one
         return []
@@ -159,7 +158,7 @@ def _of_envpool(plan: Plan) -> Iterator[str]:
 
 
 def _envpool_seconds(training: Training) -> float | None:
-    """For a step, if it could run this environment as one pool."""
+    """Estimate envpool's seconds a step, or return None if it can't run this as one pool."""
     env = training.env
     spec = env.maker.factory if env.maker else None
     is_stepped_alone = env.preparation.wrappers or training.settings.raw_observations

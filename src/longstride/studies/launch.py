@@ -60,7 +60,7 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
 
 
 def folder_for(plan: Plan, options: Options) -> RunFolder:
-    """The study's folder, unless that holds another study. This changes nothing on disk."""
+    """Return the study's folder, and refuse one that holds another study. Nothing is written."""
     if options.out is None:
         return default_folder(plan.name, plan.claim)
     folder = RunFolder(options.out.expanduser())
@@ -138,7 +138,7 @@ def _drive(plan: Plan, runner: Runner) -> None:
 
 
 def _is_in_process(plan: Plan, options: Options) -> bool:
-    """Only a trial in another process can be stopped at a time limit."""
+    """Tell whether trials run in this process, where no time limit could stop them."""
     return plan.in_process and options.trial_time is None
 
 

@@ -1,4 +1,4 @@
-"""The memory that trials take, and how many of them this machine can hold at once."""
+"""Estimate the memory that trials take, and how many of them this machine can hold at once."""
 
 import contextlib
 import itertools
@@ -29,12 +29,12 @@ logger = logging.getLogger(__name__)
 
 
 def workers_used(plan: Plan, workers: int) -> int:
-    """No more start than the largest batch has trials."""
+    """Return how many workers start, which is at most the size of the largest batch."""
     return max(1, min(workers, max(plan.batches, default=plan.runs)))
 
 
 def bytes_at_once(plan: Plan, workers: int) -> list[int]:
-    """Of the largest trial, of the two largest, and so on up to as many as run at once."""
+    """Return the bytes of the largest trial, the two largest, and so on up to all that overlap."""
     sizes = sorted(((_trial_bytes(each), count) for each, count in plan.workload), reverse=True)
     trials = itertools.chain.from_iterable(itertools.starmap(itertools.repeat, sizes))
     return list(itertools.accumulate(itertools.islice(trials, workers_used(plan, workers)))) or [0]
@@ -63,7 +63,7 @@ def workers_in_memory(plan: Plan, workers: int) -> int:
 
 
 def workers_on_gpus(plan: Plan, workers: int, device: str) -> int:
-    """Workers take the GPUs in turn, so the first to fill up sets the number."""
+    """Limit the workers to what the GPUs hold. They take GPUs in turn, until the first is full."""
     trainings = plan.trainings
     on_gpu = [
         t for t in trainings if t.settings.uses_torch and (device == "cuda" or not t.is_small)
@@ -90,7 +90,7 @@ def gpu_bytes() -> list[int]:
 
 
 def memory_limit(root: Path = Path("/")) -> tuple[int, str]:
-    """The lowest that applies to this process, and what sets it."""
+    """Return the lowest memory limit on this process, in bytes, and what sets it."""
     limits = [(psutil.virtual_memory().total, "this machine")]
     limits += [(limit, "this container or job") for limit in _cgroup_limits(root)]
     if megabytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
@@ -99,7 +99,7 @@ def memory_limit(root: Path = Path("/")) -> tuple[int, str]:
 
 
 def _cgroup_limits(root: Path) -> Iterator[int]:
-    """Of this process's group and those above it, in both versions of cgroups."""
+    """Yield the memory limits of this process's cgroup and its ancestors, in cgroups v1 and v2."""
     try:
         lines = (root / "proc/self/cgroup").read_text().splitlines()
     except OSError:
@@ -120,7 +120,7 @@ def _slurm(name: str) -> int:
 
 
 def _trial_bytes(training: Training) -> int:
-    """It errs low, since a study is refused for it."""
+    """Estimate a trial's memory. The estimate errs low, since it can get a study refused."""
     envs = training.settings.n_envs * _BYTES_PER_ENV.get(training.env.family, 0)
     return envs + _buffer_bytes(training) + _network_bytes(training)
 
@@ -151,7 +151,7 @@ def _buffer_bytes(training: Training) -> int:
 
 
 def _network_bytes(training: Training) -> int:
-    """Its weights, and the floats that one batch leaves in its layers."""
+    """Estimate the bytes of a network's weights and of its activations for one batch."""
     settings, layout = training.settings, training.env.layout
     if not settings.uses_torch:
         return 0

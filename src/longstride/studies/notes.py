@@ -1,4 +1,4 @@
-"""What a study says of its environments as it starts, and of settings that have no effect."""
+"""Describe a study's environments as it starts, and note settings that have no effect."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,9 +12,16 @@ from longstride.studies.routing import names_given
 from longstride.studies.settings import Study
 from longstride.variant import VariantTable
 
+_PAPERS_ROLLOUT, _PAPERS_STEPS = 20 * 20, 5_000_000
+_TOO_FEW_FOR_DOOM = (
+    "With the paper's settings, curiosity makes too few updates to learn Doom in 2M steps. With "
+    "--set n_envs=4 it starts to learn after about 1.5M: see longstride run doom-overnight "
+    "--dry-run."
+)
+
 
 def start_lines(plan: Plan) -> list[str]:
-    """For each of the user's environments: what was made of its spaces, and the networks."""
+    """Describe how each of the user's environments was adapted, and the networks used on it."""
     by_env: dict[str, list[Training]] = {}
     for training in _trainings(plan):
         by_env.setdefault(_spaces_in_words(training), []).append(training)
@@ -43,14 +50,6 @@ def _spaces_in_words(training: Training) -> str:
 
 def _network_in_words(training: Training) -> str:
     return f"{training.learner} with {training.settings.network_in_words(training.env)}"
-
-
-_PAPERS_ROLLOUT, _PAPERS_STEPS = 20 * 20, 5_000_000
-_TOO_FEW_FOR_DOOM = (
-    "With the paper's settings, curiosity makes too few updates to learn Doom in 2M steps. With "
-    "--set n_envs=4 it starts to learn after about 1.5M: see longstride run doom-overnight "
-    "--dry-run."
-)
 
 
 def idle_notes(plan: Plan) -> list[str]:

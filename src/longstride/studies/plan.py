@@ -1,4 +1,4 @@
-"""The plan that checking a study gives: which trials it asks for, and what they will cost."""
+"""The plan of a checked study: the trials that it asks for, and what they depend on."""
 
 import functools
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -28,14 +28,14 @@ _EMULATORS = {"atari": ["ale_py"], "doom": ["vizdoom"]}
 
 
 class Phase(NamedTuple):
-    """Runs that are unlike those before or after them, and so are timed apart."""
+    """A group of runs that the progress bar times apart from those before and after it."""
 
     name: str
     runs: int
 
 
 class Forecast(NamedTuple):
-    """What a study has come to expect of its cost."""
+    """A running study's updated estimate of its remaining cost."""
 
     text: str
     runs_left: int
@@ -79,7 +79,7 @@ class Plan:
 
     @functools.cached_property
     def inputs(self) -> Inputs:
-        """What its trials depend on, as far as that is known before they run."""
+        """Return what the trials depend on, as far as that is known before they run."""
         trainings, packages = self.trainings, {"numpy", "gymnasium"}
         packages.update(name for each in trainings for name in _packages_of(each))
         inputs = longstride_inputs() | package_inputs(packages)
@@ -91,7 +91,7 @@ class Plan:
 
     @functools.cached_property
     def all_code(self) -> dict[str, UserCode]:
-        """The user's code by what it is, with the networks, schedules and triggers of settings."""
+        """Return the user's code by name, with the networks, schedules and triggers in settings."""
         tables = [dict(each) for t in self.trainings for each in (t.settings, t.explorer) if each]
         named = {plugins.name_of(code): code for table in tables for code in _code_in(table)}
         return {**self.code, **{name: UserCode(code) for name, code in named.items()}}
@@ -123,7 +123,7 @@ def _code_in(settings: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def study_toml(study: Study) -> str:
-    """The study file that repeats a study. It holds the macros themselves, and not their files."""
+    """Return the study file that repeats a study, with macros inlined in place of their files."""
 
     def inlined(value: Any, key: str = "") -> Any:
         if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""What the results of all studies share, and the advice that most of them end in."""
+"""The base classes of study results, with the warnings and advice that they share."""
 
 import dataclasses
 from collections import Counter, defaultdict
@@ -47,15 +47,15 @@ class Result:
     folder: Path | None = dataclasses.field(compare=False)
 
     def to_json(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the data that `--json` prints."""
         return dataclasses.asdict(self) | {"folder": self.folder and str(self.folder)}
 
     def sentence(self) -> str:
-        """The finding, which the terminal and the report both lead with."""
+        """State the finding, which the terminal and the report both lead with."""
         raise NotImplementedError
 
     def lines(self) -> list[str]:
-        """What the terminal shows."""
+        """Return the lines that the terminal shows."""
         return [self.sentence()]
 
     def gain_rows(self) -> list[GainRow]:
@@ -71,7 +71,7 @@ class Result:
 
 
 def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
-    """The fields of every result. `warnings` follow those about the trials."""
+    """Return the fields that every result has. `warnings` follow those about the trials."""
     details = run.header.details
     warnings = [*warnings, *details.get("environment_notes", ()), *details.get("notes", ())]
     stale = []
@@ -92,7 +92,7 @@ def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
 
 
 def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
-    """What a reader must know about the trials behind a result."""
+    """Warn of trials that are unfinished, failed, or likely to mislead."""
     warnings = []
     statuses = Counter(record.status for record in records)
     if not finished:
@@ -130,7 +130,10 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
 
 
 def length_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
-    """For each named case, the records of each of its variants."""
+    """Warn of runs that are too short or too long to tell variants apart.
+
+    `cases` maps each case's name to the records of each of its variants.
+    """
     found = defaultdict(list)
     for name, variants in cases.items():
         if finding := length_of(variants):
@@ -144,7 +147,10 @@ def length_of(variants: Sequence[Sequence[Record]]) -> Length | None:
 
 
 def pace_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
-    """For each named case, the records of each of its variants."""
+    """Warn of variants that made very different numbers of gradient steps.
+
+    `cases` maps each case's name to the records of each of its variants.
+    """
     warnings = []
     for name, variants in cases.items():
         means = (mean_interval(r.measures.gradient_steps for r in each).mean for each in variants)
@@ -166,7 +172,7 @@ class AdvisedResult(Result):
     speedup: Estimate | None = None
 
     def command(self) -> str | None:
-        """More seeds go into the same folder, so that its runs are reused."""
+        """Return the next command. More seeds go into the same folder, to reuse its runs."""
         command = self.next_command
         if command and command.startswith("longstride ") and self.advice == "more-seeds":
             return f"{command} --out {quoted(str(self.folder))}"
@@ -183,7 +189,7 @@ class AdvisedResult(Result):
 def reason_for(
     advice: Advice, evidence: Evidence, name: str, speedup: Estimate | None, steps: int = 0
 ) -> str:
-    """`name` is the leading variant's, and `steps` are those of a run, where they are known."""
+    """Put the advice on the variant `name` into words. `steps` is a run's length, if known."""
     if advice == "use":
         return f"Use {name}.{_how_much_sooner(speedup)}"
     if advice == "more-seeds":
@@ -209,13 +215,13 @@ def length_reason(advice: Advice, steps: int) -> str:
 
 
 def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: int) -> str | None:
-    """The same study with longer or shorter runs."""
+    """Return the command for the same study with longer or shorter runs."""
     changes = {"steps": _next_steps(advice, steps)}
     return command_line(kind, {**study, "scale": None}, **changes) if steps else None
 
 
 def train_command(study: Mapping[str, Any], variant: Mapping[str, Any], **agent: Any) -> str:
-    """Training with a variant. `agent` is the environment, learner, steps and so on."""
+    """Return the command that trains a variant. `agent` gives the env, learner, steps and so on."""
     shared = {**study, "macro": None, "repeat": None, "explore": None, "scale": None, "seed": None}
     simple = {key: value for key, value in variant.items() if key != "name"}
     given = {"variant": simple} if "settings" in simple else simple

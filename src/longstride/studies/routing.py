@@ -48,7 +48,7 @@ def route_settings(
 
 
 def names_given(given: Mapping[str, Any], taker: str) -> Iterator[str]:
-    """Of the settings that name this taker, or none."""
+    """Yield the names of the settings that are addressed to this taker, or to no taker."""
     for path, _ in setting_paths(given):
         yield _key(path[1] if fold(path[0]) == fold(taker) and len(path) > 1 else path[0])
 

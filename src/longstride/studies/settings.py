@@ -1,4 +1,4 @@
-"""What each kind of study takes. A field is also a flag, a keyword and a study file's key."""
+"""The settings of each kind of study. A field is also a flag, a keyword and a study file's key."""
 
 import inspect
 import json
@@ -18,10 +18,16 @@ from longstride.macros.parsing import MAX_LENGTH, NO_MACRO
 from longstride.search.strategy import DEFAULT_STRATEGY, MIN_LENGTH
 from longstride.variant import Repeat, VariantTable, as_table
 
+ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
+MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
+RESCALE_HELP = "Map observations with very narrow or wide bounds to -1..1."
+PAIRS = "KEY=VALUE"
+DEFAULT_BUDGET = 40
+
 
 @dataclass(frozen=True)
 class Flag:
-    """How a field shows on the command line. A field without one is only a keyword and a key."""
+    """A field's form on the command line. A field without one is only a keyword and a key."""
 
     metavar: str
     help: str
@@ -29,11 +35,6 @@ class Flag:
     is_repeatable: bool = False
     is_argument: bool = False
 
-
-ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
-MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
-RESCALE_HELP = "Map observations with very narrow or wide bounds to -1..1."
-PAIRS = "KEY=VALUE"
 
 Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
 Learner = Annotated[str, Flag("NAME", "See `longstride list`.")]
@@ -102,7 +103,7 @@ class TrainingStudy(Study):
 
     @property
     def has_macros(self) -> bool:
-        """Whether any of its agents may need named actions. If so, all of them get those."""
+        """Tell whether any agent may need named actions. If so, all of them get those."""
         return True
 
     def scaled(self, count: int) -> int:
@@ -110,7 +111,10 @@ class TrainingStudy(Study):
 
 
 class Options(Model):
-    """How a study is run. Only the rounding depends on it: by device, and by `train`'s cores."""
+    """The options for running a study.
+
+    They affect results only through rounding, which depends on the device and on `train`'s cores.
+    """
 
     out: Annotated[Path | None, Flag("DIR", "The run folder. [default: under runs/]")] = None
     workers: Annotated[
@@ -143,7 +147,7 @@ def option_flags(model: type[Study]) -> dict[str, Flag]:
 
 
 def flags_of(model: type[Model]) -> dict[str, Flag]:
-    """By field, with a study's own before those that it inherits."""
+    """Return the flags by field name, with a study's own before those that it inherits."""
     names = [name for each in model.__mro__ for name in inspect.get_annotations(each)]
     fields = {name: model.model_fields[name] for name in names if name in model.model_fields}
     return {
@@ -155,7 +159,7 @@ def flags_of(model: type[Model]) -> dict[str, Flag]:
 
 
 def as_plain(value: Any) -> Any:
-    """As JSON holds it, with classes and functions by name."""
+    """Convert a value to JSON's types, replacing classes and functions by their names."""
 
     def stand_in(item: Any) -> Any:
 
@@ -166,15 +170,12 @@ def as_plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=stand_in))
 
 
-DEFAULT_BUDGET = 40
-
-
 def _none_if_auto(value: object) -> object:
     return None if isinstance(value, str) and value.strip().lower() == "auto" else value
 
 
 def _listed(value: Any) -> Any:
-    """A file's path, or lists that JSON can hold."""
+    """Convert demos to a file's path, or to lists that JSON can hold."""
     if isinstance(value, str | os.PathLike):
         return str(value)
     try:
@@ -210,7 +211,7 @@ class TuneStudy(TrainingStudy):
 
     @property
     def has_macros(self) -> bool:
-        """A learner that can keep a Box does so, unless it is given a codebook."""
+        """Return False, so that a learner that can keep a Box does, unless given a codebook."""
         return False
 
 
@@ -397,7 +398,10 @@ S = TypeVar("S", bound=Study)
 
 
 def checked(model: type[S], values: Mapping[str, Any], what: str) -> tuple[S, Options]:
-    """A study, and how to run it. None stands for the default. `what` names a value in errors."""
+    """Validate `values`, and split them into a study and its options.
+
+    None stands for the default. `what` is the word for a value in error messages.
+    """
     given = {name: value for name, value in values.items() if value is not None}
     running = {name: given.pop(name) for name in Options.model_fields if name in given}
     return check(model, given, what), check(Options, running, what)

@@ -1,4 +1,4 @@
-"""From what a study was given to the trainings that it runs."""
+"""Build a study's environments and trainings from its settings."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "do
 def environments_of(
     study: TrainingStudy, envs: Iterable[EnvLike], *, treats: bool = True
 ) -> list[Environment]:
-    """With all that the study says about them. Without `treats`, observations stay as they are."""
+    """Resolve environments as the study asks. Without `treats`, observations stay as they are."""
     handling = handling_of(study)
     if not treats:
         handling = dataclasses.replace(handling, stored=Preparation())
@@ -49,7 +49,7 @@ def handling_of(study: TrainingStudy) -> Handling:
 
 
 def environment_identity(study: TrainingStudy) -> dict[str, Any]:
-    """What the study says about its environments, for its folder's identity."""
+    """Return the study's environment settings, for its folder's identity."""
     identity: dict[str, Any] = {"env_args": study.env_args}
     if study.wrappers:
         identity["wrappers"] = [Wrapper.parse(each).to_json() for each in study.wrappers]
@@ -63,7 +63,7 @@ def environment_identity(study: TrainingStudy) -> dict[str, Any]:
 def plain_training(
     study: TrainingStudy, env: Environment, learner: str, settings: Mapping[str, Any]
 ) -> Training:
-    """`settings` are those that the user gave this learner."""
+    """Build the plain agent's training, with the `settings` that the user gave this learner."""
     kind = LEARNERS[learner]
     env = with_atari_defaults(env, kind.atari_args, study.env_args)
     if _keeps_box(study, env, learner):

@@ -42,7 +42,7 @@ class VariantSpace:
 
     @property
     def longest(self) -> int:
-        """The most steps in a hold or a macro: an eighth of an episode, where that is above 32."""
+        """Return the most steps in a hold or macro: an eighth of an episode, from 32 to 256."""
         return int(np.clip(self.episode_steps / 8, _USUAL_HOLD, _LONGEST_HOLD))
 
     @property
@@ -55,7 +55,7 @@ class VariantSpace:
     def make(
         self, like: Variant = PLAIN, *, is_paced: bool | None = None, **changes: Any
     ) -> Variant:
-        """Change a variant, and put it in the one form that all which train alike share."""
+        """Change a variant, and put it in the canonical form that all which train alike share."""
         asked = dataclasses.replace(like, **changes)
         fitting = (each[: self.longest] for each in asked.macros if len(each) >= MIN_LENGTH)
         macros = tuple(sorted(list(dict.fromkeys(fitting))[:_MOST_MACROS]))
@@ -72,7 +72,10 @@ def space_of(plain: Training, episode_steps: float) -> VariantSpace:
 
 
 def _explorers(plain: Training) -> list[str]:
-    """None explores less than the plain agent, since that alone would raise its curve."""
+    """List the explorers to try.
+
+    None explores less than the plain agent, since that alone would raise its curve.
+    """
     if not LEARNERS[plain.learner].takes_explorer:
         return []
     usual = getattr(plain.settings, "exploration_final_eps", None) or _USUAL_SHARE
@@ -91,7 +94,7 @@ def paced(variant: Variant) -> bool:
 
 
 def complexity(variant: Variant) -> int:
-    """Count, roughly, the words that it takes to describe."""
+    """Count, roughly, the words that it takes to describe a variant."""
     macros = variant.macros
     stretches = sum(len(list(itertools.groupby(macro))) for macro in macros)
     is_one_length = stretches == len(macros) and len({*map(len, macros)}) == 1
@@ -109,7 +112,10 @@ def name_of(variant: Variant, action_names: Sequence[str]) -> str:
 
 
 def opening(space: VariantSpace, mined: Sequence[Sequence[Macro]]) -> list[Variant]:
-    """One or two of each kind, far apart, and the likeliest first. `mined` are sets of macros."""
+    """Return the first variants to try: one or two of each kind, far apart, the likeliest first.
+
+    `mined` holds sets of macros.
+    """
     by_step = Variant(settings=_PACED)
     explorers = [space.make(explorer=each) for each in space.explorers[:2]]
     if not space.n_actions:
@@ -132,7 +138,7 @@ def opening(space: VariantSpace, mined: Sequence[Sequence[Macro]]) -> list[Varia
 
 
 def simple_candidates(space: VariantSpace, mined: Iterable[Macro]) -> Iterator[Variant]:
-    """Those that need no good one to start from."""
+    """Yield the variants that need no parent: repeats, holds, mined macros and explorers."""
     sets = [[macro] for macro in mined]
     for length in space.hold_lengths if space.n_actions else ():
         sets += [space.holds(length), *([hold] for hold in space.holds(length))]
@@ -149,18 +155,21 @@ def neighbours(
     pool: Sequence[Macro],
     rng: np.random.Generator,
 ) -> Iterator[Variant]:
-    """`usage` is how much the parent's agents came to use each of its macros, and `pool` has
-    macros that may be added."""
+    """Yield the variants that are one change away from `parent`.
+
+    `usage` is how much the parent's agents came to use each of its macros, and `pool` has macros
+    that may be added.
+    """
     yield space.make(parent, is_paced=not paced(parent))
     yield from (space.make(parent, explorer=each) for each in (None, *space.explorers))
     if not (macros := list(parent.macros)):
         return
     by_use = [macros[i] for i in np.argsort(np.negative(usage), kind="stable")]
-    pruned = [by_use[:count] for count in range(1, len(by_use) + 1)]
-    sets = list(pruned)
-    for kept, factor in itertools.product(pruned, (0.5, 0.75, 1.5, 2)):
+    most_used = [by_use[:count] for count in range(1, len(by_use) + 1)]
+    sets = list(most_used)
+    for kept, factor in itertools.product(most_used, (0.5, 0.75, 1.5, 2)):
         sets.append([_stretched(macro, factor) for macro in kept])
-    used = pruned[max(1, sum(share > np.mean(usage) / 2 for share in usage)) - 1]
+    used = most_used[max(1, sum(share > np.mean(usage) / 2 for share in usage)) - 1]
     sets += [[macro, *kept] for macro in pool for kept in (used, by_use)]
     sets += [[*used, *(_stretched(macro, factor) for macro in used)] for factor in (0.25, 0.5, 2)]
     editable = SearchSpace(space.n_actions, _MUTATED_LENGTH)
@@ -174,13 +183,13 @@ def neighbours(
 
 
 def _stretched(macro: Macro, factor: float) -> Macro:
-    """With each stretch of one action made longer or shorter."""
+    """Scale each stretch of one action in a macro by `factor`."""
     runs = ((action, len(list(same))) for action, same in itertools.groupby(macro))
     return tuple(a for a, count in runs for _ in range(max(1, round(count * factor))))
 
 
 def kind_of(candidate: Variant, mined: Collection[Macro], from_demos: Collection[Macro]) -> str:
-    """What the report groups candidates by."""
+    """Name the kind of variant that the report groups a candidate under."""
     macros = candidate.macros
     if candidate.explorer:
         return "explorer with strides" if candidate.has_strides else "explorer"

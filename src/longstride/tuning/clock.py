@@ -15,7 +15,7 @@ _MARGIN = 1.25  # for the slowest run of a batch, and for what a run does beside
 
 class Clock:
     def __init__(self, folder: RunFolder, limit: float | None, workers: int | None) -> None:
-        """`workers` is None on a cluster, whose runs at a time are told from the batches' times."""
+        """Start the clock. On a cluster `workers` is None, and is inferred from batch times."""
         self._folder, self._limit = folder, limit
         self._workers, self._counts_workers = workers or 1, workers is None
         self._rates: list[float] = []  # seconds a step
@@ -24,7 +24,7 @@ class Clock:
         self._started = self._batch_started - read_ledger(folder).clock.get(f"{self._scope}: s", 0)
 
     def watch(self, records: Sequence[Record]) -> None:
-        """Learn from each batch as it ends."""
+        """Update the estimates of speed from a batch that has just ended."""
         timed = [m for each in records if (m := each.measures).seconds and m.env_steps]
         self._rates += [(each.seconds or 0) / (each.env_steps or 1) for each in timed]
         worked = sum(each.measures.seconds or 0 for each in records if not each.reused)
@@ -37,14 +37,17 @@ class Clock:
         return _MARGIN * math.ceil(runs / self._workers) * steps * rate
 
     def allows(self, decision: str, *batches: float, steps: int) -> bool:
-        """Whether batches of so many runs still fit."""
+        """Tell whether batches with these numbers of runs still fit in the time limit."""
         if self._limit is None:
             return True
         fits = sum(self.seconds_for(runs, steps) for runs in batches) <= self._left
         return bool(self._decide(f"{self._scope}: {decision}", fits))
 
     def most_steps(self, steps: int, runs: int) -> int:
-        """Up to `steps`, so that `runs` still fit. A study keeps this under any later limit."""
+        """Return the longest run length, up to `steps`, at which `runs` runs still fit.
+
+        A study keeps this length under any later limit.
+        """
         needed = self.seconds_for(runs, steps)
         fitting = steps if needed <= max(0, self._left) else steps * max(0, self._left) / needed
         return self._decide("most steps", fitting)

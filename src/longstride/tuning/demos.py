@@ -1,4 +1,4 @@
-"""Good episodes that users bring, to mine macros from."""
+"""Read the demonstrations that users bring, to mine macros from."""
 
 import functools
 from collections import defaultdict
@@ -15,7 +15,7 @@ _NAMING = ("episode", "policy", "env", "epoch")
 
 
 def read_demos(demos: Any, names: Sequence[str], env: str) -> list[list[int]]:
-    """The actions of each episode. Of a file with rewards, the better half, and the best first."""
+    """Return each episode's actions. Of a file with rewards, keep the better half, best first."""
     if isinstance(demos, str):
         return _read_file(Path(demos).expanduser(), names, env)
     try:

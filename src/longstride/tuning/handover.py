@@ -1,4 +1,4 @@
-"""Lines to paste, which train on the advised environment as the confirmation did."""
+"""Write code to paste, which trains on the advised environment as the confirmation did."""
 
 import contextlib
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ _SHARED = (
 
 
 def script_details(env: Environment) -> dict[str, Any]:
-    """What the lines need to know of an environment. A folder is read without opening one."""
+    """Return what the script needs of an environment, since reading a folder never opens one."""
     if env.maker is None:
         return {"trunk": "Cnn" if env.layout.is_image else "Mlp", "gymnasium_id": None}
     with contextlib.closing(prepared(env.maker(), env.preparation)) as made:
@@ -86,7 +86,7 @@ def loop_lines(run: Run) -> str:
 
 
 def what_to_change(variant: Mapping[str, Any], stride: float | None) -> str:
-    """What a trainer outside must do, beside using `wrap`."""
+    """Describe what another trainer must change, beside using `wrap`."""
     changes = []
     if stride and stride > 1:
         changes.append(
@@ -114,7 +114,7 @@ def _is_paced(variant: Mapping[str, Any]) -> bool:
 def _as_outside(
     settings: dict[str, Any], variant: Mapping[str, Any], stride: float
 ) -> dict[str, Any]:
-    """Stable-Baselines3 counts decisions where our learners count primitive steps."""
+    """Convert our settings in primitive steps to Stable-Baselines3's, which count decisions."""
     changed = dict(settings)
     scaled = {"learning_starts", "target_update_interval"}
     if _is_paced(variant):

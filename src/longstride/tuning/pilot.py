@@ -52,7 +52,7 @@ def run_pilot(
 
 
 def enough_steps(records: Sequence[Record]) -> int | None:
-    """None if these runs were too short: the agent had not settled, or never learnt."""
+    """Return a sufficient run length, or None if the agent had not settled or never learnt."""
     curves = [each.measures.curve for each in records if each.measures.score is not None]
     if len(curves) < len(records):
         return None
@@ -68,7 +68,7 @@ def enough_steps(records: Sequence[Record]) -> int | None:
 
 
 def _settled_at(curve: np.ndarray) -> float:
-    """The share of the run by which it had made most of its rise; 1 if it made none."""
+    """Return the share of the run by which the curve made most of its rise, or 1 with no rise."""
     known = curve[np.isfinite(curve)]
     if len(known) < len(curve) // 2:
         return 1.0

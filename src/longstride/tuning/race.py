@@ -15,22 +15,22 @@ from longstride.runtime.training import TrainingSpec
 
 _BEST_EPISODES = 8
 _LONGEST_KEPT = 1000  # primitive steps of an episode
-_GRACE = 25  # points of the curve, before which no run is pruned
-_TREND = 10  # points
+_WARMUP_POINTS = 25  # of the curve, before which no run is pruned
+_TREND_POINTS = 10
 
 
 class Threshold(NamedTuple):
-    """What a run must still be able to reach."""
+    """The score that a run must still be able to reach, or else be pruned."""
 
     score: float  # the mean of a curve
     ceiling: float  # the highest return that is thought possible
 
 
 def best_case(curve: Curve, ceiling: float) -> float:
-    """The score of a run that from now on is at the ceiling, or that goes on rising past it."""
+    """Return a run's score if from now on it stays at the ceiling, or goes on rising past it."""
     points = [point for point in curve if point is not None]
     filled = [points[0]] * (len(curve) - len(points)) + points
-    slope = max(0.0, filled[-1] - filled[-1 - _TREND]) / _TREND
+    slope = max(0.0, filled[-1] - filled[-1 - _TREND_POINTS]) / _TREND_POINTS
     ahead = np.arange(1, CURVE_POINTS - len(curve) + 1)
     return float(sum(filled) + np.maximum(ceiling, filled[-1] + slope * ahead).sum()) / CURVE_POINTS
 
@@ -40,7 +40,11 @@ class RaceLog(TrainingLog):
         settings, self._n_actions = training.settings, training.env.layout.n_actions
         first_macro = self._n_actions if training.variant.macros else None
         super().__init__(training.steps, settings.step_unit, settings.n_envs, first_macro)
-        self._choices, self._threshold, self._judged = training.choices, threshold, _GRACE - 1
+        self._choices, self._threshold, self._judged = (
+            training.choices,
+            threshold,
+            _WARMUP_POINTS - 1,
+        )
         self._playing: list[list[int]] = [[] for _ in range(settings.n_envs)]
         self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
         self._uses = np.zeros(len(self._choices))  # weighted towards the end of the run

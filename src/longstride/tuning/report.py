@@ -40,7 +40,7 @@ def page(result: TuneResult, run: Run) -> Page:
 
 
 def _grouped(runs: Sequence[Record], key: Callable[[Record], str]) -> dict[str, list[Record]]:
-    """The best first."""
+    """Group runs by `key`, with the highest mean score first."""
     groups = defaultdict(list)
     for each in runs:
         groups[key(each)].append(each)

@@ -60,9 +60,12 @@ class TuneResult(ConfirmedResult):
 
 
 def is_judged_by_greedy(variant: Mapping[str, Any], name: str, runs: Sequence[Record]) -> bool:
-    """An explorer changes what training costs. So the curve can't be trusted where the variant is
-    nothing else, or where it explored less than the plain agent in the `runs` that chose it, as
-    it does when short episodes cut its periods off."""
+    """Tell whether to judge a variant by its greedy return instead of its learning curve.
+
+    An explorer changes what training costs. So the curve can't be trusted where the variant is
+    nothing else, or where it explored less than the plain agent in the `runs` that chose it, as it
+    does when short episodes cut its periods off.
+    """
     if "explore" not in variant:
         return False
     own, plain = (
@@ -77,7 +80,7 @@ def runs_tie(records: Sequence[Record]) -> bool:
 
 
 def full_length(run: Run) -> list[Record]:
-    """The runs that chose the variant."""
+    """Return the full-length pilot and search runs, which chose the variant."""
     choosing = (each for each in finished(run.records) if each.labels.role in ("pilot", "search"))
     return [each for each in choosing if each.labels.steps == run.decisions.steps]
 

@@ -132,13 +132,13 @@ class Tuning:
 
     @property
     def most_runs(self) -> int:
-        """In whole runs' worth of steps."""
+        """Return the most that the study can spend, in whole runs' worth of steps."""
         runs = self.budget + 2 * most_seeds(self.study.confirm)
         is_default = self.study.budget is None and self.study.confirm == "auto"
         return min(runs, DEFAULT_TOTAL) if is_default else runs
 
     def fit_to_pool(self, folder: RunFolder, width: int) -> None:
-        """A study keeps the size of batch that it began with, and its study file names that."""
+        """Choose the batch size, and write it to the study file. A resumed study keeps its size."""
         ledger, given = read_ledger(folder), self.surrogate_settings.get("batch_size")
         size = given or ledger.batch_size or batch_size_for(self.budget, width)
         write_ledger(folder, dataclasses.replace(ledger, batch_size=size))
@@ -148,7 +148,7 @@ class Tuning:
             folder.write("study.toml", study_toml(named))
 
     def settings_in(self, folder: RunFolder) -> dict[str, Any]:
-        """The surrogate's."""
+        """Return the surrogate's settings, with the batch size that the folder records."""
         return {"batch_size": read_ledger(folder).batch_size, **self.surrogate_settings}
 
     def procedure(self, folder: RunFolder) -> Procedure[None]:
@@ -301,7 +301,7 @@ class Tuning:
 
 
 def _in_whole_runs(records: Sequence[Record], steps: int) -> float:
-    """A run that failed counts as a whole one."""
+    """Return the steps spent, in units of whole runs. A run that failed counts in full."""
     return sum(each.measures.env_steps or each.labels.steps for each in records) / steps
 
 

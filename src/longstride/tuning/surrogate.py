@@ -37,11 +37,20 @@ _MIX, _PAIRS, _LENGTH = map(
     list(macro_kernels.PRIOR_WEIGHTS).index, ("mix of actions", "pairs of actions", "length")
 )
 
+Episodes = Sequence[Sequence[int]]  # the primitive actions of each
+_PARENTS = 3
+_STANDARD_ERRORS = 0.5  # taken off a mean, so that one lucky run doesn't beat a proven variant
+_NEGLIGIBLE = 0.03  # of the gain
+_MIN_LEADER_RUNS = 3
+_MINED = 4  # macros in a set
+_SHORT_LENGTH = 4  # a second set is mined with at most this many steps in a macro
+_MOST_CANDIDATES = 500
+
 
 class Features(NamedTuple):
-    """A row for each candidate. The last three number what is the same."""
+    """The kernels' inputs, with a row for each candidate. The last three are category ids."""
 
-    macros: np.ndarray  # unit vectors, whose products say how alike two sets of macros are
+    macros: np.ndarray  # unit vectors, whose dot products are the kernel between sets of macros
     stride: np.ndarray  # the logarithm of the mean steps of a choice, if there were two actions
     repeat: np.ndarray
     pace: np.ndarray
@@ -93,8 +102,11 @@ def kernels(a: Features, b: Features) -> np.ndarray:
 
 
 def _macro_sets(candidates: Sequence[Variant]) -> np.ndarray:
-    """Two macros are alike if their actions and their lengths are. A set is the sum of its macros,
-    and of one more part that all sets have: the environment's own actions."""
+    """Embed each candidate's set of macros as a unit vector.
+
+    Two macros are similar if their actions and their lengths are. A set is the sum of its macros,
+    and of one more component that all sets have: the environment's own actions.
+    """
     macros = list(dict.fromkeys(macro for each in candidates for macro in each.macros))
     sums = np.ones((len(candidates), 1))
     if macros:
@@ -108,17 +120,6 @@ def _macro_sets(candidates: Sequence[Variant]) -> np.ndarray:
 
 
 KERNELS = KernelFamily(features, kernels, tuple(PRIOR_WEIGHTS.values()))
-
-
-Episodes = Sequence[Sequence[int]]  # the primitive actions of each
-
-_PARENTS = 3
-_CAUTION = 0.5  # standard errors, so that one lucky run doesn't beat a proven variant
-_NEGLIGIBLE = 0.03  # of the gain
-_PROOF = 3  # runs
-_MINED = 4  # macros in a set
-_SHORT = 4  # a second set is mined with at most this many steps in a macro
-_MOST_CANDIDATES = 500
 
 
 class VariantSettings(SurrogateSettings):
@@ -144,20 +145,20 @@ class VariantSurrogate(Surrogate[Variant]):
         self.mined = dict.fromkeys(macro for each in [*shown, *piloted] for macro in each)
 
     def ask(self) -> list[Variant]:
-        """The opening comes first. Nothing is left to ask if none of it has a score."""
+        """Propose a batch, opening variants first. It is empty if all ran and none scored."""
         size, batch = self._settings.batch_size, self._untried(self._opening)
         if len(batch) < size and self._scores:
             # Few runs go to any one variant, so one in four checks a leader's luck.
             leaders = self.ranked()[:_PARENTS]
-            batch += [each for each in leaders if len(self._scores[each]) < _PROOF][
+            batch += [each for each in leaders if len(self._scores[each]) < _MIN_LEADER_RUNS][
                 : max(1, size // 4)
             ]
             batch += [each for each in self._propose() if each not in batch]
         return batch[:size]
 
     def choice(self) -> Variant:
-        """The best, or else the simplest that clearly has nearly all of its gain."""
-        if not (ranked := self.ranked(_CAUTION)):
+        """Return the best variant, or else the simplest that clearly has nearly all of its gain."""
+        if not (ranked := self.ranked(_STANDARD_ERRORS)):
             return PLAIN
         best = self._scores[ranked[0]]
         if len(best) < 2 or PLAIN not in self._scores:
@@ -171,15 +172,17 @@ class VariantSurrogate(Surrogate[Variant]):
         return min(near, key=complexity)
 
     def observe(self, candidate: Variant, usage: Sequence[float], best: Episodes) -> None:
-        """What a run came to use of each macro, and its best episodes."""
+        """Record how much a run came to use each macro, and its best episodes."""
         if usage:
             self._usage.setdefault(candidate, []).append(usage)
         if best:
             self._episodes[candidate] = best
 
     def _standardised(self) -> dict[Variant, np.ndarray]:
-        """Many variants are disasters, and how bad each is says nothing about which is best. So
-        scores below the median are squeezed into as much room as those above it take."""
+        """Standardise the scores, after squeezing those below the median into the range above it.
+
+        Many variants fail badly, and how badly says nothing about which is best.
+        """
         every = np.concatenate(list(self._scores.values()))
         middle, top = np.quantile(every, [0.5, 1])
 
@@ -191,7 +194,7 @@ class VariantSurrogate(Surrogate[Variant]):
         return {each: (squeezed(own) - centre) / spread for each, own in self._scores.items()}
 
     def _mined_sets(self, episodes: Episodes) -> list[list[Macro]]:
-        limits = (self._space.longest, _SHORT) if self._space.n_actions else ()
+        limits = (self._space.longest, _SHORT_LENGTH) if self._space.n_actions else ()
         return [found for longest in limits if (found := mine(episodes, _MINED, longest))]
 
     def _candidates(self, tried: list[Variant], posterior: Posterior) -> list[Variant]:

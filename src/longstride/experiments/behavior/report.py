@@ -52,6 +52,8 @@ _SECTIONS = [
     ),
 ]
 
+_MIDDLE, _DOWNWALK_START = 5, 2
+
 
 def page(result: BehaviorResult, run: Run) -> Page:
     records, sections = run.records, []
@@ -143,9 +145,6 @@ def _write_numbers(result: BehaviorResult, path: Path) -> None:
                     yield [policy, max(epochs), name, x, value.mean, value.low, value.high]
 
     write_csv(path, ["policy", "epoch", "analysis", "x", "value", "low", "high"], rows())
-
-
-_MIDDLE, _DOWNWALK_START = 5, 2
 
 
 def _walk_sections(last: Mapping[tuple[str, str], Record]) -> list[Section]:

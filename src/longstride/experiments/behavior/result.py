@@ -72,7 +72,7 @@ class BehaviorResult(Result):
         return [*lines, self.sentence()]
 
     def rows(self) -> list[list[str]]:
-        """For each analysis, its name and then each policy's value at the last epoch."""
+        """Return a row for each analysis: its name, then each policy's value at the last epoch."""
         verdicts = {(each.policy, each.analysis): f" {each.verdict}" for each in self.differences}
 
         def cell(policy: str, name: str) -> str:
@@ -85,14 +85,14 @@ class BehaviorResult(Result):
 
 
 def played(records: Sequence[Record]) -> list[Record]:
-    """Without epochs that are still being played, where policies of unlike age would meet."""
+    """Return the records of fully played epochs, so that policies are compared at the same age."""
     plays = [((e.labels.env, e.labels.epoch), e) for e in records if e.labels.role == "episodes"]
     begun = {epoch for epoch, record in plays if record.status == "pending"}
     return [record for epoch, record in plays if record.is_finished and epoch not in begun]
 
 
 def last_played(records: Sequence[Record]) -> dict[tuple[str, str], Record]:
-    """The last epoch of each policy and environment."""
+    """Return the record of the last epoch of each policy and environment."""
     last: dict[tuple[str, str], Record] = {}
     for record in played(records):
         key = record.labels.explore or "", record.labels.env
@@ -134,7 +134,7 @@ def read(run: Run) -> BehaviorResult:
 
 
 def _over_envs(measures: Iterable[Measure]) -> Measure:
-    """On several environments, the mean of theirs, with its error over environments."""
+    """Average over environments, with the standard error across them if there are several."""
     defined = [measure for measure in measures if measure.mean is not None]
     return defined[0] if len(defined) == 1 else measure_mean(present(m.mean for m in defined))
 

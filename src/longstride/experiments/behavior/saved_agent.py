@@ -1,4 +1,4 @@
-"""The agent that `--policy` names: finding its files, and checking that it fits."""
+"""Load the saved agent that `--policy` names, and check that it fits the environment."""
 
 import contextlib
 import logging
@@ -28,7 +28,7 @@ class SavedAgent(NamedTuple):
 
     @property
     def learner(self) -> str:
-        """One that prepares environments as this agent needs them."""
+        """Name a learner that prepares environments as this agent needs them."""
         return "sb3:MaskablePPO" if sb3_saved.takes_masks(self.policy) else "sb3:A2C"
 
     def refuse_unless_fits(self, training: Training) -> None:

@@ -125,7 +125,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
 
 
 def _idle(study: BehaviorStudy, subject: _Subject, settings: dict[str, dict]) -> Iterator[str]:
-    """What is given for a training, where there is none."""
+    """Yield a note for each training setting that was given although nothing is trained."""
     if subject.trains:
         return
     training = subject.spec.training

@@ -124,7 +124,7 @@ def _with_macros(row: Comparison, macros: Sequence[Sequence[str]]) -> Comparison
 
 
 def _rank(row: Comparison, evidence: Evidence) -> tuple[int, float]:
-    """The most hopeful advice, and then the gain as a share of the baseline's score."""
+    """Return a sort key: the most favourable advice, then the gain relative to the baseline."""
     scale = abs(mean_interval(evidence.baseline).mean or 0) or 1
     gain = evidence.gain.mean
     return get_args(Advice).index(row.advice), math.inf if gain is None else -gain / scale

@@ -1,4 +1,4 @@
-"""Each variant against the baseline of its environment and learner."""
+"""Compare each variant with the baseline of its environment and learner."""
 
 import dataclasses
 from collections import defaultdict
@@ -52,7 +52,7 @@ class Comparison:
 
 
 def place_of(env: str, learner: str) -> str:
-    """Scores that were logged elsewhere may name neither."""
+    """Name a learner on an environment. Scores that were logged elsewhere may lack either."""
     return " on ".join(filter(None, [learner, env]))
 
 
@@ -64,7 +64,7 @@ def grid_of(records: Sequence[Record]) -> Grid:
 
 
 def comparisons(grid: Grid, threshold: float | None) -> list[tuple[Comparison, Evidence | None]]:
-    """With what each one's advice rests on. A baseline has none."""
+    """Return each variant's comparison and the evidence for its advice, or None for a baseline."""
     rows, cases = [], []
     for variants in grid.values():
         groups = list(variants.values())
@@ -105,7 +105,10 @@ def _scores(group: Sequence[Record]) -> Sequence[float | None]:
 
 
 def _greedy_returns(group: Sequence[Record]) -> Sequence[float | None]:
-    """A crash gives None. A trial of format 1 may have only its return after training."""
+    """Return each run's greedy return, with None for a crash.
+
+    A trial of format 1 may have only its evaluation return, which is then used.
+    """
     measured = [(each.measures.greedy_return, each.measures.evaluation_return) for each in group]
     returns = [played if greedy is None else greedy for greedy, played in measured]
     return [r for r, each in zip(returns, group, strict=True) if r is not None or each.error]
@@ -151,7 +154,7 @@ def _comparison(group: list[Record], baseline: list[Record], threshold: float | 
 
 
 def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
-    """Halfway from where the runs start to where the best variant ends, if it gets anywhere."""
+    """Return the level halfway from the runs' start to the best variant's end, if it rises."""
     curves = [[c for c in map(present, curves_of(group)) if len(c)] for group in groups]
     if not all(curves):
         return None
@@ -162,7 +165,7 @@ def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
 
 @dataclasses.dataclass(frozen=True)
 class Aggregate:
-    """A variant over all environments, on each of which the worst run is 0 and the best is 1."""
+    """A variant's score over all environments, scaled so that each one's runs span 0 to 1."""
 
     learner: str
     variant: str
@@ -189,7 +192,7 @@ def aggregate(
 
 
 def _shared_names(row: Comparison, macros_by_env: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
-    """A variant's names across tasks, where its macro has other actions in each."""
+    """Yield a variant's names across tasks, where its macro has other actions in each."""
     macro, joint, explorer = row.variant.partition(" with ")
     for label, by_env in macros_by_env.items():
         if by_env.get(row.env) == macro:

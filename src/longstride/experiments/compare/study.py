@@ -47,7 +47,7 @@ class _Cell(NamedTuple):
 
     @property
     def key(self) -> str:
-        """It is the same whichever other variants the study has, which `name` is not."""
+        """Return a name that, unlike `name`, doesn't depend on the study's other variants."""
         variant, names = self.training.variant, self.training.env.layout.action_names
         words = [without_holds(each) for each in variant.stride_words(names)] or [NO_MACRO]
         words += [variant.explorer.name] if variant.explorer else []
@@ -61,7 +61,7 @@ class _Cell(NamedTuple):
 
     @property
     def for_train(self) -> VariantTable:
-        """The variant as `train` would need it, to give this agent."""
+        """Return the variant that makes `train` give this same agent."""
         variant = self.training.variant
         table = self.table | variant_table(variant, self.training.env.layout.action_names)
         if any("+" in name for macro in self.spelled for name in macro):  # which joins macros
@@ -134,7 +134,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
 
 
 def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[str]) -> list[_Cell]:
-    """Each macro with each repeat and each explorer, and then the variants that are given whole."""
+    """Cross the macros, repeats and explorers, and then add the variants that are given whole."""
     settings = route_settings(study.settings, learner_keys(*learners))[learner]
     plain, names = plain_training(study, env, learner, settings), env.layout.action_names
     macros = [None, *macro_values(study.macro, names)]
@@ -171,7 +171,7 @@ def _described(training: Training, table: VariantTable) -> str:
 
 
 def _macros_by_env(study: CompareStudy, baselines: list[Training]) -> dict[str, dict[str, str]]:
-    """The `--macro` values that mean other actions in each environment, and what they mean."""
+    """Return each environment's actions for the `--macro` values whose meaning varies by it."""
     meanings: dict[str, dict[str, str]] = defaultdict(dict)
     for training in baselines:
         names = training.env.layout.action_names

@@ -49,7 +49,7 @@ def _macro_use(records: Sequence[Record]) -> Section:
 
 
 def _generations(rows: Sequence[Generation], runs: Sequence[Record]) -> Section:
-    is_luck = length_of([runs]) == "too short"  # so a change would only show the best of the noise
+    is_noise = length_of([runs]) == "too short"  # so a change would only show the best of the noise
     figures = {}
     if curves_of(rows[-1].retained):
         figure, [axes] = panels()
@@ -64,7 +64,7 @@ def _generations(rows: Sequence[Generation], runs: Sequence[Record]) -> Section:
             i,
             row.runs,
             number(row.fitness),
-            percent(None if is_luck else row.change, signed=True),
+            percent(None if is_noise else row.change, signed=True),
             "*" if row.has_winner else "",
         ]
         for i, row in enumerate(rows)

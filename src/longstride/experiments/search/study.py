@@ -142,7 +142,7 @@ class _Searcher:
 
     @property
     def batches(self) -> list[int]:
-        """The runs in each batch, as far as the first one tells, and then in the confirmation."""
+        """Return the size of each search batch, going by the first, and of each later look."""
         size = budget = self.study.budget
         if self.name in STRATEGIES:
             size = len(self.make(self.space, generator(0, "strategy"), **self.settings).ask())
@@ -201,7 +201,7 @@ class _Searcher:
 
 
 def _scope(study: Searching) -> str:
-    """The name that the strategy's settings go under."""
+    """Return the name that the strategy's settings go under."""
     is_built_in = isinstance(study.strategy, str) and ":" not in study.strategy
     return choose("strategy", study.strategy, STRATEGIES) if is_built_in else "strategy"
 
