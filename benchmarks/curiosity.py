@@ -75,8 +75,8 @@ def examine(folder: RunFolder) -> None:
         with new_trainer(stored, Workspace("cpu")) as (training, learner):
             learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
             rollouts = play(training, learner, 25)
-            logits = torch.cat([torch.as_tensor(rollout.logits) for rollout in rollouts])
-            spread = f"{entropy(logits.log_softmax(1)):.2f} of {np.log(training.n_choices):.2f}"
+            logits = torch.cat([torch.as_tensor(rollout.outputs) for rollout in rollouts])
+            spread = f"{torch.distributions.Categorical(logits=logits).entropy().mean():.2f} of {np.log(training.n_choices):.2f}"
             value = np.mean([rollout.values[:-1] for rollout in rollouts])
             cells = f"{record.measures.score:.3f}", measure(learner, rollouts), f"{value:.2f}"
             print(record.labels.macro, *cells, spread, sep=" | ")

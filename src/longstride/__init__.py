@@ -9,10 +9,13 @@ from longstride.version import __version__
 
 if TYPE_CHECKING:
     from longstride.api import behavior, compare, find_macro, optimize, run, train, tune, verdict
+    from longstride.deploy.agent import load_agent
     from longstride.deploy.wrap import wrap
     from longstride.dispatch import load
+    from longstride.envs.catalog import make_env
     from longstride.exploration.explorer import make_explorer
     from longstride.integrations.sb3_explorer import add_explorer
+    from longstride.integrations.sb3_loop import learn
     from longstride.macros.wrappers import MacroActions
 
 __all__ = [
@@ -24,7 +27,10 @@ __all__ = [
     "behavior",
     "compare",
     "find_macro",
+    "learn",
     "load",
+    "load_agent",
+    "make_env",
     "make_explorer",
     "optimize",
     "run",
@@ -38,7 +44,10 @@ __all__ = [
 _HOMES = {
     "MacroActions": "macros.wrappers",
     "add_explorer": "integrations.sb3_explorer",
+    "learn": "integrations.sb3_loop",
     "load": "dispatch",
+    "load_agent": "deploy.agent",
+    "make_env": "envs.catalog",
     "wrap": "deploy.wrap",
     "make_explorer": "exploration.explorer",
 }

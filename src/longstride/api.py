@@ -89,10 +89,10 @@ def _perform_unstored(model: type[Study], **values: Any) -> Any:
 
 @_keywords_of(TuneStudy)
 def tune(env: EnvLike, **keywords: Any) -> TuneResult:
-    """Find the variant that makes `learner` learn faster on `env`, and confirm it on fresh seeds.
+    """Find the settings and strides with which `learner` does best on `env`, and confirm them.
 
     `env` may also be a function that makes a Gymnasium environment, and `demos` a list of actions
-    for each episode. `wrap` takes the result. The same call resumes.
+    for each episode. `load_agent` and `wrap` take the result. The same call resumes.
     """
     return _perform(TuneStudy, env=env, **keywords)
 

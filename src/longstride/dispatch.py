@@ -123,6 +123,7 @@ def _read_stages(run: Run) -> StagesResult:
         runs=sum(each.runs for each in stages.values()),
         runs_reused=sum(each.runs_reused for each in stages.values()),
         env_steps=sum(each.env_steps for each in stages.values()),
+        evaluation_env_steps=sum(each.evaluation_env_steps for each in stages.values()),
         finished=not waiting,
         warnings=(f"These parts have not finished: {', '.join(waiting)}.",) if waiting else (),
         folder=folder.path,

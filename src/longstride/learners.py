@@ -46,6 +46,7 @@ class LearnerKind:
     code: str  # named, so that nothing here imports torch
     settings: type[Settings]
     on_pixels: Mapping[str, Any] = field(default_factory=dict)  # the papers' settings
+    on_users_vectors: Mapping[str, Any] = field(default_factory=dict)
     on_worlds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     atari_args: Mapping[str, Any] = field(default_factory=dict)
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
@@ -56,15 +57,14 @@ class LearnerKind:
 
 
 _SB3 = "longstride.integrations.sb3:SB3"
-_SB3_BOX = "longstride.integrations.sb3:SB3Box"
 _SB3_EXTRA = ("sb3", "stable_baselines3")
-_CONTRIB = "longstride.integrations.sb3_contrib:SB3Contrib"
 _CONTRIB_EXTRA = ("sb3", "sb3_contrib")
 LEARNERS = {
     "a2c": LearnerKind(
         "advantage actor-critic",
         "longstride.agents.a2c:A2C",
         A2CSettings,
+        on_users_vectors={"normalize_reward": True},
         on_pixels={
             "learning_rate": 1e-3,
             "lr_schedule": "linear",
@@ -72,12 +72,15 @@ LEARNERS = {
             "vf_coef": 0.25,
             "max_grad_norm": 4.0,
         },
+        keeps_box="without macros",
     ),
     "ppo": LearnerKind(
         "proximal policy optimisation",
         "longstride.agents.ppo:PPO",
         PPOSettings,
+        on_users_vectors={"normalize_reward": True, "n_epochs": 10},
         on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
+        keeps_box="without macros",
     ),
     "curiosity": LearnerKind(
         "A2C with an intrinsic curiosity module",
@@ -141,33 +144,33 @@ LEARNERS = {
     ),
     "sb3:SAC": LearnerKind(
         "Stable-Baselines3's own SAC, for a Box of actions",
-        _SB3_BOX,
+        _SB3,
         SB3SACSettings,
         extra=_SB3_EXTRA,
         keeps_box="always",
     ),
     "sb3:TD3": LearnerKind(
         "Stable-Baselines3's own TD3, for a Box of actions",
-        _SB3_BOX,
+        _SB3,
         SB3TD3Settings,
         extra=_SB3_EXTRA,
         keeps_box="always",
     ),
     "sb3:MaskablePPO": LearnerKind(
         "sb3-contrib's PPO with action masks",
-        _CONTRIB,
+        _SB3,
         SB3MaskablePPOSettings,
         extra=_CONTRIB_EXTRA,
     ),
     "sb3:RecurrentPPO": LearnerKind(
         "sb3-contrib's PPO with an LSTM",
-        _CONTRIB,
+        _SB3,
         SB3RecurrentPPOSettings,
         extra=_CONTRIB_EXTRA,
     ),
     "sb3:QRDQN": LearnerKind(
         "sb3-contrib's quantile regression DQN, with its epsilon-greedy or any explorer",
-        _CONTRIB,
+        _SB3,
         SB3QRDQNSettings,
         extra=_CONTRIB_EXTRA,
         takes_explorer=True,
@@ -192,6 +195,11 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
     if kind.settings.masks_by_default:
         defaults["action_masks"] = env.layout.has_masks
+    if env.maker is not None and not side and issubclass(kind.settings, NetworkSettings):
+        defaults |= {"normalize": env.layout.has_amounts, **kind.on_users_vectors}
+    if env.layout.box is not None and issubclass(kind.settings, A2CSettings):
+        # A Gaussian's entropy has no maximum, so a bonus only widens it.
+        defaults["ent_coef"] = 0.0
     if side and issubclass(kind.settings, NetworkSettings):
         network = network_for(side)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
@@ -215,6 +223,12 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     return settings
 
 
+def with_settings(training: Training, changes: Mapping[str, Any]) -> Training:
+    given = {**training.given, **changes}
+    settings = resolve_settings(training.learner, training.env, given)
+    return dataclasses.replace(training, settings=settings, given=given)
+
+
 def with_variant(plain: Training, variant: Variant, share: float | None = None) -> Training:
     """Apply a variant to the plain agent's training, or refuse it if the learner can't take it.
 
@@ -223,7 +237,7 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     """
     learner, env, settings = plain.learner, plain.env, plain.settings
     if variant.settings:
-        settings = resolve_settings(learner, env, {**plain.given, **variant.settings})
+        settings = with_settings(plain, variant.settings).settings
     explorer, default = variant.explorer, LEARNERS[learner].default_explorer
     if explorer is None and default:
         explorer = parse_explorer(default, env.layout.action_names)
@@ -252,8 +266,8 @@ def refuse_if_continuous(training: Training, what: str) -> None:
     if training.is_continuous:
         raise InputError(
             f"{training.learner} keeps the Box of actions as it is, so it has no {what}. Try "
-            "longstride compare with --repeat 2 --repeat 4, or a learner that takes a codebook, "
-            "such as ppo or sb3:PPO."
+            "longstride compare with --repeat 2 --repeat 4, or give ppo or sb3:PPO a codebook with "
+            "--actions 3."
         )
 
 

@@ -52,3 +52,8 @@ def name_of(code: Any) -> str:
     code = getattr(code, "func", code)  # functools.partial
     named = code if hasattr(code, "__qualname__") else type(code)
     return f"{named.__module__}:{named.__qualname__}"
+
+
+def is_importable(name: str) -> bool:
+    """Tell whether another process could find this `module:Name`, as it can't a script's code."""
+    return "__main__" not in name and "<" not in name

@@ -5,6 +5,7 @@ under a name that a message can show. It is stale once any of them differs. A fa
 compute, while a miss costs the truth, so whatever can't be read counts as changed.
 """
 
+import argparse
 import contextlib
 import copyreg
 import dis
@@ -12,12 +13,15 @@ import functools
 import hashlib
 import importlib.metadata
 import io
+import itertools
 import json
 import os
 import random
+import re
 import sys
 import sysconfig
 import threading
+import time
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -38,7 +42,8 @@ _MOST_BYTES = 2**30  # A larger file is known by its size and date.
 _PACKAGE = Path(__file__).parent.resolve()
 _NOT_THE_USERS = (
     *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")),
-    *map(Path, ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", "/System")),
+    *map(Path, ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", "/usr/bin", "/System")),
+    Path(sys.executable).resolve(),
     _PACKAGE,
 )
 
@@ -84,6 +89,8 @@ def _file_input(path: Path) -> tuple[str, str]:
 
 def _file_digest(path: Path) -> str:
     try:
+        if "*" in path.name:
+            return digest(sorted(each.name for each in path.parent.glob(path.name)))
         if path.is_dir():
             return digest(sorted(each.name for each in path.iterdir() if each.name[0] not in "._"))
         status = path.stat()
@@ -100,7 +107,10 @@ class _Reads:
 
     def __init__(self) -> None:
         self.inputs: Inputs = {}
-        self._names: dict[Path, str | None] = {}
+        self.has_children = False
+        self._started = time.time()
+        script = getattr(sys.modules.get("__main__"), "__file__", None)  # which a warning quotes
+        self._names: dict[Path, str | None] = {Path(script).absolute(): None} if script else {}
 
     def note_read(self, path: Path) -> None:
         if path in self._names:
@@ -118,11 +128,16 @@ class _Reads:
             self.inputs.pop(self._names.get(each) or "", None)
             self._names[each] = None
 
+    def drop_outputs(self) -> None:
+        """Forget what another process wrote meanwhile, and patterns that new logs have matched."""
+        for path, name in list(self._names.items()):
+            if name in self.inputs and (self.has_children or "*" in path.name):
+                is_new = path.is_file() and path.stat().st_mtime >= self._started
+                if is_new or _file_digest(path) != self.inputs[name]:
+                    del self.inputs[name]
+
 
 _watching: list[_Reads] = []
-_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
-_EVENTS = {"open", "exec", "sqlite3.connect", "os.listdir", "os.scandir"}
-_EVENTS |= {"os.mkdir", "os.remove", "os.rename"}
 
 
 @contextlib.contextmanager
@@ -134,6 +149,7 @@ def files_read() -> Iterator[Inputs]:
         yield reads.inputs
     finally:
         _watching.remove(reads)
+        reads.drop_outputs()
 
 
 @functools.cache
@@ -143,21 +159,45 @@ def _install_hook() -> None:
 
 
 def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not _watching:
+    if not _watching:
         return
-    name = arguments[event == "os.rename"]
-    name = getattr(name, "co_filename", name)  # of a module that is being imported
-    if not isinstance(name, str | bytes | os.PathLike) or os.fsdecode(name)[:1] in ("", "<"):
-        return
-    path = Path(os.path.abspath(os.fsdecode(name)))  # noqa: PTH100
-    if event in ("os.listdir", "os.scandir"):  # Python lists these folders to look for modules.
-        if path == Path.cwd() or str(path) in sys.path or (path / "__init__.py").exists():
-            return
-        is_written = False
-    else:
-        is_written = event.startswith("os.") or (event == "open" and arguments[2] & _WRITING)
-    for reads in _watching:
-        reads.note_written(path) if is_written else reads.note_read(path)
+    read: list[Any] = []
+    written: list[Any] = []
+    match event:
+        case "open":
+            is_written = arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+            (written if is_written else read).append(arguments[0])
+        case "os.mkdir" | "os.remove" | "os.rename":
+            written.append(arguments[event == "os.rename"])
+        case "exec":  # A module is being imported.
+            read.append(getattr(arguments[0], "co_filename", None))
+        case "sqlite3.connect" | "glob.glob":
+            read.append(arguments[0])
+        case "pathlib.Path.glob":
+            read.append(arguments[0] / arguments[1])
+        case "os.listdir" | "os.scandir":  # Python itself lists those that hold modules.
+            homes = (Path.cwd(), *map(Path, sys.path))
+            read += [
+                p for p in _paths(arguments) if p not in homes and not (p / "__init__.py").exists()
+            ]
+        case "subprocess.Popen" | "os.system":  # The files that a command names are its inputs.
+            command = arguments[event == "subprocess.Popen"]
+            words = command if isinstance(command, list | tuple) else [command]
+            words = [*words, *(word for each in words for word in os.fsdecode(each).split())]
+            read += filter(os.path.isfile, _paths(words))
+            for reads in _watching:
+                reads.has_children = True
+    for reads in _watching if read or written else ():
+        for path in _paths(read):
+            reads.note_read(path)
+        for path in _paths(written):
+            reads.note_written(path)
+
+
+def _paths(names: Iterable[Any]) -> list[Path]:
+    """Leave out what is no path, such as a descriptor or `<string>`."""
+    texts = (os.fsdecode(each) for each in names if isinstance(each, str | bytes | os.PathLike))
+    return [Path(os.path.abspath(each)) for each in texts if each[:1] not in ("", "<")]  # noqa: PTH100
 
 
 # Packages
@@ -229,10 +269,11 @@ class UserCode:
                 _before_our_runs[name, found] = self._digests[name]
 
 
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, PurePath, range, Space)
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, PurePath, range)
 # These hold no data, or a state that is another in each process.
 _STATEFUL = (random.Random, np.random.Generator, np.random.RandomState, io.IOBase, type(os.environ))
-_STATEFUL += (type(threading.Lock()), type(threading.RLock()))  # type: ignore[assignment]
+_STATEFUL += (type(threading.Lock()), type(threading.RLock()), itertools.count)  # type: ignore[assignment]
 
 
 class _Walk:
@@ -247,9 +288,19 @@ class _Walk:
         self._modules: set[str] = set()
         self._definitions: set[Any] = set()
         self._waiting: deque[Any] = deque()
+        self._names: set[str] = set()  # that occur in the code
+        self._flags: dict[str, Any] = {}
         self._seen: dict[int, tuple[int, Any]] = {}
         for root in roots:
             self._variable(getattr(root, "id", None) or plugins.name_of(root), root)
+        self._follow()
+        # A script's flags also hold the study's budget, so only those that the code names count.
+        takes_all = self._names & {"vars", "getattr", "__dict__"}
+        for name in sorted(self._flags.keys() if takes_all else self._flags.keys() & self._names):
+            self._variable(f"the flag {name}", self._flags[name])
+        self._follow()
+
+    def _follow(self) -> None:
         while self._waiting:
             if (each := self._waiting.popleft()) not in self._definitions:
                 self._definitions.add(each)
@@ -272,19 +323,16 @@ class _Walk:
     def _class(self, kind: type) -> None:
         self._modules.add(kind.__module__)
         if _is_own(kind.__module__):
-            self._variable(kind.__qualname__, kind.__bases__)
-            for name, member in list(vars(kind).items()):
-                is_pythons = name.startswith(("__", "_abc_")) and type(member) is not FunctionType
-                if not is_pythons and not name.startswith("__annotate"):
-                    self._variable(f"{kind.__qualname__}.{name}", member)
+            members = {name: each for name, each in vars(kind).items() if _is_declared(name, each)}
+            fields = repr(vars(kind).get("__pydantic_fields__"))  # which hold a model's defaults
+            self._variable(kind.__qualname__, [kind.__bases__, sorted(members), fields])
+            for name, member in members.items():
+                self._variable(f"{kind.__qualname__}.{name}", member)
 
     def _function(self, function: FunctionType) -> None:
         code, name = function.__code__, function.__qualname__
         self._modules.add(home := function.__globals__.get("__name__", ""))
-        variables = {}
-        for free, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # It has not been assigned yet.
-                variables[free] = cell.cell_contents
+        variables = _cells(function)
         if not _is_own(home):  # A library's decorator or schedule may hold what the user gave it.
             given = (FunctionType, *_PLAIN)
             self._variable(name, [each for each in variables.values() if isinstance(each, given)])
@@ -294,13 +342,15 @@ class _Walk:
         names = {each.argval for each in operations if isinstance(each.argval, str)}
         package = function.__globals__.get("__package__")
         for each in operations:
-            if each.opname == "LOAD_GLOBAL" and each.argval in function.__globals__:
+            if each.opname in _GLOBAL_LOADS and each.argval in function.__globals__:
                 variables[each.argval] = function.__globals__[each.argval]
             elif each.opname == "IMPORT_NAME":
                 module = sys.modules.get(each.argval) or sys.modules.get(f"{package}.{each.argval}")
                 variables |= {each.argval: module} if module else {}
         if names & {"environ", "getenv"}:
-            self._variable(f"os.environ in {name}", [os.environ.get(key) for key in sorted(names)])
+            keys = names | {each for each in variables.values() if isinstance(each, str)}
+            self._variable(f"os.environ in {name}", [os.environ.get(key) for key in sorted(keys)])
+        self._names |= names
         self._variables(variables, names, set())
 
     def _variables(self, variables: Mapping[str, Any], names: set[str], done: set[str]) -> None:
@@ -322,7 +372,11 @@ class _Walk:
             return value.__name__
         if isinstance(value, type | FunctionType):
             self._waiting.append(value)
-            return value.__qualname__
+            cells = _cells(value).values() if isinstance(value, FunctionType) else ()
+            return [value.__qualname__, *(repr(each) for each in cells if isinstance(each, _PLAIN))]
+        if isinstance(value, argparse.Namespace):
+            self._flags |= vars(value)
+            return "flags"
         if type(value) is not tuple:
             if id(value) in self._seen:
                 return self._seen[id(value)][0]
@@ -339,6 +393,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return value
     if kind in (dict, MappingProxyType):
         return value.items()
+    if isinstance(value, Space):
+        return kind, {name: each for name, each in vars(value).items() if name != "_np_random"}
     if isinstance(value, MethodType):
         return value.__func__, value.__self__
     if isinstance(value, property | functools.cached_property):
@@ -350,6 +406,9 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, staticmethod | classmethod) or (
         callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
     ):
+        names = getattr(getattr(value.__wrapped__, "__code__", None), "co_names", ())
+        if hasattr(value, "cache_clear") and re.search("open|load|read", " ".join(names)):
+            value.cache_clear()  # Otherwise a trial would use a file that it is not seen to read.
         return [value.__wrapped__]
     reduce = copyreg.dispatch_table.get(kind)
     parts: Any = reduce(value) if reduce else value.__reduce_ex__(4)
@@ -360,6 +419,21 @@ def _parts(value: Any) -> Iterable[Any]:
 
 def _is_own(name: str) -> bool:
     return name == "__main__" or name not in sys.modules or is_users(sys.modules[name])
+
+
+def _is_declared(name: str, member: Any) -> bool:
+    """Tell a class's own members from those that Python adds, some of them only as it runs."""
+    if name.startswith("__annotate"):
+        return False
+    return type(member) is FunctionType or not name.startswith(("__", "_abc_"))
+
+
+def _cells(function: FunctionType) -> dict[str, Any]:
+    cells = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # It has not been assigned yet.
+            cells[name] = cell.cell_contents
+    return cells
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

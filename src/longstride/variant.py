@@ -2,7 +2,7 @@
 
 Users write it as a table, in flags, files or Python. Names of actions mean nothing without an
 environment, so a study keeps the table as it was written until it has met its environment. Then
-`parse_variant` makes it a `Variant`, and nothing below that reads text again.
+`parse_variant` makes it a `Variant`, and trainers get only that.
 """
 
 import contextlib
@@ -157,6 +157,13 @@ def variant_path(path: Path) -> Path:
     if not (found := [file for file in files if file.is_file()]):
         raise InputError(f"{path} has neither a {FILE_NAME} nor a {macro_file.FILE_NAME}.")
     return found[0]
+
+
+def origin_of(path: Path) -> dict[str, Any]:
+    """Return what a variant file says of the study that found it."""
+    content = read_json(variant_path(path), "variant file")
+    origin = content.get("origin") if isinstance(content, dict) else None
+    return origin if isinstance(origin, dict) else {}
 
 
 def _read_table(path: Path) -> VariantTable:

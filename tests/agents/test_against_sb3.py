@@ -50,7 +50,7 @@ def fill_buffer(model, rollout):
     """What SB3's `collect_rollouts` does, on our steps."""
     policy, starts = model.policy, np.ones(N_ENVS)
     for t in range(N_STEPS):
-        observations, choices = rollout.observations[t], rollout.choices[t]
+        observations, choices = rollout.observations[t], rollout.actions[t]
         values, logs, _ = policy.evaluate_actions(torch.tensor(observations), torch.tensor(choices))
         finals = policy.predict_values(torch.tensor(rollout.next_observations[t]))
         timed_out = rollout.ends[t] & (rollout.discounts[t] > 0)

@@ -56,7 +56,7 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(uni
         bonuses, loss = learner.bonuses_and_loss(rollout)
     before, choices, after = (
         torch.tensor(np.concatenate(part))
-        for part in (rollout.observations, rollout.choices, rollout.next_observations)
+        for part in (rollout.observations, rollout.actions, rollout.next_observations)
     )
     module = learner.curiosity
     phi, next_phi = module.encoder(before), module.encoder(after)

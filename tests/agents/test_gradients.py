@@ -35,11 +35,11 @@ def gradient(is_fast, loss, outputs, activation, is_masked):
     masks = engine.put(allowed) if is_masked else None
     samples = Samples(engine.put(choices), masks, advantages, returns)
     # The shifts put ratios on both sides of the clip range, and errors on both parts of Huber's.
-    played = of_choices(log_policy(engine.predict(observations)[0], masks), samples.choices)
+    played = of_choices(log_policy(engine.predict(observations)[0], masks), samples.actions)
     arguments = {
         A2C_LOSS: (samples, SETTINGS),
         PPO_LOSS: (samples, played + shifts / 5, SETTINGS),
-        DQN_LOSS: (samples.choices, 2 * shifts),
+        DQN_LOSS: (samples.actions, 2 * shifts),
     }
     engine.backward(loss, engine.forward(observations), *arguments[loss])
     return optimizer.gradient

@@ -158,4 +158,4 @@ def test_it_is_offered_where_it_has_the_id_and_never_swapped_in():
     name = "MiniGrid-DoorKey-6x6-v0"
     assert not planned("train", env=name).workload[0][0].env.is_envpool
     assert f"As envpool:{name} it would" in command(f"tune {name} --dry-run").stderr
-    assert "envpool" not in command("tune Taxi-v4 --learner q --dry-run").stderr
+    assert "envpool" not in command("tune maze --learner q --dry-run").stderr

@@ -57,7 +57,7 @@ def write_mine(pay, top="", inside=""):
         (collections.deque([1]), collections.deque([7])),
         (np.zeros((2, 3)), np.zeros((3, 2))),
         (torch.zeros(2), torch.ones(2)),
-        (argparse.Namespace(rate={1}), argparse.Namespace(rate={2})),
+        (types.SimpleNamespace(rate={1}), types.SimpleNamespace(rate={2})),
     ],
 )
 def test_captured_data_counts_even_where_the_first_steps_do_not_show_it(one, other):
@@ -268,3 +268,47 @@ def test_a_stage_sees_changed_data_and_idle_settings_as_a_command_does():
     Path("pay").write_text("2")
     with pytest.raises(longstride.InputError, match="has changed"):
         longstride.run("study.toml", out="run", progress=False)
+
+
+RUN = "subprocess.check_output([sys.executable, 'data.py'])"
+SCRIPTS = {  # what stands above the fitness function, its value, and the edit
+    "a new method": ("class A:\n    def f(self): return 1\nclass B(A): pass", "B().f()", ("pass", "f = lambda _: 2")),
+    "a model's default": ("class C(pydantic.BaseModel):\n    x: int = 1", "C().x", ("= 1", "= 2")),
+    "an inner class": ("K = 1\ndef f():\n    class W: k = K\n    return W.k", "f()", ("= 1", "= 2")),
+    "swapped closures": ("of = lambda x: lambda: x\na, b = of(1), of(2)", "a() - b()", ("a, b", "b, a")),
+    "a flag": ("args = argparse.Namespace(rate=1, budget=2)", "args.rate", ("rate=1", "rate=2")),
+    "a warm cache": ("@functools.cache\ndef f(): return len(open('data.py').read())\nf()", "f()", None),
+    "a subprocess": ("", f"int({RUN})", None),
+    "a pattern": ("", "len(glob.glob('*.lvl'))", None),
+    "a space": ("S = MissionSpace(lambda: 'a')", "len(S.sample())", ("'a'", "'ab'")),
+}
+
+
+@pytest.mark.parametrize("case", SCRIPTS)
+def test_a_script_extends_its_study_until_what_its_function_rests_on_changes(case):
+    top, value, edit = SCRIPTS[case]
+
+    def optimize(top, budget):
+        names = {"__name__": "__main__"}
+        imports = "import argparse, functools, glob, subprocess, sys, pydantic"
+        imports += "\nfrom minigrid.core.mission import MissionSpace"
+        top = top.replace("budget=2", f"budget={budget}")
+        exec(f"{imports}\n{top}\ndef fitness(macro, seed): return {value}", names)
+        return longstride.optimize(names["fitness"], 2, budget=budget, confirm=0, out="run")
+
+    Path("data.py").write_text("print(1)")
+    assert [optimize(top, budget).runs_reused for budget in (2, 3)] == [0, 2]
+    if edit is None:
+        Path("data.py").write_text("print(20)")
+        Path("new.lvl").touch()
+    with pytest.raises(longstride.InputError, match="has changed"):
+        optimize(top.replace(*edit) if edit else top, 3)
+
+
+def test_what_a_subprocess_writes_is_no_input():
+    def fitness(macro, seed):
+        subprocess.run([sys.executable, "-c", f"open('score', 'w').write('{seed}')"], check=True)
+        return float(Path("score").read_text())
+
+    runs = (longstride.optimize(fitness, 2, budget=2, confirm=0, out="run") for _ in range(2))
+    assert [each.runs_reused for each in runs] == [0, 2]

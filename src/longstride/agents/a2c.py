@@ -3,22 +3,21 @@
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from longstride.agents.engine import Loss, Samples, log_policy, of_choices
+from longstride.agents.engine import Loss, Samples
 from longstride.agents.fast import a2c_gradient
-from longstride.agents.on_policy import OnPolicy, Rollout, entropy, normalized
+from longstride.agents.on_policy import OnPolicy, Rollout, normalized, policy_terms
 from longstride.agents.settings import A2CSettings
 
 
 def a2c_loss(
-    logits: Tensor, values: Tensor, samples: Samples[Tensor], settings: A2CSettings
+    outputs: Tensor, values: Tensor, samples: Samples[Tensor], settings: A2CSettings
 ) -> Tensor:
     """Return -mean(A log pi(a|s)) + vf_coef mean((R - V(s))^2) - ent_coef mean(H(pi(.|s)))."""
-    choices, masks, advantages, returns = samples
-    log_probabilities = log_policy(logits, masks)
+    log_probabilities, entropy = policy_terms(outputs, samples)
     return (
-        -(advantages * of_choices(log_probabilities, choices)).mean()
-        + settings.vf_coef * mse_loss(values.flatten(), returns)
-        - settings.ent_coef * entropy(log_probabilities)
+        -(samples.advantages * log_probabilities).mean()
+        + settings.vf_coef * mse_loss(values.flatten(), samples.returns)
+        - settings.ent_coef * entropy
     )
 
 

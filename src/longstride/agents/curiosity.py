@@ -78,7 +78,7 @@ class Curiosity(A2C):
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """Return the curiosity bonuses [time, env] and the curiosity module's loss."""
         put = functools.partial(tensor, device=self.training.device)
-        choices = put(np.concatenate(rollout.choices))
+        choices = put(np.concatenate(rollout.actions))
         observations, following = _distinct_observations(rollout)
         phi = self._encode(put(observations))
         next_phi = phi.index_select(0, put(following))

@@ -1,5 +1,6 @@
 """The Engine protocol, which runs a network, and operations on either engine's arrays."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -19,7 +20,7 @@ class Loss(NamedTuple):
 class Samples(NamedTuple, Generic[A]):
     """A rollout's decisions along one axis, with their advantages and returns."""
 
-    choices: A
+    actions: A  # the index of a choice, or a point [dimensions] before it was clipped to the Box
     masks: A | None
     advantages: A
     returns: A
@@ -79,6 +80,26 @@ def log_policy(logits: A, masks: A | None) -> A:
         columns -= np.log(np.exp(columns).sum(axis=0))
         return columns.T
     return logits.log_softmax(1)
+
+
+def log_likelihood(outputs: A, actions: A, masks: A | None) -> A:
+    """Return the log-probability of each action under the policy head's outputs.
+
+    Those are the logits of a categorical policy, or a Gaussian's means and then its log(std):
+
+        log pi(a) = -sum((a - mean)^2 / (2 std^2) + log(std) + log(2 pi) / 2)
+    """
+    if actions.ndim == 1:
+        return of_choices(log_policy(outputs, masks), actions)
+    mean, log_std = gaussian_parts(outputs)
+    z = (actions - mean) * math.e**-log_std
+    return -(z * z / 2 + log_std + math.log(2 * math.pi) / 2).sum(1)
+
+
+def gaussian_parts(outputs: A) -> tuple[A, A]:
+    """Split a Gaussian policy's outputs into its means and its log(std)."""
+    half = outputs.shape[1] // 2
+    return outputs[:, :half], outputs[:, half:]
 
 
 def take(array: A, rows: A) -> A:

@@ -24,6 +24,7 @@ Watch = Callable[[Any, np.ndarray], None]  # sees the batch and who moves, befor
 class Playthrough:
     """The record of one evaluation episode. Each list has an entry for each decision."""
 
+    seed: int | None = None  # of its reset. An episode without one follows its environment's last.
     actions: list[Any] = dataclasses.field(default_factory=list)
     exploring: list[bool] = dataclasses.field(default_factory=list)
     rewards: list[float] = dataclasses.field(default_factory=list)  # raw
@@ -41,22 +42,24 @@ def play_episodes(
     longest: int = LONGEST_EPISODE,
     watch: Watch | None = None,
     render: bool = False,
+    stream: int = 0,
 ) -> list[Playthrough]:
     """Play `count` episodes, on environments and seeds that training never uses.
 
     The policy samples its actions, unless it is `deterministic` or an explorer steps in: then it
     takes the likeliest. Each environment plays a fixed quota of episodes, since taking the first
-    to finish would favour short ones.
+    to finish would favour short ones. Each `stream` has other episodes.
     """
     # A bandit learns only from episodes that have ended, so few may start at once.
     n_envs = min(count, 4 if explorer and explorer.bandit else 256 if training.env.world else 16)
     if training.settings.n_envs == 1 and training.env.maker is not None:
         n_envs = 1  # Some simulators run only once in a process.
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
-    played = [[Playthrough()] for _ in range(n_envs)]
-    rng = generator(training.seed, "evaluation")
+
+    rng = generator(training.seed, "evaluation", stream)
     switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
-    seeds = env_seeds(training.seed, n_envs, evaluation=True)
+    seeds = env_seeds(training.seed, n_envs, evaluation=True, start=stream)
+    played = [[Playthrough(seed)] for seed in seeds]
     raw, box = training.settings.raw_observations, training.env.layout.box
     actions = np.zeros(n_envs, np.int64) if box is None else np.zeros((n_envs, box.low.size))
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)

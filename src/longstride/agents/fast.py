@@ -6,13 +6,20 @@ optimiser.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from longstride.agents.engine import Loss, Samples, log_policy, of_choices
+from longstride.agents.engine import (
+    Loss,
+    Samples,
+    gaussian_parts,
+    log_likelihood,
+    log_policy,
+    of_choices,
+)
 from longstride.agents.settings import A2CSettings, PPOSettings
 
 
@@ -25,8 +32,8 @@ class FastEngine:
     """An engine that runs MLP heads in NumPy. Make it after the optimiser, which moves weights."""
 
     def __init__(self, heads: Sequence[nn.Sequential]) -> None:
-        self._heads = [_MLP(head) for head in heads]
-        self._logits: list[np.ndarray] = []
+        self._heads = [(_Gaussian if hasattr(each, "log_std") else _MLP)(each) for each in heads]
+        self._acted: list[np.ndarray] = []
 
     def put(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -46,14 +53,14 @@ class FastEngine:
         return self._heads[1].forward(observations)[:, 0]
 
     def act(self, observations: np.ndarray) -> np.ndarray:
-        self._logits.append(self._heads[0].forward(observations))
-        return self._logits[-1]
+        self._acted.append(self._heads[0].forward(observations))
+        return self._acted[-1]
 
     def end_rollout(
         self, observations: list[np.ndarray], last: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        logits, self._logits = np.concatenate(self._logits), []
-        return logits, self.values(np.concatenate([*observations, last]))
+        outputs, self._acted = np.concatenate(self._acted), []
+        return outputs, self.values(np.concatenate([*observations, last]))
 
     def forward_rollout(self, observations: list[np.ndarray]) -> list[np.ndarray]:
         return self.forward(np.concatenate(observations))
@@ -97,38 +104,51 @@ class _MLP:
                 gradient *= 1 - x * x if self._is_tanh else x > 0
 
 
+class _Gaussian(_MLP):
+    def __init__(self, mlp: Any) -> None:
+        super().__init__(mlp)
+        self._log_std, self._of_log_std = mlp.log_std.detach().numpy(), mlp.log_std.grad.numpy()
+
+    def forward(self, x: np.ndarray) -> np.ndarray:
+        outputs = np.empty((len(x), 2 * len(self._log_std)), np.float32)
+        mean, log_std = gaussian_parts(outputs)
+        mean[:], log_std[:] = super().forward(x), self._log_std
+        return outputs
+
+    def backward(self, gradient: np.ndarray) -> None:
+        of_mean, of_log_std = gaussian_parts(gradient)
+        self._of_log_std[:] = of_log_std.sum(axis=0)
+        super().backward(of_mean)
+
+
 @functools.lru_cache(maxsize=16)
 def _constant(shape: int | tuple[int, ...], value: float) -> np.ndarray:
     return np.full(shape, value, np.float32)
 
 
 def a2c_gradient(
-    logits: np.ndarray, values: np.ndarray, samples: Samples[np.ndarray], settings: A2CSettings
+    outputs: np.ndarray, values: np.ndarray, samples: Samples[np.ndarray], settings: A2CSettings
 ) -> tuple[np.ndarray, np.ndarray]:
-    choices, masks, advantages, returns = samples
-    return (
-        _policy_gradient(log_policy(logits, masks), choices, advantages, settings.ent_coef),
-        _value_gradient(values, returns, settings.vf_coef),
+    _, gradient_for = _policy_terms(outputs, samples, settings.ent_coef)
+    return gradient_for(samples.advantages), _value_gradient(
+        values, samples.returns, settings.vf_coef
     )
 
 
 def ppo_gradient(
-    logits: np.ndarray,
+    outputs: np.ndarray,
     values: np.ndarray,
     samples: Samples[np.ndarray],
     old: np.ndarray,
     settings: PPOSettings,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the PPO loss's gradients. A sample's weight is ratio A, or 0 where it is clipped."""
-    choices, masks, advantages, returns = samples
-    log_probabilities = log_policy(logits, masks)
-    ratios = np.exp(of_choices(log_probabilities, choices) - old)
+    _, _, advantages, returns = samples
+    log_probabilities, gradient_for = _policy_terms(outputs, samples, settings.ent_coef)
+    ratios = np.exp(log_probabilities - old)
     is_unclipped = (ratios - 1) * np.sign(advantages) <= settings.clip_range
     weights = ratios * advantages * is_unclipped
-    return (
-        _policy_gradient(log_probabilities, choices, weights, settings.ent_coef),
-        _value_gradient(values, returns, settings.vf_coef),
-    )
+    return gradient_for(weights), _value_gradient(values, returns, settings.vf_coef)
 
 
 def dqn_gradient(values: np.ndarray, choices: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray]:
@@ -139,19 +159,41 @@ def dqn_gradient(values: np.ndarray, choices: np.ndarray, targets: np.ndarray) -
     return (gradient,)
 
 
-def _policy_gradient(
-    log_probabilities: np.ndarray, choices: np.ndarray, weights: np.ndarray, ent_coef: float
-) -> np.ndarray:
-    """Return the gradient of -mean(w log p[choice] + ent_coef H) in z, where p = softmax(z).
+def _policy_terms(
+    outputs: np.ndarray, samples: Samples[np.ndarray], ent_coef: float
+) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    """Return log pi(a), and the gradient of -mean(w log pi(a) + ent_coef H) as a function of w."""
+    actions = samples.actions
+    if actions.ndim == 1:
+        log_p = log_policy(outputs, samples.masks)
+        gradient_for = functools.partial(_softmax_gradient, log_p.T, actions, ent_coef)
+        return of_choices(log_p, actions), gradient_for
+    gradient_for = functools.partial(_gaussian_gradient, outputs, actions, ent_coef)
+    return log_likelihood(outputs, actions, None), gradient_for
 
-    d log p[a] / dz = onehot(a) - p, and dH / dz = -p (log p + H).
-    """
-    log_p = log_probabilities.T
+
+def _softmax_gradient(
+    log_p: np.ndarray, choices: np.ndarray, ent_coef: float, weights: np.ndarray
+) -> np.ndarray:
+    """For logits z, d log p[a] / dz = onehot(a) - p, and dH / dz = -p (log p + H)."""
     p = np.exp(log_p)
     entropies = -(p * log_p).sum(axis=0)
     gradient = p * (weights + ent_coef * (log_p + entropies))
     gradient[choices, np.arange(len(choices))] -= weights
     return gradient.T / len(choices)
+
+
+def _gaussian_gradient(
+    outputs: np.ndarray, actions: np.ndarray, ent_coef: float, weights: np.ndarray
+) -> np.ndarray:
+    """With z = (a - mean) / std, log pi has the slope z / std in the mean, and z^2 - 1 in log(std).
+
+    The entropy has the slope 1 in log(std).
+    """
+    mean, log_std = gaussian_parts(outputs)
+    std, w = np.exp(log_std), weights[:, None]
+    z = (actions - mean) / std
+    return np.hstack([w * z / std, w * (z * z - 1) + ent_coef]) / -len(actions)
 
 
 def _value_gradient(values: np.ndarray, returns: np.ndarray, vf_coef: float) -> np.ndarray:

@@ -12,6 +12,7 @@ from longstride.macros.execution import Episode
 
 SCORE_EPISODES = 100
 CURVE_POINTS = 100
+_FIRST_EPISODES = 32
 _SAVED = (
     "env_steps",
     "decisions",
@@ -22,6 +23,8 @@ _SAVED = (
     "earlier_seconds",
     "curve",
     "macro_curve",
+    "first_returns",
+    "longest_episode",
     "_at_last_point",
 )
 
@@ -42,7 +45,10 @@ class TrainingLog:
         self._counts_decisions = step_unit == "decision"
         self._first_macro = first_macro  # the index of that choice, where there are macros
         self.on_record: Callable[[], None] = lambda: None
-        self._returns: deque[float] = deque(maxlen=SCORE_EPISODES)
+        self.last_returns: deque[float] = deque(maxlen=SCORE_EPISODES)
+        self.first_returns: list[float] = []
+        self.longest_episode = 0  # primitive steps, of those that have ended
+        self._lengths = np.zeros(n_envs, np.int64)
         self._in_first_episode = set(range(n_envs))
         self._started: float | None = None
 
@@ -68,10 +74,6 @@ class TrainingLog:
         """Start timing once the environments are open, so that speeds leave out start-up."""
         self._started = time.perf_counter()
 
-    def is_pruned(self) -> bool:
-        """Tell whether the run should stop before its budget is spent."""
-        return False
-
     def record(
         self,
         actions: np.ndarray,
@@ -85,9 +87,14 @@ class TrainingLog:
             self.macro_decisions += int(np.count_nonzero(actions >= self._first_macro))
         if exploring is not None:
             self.explore_decisions += int(np.count_nonzero(exploring))
+        self._lengths += durations
         for episode in episodes:
             self.episodes += 1
-            self._returns.append(episode.raw_return)
+            self.longest_episode = max(self.longest_episode, int(self._lengths[episode.member]))
+            self._lengths[episode.member] = 0
+            if len(self.first_returns) < _FIRST_EPISODES:
+                self.first_returns.append(episode.raw_return)
+            self.last_returns.append(episode.raw_return)
             self._in_first_episode.discard(episode.member)
         while len(self.curve) < min(CURVE_POINTS, self.steps * CURVE_POINTS // self.total_steps):
             self._add_point()
@@ -120,23 +127,23 @@ class TrainingLog:
 
     def state(self) -> dict[str, Any]:
         saved = {name: getattr(self, name) for name in _SAVED}
-        return saved | {"earlier_seconds": self.seconds, "returns": list(self._returns)}
+        return saved | {"earlier_seconds": self.seconds, "returns": list(self.last_returns)}
 
     def load(self, state: dict[str, Any]) -> None:
         for name in _SAVED:
             setattr(self, name, state[name])
 
-        self._returns.extend(state["returns"])
+        self.last_returns.extend(state["returns"])
         if self.score("final") is not None:
             self._in_first_episode.clear()
 
     def _add_point(self) -> None:
         # The first episodes to finish are the short ones, such as a maze's lucky wins. So the
         # curve starts once each environment has finished one.
-        is_fair = not self._in_first_episode or len(self._returns) == SCORE_EPISODES
+        is_fair = not self._in_first_episode or len(self.last_returns) == SCORE_EPISODES
         is_last = len(self.curve) == CURVE_POINTS - 1
-        has_value = self._returns and (is_fair or is_last)
-        self.curve.append(statistics.fmean(self._returns) if has_value else None)
+        has_value = self.last_returns and (is_fair or is_last)
+        self.curve.append(statistics.fmean(self.last_returns) if has_value else None)
 
         decisions, macros = self._at_last_point
         made = self.decisions - decisions

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -127,11 +128,26 @@ def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
             nn.init.zeros_(layer.bias)
 
 
+class GaussianHead(nn.Sequential):
+    """Layers that give the means of actions, beside a learnt log(std) that no observation moves."""
+
+    def __init__(self, *layers: Any) -> None:
+        super().__init__(*layers)
+        self.log_std = nn.Parameter(torch.zeros(layers[-1].out_features))
+
+    def forward(self, input: Tensor) -> Tensor:
+        means = super().forward(input)
+        return torch.cat([means, self.log_std.expand_as(means)], dim=1)
+
+
 class ActorCritic(nn.Module):
     def __init__(self, layout: Layout, n_choices: int, settings: NetworkSettings) -> None:
         super().__init__()
         self.trunk, self.neck, sizes = torso(layout, settings)
-        self.policy = mlp([*sizes, n_choices], nn.Tanh)
+        if layout.box is None:
+            self.policy = mlp([*sizes, n_choices], nn.Tanh)
+        else:
+            self.policy = GaussianHead(*mlp([*sizes, layout.box.low.size], nn.Tanh))
         self.value = mlp([*sizes, 1], nn.Tanh)
         ours = [self.policy, self.value] if callable(settings.network) else [self]
         for part in ours:

@@ -58,6 +58,8 @@ class Prediction(NamedTuple):
 
 
 class Policy(Protocol):
+    is_stochastic: bool = True
+
     def predict(
         self,
         observations: np.ndarray,
@@ -73,6 +75,8 @@ class Policy(Protocol):
 
 class QPolicy(Policy):
     """A greedy policy, which takes the allowed choice with the highest Q-value."""
+
+    is_stochastic = False
 
     def __init__(self, q_values: Callable[[np.ndarray], np.ndarray]) -> None:
         self.q_values = q_values

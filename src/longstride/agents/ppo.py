@@ -7,28 +7,28 @@ import torch
 from torch import Tensor
 from torch.nn.functional import mse_loss
 
-from longstride.agents.engine import Loss, Samples, log_policy, of_choices, take
+from longstride.agents.engine import Loss, Samples, log_likelihood, take
 from longstride.agents.fast import ppo_gradient
-from longstride.agents.on_policy import OnPolicy, Rollout, entropy, normalized
+from longstride.agents.on_policy import OnPolicy, Rollout, normalized, policy_terms
 from longstride.agents.pace import minibatch_slices
 from longstride.agents.settings import PPOSettings
 
 
 def ppo_loss(
-    logits: Tensor, values: Tensor, samples: Samples[Tensor], old: Tensor, settings: PPOSettings
+    outputs: Tensor, values: Tensor, samples: Samples[Tensor], old: Tensor, settings: PPOSettings
 ) -> Tensor:
     """Return -mean(min(ratio A, clip(ratio) A)), plus A2C's value and entropy terms.
 
-    `old` is the log-probability that each choice had when it was played.
+    `old` is the log-probability that each action had when it was played.
     """
-    choices, masks, advantages, returns = samples
-    log_probabilities = log_policy(logits, masks)
-    ratios = (of_choices(log_probabilities, choices) - old).exp()
+    _, _, advantages, returns = samples
+    log_probabilities, entropy = policy_terms(outputs, samples)
+    ratios = (log_probabilities - old).exp()
     clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
     return (
         -torch.minimum(ratios * advantages, clipped * advantages).mean()
         + settings.vf_coef * mse_loss(values.flatten(), returns)
-        - settings.ent_coef * entropy(log_probabilities)
+        - settings.ent_coef * entropy
     )
 
 
@@ -41,7 +41,7 @@ class PPO(OnPolicy[PPOSettings]):
     def update(self, rollout: Rollout, progress: float) -> None:
         samples = self.samples(rollout)
         observations = self.engine.put(np.concatenate(rollout.observations))
-        old = of_choices(log_policy(rollout.logits, samples.masks), samples.choices)
+        old = log_likelihood(rollout.outputs, samples.actions, samples.masks)
         for rows in map(self.engine.put, self._minibatches(len(old), rollout.plain_sizes)):
             batch = Samples._make(None if part is None else take(part, rows) for part in samples)
             if self.settings.normalize_advantage:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import math
+import zlib
 from collections.abc import Generator
 
 import numpy as np
@@ -20,7 +21,7 @@ _SPARSE_FROM = 4096  # features, which are then mostly one-hot: a key lists only
 class TabularQ:
     def __init__(self, training: Training[QSettings]) -> None:
         self.training = training
-        self._rng = generator(training.seed, "learner")
+
         self._table: dict[bytes, list[float]] = {}
         self.policy: Policy = QPolicy(self.q_values)
 
@@ -71,8 +72,10 @@ class TabularQ:
         return [self._table.get(key) or self._new_row(key) for key in _keys(observations)]
 
     def _new_row(self, key: bytes) -> list[float]:
-        std = self.training.settings.initial_std
-        self._table[key] = self._rng.normal(0, std, self.training.n_choices).tolist()
+        """A row starts the same whenever it is first met, so a saved table plays as it did."""
+        rng = generator(self.training.seed, "learner", zlib.crc32(key))
+        row = rng.normal(0, self.training.settings.initial_std, self.training.n_choices)
+        self._table[key] = row.tolist()
         return self._table[key]
 
 

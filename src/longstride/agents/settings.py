@@ -29,7 +29,7 @@ class Settings(Model):
     discount: Literal["decision", "step"] = "decision"
     step_unit: Literal["env", "decision"] = "env"
     pace: Literal["decision", "step"] = "decision"  # what n_steps and train_freq count
-    score: Literal["final", "auc", "greedy"] = "final"
+    score: Literal["final", "auc", "greedy", "evaluation"] = "final"
     clip_rewards: bool = False
     action_masks: bool = False
 

@@ -95,7 +95,8 @@ class Training(Generic[S]):
 class Trainer(Protocol):
     """A learner made from a `Training`. It holds no environment open outside `train`."""
 
-    policy: Policy
+    @property
+    def policy(self) -> Policy: ...
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         """Train until the log is finished, and yield the policy wherever `state` is whole."""

@@ -49,7 +49,7 @@ def command_for(model: type[Study]) -> Callable[..., None]:
         given = {
             name: parse_pairs(text) if flags[name].metavar == PAIRS else text
             for name, text in texts.items()
-            if text not in (None, [], fields[name].default)
+            if text is not None and text != []
         }
         study, options = checked(model, given, "option")
         actions.perform(lambda: actions.study_command(study, options, dry_run), as_json)
@@ -67,8 +67,9 @@ def command_for(model: type[Study]) -> Callable[..., None]:
 def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
     spelling = f"--{flag.name or name.replace('_', '-')}"
     if field.annotation is bool:
-        spelling += f"/--no-{name}" if field.default else ""
-        return _keyword(name, Annotated[bool, Option(spelling, help=flag.help)], field.default)
+        spelling += f"/--no-{name}" if name == "rescale" else ""  # which a recipe may have set
+        switch = Option(spelling, help=flag.help, show_default=False)
+        return _keyword(name, Annotated[bool | None, switch], None)
     kind: Any = list[str] if flag.is_repeatable else str
     if flag.is_argument:
         argument = Argument(metavar=flag.metavar, help=flag.help, show_default=False)
@@ -126,7 +127,10 @@ app.command("run")(command_for(StagesStudy))
 def play(
     folder: Folder,
     trial: Annotated[
-        str | None, option("--trial", "KEY", "From results.csv. [default: the first with a macro]")
+        str | None,
+        option(
+            "--trial", "KEY", "From results.csv. [default: tune's agent, or the first with a macro]"
+        ),
     ] = None,
     explore: Annotated[
         str | None, option("--explore", "NAME", "[default: the one that it trained with]")

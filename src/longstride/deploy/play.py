@@ -4,32 +4,32 @@ import contextlib
 import dataclasses
 import io
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import safetensors.numpy
 from PIL import Image, ImageDraw
 
 from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.trainer import Training
+from longstride.deploy.saved import (
+    advised_trial,
+    environment_by_name,
+    is_deterministic,
+    saved_policy,
+    with_weights,
+)
 from longstride.envs.batch import Batch
-from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
-from longstride.envs.preparation import Preparation
-from longstride.envs.users import Handling
 from longstride.errors import InputError, unknown
 from longstride.exploration.settings import parse_explorer
 from longstride.learners import refuse_if_continuous
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.files import write_atomically
-from longstride.runtime.folder import RunFolder
+from longstride.runtime.folder import Run, open_run
 from longstride.runtime.record import Record
 from longstride.runtime.stored import restore_training
-from longstride.runtime.training import WEIGHTS, new_trainer
-from longstride.runtime.trial import Workspace
 from longstride.staleness import changed_inputs
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
@@ -55,17 +55,17 @@ def film_agent(
     out: Path | None,
     explore: str | None = None,
 ) -> Film:
-    folder = RunFolder(path)
+
     out = out or path / "play.gif"
     if out.suffix.lower() != ".gif":
         raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
-    record = _pick_trial(folder, trial)
-    stored = folder.trial(record.key)
+    record = _pick_trial(run := open_run(path), trial)
+    stored = run.folder.trial(record.key)
     if changed := changed_inputs(stored.inputs.items(), {}):
         logger.warning("This agent was trained before %s changed.", changed[0])
-    env = _environment(stored.spec["env"])
+    _check_rendering(env := environment_by_name(stored.spec["env"]))
     training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
-    explorer = training.explorer
+    explorer = None if run.header.kind == "tune" else training.explorer
     if explore:
         refuse_if_continuous(training, "choices for an explorer to make")
         explorer = parse_explorer(
@@ -78,10 +78,16 @@ def film_agent(
         height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
         pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
 
-    with new_trainer(training, Workspace("cpu")) as (training, trainer):
-        trainer.load(safetensors.numpy.load(folder.read(f"{record.key}.{WEIGHTS}")))
+    with saved_policy(run, record, training) as policy:
         [episode] = play_episodes(
-            training, trainer.policy, 1, explorer=explorer, longest=steps, watch=film, render=True
+            training,
+            policy,
+            1,
+            deterministic=is_deterministic(record, policy),
+            explorer=explorer,
+            longest=steps,
+            watch=film,
+            render=True,
         )
 
     frames = map(_captioned, pictures, _captions(episode, training))
@@ -95,41 +101,15 @@ def film_agent(
     return Film(out, record.key, sum(episode.rewards), len(pictures))
 
 
-def _pick_trial(folder: RunFolder, asked: str | None) -> Record:
-    if parts := folder.header().details.get("parts"):
-        last = folder.path / parts[-1]
-        raise InputError(f"{folder.path} has stages. Name the folder of one, such as {last}.")
-    saved = [
-        e for e in folder.records() if e.is_finished and folder.file(f"{e.key}.{WEIGHTS}").exists()
-    ]
-    if not saved:
-        raise InputError(
-            f"{folder.path} holds no trained weights. A search keeps those of its confirmation."
-        )
-    if asked is None:
-        return min(
-            saved, key=lambda each: each.labels.macro == NO_MACRO and each.labels.repeat == 1
-        )
-    if asked not in (keys := [record.key for record in saved]):
-        raise unknown("trial with weights", asked, keys)
-    return saved[keys.index(asked)]
-
-
-def _environment(stored: Mapping[str, Any]) -> Environment:
-    name = stored["name"]
-    if name.startswith("__main__:") or "<" in name:
-        raise InputError(
-            f"{name} was defined in the script that trained it, so it can't be found again. "
-            "Put it in a module, and train it as module:factory."
-        )
-    preparation = Preparation.from_json(stored.get("preparation"))
-    handling = Handling(preparation.wrappers, checks=False, stored=preparation)
-    env = resolve(name, stored["args"], handling)
-    if env.has_box_actions and preparation.codebook is None:
-        env = env.continuous()
-
-    _check_rendering(env)
-    return env
+def _pick_trial(run: Run, asked: str | None) -> Record:
+    saved = {each.key: each for each in with_weights(run)}
+    if asked is not None and asked not in saved:
+        raise unknown("trial with weights", asked, saved)
+    if asked is not None:
+        return saved[asked]
+    if run.header.kind == "tune":
+        return advised_trial(run)
+    return min(saved.values(), key=lambda e: e.labels.macro == NO_MACRO and e.labels.repeat == 1)
 
 
 def _check_rendering(env: Environment) -> None:

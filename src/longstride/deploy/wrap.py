@@ -12,7 +12,7 @@ from longstride.errors import InputError
 from longstride.inputs import read_json
 from longstride.macros.file import read_provenance
 from longstride.macros.wrappers import with_strides
-from longstride.variant import VariantTable, as_table, variant_path
+from longstride.variant import VariantTable, as_table, origin_of, variant_path
 
 
 def wrap(env: gym.Env, found: Any) -> gym.Env:
@@ -52,8 +52,7 @@ def _advised(found: Any) -> tuple[VariantTable, Mapping[str, Any]]:
     path = variant_path(Path(found).expanduser())
     variant, content = as_table(path), read_json(path, "variant file")
     if isinstance(content, dict) and "macros" not in content:
-        origin = content.get("origin")
-        return variant, origin if isinstance(origin, dict) else {}
+        return variant, origin_of(path)
     origins, preparation, _ = read_provenance(path)
     is_unconfirmed = any(each.get("verdict", "helps") != "helps" for each in origins)
     return variant, {

@@ -37,6 +37,7 @@ class Layout:
     has_goal: bool = False  # an episode terminates only by reaching the goal
     sees_ending: bool = True  # false where there is no frame after a termination
     has_masks: bool = False
+    has_amounts: bool = False  # Some observations are quantities, and not pixels or one-hot codes.
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
     box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
 

@@ -173,6 +173,16 @@ def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym
     return as_gymnasium(_built_in(name, args), render_mode)
 
 
+def make_env(env: str, **env_args: Any) -> gym.Env:
+    """Make one copy of any environment that a study takes by name, before its wrappers.
+
+    >>> make_env("maze", max_episode_steps=50).action_space
+    Discrete(3)
+    """
+    found = resolve(env, env_args, Handling(checks=False))
+    return found.maker() if found.maker else as_gymnasium(found)
+
+
 def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:
     if env.maker is not None:
         return env.make()

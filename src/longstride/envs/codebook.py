@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import gymnasium as gym
 import numpy as np
@@ -79,7 +79,11 @@ class CodebookActions(gym.ActionWrapper, gym.utils.RecordConstructorArgs):
         if isinstance(space, spaces.Box) or not self.env.has_wrapper_attr("action_masks"):
             return np.ones(len(self._arrays), bool)
         mask = self.env.get_wrapper_attr("action_masks")
-        mask = np.concatenate([np.ravel(each) for each in (mask() if callable(mask) else mask)])
+        return self.allowed_by(mask() if callable(mask) else mask)
+
+    def allowed_by(self, mask: Any) -> np.ndarray:
+        space = self.env.action_space
+        mask = np.concatenate([np.ravel(each) for each in mask])
         low, high = _bounds(_coded(space))
         ends = np.cumsum(high - low + 1).astype(int)
         if len(mask) != ends[-1]:
@@ -109,6 +113,16 @@ def codebook_for(space: gym.Space, asked: Any = None) -> Codebook:
         )
     codebook.arrays(space)
     return codebook
+
+
+def is_float_box(space: gym.Space | None) -> TypeGuard[spaces.Box]:
+    return isinstance(space, spaces.Box) and space.low.dtype.kind == "f"
+
+
+def stand_in_codebook(space: spaces.Box) -> Codebook:
+    """Return two actions near 0, with which an environment can be checked whatever its bounds."""
+    points = (np.clip(side, space.low, space.high).ravel().tolist() for side in (-1, 1))
+    return Codebook(("LOW", "HIGH"), tuple(map(tuple, points)))
 
 
 def parse_actions(value: Any) -> Any:

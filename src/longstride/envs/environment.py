@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
+from longstride.envs.codebook import is_float_box
 from longstride.envs.doom import DoomArgs, DoomBatch
 from longstride.envs.envpool import EnvpoolBatch, EnvpoolEnv, Task
 from longstride.envs.gymnasium_batch import GymnasiumBatch
@@ -33,6 +34,9 @@ class Environment:
     spaces: Spaces | None = None
     cautions: tuple[str, ...] = ()  # from its first steps
     files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
+    needs_time_limit: int | None = None  # Without a limit of its own, it needs at least this one.
+    episode_steps: int = 0  # of the longest episode in its first steps
+    why_no_codebook: str | None = None  # Only a learner that keeps its Box can then train on it.
     outcomes: Mapping[int, str] = field(default_factory=dict)  # digests of so many first steps
 
     @property
@@ -43,7 +47,7 @@ class Environment:
 
     @property
     def has_box_actions(self) -> bool:
-        return self.spaces is not None and isinstance(self.spaces.actions, gym.spaces.Box)
+        return self.spaces is not None and is_float_box(self.spaces.actions)
 
     @property
     def is_envpool(self) -> bool:
@@ -67,7 +71,27 @@ class Environment:
             self.layout, n_actions=0, action_names=(), has_masks=False, box=self.spaces.actions
         )
         preparation = dataclasses.replace(self.preparation, codebook=None)
-        return dataclasses.replace(self, layout=layout, preparation=preparation)
+        return dataclasses.replace(
+            self, layout=layout, preparation=preparation, why_no_codebook=None
+        )
+
+    def with_time_limit(self, steps: int) -> "Environment":
+        """Return the environment with a limit on its episodes, if it has none that can be seen."""
+        if self.needs_time_limit is None or self.maker is None:
+            return self
+        limit = max(steps, self.needs_time_limit)
+        args = {**self.args, "max_episode_steps": limit}
+        note = (
+            f"{self.name} has no time limit that Longstride can see, so its episodes are cut at "
+            f"{limit:,} steps. Give another as --env-arg max_episode_steps=N."
+        )
+        return dataclasses.replace(
+            self,
+            args=args,
+            maker=dataclasses.replace(self.maker, args=args),
+            needs_time_limit=None,
+            cautions=(note, *self.cautions),
+        )
 
     def make(self, **more: Any) -> gym.Env:
         """Make one copy of a user's environment, and apply its preparation."""

@@ -15,11 +15,10 @@ import numpy as np
 from gymnasium import spaces
 
 from longstride.envs import atari
-from longstride.envs.actions import layers
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch, Layout
 from longstride.envs.observations import Part, encoding, holds_bytes, is_text, parts_of
 from longstride.envs.preparation import Preparation
-from longstride.envs.treatment import Treatment, treated, treated_part
+from longstride.envs.treatment import Treatment, observation_converter, treated, treated_part
 from longstride.errors import InputError, choose, require_extra
 
 PREFIX = "envpool:"
@@ -275,14 +274,12 @@ def _columns(part: Part, treatment: Treatment) -> Encode:
 def _one_by_one(env: EnvpoolEnv, treatment: Treatment, n_envs: int) -> Encode:
     made = treated(env, treatment)
     shape, dtype, last = encoding(made.observation_space)
-    steps = [each.observation for each in layers(made) if isinstance(each, gym.ObservationWrapper)]
+    convert = observation_converter(made)
 
     def encode(observations: Any) -> np.ndarray:
         encoded = np.empty((n_envs, *shape), dtype)
         for member in range(n_envs):
-            value = env.observation(observations, member)
-            for step in reversed(steps):
-                value = step(value)
+            value = convert(env.observation(observations, member))
             encoded[member] = last(value) if last else value
         return encoded
 

@@ -7,6 +7,7 @@ as float64 in a float32 space. So a space's `contains` passes a value, and the r
 import copy
 import hashlib
 import inspect
+import math
 import numbers
 import re
 import time
@@ -25,6 +26,7 @@ from longstride.errors import InputError
 
 # What is made of observations depends only on the steps that are always taken.
 _LEAST_STEPS, _MOST_STEPS, _SECONDS = 16, 256, 0.5
+_LONGEST_HORIZON = 4100  # steps, in which two episodes of 2,000 end
 _DIGESTED = (16, 64, 256)  # A slow environment stops early, so each of these steps has a digest.
 _OWN_LIMITS = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
 _PORT = "Port it to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
@@ -42,6 +44,7 @@ _OLD_STEP = (
 class FirstSteps:
     observations: list[Any] = field(default_factory=list)
     has_time_limit: bool = False
+    longest_episode: int = 0  # of those that ended
     overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
     digests: dict[int, str] = field(default_factory=dict)  # of all that it gave in so many steps
 
@@ -96,8 +99,13 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
     seed_spaces(env, 0)
     observation, info = checked_reset(name, env, seed=0)
     see(observation)
-    for count in range(_MOST_STEPS):
-        if count >= _LEAST_STEPS and time.perf_counter() - started > _SECONDS:
+    for count in range(_LONGEST_HORIZON):
+        # An episode that has not ended may yet show a time limit, so it is played for longer.
+        is_open = not first.has_time_limit and len(lengths) < 3
+        most_steps, seconds = (math.inf, 4 * _SECONDS) if is_open else (_MOST_STEPS, _SECONDS)
+        if count >= most_steps or (
+            count >= _LEAST_STEPS and time.perf_counter() - started > seconds
+        ):
             break
         allowed = _allowed(name, read_mask(info), int(space.n), checks)
         outcome = _step(name, env, space.start + rng.choice(allowed))
@@ -116,6 +124,7 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
             observation, info = checked_reset(name, env)
             see(observation)
             lengths.append(0)
+    first.longest_episode = max(lengths[:-1], default=0)
     # Episodes that are all as long have a fixed horizon.
     first.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
     return first

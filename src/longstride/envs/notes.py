@@ -5,7 +5,6 @@ from typing import NamedTuple
 from gymnasium import spaces
 
 from longstride.envs.batch import Layout
-from longstride.envs.first_steps import FirstSteps
 from longstride.envs.observations import holds_bytes, is_text, parts_of
 from longstride.envs.preparation import Preparation
 
@@ -17,15 +16,6 @@ class Spaces(NamedTuple):
 
     observations: spaces.Space
     actions: spaces.Space
-
-
-def cautions(name: str, first: FirstSteps) -> tuple[str, ...]:
-    endless = (
-        f"{name} has no time limit that Longstride can see. Where an episode can go on for ever, "
-        "a better agent finishes fewer episodes and can be reported as `hurts`. Set a limit, such "
-        "as --env-arg max_episode_steps=1000."
-    )
-    return (*([] if first.has_time_limit else [endless]), *first.overshoots.values())
 
 
 def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[str]:

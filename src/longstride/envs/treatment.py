@@ -1,5 +1,6 @@
 """Transform an environment's observations before any learner sees them."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FlattenObservation, TransformObservation
 
+from longstride.envs.actions import layers
 from longstride.envs.observations import (
     Part,
     channels_first,
@@ -93,6 +95,14 @@ def with_plain_spaces(env: gym.Env) -> gym.Env:
         return FlattenObservation(env)
     pieces = [_flat(p.space) if _needs_flattening(p.space) else _same(p.space) for p in parts]
     return _as_dict(env, parts, pieces)
+
+
+def observation_converter(env: gym.Env) -> Callable[[Any], Any]:
+    """Return the function that this environment's wrappers apply to each observation."""
+    wrappers = [each for each in reversed(layers(env)) if isinstance(each, gym.ObservationWrapper)]
+    return lambda value: functools.reduce(
+        lambda seen, each: each.observation(seen), wrappers, value
+    )
 
 
 def bounded(space: spaces.Space) -> np.ndarray:

@@ -13,13 +13,13 @@ from longstride import plugins
 from longstride.envs import notes
 from longstride.envs.actions import action_names, layers, mask_reader
 from longstride.envs.batch import Layout
-from longstride.envs.codebook import codebook_for
+from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand_in_codebook
 from longstride.envs.environment import Environment
 from longstride.envs.first_steps import check_interface, take_first_steps
 from longstride.envs.maker import Maker, ids_asked_for, portable
-from longstride.envs.observations import encoding, is_finite, pictures_in
+from longstride.envs.observations import encoding, holds_bytes, is_finite, parts_of, pictures_in
 from longstride.envs.preparation import Preparation, Wrapper
-from longstride.envs.treatment import Treatment, treatment_for
+from longstride.envs.treatment import Treatment, treated, treatment_for
 from longstride.errors import InputError, StudyError, unknown
 from longstride.seeds import seeded_globals
 from longstride.staleness import UserCode, files_read
@@ -87,16 +87,15 @@ def _examine_copy(
             check_interface(name, raw)
             registered = tuple(map(portable, asked))
             code.add(*registered, *map(type, layers(raw)))
-            codebook = handling.stored.codebook if handling.stored else None
-            if not codebook and not isinstance(raw.action_space, gym.spaces.Discrete):
-                codebook = codebook_for(raw.action_space, handling.actions)
+            codebook, why_no_codebook = _codebook(raw.action_space, handling)
             coded = Preparation(codebook=codebook).apply(raw)
             first = take_first_steps(name, coded, checks=handling.checks)
             if handling.stored is not None:
                 treatment = handling.stored.observations
             else:
                 treatment = treatment_for(coded, first.observations, rescale=handling.rescale)
-            layout = _layout(Preparation(observations=treatment).apply(coded), treatment)
+            has_masks = mask_reader(coded)(coded.reset(seed=0)[1]) is not None
+            layout = layout_of(coded, treatment, has_masks)
     return Environment(
         name,
         "gymnasium",
@@ -106,9 +105,26 @@ def _examine_copy(
         maker=dataclasses.replace(maker, registered=registered),
         preparation=Preparation(wrappers, codebook, treatment),
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
-        cautions=notes.cautions(name, first),
+        cautions=tuple(first.overshoots.values()),
+        needs_time_limit=None if first.has_time_limit else 2 * first.longest_episode,
+        episode_steps=first.longest_episode,
+        why_no_codebook=why_no_codebook,
         outcomes=first.digests,
     )
+
+
+def _codebook(space: gym.Space, handling: Handling) -> tuple[Codebook | None, str | None]:
+    """For a Box that no codebook fits, return one for the first steps, and the reason."""
+    if handling.stored and handling.stored.codebook:
+        return handling.stored.codebook, None
+    if isinstance(space, gym.spaces.Discrete):
+        return None, None
+    try:
+        return codebook_for(space, handling.actions), None
+    except InputError as error:
+        if handling.actions is not None or not is_float_box(space):
+            raise
+        return stand_in_codebook(space), str(error)
 
 
 def _check_time_limit(limit: Any) -> None:
@@ -136,16 +152,18 @@ def _explained(name: str, args: Mapping) -> Iterator[None]:
         raise StudyError(f"Making {name} failed:\n{traceback.format_exc()}") from error
 
 
-def _layout(env: gym.Env, treatment: Treatment) -> Layout:
-    names = action_names(env)
-    shape, dtype, _ = encoding(env.observation_space)
-    _, info = env.reset(seed=0)
+def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
+    """Describe an environment with Discrete actions, as a learner sees it after the treatment."""
+    space = treated(coded, treatment).observation_space
+    names, (shape, dtype, _) = action_names(coded), encoding(space)
+    boxes = [p for p in parts_of(coded.observation_space) if isinstance(p.space, gym.spaces.Box)]
     return Layout(
         n_actions=len(names),
         action_names=names,
         shape=tuple(map(int, shape)),
         dtype=dtype,
-        finite=is_finite(env.observation_space) and dtype != "uint8",
-        has_masks=mask_reader(env)(info) is not None,
-        pictures=pictures_in(env.observation_space) if treatment.images else (),
+        finite=is_finite(space) and dtype != "uint8",
+        has_masks=has_masks,
+        has_amounts=any(not holds_bytes(p.space) and p.name not in treatment.codes for p in boxes),
+        pictures=pictures_in(space) if treatment.images else (),
     )

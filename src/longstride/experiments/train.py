@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from longstride.envs.stored_spaces import stored_spaces
 from longstride.learners import learner_name, with_variant
 from longstride.macros.parsing import NO_MACRO
 from longstride.report.figures import learning_curve, look, panels
@@ -53,7 +54,11 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         name=f"train {plain.env.name} {learner}",
         study=study,
         identity=Identity(fixed, {"training": trial.spec.stored()}),
-        details={"subject": plain.subject, "used": {learner: trial.spec.stored()}},
+        details={
+            "subject": plain.subject,
+            "spaces": stored_spaces(plain.env),
+            "used": {learner: trial.spec.stored()},
+        },
         runs=1,
         procedure=procedure,
         workload=[(training, 1)],
@@ -64,6 +69,7 @@ def plan(study: TrainStudy, options: Options) -> Plan:
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainResult(Result):
     score: float | None
+    deployed_return: float | None  # of the agent that `load_agent` gives
     episodes: int | None
     decisions: int | None
     gradient_steps: int | None
@@ -74,9 +80,11 @@ class TrainResult(Result):
     def sentence(self) -> str:
         if self.score is None:
             return f"The run of {self.subject} has no score{'' if self.finished else ' yet'}."
+        deployed = f" Deployed, it earns {number(self.deployed_return)}."
+        is_news = self.deployed_return not in (None, self.score)
         return (
             f"The run of {self.subject} scored {number(self.score)} after {self.env_steps:,} "
-            f"primitive steps and {self.episodes:,} episodes."
+            f"primitive steps and {self.episodes:,} episodes.{deployed if is_news else ''}"
         )
 
 
@@ -85,6 +93,7 @@ def read(run: Run) -> TrainResult:
     steps, seconds = measures.env_steps, measures.seconds
     return TrainResult(
         score=measures.score,
+        deployed_return=measures.deployed_return,
         episodes=measures.episodes,
         decisions=measures.decisions,
         gradient_steps=measures.gradient_steps,

@@ -3,8 +3,9 @@
 import contextlib
 import copy
 import functools
+import importlib.util
 from collections.abc import Generator, Iterator
-from typing import Any, ClassVar, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +19,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from longstride.agents import networks
 from longstride.agents.log import TrainingLog
-from longstride.agents.pace import Pace
 from longstride.agents.policy import Policy
 from longstride.agents.settings import FITS_FROM
 from longstride.agents.trainer import Arrays, Training
@@ -29,17 +29,12 @@ from longstride.envs.treatment import with_plain_spaces
 from longstride.exploration.explorer import Explorer
 from longstride.integrations.sb3_explorer import explore_with
 from longstride.integrations.sb3_images import extractor_arguments
-from longstride.integrations.sb3_paced import PacedA2C, PacedDQN, PacedPPO, PacedSAC, PacedTD3
+from longstride.integrations.sb3_loop import EPISODE, updates
 from longstride.integrations.sb3_policy import SB3Policy
 from longstride.integrations.sb3_settings import (
-    SB3A2CSettings,
     SB3BoxSettings,
-    SB3DQNSettings,
-    SB3PPOSettings,
     SB3RecurrentPPOSettings,
-    SB3SACSettings,
     SB3Settings,
-    SB3TD3Settings,
 )
 from longstride.integrations.zoo import linear_start
 from longstride.macros.execution import Episode
@@ -47,8 +42,7 @@ from longstride.macros.wrappers import with_strides
 from longstride.seeds import generator
 
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
-_EPISODE = "longstride_episode"
-_NOISES = {
+NOISES = {
     "normal": noise.NormalActionNoise,
     "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise,
 }
@@ -68,7 +62,7 @@ class _RecordReturns(gym.Wrapper):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
         self._return += reward
         if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
-            info = info | {_EPISODE: Episode(self._member, self._return, terminated)}
+            info = info | {EPISODE: Episode(self._member, self._return, terminated)}
             self._return = 0.0
         if terminated or truncated:  # SB3 keeps this one across a reset, which may write into it
             observation = copy.deepcopy(observation)
@@ -85,8 +79,8 @@ class _OurInfo(gym.Wrapper):
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         ours = {"env_steps": info["env_steps"]}
-        if episode := info.get(_EPISODE):
-            ours |= {_EPISODE: episode, "episode": {"r": episode.raw_return}}  # for the explorer
+        if episode := info.get(EPISODE):
+            ours |= {EPISODE: episode, "episode": {"r": episode.raw_return}}  # for the explorer
         return observation, reward, terminated, truncated, ours
 
     def action_masks(self) -> np.ndarray:
@@ -95,39 +89,22 @@ class _OurInfo(gym.Wrapper):
 
 
 class SB3:
-    algorithms: ClassVar[dict[type, dict[str, Any]]] = {  # by pace
-        SB3A2CSettings: {"decision": sb3.A2C, "step": PacedA2C},
-        SB3PPOSettings: {"decision": sb3.PPO, "step": PacedPPO},
-        SB3DQNSettings: {"decision": sb3.DQN, "step": PacedDQN},
-        SB3SACSettings: {"decision": sb3.SAC, "step": PacedSAC},
-        SB3TD3Settings: {"decision": sb3.TD3, "step": PacedTD3},
-    }
-
     def __init__(self, training: Training[SB3Settings]) -> None:
         self.training = training
-        settings = training.settings
-        ours = SB3Settings.model_fields.keys() - _PASSED_ON
-        if isinstance(settings, SB3BoxSettings):
-            ours |= {"max_grad_norm", "noise_type", "noise_std"}
-        arguments = {name: value for name, value in settings if name not in ours}
-        # A new dictionary, since SB3 writes into it.
-        arguments["policy_kwargs"] = {**extractor_arguments(training), **settings.policy_kwargs}
-        if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
-            arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
-        for name in ("clip_range", "clip_range_vf"):
-            if start := linear_start(arguments.get(name)):
-                arguments[name] = LinearSchedule(start, 0, 1)
-        if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run
+        settings, arguments = training.settings, model_arguments(training)
+        if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run.
             arguments["buffer_size"] = min(
                 arguments["buffer_size"], training.steps + settings.n_envs
             )
+        if isinstance(settings, SB3BoxSettings) and settings.noise_type and training.env.layout.box:
+            zeros = np.zeros(training.env.layout.box.shape)
+            arguments["action_noise"] = NOISES[settings.noise_type](
+                zeros, zeros + settings.noise_std
+            )
         # A model is made from its environments' spaces. Training opens others.
         with contextlib.closing(envs := self._envs()):
-            policy = settings.policy
-            if policy == "auto":
-                lstm = "Lstm" if isinstance(settings, SB3RecurrentPPOSettings) else ""
-                policy = f"{_network_for(envs.observation_space)}{lstm}Policy"
-            algorithm = self.algorithms[type(settings)][settings.pace]
+            policy = policy_of(settings, envs.observation_space)
+            algorithm = algorithm_of(training.learner)
             self.model = algorithm(
                 policy, envs, seed=training.seed, device=training.device, **arguments
             )
@@ -136,59 +113,18 @@ class SB3:
         self.policy: Policy = SB3Policy(self.model, self.normalizer)
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
-        """Run the loop of SB3's `learn`, which itself can't pause between its updates."""
         training, model = self.training, self.model
-        if is_paced := training.settings.pace == "step":
-            model.pace, model.longest_choice = (
-                Pace(training.settings, log),
-                training.strides.longest,
-            )
         if (exploring := training.explorer) is not None:
             rng = generator(training.seed, "explorer", log.env_steps)
             explorer = Explorer(exploring, model.n_envs, training.n_choices, rng)
             explore_with(model, explorer, is_monitored=True)
-
-        def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
-            infos = step["infos"]
-            durations = np.array([info["env_steps"] for info in infos])
-            episodes = [info[_EPISODE] for info in infos if _EPISODE in info]
-            modes = model.exploration.exploring if exploring else None
-            log.record(step["actions"], durations, episodes, modes)
-            model.num_timesteps = log.steps  # so that its schedules follow the budget
-            return is_paced or not log.finished  # The last decision may have made updates due.
-
         counting = self._optimizers()["optimizer"].register_step_post_hook(
             lambda *_: log.record_gradient_steps(1)
         )
         with counting, self._open(training.env_seeds(log)):
-            model.num_timesteps = log.steps
-            log.start_clock()
-            _, callback = model._setup_learn(log.total_steps - log.steps, on_step, False)
-            callback.on_training_start({}, {})
-            while not log.finished:
-                self._collect_and_update(callback, log)
-                yield self.policy
+            yield from (self.policy for _ in updates(model, training.settings, log))
         if not all(weights.isfinite().all() for weights in model.policy.parameters()):
             raise FloatingPointError("The loss is NaN or infinite.")
-
-    def _collect_and_update(self, callback: Any, log: TrainingLog) -> None:
-        model = self.model
-        if hasattr(model, "rollout_buffer"):
-            if model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps):
-                model._update_current_progress_remaining(model.num_timesteps, log.total_steps)
-                model.train()
-            return
-        rollout = model.collect_rollouts(
-            model.env,
-            callback,
-            model.train_freq,
-            model.replay_buffer,
-            model.action_noise,
-            model.learning_starts,
-        )
-        count = model.gradient_steps if model.gradient_steps >= 0 else rollout.episode_timesteps
-        if rollout.continue_training and model.num_timesteps > model.learning_starts and count:
-            model.train(batch_size=model.batch_size, gradient_steps=count)
 
     @contextlib.contextmanager
     def _open(self, seeds: list[int]) -> Iterator[None]:
@@ -209,17 +145,25 @@ class SB3:
         return arrays
 
     def state(self) -> Arrays:
-        return self.weights() | {
-            f"{owner}.{index}.{key}": torch.as_tensor(value).cpu().numpy()
-            for owner, optimizer in self._optimizers().items()
-            for index, slots in optimizer.state_dict()["state"].items()
-            for key, value in slots.items()
-        }
+        temperature = {name: each.numpy(force=True) for name, each in self._temperature().items()}
+        return (
+            self.weights()
+            | temperature
+            | {
+                f"{owner}.{index}.{key}": torch.as_tensor(value).cpu().numpy()
+                for owner, optimizer in self._optimizers().items()
+                for index, slots in optimizer.state_dict()["state"].items()
+                for key, value in slots.items()
+            }
+        )
 
     def load(self, arrays: Arrays) -> None:
         networks.load_arrays(self.model.policy, arrays)
         for name, moments in self._moments().items():
             vars(moments).update({key: arrays[f"{name}.{key}"].copy() for key in vars(moments)})
+        for name, each in self._temperature().items():
+            if name in arrays:  # The weights alone lack it.
+                each.data.copy_(torch.tensor(arrays[name]))
         for owner, optimizer in self._optimizers().items():
             saved = optimizer.state_dict()
             for name in [name for name in arrays if name.startswith(f"{owner}.")]:
@@ -229,7 +173,16 @@ class SB3:
 
     def _optimizers(self) -> dict[str, Any]:
         """Return the optimisers by name. The steps of "optimizer" count as the gradient steps."""
-        return {"optimizer": self.model.policy.optimizer}
+        model = self.model
+        if not hasattr(model, "critic"):
+            return {"optimizer": model.policy.optimizer}
+        found = {"optimizer": model.critic.optimizer, "of_actor": model.actor.optimizer}
+        return found | ({"of_temperature": model.ent_coef_optimizer} if self._temperature() else {})
+
+    def _temperature(self) -> dict[str, torch.Tensor]:
+        """Return SAC's log entropy coefficient by name, or nothing if it is not learnt."""
+        learnt = getattr(self.model, "log_ent_coef", None)
+        return {} if learnt is None else {"log_ent_coef": learnt}
 
     def _make(self, member: int) -> gym.Env:
         settings, variant = self.training.settings, self.training.variant
@@ -261,39 +214,32 @@ class SB3:
         }
 
 
-def _network_for(space: gym.Space) -> str:
-    if isinstance(space, gym.spaces.Dict):
-        return "MultiInput"
-    fits_cnn = is_image_space(space) and sorted(space.shape or ())[1] >= FITS_FROM["nature"]
-    return "Cnn" if fits_cnn else "Mlp"
+def algorithm_of(learner: str) -> Any:
+    name = learner.removeprefix("sb3:")
+    return getattr(sb3 if hasattr(sb3, name) else importlib.import_module("sb3_contrib"), name)
 
 
-class SB3Box(SB3):
-    def __init__(self, training: Training[SB3BoxSettings]) -> None:
-        super().__init__(training)
-        settings, shape = training.settings, self.model.action_space.shape
-        if settings.noise_type is not None:
-            std = np.full(shape, settings.noise_std)
-            self.model.action_noise = _NOISES[settings.noise_type](np.zeros(shape), std)
+def policy_of(settings: SB3Settings, observations: gym.Space) -> Any:
+    if settings.policy != "auto":
+        return settings.policy
+    network = "MultiInput" if isinstance(observations, gym.spaces.Dict) else "Mlp"
+    if is_image_space(observations) and sorted(observations.shape or ())[1] >= FITS_FROM["nature"]:
+        network = "Cnn"
+    return network + ("LstmPolicy" if isinstance(settings, SB3RecurrentPPOSettings) else "Policy")
 
-    def state(self) -> Arrays:
-        return super().state() | {
-            name: each.detach().cpu().numpy() for name, each in self._temperature().items()
-        }
 
-    def load(self, arrays: Arrays) -> None:
-        super().load(arrays)
-        for name, each in self._temperature().items():
-            if name in arrays:  # weights alone lack it
-                each.data.copy_(torch.tensor(arrays[name]))
-
-    def _optimizers(self) -> dict[str, Any]:
-        found = {"optimizer": self.model.critic.optimizer, "of_actor": self.model.actor.optimizer}
-        if self._temperature():
-            found["of_temperature"] = self.model.ent_coef_optimizer
-        return found
-
-    def _temperature(self) -> dict[str, torch.Tensor]:
-        """Return SAC's log entropy coefficient by name, or nothing if it is not learnt."""
-        learnt = getattr(self.model, "log_ent_coef", None)
-        return {} if learnt is None else {"log_ent_coef": learnt}
+def model_arguments(training: Training[SB3Settings]) -> dict[str, Any]:
+    """Return the settings as the algorithm's constructor takes them, but for the action noise."""
+    settings = training.settings
+    ours = SB3Settings.model_fields.keys() - _PASSED_ON
+    if isinstance(settings, SB3BoxSettings):
+        ours |= {"max_grad_norm", "noise_type", "noise_std"}
+    arguments = {name: value for name, value in settings if name not in ours}
+    # It is a new dictionary, since SB3 writes into it.
+    arguments["policy_kwargs"] = {**extractor_arguments(training), **settings.policy_kwargs}
+    if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
+        arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
+    for name in ("clip_range", "clip_range_vf"):
+        if start := linear_start(arguments.get(name)):
+            arguments[name] = LinearSchedule(start, 0, 1)
+    return arguments

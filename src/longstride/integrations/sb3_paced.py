@@ -4,13 +4,14 @@ Its plain agent stops at the budget's last step without learning from it, so the
 no update here either.
 """
 
+import contextlib
+import copy
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import stable_baselines3 as sb3
-from gymnasium import spaces
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -47,10 +48,6 @@ class Minibatches(RolloutBuffer):
             yield shuffled._make(_take(part, rows[each]) for part in shuffled)
 
 
-class _DictMinibatches(Minibatches, DictRolloutBuffer):
-    pass
-
-
 def _take(part: Any, rows: np.ndarray) -> Any:
     return {key: each[rows] for key, each in part.items()} if isinstance(part, dict) else part[rows]
 
@@ -59,15 +56,8 @@ class PacedOnPolicy(OnPolicyAlgorithm):
     pace: Pace
     longest_choice: int  # in primitive steps
     normalize_advantage: bool
-    recorder_class: type = Recorder
-    buffer_class: type = Minibatches
-    dict_buffer_class: type = _DictMinibatches
-
-    def __init__(self, policy: Any, env: VecEnv, **arguments: Any) -> None:
-        is_dict = isinstance(env.observation_space, spaces.Dict)
-        buffer = self.dict_buffer_class if is_dict else self.buffer_class
-        super().__init__(policy, env, rollout_buffer_class=buffer, **arguments)
-        self._normalizes = self.normalize_advantage
+    recorder_class: type
+    normalizes: bool  # as the model was made
 
     def collect_rollouts(
         self, env: VecEnv, callback: Any, rollout_buffer: Any, n_rollout_steps: int, *more: Any
@@ -84,8 +74,15 @@ class PacedOnPolicy(OnPolicyAlgorithm):
             rollout_buffer.add(*step, **masks)
         rollout_buffer.compute_returns_and_advantage(**recorder.ending)
         rollout_buffer.plain_size = n_rollout_steps * env.num_envs
-        # A single advantage has no standard deviation.
-        self.normalize_advantage = self._normalizes and len(recorder.steps) * env.num_envs > 1
+        # A single advantage has no standard deviation. Only PPO sees to that in each minibatch.
+        size, batch_size = len(recorder.steps) * env.num_envs, getattr(self, "batch_size", None)
+        slices = minibatch_slices(
+            size, rollout_buffer.plain_size, batch_size or rollout_buffer.plain_size
+        )
+        least = (
+            size if isinstance(self, sb3.PPO) else min(each.stop - each.start for each in slices)
+        )
+        self.normalize_advantage = self.normalizes and least > 1
         return True
 
     def train(self) -> None:
@@ -94,50 +91,60 @@ class PacedOnPolicy(OnPolicyAlgorithm):
                 super().train()
 
 
-class PacedA2C(PacedOnPolicy, sb3.A2C):
-    pass
-
-
-class PacedPPO(PacedOnPolicy, sb3.PPO):
-    pass
-
-
 class PacedOffPolicy(OffPolicyAlgorithm):
     """An off-policy mixin that stops acting after every decision, to make any updates due."""
 
     pace: Pace
-
-    def __init__(
-        self, policy: Any, env: VecEnv, *, train_freq: int, gradient_steps: int, **arguments: Any
-    ) -> None:
-        if gradient_steps == -1:  # one for each step between updates
-            gradient_steps = train_freq * env.num_envs
-        super().__init__(policy, env, train_freq=1, gradient_steps=gradient_steps, **arguments)
-        self._rounds_between_updates = train_freq
-        self._updates_due = 0
+    rounds_between_updates: int
+    updates_due: int
 
     def _on_step(self) -> None:
         for each in _new_rounds(self.pace):
             super()._on_step()  # which counts towards the next copy to the target network
-            if self.pace.is_update(each, self._rounds_between_updates, self.learning_starts):
-                self._updates_due += 1
+            if self.pace.is_update(each, self.rounds_between_updates, self.learning_starts):
+                self.updates_due += 1
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        if self._updates_due:
-            super().train(self._updates_due * gradient_steps, batch_size)
-        self._updates_due = 0
+        if self.updates_due:
+            super().train(self.updates_due * gradient_steps, batch_size)
+        self.updates_due = 0
 
 
-class PacedDQN(PacedOffPolicy, sb3.DQN):
-    pass
+@contextlib.contextmanager
+def paced(model: Any, pace: Pace) -> Iterator[None]:
+    """Have a model make its updates by `pace` within the block, and leave it as it was."""
+    changes: dict[str, Any] = {"pace": pace}
+    mixin: type
+    if isinstance(model, OnPolicyAlgorithm):
+        mixin, buffer = PacedOnPolicy, copy.copy(model.rollout_buffer)
+        # MaskablePPO asserts that it records into its own class of buffer.
+        changes["recorder_class"] = _with_mixin(Recorder, buffer)
+        buffer.__class__ = _with_mixin(Minibatches, buffer)
+        has_strides = model.env.has_attr("longest_choice")  # type: ignore[union-attr]
+        longest = model.env.get_attr("longest_choice")[0] if has_strides else 1  # type: ignore[union-attr]
+        normalizes = vars(model)["normalize_advantage"]
+        changes |= {"rollout_buffer": buffer, "longest_choice": longest}
+        changes |= {"normalizes": normalizes, "normalize_advantage": normalizes}
+    else:
+        mixin, rounds = PacedOffPolicy, model.train_freq.frequency
+        changes |= {"train_freq": model.train_freq._replace(frequency=1), "updates_due": 0}
+        changes["rounds_between_updates"] = rounds
+        if model.gradient_steps == -1:  # one for each step between updates
+            changes["gradient_steps"] = rounds * model.n_envs
+    kind, before = type(model), {name: vars(model)[name] for name in changes.keys() & vars(model)}
+    model.__class__ = _with_mixin(mixin, model)
+    vars(model).update(changes)
+    try:
+        yield
+    finally:
+        model.__class__ = kind
+        for name in changes:
+            delattr(model, name)
+        vars(model).update(before)
 
 
-class PacedSAC(PacedOffPolicy, sb3.SAC):
-    pass
-
-
-class PacedTD3(PacedOffPolicy, sb3.TD3):
-    pass
+def _with_mixin(mixin: type, instance: Any) -> type:
+    return type(type(instance).__name__, (mixin, type(instance)), {})
 
 
 def _new_rounds(pace: Pace) -> Iterator[int]:

@@ -22,6 +22,9 @@ class SB3Policy(Policy):
 
     def __init__(self, model: Any, normalizer: VecNormalize | None = None) -> None:
         self.model, self.normalizer = model, normalizer
+        self.is_stochastic = not (
+            has_q_values(model.policy) or hasattr(model.policy, "actor_target")
+        )
 
     @torch.no_grad()
     def predict(

@@ -78,6 +78,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._choices = choices_of(len(self._names), self.macros, repeat)
         self._first_actions = [actions[0] for actions in self._choices]
         self._primitives = list(discrete_actions(coded).start + np.arange(len(self._names)))
+        self.longest_choice = max(map(len, self._choices))
         self._gamma = gamma
         self._stops_at_masks = action_masks
         self._info: dict[str, Any] = {}
@@ -163,7 +164,7 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def __init__(self, env: gym.Env, repeat: int) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
         gym.Wrapper.__init__(self, env)
-        self.repeat = repeat
+        self.repeat = self.longest_choice = repeat
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total, steps = 0.0, 0

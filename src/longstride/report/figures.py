@@ -118,7 +118,8 @@ def learning_curve(
     curve_band(axes, curves, labels.steps, label, **style)
     axes.set_xlabel("decisions" if labels.step_unit == "decision" else "primitive steps")
     if name == "curve":
-        axes.set_ylabel("return (last 100 episodes)")
+        is_deployed = labels.metric == "evaluation"
+        axes.set_ylabel("evaluation return" if is_deployed else "return (last 100 episodes)")
     else:
         axes.set_ylabel("decisions that were a macro")
         axes.yaxis.set_major_formatter(PercentFormatter(1))

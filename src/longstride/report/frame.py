@@ -21,7 +21,7 @@ from longstride.report.page import Page, Section, Table, write_page
 from longstride.report.tables import GainRow, write_gain_tables, write_trial_tables
 from longstride.report.wording import interval, number
 from longstride.runtime.folder import Header, Run
-from longstride.runtime.record import Effect, Record, curves_of, scores_of
+from longstride.runtime.record import Effect, Record, curves_of, deployed_returns, scores_of
 from longstride.stats.intervals import mean_interval
 
 _MOST_MAPS = 6
@@ -103,9 +103,10 @@ def confirmation_section(sides: Mapping[str, Sequence[Record]]) -> Section:
         if has_curves:
             learning_curve(axes[0], records, name, **look(i))
         by_seed = [number(e.measures.score) if e.status == "done" else e.status for e in records]
-        rows.append([name, interval(mean_interval(scores_of(records))), ", ".join(by_seed)])
+        score, deployed = (mean_interval(of(records)) for of in (scores_of, deployed_returns))
+        rows.append([name, interval(score), interval(deployed), ", ".join(by_seed)])
     seed_scores(
-        axes[-1], dict(zip(["plain", "chosen"], map(scores_of, sides.values()), strict=True))
+        axes[-1], dict(zip(["plain", "chosen"], map(scores_of, sides.values()), strict=False))
     )
     legend(figure)
     return Section(
@@ -113,5 +114,5 @@ def confirmation_section(sides: Mapping[str, Sequence[Record]]) -> Section:
         "The search's choice was frozen, and then trained on seeds that no search run used, as was "
         "the plain agent. Bands, bars and brackets are 95% t intervals over seeds.",
         {"confirmation": figure},
-        Table(["Variant", "Mean score", "Score of each seed"], rows),
+        Table(["Variant", "Mean score", "Deployed return", "Score of each seed"], rows),
     )

@@ -42,7 +42,14 @@ _MEASURES = (
     "resumed",
     "gradient_steps",
 )
-RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", "greedy_return")
+_DEPLOYED = (
+    "greedy_return",
+    "deployed_return",
+    "untrained_return",
+    "samples",
+    "evaluation_env_steps",
+)
+RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", *_DEPLOYED)
 CURVE_COLUMNS = ("trial", *_LABELS, "step", "step_unit", "mean_return", "macro_share", "repeat")
 
 _CSV_COLUMNS = (
@@ -50,6 +57,7 @@ _CSV_COLUMNS = (
     *("gain", "gain_low", "gain_high", "level", "p_value", "verdict", "advice"),
     *("speedup", "speedup_low", "speedup_high"),
     *("greedy_gain", "greedy_gain_low", "greedy_gain_high"),
+    *("deployed_gain", "deployed_gain_low", "deployed_gain_high"),
 )
 _LATEX = {
     **{mark: f"\\{mark}" for mark in "&%$#_{}"},
@@ -83,7 +91,7 @@ def _labels(record: Record) -> list[object]:
 
 def _result(record: Record) -> list[object]:
     measures = (getattr(record.measures, name) for name in _MEASURES)
-    last = record.labels.repeat, record.measures.greedy_return
+    last = record.labels.repeat, *(getattr(record.measures, name) for name in _DEPLOYED)
     return [*_labels(record), record.status, *measures, *last]
 
 
@@ -110,6 +118,7 @@ class GainRow(NamedTuple):
     advice: str | None = None
     speedup: Estimate | None = None
     greedy_gain: Gain | None = None  # where the explorer is not the baseline's
+    deployed_gain: Gain | None = None
 
 
 def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
@@ -117,7 +126,7 @@ def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
     level = next((row.gain.level for row in rows if row.gain), LEVEL)
     header = ["Environment", "Learner", "Variant", "Seeds", "Score [95%]"]
     header += [f"Gain [{confidence(level)}]", "Verdict", f"Greedy gain [{confidence(level)}]"]
-    header += ["Speed-up [95%]", "Advice"]
+    header += ["Deployed gain [95%]", "Speed-up [95%]", "Advice"]
     body = [
         [
             *(row.env, row.learner, row.variant, str(len(present(row.scores)))),
@@ -125,6 +134,9 @@ def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
             interval(row.gain, signed=True) if row.gain else "",
             row.verdict or "baseline",
             interval(row.greedy_gain, signed=True) if row.greedy_gain else "",
+            interval(row.deployed_gain, signed=True)
+            if row.deployed_gain and not row.greedy_gain
+            else "",
             interval(row.speedup) if row.speedup else "",
             row.advice or "",
         ]
@@ -154,6 +166,7 @@ def _numbers(row: GainRow) -> list[object]:
         *ends(mean_interval(row.scores)),
         *(*ends(row.gain), *test, row.verdict, row.advice, *ends(row.speedup)),
         *ends(row.greedy_gain),
+        *ends(row.deployed_gain),
     ]
 
 

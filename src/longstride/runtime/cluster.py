@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import logging
 import math
-import multiprocessing
+import multiprocessing.connection
 import queue
 import sys
 import time
@@ -260,6 +260,6 @@ def _attempt_apart(payload: bytes, report: Report, limit: float) -> Outcome:
         worker.begin(payload, (), report)
         while (outcome := worker.outcome()) is None:
             assert worker.connection is not None
-            worker.connection.poll(POLL_SECONDS)
+            multiprocessing.connection.wait([worker.connection], POLL_SECONDS)
         worker.stop()
     return outcome

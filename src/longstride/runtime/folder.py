@@ -30,7 +30,6 @@ from longstride.staleness import LONGSTRIDE, Inputs
 FORMAT = 2
 HEADER = "study.json"
 _PLAN = "plan.jsonl"
-_RENAMED = {"is_cut": "is_pruned"}  # since format 1
 
 logger = logging.getLogger(__name__)
 
@@ -290,9 +289,8 @@ def _parse_trial(key: str, text: bytes) -> StoredTrial | None:
     try:
         content = json.loads(text)
         stated = content.pop("checksum", None)
-        result = content["result"] and {_RENAMED.get(k, k): v for k, v in content["result"].items()}
-        Measures(**result or {})  # which refuses unknown names
-        trial = _TRIAL_TYPE.validate_python(content | {"result": result})
+        Measures(**content["result"] or {})  # which refuses unknown names
+        trial = _TRIAL_TYPE.validate_python(content)
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
     has_outcome = bool(content["result"]) != bool((trial.error or "").strip())

@@ -4,6 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from longstride.stats.intervals import present
+
+SOONER_OR_HIGHER = "auc+final"  # how `tune` judges curves of evaluation episodes
+
 Curve = Sequence[float | None]  # at even points of the budget
 ByCell = Sequence[Sequence[float | None]]
 
@@ -43,6 +47,13 @@ class Measures:
     explore_share: float | None = None
     curve: Curve = ()
     macro_curve: Curve = ()
+    training_curve: Curve = ()  # where `curve` is of evaluation episodes
+    deployed_return: float | None = None
+    deployed_episodes: Sequence[tuple[int | None, float]] = ()  # each one's seed and return
+    samples: bool | None = None  # It is deployed as it samples, and not by its likeliest action.
+    untrained_return: float | None = None
+    evaluation_env_steps: int | None = None
+    evaluation_seconds: float | None = None
     greedy_return: float | None = None
     evaluation_return: float | None = None
     evaluation_steps: float | None = None
@@ -50,7 +61,7 @@ class Measures:
     seconds: float | None = None
     resumed: bool | None = None
     device: str | None = None
-    is_pruned: bool = False  # It was stopped early, and its score is an estimate.
+    is_cut: bool = False  # In format 1, it was stopped early, and its score is an estimate.
     macro_usage: Sequence[float] = ()  # each macro's share of the late decisions
     best_episodes: Sequence[Sequence[int]] = ()  # their primitive actions
     played: int | None = None  # episodes, by a trial that gives traces and no score
@@ -92,6 +103,25 @@ def curves_of(records: Iterable[Record]) -> list[Curve]:
     return [record.measures.curve for record in records if record.measures.curve]
 
 
+def curves_from_start(records: Iterable[Record]) -> list[Curve]:
+    """Return the curves, where one of evaluation episodes begins with the untrained agent's."""
+    measured = (record.measures for record in records if record.measures.curve)
+    return [[m.untrained_return, *m.curve] if m.training_curve else m.curve for m in measured]
+
+
+def deployed_returns(records: Iterable[Record]) -> list[float | None]:
+    """A run that crashed gives None, and one of format 1, which has no such return, is left out."""
+    measured = ((each.measures.deployed_return, each.error) for each in records)
+    return [value for value, error in measured if value is not None or error]
+
+
+def score_by(metric: str, record: Record) -> float | None:
+    """Return a run's score or, by `SOONER_OR_HIGHER`, the mean of its curve's mean and its end."""
+    if metric != SOONER_OR_HIGHER or record.measures.score is None:
+        return record.measures.score
+    return (float(present(record.measures.curve).mean()) + record.measures.score) / 2
+
+
 def cause_of(error: str) -> str:
     """Return the last line of a traceback."""
     return error.strip().splitlines()[-1]
@@ -123,5 +153,6 @@ class Decisions:
     steps: int | None = None  # of a run, as `tune`'s pilot chose them
     variant: dict[str, Any] | None = None  # that `tune` chose; empty for the plain agent
     name: str | None = None  # of that variant
+    settings: dict[str, Any] | None = None  # that `tune` chose for the plain agent
     effects: tuple[Effect, ...] = ()
     finished: bool = False

@@ -68,7 +68,7 @@ class Runner:
                 shutil.rmtree(logs[record.key], ignore_errors=True)  # what it wrote on its way
                 shares = record.measures.macro_curve
                 with self.folder.saving():
-                    write_points(logs[record.key], record.labels.steps, curve, shares)
+                    write_points(logs[record.key], record.labels.steps, curve, shares, len(curve))
         return records
 
     def _for_idle_workers(self, ahead: Sequence[Trial], idle: int) -> dict[str, Spec]:

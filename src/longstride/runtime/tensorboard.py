@@ -16,7 +16,9 @@ def log_folder(run_folder: Path, key: str, labels: Labels) -> Path:
     return run_folder.absolute() / "tensorboard" / name / key
 
 
-def write_points(folder: Path, budget: int, returns: Curve, shares: Curve, start: int = 0) -> None:
+def write_points(
+    folder: Path, budget: int, returns: Curve, shares: Curve, points: int, start: int = 0
+) -> None:
     """Log the curves from their point `start` on."""
     from tensorboard.summary import Writer
 
@@ -24,7 +26,7 @@ def write_points(folder: Path, budget: int, returns: Curve, shares: Curve, start
     for i in range(start, len(returns)):
         for tag, curve in [("mean_return", returns), ("macro_share", shares)]:
             if curve[i] is not None:
-                writer.add_scalar(tag, curve[i], (i + 1) * budget // CURVE_POINTS)
+                writer.add_scalar(tag, curve[i], (i + 1) * budget // points)
     writer.close()
 
 
@@ -34,7 +36,7 @@ def curve_writer(folder: Path, log: TrainingLog) -> Callable[[], None]:
     def write_new_points() -> None:
         nonlocal written
         if len(log.curve) > written:
-            write_points(folder, log.total_steps, log.curve, log.macro_curve, written)
+            write_points(folder, log.total_steps, log.curve, log.macro_curve, CURVE_POINTS, written)
             written = len(log.curve)
 
     return write_new_points

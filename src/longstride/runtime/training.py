@@ -12,9 +12,9 @@ import safetensors.numpy
 from threadpoolctl import threadpool_limits
 
 from longstride import plugins
-from longstride.agents.evaluation import Playthrough, Watch, play_episodes
+from longstride.agents.deployment import POINTS, deployment_measures
+from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
-from longstride.agents.policy import Policy
 from longstride.agents.trainer import Trainer, Training
 from longstride.learners import LEARNERS
 from longstride.runtime.checkpoint import Files, restore_checkpoint, save_checkpoint
@@ -26,8 +26,6 @@ from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
 from longstride.seeds import seeded_globals
 
 WEIGHTS = "weights.safetensors"
-_GREEDY_EPISODES = 20
-_MIN_TIME_LIMIT = 1000  # primitive steps
 _REPORT_SECONDS = 0.5
 _TENSORBOARD_SECONDS = 30
 
@@ -49,48 +47,57 @@ class TrainingSpec(Spec):
         return self.training.new_log()
 
     def run(self, workspace: Workspace) -> Outcome:
-        log = self.new_log()
-        files: Files = {}
+        log, score = self.new_log(), self.training.settings.score
+        is_deployed = self.epochs > 0 or score in ("greedy", "evaluation")
+        points = POINTS if score == "evaluation" else int(is_deployed)
         with new_trainer(self.training, workspace) as (training, trainer):
+            files: Files = {_point_file(0): _saved(trainer)} if points else {}
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
-            self._train(trainer, log, files, workspace)
-            summary = log.summary(training.settings.score)
-            measures = Measures(
-                **summary, resumed=resumed, device=training.device.partition(":")[0]
-            )
-            watch = heartbeat(workspace, 1.0)
+            self._train(trainer, log, files, points, workspace)
+            measures, watch = log.summary(score), heartbeat(workspace, 1.0)
             if self.episodes:
                 played = play_episodes(training, trainer.policy, self.episodes, watch=watch)
-                measures = _evaluated(measures, played)
-            if training.settings.score == "greedy" or (training.explorer and self.epochs):
-                measures = _with_greedy_return(measures, training, trainer.policy, watch)
-        return Outcome(measures, files)
+                measures |= _episode_measures(played)
+            if earlier := [
+                safetensors.numpy.load(files.pop(_point_file(i))) for i in range(points)
+            ]:
+                measures |= deployment_measures(training, trainer, log, earlier, watch)
+        device = training.device.partition(":")[0]
+        return Outcome(Measures(**measures, resumed=resumed, device=device), files)
 
     def _train(
-        self, trainer: Trainer, log: TrainingLog, files: Files, workspace: Workspace
+        self, trainer: Trainer, log: TrainingLog, files: Files, points: int, workspace: Workspace
     ) -> None:
-        """Train, and put each epoch's weights into `files`, without affecting the trainer."""
+        """Train, and put the weights of each epoch and of each point of the curve into `files`."""
+        report = _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))
+        point, epoch = log.steps * points // log.total_steps + 1, 1
+
+        def after_step() -> None:
+            """A point gets the weights as they are when it falls due, before any later update."""
+            nonlocal point
+            while point < points and log.steps * points >= point * log.total_steps:
+                files[_point_file(point)], point = _saved(trainer), point + 1
+            report()
 
         def save_epochs() -> None:
-            while len(files) < min(self.epochs, log.steps * self.epochs // log.total_steps):
-                name = epoch_file(len(files) + 1, self.epochs)
-                files[name] = safetensors.numpy.save(trainer.weights())
+            nonlocal epoch
+            while epoch <= self.epochs and log.steps * self.epochs >= epoch * log.total_steps:
+                files.setdefault(epoch_file(epoch, self.epochs), _saved(trainer))
+                epoch += 1
 
-        log.on_record = _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))
-        callbacks = [save_epochs]
+        log.on_record = after_step
+        chores = [save_epochs]
         if workspace.tensorboard:
-            callbacks.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
+            chores.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
         if path := workspace.checkpoint:
             save = functools.partial(save_checkpoint, path, trainer, log, files, workspace.inputs)
-            callbacks.append(_every(workspace.checkpoint_every, save))
+            chores.append(_every(workspace.checkpoint_every, save))
         with contextlib.closing(trainer.train(log)) as policies:
             for _ in policies:
-                for callback in callbacks:
-                    callback()
-                if log.is_pruned():
-                    break
+                for chore in chores:
+                    chore()
 
 
 def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> Trial:
@@ -159,25 +166,17 @@ def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
     return when_due
 
 
-def _evaluated(measures: Measures, episodes: list[Playthrough]) -> Measures:
-    return dataclasses.replace(
-        measures,
-        evaluation_return=statistics.fmean(sum(each.rewards) for each in episodes),
-        evaluation_steps=statistics.fmean(sum(each.durations) for each in episodes),
-        evaluation_terminated=statistics.fmean(each.terminated for each in episodes),
-    )
+def _point_file(point: int) -> str:
+    return f"point-{point}.safetensors"
 
 
-def _with_greedy_return(
-    measures: Measures, training: Training, policy: Policy, watch: Watch
-) -> Measures:
-    mean = measures.evaluation_return
-    if mean is None or not training.explorer:  # A policy that takes an explorer is greedy already.
-        # A greedy policy may walk in circles, and playing it should cost no more than training.
-        longest = max(_MIN_TIME_LIMIT, training.steps // _GREEDY_EPISODES)
-        played = play_episodes(
-            training, policy, _GREEDY_EPISODES, deterministic=True, longest=longest, watch=watch
-        )
-        mean = statistics.fmean(sum(each.rewards) for each in played)
-    score = mean if training.settings.score == "greedy" else measures.score
-    return dataclasses.replace(measures, greedy_return=mean, score=score)
+def _saved(trainer: Trainer) -> bytes:
+    return safetensors.numpy.save(trainer.weights())
+
+
+def _episode_measures(episodes: list[Playthrough]) -> dict[str, float]:
+    return {
+        "evaluation_return": statistics.fmean(sum(each.rewards) for each in episodes),
+        "evaluation_steps": statistics.fmean(sum(each.durations) for each in episodes),
+        "evaluation_terminated": statistics.fmean(each.terminated for each in episodes),
+    }

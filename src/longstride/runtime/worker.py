@@ -51,7 +51,7 @@ class Worker:
         self.connection: Connection | None = None
 
     def begin(self, payload: bytes, imports: Sequence[str], report: Report) -> None:
-        if self.connection and self.connection.poll():  # it died while it was idle
+        if self.connection and _has_news(self.connection):  # it died while it was idle
             self.stop()
         if self.connection is None:
             self.connection = self._supervisor.start(self._slot, _serve, imports)
@@ -63,7 +63,7 @@ class Worker:
     def outcome(self) -> Outcome | None:
         """Relay progress, enforce the time limit, and return the outcome once there is one."""
         assert self.connection is not None
-        while self.connection.poll():
+        while _has_news(self.connection):
             try:
                 message = self.connection.recv()
             except (EOFError, OSError):
@@ -87,6 +87,14 @@ class Worker:
         self.connection.close()
         self.connection = None
         return exit_code
+
+
+def _has_news(connection: Connection) -> bool:
+    """Tell whether there is a message, or the worker has died. Windows raises for the latter."""
+    try:
+        return connection.poll()
+    except OSError:
+        return True
 
 
 def _serve(connection: Connection) -> None:

@@ -9,6 +9,7 @@ from longstride.search.strategy import MIN_LENGTH
 _MOST_STEPS = 20_000  # that are read
 _TRIED_LENGTHS = (*range(MIN_LENGTH, 33), 48, 64)
 _SHORTLIST = 3  # of each length
+_NEARLY_ALL = 0.75  # of an episode
 
 
 def mine(episodes: Sequence[Sequence[int]], count: int, longest: int) -> list[Macro]:
@@ -23,6 +24,23 @@ def mine(episodes: Sequence[Sequence[int]], count: int, longest: int) -> list[Ma
         found.append(tuple(map(ord, best)))
         pieces = [rest for piece in pieces for rest in piece.split(best) if len(rest) > 1]
     return found
+
+
+def is_memorised(macro: Macro, episodes: Sequence[Sequence[int]]) -> bool:
+    """Tell whether a macro plays all or nearly all of most of these episodes.
+
+    It has then memorised the answer, which is no faster learning. A hold has memorised nothing.
+
+    >>> [is_memorised(macro, [[2, 0, 1, 1]]) for macro in [(2, 0), (2, 0, 1), (2, 0, 1, 1, 0)]]
+    [False, True, True]
+    """
+    text = "".join(map(chr, macro))
+    played = ("".join(map(chr, each)) for each in episodes if len(each) > MIN_LENGTH)
+    count = sum(
+        text.startswith(each) or (text in each and len(text) >= _NEARLY_ALL * len(each))
+        for each in played
+    )
+    return len(set(macro)) > 1 and 2 * count >= len(episodes) > 0
 
 
 def _as_texts(episodes: Sequence[Sequence[int]]) -> list[str]:

@@ -234,7 +234,7 @@ def _near(stage: Stage, folder: Path) -> Stage:
     values = map_macros(stage.values, lambda text: str(folder / text) if is_path(text) else text)
     if "variants" in values:
         values["variants"] = [
-            as_table(folder / Path(each).expanduser())
+            _variant_near(folder.absolute() / Path(each).expanduser(), stage)
             if isinstance(each, str) and not is_reference(each)
             else each
             for each in values["variants"]
@@ -243,3 +243,8 @@ def _near(stage: Stage, folder: Path) -> Stage:
         if not isinstance(values[key], list):  # which are demos themselves
             values[key] = str(folder.absolute() / Path(str(values[key])).expanduser())
     return Stage(stage.name, stage.command, values)
+
+
+def _variant_near(path: Path, stage: Stage) -> Any:
+    """`train` needs the file itself, which may hold all of `tune`'s recipe."""
+    return str(path) if stage.command == "train" else as_table(path)

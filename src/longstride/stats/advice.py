@@ -6,7 +6,7 @@ from typing import Literal
 
 from longstride.stats.curves import Length
 from longstride.stats.intervals import measure_mean, present
-from longstride.stats.verdicts import Gain, Scores, Verdict, all_tie
+from longstride.stats.verdicts import Gain, Scores, Verdict, all_tie, verdict
 
 Advice = Literal["use", "more-seeds", "more-steps", "fewer-steps", "keep-plain"]
 
@@ -24,17 +24,23 @@ class Evidence:
     length: Length | None = None
     rise: float | None = None  # of the plain agent, where it learnt
     is_futile: bool = False  # a confirmation in steps gave up
+    deployed: Gain | None = None  # in the return of the agents as they would be deployed
+
+    @property
+    def is_worse_deployed(self) -> bool:
+        return self.deployed is not None and verdict(self.deployed) == "hurts"
 
 
 def advise(evidence: Evidence) -> Advice:
     if evidence.verdict != "inconclusive":
-        return "use" if evidence.verdict == "helps" else "keep-plain"
+        is_better = evidence.verdict == "helps" and not evidence.is_worse_deployed
+        return "use" if is_better else "keep-plain"
     has_no_score = any(s and not len(present(s)) for s in (evidence.scores, evidence.baseline))
     if evidence.length == "too short" or has_no_score:
         return "more-steps"
-    if evidence.length == "too long" and evidence.gain.metric != "auc":
+    if evidence.length == "too long" and "auc" not in evidence.gain.metric:
         return "fewer-steps"
-    if evidence.is_futile or rules_out_a_gain(evidence):
+    if evidence.is_futile or evidence.is_worse_deployed or rules_out_a_gain(evidence):
         return "keep-plain"
     return "more-seeds"
 

@@ -13,6 +13,8 @@ Length = Literal["too short", "too long"]
 
 _SETTLED_BY = 0.6  # of the budget
 _SETTLED_WITHIN = 0.05  # of the whole rise
+
+_LATE = ((0.55, 0.75), (0.82, 1))  # as shares of the budget
 _RISE_P_VALUE = 0.1  # two-sided: this only steers advice
 _RESAMPLES = 1000
 _REACHED_WITHIN = 0.05  # of the plain agent's rise, so that a plateau counts from where it begins
@@ -31,7 +33,7 @@ def diagnose(variants: Sequence[Curves]) -> Length | None:
         return None
     starts, ends = [_starts(each) for each in scored], [_ends(each) for each in scored]
     lowest = min(starts, key=np.mean)
-    if not any(_is_above(end, lowest) for end in ends):
+    if not any(is_above(end, lowest) for end in ends):
         return "too short"
 
     level = max(end.mean() for end in ends)
@@ -45,9 +47,19 @@ def diagnose(variants: Sequence[Curves]) -> Length | None:
 
 def rise_of(curves: Curves) -> float | None:
     """Return the seeds' mean rise from their first episodes, or None if they learnt nothing."""
-    if not (scored := _scored(curves)) or not _is_above(_ends(scored), _starts(scored)):
+    if not (scored := _scored(curves)) or not is_above(_ends(scored), _starts(scored)):
         return None
     return float(_ends(scored).mean() - _starts(scored).mean())
+
+
+def is_still_rising(curves: Curves) -> bool:
+    """Tell whether the runs' last fifth is clearly above the stretch just past their middle."""
+    if (rise := rise_of(curves)) is None:
+        return False
+    known = np.array(_scored(curves), dtype=float)
+    middle, late = (known[:, int(a * known.shape[1]) : int(b * known.shape[1])] for a, b in _LATE)
+    changes = late.mean(axis=1) - middle.mean(axis=1)
+    return bool(changes.mean() > _SETTLED_WITHIN * rise) and is_above(changes, 0 * changes)
 
 
 def _scored(curves: Curves) -> Curves:
@@ -62,20 +74,20 @@ def _ends(curves: Curves) -> np.ndarray:
     return present(curve[-1] for curve in curves)
 
 
-def _is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
+def is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
     if len(ends) > 2 and ends.min() > starts.max() and not is_tie(ends.min(), starts.max()):
         return True
     rise = difference(measure_mean(ends), measure_mean(starts), "final")
     return (rise.mean or 0) > 0 and rise.p_value is not None and rise.p_value < _RISE_P_VALUE
 
 
-def speedup(curves: Curves, plain: Curves) -> Estimate | None:
+def speedup(curves: Curves, plain: Curves, rise: float | None) -> Estimate | None:
     """Estimate how many times sooner a variant reaches the plain agent's final level.
 
     This uses the mean curves, with a bootstrap over seeds. It is 0 if the variant never gets there,
     and None if the plain agent learnt nothing.
     """
-    if (rise := rise_of(plain)) is None or not curves:
+    if rise is None or not curves:
         return None
     floor = min(value for curve in (*curves, *plain) for value in curve if value is not None)
     sides = [np.nan_to_num(np.array(side, dtype=float), nan=floor) for side in (curves, plain)]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from longstride import plugins
 from longstride.studies.routing import setting_paths
 from longstride.studies.settings import COMMANDS, PAIRS, Flag, flags_of
 
@@ -71,7 +72,7 @@ def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
 def _text(value: Any) -> str | None:
     """Return a value as text, or None if it can't be typed, like a function of a notebook."""
     if isinstance(value, str):
-        return None if "__main__" in value or "<" in value else value
+        return value if plugins.is_importable(value) else None
     return str(value) if isinstance(value, int | float) else None
 
 

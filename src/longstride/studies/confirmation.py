@@ -11,7 +11,14 @@ from longstride.report.tables import GainRow
 from longstride.report.wording import interval_in_words
 from longstride.runtime.folder import Run, RunFolder
 from longstride.runtime.ledger import attempt_number, note_attempt
-from longstride.runtime.record import Record, curves_of, finished, scores_of, with_role
+from longstride.runtime.record import (
+    Record,
+    curves_from_start,
+    curves_of,
+    finished,
+    score_by,
+    with_role,
+)
 from longstride.runtime.trial import Trial
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
 from longstride.stats.curves import rise_of, speedup
@@ -20,7 +27,13 @@ from longstride.stats.sequential import Confirm, Look, gain_at, is_futile, is_se
 from longstride.stats.verdicts import Gain, Verdict, verdict
 from longstride.studies.commands import command_line
 from longstride.studies.plan import Ahead, Procedure
-from longstride.studies.result import AdvisedResult, length_of, reason_for, rerun_command
+from longstride.studies.result import (
+    AdvisedResult,
+    deployed_gain,
+    length_of,
+    reason_for,
+    rerun_command,
+)
 
 ROLES = ("confirm", "baseline")
 
@@ -31,6 +44,7 @@ def confirm(
     seed_of: Callable[[int], int],
     trial_of: Callable[[str, int], Trial],
     *,
+    metric: str = "",
     by_greedy: bool = False,
     may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
     most_runs: float = math.inf,
@@ -51,7 +65,7 @@ def confirm(
         yield Ahead(trials[2 * look.seeds :])
         records += yield trials[len(records) : 2 * look.seeds]
         chosen, baseline = (with_role(records, role) for role in ROLES)
-        so_far = Confirmation(chosen, baseline, look, attempt, metric="")
+        so_far = Confirmation(chosen, baseline, look, attempt, metric)
         if is_settled(look, so_far.evidence(by_greedy).gain):
             return
 
@@ -71,13 +85,19 @@ class Confirmation:
     metric: str
 
     def evidence(self, by_greedy: bool = False) -> Evidence:
-        name, metric = ("greedy_return", "greedy") if by_greedy else ("score", self.metric)
         sides = [finished(self.chosen), finished(self.baseline)]
-        scores, baseline = ([getattr(each.measures, name) for each in side] for side in sides)
-        gain = gain_at(self.look, self.attempt, scores, baseline, metric)
-        length, rise = length_of(sides), rise_of(curves_of(self.baseline))
-        futile = is_futile(self.look, gain)
-        return Evidence(scores, baseline, gain, verdict(gain), length, rise, futile)
+        metric = "greedy" if by_greedy else self.metric
+        scores, baseline = (
+            [each.measures.greedy_return if by_greedy else score_by(metric, each) for each in side]
+            for side in sides
+        )
+        measured = gain_at(self.look, self.attempt, scores, baseline, metric)
+        length, rise = length_of(sides), rise_of(curves_from_start(self.baseline))
+        futile = is_futile(self.look, measured)
+        deployed = deployed_gain(*sides)
+        return Evidence(
+            scores, baseline, measured, verdict(measured), length, rise, futile, deployed
+        )
 
     def fields(self) -> dict[str, Any]:
         """Return the fields that a ConfirmedResult adds."""
@@ -85,15 +105,16 @@ class Confirmation:
         return {
             "verdict": evidence.verdict,
             "gain": evidence.gain,
-            "scores": scores_of(self.chosen),
-            "baseline_scores": scores_of(self.baseline),
+            "scores": tuple(score_by(self.metric, each) for each in self.chosen),
+            "baseline_scores": tuple(score_by(self.metric, each) for each in self.baseline),
+            "deployed_gain": evidence.deployed,
             "attempt": self.attempt,
         }
 
     def advice_fields(self, run: Run, name: str, by_greedy: bool = False) -> dict[str, Any]:
         """Return an AdvisedResult's fields. The caller adds what follows `use` or `keep-plain`."""
         evidence, steps = self.evidence(by_greedy), self.chosen[0].labels.steps
-        sooner = speedup(curves_of(self.chosen), curves_of(self.baseline))
+        sooner = speedup(curves_of(self.chosen), curves_of(self.baseline), evidence.rise)
         if not run.decisions.finished:
             return {"speedup": sooner}
         advice, kind, study, command = advise(evidence), run.header.kind, run.header.study, None
@@ -129,6 +150,7 @@ class ConfirmedResult(AdvisedResult):
     gain: Gain | None = None
     scores: tuple[float | None, ...] = ()  # of the confirmation, one a seed
     baseline_scores: tuple[float | None, ...] = ()
+    deployed_gain: Gain | None = None  # in the return of the agents as they would be deployed
     attempt: int | None = None  # which of the folder's confirmations this is
 
     def claim(self, name: str, plain: str) -> str:
@@ -151,7 +173,14 @@ class ConfirmedResult(AdvisedResult):
             return []
         learner, on, env = self.subject.partition(" on ")
         env, learner = (env, learner) if on else (self.subject, "")
-        findings = (self.gain, self.verdict, self.advice, self.speedup, greedy_gain)
+        findings = (
+            self.gain,
+            self.verdict,
+            self.advice,
+            self.speedup,
+            greedy_gain,
+            self.deployed_gain,
+        )
         return [
             GainRow(env, learner, plain, self.baseline_scores),
             GainRow(env, learner, name, self.scores, *findings),

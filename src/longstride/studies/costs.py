@@ -83,7 +83,7 @@ def estimate(plan: Plan, workers: int) -> Cost:
         runs=plan.runs,
         env_steps=sum(training.steps * count for training, count in plan.workload),
         workers=workers,
-        estimated_seconds=round(_START_UP_SECONDS + seconds, 1),
+        estimated_seconds=round(min(_START_UP_SECONDS + seconds, plan.seconds), 1),
         estimated_memory_bytes=workers * _WORKER_BYTES + bytes_at_once(plan, workers)[-1],
     )
 

@@ -1,6 +1,7 @@
 """The plan of a checked study: the trials that it asks for, and what they depend on."""
 
 import functools
+import math
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,6 +69,7 @@ class Plan:
     workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
+    seconds: float = math.inf  # the most that it takes, where it has a time limit
     in_process: bool = False
     notes: tuple[str, ...] = ()  # warnings for its result
     outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
@@ -93,7 +95,7 @@ class Plan:
     def all_code(self) -> dict[str, UserCode]:
         """Return the user's code by name, with the networks, schedules and triggers in settings."""
         tables = [dict(each) for t in self.trainings for each in (t.settings, t.explorer) if each]
-        named = {plugins.name_of(code): code for table in tables for code in _code_in(table)}
+        named = {plugins.name_of(code): code for table in tables for code in code_in(table)}
         return {**self.code, **{name: UserCode(code) for name, code in named.items()}}
 
     @property
@@ -114,10 +116,10 @@ def _packages_of(training: Training) -> Iterator[str]:
         yield from ("stable_baselines3", extra[1])
 
 
-def _code_in(settings: Mapping[str, Any]) -> Iterator[Any]:
+def code_in(settings: Mapping[str, Any]) -> Iterator[Any]:
     for value in settings.values():
         if isinstance(value, Mapping):
-            yield from _code_in(value)
+            yield from code_in(value)
         elif callable(value):
             yield value
 

@@ -8,9 +8,14 @@ from typing import Any
 
 from longstride.report.page import render
 from longstride.report.tables import GainRow, gain_cells
-from longstride.report.wording import number
+from longstride.report.wording import interval_in_words, number
 from longstride.runtime.folder import Run
-from longstride.runtime.record import Record, cause_of, curves_of
+from longstride.runtime.record import (
+    Record,
+    cause_of,
+    curves_from_start,
+    deployed_returns,
+)
 from longstride.stats.advice import (
     STEP_FACTOR,
     Advice,
@@ -20,6 +25,7 @@ from longstride.stats.advice import (
 )
 from longstride.stats.curves import Length, diagnose
 from longstride.stats.intervals import Estimate, mean_interval
+from longstride.stats.verdicts import Gain, gain
 from longstride.studies.commands import command_line, quoted
 
 NO_EPISODE_ADVICE = (
@@ -42,6 +48,7 @@ class Result:
     runs: int  # the trials that the study asked for
     runs_reused: int = dataclasses.field(compare=False)  # those that the folder held already
     env_steps: int  # primitive steps of training, over all of its trials
+    evaluation_env_steps: int = 0  # those that scored the deployed agents, beside the budget
     finished: bool
     warnings: tuple[str, ...]
     folder: Path | None = dataclasses.field(compare=False)
@@ -85,6 +92,7 @@ def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
         "runs": len(run.records),
         "runs_reused": sum(record.reused for record in run.records),
         "env_steps": sum(record.measures.env_steps or 0 for record in run.records),
+        "evaluation_env_steps": sum(e.measures.evaluation_env_steps or 0 for e in run.records),
         "finished": run.decisions.finished,
         "warnings": (*stale, *_trial_warnings(run.records, run.decisions.finished), *warnings),
         "folder": run.folder.path,
@@ -101,12 +109,13 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
     for cause, count in Counter(cause_of(e.error) for e in records if e.error).most_common(3):
         warnings.append(f"{count} of {len(records)} runs failed and have no score: {cause}")
     # Runs that were meant to be short say nothing about the length of the others.
-    records = [e for e in records if e.labels.role != "pilot" and not e.measures.is_pruned]
+    records = [e for e in records if e.labels.role != "pilot" and not e.measures.is_cut]
     if count := sum(record.status == "no score" for record in records):
         trained = any(record.measures.curve for record in records)
         why = f"no episode finished. {NO_EPISODE_ADVICE}" if trained else "fitness gave no number."
         warnings.append(f"{count} of {len(records)} runs have no score: {why}")
-    if count := sum(0 < (record.measures.episodes or 0) < _FEW_EPISODES for record in records):
+    by_training = (e.measures for e in records if e.labels.metric in ("final", "auc"))
+    if count := sum(0 < (each.episodes or 0) < _FEW_EPISODES for each in by_training):
         warnings.append(
             f"{count} of {len(records)} runs finished fewer than {_FEW_EPISODES} episodes. The "
             "first to finish are the short ones, so those scores are biased. Raise the steps."
@@ -142,8 +151,14 @@ def length_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str
 
 
 def length_of(variants: Sequence[Sequence[Record]]) -> Length | None:
-    curves = [curves_of(records) for records in variants]
+    curves = [curves_from_start(records) for records in variants]
     return diagnose(curves) if curves and all(curves) else None
+
+
+def deployed_gain(records: Sequence[Record], baseline: Sequence[Record]) -> Gain | None:
+    """Return the gain in the deployed return, where the runs measured one."""
+    measured = gain(deployed_returns(records), deployed_returns(baseline), "evaluation")
+    return None if measured.mean is None else measured
 
 
 def pace_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
@@ -201,6 +216,9 @@ def reason_for(
         return length_reason(advice, steps)
     if evidence.verdict == "hurts":
         return f"Keep the plain agent: {name} does worse."
+    if evidence.deployed and evidence.is_worse_deployed:
+        lead = interval_in_words(evidence.deployed)
+        return f"Keep the plain agent: {name} ends lower when deployed, where its gain is {lead}."
     if rules_out_a_gain(evidence):
         most = number(evidence.gain.high, signed=True)
         return f"Keep the plain agent: {name} gains at most {most}, which is not worth having."
@@ -217,6 +235,8 @@ def length_reason(advice: Advice, steps: int) -> str:
 def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: int) -> str | None:
     """Return the command for the same study with longer or shorter runs."""
     changes = {"steps": _next_steps(advice, steps)}
+    if study.get("time") and advice == "more-steps":  # A time limit decides what length fits.
+        changes = (changes if study["steps"] else {}) | {"time": round(STEP_FACTOR * study["time"])}
     return command_line(kind, {**study, "scale": None}, **changes) if steps else None
 
 

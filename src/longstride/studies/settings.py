@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from longstride import plugins
 from longstride.envs.codebook import parse_actions
-from longstride.errors import InputError
+from longstride.errors import InputError, fold
 from longstride.inputs import Count, Many, Model, PositiveCount, Seconds, check, parse_count
 from longstride.macros.parsing import MAX_LENGTH, NO_MACRO
 from longstride.search.strategy import DEFAULT_STRATEGY, MIN_LENGTH
-from longstride.variant import Repeat, VariantTable, as_table
+from longstride.variant import Repeat, VariantTable, as_table, origin_of
 
 ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
 MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
-RESCALE_HELP = "Map observations with very narrow or wide bounds to -1..1."
 PAIRS = "KEY=VALUE"
-DEFAULT_BUDGET = 40
+DEFAULT_BUDGET = 30
+_RECIPE = ("learner", "steps", "env_args", "wrappers", "actions", "rescale")  # of `tune`'s folder
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,9 @@ class TrainingStudy(Study):
     env_args: EnvArgs = Field(default_factory=dict)
     wrappers: Wrappers = ()
     actions: Actions = None
-    rescale: Annotated[bool, Flag("", RESCALE_HELP)] = False
+    rescale: Annotated[
+        bool, Flag("", "Map observations with very narrow or wide bounds to -1..1.")
+    ] = False
     unchecked: Unchecked = False
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
 
@@ -185,7 +187,7 @@ def _listed(value: Any) -> Any:
 
 
 class TuneStudy(TrainingStudy):
-    """Find what makes an agent learn faster, and confirm it on fresh seeds."""
+    """Find the settings and strides that train the best agent, confirm them, and hand it over."""
 
     kind = "tune"
 
@@ -207,7 +209,6 @@ class TuneStudy(TrainingStudy):
         Any, BeforeValidator(_listed), Flag("FILE.csv", "Good episodes to mine macros from.")
     ] = None
     confirm: Confirm = "auto"
-    rescale: Annotated[bool, Flag("", RESCALE_HELP)] = True
 
     @property
     def has_macros(self) -> bool:
@@ -254,8 +255,37 @@ class TrainStudy(TrainingStudy):
     repeat: Annotated[Repeat, Flag("K", "The primitive steps that each action lasts.")] = 1
     explore: Explore = None
     variant: Annotated[
-        GivenVariant | None, Flag("FILE|DIR", "A variant file, or the run folder that found one.")
+        GivenVariant | None,
+        Flag("FILE|DIR", "A variant file, or tune's folder, to train as advised."),
     ] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_recipe(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """The variant from `tune` is all that it advised. Whatever else is given goes over that."""
+        found = values.get("variant")
+        found = found[0] if isinstance(found, list) and len(found) == 1 else found
+        found = getattr(found, "folder", found)
+        if not isinstance(found, str | os.PathLike) or str(found).lstrip().startswith("{"):
+            return values
+        origin = origin_of(Path(found).expanduser())
+        if origin.get("kind") != "tune":
+            return values | {"variant": found}
+        recipe = {key: origin[key] for key in _RECIPE if key in origin}
+        learner = values.get("learner", origin["learner"])
+        settings = origin.get("trained_with", origin["settings"].get(origin["learner"], {}))
+        if fold(str(learner)) == fold(origin["learner"]):
+            recipe["settings"] = settings
+        env = values.get("env")
+        if fold(env if isinstance(env, str) else plugins.name_of(env)) != fold(origin["env"]):
+            recipe.pop("env_args", None)
+        elif codebook := origin.get("preparation", {}).get("codebook"):
+            recipe.setdefault("actions", {each["name"]: each["action"] for each in codebook})
+        tables = {
+            key: recipe.get(key, {}) | dict(values.get(key, {})) for key in ("settings", "env_args")
+        }
+        variant = found if origin.get("advice") == "use" else None
+        return recipe | values | tables | {"variant": variant}
 
     @property
     def has_macros(self) -> bool:

@@ -16,7 +16,8 @@ from longstride.tuning.clock import Clock
 SEEDS = 2
 _GROWTH = 4  # from one length that is tried to the next
 _TRIES = 3
-_FEWEST_RUNS = 28  # that a time limit must leave room for
+_NEARLY = 0.8  # A length within this share of another is not worth runs of its own.
+FEWEST_RUNS = 28  # that a time limit must leave room for
 _FEWEST_EPISODES = 64  # in a run: with fewer, its curve is mostly its first episodes
 _LEARNT = 0.9  # of the rise
 _SETTLED_BY = 0.65  # of a run
@@ -30,31 +31,41 @@ class Pilot(NamedTuple):
 
 
 def run_pilot(
-    trials_of: Callable[[int], list[Trial]], most: int, clock: Clock, runs: int
+    trials_of: Callable[[int], list[Trial]], least: int, most: int, clock: Clock, runs: int
 ) -> Procedure[Pilot]:
-    """Lengthen the runs up to `most` steps, until the plain agent settles well within one."""
-    steps = max(1, most // _GROWTH ** (_TRIES - 1))
+    """Lengthen the runs up to `most` steps, until the plain agent settles well within one.
+
+    A time limit may shorten them down to `least`. The last records are of the chosen length.
+    """
+
+    def within_limit(decision: str) -> int:
+        fitting = clock.most_steps(decision, most, min(runs, FEWEST_RUNS))
+        return most if fitting == most else min(most, max(least, _rounded(fitting)))
+
+    steps = min(max(1, most // _GROWTH ** (_TRIES - 1)), within_limit("first steps"))
     records: list[Record] = []
+    chosen = None
     while True:
         latest = yield trials_of(steps)
         stop_if_all_failed(latest)
         clock.watch(latest)
-        if not records and (fitting := clock.most_steps(most, _FEWEST_RUNS)) < most:
-            most = max(steps, _rounded(fitting))
         if not records:
-            cost = f"at most about {duration(clock.seconds_for(runs, most))}"
-            yield Forecast(f"With runs of up to {most:,} steps, this will take {cost}.", runs)
+            most = max(steps, within_limit("most steps"))
+            cost = duration(clock.capped(clock.seconds_for(runs, most)))
+            yield Forecast(
+                f"With runs of up to {most:,} steps, this will take at most about {cost}.", runs
+            )
         records += latest
-        enough = enough_steps(latest)
-        if enough is not None or steps >= most:
-            return Pilot(min(enough or most, steps), records)
-        steps = most if steps * _GROWTH > 0.9 * most else steps * _GROWTH
+        chosen = chosen or enough_steps(latest) or (most if steps >= most else None)
+        if chosen and (chosen == steps or chosen > _NEARLY * steps):
+            return Pilot(steps, records)
+        steps = chosen or (most if steps * _GROWTH > _NEARLY * most else steps * _GROWTH)
 
 
 def enough_steps(records: Sequence[Record]) -> int | None:
     """Return a sufficient run length, or None if the agent had not settled or never learnt."""
-    curves = [each.measures.curve for each in records if each.measures.score is not None]
-    if len(curves) < len(records):
+    curves = [each.measures.training_curve or each.measures.curve for each in records]
+    if not all(each.measures.episodes for each in records):
         return None
     steps = records[0].labels.steps
     episodes = statistics.fmean(each.measures.episodes or 0 for each in records)

@@ -10,27 +10,32 @@ from longstride.report.frame import confirmation_section
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number
 from longstride.runtime.folder import Run
-from longstride.runtime.record import Record, curves_of, scores_of, with_role
+from longstride.runtime.record import Record, curves_of, score_by, with_role
 from longstride.stats.intervals import mean_interval
 from longstride.tuning.candidates import PLAIN_NAME
-from longstride.tuning.handover import loop_lines, what_to_change
-from longstride.tuning.result import TuneResult, full_length
+from longstride.tuning.portfolio import name_of_settings
+from longstride.tuning.result import TuneResult, choosing_runs, tuned_plain_runs
 
 _MOST_CANDIDATES = 100
 
 
 def page(result: TuneResult, run: Run) -> Page:
-    sections = []
+    sections, metric = [], run.header.details["metric"]
+    if split := result.split():
+        sections.append(_agent(result, split))
+    sides = {PLAIN_NAME: with_role(run.records, "baseline")}
     if chosen := with_role(run.records, "confirm"):
-        sides = {PLAIN_NAME: with_role(run.records, "baseline"), result.name or "": chosen}
+        sides[result.name or ""] = chosen
+    if sides[PLAIN_NAME]:
         sections.append(confirmation_section(sides))
-    if result.advice == "use":
-        changes = what_to_change(result.variant or {}, result.stride)
-        text = f"{changes} The verdict holds for {result.subject}; another trainer may differ."
-        sections.append(Section("With Stable-Baselines3", text, code=result.script))
-        sections.append(Section("In a loop of your own", code=loop_lines(run)))
-    if runs := full_length(run):
-        sections += [_kinds(runs, result.name), _candidates(runs, result.name)]
+    runs = choosing_runs(run)
+    if with_role(runs, "settings"):
+        sections.append(_settings([e for e in runs if e.labels.role != "search"], result, metric))
+    if searched := [e for e in runs if e.labels.role == "search" or e in tuned_plain_runs(run)]:
+        sections += [
+            _kinds(searched, result.name, metric),
+            _candidates(searched, result.name, metric),
+        ]
     if curves_of(piloted := with_role(run.records, "pilot")):
         sections.append(_pilot(piloted, result.steps))
     advice = result.reason, result.command()
@@ -39,35 +44,79 @@ def page(result: TuneResult, run: Run) -> Page:
     return Page(title, result.sentence(), result.warnings, sections, verdict, *advice)
 
 
-def _grouped(runs: Sequence[Record], key: Callable[[Record], str]) -> dict[str, list[Record]]:
+def _agent(result: TuneResult, split: Sequence[tuple[str, float]]) -> Section:
+    code = [f"agent = longstride.load_agent({str(result.folder)!r})"]
+    code.append("action, state = agent.predict(observation, state, episode_start)")
+    text = (
+        "These are mean returns of evaluation episodes. The agent is the best of the advised "
+        "side's runs, and train.py beside this page trains it again."
+    )
+    if result.sb3_command:
+        text += (
+            f" The verdict holds for {result.subject}. The last line tests it for another trainer."
+        )
+        code += ["", result.sb3_command]
+    table = Table(["Agent", "Evaluation return"], [[name, number(each)] for name, each in split])
+    return Section(
+        "The agent, and where its gain came from", text, table=table, code="\n".join(code)
+    )
+
+
+def _settings(runs: Sequence[Record], result: TuneResult, metric: str) -> Section:
+    chosen = name_of_settings(result.tuned_settings) or PLAIN_NAME
+    rows = [
+        [
+            ("the defaults" if name == PLAIN_NAME else name)
+            + (" (chosen)" if name == chosen else ""),
+            len(own),
+            number(_mean(own, metric)),
+        ]
+        for name, own in _grouped(runs, lambda each: each.labels.variant, metric).items()
+    ]
+    text = (
+        "The plain agent's race of settings. Every variant was then trained with the chosen ones."
+    )
+    return Section("Settings", text, table=Table(["Changed", "Runs", "Mean score"], rows))
+
+
+def _mean(runs: Sequence[Record], metric: str) -> float | None:
+    return mean_interval(score_by(metric, each) for each in runs).mean
+
+
+def _name(record: Record) -> str:
+    return record.labels.variant if record.labels.role == "search" else PLAIN_NAME
+
+
+def _grouped(
+    runs: Sequence[Record], key: Callable[[Record], str], metric: str
+) -> dict[str, list[Record]]:
     """Group runs by `key`, with the highest mean score first."""
     groups = defaultdict(list)
     for each in runs:
         groups[key(each)].append(each)
-    means = {name: mean_interval(scores_of(each)).mean for name, each in groups.items()}
+    means = {name: _mean(each, metric) for name, each in groups.items()}
     return {
         n: groups[n] for n in sorted(groups, key=lambda n: (means[n] is None, -(means[n] or 0)))
     }
 
 
-def _kinds(runs: Sequence[Record], chosen: str | None) -> Section:
-    kinds = _grouped(runs, lambda each: each.labels.kind or "plain")
+def _kinds(runs: Sequence[Record], chosen: str | None, metric: str) -> Section:
+    kinds = _grouped(runs, lambda each: each.labels.kind or "plain", metric)
     figure, [axes] = panels(height=0.42 * len(kinds) + 0.8)
-    if (plain := mean_interval(scores_of(kinds.get("plain", []))).mean) is not None:
+    if (plain := _mean(kinds.get("plain", []), metric)) is not None:
         axes.axvline(plain, color=COLOURS[0], linestyle="--", linewidth=1, gid=PLAIN_NAME)
     rows = []
     for y, (kind, own) in enumerate(kinds.items()):
         for offset, each in zip(np.linspace(-0.25, 0.25, len(own) + 2)[1:], own, strict=False):
-            label, colour, marker = "a run", COLOURS[1], "o"
-            if each.labels.variant == chosen:
+            label, colour = "a run", COLOURS[1]
+            if _name(each) == chosen:
                 label, colour = "the chosen variant", COLOURS[2]
-            elif each.measures.is_pruned:
-                label, colour, marker = "pruned, as if it had stayed level", COLOURS[0], "x"
-            score = np.array([each.measures.score], dtype=float)
-            axes.plot(score, [y + offset], marker, color=colour, markersize=5, gid=label)
-        variants = _grouped(own, lambda each: each.labels.variant)
+
+            score = np.array([score_by(metric, each)], dtype=float)
+            axes.plot(score, [y + offset], "o", color=colour, markersize=5, gid=label)
+        variants = _grouped(own, _name, metric)
         name, best = next(iter(variants.items()))
-        rows.append([kind, len(variants), name, number(mean_interval(scores_of(best)).mean)])
+        rows.append([kind, len(variants), name, number(_mean(best, metric))])
     axes.set_yticks(range(len(kinds)), list(kinds))
     axes.set(xlabel="score", ylim=(len(kinds) - 0.5, -0.5))
     legend(figure)
@@ -80,21 +129,20 @@ def _kinds(runs: Sequence[Record], chosen: str | None) -> Section:
     )
 
 
-def _candidates(runs: Sequence[Record], chosen: str | None) -> Section:
-    variants = _grouped(runs, lambda each: each.labels.variant)
+def _candidates(runs: Sequence[Record], chosen: str | None, metric: str) -> Section:
+    variants = _grouped(runs, _name, metric)
     rows = [
         [
             name + (" (chosen)" if name == chosen else ""),
             len(own),
-            sum(each.measures.is_pruned for each in own) or "",
-            number(mean_interval(scores_of(own)).mean),
+            number(_mean(own, metric)),
         ]
         for name, own in list(variants.items())[:_MOST_CANDIDATES]
     ]
     return Section(
         "Candidates",
         f"{len(variants)} variants were tried. The choice also weighs the scores of similar ones.",
-        table=Table(["Variant", "Runs", "Pruned", "Mean score"], rows),
+        table=Table(["Variant", "Runs", "Mean score"], rows),
         folded=True,
     )
 

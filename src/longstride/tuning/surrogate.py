@@ -12,7 +12,7 @@ from pydantic import Field
 from longstride.macros.parsing import Macro
 from longstride.search import kernels as macro_kernels
 from longstride.search.gaussian_process import KernelFamily, Posterior
-from longstride.search.mining import mine
+from longstride.search.mining import is_memorised, mine
 from longstride.search.surrogate import Surrogate, SurrogateSettings
 from longstride.tuning.candidates import (
     VariantSpace,
@@ -177,6 +177,9 @@ class VariantSurrogate(Surrogate[Variant]):
             self._usage.setdefault(candidate, []).append(usage)
         if best:
             self._episodes[candidate] = best
+        if any(is_memorised(macro, best) for macro in candidate.macros):
+            self._scores.pop(candidate, None)
+            self._scoreless.add(candidate)
 
     def _standardised(self) -> dict[Variant, np.ndarray]:
         """Standardise the scores, after squeezing those below the median into the range above it.
@@ -195,7 +198,9 @@ class VariantSurrogate(Surrogate[Variant]):
 
     def _mined_sets(self, episodes: Episodes) -> list[list[Macro]]:
         limits = (self._space.longest, _SHORT_LENGTH) if self._space.n_actions else ()
-        return [found for longest in limits if (found := mine(episodes, _MINED, longest))]
+        sets = (mine(episodes, _MINED, longest) for longest in limits)
+        honest = ([each for each in found if not is_memorised(each, episodes)] for found in sets)
+        return list(filter(None, honest))
 
     def _candidates(self, tried: list[Variant], posterior: Posterior) -> list[Variant]:
         means = posterior.predict(self._kernel_matrices(tried, tried))[0].round(6)

@@ -72,6 +72,8 @@ class CompareResult(AdvisedResult):
                 line += f"  {interval(each.gain, signed=True)}  {each.verdict_text()}"
             if each.greedy_gain and each.greedy_gain.mean is not None:
                 line += f"; greedy {interval(each.greedy_gain, signed=True)}  {each.greedy_verdict}"
+            elif each.deployed_return.mean is not None:
+                line += f"; deployed {number(each.deployed_return.mean)}"
             lines.append(line)
         return [*lines, *super().lines()]
 
@@ -87,6 +89,7 @@ class CompareResult(AdvisedResult):
                 r.advice,
                 r.speedup,
                 r.greedy_gain,
+                r.deployed_gain,
             )
             for r in self.results
         ]

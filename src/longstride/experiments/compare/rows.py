@@ -7,13 +7,20 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from longstride.macros.parsing import NO_MACRO, without_holds
-from longstride.runtime.record import Record, curves_of, finished, scores_of
+from longstride.runtime.record import (
+    Record,
+    curves_from_start,
+    curves_of,
+    deployed_returns,
+    finished,
+    scores_of,
+)
 from longstride.stats.advice import Advice, Evidence, advise
 from longstride.stats.aggregate import across_tasks, median_steps, steps_to_reach
 from longstride.stats.curves import rise_of, speedup
 from longstride.stats.intervals import Estimate, mean_interval, present
 from longstride.stats.verdicts import Gain, Verdict, gain, holm_verdicts, is_tie, verdict
-from longstride.studies.result import length_of
+from longstride.studies.result import deployed_gain, length_of
 
 Grid = dict[tuple[str, str], dict[str, list[Record]]]  # by environment and learner, then variant
 
@@ -41,6 +48,8 @@ class Comparison:
     evaluation_terminated: float | None  # the share of those episodes that didn't time out
     greedy_return: Estimate  # of the policy after training, where the learner has an explorer
     greedy_gain: Gain | None  # where the explorer is not the baseline's
+    deployed_return: Estimate  # of the trained agents, as they would be deployed
+    deployed_gain: Gain | None
     greedy_verdict: Verdict | None = None
     advice: Advice | None = None
     speedup: Estimate | None = None
@@ -87,14 +96,15 @@ def comparisons(grid: Grid, threshold: float | None) -> list[tuple[Comparison, E
             row.greedy_gain or row.gain,
             verdicts[bool(row.greedy_gain)],
             length_of([baseline, group]),
-            rise_of(curves_of(baseline)),
+            rise_of(curves_from_start(baseline)),
+            deployed=row.deployed_gain,
         )
         row = dataclasses.replace(
             row,
             verdict=verdicts[0],
             greedy_verdict=verdicts[1] if row.greedy_gain else None,
             advice=advise(evidence),
-            speedup=speedup(curves_of(group), curves_of(baseline)),
+            speedup=speedup(curves_of(group), curves_of(baseline), evidence.rise),
         )
         found.append((row, evidence))
     return found
@@ -150,6 +160,8 @@ def _comparison(group: list[Record], baseline: list[Record], threshold: float | 
         evaluation_terminated=mean_of("evaluation_terminated").mean,
         greedy_return=mean_interval(_greedy_returns(group) if labels.explore else []),
         greedy_gain=greedy_gain,
+        deployed_return=mean_interval(deployed_returns(group)),
+        deployed_gain=None if group is baseline else deployed_gain(group, baseline),
     )
 
 

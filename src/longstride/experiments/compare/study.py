@@ -43,7 +43,7 @@ class _Cell(NamedTuple):
     name: str  # as results show it
     training: Training
     table: VariantTable  # as it was given
-    is_given_whole: bool = False
+    is_named: bool = False
 
     @property
     def key(self) -> str:
@@ -51,7 +51,7 @@ class _Cell(NamedTuple):
         variant, names = self.training.variant, self.training.env.layout.action_names
         words = [without_holds(each) for each in variant.stride_words(names)] or [NO_MACRO]
         words += [variant.explorer.name] if variant.explorer else []
-        name = self.name if self.is_given_whole else " with ".join(words)
+        name = self.name if self.is_named else " with ".join(words)
         return f"{name} for {self.training.subject}"
 
     @property
@@ -122,7 +122,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
             "macros_by_env": _macros_by_env(study, [own[0].training for own in by_env]),
             "used": {
-                c.key if c.is_given_whole else c.training.subject: stored_training(c.training)
+                c.key if c.is_named else c.training.subject: stored_training(c.training)
                 for c in reversed(cells)
             },
         },
@@ -156,7 +156,7 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
         variant = variant_for(plain, table | {"explore": explore, "settings": own})
         training = with_variant(plain, variant, _EQUAL_SHARE)
         name = table.get("name") or _described(training, table)
-        cells.append(_Cell(name, training, table, is_given_whole=True))
+        cells.append(_Cell(name, training, table, is_named=True))
     return cells
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from longstride.macros.file import FILE_NAME
 from longstride.macros.parsing import Macro, format_macros
 from longstride.report.tables import GainRow
+from longstride.report.wording import interval_in_words
 from longstride.runtime.folder import Run
 from longstride.runtime.record import Record, curves_of, scores_of, with_role
 from longstride.stats.advice import Advice
@@ -44,7 +45,12 @@ class SearchResult(ConfirmedResult):
             return f"The search for {self.subject} has no winner{'' if self.finished else ' yet'}."
         if self.tied and self.gain is None:
             return f"All candidates tied for {self.subject}, so there is no winner to confirm."
-        return self.claim(self.name, "no macro")
+        claim = self.claim(self.name, "no macro")
+        if self.deployed_gain is None:
+            return claim
+        return (
+            f"{claim} When the agents are deployed, it is {interval_in_words(self.deployed_gain)}."
+        )
 
     def lines(self) -> list[str]:
         if self.tied or self.folder is None or not (file := self.folder / FILE_NAME).exists():

@@ -1,0 +1,106 @@
+"""Score a trained agent as it would be deployed, in a small share of the steps that trained it."""
+
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from longstride.agents.evaluation import LONGEST_EPISODE, Playthrough, Watch, play_episodes
+from longstride.agents.log import CURVE_POINTS, TrainingLog
+from longstride.agents.trainer import Arrays, Trainer, Training
+from longstride.stats.intervals import mean_interval
+from longstride.stats.verdicts import is_tie
+
+POINTS = 10  # of a curve of evaluation episodes
+
+# Each is a share of the steps of training.
+_FOR_CHOOSING, _FOR_THE_END, _FOR_THE_CURVE = 0.02, 0.05, 0.08
+_CHOOSING, _END, _CURVE = 1, 2, 3  # the streams of their episodes
+_CLEARLY = 2  # standard errors
+_NEGLIGIBLE = 0.05  # of what the agent has learnt
+_LEARNT = 0.25  # of the lead of sampling, where strides could give it without any learning
+_LEAST_ATARI_CUT = 1000  # primitive steps
+
+
+def deployment_measures(
+    training: Training,
+    trainer: Trainer,
+    log: TrainingLog,
+    earlier: Sequence[Arrays],
+    watch: Watch,
+) -> dict[str, Any]:
+    """Play the trained agent, and then its earlier weights, which are left in the trainer.
+
+    `earlier` are the untrained weights and, for a curve, those at its points before the last.
+    """
+    started, lengths = time.perf_counter(), list[int]()
+    cut = LONGEST_EPISODE
+    if training.env.family == "atari":  # where an agent that never fires stands still for hours
+        cut = max(_LEAST_ATARI_CUT, 3 * log.longest_episode)
+
+    def play(count: int, stream: int, samples: bool) -> list[Playthrough]:
+        rules: dict[str, Any] = {"deterministic": not samples, "longest": cut, "watch": watch}
+        played = play_episodes(training, trainer.policy, count, stream=stream, **rules)
+        lengths.extend(sum(each.durations) for each in played)
+        return played
+
+    def affordable(share: float, length: float, least: int, most: int) -> int:
+        return min(max(int(share * training.steps / length), least), most)
+
+    # The episodes that choose between the likeliest action and sampling are not the reported ones.
+    longest = log.longest_episode or log.env_steps
+    likeliest = _returns(play(affordable(_FOR_CHOOSING, longest, 3, 16), _CHOOSING, False))
+    may_sample = trainer.policy.is_stochastic and training.settings.score != "greedy"
+    samples = may_sample and must_sample(likeliest, log, training.variant.has_strides)
+    final = play(affordable(_FOR_THE_END, statistics.fmean(lengths), 3, 96), _END, samples)
+    deployed = statistics.fmean(_returns(final))
+
+    # Where episodes are too long to play one at each point, some points are interpolated.
+    longest, known = max(log.longest_episode, *lengths), {POINTS: deployed}
+    every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 1, POINTS))
+    for point in range(0, len(earlier), every):
+        trainer.load(earlier[point])
+        count = affordable(_FOR_THE_CURVE / POINTS, max(longest, *lengths), 1, 16)
+        known[point] = statistics.fmean(_returns(play(count, _CURVE, samples)))
+    measures = {
+        "deployed_return": deployed,
+        "deployed_episodes": [(each.seed, sum(each.rewards)) for each in final],
+        "samples": samples,
+        "greedy_return": statistics.fmean(likeliest) if samples else deployed,
+        "untrained_return": known[0],
+        "evaluation_env_steps": sum(lengths),
+        "evaluation_seconds": time.perf_counter() - started,
+    }
+    if training.settings.score in ("evaluation", "greedy"):
+        measures["score"] = deployed
+    if training.settings.score == "evaluation":
+        points, returns = zip(*sorted(known.items()), strict=True)
+        measures["curve"] = np.interp(range(1, POINTS + 1), points, returns).tolist()
+        measures["training_curve"] = log.curve
+        size = CURVE_POINTS // POINTS
+        parts = (log.macro_curve[i : i + size] for i in range(0, CURVE_POINTS, size))
+        measures["macro_curve"] = [mean_interval(part).mean for part in parts]
+    return measures
+
+
+def must_sample(likeliest: Sequence[float], log: TrainingLog, has_strides: bool) -> bool:
+    """Tell whether the policy clearly does better by sampling, as it did late in training.
+
+    Long strides can reach a goal at random. That is no skill, so an agent with strides may sample
+    only where a good part of that lead was learnt.
+    """
+    if len(sampled := log.last_returns) < 2:
+        return False
+    lead = statistics.fmean(sampled) - statistics.fmean(likeliest)
+    learnt = statistics.fmean(sampled) - statistics.fmean(log.first_returns)
+    error = statistics.stdev(sampled) * math.sqrt(1 / len(sampled) + 1 / len(likeliest))
+    is_clear = lead > max(_CLEARLY * error, _NEGLIGIBLE * learnt)
+    is_real = not is_tie(statistics.fmean(sampled), statistics.fmean(likeliest))
+    return is_clear and is_real and (not has_strides or learnt >= _LEARNT * lead)
+
+
+def _returns(played: Sequence[Playthrough]) -> list[float]:
+    return [sum(each.rewards) for each in played]

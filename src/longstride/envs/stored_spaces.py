@@ -1,0 +1,114 @@
+"""An environment's spaces as plain data, so that its agents can be opened without its code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from longstride.envs.codebook import stand_in_codebook
+from longstride.envs.environment import Environment
+from longstride.envs.maker import Maker
+from longstride.envs.notes import Spaces
+from longstride.envs.observations import is_text
+from longstride.envs.preparation import Preparation
+from longstride.envs.users import layout_of
+
+
+class Hollow(gym.Env):
+    """An environment that has spaces and names of actions, and can't be stepped."""
+
+    def __init__(self, stored: Mapping[str, Any]) -> None:
+        self.observation_space = _space(stored["observations"])
+        self.action_space = _space(stored["actions"])
+        self._names = stored["action_names"]
+
+    def get_action_meanings(self) -> list[str]:
+        return self._names
+
+
+def stored_spaces(env: Environment) -> dict[str, Any] | None:
+    """Describe a user's environment, unless a space is of a kind that can't be written down."""
+    if env.spaces is None:
+        return None
+    try:
+        both = {
+            "observations": _stored(env.spaces.observations),
+            "actions": _stored(env.spaces.actions),
+        }
+    except TypeError:
+        return None
+    return both | {"action_names": env.layout.action_names, "has_masks": env.layout.has_masks}
+
+
+def hollow_environment(
+    name: str, stored: Mapping[str, Any], preparation: Preparation
+) -> Environment:
+    """Return the environment as a trainer needs it to build its networks."""
+    raw = Hollow(stored)
+    codebook = preparation.codebook
+    if keeps_box := codebook is None and isinstance(raw.action_space, spaces.Box):
+        codebook = stand_in_codebook(raw.action_space)
+    coded = Preparation(codebook=codebook).apply(raw)
+    env = Environment(
+        name,
+        "gymnasium",
+        {},
+        layout_of(coded, preparation.observations, stored["has_masks"]),
+        maker=Maker(Hollow, {"stored": stored}),
+        preparation=Preparation((), codebook, preparation.observations),
+        spaces=Spaces(raw.observation_space, raw.action_space),
+    )
+    return env.continuous() if keeps_box else env
+
+
+def _stored(space: gym.Space) -> dict[str, Any]:
+    if is_text(space):
+        return {"kind": "Text"}
+    match space:
+        case spaces.Dict():
+            return {"kind": "Dict", "parts": [[key, _stored(each)] for key, each in space.items()]}
+        case spaces.Tuple():
+            return {"kind": "Tuple", "parts": [_stored(each) for each in space]}
+        case spaces.Discrete():
+            return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {
+                "kind": "MultiDiscrete",
+                "n": space.nvec.tolist(),
+                "start": space.start.tolist(),
+            }
+        case spaces.MultiBinary():
+            return {"kind": "MultiBinary", "shape": space.shape}
+        case spaces.Box():
+            # The bounds are text, since JSON has no infinity. One stands for all that are equal.
+            ends = (each.ravel() + 0 for each in (space.low, space.high))
+            bounds = [list(map(str, each[:1] if len(set(each)) == 1 else each)) for each in ends]
+            return {
+                "kind": "Box",
+                "shape": space.shape,
+                "dtype": str(space.dtype),
+                "bounds": bounds,
+            }
+    raise TypeError(space)
+
+
+def _space(stored: Mapping[str, Any]) -> gym.Space:
+    match stored["kind"]:
+        case "Text":
+            return spaces.Text(1)
+        case "Dict":
+            return spaces.Dict([(key, _space(each)) for key, each in stored["parts"]])
+        case "Tuple":
+            return spaces.Tuple(map(_space, stored["parts"]))
+        case "Discrete":
+            return spaces.Discrete(stored["n"], start=stored["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(stored["n"], start=stored["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(stored["shape"])
+    dtype, shape = np.dtype(stored["dtype"]), tuple(stored["shape"])
+    number = float if dtype.kind == "f" else int
+    low, high = (np.array([*map(number, each)], dtype) for each in stored["bounds"])
+    return spaces.Box(np.resize(low, shape), np.resize(high, shape), shape, dtype.type)

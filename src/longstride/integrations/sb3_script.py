@@ -1,0 +1,101 @@
+"""A training of an `sb3:` learner, written out as a script of that library's own code."""
+
+import contextlib
+from typing import Any
+
+import gymnasium as gym
+from stable_baselines3.common.utils import LinearSchedule
+
+from longstride import plugins
+from longstride.agents.trainer import Training
+from longstride.envs.catalog import as_gymnasium
+from longstride.envs.treatment import with_plain_spaces
+from longstride.integrations.sb3 import NOISES, algorithm_of, model_arguments, policy_of
+from longstride.integrations.sb3_settings import SB3BoxSettings, SB3Settings
+
+_SCRIPT = """\
+import sys
+from pathlib import Path
+
+sys.path.insert(0, "")  # for modules of your own in the current folder
+
+{imports}
+
+import longstride
+
+STEPS = {steps:_}  # primitive steps
+FOLDER = Path(__file__).parent
+
+
+def make_env():
+{make_env}
+
+
+envs = {envs}
+model = {algorithm}(
+{arguments}
+)
+{explorer}longstride.learn(model, STEPS, pace={pace!r})  # as model.learn, but by primitive steps
+"""
+
+
+def sb3_script(training: Training[SB3Settings]) -> str:
+    """Write the training out. The script lies beside the `variant.json` that has its strides."""
+    settings, variant, env = training.settings, training.variant, training.env
+    imports = {
+        "from stable_baselines3.common.monitor import Monitor",
+        "from stable_baselines3.common.vec_env import DummyVecEnv",
+    }
+
+    def code(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {code(each)}" for key, each in value.items()) + "}"
+        if isinstance(value, LinearSchedule):
+            return f"{code(LinearSchedule)}({value.start!r}, 0, 1)"
+        if not callable(value):
+            return repr(value)
+        module, _, name = plugins.name_of(value).partition(":")
+
+        is_torchs = module.startswith("torch.nn.")
+        imports.add(f"from {'torch.nn' if is_torchs else module} import {name.partition('.')[0]}")
+        return name
+
+    with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
+        policy, actions = policy_of(settings, made.observation_space), made.action_space
+    arguments = {name: code(value) for name, value in model_arguments(training).items()}
+    if "buffer_size" in arguments:
+        arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"
+    if isinstance(settings, SB3BoxSettings) and settings.noise_type:
+        imports.add("import numpy as np")
+        spread = f"np.zeros({actions.shape}), np.full({actions.shape}, {settings.noise_std!r})"
+        arguments["action_noise"] = f"{code(NOISES[settings.noise_type])}({spread})"
+
+    raw = f"longstride.make_env({env.name!r}" + (f", **{dict(env.args)!r})" if env.args else ")")
+    if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
+        imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
+        raw = f"ClipRewardEnv(Monitor({raw}))"
+    lines = [f"env = longstride.wrap({raw}, FOLDER)"]
+    has_start = isinstance(actions, gym.spaces.Discrete) and actions.start != 0
+    if not variant.has_strides and (settings.masks_by_default or has_start):
+        lines.append("env = longstride.MacroActions(env, [])  # for actions from 0, with masks")
+    lines.append("return env" if settings.clip_rewards else "return Monitor(env)")
+
+    envs = f"DummyVecEnv([make_env] * {settings.n_envs})"
+    if settings.normalize or settings.normalize_reward:
+        imports.add("from stable_baselines3.common.vec_env import VecNormalize")
+        rules = f"norm_obs={settings.normalize}, norm_reward={settings.normalize_reward}"
+        envs += f"\nenvs = VecNormalize(envs, {rules}, gamma={settings.gamma!r})"
+    algorithm = algorithm_of(training.learner)
+    imports.add(f"from {algorithm.__module__.partition('.')[0]} import {algorithm.__name__}")
+    given = [code(policy), "envs", "seed=0", *(f"{key}={each}" for key, each in arguments.items())]
+    explorer = variant.explorer and f"longstride.add_explorer(model, {variant.explorer.name!r})\n"
+    return _SCRIPT.format(
+        imports="\n".join(sorted(imports, key=lambda line: (line[0] == "f", line))),
+        steps=training.steps,
+        make_env="\n".join(f"    {line}" for line in lines),
+        envs=envs,
+        algorithm=algorithm.__name__,
+        arguments="\n".join(f"    {each}," for each in given),
+        explorer=explorer or "",
+        pace=settings.pace,
+    )
