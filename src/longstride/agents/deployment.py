@@ -18,7 +18,7 @@ POINTS = 10  # of a curve of evaluation episodes
 
 # Each is a share of the steps of training.
 _FOR_CHOOSING, _FOR_THE_END, _FOR_THE_CURVE = 0.02, 0.05, 0.08
-_CHOOSING, _END, _CURVE = 1, 2, 3  # the streams of their episodes
+_CHOOSING, _END, _CURVE = 1, 2, 3  # streams of episodes; each point has one of its own
 _CLEARLY = 2  # standard errors
 _NEGLIGIBLE = 0.05  # of what the agent has learnt
 _LEARNT = 0.25  # of the lead of sampling, where strides could give it without any learning
@@ -64,7 +64,7 @@ def deployment_measures(
     for point in range(0, len(earlier), every):
         trainer.load(earlier[point])
         count = affordable(_FOR_THE_CURVE / POINTS, max(longest, *lengths), 1, 16)
-        known[point] = statistics.fmean(_returns(play(count, _CURVE, samples)))
+        known[point] = statistics.fmean(_returns(play(count, _CURVE + point, samples)))
     measures = {
         "deployed_return": deployed,
         "deployed_episodes": [(each.seed, sum(each.rewards)) for each in final],

@@ -20,8 +20,7 @@ _NEARLY = 0.8  # A length within this share of another is not worth runs of its 
 FEWEST_RUNS = 28  # that a time limit must leave room for
 _FEWEST_EPISODES = 64  # in a run: with fewer, its curve is mostly its first episodes
 _LEARNT = 0.9  # of the rise
-_SETTLED_BY = 0.65  # of a run
-_HEADROOM = 1.25  # after the plain agent has learnt
+_HEADROOM = 2.5  # The rest of the rise takes longer than all before it, and is what gets deployed.
 _LEAST_RISE = 5  # standard deviations of the curve about its trend
 
 
@@ -71,11 +70,9 @@ def enough_steps(records: Sequence[Record]) -> int | None:
     episodes = statistics.fmean(each.measures.episodes or 0 for each in records)
     by_episodes = _FEWEST_EPISODES * steps / episodes
     settled = [_settled_at(np.array(curve, dtype=float)) for curve in curves]
-    if by_episodes > steps or max(settled) > _SETTLED_BY:
+    if by_episodes > steps or _HEADROOM * max(settled) > 1:
         return None
-    return _rounded(
-        max(by_episodes, steps / _GROWTH, _HEADROOM * statistics.fmean(settled) * steps)
-    )
+    return _rounded(max(by_episodes, steps / 2, _HEADROOM * max(settled) * steps))
 
 
 def _settled_at(curve: np.ndarray) -> float:

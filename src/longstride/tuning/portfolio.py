@@ -11,7 +11,7 @@ from longstride.variant import Variant
 
 Changes = dict[str, Any]
 
-_FEWEST_ROLLOUTS = 100  # With fewer in a run, shorter ones are tried.
+_LONG_ROLLOUT = 256  # steps of each environment, from which much shorter ones are tried
 
 
 def portfolio(plain: Training) -> list[Changes]:
@@ -64,7 +64,7 @@ def _entries(plain: Training) -> list[Changes]:
     sooner = times(0.5, "n_steps", "batch_size") | times(1.5, "learning_rate")
     if "n_epochs" not in now:  # One gradient step follows each rollout.
         sooner = times(3, "n_steps") | {"gae_lambda": 0.9, "normalize_advantage": True}
-    elif now["n_steps"] * now["n_envs"] * _FEWEST_ROLLOUTS > plain.steps:
+    elif now["n_steps"] >= _LONG_ROLLOUT:
         sooner = times(0.25, "n_steps") | times(3, "learning_rate")
     entries += [sooner, shorter, times(0.4, "learning_rate"), longer | {"gae_lambda": 0.98}]
     return [*entries, times(2.5, "learning_rate"), {"ent_coef": 0.0 if now["ent_coef"] else 0.01}]
