@@ -14,7 +14,6 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from longstride.agents.on_policy import entropy
 from longstride.envs.catalog import resolve
 from longstride.runtime.folder import RunFolder
 from longstride.runtime.stored import restore_training
@@ -76,7 +75,8 @@ def examine(folder: RunFolder) -> None:
             learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
             rollouts = play(training, learner, 25)
             logits = torch.cat([torch.as_tensor(rollout.outputs) for rollout in rollouts])
-            spread = f"{torch.distributions.Categorical(logits=logits).entropy().mean():.2f} of {np.log(training.n_choices):.2f}"
+            entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
+            spread = f"{entropy:.2f} of {np.log(training.n_choices):.2f}"
             value = np.mean([rollout.values[:-1] for rollout in rollouts])
             cells = f"{record.measures.score:.3f}", measure(learner, rollouts), f"{value:.2f}"
             print(record.labels.macro, *cells, spread, sep=" | ")

@@ -1,7 +1,9 @@
 """How often verdicts are false, and how often they find a true gain, by simulation.
 
-python benchmarks/verdicts.py
+python benchmarks/verdicts.py [KIND_OF_SCORES...]
 """
+
+import sys
 
 import numpy as np
 
@@ -22,6 +24,13 @@ def normal(rng, size, effect):
     return rng.normal(effect, 1, size)
 
 
+def sooner_or_higher(rng, size, effect):
+    """`tune`'s score of noisy evaluation curves that rise at random times, or a fifth never."""
+    starts = np.where(rng.random((size, 1)) < 0.2, np.inf, rng.uniform(0, 8, (size, 1)))
+    curves = np.clip(np.arange(10) - starts, 0, 2) / 2 + rng.normal(0, 0.2, (size, 10))
+    return (curves.mean(axis=1) + curves[:, -1]) / 2 + 0.34 * effect
+
+
 # Each draws a side's scores, with a true gain of `effect` standard deviations of the baseline.
 SCORES = {
     "normal": normal,
@@ -29,6 +38,7 @@ SCORES = {
     "two outcomes (40% solve)": lambda rng, size, effect: rng.random(size) < 0.4 + 0.49 * effect,
     "rare success (10% solve)": lambda rng, size, effect: rng.random(size) < 0.1 + 0.3 * effect,
     "normal, bad seeds lost": with_losses,
+    "evaluation curves": sooner_or_higher,
 }
 
 
@@ -50,13 +60,16 @@ def simulate(draw, seeds, effect):
     return np.mean([confirm(draw, seeds, effect, rng) for _ in range(STUDIES)], axis=0)
 
 
-def main():
+def main(kinds):
     print("False `helps` with no effect / power at one standard deviation\n")
     print(f"| Scores | {' | '.join(map(str, SEEDS))} |\n{'|---' * (len(SEEDS) + 1)}|")
-    for name, draw in SCORES.items():
+    for name in kinds or SCORES:
+        draw = SCORES[name]
         cells = (f"{simulate(draw, n, 0)[0]:.1%} / {simulate(draw, n, 1)[0]:.0%}" for n in SEEDS)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
+    if kinds:
+        return
     print("\n| True gain | `helps` | Seeds a side | Interval covers it |\n|---|---|---|---|")
     for effect in (0, 0.5, 1, 2, 3):
         helps, seeds, covers = simulate(normal, "auto", effect)
@@ -71,4 +84,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:])

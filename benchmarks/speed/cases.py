@@ -22,7 +22,11 @@ class Case(NamedTuple):
 
     def training(self, macros: Any = ()) -> Training:
         study = TrainingStudy(steps=self.steps)
-        plain = plain_training(study, resolve(self.env), self.learner, self.settings)
+        # Stable-Baselines3 gets no VecNormalize, so we normalise nothing either.
+        settings = {"normalize": False, "normalize_reward": False} | self.settings
+        if self.learner == "ppo":
+            settings["n_epochs"] = 4
+        plain = plain_training(study, resolve(self.env), self.learner, settings)
         return with_variant(plain, variant_for(plain, {"macro": macros}))
 
 

@@ -1,6 +1,6 @@
 """How busy `tune` keeps its workers: this machine's for real, and more by simulation.
 
-    python -m benchmarks.speed.workers [ENV] [--budget 40]
+    python -m benchmarks.speed.workers [ENV] [--budget 30]
 
 Each study really runs, with the batches that so many workers get. Its recorded run times are then
 dealt out to them, batch by batch. The simulation leaves out start-up and the time to propose.
@@ -18,6 +18,8 @@ from loky import cpu_count
 import longstride
 from longstride.runtime.folder import open_run
 from longstride.stats.sequential import looks_of
+from longstride.studies.confirmation import ROLES
+from longstride.studies.settings import DEFAULT_BUDGET
 from longstride.tuning.study import batch_size_for
 
 
@@ -31,8 +33,10 @@ def seconds_on(workers, times):
 
 def batches_of(records, workers):
     """The run times of each. Idle workers take the confirmation's next seeds."""
-    choosing = [each for each in records if each.labels.role in ("pilot", "search")]
-    by_batch = itertools.groupby(choosing, lambda each: (each.labels.steps, each.labels.batch))
+    choosing = [each for each in records if each.labels.role not in ROLES]
+    by_batch = itertools.groupby(
+        choosing, lambda e: (e.labels.role, e.labels.steps, e.labels.batch)
+    )
     batches = [[each.measures.seconds for each in batch] for _, batch in by_batch]
     confirming, done = [each.measures.seconds for each in records[len(choosing) :]], 0
     for look in looks_of("auto"):
@@ -46,7 +50,7 @@ def batches_of(records, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("env", nargs="?", default="MountainCarContinuous-v0")
-    parser.add_argument("--budget", type=int, default=40)
+    parser.add_argument("--budget", type=int, default=DEFAULT_BUDGET)
     given, real = parser.parse_args(), cpu_count()
     print(f"| Workers | Batch | Wall time | Busy | Confirmed gain |\n{'|---' * 5}|")
     with tempfile.TemporaryDirectory() as folder:

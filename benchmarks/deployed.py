@@ -1,7 +1,7 @@
 """Play the agent that `tune` hands over on the plain environment, beside what `tune` reported.
 
-    python benchmarks/tune/deployed.py run [--tasks ID ...] [--seeds 0 1 2]
-    python benchmarks/tune/deployed.py table
+    python benchmarks/deployed.py run [--tasks ID ...] [--seeds 0 1 2]
+    python benchmarks/deployed.py table
 
 Each run is `longstride tune ID --seed N`, and adds a line to results/deployed.jsonl.
 """
@@ -18,7 +18,7 @@ import gymnasium as gym
 import longstride
 from longstride.deploy.agent import Agent
 
-RESULTS = Path(__file__).parents[1] / "results" / "deployed.jsonl"
+RESULTS = Path(__file__).parent / "results" / "deployed.jsonl"
 TARGETS = {
     "CartPole-v1": 475,
     "Pendulum-v1": -200,
