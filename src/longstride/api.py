@@ -124,7 +124,8 @@ def train(env: EnvLike, **keywords: Any) -> TrainResult:
     """Train one agent in this process, on up to `workers` cores.
 
     `macro` is text as `--macro` takes it, a sequence of actions, or a list of such sequences.
-    `variant` may also be a dictionary.
+    `variant` may also be a dictionary, or `tune`'s result or folder, which trains what it advised.
+    `load_agent` takes the result.
     """
     return _perform(TrainStudy, env=env, **keywords)
 

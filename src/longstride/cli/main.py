@@ -113,8 +113,8 @@ def _longstride(
         bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find macro actions and exploration schedules that make an RL agent learn faster, and see
-    whether they really do. Running the same command again resumes it."""
+    """Find the settings, macro actions and exploration schedules that train a better RL agent,
+    and see whether they really do. Running the same command again resumes it."""
 
 
 for name, study in COMMANDS.items():
@@ -133,7 +133,7 @@ def play(
         ),
     ] = None,
     explore: Annotated[
-        str | None, option("--explore", "NAME", "[default: the one that it trained with]")
+        str | None, option("--explore", "NAME", "[default: its own, and none for tune]")
     ] = None,
     steps: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most to show.")] = 600,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the episode.")] = 0,
