@@ -192,9 +192,10 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     kind = LEARNERS[learner]
     given = from_zoo(learner, given, kind.settings.model_fields)
     side = env.layout.image_side
-    defaults: dict[str, Any] = {"clip_rewards": env.family == "atari"}
-    if kind.settings.masks_by_default:
-        defaults["action_masks"] = env.layout.has_masks
+    defaults: dict[str, Any] = {
+        "clip_rewards": env.family == "atari",
+        "action_masks": env.layout.has_masks,
+    }
     if env.maker is not None and not side and issubclass(kind.settings, NetworkSettings):
         defaults |= {"normalize": env.layout.has_amounts, **kind.on_users_vectors}
     if env.layout.box is not None and issubclass(kind.settings, A2CSettings):
@@ -217,8 +218,13 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
         settings = settings.model_copy(update={"network": _network(settings.network, side, env)})
     if settings.action_masks and not env.layout.has_masks:
         raise InputError(
-            f"action_masks is set, but {env.name} has neither an action_masks() method "
-            'nor info["action_mask"].'
+            f"action_masks is set, but {env.name} has no action_masks() method, and no "
+            '"action_mask" in its info or its observations.'
+        )
+    if settings.action_masks and not settings.takes_masks:
+        raise InputError(
+            f"{env.name} has action masks, which {learner} can't obey. Use sb3:MaskablePPO or one "
+            "of our learners. If forbidden actions do no harm there, give --set action_masks=false."
         )
     return settings
 

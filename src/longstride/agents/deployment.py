@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.evaluation import LONGEST_EPISODE, Playthrough, Watch, play_episodes
+from longstride.agents.evaluation import Playthrough, Watch, play_episodes
 from longstride.agents.log import CURVE_POINTS, TrainingLog
 from longstride.agents.trainer import Arrays, Trainer, Training
 from longstride.stats.intervals import mean_interval
@@ -22,7 +22,7 @@ _CHOOSING, _END, _CURVE = 1, 2, 3  # streams of episodes; each point has one of 
 _CLEARLY = 2  # standard errors
 _NEGLIGIBLE = 0.05  # of what the agent has learnt
 _LEARNT = 0.25  # of the lead of sampling, where strides could give it without any learning
-_LEAST_ATARI_CUT = 1000  # primitive steps
+_ATARI_PATIENCE = 1000  # primitive steps without a reward, at the least
 
 
 def deployment_measures(
@@ -37,12 +37,12 @@ def deployment_measures(
     `earlier` are the untrained weights and, for a curve, those at its points before the last.
     """
     started, lengths = time.perf_counter(), list[int]()
-    cut = LONGEST_EPISODE
+    patience = math.inf
     if training.env.family == "atari":  # where an agent that never fires stands still for hours
-        cut = max(_LEAST_ATARI_CUT, 3 * log.longest_episode)
+        patience = max(_ATARI_PATIENCE, 3 * log.longest_episode)
 
     def play(count: int, stream: int, samples: bool) -> list[Playthrough]:
-        rules: dict[str, Any] = {"deterministic": not samples, "longest": cut, "watch": watch}
+        rules: dict[str, Any] = {"deterministic": not samples, "patience": patience, "watch": watch}
         played = play_episodes(training, trainer.policy, count, stream=stream, **rules)
         lengths.extend(sum(each.durations) for each in played)
         return played

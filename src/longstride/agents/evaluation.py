@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,7 @@ from longstride.exploration.explorer import Explorer
 from longstride.exploration.settings import ExplorerSettings
 from longstride.seeds import env_seeds, generator
 
-LONGEST_EPISODE = 100_000  # primitive steps, for environments without a time limit
+_LONGEST_EPISODE = 100_000  # primitive steps, for an environment that declares no longer limit
 
 Watch = Callable[[Any, np.ndarray], None]  # sees the batch and who moves, before a primitive step
 
@@ -39,7 +40,8 @@ def play_episodes(
     *,
     deterministic: bool = False,
     explorer: ExplorerSettings | None = None,
-    longest: int = LONGEST_EPISODE,
+    longest: int | None = None,
+    patience: float = math.inf,
     watch: Watch | None = None,
     render: bool = False,
     stream: int = 0,
@@ -48,7 +50,8 @@ def play_episodes(
 
     The policy samples its actions, unless it is `deterministic` or an explorer steps in: then it
     takes the likeliest. Each environment plays a fixed quota of episodes, since taking the first
-    to finish would favour short ones. Each `stream` has other episodes.
+    to finish would favour short ones. Each `stream` has other episodes. An episode runs to
+    the environment's own limit, or else to `longest` steps, or to `patience` without a reward.
     """
     # A bandit learns only from episodes that have ended, so few may start at once.
     n_envs = min(count, 4 if explorer and explorer.bandit else 256 if training.env.world else 16)
@@ -56,6 +59,8 @@ def play_episodes(
         n_envs = 1  # Some simulators run only once in a process.
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
 
+    own_limit = max(training.env.time_limit, training.env.args.get("max_episode_steps") or 0)
+    longest = longest or max(_LONGEST_EPISODE, own_limit)
     rng = generator(training.seed, "evaluation", stream)
     switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
     seeds = env_seeds(training.seed, n_envs, evaluation=True, start=stream)
@@ -65,7 +70,7 @@ def play_episodes(
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
     memory = policy.blank_memory(n_envs)
     with contextlib.closing(training.env.open(seeds, render=render, raw=raw)) as batch:
-        executor = training.executor(_QuotaBatch(batch, quotas, longest, watch))
+        executor = training.executor(_QuotaBatch(batch, quotas, longest, patience, watch))
         while len(active := quotas.nonzero()[0]):
             masks = None if executor.masks is None else executor.masks[active]
             distribution, value, remembered = policy.predict(
@@ -98,10 +103,13 @@ def play_episodes(
 class _QuotaBatch(Batch):
     """A batch with a time limit, whose members stand still once their quota is spent."""
 
-    def __init__(self, batch: Batch, quotas: np.ndarray, longest: int, watch: Watch | None) -> None:
+    def __init__(
+        self, batch: Batch, quotas: np.ndarray, longest: int, patience: float, watch: Watch | None
+    ) -> None:
         self.n_envs = batch.n_envs
         self._batch, self._quotas, self._longest, self._watch = batch, quotas, longest, watch
-        self._steps = np.zeros(self.n_envs, dtype=np.int64)
+        self._patience = patience
+        self._steps, self._last_paid = np.zeros((2, self.n_envs), dtype=np.int64)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags = np.zeros(len(members)), np.zeros(len(members), dtype=np.int64)
@@ -110,11 +118,13 @@ class _QuotaBatch(Batch):
                 self._watch(self._batch, members[moves])
             rewards[moves], flags[moves] = self._batch.step(members[moves], actions[moves])
             self._steps[members[moves]] += 1
-            flags[self._steps[members] >= self._longest] |= TRUNCATED
+            steps = self._steps[members]
+            self._last_paid[members] = paid = np.where(rewards, steps, self._last_paid[members])
+            flags[(steps >= self._longest) | (steps - paid >= self._patience)] |= TRUNCATED
         return rewards, flags
 
     def reset(self, members: np.ndarray) -> None:
-        self._steps[members] = 0
+        self._steps[members] = self._last_paid[members] = 0
         self._batch.reset(members)
 
     def observe(self) -> np.ndarray:

@@ -22,7 +22,7 @@ class Settings(Model):
     uses_torch: ClassVar[bool] = False  # and so takes gradient steps
     raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
     finite_observations: ClassVar[bool] = False  # it can learn from no others
-    masks_by_default: ClassVar[bool] = False  # where the environment has them
+    takes_masks: ClassVar[bool] = True
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 16
     gamma: Share = 0.99
@@ -31,7 +31,7 @@ class Settings(Model):
     pace: Literal["decision", "step"] = "decision"  # what n_steps and train_freq count
     score: Literal["final", "auc", "greedy", "evaluation"] = "final"
     clip_rewards: bool = False
-    action_masks: bool = False
+    action_masks: bool = False  # true where the environment has them
 
     def is_small(self, layout: Layout) -> bool:
         return True

@@ -16,6 +16,7 @@ from longstride.deploy.saved import (
     saved_policy,
     with_weights,
 )
+from longstride.envs.actions import observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
 from longstride.envs.observations import encoding, is_text, parts_of
@@ -70,7 +71,7 @@ class Agent:
     def __init__(self, training: Training, policy: Policy, *, deterministic: bool) -> None:
         self.deterministic = deterministic
         self._policy, self._strides = policy, training.strides
-        self._box = training.env.layout.box
+        self._box, self._needs_masks = training.env.layout.box, training.settings.action_masks
         self._rng = generator(training.seed, "agent")
         env, preparation = training.env, training.env.preparation
         bare: Any = gym.Env()
@@ -105,7 +106,7 @@ class Agent:
             action_masks: The allowed actions, as sb3-contrib's MaskablePPO takes them.
         """
         observations, is_batch = self._split(observation)
-        count, masks = len(observations), self._masks(action_masks, len(observations))
+        count, masks = len(observations), self._masks(action_masks, observations)
         actions, played, memory = map(np.array, self._blank(count) if state is None else state)
         if len(played) != count:
             raise InputError(f"The state is of {len(played)} episodes, and there are {count}.")
@@ -158,10 +159,17 @@ class Agent:
             encoded[i] = last(each) if last else each
         return encoded
 
-    def _masks(self, given: Any, count: int) -> np.ndarray | None:
+    def _masks(self, given: Any, observations: list[Any]) -> np.ndarray | None:
+        if given is None and self._needs_masks:
+            if not observes_mask(self.observation_space):
+                raise InputError(
+                    "This agent was trained with action masks, so it has learnt nothing about "
+                    'forbidden actions. Give predict action_masks=, such as info["action_mask"].'
+                )
+            given = [each["action_mask"] for each in observations]
         if given is None or self._box is not None:
             return None
-        masks = np.asarray(given, bool).reshape(count, -1)
+        masks = np.asarray(given, bool).reshape(len(observations), -1)
         if isinstance(self._coded, CodebookActions):
             return np.array([self._coded.allowed_by(each) for each in masks])
         return masks

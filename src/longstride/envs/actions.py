@@ -1,6 +1,7 @@
 """Read the action names and masks of a Gymnasium environment with Discrete actions."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import EnumMeta
@@ -10,6 +11,8 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.codebook import CodebookActions
+
+MASK_NAMES = ("action_masks", "action_mask", "valid_action_mask", "get_action_mask")
 
 
 def discrete_actions(env: gym.Env) -> gym.spaces.Discrete:
@@ -40,23 +43,57 @@ def layers(env: gym.Env) -> list[gym.Env]:
 
 
 def mask_reader(env: gym.Env) -> Callable[[dict[str, Any]], np.ndarray | None]:
-    """Return a function that reads the mask from `action_masks`, or else from a step's `info`."""
-    owners = [each for each in layers(env) if hasattr(each, "action_masks")]
-    if any(isinstance(each, CodebookActions) for each in owners[:1]):
-        # A codebook only passes a mask on, and the `info` from below it is about other actions.
-        return lambda info: _own_mask(owners[0]) if len(owners) > 1 else None
-    if owners:
-        return lambda info: _own_mask(owners[0])
-    return lambda info: _as_mask(info.get("action_mask"))
+    """Return a function that reads the mask from a method, or else from a step's `info`."""
+    for i, layer in enumerate(stack := layers(env)):
+        if isinstance(layer, CodebookActions):
+            return functools.partial(_coded_mask, layer, mask_reader(stack[i + 1]))
+        if name := next((name for name in MASK_NAMES if hasattr(layer, name)), None):
+            return functools.partial(_own_mask, layer, name)
+    return _mask_in
 
 
-def _own_mask(owner: Any) -> np.ndarray | None:
-    mask = owner.action_masks
+def _own_mask(owner: Any, name: str, info: dict[str, Any]) -> np.ndarray | None:
+    mask = getattr(owner, name)
     return _as_mask(mask() if callable(mask) else mask)
 
 
+def _mask_in(info: dict[str, Any]) -> np.ndarray | None:
+    return _as_mask(info.get("action_mask", info.get("action_masks")))
+
+
+def _coded_mask(coded: CodebookActions, read: Callable, info: dict[str, Any]) -> np.ndarray | None:
+    mask = None if isinstance(coded.env.action_space, gym.spaces.Box) else read(info)
+    return None if mask is None else coded.allowed_by(mask)
+
+
 def _as_mask(mask: Any) -> np.ndarray | None:
+    """Flatten a mask. Gymnasium's for a MultiDiscrete space has an array for each dimension."""
+    if isinstance(mask, tuple | list) and np.ndim(mask[0]):
+        mask = np.concatenate(mask)
     return None if mask is None else np.array(mask, dtype=bool)
+
+
+class _MaskToInfo(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        gym.Wrapper.__init__(self, env)
+
+    def reset(self, **keywords: Any) -> Any:
+        observation, info = self.env.reset(**keywords)
+        return observation, info | {"action_mask": observation["action_mask"]}
+
+    def step(self, action: Any) -> Any:
+        observation, *outcome, info = self.env.step(action)
+        return observation, *outcome, info | {"action_mask": observation["action_mask"]}
+
+
+def observes_mask(space: gym.Space) -> bool:
+    return isinstance(space, gym.spaces.Dict) and "action_mask" in space.spaces
+
+
+def with_mask_in_info(env: gym.Env) -> gym.Env:
+    """Copy a mask that is part of the observation, as RLlib has it, to where it is read."""
+    return _MaskToInfo(env) if observes_mask(env.observation_space) else env
 
 
 def _changes_actions(env: gym.Env) -> bool:

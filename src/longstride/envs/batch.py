@@ -71,6 +71,10 @@ class Batch(Protocol):
         An action is an index from 0 or, where the layout has a Box, a point of that Box.
         """
 
+    def for_learning(self, rewards: np.ndarray) -> np.ndarray:
+        """Return the last step's rewards as the environment's own wrappers have scaled them."""
+        return rewards.copy()
+
     def reset(self, members: np.ndarray) -> None: ...
 
     def observe(self) -> np.ndarray:

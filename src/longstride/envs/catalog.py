@@ -19,7 +19,7 @@ from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
 from longstride.envs.envpool import PREFIX, find_task
 from longstride.envs.maze import maze
-from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, gymnasium_id
+from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, TIME_LIMITS, gymnasium_id
 from longstride.envs.users import Handling
 from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
@@ -32,11 +32,11 @@ _ARGUMENT = "environment argument"
 
 
 class _MazeArgs(Model):
-    max_episode_steps: PositiveCount = 300
+    max_episode_steps: PositiveCount = TIME_LIMITS["maze"]
 
 
 class _WalkArgs(Model):
-    max_episode_steps: PositiveCount = 1000
+    max_episode_steps: PositiveCount = TIME_LIMITS["gridworld"]
 
 
 class _DeepSeaArgs(Model):
@@ -169,7 +169,13 @@ def with_atari_defaults(env: Environment, defaults: Mapping, given: Mapping) -> 
 
 
 def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym.Env:
-    """Make a built-in environment. This is the entry point of the `longstride/...` ids."""
+    """Make a built-in environment. This is the entry point of the `longstride/...` ids.
+
+    It has no time limit, since `gym.make` keeps `max_episode_steps` for a wrapper of its own.
+    """
+    if name in TIME_LIMITS:
+        args = {"max_episode_steps": 10**9} | args
+
     return as_gymnasium(_built_in(name, args), render_mode)
 
 

@@ -36,6 +36,7 @@ class Environment:
     files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
     needs_time_limit: int | None = None  # Without a limit of its own, it needs at least this one.
     episode_steps: int = 0  # of the longest episode in its first steps
+    time_limit: int = 0  # that a user's environment declares
     why_no_codebook: str | None = None  # Only a learner that keeps its Box can then train on it.
     outcomes: Mapping[int, str] = field(default_factory=dict)  # digests of so many first steps
 

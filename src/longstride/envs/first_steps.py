@@ -43,7 +43,10 @@ _OLD_STEP = (
 @dataclass
 class FirstSteps:
     observations: list[Any] = field(default_factory=list)
+    has_masks: bool = False
     has_time_limit: bool = False
+    time_limit: int = 0  # the longest that it declares
+
     longest_episode: int = 0  # of those that ended
     overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
     digests: dict[int, str] = field(default_factory=dict)  # of all that it gave in so many steps
@@ -84,7 +87,11 @@ def checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, 
 def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSteps:
     """Play random allowed actions in an environment whose actions are Discrete."""
     space, rng = discrete_actions(env), np.random.default_rng(0)
-    first = FirstSteps(has_time_limit=_declares_time_limit(env))
+    first = FirstSteps(time_limit=_declared_time_limit(env))
+    config = getattr(env.unwrapped, "config", None)  # highway-env's
+    first.has_time_limit = first.time_limit > 0 or (
+        isinstance(config, dict) and "duration" in config
+    )
     read_mask, lengths, started = mask_reader(env), [0], time.perf_counter()
 
     given = hashlib.sha256()
@@ -107,15 +114,18 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
             count >= _LEAST_STEPS and time.perf_counter() - started > seconds
         ):
             break
-        allowed = _allowed(name, read_mask(info), int(space.n), checks)
-        outcome = _step(name, env, space.start + rng.choice(allowed))
+        mask = read_mask(info)
+        first.has_masks |= mask is not None and count < _LEAST_STEPS
+        allowed = _allowed(name, mask, int(space.n), checks)
+        outcome = _step(name, env, space.start + allowed[rng.integers(len(allowed))])
         if outcome is None:
             first.has_time_limit = True
             return first
         observation, reward, terminated, truncated, info = outcome
-        if checks:
-            _check_outcome(name, reward, terminated, truncated, info)
-        see(observation, reward, terminated, truncated, allowed)
+        if count < _MOST_STEPS:  # The rest only look for the end of an episode, and must be quick.
+            if checks:
+                _check_outcome(name, reward, terminated, truncated, info)
+            see(observation, reward, terminated, truncated, allowed)
         if count + 1 in _DIGESTED:
             first.digests[count + 1] = given.hexdigest()[:20]
         lengths[-1] += 1
@@ -154,14 +164,9 @@ def _is_unpacked_by_wrapper(error: Exception) -> bool:
     return "unpack" in str(error) and module.startswith(("gymnasium.core", "gymnasium.wrappers"))
 
 
-def _declares_time_limit(env: gym.Env) -> bool:
-    config = getattr(env.unwrapped, "config", None)  # highway-env's
-    is_configured = isinstance(config, dict) and "duration" in config
-    return is_configured or any(
-        isinstance(getattr(layer, name, None), numbers.Integral)
-        for layer in layers(env)
-        for name in _OWN_LIMITS
-    )
+def _declared_time_limit(env: gym.Env) -> int:
+    limits = (getattr(layer, name, 0) for layer in layers(env) for name in _OWN_LIMITS)
+    return max((int(each) for each in limits if isinstance(each, numbers.Integral)), default=0)
 
 
 def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -> np.ndarray:

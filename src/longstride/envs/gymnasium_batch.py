@@ -11,6 +11,7 @@ import numpy as np
 from longstride.envs.actions import mask_reader
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
 from longstride.envs.observations import Encoding, encoding
+from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.envs.treatment import with_plain_spaces
 
 
@@ -41,6 +42,7 @@ class GymnasiumBatch(Batch):
         for member, seed in enumerate(seeds):
             seed_spaces(self.envs[member], seed)
             self._store(member, *self.envs[member].reset(seed=seed))
+        self._tallies = list(filter(None, map(tally_raw_rewards, self.envs)))
         self._steps = [_without_order_check(env).step for env in self.envs]
         self._mask_readers = [mask_reader(env) for env in self.envs]
 
@@ -54,7 +56,13 @@ class GymnasiumBatch(Batch):
             flags.append(TERMINATED if terminated else TRUNCATED if truncated else 0)
         if not math.isfinite(sum(rewards)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
+        self._rewards = rewards
+        if self._tallies:
+            rewards = [self._tallies[member].take() for member in members.tolist()]
         return np.array(rewards), np.array(flags)
+
+    def for_learning(self, rewards: np.ndarray) -> np.ndarray:
+        return np.array(self._rewards)
 
     def reset(self, members: np.ndarray) -> None:
         for member in members.tolist():

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium as gym
 
 from longstride import plugins
-from longstride.envs.actions import action_names
+from longstride.envs.actions import action_names, with_mask_in_info
 from longstride.envs.codebook import Codebook, CodebookActions
 from longstride.envs.treatment import Treatment, treated, with_plain_spaces
 from longstride.errors import InputError
@@ -120,6 +120,8 @@ class Preparation:
     def apply(self, env: gym.Env) -> gym.Env:
         for wrapper in self.wrappers:
             env = wrapper.around(env)
+        env = with_mask_in_info(env)
+
         if self.codebook is not None:
             env = CodebookActions(env, self.codebook)
         return treated(env, self.observations)

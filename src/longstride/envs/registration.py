@@ -5,7 +5,9 @@ import gymnasium as gym
 _SPARSITIES = ("", "-sparse", "-very-sparse", "-super-sparse")
 MAZES = tuple(f"maze{sparsity}" for sparsity in _SPARSITIES)
 DOOMS = tuple(f"doom{sparsity}" for sparsity in _SPARSITIES)
-BUILT_IN = (*MAZES, *DOOMS, "cliffwalk", "downwalk", "gridworld", "deep-sea")
+WALKS = ("cliffwalk", "downwalk", "gridworld")
+BUILT_IN = (*MAZES, *DOOMS, *WALKS, "deep-sea")
+TIME_LIMITS = dict.fromkeys(MAZES, 300) | dict.fromkeys(WALKS, 1000) | dict.fromkeys(DOOMS, 525)
 
 
 def gymnasium_id(name: str) -> str:
@@ -15,4 +17,7 @@ def gymnasium_id(name: str) -> str:
 def register() -> None:
     for name in BUILT_IN:
         entry_point = "longstride.envs.catalog:make_built_in"
-        gym.register(gymnasium_id(name), entry_point, kwargs={"name": name})
+        limit = TIME_LIMITS.get(name)
+        gym.register(
+            gymnasium_id(name), entry_point, max_episode_steps=limit, kwargs={"name": name}
+        )

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import FlattenObservation, TransformObservation
+from gymnasium.wrappers import FlattenObservation
 
 from longstride.envs.actions import layers
+from longstride.envs.goals import forbid_hindsight
 from longstride.envs.observations import (
     Part,
     channels_first,
@@ -42,6 +44,26 @@ class Treatment:
 class _Treated(NamedTuple):
     space: spaces.Space
     convert: Callable[[Any], Any]
+
+
+class _Converted(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Gymnasium's TransformObservation, which can be pickled though its function has no name."""
+
+    def __init__(self, env: gym.Env, convert: Callable[[Any], Any], space: spaces.Space) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, convert=convert, space=space)
+        gym.ObservationWrapper.__init__(self, env)
+        self._convert, self.observation_space = convert, space
+        forbid_hindsight(self, "its goals are transformed with the rest of its observations")
+
+    def observation(self, observation: Any) -> Any:
+        return self._convert(observation)
+
+    def __getstate__(self) -> tuple[dict[str, Any], bytes]:
+        state = dict(vars(self))
+        return state, cloudpickle.dumps({k: state.pop(k) for k in ("_convert", "_saved_kwargs")})
+
+    def __setstate__(self, state: tuple[dict[str, Any], bytes]) -> None:
+        vars(self).update(state[0] | cloudpickle.loads(state[1]))
 
 
 def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -> Treatment:
@@ -78,7 +100,7 @@ def treated(env: gym.Env, treatment: Treatment) -> gym.Env:
     kept = [part for part in parts if not (treatment.without_text and is_text(part.space))]
     pieces = [treated_part(part, treatment) for part in kept]
     if not kept[0].keys:
-        return TransformObservation(env, pieces[0].convert, pieces[0].space)
+        return _Converted(env, pieces[0].convert, pieces[0].space)
     env = _as_dict(env, kept, pieces)
     is_joined = (treatment.without_text or treatment.codes) and not treatment.images
     return _as_vector(env) if is_joined else env
@@ -209,7 +231,7 @@ def _needs_flattening(space: spaces.Space) -> bool:
 def _as_dict(env: gym.Env, parts: Sequence[Part], pieces: Sequence[_Treated]) -> gym.Env:
     # torch's modules can't have a dot in their names.
     named = [(part.name.replace(".", "/"), part, pieces[i]) for i, part in enumerate(parts)]
-    return TransformObservation(
+    return _Converted(
         env,
         lambda value: {name: piece.convert(part.of(value)) for name, part, piece in named},
         spaces.Dict([(name, piece.space) for name, _, piece in named]),
@@ -236,4 +258,4 @@ def _as_vector(env: gym.Env) -> gym.Env:
 
     with np.errstate(over="ignore"):
         space = spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
-    return TransformObservation(env, convert, space)
+    return _Converted(env, convert, space)

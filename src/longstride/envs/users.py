@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from longstride import plugins
 from longstride.envs import notes
-from longstride.envs.actions import action_names, layers, mask_reader
+from longstride.envs.actions import action_names, layers
 from longstride.envs.batch import Layout
 from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand_in_codebook
 from longstride.envs.environment import Environment
@@ -94,8 +94,8 @@ def _examine_copy(
                 treatment = handling.stored.observations
             else:
                 treatment = treatment_for(coded, first.observations, rescale=handling.rescale)
-            has_masks = mask_reader(coded)(coded.reset(seed=0)[1]) is not None
-            layout = layout_of(coded, treatment, has_masks)
+
+            layout = layout_of(coded, treatment, first.has_masks)
     return Environment(
         name,
         "gymnasium",
@@ -108,6 +108,7 @@ def _examine_copy(
         cautions=tuple(first.overshoots.values()),
         needs_time_limit=None if first.has_time_limit else 2 * first.longest_episode,
         episode_steps=first.longest_episode,
+        time_limit=first.time_limit,
         why_no_codebook=why_no_codebook,
         outcomes=first.digests,
     )

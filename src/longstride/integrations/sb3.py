@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 import importlib.util
+import warnings
 from collections.abc import Generator, Iterator
 from typing import Any, SupportsFloat
 
@@ -25,11 +27,14 @@ from longstride.agents.trainer import Arrays, Training
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.envs.gymnasium_batch import seed_spaces
+from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.envs.treatment import with_plain_spaces
+from longstride.errors import InputError
 from longstride.exploration.explorer import Explorer
 from longstride.integrations.sb3_explorer import explore_with
 from longstride.integrations.sb3_images import extractor_arguments
 from longstride.integrations.sb3_loop import EPISODE, updates
+from longstride.integrations.sb3_normalize import declare_floats, normalizer_arguments
 from longstride.integrations.sb3_policy import SB3Policy
 from longstride.integrations.sb3_settings import (
     SB3BoxSettings,
@@ -39,7 +44,7 @@ from longstride.integrations.sb3_settings import (
 from longstride.integrations.zoo import linear_start
 from longstride.macros.execution import Episode
 from longstride.macros.wrappers import with_strides
-from longstride.seeds import generator
+from longstride.seeds import generator, seeded_globals
 
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
 NOISES = {
@@ -54,13 +59,13 @@ class _RecordReturns(gym.Wrapper):
     def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
         super().__init__(env)
         self._member, self._clips = member, clips
-        self._return = 0.0
+        self._return, self._tally = 0.0, tally_raw_rewards(env)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not np.isfinite(reward := float(reward)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
-        self._return += reward
+        self._return += self._tally.take() if self._tally else reward
         if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
             info = info | {EPISODE: Episode(self._member, self._return, terminated)}
             self._return = 0.0
@@ -196,12 +201,10 @@ class SB3:
         envs = DummyVecEnv([functools.partial(self._make, i) for i in range(settings.n_envs)])
         if not (settings.normalize or settings.normalize_reward):
             return envs
-        return VecNormalize(
-            envs,
-            norm_obs=settings.normalize,
-            norm_reward=settings.normalize_reward,
-            gamma=settings.gamma,
-        )
+        normalizer = VecNormalize(envs, **normalizer_arguments(settings, envs.observation_space))
+        if normalizer.norm_obs:
+            declare_floats(normalizer)
+        return normalizer
 
     def _moments(self) -> dict[str, Any]:
         """Return VecNormalize's running means and variances, by name."""
@@ -212,6 +215,21 @@ class SB3:
         return {"returns": normalizer.ret_rms} | {
             f"seen.{key}": each for key, each in parts.items()
         }
+
+
+def refuse_unless_builds(training: Training[SB3Settings]) -> None:
+    """Build the model once, since that is where Stable-Baselines3 checks its settings."""
+    short = dataclasses.replace(training, steps=1, device="cpu")  # for a small buffer
+    try:
+        with seeded_globals(0), torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
+            SB3(short)
+    except InputError:
+        raise
+    except (AssertionError, ValueError, TypeError, NotImplementedError, RuntimeError) as error:
+        reason = " ".join(str(error).split())
+        raise InputError(
+            f"Stable-Baselines3 rejects these settings of {training.subject}: {reason}"
+        ) from error
 
 
 def algorithm_of(learner: str) -> Any:

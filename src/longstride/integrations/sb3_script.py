@@ -11,6 +11,7 @@ from longstride.agents.trainer import Training
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.treatment import with_plain_spaces
 from longstride.integrations.sb3 import NOISES, algorithm_of, model_arguments, policy_of
+from longstride.integrations.sb3_normalize import declare_floats, has_integers, normalizer_arguments
 from longstride.integrations.sb3_settings import SB3BoxSettings, SB3Settings
 
 _SCRIPT = """\
@@ -61,7 +62,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         return name
 
     with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
-        policy, actions = policy_of(settings, made.observation_space), made.action_space
+        observations, actions = made.observation_space, made.action_space
     arguments = {name: code(value) for name, value in model_arguments(training).items()}
     if "buffer_size" in arguments:
         arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"
@@ -77,18 +78,25 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         raw = f"ClipRewardEnv(Monitor({raw}))"
     lines = [f"env = longstride.wrap({raw}, FOLDER)"]
     has_start = isinstance(actions, gym.spaces.Discrete) and actions.start != 0
-    if not variant.has_strides and (settings.masks_by_default or has_start):
+    if not variant.has_strides and (settings.takes_masks or has_start):
         lines.append("env = longstride.MacroActions(env, [])  # for actions from 0, with masks")
     lines.append("return env" if settings.clip_rewards else "return Monitor(env)")
 
     envs = f"DummyVecEnv([make_env] * {settings.n_envs})"
     if settings.normalize or settings.normalize_reward:
         imports.add("from stable_baselines3.common.vec_env import VecNormalize")
-        rules = f"norm_obs={settings.normalize}, norm_reward={settings.normalize_reward}"
-        envs += f"\nenvs = VecNormalize(envs, {rules}, gamma={settings.gamma!r})"
+        rules = normalizer_arguments(settings, observations)
+        envs += f"\nenvs = VecNormalize(envs, {', '.join(f'{k}={v!r}' for k, v in rules.items())})"
+        if rules["norm_obs"] and has_integers(observations):
+            envs += f"\n{code(declare_floats)}(envs)"
     algorithm = algorithm_of(training.learner)
     imports.add(f"from {algorithm.__module__.partition('.')[0]} import {algorithm.__name__}")
-    given = [code(policy), "envs", "seed=0", *(f"{key}={each}" for key, each in arguments.items())]
+    given = [
+        code(policy_of(settings, observations)),
+        "envs",
+        "seed=0",
+        *(f"{key}={each}" for key, each in arguments.items()),
+    ]
     explorer = variant.explorer and f"longstride.add_explorer(model, {variant.explorer.name!r})\n"
     return _SCRIPT.format(
         imports="\n".join(sorted(imports, key=lambda line: (line[0] == "f", line))),

@@ -24,6 +24,7 @@ _OPTIMIZER_HOMES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmspro
 class SB3Settings(Settings):
     uses_torch = True
     raw_observations = True
+    takes_masks = False
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 1
     policy: Any = "auto"  # by the observation; or one of SB3's names, or module:Name
@@ -43,11 +44,10 @@ class SB3Settings(Settings):
         is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
         return "a convolutional network" if is_cnn else "an MLP"
 
-    @field_validator("action_masks", "discount")
+    @field_validator("discount")
     @classmethod
     def _can_be_honoured(cls, value: Any) -> Any:
-        if value is True and not cls.masks_by_default:
-            raise ValueError("it can't honour masks. Use sb3:MaskablePPO, or one of our learners")
+
         if value == "step":
             raise ValueError("Stable-Baselines3 has one gamma for every decision")
         return value
@@ -130,7 +130,7 @@ class SB3PPOSettings(_PPO):
 
 
 class SB3MaskablePPOSettings(_PPO):
-    masks_by_default = True
+    takes_masks = True
 
     @model_validator(mode="after")
     def _has_no_minibatch_of_one(self) -> "SB3MaskablePPOSettings":

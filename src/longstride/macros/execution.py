@@ -130,7 +130,7 @@ class Executor:
 
     def step(self, actions: np.ndarray) -> Transition:
         raw_rewards, flags = self.batch.step(self._everyone, self._strides.primitives(actions, 0))
-        rewards = np.sign(raw_rewards) if self._clips else raw_rewards.copy()
+        rewards = np.sign(raw_rewards) if self._clips else self.batch.for_learning(raw_rewards)
         durations = self._one_step.copy()
         if self._strides.longest > 1:
             self._finish_macros(actions, raw_rewards, rewards, flags, durations)
@@ -178,7 +178,7 @@ class Executor:
             durations += playing
             if np.count_nonzero(reward):
                 raw_rewards[members] += reward
-                reward = np.sign(reward) if self._clips else reward
+                reward = np.sign(reward) if self._clips else self.batch.for_learning(reward)
                 rewards[members] += self._gamma**k * reward if self._by_step else reward
 
     def _observe(self) -> None:

@@ -1,5 +1,6 @@
 """Gymnasium wrappers that add macros or an action repeat to an environment, for any trainer."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,12 +9,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.actions import action_names, discrete_actions, index_names, mask_reader
+from longstride.envs.actions import (
+    action_names,
+    discrete_actions,
+    index_names,
+    mask_reader,
+    with_mask_in_info,
+)
 from longstride.envs.codebook import Codebook, CodebookActions, codebook_for
+from longstride.envs.goals import forbid_hindsight
 from longstride.errors import InputError, fold
 from longstride.macros.execution import choices_of
 from longstride.macros.file import Provenance, read_provenance
 from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
+
+_SUMMED = "a stride pays the sum of several steps' rewards, which no goal determines"
 
 
 class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -53,10 +63,11 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         action_masks: bool = True,
     ) -> None:
         files = {path: read_provenance(path) for path in files_in(macros)}
-        coded = env
+        coded = with_mask_in_info(env)
+
         if not isinstance(env.action_space, gym.spaces.Discrete):
             codebook = _codebook(env, actions, files)
-            coded = CodebookActions(env, codebook)
+            coded = CodebookActions(coded, codebook)
             actions = dict(zip(codebook.names, codebook.actions, strict=True))
         elif actions is not None:
             raise InputError(f"{env.action_space} needs no codebook, so actions can't be given.")
@@ -74,7 +85,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
             action_masks=action_masks,
         )
         gym.Wrapper.__init__(self, env)
-        self._step, self._read_mask = coded.step, mask_reader(coded)
+        self._coded, self._read_mask = coded, mask_reader(coded)
         self._choices = choices_of(len(self._names), self.macros, repeat)
         self._first_actions = [actions[0] for actions in self._choices]
         self._primitives = list(discrete_actions(coded).start + np.arange(len(self._names)))
@@ -83,22 +94,25 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._stops_at_masks = action_masks
         self._info: dict[str, Any] = {}
         self.action_space = gym.spaces.Discrete(len(self._choices))
+        if self.longest_choice > 1:
+            forbid_hindsight(self, _SUMMED)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         given = {} if options is None else {"options": options}  # which some environments lack
-        observation, self._info = self.env.reset(seed=seed, **given)
+        observation, self._info = self._coded.reset(seed=seed, **given)
         return observation, self._outer_info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        action = np.asarray(action).item()
         if not 0 <= action < len(self._choices):
             raise ValueError(f"{action} is not in the action space {self.action_space}.")
         total, steps = 0.0, 0
         for primitive in self._choices[int(action)]:
             if steps and self._forbids(primitive):
                 break
-            observation, reward, terminated, truncated, self._info = self._step(
+            observation, reward, terminated, truncated, self._info = self._coded.step(
                 self._primitives[primitive]
             )
             total += self._gamma**steps * float(reward)
@@ -156,29 +170,48 @@ def _warnings(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> l
 
 
 class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Hold each action for `repeat` steps, or until the episode ends.
+    """Hold each action for `repeat` steps, or until the episode ends or its action mask changes.
 
     Unlike Gymnasium's `RepeatAction`, it gives the steps taken as `info["env_steps"]`.
     """
 
-    def __init__(self, env: gym.Env, repeat: int) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat)
+    def __init__(
+        self, env: gym.Env, repeat: int, *, gamma: float = 1.0, action_masks: bool = True
+    ) -> None:
+        gym.utils.RecordConstructorArgs.__init__(
+            self, repeat=repeat, gamma=gamma, action_masks=action_masks
+        )
         gym.Wrapper.__init__(self, env)
         self.repeat = self.longest_choice = repeat
+        self._gamma, self._read_mask = gamma, mask_reader(env) if action_masks else None
+        self._info: dict[str, Any] = {}
+        if repeat > 1:
+            forbid_hindsight(self, _SUMMED)
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        observation, self._info = self.env.reset(**keywords)
+        return observation, self._info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        total, steps = 0.0, 0
+        total, steps, mask = 0.0, 0, self._mask()
         while steps < self.repeat:
-            observation, reward, terminated, truncated, info = self.env.step(action.copy())
-            total += float(reward)
+            # An environment may change an action in place.
+            observation, reward, terminated, truncated, self._info = self.env.step(
+                copy.deepcopy(action)
+            )
+            total += self._gamma**steps * float(reward)
             steps += 1
-            if terminated or truncated:
+            if terminated or truncated or self._mask() != mask:
                 break
-        return observation, total, terminated, truncated, info | {"env_steps": steps}
+        return observation, total, terminated, truncated, self._info | {"env_steps": steps}
+
+    def _mask(self) -> list[bool] | None:
+        mask = self._read_mask(self._info) if self._read_mask else None
+        return None if mask is None else mask.tolist()
 
 
 def with_strides(env: gym.Env, macros: Any, repeat: int, **rules: Any) -> gym.Env:
     """Add macros and a repeat to Discrete actions, or a repeat to any others."""
     if macros or isinstance(env.action_space, gym.spaces.Discrete):
         return MacroActions(env, macros, repeat=repeat, **rules)
-    return RepeatActions(env, repeat)
+    return RepeatActions(env, repeat, **rules)

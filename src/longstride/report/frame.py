@@ -21,7 +21,13 @@ from longstride.report.page import Page, Section, Table, write_page
 from longstride.report.tables import GainRow, write_gain_tables, write_trial_tables
 from longstride.report.wording import interval, number
 from longstride.runtime.folder import Header, Run
-from longstride.runtime.record import Effect, Record, curves_of, deployed_returns, scores_of
+from longstride.runtime.record import (
+    Effect,
+    Record,
+    curves_of,
+    deployed_returns,
+    score_by,
+)
 from longstride.stats.intervals import mean_interval
 
 _MOST_MAPS = 6
@@ -94,20 +100,18 @@ def _draw(effects: Sequence[Effect]) -> Figure:
     return figure
 
 
-def confirmation_section(sides: Mapping[str, Sequence[Record]]) -> Section:
+def confirmation_section(sides: Mapping[str, Sequence[Record]], metric: str = "") -> Section:
     """Build the confirmation's section. `sides` has the plain and the chosen runs, by name."""
     has_curves = any(map(curves_of, sides.values()))
     figure, axes = panels(1 + has_curves)
-    rows = []
+    rows, scores = [], {name: [score_by(metric, e) for e in runs] for name, runs in sides.items()}
     for i, (name, records) in enumerate(sides.items()):
         if has_curves:
             learning_curve(axes[0], records, name, **look(i))
-        by_seed = [number(e.measures.score) if e.status == "done" else e.status for e in records]
-        score, deployed = (mean_interval(of(records)) for of in (scores_of, deployed_returns))
+        by_seed = [number(score_by(metric, e)) if e.status == "done" else e.status for e in records]
+        score, deployed = map(mean_interval, (scores[name], deployed_returns(records)))
         rows.append([name, interval(score), interval(deployed), ", ".join(by_seed)])
-    seed_scores(
-        axes[-1], dict(zip(["plain", "chosen"], map(scores_of, sides.values()), strict=False))
-    )
+    seed_scores(axes[-1], dict(zip(["plain", "chosen"], scores.values(), strict=False)))
     legend(figure)
     return Section(
         "Confirmation",

@@ -5,8 +5,10 @@ import importlib.util
 import logging
 import math
 import multiprocessing.connection
+import multiprocessing.util
 import queue
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +20,7 @@ from longstride.errors import InputError, StudyError, require_extra
 from longstride.runtime.pools import POLL_SECONDS, Pool, Slots
 from longstride.runtime.supervisor import Supervisor
 from longstride.runtime.trial import Outcome, Spec, Workspace
-from longstride.runtime.worker import Report, Worker, attempt_pickled, pickled
+from longstride.runtime.worker import Report, Worker, pickled
 from longstride.staleness import is_users
 from longstride.version import __version__
 
@@ -33,6 +35,7 @@ _LOST = (
 )
 
 logger = logging.getLogger(__name__)
+_of_thread = threading.local()  # on a Dask worker
 
 
 class _Task(NamedTuple):
@@ -67,13 +70,13 @@ class Cluster(Pool):
 
     @property
     def width(self) -> int:
-        return len(self._threads)
+        return sum(self._threads.values())
 
     def start_batch(self) -> None:
         self._slots.relent()
 
     def has_room(self) -> bool:
-        return len(self._tasks) < max(_LEAST_QUEUE, 2 * sum(self._threads.values()))
+        return len(self._tasks) < max(_LEAST_QUEUE, 2 * self.width)
 
     def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
         self._submit(key, _with_users_code((spec, workspace.to_send())), workspace.report)
@@ -159,8 +162,6 @@ class Cluster(Pool):
         self._count_workers()
         if not self._threads:
             logger.warning("The cluster has no workers yet. Trials will wait for them.")
-        elif max(self._threads.values()) > 1:
-            logger.warning("A Dask worker runs one trial at a time. Start it with --nthreads 1.")
 
 
 def _connect(address: str) -> Any:
@@ -233,7 +234,8 @@ def attempt_on_dask(
 ) -> tuple[str, Outcome]:
     """Run a trial on a Dask worker, and return the worker's address and the outcome.
 
-    Progress goes to the scheduler's `topic`.
+    It runs in a child process, so it can be stopped, and if it dies Dask neither runs it again nor
+    blames the tasks that wait. Progress goes to the scheduler's `topic`, which names the study.
     """
     from distributed import get_worker
 
@@ -245,21 +247,24 @@ def attempt_on_dask(
             reported = time.monotonic()
             worker.log_event(topic, (key, share))
 
-    if limit is None:
-        return worker.address, attempt_pickled(payload, report)
-    return worker.address, _attempt_apart(payload, report, limit)
+    child = _child_for(topic, limit)
+    child.begin(payload, (), report)
+    while (outcome := child.outcome()) is None:
+        assert child.connection is not None
+        multiprocessing.connection.wait([child.connection], POLL_SECONDS)
+    return worker.address, outcome
 
 
-def _attempt_apart(payload: bytes, report: Report, limit: float) -> Outcome:
-    """Run a trial with a time limit in a process of its own, since a thread can't be stopped."""
-    # A nanny makes its worker a daemon, which may have no children lest they be left behind.
-    # The supervisor sees to that.
-    multiprocessing.current_process().daemon = False
-    with contextlib.closing(Supervisor()) as supervisor:
-        worker = Worker(supervisor, 0, limit)
-        worker.begin(payload, (), report)
-        while (outcome := worker.outcome()) is None:
-            assert worker.connection is not None
-            multiprocessing.connection.wait([worker.connection], POLL_SECONDS)
-        worker.stop()
-    return outcome
+def _child_for(topic: str, limit: float | None) -> Worker:
+    """Return this thread's child, which stays for the study's next trial."""
+    if getattr(_of_thread, "topic", None) != topic:
+        if hasattr(_of_thread, "close"):
+            _of_thread.close()
+        # A nanny makes its worker a daemon, which may have no children lest they be left behind.
+        # The supervisor sees to that.
+        multiprocessing.current_process().daemon = False
+        supervisor = Supervisor()
+        _of_thread.topic, _of_thread.child = topic, Worker(supervisor, 0, limit)
+        # It is called at exit too, before the worker waits for its children.
+        _of_thread.close = multiprocessing.util.Finalize(None, supervisor.close, exitpriority=0)
+    return _of_thread.child

@@ -32,7 +32,7 @@ def pickled(value: object) -> bytes:
         ) from error
 
 
-def attempt_pickled(payload: bytes, report: Report) -> Outcome:
+def _attempt_pickled(payload: bytes, report: Report) -> Outcome:
     """Run a trial from its pickled spec and workspace. Unpickling imports the user's code."""
 
     def load() -> tuple[Spec, Workspace]:
@@ -104,7 +104,7 @@ def _serve(connection: Connection) -> None:
     first_size = 0
     with contextlib.suppress(EOFError, ConnectionError):  # the coordinator is gone
         while True:
-            outcome = attempt_pickled(connection.recv_bytes(), connection.send)
+            outcome = _attempt_pickled(connection.recv_bytes(), connection.send)
             if sys.stdout:
                 sys.stdout.flush()  # a worker ends by being killed
             size = psutil.Process().memory_info().rss

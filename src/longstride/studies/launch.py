@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from longstride.errors import InputError, choose, printable, require_extra
+from longstride.integrations.sb3_settings import SB3Settings
 from longstride.runtime.cluster import Cluster
 from longstride.runtime.devices import DEVICES, torch_device
 from longstride.runtime.files import locked
@@ -57,6 +58,11 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
         raise InputError("Give workers or a cluster, not both: a cluster has workers of its own.")
     if not _is_in_process(plan, options):
         pickled(dict(plan.study))
+    theirs = [each for each, _ in plan.workload if isinstance(each.settings, SB3Settings)]
+    for training in {(each.subject, repr(each.settings)): each for each in theirs}.values():
+        from longstride.integrations.sb3 import refuse_unless_builds
+
+        refuse_unless_builds(training)
 
 
 def folder_for(plan: Plan, options: Options) -> RunFolder:

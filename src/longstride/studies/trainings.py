@@ -96,7 +96,9 @@ def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
     if keeps_box == "without macros":
         return env.has_box_actions and study.actions is None and not study.has_macros
     if keeps_box == "always" and not env.has_box_actions:
-        raise InputError(f"{learner} needs a Box of actions, which {env.name} lacks. Use sb3:PPO.")
+        raise InputError(
+            f"{learner} needs a Box of float actions, which {env.name} lacks. Use sb3:PPO."
+        )
     if keeps_box == "always" and study.actions is not None:
         raise InputError(f"{learner} keeps the Box as it is, so it takes no codebook of actions.")
     return keeps_box == "always"

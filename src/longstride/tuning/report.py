@@ -27,7 +27,7 @@ def page(result: TuneResult, run: Run) -> Page:
     if chosen := with_role(run.records, "confirm"):
         sides[result.name or ""] = chosen
     if sides[PLAIN_NAME]:
-        sections.append(confirmation_section(sides))
+        sections.append(confirmation_section(sides, metric))
     runs = choosing_runs(run)
     if with_role(runs, "settings"):
         sections.append(_settings([e for e in runs if e.labels.role != "search"], result, metric))

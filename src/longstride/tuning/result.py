@@ -222,7 +222,8 @@ def _too_short(run: Run, why: str = "") -> dict[str, Any]:
 
 def _handed_over(run: Run, advised: VariantTable, fields: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields about the advised side. Its scores never come from runs that chose it."""
-    study, details, steps = run.header.study, run.header.details, run.decisions.steps or 0
+    details, steps = run.header.details, run.decisions.steps or 0
+    study = run.header.study | {"env_args": details.get("env_args", run.header.study["env_args"])}
     side = with_role(run.records, "confirm" if advised else "baseline")
     trained = [e for e in side or tuned_plain_runs(run) if e.measures.deployed_return is not None]
     best = max(trained, key=lambda each: each.measures.deployed_return or 0, default=None)
@@ -242,7 +243,10 @@ def _handed_over(run: Run, advised: VariantTable, fields: Mapping[str, Any]) -> 
         )
     settings = details.get("given", study["settings"]) | (run.decisions.settings or {})
     found["next_command"] = train_command(study, advised, steps=steps, settings=settings)
-    if advised and (nearest := _NEAREST_SB3.get(run.header.identity.fixed["learner"])):
+    nearest = _NEAREST_SB3.get(run.header.identity.fixed["learner"])
+    if nearest and details["wrapping"].get("action_masks"):
+        nearest = None if "explore" in advised else "sb3:MaskablePPO"
+    if advised and nearest:
         others = {"seed": None, "settings": {"score": "evaluation"}, "envs": [study["env"]]}
         changes = {"learner": [nearest], "variants": [advised], "steps": run.decisions.steps}
         found["sb3_command"] = command_line(

@@ -69,6 +69,8 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     envs = environments_of(study, study.envs, treats=saved is None)
     asked = saved.learner if saved else study.learner
     learners = [learner_name(asked or default_learner(env.name)) for env in envs]
+    if saved and any(env.layout.has_masks for env in envs):  # Any policy can play by a mask.
+        learners = [learner_name("sb3:MaskablePPO")] * len(envs)
     takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
     settings = route_settings(study.settings, takers)
     analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
