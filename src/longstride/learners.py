@@ -47,6 +47,9 @@ class LearnerKind:
     settings: type[Settings]
     on_pixels: Mapping[str, Any] = field(default_factory=dict)  # the papers' settings
     on_users_vectors: Mapping[str, Any] = field(default_factory=dict)
+    # A Gaussian's entropy has no maximum, so it gets no bonus. Control tasks' episodes are often
+    # all as long, so a short rollout would hold only one phase of them, and the rest be forgotten.
+    in_a_box: Mapping[str, Any] = field(default_factory=dict)
     on_worlds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     atari_args: Mapping[str, Any] = field(default_factory=dict)
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
@@ -65,6 +68,7 @@ LEARNERS = {
         "longstride.agents.a2c:A2C",
         A2CSettings,
         on_users_vectors={"normalize_reward": True},
+        in_a_box={"ent_coef": 0.0},
         on_pixels={
             "learning_rate": 1e-3,
             "lr_schedule": "linear",
@@ -79,6 +83,7 @@ LEARNERS = {
         "longstride.agents.ppo:PPO",
         PPOSettings,
         on_users_vectors={"normalize_reward": True, "n_epochs": 10},
+        in_a_box={"ent_coef": 0.0, "n_steps": 128, "batch_size": 128, "learning_rate": 3e-3},
         on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
         keeps_box="without macros",
     ),
@@ -198,9 +203,9 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
     }
     if env.maker is not None and not side and issubclass(kind.settings, NetworkSettings):
         defaults |= {"normalize": env.layout.has_amounts, **kind.on_users_vectors}
-    if env.layout.box is not None and issubclass(kind.settings, A2CSettings):
-        # A Gaussian's entropy has no maximum, so a bonus only widens it.
-        defaults["ent_coef"] = 0.0
+    if env.layout.box is not None:
+        defaults |= kind.in_a_box
+
     if side and issubclass(kind.settings, NetworkSettings):
         network = network_for(side)
         defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
