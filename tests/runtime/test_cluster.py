@@ -14,12 +14,19 @@ import longstride
 from longstride.runtime.trial import FitnessSpec
 
 MINE = """
+import os, psutil, traceback
 from toys import Noisy
+
 
 class Fused(Noisy):
     pay = 3
 
     def step(self, action):
+        is_trial = "attempt" in (frame.f_code.co_name for frame, _ in traceback.walk_stack(None))
+        if is_trial and os.path.exists(self.die_once):
+            worker = psutil.Process().parent().parent()  # Dask's, above the supervisor
+            os.unlink(self.die_once)
+            worker.kill()
         observation, reward, *rest = super().step(action)
         return observation, self.pay * reward, *rest
 """
@@ -104,3 +111,17 @@ def test_an_unreachable_scheduler_is_refused():
         with pytest.raises(longstride.InputError, match="Can't reach a Dask scheduler"):
             longstride.find_macro("maze", cluster=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
     assert not list(Path().iterdir())
+
+
+def test_a_trial_that_kills_its_process_costs_only_its_own_score(client, tmp_path):
+    calls = tmp_path / "calls"
+
+    def fitness(macro, seed):
+        with calls.open("a") as file:
+            print(macro, seed, file=file)
+        return os._exit(1) if calls.read_text().splitlines()[0] == f"{macro} {seed}" else 1
+
+    found = longstride.optimize(fitness, 9, strategy="random", budget=4, confirm=0, cluster=client)
+    assert len(made := calls.read_text().splitlines()) == len(set(made)) == 4
+    assert "1 of 4 runs failed" in found.warnings[0]
+    assert len(client.nthreads()) == 2

@@ -12,8 +12,6 @@ import numpy as np
 
 from longstride.envs.codebook import CodebookActions
 
-MASK_NAMES = ("action_masks", "action_mask", "valid_action_mask", "get_action_mask")
-
 
 def discrete_actions(env: gym.Env) -> gym.spaces.Discrete:
     assert isinstance(env.action_space, gym.spaces.Discrete)
@@ -43,17 +41,17 @@ def layers(env: gym.Env) -> list[gym.Env]:
 
 
 def mask_reader(env: gym.Env) -> Callable[[dict[str, Any]], np.ndarray | None]:
-    """Return a function that reads the mask from a method, or else from a step's `info`."""
+    """Return a function that reads the mask from `action_masks`, or else from a step's `info`."""
     for i, layer in enumerate(stack := layers(env)):
         if isinstance(layer, CodebookActions):
             return functools.partial(_coded_mask, layer, mask_reader(stack[i + 1]))
-        if name := next((name for name in MASK_NAMES if hasattr(layer, name)), None):
-            return functools.partial(_own_mask, layer, name)
+        if hasattr(layer, "action_masks"):
+            return functools.partial(_own_mask, layer)
     return _mask_in
 
 
-def _own_mask(owner: Any, name: str, info: dict[str, Any]) -> np.ndarray | None:
-    mask = getattr(owner, name)
+def _own_mask(owner: Any, info: dict[str, Any]) -> np.ndarray | None:
+    mask = owner.action_masks
     return _as_mask(mask() if callable(mask) else mask)
 
 

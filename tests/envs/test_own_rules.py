@@ -1,0 +1,117 @@
+"""An environment is played by its own masks, time limit and raw rewards."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
+from helpers import build, run_trial, training_of
+
+import longstride
+from longstride.agents import evaluation
+
+ALLOWED = np.array([1, 1, 0], np.int8)
+
+
+class Guarded(gym.Env):
+    """It raises at the forbidden action, and offers its mask in `info`."""
+
+    observation_space, action_space, max_steps = Discrete(1), Discrete(3), 5
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.outcome()
+
+    def step(self, action):
+        assert np.ravel(action)[0] != 2
+        self.time += 1
+        observation, info = self.outcome()
+        return observation, 1.0, False, self.time == self.max_steps, info
+
+    def outcome(self):
+        return 0, {"action_mask": ALLOWED}
+
+
+class ByMethod(Guarded):
+    def outcome(self):
+        return 0, {}
+
+    def action_masks(self):
+        return ALLOWED
+
+
+class InObservation(Guarded):
+    observation_space = Dict({"action_mask": MultiBinary(3), "state": Discrete(2)})
+
+    def outcome(self):
+        return {"action_mask": ALLOWED, "state": 0}, {}
+
+
+class ByDimension(Guarded):
+    action_space = MultiDiscrete([3, 2])
+
+    def outcome(self):
+        return 0, {"action_mask": (ALLOWED, np.ones(2, np.int8))}
+
+
+@pytest.mark.parametrize("learner", ["a2c", "dqn", "q"])
+@pytest.mark.parametrize("env", [Guarded, ByMethod, InObservation, ByDimension])
+def test_no_forbidden_action_is_sent_by_default(env, learner):
+    assert run_trial(env, learner, 200, n_envs=2)["deployed_return"] == 5
+
+
+def test_a_learner_that_cannot_obey_a_mask_is_refused_unless_told_to_ignore_it():
+    with pytest.raises(longstride.InputError, match="MaskablePPO"):
+        training_of("Taxi-v4", "sb3:DQN")
+    assert not training_of("Taxi-v4", "sb3:DQN", action_masks=False).settings.action_masks
+
+
+def test_an_agent_that_was_trained_with_masks_asks_for_them():
+    options = {"steps": 200, "workers": 1, "progress": False}
+    agent = longstride.load_agent(longstride.train(Guarded, out="a", **options))
+    with pytest.raises(longstride.InputError, match="action_masks="):
+        agent.predict(0)
+    agent = longstride.load_agent(longstride.train(InObservation, out="b", **options))
+    assert agent.predict({"action_mask": np.array([0, 0, 1], np.int8), "state": 0})[0] == 2
+
+
+def normalized():
+    env = gym.wrappers.NormalizeReward(gym.make("MountainCar-v0", max_episode_steps=20))
+    return gym.wrappers.ClipReward(env, -10, 10)
+
+
+@pytest.mark.parametrize("learner", ["a2c", "sb3:A2C"])
+def test_scores_are_raw_under_a_wrapper_that_normalises_rewards(learner):
+    measures = run_trial(normalized, learner, 200, macros="0*3", n_envs=2)
+    assert measures["score"] == measures["deployed_return"] == -20
+
+
+def test_the_learner_still_gets_the_normalised_rewards():
+    training, env = training_of(normalized), normalized()
+    env.reset(seed=0)
+    step = training.executor(training.env.open([0])).step(np.array([0]))
+    assert (step.rewards[0], step.raw_rewards[0]) == (env.step(0)[1], -1)
+
+
+@pytest.mark.parametrize(("env", "steps"), [("MountainCar-v0", 200), ("maze-super-sparse", 300)])
+def test_evaluation_runs_to_the_environments_own_limit(env, steps, monkeypatch):
+    monkeypatch.setattr(evaluation, "_LONGEST_EPISODE", 10)
+    training = training_of(env)
+    with build(training) as (_, trainer):
+        [played] = evaluation.play_episodes(training, trainer.policy, 1)
+    assert sum(played.durations) == steps
+
+
+def test_patience_runs_out_only_without_rewards():
+    for env, steps in (("MountainCar-v0", 200), ("downwalk", 2)):
+        training = training_of(env)
+        with build(training) as (_, trainer):
+            [played] = evaluation.play_episodes(training, trainer.policy, 1, patience=2)
+        assert sum(played.durations) == steps
+
+
+@pytest.mark.parametrize(("given", "steps"), [(None, 300), (20, 20), (700, 700)])
+def test_a_built_in_world_has_the_limit_that_gym_make_is_given(given, steps):
+    env = gym.make("longstride/MazeSparse-v0", max_episode_steps=given)
+    env.reset(seed=0)
+    assert [env.step(1)[3] for _ in range(steps)] == [False] * (steps - 1) + [True]
