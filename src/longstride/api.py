@@ -155,15 +155,18 @@ def verdict(
     baseline: str,
     *,
     column: str = "score",
+    roles: Mapping[str, str] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> CompareResult:
     """Give gains, verdicts and advice for scores that were logged elsewhere.
 
     `scores` has each variant's scores, one a seed, with None for a run that gave none; or it is a
-    CSV file, as `longstride verdict` takes it. The report and the tables are written if `out` is
-    given.
+    CSV file, as `longstride verdict` takes it. `roles` says what an ambiguous column of the file
+    is, such as `{"arena": "env"}`. The report and the tables are written if `out` is given.
     """
-    return _perform_unstored(VerdictStudy, scores=scores, baseline=baseline, column=column, out=out)
+    return _perform_unstored(
+        VerdictStudy, scores=scores, baseline=baseline, column=column, roles=roles, out=out
+    )
 
 
 def run(study: str | os.PathLike[str], **keywords: Any) -> Any:

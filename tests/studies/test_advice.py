@@ -120,7 +120,6 @@ def test_a_score_file_gives_what_its_numbers_do(text, tmp_path):
         (LONG.replace("plain", "base"), "line 1: the baseline 'plain' is not among holds, base"),
         (LONG + "holds,1.0,3\n", "line 12: holds has the seed 1 a second time"),
         (LONG + "holds,9,high\n", "line 12: the score 'high' is not a finite number"),
-        (LONG.replace("seed", "run"), "line 1: the header lacks seed"),
         (WIDE.replace("PLAIN", "base"), "the header lacks plain"),
     ],
 )

@@ -14,7 +14,7 @@ from longstride.experiments.compare.rows import place_of
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.folder import Identity, Run, RunFolder
 from longstride.runtime.record import Labels, Measures, Record
-from longstride.stats.csv_file import label
+from longstride.stats.csv_file import is_lost, label
 from longstride.stats.score_file import Score, read_score_file
 from longstride.studies.plan import Plan, Procedure
 from longstride.studies.settings import Options, VerdictStudy
@@ -25,8 +25,10 @@ MAX_VARIANTS = 2000  # over all environments
 def plan(study: VerdictStudy, options: Options) -> Plan:
     if isinstance(study.scores, str | os.PathLike):
         path = Path(study.scores).expanduser()
-        scores, subject = read_score_file(path, study.baseline, study.column), path.name
-        source = str(path.resolve())
+        scores = read_score_file(path, study.baseline, study.column, study.roles)
+        subject, source = path.name, str(path.resolve())
+    elif study.roles:
+        raise InputError("Roles are for the columns of a score file, and none is given.")
     else:
         scores, subject, source = _given_scores(study.scores), "the given scores", ""
     ordered = _baselines_first(scores, study.baseline)
@@ -61,12 +63,14 @@ def _given_scores(given: Any) -> list[Score]:
 
 
 def _number(value: Any, name: object) -> float | None:
-    """Check a score and convert it to a float. None and NaN stand for a run without a score."""
-    if value is not None and (isinstance(value, str) or not hasattr(value, "__float__")):
+    """Check a score and convert it to a float, or to None for a run without a score."""
+    if is_lost(str(value)):
+        return None
+    if isinstance(value, str) or not hasattr(value, "__float__"):
         raise InputError(f"The score {value!r} of {name} is not a number.")
-    if value is not None and math.isinf(value):
+    if math.isinf(value):
         raise InputError(f"The score {value} of {name} is not a finite number.")
-    return None if value is None or math.isnan(value) else float(value)
+    return None if math.isnan(value) else float(value)
 
 
 def _baselines_first(scores: list[Score], baseline: str) -> list[Score]:

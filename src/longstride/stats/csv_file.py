@@ -6,25 +6,35 @@ import itertools
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from longstride.errors import InputError
+from longstride.errors import InputError, choose, fold, unknown
 
 _LINES_ABOVE_HEADER = 100
+# How programs, spreadsheets and people write that there is no value, without case or punctuation.
+_LOST = re.compile(
+    r"|n|na|nat|nd|nan(ind)?|1(ind|qnan)0*|null|none|nil|undefined|unknown|empty|blank|void|x+|tbd"
+    r"|div0|value|num|ref|err|dnf|oom|outofmemory|time(d)?out|(no|not|didnot)[a-z]+"
+    r"|(run)?(miss|lost|fail|crash|error|diverg|kill|died|dead|abort|cancel|invalid|incomplete).*"
+)
 
 
 class Header(NamedTuple):
     line: int
     delimiter: str
     cells: list[str]  # as they are spelled
-    missing: list[str]  # of the columns that were looked for
 
     @property
     def titles(self) -> list[str]:
         return _titles(self.cells)
+
+    @property
+    def names(self) -> list[str]:
+        """Return the cells, with pandas' names for the empty ones."""
+        return [cell or f"Unnamed: {i}" for i, cell in enumerate(self.cells)]
 
 
 @dataclass(frozen=True)
@@ -32,27 +42,56 @@ class CsvFile:
     path: Path
     file: TextIO
 
-    def find_header(self, required: Sequence[str], optional: Sequence[str] = ()) -> Header:
-        """Find the first line that has all the required columns, or else the nearest to that."""
-        self.file.seek(0)
-        candidates = []
-        for number in range(1, _LINES_ABOVE_HEADER + 1):
-            line = self.file.readline(2**16)
-            for delimiter in ",;\t|":
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-                titles = _titles(cells)
-                missing = [name for name in required if name not in titles]
-                header = Header(number, delimiter, [cell.strip() for cell in cells], missing)
-                if missing or sum(map(bool, titles)) < 2:
-                    candidates.append(header._replace(missing=missing or list(required)))
-                    continue
-                if twice := [name for name in (*required, *optional) if titles.count(name) > 1]:
-                    raise self.error(number, f"the column {twice[0]} is there twice")
-                return header
-        return min(candidates, key=lambda h: (len(h.missing), sum(map(bool, h.cells)) < 2))
+    def find_header(self, worth: Callable[[list[str]], int]) -> Header:
+        """Find the line whose titles are worth most, and go to the line below it.
 
-    def read_rows(self, header: Header, take: Callable[[list[str]], None]) -> None:
-        """Give `take` each row below the header just found. It raises ValueError to refuse one."""
+        It counts for two titles if the next line has as many cells, as a caption's seldom does.
+        """
+        lines = [self.file.readline(2**16) for _ in range(_LINES_ABOVE_HEADER)]
+        filled = [
+            (number, line) for number, line in enumerate(lines, 1) if line.strip(",;\t| \r\n")
+        ]
+        ranked = []
+        for (number, line), (_, below) in itertools.pairwise([*(filled or [(1, "")]), (0, "")]):
+            for delimiter in ",;\t|":
+                cells, under = (
+                    next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+                    for text in (line, below)
+                )
+                rank = (
+                    sum(map(bool, cells)) > 1,
+                    worth(_titles(cells)) + 2 * (len(under) == len(cells)),
+                )
+                ranked.append((rank, Header(number, delimiter, [cell.strip() for cell in cells])))
+        _, header = max(ranked, key=lambda each: each[0])
+        self.file.seek(0)
+        for _ in range(header.line):
+            self.file.readline(2**16)
+        return header
+
+    def roles(
+        self,
+        header: Header,
+        titled: Mapping[str, str],
+        given: Mapping[str, str],
+        valid: Sequence[str],
+    ) -> list[str]:
+        """Return each column's role: the one `given` by the user, or else its title's, or ""."""
+        titles = header.titles
+        if twice := [title for title in titled if titles.count(title) > 1]:
+            raise self.error(header.line, f"the column {twice[0]} is there twice")
+        names, chosen = _titles(header.names), {}
+        for name, role in given.items():
+            if name.strip().lower() not in names:
+                raise unknown(f"column of {self.path}", name, header.names)
+            chosen[name.strip().lower()] = choose(f"role for the column {name}", role, valid)
+        # Several columns may name a task or a run, but a given score replaces the titled one.
+        taken = {*chosen.values()} & {"score", "reward", "action", "mode", "epoch"}
+        kept = {title: role for title, role in titled.items() if role not in taken}
+        return [(kept | chosen).get(name, "") for name in names]
+
+    def read_rows(self, header: Header, take: Callable[[list[str], int], None]) -> None:
+        """Give `take` each row below the header, with its line. A ValueError refuses the row."""
         width, titles = len(header.cells), header.titles
         # The last row is then empty, unless an open quote has swallowed the rest of the file.
         lines = itertools.chain(self.file, "\n")
@@ -64,7 +103,7 @@ class CsvFile:
                         raise ValueError(
                             "it has more cells than the header. Quote any that hold commas"
                         )
-                    take(row)
+                    take(row, header.line + rows.line_num)
                 except (ValueError, IndexError) as error:
                     if not "".join(row).strip() or _titles(row)[:width] == titles:
                         continue  # an empty row, or the header again, where files were joined
@@ -106,6 +145,19 @@ def label(cell: str, column: str) -> str:
     if not (text := unicodedata.normalize("NFKC", cell).strip().casefold()):
         raise ValueError(f"the {column} is empty")
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
+
+
+def is_lost(cell: str) -> bool:
+    """Tell whether a cell says that there is no value.
+
+    >>> [is_lost(cell) for cell in ("", "#N/A", "-", "Crashed (OOM)", "0", "high")]
+    [True, True, True, True, False, False]
+    """
+    return _LOST.fullmatch(fold(cell)) is not None
+
+
+def is_number(cell: str) -> bool:
+    return re.fullmatch(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", cell) is not None
 
 
 def number_reader(delimiter: str, what: str) -> Callable[[str], float]:

@@ -1,14 +1,22 @@
-"""Read scores that users logged elsewhere, with a row for each run or a column for each variant."""
+"""Read scores that users logged elsewhere, and tell the variants, tasks and runs apart."""
 
-import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from longstride.errors import InputError
-from longstride.stats.csv_file import CsvFile, Header, label, number_reader, open_csv
+from longstride.stats.columns import groups_runs, question, words_of
+from longstride.stats.csv_file import is_lost, label, number_reader, open_csv
+from longstride.stats.score_table import Column, ScoreTable, read_table
 
 MAX_BYTES = 16 * 2**20
-_PLACES = ("env", "learner")
+_AS_TASKS = {"env": "to judge each of its values apart", "ignore": "to pool them"}
+_AS_STEPS = {
+    "last": "to score a run by its last row",
+    "mean": "by the mean of its rows",
+    "seed": "if each row is a run of its own",
+}
 
 
 class Score(NamedTuple):
@@ -19,62 +27,108 @@ class Score(NamedTuple):
     score: float | None  # None for a run that gave none
 
 
-def read_score_file(path: Path, baseline: str, column: str = "score") -> list[Score]:
-    """Read the scores in a CSV file. An empty cell in a row that names its seed is a lost run."""
-    required = ("variant", "seed", column.strip().lower())
+def read_score_file(
+    path: Path, baseline: str, column: str = "score", roles: Mapping[str, str] | None = None
+) -> list[Score]:
+    """Read a score for each run. `roles` says what columns stand for, by their titles."""
     with open_csv(path, "score file", MAX_BYTES) as file:
-        header = file.find_header(required, _PLACES)
-        is_wide = len(header.missing) > 1 and "variant" in header.missing
-        if is_wide:
-            header = file.find_header([baseline.strip().lower()], ("seed", *_PLACES))
-        if header.missing:
-            raise file.error(
-                header.line,
-                f"the header lacks {', '.join(header.missing)}. A score file has the columns "
-                f"{', '.join(required)}, and may have env and learner; or it has a column for "
-                f"each variant, and one of them is the baseline {baseline!r}",
-            )
-        scores = _read(file, header, None if is_wide else required[-1])
-    if not scores:
-        raise InputError(f"{path} has a header, but no scores.")
-    names = list(dict.fromkeys(score.variant for score in scores))
-    if label(baseline, "baseline") not in (label(name, "variant") for name in names):
-        listed = ", ".join(names[:10])
-        raise file.error(header.line, f"the baseline {baseline!r} is not among {listed}")
-    return scores
+        table = read_table(file, baseline, column, roles or {})
+    variants = table.names("variant")
+    is_baseline = [label(name, "variant") == label(baseline, "baseline") for name in variants]
+    if not any(is_baseline):
+        listed = ", ".join(list(dict.fromkeys(variants))[:10])
+        raise table.error(f"the baseline {baseline!r} is not among {listed}")
+    _find_places(table, variants, is_baseline)
+    places = list(zip(table.names("env"), table.names("learner"), strict=True))
+    runs = defaultdict(list)
+    for row, seed in enumerate(_seeds(table, places, variants)):
+        runs[*places[row], variants[row], seed].append(row)
+    _refuse_repeats(table, runs)
+    firsts = [rows[0] for rows in runs.values()]
+    for each in table.having(""):
+        if each.kind in ("note", "score") or (each.kind == "row" and each.has_numbers):
+            continue
+        cells, own_places, own_variants = (
+            [values[row] for row in firsts] for values in (each.labels, places, variants)
+        )
+        is_run_name = each.kind == "seed" and len(firsts) == len(
+            set(zip(cells, own_places, own_variants, strict=True))
+        )
+        if not is_run_name and groups_runs(cells, own_places, own_variants):
+            doubt = f"sorts the runs into groups, such as {each.cells[0]!r}"
+            meanings = _AS_TASKS | {"variant": "if it is part of a variant's name"}
+            raise table.error(question(each.title, doubt, **meanings))
+    scores = _numbers(table, table.having("score")[0], "score")
+    if last := table.having("last"):
+        steps = _numbers(table, last[0], "step")
+        runs.update({run: [max(rows, key=lambda r: steps[r] or 0)] for run, rows in runs.items()})
+    return [Score(*run, _mean([scores[row] for row in rows])) for run, rows in runs.items()]
 
 
-def _read(file: CsvFile, header: Header, column: str | None) -> list[Score]:
-    """Read the rows. Without a `column` of scores, all but seed, env and learner are variants."""
-    titles, number = header.titles, number_reader(header.delimiter, "score")
-    variants = [i for i, title in enumerate(titles) if title not in ("", "seed", *_PLACES)]
-    if column is None and (twice := [i for i in variants if titles.count(titles[i]) > 1]):
-        raise file.error(header.line, f"the column {header.cells[twice[0]]} is there twice")
-    spellings: dict[tuple[str, str], str] = {}
-    scores: dict[tuple[str, ...], Score] = {}
-    row_numbers = itertools.count(1)
+def _find_places(table: ScoreTable, variants: list[str], is_baseline: list[bool]) -> None:
+    """Take a column such as `game` for the env, and one such as `algo` for the learner."""
+    for kind, role in (("env", "env"), ("agent", "learner")):
+        for each in [each for each in table.having("") if each.kind == kind]:
+            known = list(zip(table.names("env"), table.names("learner"), strict=True))
+            places = list(zip(known, each.labels, strict=True))
+            if len(set(places)) == len(set(known)) and (role == "learner" or table.having(role)):
+                continue
+            with_baseline = {place for place, has in zip(places, is_baseline, strict=True) if has}
+            if all(each.labels) and with_baseline == set(places):
+                each.role = role
+            elif role == "env" and 1 < len(set(each.labels)) < len(variants):
+                doubt = "may name tasks, but the baseline lacks some of them"
+                raise table.error(question(each.title, doubt, **_AS_TASKS))
 
-    def name_in(row: list[str], title: str) -> str:
-        if title not in titles:
-            return ""
-        cell = row[titles.index(title)]
-        return spellings.setdefault((title, label(cell, title)), cell.strip())
 
-    def take(row: list[str]) -> None:
-        if [cell.strip() for cell in row] == header.cells or not "".join(row).strip():
-            return
-        row = row + [""] * (len(titles) - len(row)) if column is None else row
-        place, seed = [name_in(row, title) for title in _PLACES], name_in(row, "seed")
-        if column is None:
-            cells = {header.cells[i]: row[i] for i in variants if seed or row[i].strip()}
-        else:
-            cells = {name_in(row, "variant"): row[titles.index(column)]}
-        seed = seed or str(next(row_numbers))
-        for variant, cell in cells.items():
-            score = number(cell) if cell.strip() else None
-            if (key := (*place, variant, seed)) in scores:
-                raise ValueError(f"{variant} has the seed {seed} a second time")
-            scores[key] = Score(place[0], place[1], variant, seed, score)
+def _seeds(table: ScoreTable, places: list[tuple[str, str]], variants: list[str]) -> list[str]:
+    """Name each row's run. Without a column that does, each row is a run, unless it is a step."""
+    named = [each for each in table.having("") if each.kind == "seed" and all(each.labels)]
+    if named and not table.having("seed"):
+        best = max(named, key=lambda c: ("seed" in words_of(c.title), len(set(c.labels))))
+        best.role = "seed"
+    if table.having("seed", "last", "mean"):
+        return table.names("seed")
+    groups = list(zip(places, variants, strict=True))
+    for each in table.having(""):
+        varies = len(set(zip(groups, each.labels, strict=True))) > len(set(groups))
+        if each.kind == "step" and varies:
+            raise table.error(question(each.title, "counts steps, and not runs", **_AS_STEPS))
+    return [str(row + 1) for row in range(len(variants))]
 
-    file.read_rows(header, take)
-    return list(scores.values())
+
+def _refuse_repeats(table: ScoreTable, runs: Mapping[tuple[str, str, str, str], list[int]]) -> None:
+    """Refuse a run with several scores, and name the column that tells them apart."""
+    steps = table.names("last", "mean")
+    for (*_, variant, seed), rows in runs.items():
+        seen: dict[str, int] = {}
+        for row in rows:
+            if (first := seen.setdefault(steps[row], row)) == row:
+                continue
+            cause = f"{variant} has {f'the seed {seed}' if seed else 'a step'} a second time"
+            differing = [
+                each
+                for each in table.having("")
+                if each.labels[first] != each.labels[row] and each.kind != "score"
+            ]
+            if differing:
+                each = min(differing, key=lambda c: (c.kind in ("row", "note"), len(set(c.labels))))
+                others = {"env": _AS_TASKS["env"], "variant": "if it is part of a variant's name"}
+                meanings = _AS_STEPS | others if each.kind == "step" else others | _AS_STEPS
+                cause += f", and {question(each.title, 'differs', **meanings)}"
+            raise table.error(cause, row)
+
+
+def _numbers(table: ScoreTable, column: Column, what: str) -> list[float | None]:
+    read, numbers = number_reader(table.header.delimiter, what), list[float | None]()
+    for row, cell in enumerate(column.cells):
+        try:
+            numbers.append(None if is_lost(cell) else read(cell))
+        except ValueError as error:
+            raise table.error(f"{error}. A lost run's cell may be empty", row) from None
+    return numbers
+
+
+def _mean(scores: list[float | None]) -> float | None:
+    known = [score for score in scores if score is not None]
+    return statistics.fmean(known) if len(known) == len(scores) else None

@@ -1,25 +1,21 @@
 """Hold episodes step by step for the behaviour analyses, and read them from bytes or a CSV file."""
 
-import functools
 import io
 import itertools
-import operator
-import re
-from array import array
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from longstride.errors import InputError
-from longstride.stats.csv_file import CsvFile, label, number_reader, open_csv
+from longstride.stats.csv_file import label, open_csv
+from longstride.stats.step_file import Group, read_steps
 
 MAX_BYTES = 4 * 2**30
 REQUIRED = ("policy", "episode", "mode", "action", "reward")
-OPTIONAL = ("env", "epoch")
 _MODES = {"exploit": False, "explore": True}
-_cached = functools.lru_cache(maxsize=2**16)  # most cells repeat an earlier one
+_NO_VALUE = {"nan", "na", "n/a", "#n/a", "<na>", "?"}  # `none` and `-` may name an action
 
 
 class Traces(NamedTuple):
@@ -58,63 +54,19 @@ def load_traces(content: bytes) -> Traces:
         return Traces(**arrays)
 
 
-class Group(NamedTuple):
-    policy: str
-    env: str
-    epoch: int
-
-
-def read_trace_file(path: Path) -> dict[Group, Traces]:
+def read_trace_file(path: Path, roles: Mapping[str, str] | None = None) -> dict[Group, Traces]:
     """Read the episodes of each policy, environment and epoch, in order of appearance."""
+    numbers: dict[str, int] = defaultdict(itertools.count().__next__)
+
+    def action_of(cell: str) -> int:
+        if (name := label(cell, "action")) in _NO_VALUE:
+            raise ValueError(f"the action is missing: {cell!r}")
+        return numbers[name]
+
     with open_csv(path, "trace file", MAX_BYTES) as file:
-        return _read(file)
-
-
-def _read(file: CsvFile) -> dict[Group, Traces]:
-    found = file.find_header(REQUIRED, OPTIONAL)
-    if found.missing:
-        raise file.error(
-            found.line,
-            f"the header lacks {', '.join(found.missing)}. A trace file has the columns "
-            f"{', '.join(REQUIRED)}, and may have {' and '.join(OPTIONAL)}",
-        )
-    header = found.titles
-    naming = [name for name in ("episode", "policy", *OPTIONAL) if name in header]
-    names_of = operator.itemgetter(*map(header.index, naming))
-    values_of = operator.itemgetter(*map(header.index, ("mode", "action", "reward")))
-    episode_numbers: dict[tuple[Group, str], int] = defaultdict(itertools.count().__next__)
-    action_numbers: dict[str, int] = defaultdict(itertools.count().__next__)
-    spellings: dict[tuple[str, str], str] = {}
-
-    @_cached
-    def episode_of(cells: tuple[str, ...]) -> int:
-        given = dict(zip(naming, cells, strict=True))
-        policy, env = (
-            spellings.setdefault(
-                (name, label(text := given.get(name, "traces"), name)), text.strip()
-            )
-            for name in ("policy", "env")
-        )
-        group = Group(policy, env, _epoch(given.get("epoch", "1")))
-        return episode_numbers[group, label(given["episode"], "episode")]
-
-    action_of = _cached(lambda cell: action_numbers[label(cell, "action")])
-    mode_of, reward_of = _cached(_mode), _cached(number_reader(found.delimiter, "reward"))
-    episodes, modes, actions, rewards = array("i"), array("b"), array("i"), array("d")
-
-    def take(row: list[str]) -> None:
-        mode, action, reward = values_of(row)
-        step = mode_of(mode), action_of(action), reward_of(reward), episode_of(names_of(row))
-        modes.append(step[0])
-        actions.append(step[1])
-        rewards.append(step[2])
-        episodes.append(step[3])
-
-    file.read_rows(found, take)
-    if not episodes:
-        raise InputError(f"{file.path} has a header, but no steps.")
-    columns = np.asarray(modes, dtype=bool), np.asarray(actions), np.asarray(rewards)
-    return _grouped([group for group, _ in episode_numbers], np.asarray(episodes), columns)
+        steps = read_steps(file, REQUIRED, {"mode": _mode, "action": action_of}, roles or {})
+    columns = steps.values["mode"].astype(bool), steps.values["action"], steps.values["reward"]
+    return _grouped(steps.groups, steps.episodes, columns)
 
 
 def _grouped(
@@ -136,9 +88,3 @@ def _mode(cell: str) -> bool:
     if (mode := cell.strip().lower()) not in _MODES:
         raise ValueError(f"the mode is {cell!r}, but must be explore or exploit")
     return _MODES[mode]
-
-
-def _epoch(cell: str) -> int:
-    if not re.fullmatch(r"\d{1,12}", text := label(cell, "epoch")):
-        raise ValueError(f"the epoch {cell!r} is not a whole number")
-    return int(text)

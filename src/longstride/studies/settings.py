@@ -64,6 +64,12 @@ EnvArgs = Annotated[dict[str, Any], Flag(PAIRS, "An environment argument.", "env
 Wrappers = Annotated[
     Many[Any], Flag("module:Name", "A wrapper for each copy of the environment.", "wrapper", True)
 ]
+Roles = Annotated[
+    dict[str, str],
+    Flag(
+        PAIRS, "What a column of the CSV file is, such as arena=env or host=ignore.", "role", True
+    ),
+]
 
 Unchecked = Annotated[
     bool, Flag("", "Train although the first steps fail their check, and reuse stale trials.")
@@ -208,6 +214,7 @@ class TuneStudy(TrainingStudy):
     demos: Annotated[
         Any, BeforeValidator(_listed), Flag("FILE.csv", "Good episodes to mine macros from.")
     ] = None
+    roles: Roles = Field(default_factory=dict)
     confirm: Confirm = "auto"
 
     @property
@@ -364,6 +371,7 @@ class BehaviorStudy(TrainingStudy):
     traces: Annotated[
         Path | None, Flag("FILE.csv", "Analyse episodes that were logged elsewhere.")
     ] = None
+    roles: Roles = Field(default_factory=dict)
     policy: Annotated[
         Path | None, Flag("FILE.zip", "Analyse an SB3 model. Loading one can run its code.")
     ] = None
@@ -388,12 +396,18 @@ class VerdictStudy(Study):
     ]
     baseline: Annotated[str, Field(min_length=1), Flag("NAME", "The variant to compare with.")]
     column: Annotated[str, Flag("NAME", "The column that holds the scores.")] = "score"
+    roles: Roles = Field(default_factory=dict)
     seed: int = 0  # nothing is trained, so these two have no flags
     settings: dict[str, Any] = Field(default_factory=dict)
 
     def plain(self) -> dict[str, Any]:
         file = None if isinstance(self.scores, Mapping) else str(self.scores)
-        return {"scores": file, "baseline": self.baseline, "column": self.column}
+        return {
+            "scores": file,
+            "baseline": self.baseline,
+            "column": self.column,
+            "roles": self.roles,
+        }
 
 
 class StagesStudy(Study):

@@ -86,7 +86,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
     if study.demos is not None:
         refuse_if_continuous(plain, "macros from demos")
     env, baseline = plain.env, with_variant(plain, PLAIN)
-    demos = read_demos(study.demos, env.layout.action_names, env.name)
+    demos = read_demos(study.demos, env.layout.action_names, env.name, study.roles)
     surrogate = check(VariantSettings, settings["surrogate"], "surrogate setting")
     given = surrogate.model_dump(exclude_unset=True)
     tuning = Tuning(study, plain, demos, given, options.cores if options.cluster is None else None)

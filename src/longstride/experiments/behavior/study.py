@@ -63,6 +63,8 @@ def default_learner(env: str) -> str:
 def plan(study: BehaviorStudy, options: Options) -> Plan:
     if study.traces is not None:
         return _plan_logged(study, study.traces, options)
+    if study.roles:
+        raise InputError("Roles are for the columns of a trace file, and none is given.")
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
     saved = _saved_agent(study)
@@ -197,12 +199,12 @@ def _playing(subject: _Subject, explorer: NamedExplorer) -> Training:
 
 
 def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
-    if extra := sorted(study.model_fields_set - {"traces", "settings", "seed"}):
+    if extra := sorted(study.model_fields_set - {"traces", "roles", "settings", "seed"}):
         raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
     settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
     analysis = check(AnalysisSettings, settings[_ANALYSIS], "analysis setting")
     trials = []
-    for (policy, env, epoch), traces in read_trace_file(path.expanduser()).items():
+    for (policy, env, epoch), traces in read_trace_file(path.expanduser(), study.roles).items():
         name = policy.lower() if policy.lower() in EXPLORERS else policy
         trials.append(Trial(LoggedSpec(traces), Labels("episodes", env, explore=name, epoch=epoch)))
 
