@@ -76,15 +76,22 @@ def test_a_row_for_each_variant(header):
     assert scores(header, [(name, *own) for name, own in BOTH.items()]) == POOLED
 
 
+def test_a_column_for_each_task():
+    rows = [(name, own[i], own[i + 3]) for name, own in BOTH.items() for i in range(3)]
+    with pytest.raises(InputError, match="which of a, b holds"):
+        scores("agent,a,b", rows)
+    assert scores("agent,a,b", rows, roles={"a": "score", "b": "score"}) == by_task("a", "b")
+
+
 def test_columns_that_only_describe_runs_change_nothing():
     rows = [
         (n, *run, f"node{n % 2}", 1000 + n, len(run[0]), f"{run[0]}-{n}", run[1] + 1, n % 3 / 7)
         for n, run in enumerate(RUNS)
     ]
-    assert scores(",variant,seed,score,host,steps,lr,tag,run,success_std", rows) == POOLED
+    assert scores(",variant,seed,score,host,steps,n_envs,tag,run,success_std", rows) == POOLED
 
 
-@pytest.mark.parametrize("tasks", [("pong", "qbert"), (1, 2)])
+@pytest.mark.parametrize("tasks", [("normal", "MissileCommand"), (1, 2)])
 @pytest.mark.parametrize("has_own_seeds", [False, True])
 @pytest.mark.parametrize("is_wide", [False, True])
 @pytest.mark.parametrize("title", ["Game", "level", "env_id", "arena"])
@@ -111,7 +118,7 @@ def test_a_lost_run_in_any_spelling(cell):
 
 
 def test_padding_and_summaries_are_no_runs():
-    rows = [*zip(range(6), PLAIN, [*MINE[:4], "", ""], strict=True), ("mean", 10, 20)]
+    rows = [*zip(range(6), PLAIN, [*MINE[:4], "", ""], strict=True), ("mean", 10, 20), ["Saved"]]
     assert scores(",plain,mine", rows) == POOLED | {("", "mine"): MINE[:4]}
 
 

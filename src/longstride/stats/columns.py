@@ -35,12 +35,14 @@ def words_of(title: str) -> list[str]:
 def kind_of(title: str) -> str:
     """Return what a title suggests, which is a key of `_WORDS`, or "" for nothing.
 
-    >>> [kind_of(title) for title in ("total_timesteps", "Atari game", "index", "lr")]
+    >>> [kind_of(title) for title in ("total_timesteps", "Atari game", "index", "n_envs")]
     ['step', 'env', 'row', '']
     """
     kinds = [_KINDS.get(word) or _KINDS.get(word.removesuffix("s"), "") for word in words_of(title)]
     if not kinds:
         return "" if is_number(title) else "row"
+    if kinds[-1] != "step" and re.fullmatch(r"(n|num|number)[\W_].*s", title.casefold()):
+        return ""  # `n_envs` counts them
     if fold(title) == "level0":  # which pandas calls a second index
         return "row"
     return "note" if kinds[-1] and "note" in kinds else kinds[-1]

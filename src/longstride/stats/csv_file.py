@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-from longstride.errors import InputError, choose, fold, unknown
+from longstride.errors import InputError, choose, unknown
 
 _LINES_ABOVE_HEADER = 100
-# How programs, spreadsheets and people write that there is no value, without case or punctuation.
+# How programs, spreadsheets and people write that there is no value, as words in lower case.
 _LOST = re.compile(
-    r"|n|na|nat|nd|nan(ind)?|1(ind|qnan)0*|null|none|nil|undefined|unknown|empty|blank|void|x+|tbd"
-    r"|div0|value|num|ref|err|dnf|oom|outofmemory|time(d)?out|(no|not|didnot)[a-z]+"
-    r"|(run)?(miss|lost|fail|crash|error|diverg|kill|died|dead|abort|cancel|invalid|incomplete).*"
+    r"|n ?[ad]?|nat|nan( ind)?|1 (ind|qnan)0*|null|none|nil|undefined|unknown|empty|blank|x+|tbd"
+    r"|div 0|value|num|ref|dnf|out of memory|timed? ?out|(no|not|did not) [a-z]+"
+    r"|(run )?(missing|lost|fail(ed|ure)?|crash(ed)?|err(or(ed)?)?|oom|diverged|killed|died"
+    r"|aborted|cancell?ed|invalid|incomplete|unfinished)( .*)?"
 )
 
 
@@ -153,7 +154,7 @@ def is_lost(cell: str) -> bool:
     >>> [is_lost(cell) for cell in ("", "#N/A", "-", "Crashed (OOM)", "0", "high")]
     [True, True, True, True, False, False]
     """
-    return _LOST.fullmatch(fold(cell)) is not None
+    return _LOST.fullmatch(" ".join(re.findall(r"[^\W_]+", cell.casefold()))) is not None
 
 
 def is_number(cell: str) -> bool:

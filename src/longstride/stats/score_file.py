@@ -125,7 +125,8 @@ def _numbers(table: ScoreTable, column: Column, what: str) -> list[float | None]
         try:
             numbers.append(None if is_lost(cell) else read(cell))
         except ValueError as error:
-            raise table.error(f"{error}. A lost run's cell may be empty", row) from None
+            hint = ". If the run was lost, leave it empty" if cell.isalpha() else ""
+            raise table.error(f"{error}{hint}", row) from None
     return numbers
 
 

@@ -42,13 +42,14 @@ class Column:
     @property
     def has_numbers(self) -> bool:
         known = [is_number(cell) for cell in set(self.cells) if not is_lost(cell)]
-        return 2 * sum(known) >= len(known)
+        return 2 * sum(known) >= len(known) if known else self.kind not in ("note", "env")
 
     @functools.cached_property
     def whole_numbers(self) -> list[int]:
-        """Return the cells if all are whole numbers, and else nothing."""
-        are_whole = all(re.fullmatch(r"\d{1,20}", text) for text in self.labels)
-        return list(map(int, self.labels)) if are_whole else []
+        """Return the column's numbers if all are whole, and else nothing."""
+        numbers = [text for text in self.labels if is_number(text)]
+        are_whole = all(re.fullmatch(r"\d{1,20}", text) for text in numbers)
+        return list(map(int, numbers)) if are_whole else []
 
     @property
     def stride(self) -> int | None:
@@ -94,7 +95,7 @@ class ScoreTable:
 
 
 def read_table(file: CsvFile, baseline: str, column: str, roles: Mapping[str, str]) -> ScoreTable:
-    """Read a file that has a row for each run, or a column for each variant or for each run."""
+    """Read a file that has a row for each run, or a column for each variant, task or run."""
     baseline, column = label(baseline, "baseline"), column.strip().lower()
 
     def worth(titles: list[str]) -> int:
@@ -115,30 +116,38 @@ def read_table(file: CsvFile, baseline: str, column: str, roles: Mapping[str, st
     runs = [c for c in numeric if c.title[-1].isdigit() and c.kind in ("seed", "score")]
     runs = runs or [each for each in numeric if each.title.isdigit()]
     scores = table.having("score")
+    if len(scores) > 1:
+        return _stack(table, scores, "env")
     if not scores and column == "score":
         if len(runs) > 1:
             return _stack(table, runs, "seed")
         scores = [each for each in numeric if each.kind == "score"]
     if len(scores) != 1:
         listed = ", ".join(each.title for each in scores or numeric)
-        fix = f"Say with --column which one holds the scores: {listed}"
+        fix = (
+            f"Say with --column which of {listed} holds the scores. If each is a task, give "
+            "--role TITLE=score for each"
+        )
         raise table.error(f"the header lacks {column}. {fix}" if listed else _LAYOUTS)
     scores[0].role = "score"
     return table
 
 
 def _read(file: CsvFile, header: Header, roles: list[str]) -> ScoreTable:
-    rows, lines, width = [], [], len(header.cells)
+    rows, lines, width = list[list[str]](), list[int](), len(header.cells)
     naming = [i for i, title in enumerate(header.names) if kind_of(title) in ("seed", "row")]
+
+    def is_remark(cells: list[str], i: int) -> bool:
+        """Tell whether a row has a summary, a footnote or units where the others have a number."""
+        if not cells[i]:
+            return all(map(is_lost, cells))
+        is_alone = sum(map(bool, cells)) == 1 and not is_number(cells[i])
+        return bool(rows) and is_number(rows[0][i]) and (is_alone or fold(cells[i]) in _SUMMARIES)
 
     def take(row: list[str], line: int) -> None:
         cells = [cell.strip() for cell in row] + [""] * (width - len(row))
         is_header = [cell.lower() for cell in cells[:width]] == header.titles
-        # An index may hold the variants, of which one may be called `max`.
-        is_summary = any(
-            fold(cells[i]) in _SUMMARIES and is_number(rows[0][i]) for i in naming if rows
-        )
-        if any(cells) and not is_header and not is_summary:
+        if any(cells) and not is_header and not any(is_remark(cells, i) for i in naming):
             rows.append(cells)
             lines.append(line)
 

@@ -141,7 +141,7 @@ class _Naming:
             )
             for role in _NAMING
         )
-        if is_lost(episode):
+        if is_lost(episode) and not re.search(r"\d", episode):  # `failed 3` is a name
             raise ValueError(f"the episode is missing: {episode!r}")
         if not re.fullmatch(r"\d{1,12}", whole := label(epoch or "1", "epoch")):
             raise ValueError(f"the epoch {epoch!r} is not a whole number")
