@@ -14,7 +14,7 @@ _WORDS = {
     "step": "step timestep t frame episode ep epoch iteration iter update generation checkpoint",
     "score": "score return reward rew",
     "row": "row line unnamed",
-    "note": "note comment status state outcome success solved done terminated truncated length "
+    "note": "note comment status outcome success solved done terminated truncated length "
     "date time timestamp second sec minute hour runtime walltime elapsed fps loss "
     "host hostname node machine worker device gpu cpu user commit std sd sem stderr",
 }

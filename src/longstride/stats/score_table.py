@@ -139,8 +139,8 @@ def _read(file: CsvFile, header: Header, roles: list[str]) -> ScoreTable:
 
     def is_remark(cells: list[str], i: int) -> bool:
         """Tell whether a row has a summary, a footnote or units where the others have a number."""
-        if not cells[i]:
-            return all(map(is_lost, cells))
+        if all(map(is_lost, cells)):
+            return kind_of(header.names[i]) == "seed"
         is_alone = sum(map(bool, cells)) == 1 and not is_number(cells[i])
         return bool(rows) and is_number(rows[0][i]) and (is_alone or fold(cells[i]) in _SUMMARIES)
 
