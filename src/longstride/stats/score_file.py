@@ -17,6 +17,7 @@ _AS_STEPS = {
     "mean": "by the mean of its rows",
     "seed": "if each row is a run of its own",
 }
+_Runs = Mapping[tuple[str, str, str, str], list[int]]  # rows, by env, learner, variant and seed
 
 
 class Score(NamedTuple):
@@ -44,20 +45,7 @@ def read_score_file(
     for row, seed in enumerate(_seeds(table, places, variants)):
         runs[*places[row], variants[row], seed].append(row)
     _refuse_repeats(table, runs)
-    firsts = [rows[0] for rows in runs.values()]
-    for each in table.having(""):
-        if each.kind in ("note", "score") or (each.kind == "row" and each.has_numbers):
-            continue
-        cells, own_places, own_variants = (
-            [values[row] for row in firsts] for values in (each.labels, places, variants)
-        )
-        is_run_name = each.kind == "seed" and len(firsts) == len(
-            set(zip(cells, own_places, own_variants, strict=True))
-        )
-        if not is_run_name and groups_runs(cells, own_places, own_variants):
-            doubt = f"sorts the runs into groups, such as {each.cells[0]!r}"
-            meanings = _AS_TASKS | {"variant": "if it is part of a variant's name"}
-            raise table.error(question(each.title, doubt, **meanings))
+    _refuse_pooling(table, runs)
     scores = _numbers(table, table.having("score")[0], "score")
     if last := table.having("last"):
         steps = _numbers(table, last[0], "step")
@@ -97,7 +85,7 @@ def _seeds(table: ScoreTable, places: list[tuple[str, str]], variants: list[str]
     return [str(row + 1) for row in range(len(variants))]
 
 
-def _refuse_repeats(table: ScoreTable, runs: Mapping[tuple[str, str, str, str], list[int]]) -> None:
+def _refuse_repeats(table: ScoreTable, runs: _Runs) -> None:
     """Refuse a run with several scores, and name the column that tells them apart."""
     steps = table.names("last", "mean")
     for (*_, variant, seed), rows in runs.items():
@@ -117,6 +105,20 @@ def _refuse_repeats(table: ScoreTable, runs: Mapping[tuple[str, str, str, str], 
                 meanings = _AS_STEPS | others if each.kind == "step" else others | _AS_STEPS
                 cause += f", and {question(each.title, 'differs', **meanings)}"
             raise table.error(cause, row)
+
+
+def _refuse_pooling(table: ScoreTable, runs: _Runs) -> None:
+    """Refuse a column without a role that may hold tasks."""
+    places, variants = [run[:2] for run in runs], [run[2] for run in runs]
+    for each in table.having(""):
+        if each.kind in ("note", "score") or (each.kind == "row" and each.has_numbers):
+            continue
+        cells = [each.labels[rows[0]] for rows in runs.values()]
+        names_runs = len(set(zip(cells, places, variants, strict=True))) == len(runs)
+        if not (each.kind == "seed" and names_runs) and groups_runs(cells, places, variants):
+            doubt = f"sorts the runs into groups, such as {each.cells[0]!r}"
+            meanings = _AS_TASKS | {"variant": "if it is part of a variant's name"}
+            raise table.error(question(each.title, doubt, **meanings))
 
 
 def _numbers(table: ScoreTable, column: Column, what: str) -> list[float | None]:

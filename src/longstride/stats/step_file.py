@@ -7,7 +7,7 @@ import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -55,7 +55,9 @@ def read_steps(
             f"{', '.join(required)}. For one with another title, give --role TITLE={missing[0]}",
         )
     reward = {"reward": number_reader(header.delimiter, "reward")} if "reward" in roles else {}
-    values = {role: array("d" if role == "reward" else "i") for role in (*readers, *reward)}
+    values: dict[str, array[Any]] = {
+        role: array("d" if role == "reward" else "i") for role in (*readers, *reward)
+    }
     fields = [
         (roles.index(role), _cached(read), values[role].append)
         for role, read in {**readers, **reward}.items()
