@@ -95,6 +95,7 @@ def seed_scores(
         axes.plot([middle], [y], "|", color=colour, markersize=16)
     axes.set_yticks(range(len(scores)), [wrapped(name, 24) for name in scores])
     axes.set(xlabel="score of each seed", ylim=(len(scores) - 0.5, -0.5))
+    axes.locator_params("x", nbins=5)
 
 
 def curve_band(
