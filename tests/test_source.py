@@ -18,7 +18,7 @@ FILES = {
 ORDER = """
     __main__ __init__ cli api stages dispatch tuning experiments deploy studies report runtime
     learners integrations agents variant search exploration stats macros envs
-    staleness inputs plugins seeds errors version
+    staleness inputs plugins trust seeds errors version
 """.split()  # noqa: SIM905
 
 

@@ -31,6 +31,7 @@ from longstride.studies.settings import (
     checked,
     flags_of,
 )
+from longstride.trust import only_own_code
 from longstride.tuning.result import TuneResult
 
 P = ParamSpec("P")
@@ -74,7 +75,8 @@ def _keywords_of(
 
 def _perform(model: type[Study], **values: Any) -> Any:
     study, options = checked(model, values, "argument")
-    return conduct(plan_of(study, options), options)
+    with only_own_code(values, trust=options.trust):
+        return conduct(plan_of(study, options), options)
 
 
 def _perform_unstored(model: type[Study], **values: Any) -> Any:
@@ -107,7 +109,9 @@ def find_macro(env: EnvLike, **keywords: Any) -> SearchResult:
     return _perform(SearchStudy, env=env, **keywords)
 
 
-@_keywords_of(OptimizeStudy, without=("device", "tensorboard", "checkpoints", "checkpoint_every"))
+@_keywords_of(
+    OptimizeStudy, without=("device", "tensorboard", "checkpoints", "checkpoint_every", "trust")
+)
 def optimize(fitness: Fitness, n_actions: int, **keywords: Any) -> SearchResult:
     """Search for a macro around any training code, and confirm it on fresh seeds.
 
@@ -146,7 +150,7 @@ def behavior(envs: EnvLike | Sequence[EnvLike] | None = None, **keywords: Any) -
     """Train on `envs`, play each epoch's policy under each explorer, and analyse the episodes.
 
     With `traces`, analyse the episodes of a CSV file instead. With `policy`, play a model that
-    Stable-Baselines3 saved; such a file can run code when it is loaded.
+    Stable-Baselines3 saved.
     """
     return _perform(BehaviorStudy, envs=envs, **keywords)
 
@@ -172,5 +176,6 @@ def run(study: str | os.PathLike[str], **keywords: Any) -> Any:
 
     The keywords are the flags of `longstride run`, and go over the file's own values.
     """
-    with exit_as_error():
-        return run_study(check_study(*checked(StagesStudy, {"study": study, **keywords}, "option")))
+    staged, options = checked(StagesStudy, {"study": study, **keywords}, "option")
+    with exit_as_error(), only_own_code(keywords, trust=options.trust):
+        return run_study(check_study(staged, options))

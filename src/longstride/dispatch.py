@@ -25,6 +25,7 @@ from longstride.studies.launch import carry_out
 from longstride.studies.plan import Plan
 from longstride.studies.result import AdvisedResult, Result
 from longstride.studies.settings import Options, Study
+from longstride.trust import accepted_code
 from longstride.tuning import report as tune_report
 from longstride.tuning import result as tune_result
 from longstride.tuning import study as tune
@@ -60,7 +61,7 @@ def conduct(plan: Plan, options: Options, *, report: bool = True) -> Any:
         write_report(result)
     for warning in result.warnings:
         logger.warning(printable(warning))
-    return result
+    return dataclasses.replace(result, accepted_code=accepted_code())
 
 
 def load(path: str | os.PathLike[str]) -> Any:

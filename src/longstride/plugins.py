@@ -7,6 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from longstride import trust
 from longstride.errors import InputError, StudyError, unknown
 
 
@@ -34,11 +35,21 @@ def load(reference: Any, what: str) -> Any:
         if not callable(reference):
             raise InputError(f"Give the {what} as a class or function, not {reference!r}.")
         return reference
+    module, name, code = find(reference)
+    if code is None:
+        raise unknown(f"{what} in {module.__name__}", name, callables(module))
+    return code
+
+
+def find(reference: str) -> tuple[ModuleType, str, Any]:
+    """Return the module, the name and any callable of `module:Name`, unless `trust` refuses it."""
     module_name, _, name = (part.strip() for part in reference.partition(":"))
+    trust.check_import(module_name, name)
     module = import_module(module_name)
-    if not callable(getattr(module, name, None)):
-        raise unknown(f"{what} in {module_name}", name, callables(module))
-    return getattr(module, name)
+    if not callable(code := getattr(module, name, None)):
+        return module, name, None
+    trust.check_code(module_name, name)
+    return module, name, code
 
 
 def callables(module: ModuleType) -> list[str]:

@@ -19,7 +19,6 @@ import os
 import random
 import re
 import sys
-import sysconfig
 import threading
 import time
 import uuid
@@ -33,6 +32,7 @@ import numpy as np
 from gymnasium import Space
 
 from longstride import plugins
+from longstride.trust import is_users, is_users_path
 
 Inputs = dict[str, str]
 
@@ -40,12 +40,6 @@ LONGSTRIDE = "Longstride itself"
 _FILE = "the file "
 _MOST_BYTES = 2**30  # A larger file is known by its size and date.
 _PACKAGE = Path(__file__).parent.resolve()
-_NOT_THE_USERS = (
-    *(Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "platstdlib")),
-    *map(Path, ("/proc", "/sys", "/dev", "/etc", "/usr/share", "/usr/lib", "/usr/bin", "/System")),
-    Path(sys.executable).resolve(),
-    _PACKAGE,
-)
 
 
 def digest(value: Any) -> str:
@@ -67,18 +61,6 @@ def changed_inputs(recorded: Iterable[tuple[str, str]], current: Mapping[str, st
 
 
 # Files
-
-
-def is_users(module: ModuleType | None) -> bool:
-    """Tell whether a module is the user's own, and not Python's, ours or an installed one."""
-    file = getattr(module, "__file__", None)
-    return isinstance(file, str) and Path(file).is_file() and _is_users_path(Path(file))
-
-
-def _is_users_path(path: Path) -> bool:
-    if {"site-packages", "dist-packages", "__pycache__"} & set(path.parts):
-        return False
-    return not any(map(path.resolve().is_relative_to, _NOT_THE_USERS))
 
 
 def _file_input(path: Path) -> tuple[str, str]:
@@ -118,7 +100,7 @@ class _Reads:
         self._names[path] = None  # which also hides our own reading of it from the hook
         is_hidden = path.is_relative_to(Path.home()) and any(p[0] == "." for p in path.parts)
         is_cache = is_hidden and not path.is_relative_to(Path.cwd())
-        if _is_users_path(path) and not is_cache:
+        if is_users_path(path) and not is_cache:
             name, self.inputs[name] = _file_input(path)
             self._names[path] = name
 

@@ -38,12 +38,11 @@ def save_agent(model="agent", statistics="statistics.pkl"):
     envs.save(statistics)
 
 
-def test_statistics_are_applied_and_their_lack_is_warned_of(caplog):
+def test_statistics_are_applied_and_their_lack_is_refused():
     save_agent()
     assert saved_agents_returns(far_cues, "agent", "statistics.pkl").min() == 4
-    assert "--vec-normalize" not in caplog.text
-    assert saved_agents_returns(far_cues, "agent").mean() == pytest.approx(2, abs=0.5)
-    assert "--vec-normalize" in caplog.text
+    with pytest.raises(longstride.InputError, match=r"--vec-normalize.*--raw-observations"):
+        saved_agents_returns(far_cues, "agent")
 
 
 @pytest.mark.parametrize(

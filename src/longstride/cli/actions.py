@@ -81,9 +81,15 @@ def report(folder: Path) -> Summary:
 
 
 def play(
-    folder: Path, trial: str | None, steps: int, seed: int, out: Path | None, explore: str | None
+    folder: Path,
+    trial: str | None,
+    steps: int,
+    seed: int,
+    out: Path | None,
+    explore: str | None,
+    trust: bool,
 ) -> Summary:
-    film = film_agent(folder.expanduser(), trial, steps, seed, out, explore)
+    film = film_agent(folder.expanduser(), trial, steps, seed, out, explore, trust=trust)
     line = f"Played {film.env_steps} steps for a return of {film.score:g}: {film.path}"
     return Summary(dataclasses.asdict(film) | {"path": str(film.path)}, [line])
 

@@ -19,6 +19,7 @@ from longstride.inputs import parse_pairs
 from longstride.studies.settings import (
     COMMANDS,
     PAIRS,
+    TRUST_HELP,
     Flag,
     Options,
     StagesStudy,
@@ -28,6 +29,7 @@ from longstride.studies.settings import (
     flags_of,
     option_flags,
 )
+from longstride.trust import only_own_code
 from longstride.version import __version__
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
@@ -52,7 +54,8 @@ def command_for(model: type[Study]) -> Callable[..., None]:
             if text is not None and text != []
         }
         study, options = checked(model, given, "option")
-        actions.perform(lambda: actions.study_command(study, options, dry_run), as_json)
+        with only_own_code(given, trust=options.trust):
+            actions.perform(lambda: actions.study_command(study, options, dry_run), as_json)
 
     parameters = [_parameter(name, flag, fields[name]) for name, flag in flags.items()]
     if "workers" in flags:
@@ -138,12 +141,13 @@ def play(
     steps: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most to show.")] = 600,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the episode.")] = 0,
     out: Annotated[Path | None, option("--out", "FILE", "The GIF. [default: DIR/play.gif]")] = None,
+    trust: Annotated[bool, Option("--trust", help=TRUST_HELP)] = False,
     as_json: Json = False,
 ) -> None:
     """Film a trained agent, with its macros and explore steps marked."""
     from longstride.cli import actions
 
-    actions.perform(lambda: actions.play(folder, trial, steps, seed, out, explore), as_json)
+    actions.perform(lambda: actions.play(folder, trial, steps, seed, out, explore, trust), as_json)
 
 
 @app.command()

@@ -26,12 +26,14 @@ from longstride.errors import InputError
 from longstride.runtime.folder import open_run
 from longstride.runtime.stored import restore_training
 from longstride.seeds import generator
+from longstride.trust import only_own_code
 
 
-def load_agent(found: Any) -> "Agent":
+def load_agent(found: Any, *, trust: bool = False) -> "Agent":
     """Return the trained agent of a `tune` or `train` result, or of its run folder.
 
-    For `tune` it is the best of the advised side's confirmation runs.
+    For `tune` it is the best of the advised side's confirmation runs. With `trust`, the folder may
+    name any code, beyond your own and environment, wrapper and network classes.
     """
     folder = getattr(found, "folder", found)
     if not isinstance(folder, str | os.PathLike):
@@ -46,12 +48,13 @@ def load_agent(found: Any) -> "Agent":
         )
     record = advised_trial(run) if run.header.kind == "tune" else with_weights(run)[0]
     spec = run.folder.trial(record.key).spec
-    if stored := run.header.details.get("spaces"):
-        preparation = Preparation.from_json(spec["env"].get("preparation"))
-        env = hollow_environment(spec["env"]["name"], stored, preparation)
-    else:
-        env = environment_by_name(spec["env"])
-    training = restore_training(spec, env)
+    with only_own_code(found, trust=trust):
+        if stored := run.header.details.get("spaces"):
+            preparation = Preparation.from_json(spec["env"].get("preparation"))
+            env = hollow_environment(spec["env"]["name"], stored, preparation)
+        else:
+            env = environment_by_name(spec["env"])
+        training = restore_training(spec, env)
     with saved_policy(run, record, training) as policy:
         return Agent(training, policy, deterministic=is_deterministic(record, policy))
 

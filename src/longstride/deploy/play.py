@@ -31,6 +31,7 @@ from longstride.runtime.folder import Run, open_run
 from longstride.runtime.record import Record
 from longstride.runtime.stored import restore_training
 from longstride.staleness import changed_inputs
+from longstride.trust import only_own_code
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
 _MOST_DIMENSIONS = 8  # of an action in a Box, that a caption has room for
@@ -54,8 +55,9 @@ def film_agent(
     seed: int,
     out: Path | None,
     explore: str | None = None,
+    *,
+    trust: bool = False,
 ) -> Film:
-
     out = out or path / "play.gif"
     if out.suffix.lower() != ".gif":
         raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
@@ -63,8 +65,9 @@ def film_agent(
     stored = run.folder.trial(record.key)
     if changed := changed_inputs(stored.inputs.items(), {}):
         logger.warning("This agent was trained before %s changed.", changed[0])
-    _check_rendering(env := environment_by_name(stored.spec["env"]))
-    training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
+    with only_own_code(explore, trust=trust):
+        _check_rendering(env := environment_by_name(stored.spec["env"]))
+        training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
     explorer = None if run.header.kind == "tune" else training.explorer
     if explore:
         refuse_if_continuous(training, "choices for an explorer to make")

@@ -12,10 +12,11 @@ from longstride.errors import InputError
 from longstride.inputs import read_json
 from longstride.macros.file import read_provenance
 from longstride.macros.wrappers import with_strides
+from longstride.trust import only_own_code
 from longstride.variant import VariantTable, as_table, origin_of, variant_path
 
 
-def wrap(env: gym.Env, found: Any) -> gym.Env:
+def wrap(env: gym.Env, found: Any, *, trust: bool = False) -> gym.Env:
     """Wrap `env` in the variant that was found, if the advice is to use it.
 
     Either way it gets the wrappers, the codebook and the preparation of observations that the study
@@ -28,11 +29,14 @@ def wrap(env: gym.Env, found: Any) -> gym.Env:
         env: A Gymnasium environment.
         found: The result of `tune` or `find_macro`, its run folder, or its `variant.json`. Or a
             variant, which is always applied.
+        trust: Whether the file may name any function as a wrapper. Without it, a wrapper is a
+            Gymnasium class or your own code.
     """
     if not isinstance(env, gym.Env):
         raise InputError(f"wrap takes one environment, as gym.make returns it, and not {env!r}.")
     table, origin = _advised(found)
-    env = prepared(env, Preparation.from_json(origin.get("preparation")))
+    with only_own_code(found, trust=trust):
+        env = prepared(env, Preparation.from_json(origin.get("preparation")))
     if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat"}:
         return env
     rules = {key: origin[key] for key in ("gamma", "action_masks") if key in origin}

@@ -25,6 +25,7 @@ from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
 from longstride.inputs import Count, Model, PositiveCount, check
 from longstride.staleness import digest
+from longstride.trust import only_own_code
 
 EnvLike = str | Callable[..., gym.Env]
 
@@ -179,7 +180,8 @@ def make_env(env: str, **env_args: Any) -> gym.Env:
     >>> make_env("maze", max_episode_steps=50).action_space
     Discrete(3)
     """
-    found = resolve(env, env_args, Handling(checks=False))
+    with only_own_code(env):
+        found = resolve(env, env_args, Handling(checks=False))
     return found.maker() if found.maker else as_gymnasium(found)
 
 

@@ -47,14 +47,13 @@ def find_id(name: str) -> EnvSpec | None:
 
 
 def find_in_module(reference: str) -> EnvSpec | Callable[..., gym.Env]:
-    module_name, _, name = (part.strip() for part in reference.partition(":"))
-    module = plugins.import_module(module_name)
-    if callable(factory := getattr(module, name, None)):
+    module, name, factory = plugins.find(reference)
+    if factory is not None:
         return factory
     if spec := find_id(name):
         return spec
     raise unknown(
-        f"environment in {module_name}", name, [*plugins.callables(module), *gym.registry]
+        f"environment in {module.__name__}", name, [*plugins.callables(module), *gym.registry]
     )
 
 

@@ -5,17 +5,20 @@ import importlib
 import io
 import json
 import pickle
+import re
 import warnings
 import zipfile
 from typing import Any
 
-import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 
+from longstride import plugins
 from longstride.errors import InputError, require_extra
-from longstride.integrations.sb3_policy import SB3Policy, has_q_values
+from longstride.integrations.sb3_policy import SB3Policy
+from longstride.trust import only_own_code
 
 # By the name of a class that the policy derives from. A2C also opens the files of PPO and TRPO.
 _ALGORITHMS = {
@@ -32,12 +35,25 @@ _FOR_TRAINING = {
     "clip_range": 0.0,
     "clip_range_vf": None,
     "exploration_schedule": None,
+    "env": None,  # which `load` would make, if it is an id
+    "action_noise": None,
+    "ep_info_buffer": None,
+    "ep_success_buffer": None,
+    "_last_lstm_states": None,
+    "pace": None,  # This and the next are in a checkpoint from within `longstride.learn`.
+    "recorder_class": None,
+    "train_freq": 1,
+    "replay_buffer_class": None,
+    "replay_buffer_kwargs": {},
+    "rollout_buffer_class": None,
+    "rollout_buffer_kwargs": {},
     "buffer_size": 1,
     "optimize_memory_usage": False,
     "seed": None,  # which `load` would give to the global generators
 }
 _PLAIN_DATA = {
     "collections.OrderedDict",
+    "functools.partial",  # of a class that has passed the same check
     "numpy.dtype",
     "numpy.ndarray",
     "numpy._core.multiarray._reconstruct",
@@ -48,29 +64,31 @@ _SPACES = ("Box", "Dict", "Discrete", "MultiBinary", "MultiDiscrete", "Tuple")
 _CLASSES = {each.__name__: each for each in (VecNormalize, RunningMeanStd)}
 
 
-def open_model(content: bytes, statistics: bytes | None = None, device: str = "cpu") -> SB3Policy:
+def open_model(
+    content: bytes, statistics: bytes | None = None, device: str = "cpu", *, trust: bool = False
+) -> SB3Policy:
     """Load a policy from a file of `model.save` and, if given, one of `VecNormalize.save`.
 
-    The model holds pickles, so this runs whatever code its author put there.
+    `load` is handed a value for each of the file's pickles, so it unpickles none itself.
     """
-    data = json.loads(zipfile.ZipFile(io.BytesIO(content)).read("data"))
-    module, name = _algorithm_of(data["policy_class"])
-    old_spaces = {
-        key: unpickle(_pickled(data[key]))
-        for key in ("observation_space", "action_space")
-        if "'gym.spaces." in data[key][":type:"]
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    data = json.loads(archive.read("data"))
+    objects = _FOR_TRAINING | {
+        key: unpickle(base64.b64decode(entry[":serialized:"]), trust)
+        for key, entry in data.items()
+        if key not in _FOR_TRAINING and isinstance(entry, dict) and ":serialized:" in entry
     }
+    module, name = _algorithm_of(objects["policy_class"])
+    _check_weights(archive)
     algorithm = getattr(importlib.import_module(module), name)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "You are probably loading|numpy.core")  # an old file
-        model = algorithm.load(
-            io.BytesIO(content), device=device, custom_objects=_FOR_TRAINING | old_spaces
-        )
-    return SB3Policy(model, None if statistics is None else read_statistics(statistics))
+        model = algorithm.load(io.BytesIO(content), device=device, custom_objects=objects)
+    return SB3Policy(model, None if statistics is None else read_statistics(statistics, trust))
 
 
-def read_statistics(content: bytes) -> VecNormalize:
-    if not isinstance(normalizer := unpickle(content), VecNormalize):
+def read_statistics(content: bytes, trust: bool) -> VecNormalize:
+    if not isinstance(normalizer := unpickle(content, trust), VecNormalize):
         raise pickle.UnpicklingError(f"it holds a {type(normalizer).__name__}")
     return normalizer
 
@@ -79,27 +97,20 @@ def takes_masks(saved: SB3Policy) -> bool:
     return type(saved.model).__name__ == "MaskablePPO"
 
 
-def saw_normalized_observations(saved: SB3Policy) -> bool | None:
-    """Tell whether a model trained on normalised observations.
+def _check_weights(archive: zipfile.ZipFile) -> None:
+    """Torch's files are pickles too, which Stable-Baselines3 2.7 opens without `weights_only`."""
+    for name in filter(lambda name: name.endswith(".pth"), archive.namelist()):
+        try:
+            torch.load(io.BytesIO(archive.read(name)), "cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            found = re.search(r"GLOBAL (\S+)", str(error))
+            raise InputError(
+                f"its {name} holds {found[1] if found else 'code'} among its weights, which not "
+                "even --trust allows."
+            ) from None
 
-    Return None for DQN and QRDQN, whose files don't tell.
-    """
-    if has_q_values(saved.model.policy):
-        return None
-    original, seen = saved.model._last_original_obs, saved.model._last_obs
-    if original is None or seen is None:
-        return False
-    pairs = [(original[k], seen[k]) for k in seen] if isinstance(seen, dict) else [(original, seen)]
-    return any(a.shape == b.shape and not np.array_equal(a, b) for a, b in pairs)
 
-
-def _algorithm_of(policy_class: dict[str, Any]) -> tuple[str, str]:
-    try:
-        kind = pickle.loads(_pickled(policy_class))
-    except ModuleNotFoundError as error:
-        if error.name == "sb3_contrib":
-            require_extra("sb3", "sb3_contrib")
-        raise
+def _algorithm_of(kind: type) -> tuple[str, str]:
     for each in kind.__mro__:
         if each.__name__ in _ALGORITHMS:
             return _ALGORITHMS[each.__name__]
@@ -107,10 +118,6 @@ def _algorithm_of(policy_class: dict[str, Any]) -> tuple[str, str]:
         f"its policy is a {kind.__name__}. An explorer needs one that chooses among discrete "
         "actions: A2C's, PPO's, DQN's, or sb3-contrib's MaskablePPO's, RecurrentPPO's or QRDQN's."
     )
-
-
-def _pickled(entry: dict[str, Any]) -> bytes:
-    return base64.b64decode(entry[":serialized:"])
 
 
 class _Dropped:
@@ -124,6 +131,8 @@ class _Dropped:
 
 
 class _Unpickler(pickle.Unpickler):
+    trust: bool
+
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core.", "numpy._core.")
         if f"{module}.{name}" in _PLAIN_DATA:
@@ -134,9 +143,22 @@ class _Unpickler(pickle.Unpickler):
             return _Dropped
         if module.startswith("stable_baselines3.") and name in _CLASSES:
             return _CLASSES[name]
-        raise pickle.UnpicklingError(f"it holds {module}.{name}, which is no space or statistic")
+        if module.startswith("sb3_contrib."):
+            require_extra("sb3", "sb3_contrib")
+        if self.trust:
+            plugins.import_module(module)  # which looks in the current folder too
+            return super().find_class(module, name)
+        try:
+            return plugins.load(f"{module}:{name}", "class")
+        except InputError as error:
+            raise pickle.UnpicklingError(
+                f"it holds what is no space or statistic. {error}"
+            ) from None
 
 
-def unpickle(content: bytes) -> Any:
-    """Unpickle only arrays, spaces and statistics. The spaces can't be sampled from."""
-    return _Unpickler(io.BytesIO(content)).load()
+def unpickle(content: bytes, trust: bool) -> Any:
+    """Unpickle arrays, spaces, statistics and what a file may name. No space can be sampled."""
+    unpickler = _Unpickler(io.BytesIO(content))
+    unpickler.trust = trust
+    with only_own_code(trust=trust):
+        return unpickler.load()

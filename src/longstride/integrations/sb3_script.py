@@ -75,7 +75,8 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
         imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
         raw = f"ClipRewardEnv(Monitor({raw}))"
-    lines = [f"env = longstride.wrap({raw}, FOLDER)"]
+    trust = ", trust=True" if env.preparation.wrappers else ""  # as the script itself is trusted
+    lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
     has_start = isinstance(actions, gym.spaces.Discrete) and actions.start != 0
     if not variant.has_strides and (settings.masks_by_default or has_start):
         lines.append("env = longstride.MacroActions(env, [])  # for actions from 0, with masks")

@@ -19,7 +19,7 @@ from longstride.runtime.pools import POLL_SECONDS, Pool, Slots
 from longstride.runtime.supervisor import Supervisor
 from longstride.runtime.trial import Outcome, Spec, Workspace
 from longstride.runtime.worker import Report, Worker, attempt_pickled, pickled
-from longstride.staleness import is_users
+from longstride.trust import is_users
 from longstride.version import __version__
 
 _CONNECT_SECONDS = 4

@@ -27,6 +27,7 @@ class EpisodesSpec(Spec):
     count: int
     model: bytes | None = None  # a Stable-Baselines3 file, which plays in place of any weights
     statistics: bytes | None = None  # the model's file of VecNormalize
+    trust: bool = False  # whether those two may name any code
 
     def stored(self) -> dict[str, Any]:
         files = {"model": self.model, "statistics": self.statistics}
@@ -59,7 +60,7 @@ class EpisodesSpec(Spec):
             if self.model:
                 from longstride.integrations.sb3_saved import open_model
 
-                policy = open_model(self.model, self.statistics, training.device)
+                policy = open_model(self.model, self.statistics, training.device, trust=self.trust)
             elif self.weights:
                 trainer.load(safetensors.numpy.load(workspace.files[self.weights]))
             elif world:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import pkgutil
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +12,6 @@ from typing import Any
 import safetensors.numpy
 from threadpoolctl import threadpool_limits
 
-from longstride import plugins
 from longstride.agents.deployment import POINTS, deployment_measures
 from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
@@ -145,7 +145,7 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
             stack.enter_context(seeded_torch(training.seed, training.threads, device))
         stack.enter_context(seeded_globals(training.seed))
         stack.enter_context(threadpool_limits(1, "blas"))
-        yield training, plugins.load(LEARNERS[training.learner].code, "learner")(training)
+        yield training, pkgutil.resolve_name(LEARNERS[training.learner].code)(training)
 
 
 def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:

@@ -99,6 +99,8 @@ def read_study(source: str | Path, overrides: Mapping[str, Any] | None = None) -
         check_format(top.pop("format", STUDY_FORMAT), STUDY_FORMAT, path)
         name, about = str(top.pop("name", path.stem)), str(top.pop("about", ""))
         options = {key: top.pop(key) for key in Options.model_fields if key in top}
+        if "trust" in options:
+            raise InputError("A file can't trust itself. Remove trust, and pass --trust.")
         stages = [_near(stage, path.parent) for stage in _stages(top)]
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error

@@ -24,6 +24,7 @@ from longstride.stages.parts import (
 from longstride.studies.launch import folder_for, refuse_if_unable, versions
 from longstride.studies.plan import Plan, limit_trials
 from longstride.studies.settings import COMMANDS, Options, StagesStudy, checked
+from longstride.trust import HINT
 
 
 class Checked(NamedTuple):
@@ -44,6 +45,11 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
     )
     file = without_searches(file) if study.published else file
     asked_options = {key: value for key, value in running if key in running.model_fields_set}
+    if "cluster" in file.options.keys() - asked_options.keys() and not running.trust:
+        raise InputError(
+            f"{study.study} names the cluster {file.options['cluster']}, whose replies can run any "
+            f"code here. Give it yourself, as --cluster. {HINT}"
+        )
     options, scale = check(Options, file.options | asked_options, "option"), study.scale
     if scale is not None and not 0 < scale <= 1000:
         raise InputError(f"The scale must be above 0, such as 0.01, and not {scale}.")

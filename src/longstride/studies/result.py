@@ -52,10 +52,13 @@ class Result:
     finished: bool
     warnings: tuple[str, ...]
     folder: Path | None = dataclasses.field(compare=False)
+    # The names of code that the study's own call accepted, which need no trust when it is reopened.
+    accepted_code: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         """Return the data that `--json` prints."""
-        return dataclasses.asdict(self) | {"folder": self.folder and str(self.folder)}
+        fields = {k: v for k, v in dataclasses.asdict(self).items() if k != "accepted_code"}
+        return fields | {"folder": self.folder and str(self.folder)}
 
     def sentence(self) -> str:
         """State the finding, which the terminal and the report both lead with."""

@@ -20,6 +20,7 @@ from longstride.variant import Repeat, VariantTable, as_table, origin_of
 
 ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
 MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
+TRUST_HELP = "Let files name any code, beyond your own and environments, wrappers and networks."
 PAIRS = "KEY=VALUE"
 DEFAULT_BUDGET = 30
 _RECIPE = ("learner", "steps", "env_args", "wrappers", "actions", "rescale")  # of `tune`'s folder
@@ -134,6 +135,7 @@ class Options(Model):
         Seconds | None, Flag("TIME", "A trial that takes longer, such as 30m, counts as crashed.")
     ] = None
     tensorboard: Annotated[bool, Flag("", "Also log curves for TensorBoard.")] = False
+    trust: Annotated[bool, Flag("", TRUST_HELP)] = False
     progress: bool = True  # on stderr
 
     @property
@@ -364,12 +366,11 @@ class BehaviorStudy(TrainingStudy):
     traces: Annotated[
         Path | None, Flag("FILE.csv", "Analyse episodes that were logged elsewhere.")
     ] = None
-    policy: Annotated[
-        Path | None, Flag("FILE.zip", "Analyse an SB3 model. Loading one can run its code.")
-    ] = None
+    policy: Annotated[Path | None, Flag("FILE.zip", "Analyse an SB3 model.")] = None
     vec_normalize: Annotated[
-        Path | None, Flag("FILE.pkl", "The model's statistics. [default: those beside it]")
+        Path | None, Flag("FILE.pkl", "The model's statistics. [default: its own, beside it]")
     ] = None
+    raw_observations: Annotated[bool, Flag("", "Play the model without any statistics.")] = False
 
 
 class VerdictStudy(Study):

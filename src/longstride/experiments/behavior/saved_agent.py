@@ -1,17 +1,13 @@
 """Load the saved agent that `--policy` names, and check that it fits the environment."""
 
 import contextlib
-import logging
-import re
 from pathlib import Path
 from typing import NamedTuple
 
 from longstride.agents.trainer import Training
 from longstride.errors import InputError
-from longstride.integrations import sb3_saved
+from longstride.integrations import sb3_saved, sb3_statistics
 from longstride.integrations.sb3_policy import SB3Policy
-
-logger = logging.getLogger(__name__)
 
 
 class SavedAgent(NamedTuple):
@@ -19,6 +15,7 @@ class SavedAgent(NamedTuple):
     model: bytes
     statistics: bytes | None  # VecNormalize's
     policy: SB3Policy
+    trust: bool
     statistics_path: Path | None = None
 
     @property
@@ -50,50 +47,21 @@ class SavedAgent(NamedTuple):
                 ) from error
 
 
-def read_agent(path: Path, statistics: Path | None) -> SavedAgent:
+def read_agent(path: Path, statistics: Path | None, *, is_raw: bool, trust: bool) -> SavedAgent:
     path = path.expanduser()
     if not path.is_file() and Path(f"{path}.zip").is_file():
         path = Path(f"{path}.zip")  # as `model.save` adds it
     try:
         model = path.read_bytes()
-        policy = sb3_saved.open_model(model)
+        policy = sb3_saved.open_model(model, trust=trust)
     except Exception as error:
         raise InputError(f"{path} can't be read as a Stable-Baselines3 model: {error}") from error
+    if statistics is None and not is_raw:
+        statistics = sb3_statistics.find(path, policy.model, trust)
     if statistics is None:
-        statistics = _find_statistics(path, sb3_saved.saw_normalized_observations(policy))
-    if statistics is None:
-        return SavedAgent(path, model, None, policy)
-    try:
-        content = statistics.expanduser().read_bytes()
-        policy.normalizer = sb3_saved.read_statistics(content)
-    except Exception as error:
-        raise InputError(
-            f"{statistics} can't be read as a file of VecNormalize: {error}"
-        ) from error
-    space = policy.model.observation_space
-    if sorted((seen := policy.normalizer.observation_space).shape or ()) != sorted(
-        space.shape or ()
-    ):
+        return SavedAgent(path, model, None, policy, trust)
+    content, policy.normalizer = sb3_statistics.read(statistics, trust)
+    seen, space = policy.normalizer.observation_space, policy.model.observation_space
+    if not sb3_statistics.have_same_shapes(seen, space):
         raise InputError(f"{statistics} has statistics of {seen}, but {path} observes {space}.")
-    return SavedAgent(path, model, content, policy, statistics)
-
-
-def _find_statistics(model: Path, is_needed: bool | None) -> Path | None:
-    if is_needed is False:
-        return None
-    places = [
-        re.sub(r"_(\d+_steps)$", r"_vecnormalize_\1", model.stem) + ".pkl",  # CheckpointCallback's
-        f"{model.stem}/vecnormalize.pkl",  # the RL Zoo's
-        "vecnormalize.pkl",
-        "vec_normalize.pkl",  # the Zoo's on the Hugging Face Hub
-    ]
-    for place in places:
-        if "normalize" in place and (found := model.parent / place).is_file():
-            return found
-    if is_needed:
-        logger.warning(
-            "%s was trained on normalised observations, but its statistics aren't beside it. "
-            "Give them as --vec-normalize, unless the environment normalises.",
-            model,
-        )
-    return None
+    return SavedAgent(path, model, content, policy, trust, statistics)

@@ -65,7 +65,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         return _plan_logged(study, study.traces, options)
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
-    saved = _saved_agent(study)
+    saved = _saved_agent(study, options.trust)
     envs = environments_of(study, study.envs, treats=saved is None)
     asked = saved.learner if saved else study.learner
     learners = [learner_name(asked or default_learner(env.name)) for env in envs]
@@ -157,22 +157,26 @@ def _subject(
     return _Subject(spec, trial, trains, explorers, episodes, saved)
 
 
-def _saved_agent(study: BehaviorStudy) -> "SavedAgent | None":
+def _saved_agent(study: BehaviorStudy, trust: bool) -> "SavedAgent | None":
     if study.policy is None:
-        if study.vec_normalize is not None:
-            raise InputError("vec_normalize holds a saved model's statistics, so it needs policy.")
+        if study.vec_normalize or study.raw_observations:
+            name = "vec_normalize" if study.vec_normalize else "raw_observations"
+            raise InputError(f"{name} is about a saved model's statistics, so it needs policy.")
         return None
     if extra := study.model_fields_set & {"learner", "steps", "epochs", "train_explore"}:
         raise InputError(f"The policy is trained already, so {min(extra)} can't be given too.")
+    if study.vec_normalize and study.raw_observations:
+        raise InputError("Give vec_normalize or raw_observations, not both.")
     require_extra("sb3", "stable_baselines3")
     from longstride.experiments.behavior.saved_agent import read_agent
 
-    return read_agent(study.policy, study.vec_normalize)
+    return read_agent(study.policy, study.vec_normalize, is_raw=study.raw_observations, trust=trust)
 
 
 def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
     epochs, key = subject.spec.epochs, subject.trial.spec.key
-    files = (subject.saved.model, subject.saved.statistics) if subject.saved else (None, None)
+    saved = subject.saved
+    files = (saved.model, saved.statistics, saved.trust) if saved else (None, None, False)
     for epoch in range(1, epochs + 1):
         weights = f"{key}.{epoch_file(epoch, epochs)}" if subject.trains else None
         for name, explorer in subject.explorers.items():
