@@ -29,7 +29,7 @@ _ALGORITHMS = {
     "DQNPolicy": ("stable_baselines3", "DQN"),
 }
 # Playing needs none of these. Schedules are pickled bytecode, which only their own Python can run.
-_FOR_TRAINING = {
+_FOR_TRAINING: dict[str, Any] = {
     "learning_rate": 0.0,
     "lr_schedule": None,
     "clip_range": 0.0,
@@ -40,8 +40,6 @@ _FOR_TRAINING = {
     "ep_info_buffer": None,
     "ep_success_buffer": None,
     "_last_lstm_states": None,
-    "pace": None,  # This and the next are in a checkpoint from within `longstride.learn`.
-    "recorder_class": None,
     "train_freq": 1,
     "replay_buffer_class": None,
     "replay_buffer_kwargs": {},

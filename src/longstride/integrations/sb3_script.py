@@ -71,7 +71,10 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         spread = f"np.zeros({actions.shape}), np.full({actions.shape}, {settings.noise_std!r})"
         arguments["action_noise"] = f"{code(NOISES[settings.noise_type])}({spread})"
 
-    keywords = "".join(f", {key}={code(value)}" for key, value in env.args.items())
+    keywords = "".join(  # A key may come from a file, and must not become code.
+        f", {key}={code(value)}" if key.isidentifier() else f", **{code({key: value})}"
+        for key, value in env.args.items()
+    )
     raw = f"longstride.make_env({env.name!r}{keywords})"
     if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
         imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
