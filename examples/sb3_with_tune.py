@@ -1,13 +1,13 @@
-"""Train Stable-Baselines3's PPO on the environment that `tune` advises.
+"""Tune Stable-Baselines3's PPO, and evaluate the agent with that library's own function.
 
-longstride tune MountainCarContinuous-v0 --out runs/car
-python examples/sb3_with_tune.py runs/car
+longstride tune CartPole-v1 --learner sb3:PPO --out runs/pole
+python examples/sb3_with_tune.py runs/pole
+
+`runs/pole/train.py` is the Stable-Baselines3 code that trains this agent again.
 """
 
 import sys
 
-import gymnasium as gym
-from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -16,14 +16,13 @@ import longstride
 if len(sys.argv) > 1:
     found = sys.argv[1]
 else:  # a far shorter study than the default
-    found = longstride.tune("MountainCarContinuous-v0", steps="20k", budget=4, confirm=3)
+    settings = {"n_envs": 8, "n_steps": 32, "learning_rate": 2e-3}
+    found = longstride.tune(
+        "CartPole-v1", learner="sb3:PPO", settings=settings, steps="3k", budget=3, confirm=2
+    )
 
-
-def make_env() -> gym.Env:
-    return longstride.wrap(gym.make("MountainCarContinuous-v0"), found)
-
-
-envs = make_vec_env(make_env, n_envs=16, seed=0)
-model = PPO("MlpPolicy", envs, n_steps=32, batch_size=256, learning_rate=2e-3, seed=0)
-model.learn(8000)  # decisions, each of which may be many steps
-print(f"return: {evaluate_policy(model, envs, n_eval_episodes=16)[0]:.0f}")
+# It holds its own normalisation and macros, so it plays on the plain environment.
+agent = longstride.load_agent(found)
+envs = make_vec_env("CartPole-v1", n_envs=8, seed=0)
+mean, _ = evaluate_policy(agent, envs, n_eval_episodes=16, deterministic=agent.deterministic)
+print(f"return: {mean:.0f}")

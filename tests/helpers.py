@@ -22,6 +22,7 @@ from longstride.studies.trainings import plain_training, variant_for
 from longstride.variant import Variant, as_table
 
 COMMAND = [sys.executable, "-m", "longstride"]
+RAW = {"normalize": False, "normalize_reward": False}  # for tests that work out exact numbers
 
 
 def training_of(env, learner="a2c", steps=1000, env_args=None, **settings):
@@ -49,6 +50,11 @@ def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, r
 
 def planned(command, **values):
     return plan_of(*checked(COMMANDS[command], values, "key"))
+
+
+def training_in_box(env, learner="ppo", steps=1000, **settings):
+    """As `train` has it, which needs no codebook."""
+    return planned("train", env=env, learner=learner, steps=steps, settings=settings).trainings[0]
 
 
 def saved_agents_returns(env, policy, statistics=None, explore="greedy"):

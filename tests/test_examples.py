@@ -9,7 +9,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 PRINTS = {
     "own_environment.py": r"'RIGHT', 'RIGHT'.* helps \+0\.\d+",
     "sb3_with_macro.py": r"'MOVE_FORWARD,MOVE_FORWARD,TURN_RIGHT'\]\nepisodes: [1-9]",
-    "sb3_with_tune.py": r"return: [89]\d\n",
+    "sb3_with_tune.py": r"return: [1-5]\d\d\n",
     "own_trainer.py": r"\) helps \+\d",
     "explorer_in_own_loop.py": r"explore steps: ([5-9]|1[0-4])\.\d%",
     "own_trigger.py": r"explore steps: 1[0-6]\.\d%",

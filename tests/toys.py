@@ -124,6 +124,11 @@ def short_cartpole():
     return env
 
 
+def cartpole_in_a_box():
+    box = spaces.Box(-1, 1, (2,))
+    return gym.wrappers.TransformAction(short_cartpole(), lambda push: int(push.sum() > 0), box)
+
+
 def pictures():
     return Pictures(short_cartpole())
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import build, new_log, training_of
+from helpers import RAW, build, new_log, training_in_box, training_of
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
-from toys import pictures, short_cartpole
+from toys import cartpole_in_a_box, pictures, short_cartpole
 
 from longstride.agents import a2c, fast, ppo
 
@@ -22,6 +22,7 @@ def paired_parameters(network, policy):
     parts = [policy.features_extractor, extractor.policy_net, policy.action_net]
     parts += [extractor.value_net, policy.value_net]
     theirs = [parameter for part in parts for parameter in part.parameters()]
+    theirs = [policy.log_std, *theirs] if hasattr(policy, "log_std") else theirs
     return list(zip(network.parameters(), theirs, strict=True))
 
 
@@ -61,8 +62,9 @@ def fill_buffer(model, rollout):
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
-@pytest.mark.parametrize("path", ["fast", "autograd", "cnn"])
+@pytest.mark.parametrize("path", ["fast", "autograd", "cnn", "fast box", "autograd box"])
 def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
+    path, _, box = path.partition(" ")
     if path == "autograd":
         monkeypatch.setattr(fast, "applies", lambda *_: False)
     losses = []
@@ -71,8 +73,9 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
     recorded = loss._replace(function=lambda *a: losses.append(loss.function(*a)) or losses[-1])
     monkeypatch.setattr(module, f"{name.upper()}_LOSS", recorded)
 
-    make = pictures if path == "cnn" else short_cartpole
-    made = training_of(make, name, n_envs=N_ENVS, **SHARED, **ONLY[name])
+    make = cartpole_in_a_box if box else pictures if path == "cnn" else short_cartpole
+    of = training_in_box if box else training_of
+    made = of(make, name, n_envs=N_ENVS, **RAW, **SHARED, **ONLY[name])
     with (
         build(made, (), 0) as (training, learner),
         training.open([0, 1, 2, 3]) as envs,

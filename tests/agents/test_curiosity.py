@@ -44,9 +44,8 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
 
 @pytest.mark.parametrize("unit", [False, True])
 def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(unit):
-    made = training_of(
-        lambda: Script([0, 0, 0]), "curiosity", n_envs=2, n_steps=7, unit_features=unit
-    )
+    settings = {"n_envs": 2, "n_steps": 7, "unit_features": unit, "normalize": False}
+    made = training_of(lambda: Script([0, 0, 0]), "curiosity", **settings)
     with (
         build(made, ((0, 1),), 0) as (training, learner),
         training.open([0, 1]) as envs,

@@ -110,7 +110,7 @@ def agent(learner, settings, steps=STEPS, explore=None, **env_args):
 
 def outcome(agent):
     done = TrainingSpec(agent).run(Workspace("cpu"))
-    return dataclasses.replace(done.measures, seconds=0), done.files
+    return dataclasses.replace(done.measures, seconds=0, evaluation_seconds=0), done.files
 
 
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")

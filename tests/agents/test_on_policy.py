@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import build, new_log, run_trial, training_of
+from helpers import RAW, build, new_log, run_trial, training_of
 from toys import Script
 
 from longstride.agents.returns import advantages
@@ -11,7 +11,8 @@ from longstride.agents.returns import advantages
 
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 10), ("terminated", 1)])
 def test_a_target_uses_the_final_observation_and_never_the_next_episode(ending, target):
-    made = training_of(lambda: Script([1], ending), gamma=0.9, n_envs=1, n_steps=3, net_arch=[])
+    settings = {"gamma": 0.9, "n_envs": 1, "n_steps": 3, "net_arch": []}
+    made = training_of(lambda: Script([1], ending), **settings, **RAW)
     with build(made, (), 0) as (training, learner), training.open([0]) as envs:
         # V is 100 at the start, where the observation is 0, and 10 at the end, where it is 1.
         learner.network.value[0].weight.data.fill_(-90)

@@ -74,7 +74,7 @@ def test_a_small_overshoot_is_only_noted():
 
 
 @pytest.mark.parametrize(
-    ("env", "args", "is_warned"),
+    ("env", "args", "is_imposed"),
     [
         ("toys:Endless", {}, True),
         ("toys:Endless", {"max_episode_steps": 5000}, False),
@@ -83,8 +83,10 @@ def test_a_small_overshoot_is_only_noted():
         ("CartPole-v1", {}, False),
     ],
 )
-def test_an_environment_without_a_time_limit_is_warned_of(env, args, is_warned):
-    assert any("no time limit" in note for note in resolve(env, args).notes) == is_warned
+def test_an_environment_without_a_time_limit_gets_one_and_a_note(env, args, is_imposed):
+    made = training_of(env, steps=64_000, env_args=args).env
+    assert made.args == ({"max_episode_steps": 1000} if is_imposed else args)
+    assert any("cut at 1,000 steps" in note for note in made.notes) == is_imposed
 
 
 def test_one_simulator_a_process_is_enough():

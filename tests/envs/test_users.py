@@ -82,10 +82,10 @@ def test_nan_fails_the_trial_by_name(rewards, cause):
         longstride.train(lambda: Script(rewards), steps=500, settings={"n_envs": 1})
 
 
-def test_an_environment_that_never_ends_has_no_score_and_is_told_about_time_limits():
-    result = longstride.train("toys:Endless", steps=500)
-    assert result.score is None
-    assert "time limit" in result.warnings[0]
+def test_an_environment_that_never_ends_is_scored_within_a_time_limit():
+    result = longstride.train("toys:Endless", steps=500, settings={"n_envs": 1})
+    assert result.score == result.deployed_return == 100
+    assert "cut at 100 steps" in result.warnings[0]
     assert longstride.train("toys:Endless", steps=500, env_args={"max_episode_steps": 5}).score == 5
 
 

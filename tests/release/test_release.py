@@ -59,7 +59,7 @@ def test_a_released_folder_loads_reports_and_plays(name):
     write_report(result)
     assert "</html>" in (folder / "report.html").read_text("utf-8")
     if then := expected["film"]:
-        film = film_agent(folder, None, 600, 0, None)
+        film = film_agent(folder, then["trial"], 600, 0, None)
         assert (film.trial, film.env_steps) == (then["trial"], then["env_steps"])
         if name != "75b93a3/train-box":  # Its policy now samples, as any other does.
             assert film.score == pytest.approx(then["score"])

@@ -1,12 +1,13 @@
 """A stored trial is never reused after a change, and always reused without one."""
 
-import argparse
 import collections
 import copy
 import importlib
 import os
 import random
+import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -272,12 +273,28 @@ def test_a_stage_sees_changed_data_and_idle_settings_as_a_command_does():
 
 RUN = "subprocess.check_output([sys.executable, 'data.py'])"
 SCRIPTS = {  # what stands above the fitness function, its value, and the edit
-    "a new method": ("class A:\n    def f(self): return 1\nclass B(A): pass", "B().f()", ("pass", "f = lambda _: 2")),
+    "a new method": (
+        "class A:\n    def f(self): return 1\nclass B(A): pass",
+        "B().f()",
+        ("pass", "f = lambda _: 2"),
+    ),
     "a model's default": ("class C(pydantic.BaseModel):\n    x: int = 1", "C().x", ("= 1", "= 2")),
-    "an inner class": ("K = 1\ndef f():\n    class W: k = K\n    return W.k", "f()", ("= 1", "= 2")),
-    "swapped closures": ("of = lambda x: lambda: x\na, b = of(1), of(2)", "a() - b()", ("a, b", "b, a")),
+    "an inner class": (
+        "K = 1\ndef f():\n    class W: k = K\n    return W.k",
+        "f()",
+        ("= 1", "= 2"),
+    ),
+    "swapped closures": (
+        "of = lambda x: lambda: x\na, b = of(1), of(2)",
+        "a() - b()",
+        ("a, b", "b, a"),
+    ),
     "a flag": ("args = argparse.Namespace(rate=1, budget=2)", "args.rate", ("rate=1", "rate=2")),
-    "a warm cache": ("@functools.cache\ndef f(): return len(open('data.py').read())\nf()", "f()", None),
+    "a warm cache": (
+        "@functools.cache\ndef f(): return len(open('data.py').read())\nf()",
+        "f()",
+        None,
+    ),
     "a subprocess": ("", f"int({RUN})", None),
     "a pattern": ("", "len(glob.glob('*.lvl'))", None),
     "a space": ("S = MissionSpace(lambda: 'a')", "len(S.sample())", ("'a'", "'ab'")),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
-from longstride.stats.curves import speedup
+from longstride.stats.curves import is_still_rising, rise_of, speedup
 from longstride.stats.sequential import gain_at, is_settled, looks_of
 from longstride.stats.verdicts import gain, verdict
 
@@ -31,6 +31,15 @@ def test_advice(shift, more, advice):
     assert advise(evidence_of(NOISE + shift, NOISE, **more)) == advice
 
 
+@pytest.mark.parametrize(
+    ("shift", "deployed", "advice"),
+    [(5, -5, "keep-plain"), (5, -0.5, "use"), (0.8, -5, "keep-plain"), (0.8, 5, "more-seeds")],
+)
+def test_an_agent_that_is_clearly_worse_when_deployed_is_not_advised(shift, deployed, advice):
+    evidence = evidence_of(NOISE + shift, NOISE, deployed=gain(NOISE + deployed, NOISE))
+    assert advise(evidence) == advice
+
+
 def test_two_equal_scores_a_side_rule_nothing_out():
     assert advise(evidence_of([0, 0], [0, 0])) == "more-seeds"
 
@@ -44,20 +53,30 @@ def ramps(reached_at, top=1.0):
     return [list(top * np.minimum(np.arange(1, 101) / each, 1)) for each in reached_at]
 
 
+def speedup_over(curves, plain):
+    return speedup(curves, plain, rise_of(plain))
+
+
 def test_the_speedup_of_ramps_is_the_ratio_of_their_lengths():
-    measured = speedup(ramps([19, 20, 21]), ramps([78, 80, 82]))
+    measured = speedup_over(ramps([19, 20, 21]), ramps([78, 80, 82]))
     assert measured.mean == pytest.approx(4, rel=0.06)
     assert 3 < measured.low < measured.mean < measured.high < 5
 
 
 def test_the_speedup_where_a_side_gets_nowhere():
-    assert speedup(ramps([20] * 3), [[0.0] * 100] * 3) is None
-    assert speedup(ramps([20] * 3, top=0.5), ramps([80] * 3)).mean == 0
+    assert speedup_over(ramps([20] * 3), [[0.0] * 100] * 3) is None
+    assert speedup_over(ramps([20] * 3, top=0.5), ramps([80] * 3)).mean == 0
 
 
 def test_a_lucky_start_is_no_speedup():
     lucky = [[2.0, *curve[1:]] for curve in ramps([80] * 3)]
-    assert speedup(lucky, ramps([80] * 3)).mean == 1
+    assert speedup_over(lucky, ramps([80] * 3)).mean == 1
+
+
+def test_only_a_curve_that_has_not_settled_is_still_rising():
+    assert is_still_rising(ramps([110, 120, 130]))
+    assert not is_still_rising(ramps([40, 45, 50]))
+    assert not is_still_rising([[0.0] * 100] * 3)
 
 
 def stopped_at(effect, rng):

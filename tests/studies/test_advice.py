@@ -1,11 +1,16 @@
 import csv
+import dataclasses
 import shlex
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import command, command_json
+from toys import Match
 
 import longstride
+from longstride.experiments.search.result import read as read_search
+from longstride.runtime.folder import open_run
 
 
 def noisy(effect):
@@ -71,6 +76,52 @@ def test_an_explorer_that_merely_explores_less_is_not_advised():
     assert result.advice != "use"
     assert result.gain_rows()[1].greedy_gain == row.greedy_gain
     assert "Greedy gain" in result._repr_html_()
+
+
+def test_an_agent_that_trains_better_and_is_worse_when_deployed_is_not_advised():
+    # The bonus keeps the plain agent nearly random, with the right likeliest action. A repeat
+    # misses every other cue.
+    variant = {"repeat": 2, "settings": {"ent_coef": 0}}
+    result = longstride.compare(
+        lambda: Match(gym.spaces.Discrete(2), [0, 1]),
+        settings={"ent_coef": 5, "gamma": 0},
+        variants=[variant],
+        steps=3200,
+        seeds=3,
+    )
+    plain, row = result.results
+    assert (row.verdict, result.advice) == ("helps", "keep-plain")
+    assert row.deployed_return.mean < plain.deployed_return.mean == 4
+    assert "ends lower when deployed" in result.reason
+
+
+def test_nor_does_a_search_advise_one():
+    study = {"learner": "q", "steps": 500, "budget": 4, "confirm": 3}
+    run = open_run(longstride.find_macro("gridworld", **study, workers=1).folder)
+
+    def rewritten(record):
+        lead = 5 * (record.labels.role == "confirm") + record.labels.seed % 10 / 100
+        assert (record.measures.deployed_return is None) == (record.labels.role == "search")
+        measures = dataclasses.replace(record.measures, score=lead, deployed_return=-lead)
+        return dataclasses.replace(record, measures=measures)
+
+    result = read_search(dataclasses.replace(run, records=list(map(rewritten, run.records))))
+    assert (result.verdict, result.advice) == ("helps", "keep-plain")
+
+
+def test_without_a_time_limit_an_agent_that_never_fails_is_seen_to_be_better():
+    class Ledge(gym.Env):
+        observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            return 0, {}
+
+        def step(self, action):
+            return 0, float(action), bool(action == 0), False, {}
+
+    explore = ["monolithic:epsilon=1", "greedy"]
+    result = longstride.compare(Ledge, learner="q", explore=explore, steps=4000, seeds=3)
+    assert result.results[1].verdict == "helps"
 
 
 def test_equal_scores_are_not_shown_with_an_interval_of_no_width():

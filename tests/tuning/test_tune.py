@@ -1,5 +1,5 @@
-import dataclasses
 import json
+import re
 import shlex
 from collections import Counter
 from pathlib import Path
@@ -7,17 +7,20 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import command, command_json, stored_trials, training_of
+from helpers import command, command_json, planned, stored_trials, training_of
+from toys import Script
 
 import longstride
 from longstride.inputs import parse_seconds
 from longstride.runtime.folder import open_run
-from longstride.runtime.record import Labels, Measures, Record
+from longstride.runtime.record import SOONER_OR_HIGHER, Labels, Measures, Record
 from longstride.runtime.trial import Workspace
+from longstride.studies.confirmation import ROLES
+from longstride.studies.costs import estimate
 from longstride.tuning.candidates import PLAIN_NAME
 from longstride.tuning.demos import read_demos
 from longstride.tuning.pilot import enough_steps
-from longstride.tuning.race import RaceSpec, Threshold, best_case
+from longstride.tuning.race import RaceSpec
 from longstride.tuning.result import is_judged_by_greedy
 
 LAKE = {"learner": "q", "env_args": {"is_slippery": False}, "steps": "8k", "budget": 10}
@@ -30,9 +33,9 @@ def lake():
 
 def test_tune_ends_in_advice_that_can_be_acted_on():
     result = longstride.tune("FrozenLake8x8-v1", **LAKE, out="run")
-    assert (result.verdict, result.advice, result.gain.metric) == ("helps", "use", "auc")
+    assert (result.verdict, result.advice, result.gain.metric) == ("helps", "use", "auc+final")
     records = open_run(Path("run")).records
-    choosing = [each for each in records if each.labels.role in ("pilot", "search")]
+    choosing = [each for each in records if each.labels.role not in ROLES]
     confirming = records[len(choosing) :]
     assert not {e.labels.seed for e in choosing} & {e.labels.seed for e in confirming}
     assert {each.labels.steps for each in confirming} == {8000}
@@ -41,9 +44,8 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
     for found in (result, "run", "run/variant.json", result.variant):
         assert len(longstride.wrap(lake(), found).get_action_meanings()[-1].split(",")) > 1
     command(shlex.split(result.next_command)[1:])
-    exec(result.script, names := {})
-    assert names["model"].action_space.n > 4
-    assert names["model"].num_timesteps * result.stride >= 8000
+    assert "sb3:DQN" in result.sb3_command
+    command([*shlex.split(result.sb3_command)[1:], "--dry-run"])
     assert "Which kinds of variant helped" in Path("run/report.html").read_text()
 
     before = stored_trials("run")
@@ -63,7 +65,9 @@ def test_where_nothing_is_learnt_the_advice_is_more_steps_and_wrap_adds_nothing(
 
 
 def test_wrap_brings_the_codebook_and_the_rescaling_but_no_unconfirmed_variant():
-    result = longstride.tune(CAR, env_args=SHORT, steps="2k", budget=4, confirm=0, out="run")
+    result = longstride.tune(
+        CAR, env_args=SHORT, steps="2k", budget=4, confirm=0, actions=3, rescale=True, out="run"
+    )
     assert result.advice != "use"
     env = longstride.wrap(gym.make(CAR), "run")
     assert env.action_space == gym.spaces.Discrete(3)
@@ -94,16 +98,58 @@ def test_a_learner_that_keeps_its_box_is_tuned_by_repeats(learner, settings):
     assert max(each.labels.repeat for each in records) > 1
 
 
-def test_what_a_time_limit_decided_is_repeated():
-    first = longstride.tune(
-        "FrozenLake8x8-v1", **LAKE | {"budget": 500}, time="1s", out="run", workers=2
-    )
-    assert first.runs == 2 + 4 + 10  # the pilot, one batch, and the confirmation's first look
+@pytest.fixture
+def step_takes(monkeypatch):
+    """Set the seconds that a plan expects a step to take, so that no test depends on a timing."""
+
+    def expect(seconds):
+        monkeypatch.setattr("longstride.tuning.study.stepping_seconds", lambda training: seconds)
+
+    return expect
+
+
+def test_what_a_time_limit_decided_is_repeated(step_takes):
+    step_takes(0)
+    given = LAKE | {"steps": "2k", "budget": 500, "confirm": 0, "workers": 2, "out": "run"}
+    first = longstride.tune("FrozenLake8x8-v1", **given, time="1s")
+    assert first.runs == 2 + 4  # the pilot, and one batch
     ledger = json.loads(Path("run/ledger.json").read_text())
     ledger["clock"]["within 1 s: batch 1"] = 1  # as on a much faster machine
     Path("run/ledger.json").write_text(json.dumps(ledger))
-    again = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 500}, time=1, out="run")
-    assert again.runs == first.runs + 4
+    assert longstride.tune("FrozenLake8x8-v1", **given, time=1).runs == first.runs + 4
+
+
+def test_a_time_limit_does_not_outlast_its_command(step_takes):
+    step_takes(0)
+    given = {"learner": "q", "budget": 3, "confirm": 0, "workers": 1}
+    hurried = longstride.tune("toys:Script", **given, time="1s", out="used")
+    again, fresh = (longstride.tune("toys:Script", **given, out=out) for out in ("used", "new"))
+    assert hurried.steps < again.steps == fresh.steps
+
+
+def test_a_time_that_cannot_be_kept_is_refused_with_one_that_can(step_takes):
+    step_takes(0.05)
+    with pytest.raises(longstride.InputError, match=r"Give --time \d+m or more") as refusal:
+        longstride.tune("CartPole-v1", time="3m", workers=2, out="run")
+    assert not Path("run").exists()
+    planned("tune", env="CartPole-v1", time=re.search(r"\d+m\b", str(refusal.value))[0], workers=2)
+
+
+def test_a_dry_run_respects_the_time_limit(step_takes):
+    step_takes(1e-3)
+    free, limited = (
+        estimate(planned("tune", env="CartPole-v1", time=time, workers=2), 2)
+        for time in (None, "5m")
+    )
+    assert limited.env_steps * 1e-3 / 2 <= 300 < free.env_steps * 1e-3 / 2
+    assert limited.estimated_seconds <= 300
+
+
+def test_a_time_limit_never_makes_runs_too_short_to_end_an_episode(step_takes):
+    step_takes(1e-3)
+    plan = planned("tune", env=lambda: Script([0] * 1000), time="5m", workers=2)
+    [(training, _)] = plan.workload
+    assert 1000 * training.settings.n_envs < training.steps < 100_000
 
 
 def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep():
@@ -201,31 +247,20 @@ def piloted(curve, episodes=1000):
     return [Record("", Labels("pilot", steps=100_000), False, True, measures)] * 2
 
 
-def test_the_pilot_stops_soon_after_the_plain_agent_has_learnt():
+def test_the_pilot_leaves_room_after_the_plain_agent_has_learnt():
     def ramp(points):
         return np.minimum(np.arange(1, 101) / points, 1)
 
-    assert 40_000 <= enough_steps(piloted(ramp(40))) <= 50_000
-    assert enough_steps(piloted(ramp(40), episodes=80)) == 80_000
+    assert enough_steps(piloted(ramp(25))) == pytest.approx(2.5 * 0.9 * 25_000, rel=0.05)
+    assert enough_steps(piloted(ramp(25), episodes=80)) == 80_000
     assert enough_steps(piloted(ramp(95))) is None
     assert enough_steps(piloted(np.zeros(100))) is None
 
 
-def test_the_best_case_is_the_ceiling_or_the_trend():
-    assert best_case([0.0] * 40, ceiling=1) == pytest.approx(0.6)
-    assert best_case(list(range(1, 51)), ceiling=0) == pytest.approx(50.5)
-
-
-def test_a_hopeless_run_is_the_start_of_the_whole_one():
-    training = training_of("CartPole-v1", "a2c", 4000, score="auc")
-    spec = RaceSpec(training, epochs=0)
-    whole = spec.run(Workspace()).measures
-    cut = dataclasses.replace(spec, threshold=Threshold(400, 500)).run(Workspace()).measures
-    assert (cut.is_pruned, whole.is_pruned) == (True, False)
-    assert cut.env_steps < 1200
-    assert cut.curve[:25] == whole.curve[:25]
-    assert cut.score < 400
-    assert len(whole.best_episodes[0]) >= whole.curve[-1]  # CartPole pays 1 a step
+def test_a_run_of_the_race_notes_its_best_episodes():
+    training = training_of("CartPole-v1", "a2c", 1000)
+    measures = RaceSpec(training, epochs=0).run(Workspace()).measures
+    assert len(measures.best_episodes[0]) >= measures.curve[-1]  # CartPole pays 1 a step
 
 
 @pytest.mark.parametrize(
@@ -243,4 +278,5 @@ def test_a_winner_that_explores_less_must_win_by_its_greedy_return(variant, shar
         return Record("", labels, False, True, measures=Measures(explore_share=share))
 
     runs = [run_of(PLAIN_NAME, 0.1), run_of("winner", share), run_of("loser", 0.0)]
-    assert is_judged_by_greedy(variant, "winner", runs) == by_greedy
+    assert is_judged_by_greedy(variant, "winner", runs, "auc") == by_greedy
+    assert not is_judged_by_greedy(variant, "winner", runs, SOONER_OR_HIGHER)

@@ -1,0 +1,104 @@
+"""Scores of evaluation episodes, played as the agent would be deployed."""
+
+import types
+
+import gymnasium as gym
+import pytest
+from helpers import run_trial, training_of, varied
+from toys import Match, Simulator
+
+import longstride
+from longstride.agents.deployment import POINTS, must_sample
+from longstride.runtime.training import WEIGHTS, TrainingSpec
+from longstride.runtime.trial import Workspace
+
+
+def cues():
+    return Match(gym.spaces.Discrete(2), [0, 1])
+
+
+def outcome(training):
+    return TrainingSpec(varied(training)).run(Workspace("cpu"))
+
+
+class Sticky(gym.Env):
+    """Pays for changing the action, and shows nothing. So only a policy that samples earns."""
+
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.actions = []
+        return 0, {}
+
+    def step(self, action):
+        self.actions.append(action)
+        return 0, float(len(set(self.actions[-2:])) - 1), len(self.actions) == 11, False, {}
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings"),
+    [
+        ("ppo", {"n_envs": 2, "n_epochs": 2}),
+        ("dqn", {"learning_starts": 100, "train_freq": 8, "net_arch": [8]}),
+        ("sb3:PPO", {"n_steps": 64, "n_epochs": 1, "normalize": True}),
+    ],
+)
+def test_evaluation_changes_nothing_in_training(learner, settings):
+    plain, evaluated = (
+        outcome(training_of("CartPole-v1", learner, 400, score=score, **settings))
+        for score in ("final", "evaluation")
+    )
+    assert evaluated.files == plain.files
+    assert list(evaluated.files) == [WEIGHTS]
+    assert evaluated.measures.training_curve == plain.measures.curve
+    assert evaluated.measures.score == plain.measures.deployed_return
+
+
+def test_its_steps_are_reported_and_are_not_in_the_budget():
+    steps = []
+
+    def counted():
+        return gym.wrappers.TransformReward(cues(), lambda reward: steps.append(1) or reward)
+
+    training = training_of(counted, "a2c", 3200, score="evaluation")
+    steps.clear()
+    measures = outcome(training).measures
+    assert measures.env_steps == 3200
+    assert 0 < measures.evaluation_env_steps == len(steps) - 3200 <= 3200 / 5
+
+
+def test_the_curve_is_of_the_likeliest_action():
+    found = run_trial(cues, "q", 2000, explore="monolithic:epsilon=0.5", score="evaluation")
+    assert found["curve"] == [4] * POINTS
+    assert found["training_curve"][-1] == pytest.approx(3, abs=0.3)  # 1 in 4 actions is wrong
+
+
+@pytest.mark.parametrize(("env", "samples"), [(Sticky, True), (cues, False)])
+def test_an_agent_samples_only_where_that_is_clearly_better(env, samples):
+    result = longstride.train(env, steps=2400, settings={"score": "evaluation"})
+    assert longstride.load_agent(result).deterministic != samples
+    assert result.score > 3
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "likeliest", "has_strides", "expected"),
+    [
+        pytest.param([0, 0], [9, 11] * 10, [0] * 5, False, True, id="clearly better"),
+        pytest.param([0, 0], [9, 11] * 10, [0] * 5, True, True, id="learnt with strides"),
+        pytest.param([9, 11], [9, 11] * 10, [0] * 5, True, False, id="strides reach it at random"),
+        pytest.param([0, 0], [0, 20] * 10, [8] * 5, False, False, id="within the noise"),
+        pytest.param([0, 0], [100] * 20, [99] * 5, False, False, id="negligible"),
+        pytest.param([0, 0], [9, 11] * 10, [20] * 5, False, False, id="worse"),
+        pytest.param([0], [10], [0] * 5, False, False, id="one episode"),
+    ],
+)
+def test_when_an_agent_must_sample(first, last, likeliest, has_strides, expected):
+    log = types.SimpleNamespace(first_returns=first, last_returns=last)
+    assert must_sample(likeliest, log, has_strides) == expected
+
+
+@pytest.mark.parametrize("learner", ["a2c", "q", "sb3:A2C"])
+def test_a_simulator_that_runs_once_in_a_process_is_evaluated(learner):
+    found = run_trial(Simulator, learner, 200, n_envs=1, score="evaluation")
+    assert len(found["deployed_episodes"]) >= 3
+    assert not Simulator.is_running
