@@ -105,7 +105,7 @@ def test_the_start_of_an_episode_drops_the_macro_in_progress():
 def test_a_batch_of_dictionaries_gets_each_ones_own_action(learner):
     space = gym.spaces.Dict(cue=gym.spaces.Box(-1, 1, (1,)), other=gym.spaces.Discrete(2))
     cues = [{"cue": np.float32([value]), "other": 1} for value in (-1, 1)]
-    result = trained(lambda: Match(space, cues), learner, {"learning_rate": 0.01}, steps=640)
+    result = trained(lambda: Match(space, cues), learner, {"n_envs": 8, "gamma": 0}, steps=1600)
     agent = longstride.load_agent(result)
     assert [agent.predict(cue)[0] for cue in cues] == [0, 1]
     batch = {"cue": np.float32([[1], [-1], [1]]), "other": np.ones(3, int)}

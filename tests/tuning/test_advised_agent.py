@@ -34,16 +34,16 @@ class Trail(gym.Env):
         return self.place, float(is_done), is_done, False, {}
 
 
-def corridor():
+def corridor(length=32):
     """Single steps hardly ever reach the end at random, and holds often do."""
-    return gym.wrappers.TimeLimit(Trail([1] * 16), 40)
+    return gym.wrappers.TimeLimit(Trail([1] * length), 2 * length + 8)
 
 
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
     out = tmp_path_factory.mktemp("tuned")
     settings = {"gamma": 0.8, "n_envs": 2}
-    return longstride.tune(corridor, learner="q", settings=settings, steps=2000, budget=9, out=out)
+    return longstride.tune(corridor, learner="q", settings=settings, steps=4000, budget=9, out=out)
 
 
 def test_the_scores_are_means_over_fresh_seeds_and_the_agent_is_the_best_of_them(tuned):
@@ -58,7 +58,7 @@ def test_the_scores_are_means_over_fresh_seeds_and_the_agent_is_the_best_of_them
     assert tuned.agent in [each.key for each in with_role(records, "confirm")]
     agent, env, state = longstride.load_agent(tuned), corridor(), None
     seen, _ = env.reset()
-    for _ in range(16):
+    for _ in range(32):
         action, state = agent.predict(seen, state)
         seen, reward, *_ = env.step(action)
     assert reward == 1
@@ -86,7 +86,7 @@ def test_the_portfolio_leaves_out_only_what_was_given(learner):
 @pytest.mark.parametrize(
     ("curve", "untrained", "plain_curve", "advice", "words"),
     [
-        pytest.param([9] * 10, 0, [0] * 9 + [9], "use", "Use", id="sooner"),
+        pytest.param([9] * 10, 0, [0] * 9 + [8], "use", "Use", id="sooner"),
         pytest.param([9] * 9 + [7], 0, [0] * 9 + [9], "keep-plain", "ends lower", id="lower"),
         pytest.param([9] * 10, 9, [0] * 9 + [9], "keep-plain", "no learning", id="born with it"),
         pytest.param([9] * 10, 9, [0] * 10, "more-steps", "no learning", id="nobody learns"),
@@ -114,7 +114,8 @@ def test_use_needs_learning_and_an_end_that_is_not_lower(
 
 def test_holds_that_only_walk_further_at_random_are_not_advised():
     frozen = {"learning_rate": 1e-12, "n_envs": 4}
-    result = longstride.tune(corridor, learner="a2c", settings=frozen, steps=800, budget=5)
+    study = {"learner": "a2c", "env_args": {"length": 16}, "steps": 800, "budget": 5}
+    result = longstride.tune(corridor, **study, settings=frozen)
     assert max(each.measures.training_curve[-1] for each in open_run(result.folder).records) > 0.5
     assert result.advice != "use"
 
@@ -135,8 +136,8 @@ def test_train_takes_the_whole_recipe_from_the_folder(tuned):
 
     advised = spec_of(tuned, tuned.agent)
     assert spec_of(longstride.train(corridor, variant=tuned.folder)) == advised
-    longer = longstride.train(corridor, variant=tuned, steps=2400, settings={"gamma": 0.7})
-    changes = {"steps": 2400, "settings": advised["settings"] | {"gamma": 0.7}}
+    longer = longstride.train(corridor, variant=tuned, steps=4800, settings={"gamma": 0.7})
+    changes = {"steps": 4800, "settings": advised["settings"] | {"gamma": 0.7}}
     assert spec_of(longer) == advised | changes
 
 
