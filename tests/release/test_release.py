@@ -55,6 +55,9 @@ def test_a_released_folder_loads_reports_and_plays(name):
     folder, expected = released(name)
     before = contents(folder)
     result = longstride.load(folder)
+    if name == "75b93a3/tune-box":  # It rescaled by default, which now takes a flag.
+        command = expected["result"]["next_command"]
+        expected["result"]["next_command"] = command.replace(" --set", " --rescale --set", 1)
     assert_holds(json.loads(json.dumps(result.to_json())), expected["result"])
     write_report(result)
     assert "</html>" in (folder / "report.html").read_text("utf-8")

@@ -122,8 +122,8 @@ def test_what_a_time_limit_decided_is_repeated(step_takes):
 def test_a_time_limit_does_not_outlast_its_command(step_takes):
     step_takes(0)
     given = {"learner": "q", "budget": 3, "confirm": 0, "workers": 1}
-    hurried = longstride.tune("toys:Script", **given, time="1s", out="used")
-    again, fresh = (longstride.tune("toys:Script", **given, out=out) for out in ("used", "new"))
+    hurried = longstride.tune("maze", **given, time="1s", out="used")
+    again, fresh = (longstride.tune("maze", **given, out=out) for out in ("used", "new"))
     assert hurried.steps < again.steps == fresh.steps
 
 
@@ -145,11 +145,12 @@ def test_a_dry_run_respects_the_time_limit(step_takes):
     assert limited.estimated_seconds <= 300
 
 
-def test_a_time_limit_never_makes_runs_too_short_to_end_an_episode(step_takes):
+@pytest.mark.parametrize("env", [lambda: Script([0] * 1000), "MountainCarContinuous-v0"])
+def test_a_time_limit_never_makes_runs_too_short_to_end_an_episode(env, step_takes):
     step_takes(1e-3)
-    plan = planned("tune", env=lambda: Script([0] * 1000), time="5m", workers=2)
+    plan = planned("tune", env=env, time="7m", workers=2)
     [(training, _)] = plan.workload
-    assert 1000 * training.settings.n_envs < training.steps < 100_000
+    assert 30_000 < training.steps < 100_000  # for 16 environments, with episodes of 1,000
 
 
 def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep():
@@ -166,9 +167,11 @@ def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep(
 
 
 def test_idle_workers_run_later_seeds_which_changes_no_result():
-    given = {"learner": "q", "steps": "1k", "budget": 4, "confirm": "auto", "max_length": 3}
+    def fitness(macro, seed):  # with a gain that the first look settles
+        return 10 * bool(macro) + np.random.default_rng(seed).normal()
+
     narrow, wide = (
-        longstride.find_macro("gridworld", **given, workers=count, out=str(count))
+        longstride.optimize(fitness, 3, budget=4, confirm="auto", workers=count, out=str(count))
         for count in (2, 14)
     )
     assert (wide.scores, wide.gain, wide.runs_reused) == (narrow.scores, narrow.gain, 0)

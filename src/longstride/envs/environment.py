@@ -35,7 +35,7 @@ class Environment:
     cautions: tuple[str, ...] = ()  # from its first steps
     files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
     needs_time_limit: int | None = None  # Without a limit of its own, it needs at least this one.
-    episode_steps: int = 0  # of the longest episode in its first steps
+    episode_steps: int = 0  # of its first steps' longest episode, or its limit if none ended
     time_limit: int = 0  # that a user's environment declares
     why_no_codebook: str | None = None  # Only a learner that keeps its Box can then train on it.
     outcomes: Mapping[int, str] = field(default_factory=dict)  # digests of so many first steps
