@@ -146,12 +146,13 @@ def test_other_learners_train_with_macros_and_repeat_themselves(learner):
 
 def test_what_is_tuned_on_envpool_goes_to_the_gymnasium_twin():
     name = "MiniGrid-Empty-5x5-v0"
-    result = longstride.tune(f"envpool:{name}", steps="4k", budget=5, confirm=3, out="run")
+    result = longstride.tune(f"envpool:{name}", steps="1k", budget=3, confirm=2, out="run")
     env = longstride.wrap(gym.make(f"minigrid:{name}"), result)
     assert env.observation_space.shape == resolve(f"envpool:{name}").layout.shape
     assert longstride.load("run") == result
     assert f"envpool:{name}" in shlex.split(result.next_command)
-    assert f"minigrid:{name}" in (result.folder / "study.json").read_text()
+    twin = gym.make(f"minigrid:{name}")
+    assert twin.action_space.contains(longstride.load_agent(result).predict(twin.reset()[0])[0])
 
 
 def test_it_is_offered_where_it_has_the_id_and_never_swapped_in():

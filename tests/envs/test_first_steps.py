@@ -85,8 +85,9 @@ def test_a_small_overshoot_is_only_noted():
 )
 def test_an_environment_without_a_time_limit_gets_one_and_a_note(env, args, is_imposed):
     made = training_of(env, steps=64_000, env_args=args).env
-    assert made.args == ({"max_episode_steps": 1000} if is_imposed else args)
-    assert any("cut at 1,000 steps" in note for note in made.notes) == is_imposed
+    limit = max(1000, 2 * made.episode_steps)  # which leaves room for the episodes that were seen
+    assert made.args == ({"max_episode_steps": limit} if is_imposed else args)
+    assert any(f"cut at {limit:,} steps" in note for note in made.notes) == is_imposed
 
 
 def test_one_simulator_a_process_is_enough():
@@ -119,7 +120,7 @@ class Homemade(gym.Env):
         return 0, action.item() - self.action_space.sample(), True, False, {}
 
 
-@pytest.mark.parametrize("learner", ["q", "sb3:A2C"])
+@pytest.mark.parametrize("learner", ["q", "sb3:MaskablePPO"])
 def test_a_homemade_environment_trains_the_same_from_the_same_seed(learner):
     scores = [run_trial(Homemade, learner, 32, seed=seed)["score"] for seed in (0, 0, 1)]
     assert scores[0] == scores[1] != scores[2]

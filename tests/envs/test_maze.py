@@ -41,11 +41,11 @@ def test_super_sparse_is_the_farthest_from_the_goal():
 
 @pytest.mark.parametrize("name", MAZES)
 def test_the_batch_and_the_gymnasium_form_are_the_same_world(name):
-    env = gym.make(gymnasium_id(name)).unwrapped
-    check_env(env)
+    env = gym.make(gymnasium_id(name))
+    check_env(env.unwrapped)
     batch = resolve(name).open([0, 1, 2])
     env.reset()
-    env.state = int(batch.states[1])
+    env.unwrapped.state = int(batch.states[1])
     others = batch.observe()[[0, 2]]
     for t, action in enumerate(np.random.default_rng(0).integers(3, size=300), 1):
         observation, reward, terminated, truncated, _ = env.step(action)

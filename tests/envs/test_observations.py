@@ -103,8 +103,8 @@ def test_minigrid_is_learnt_from_its_id_alone(capsys):
     assert "a vector of 1033, cell codes one-hot, text left out; ppo with an MLP of 64 x 64" in line
 
 
-def test_box2d_gets_a_grid_of_actions():
-    [line] = start_lines(planned("train", env="LunarLanderContinuous-v3"))
+def test_box2d_gets_a_grid_of_actions_for_a_q_learner():
+    [line] = start_lines(planned("train", env="LunarLanderContinuous-v3", learner="dqn"))
     assert line.startswith("LunarLanderContinuous-v3: Box(2) as 9 actions (LOW_LOW, LOW_MID, ")
     assert run_trial("LunarLanderContinuous-v3", steps=400, n_envs=1)["episodes"] >= 2
 

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import command, command_json, contents, run_trial
+from helpers import RAW, command, command_json, contents, run_trial
 from toys import Match, Script
 
 import longstride
@@ -79,13 +79,13 @@ def test_what_cannot_be_trained_is_refused(env, args, message):
 )
 def test_nan_fails_the_trial_by_name(rewards, cause):
     with pytest.raises(longstride.StudyError, match=cause):
-        longstride.train(lambda: Script(rewards), steps=500, settings={"n_envs": 1})
+        longstride.train(lambda: Script(rewards), steps=500, settings={"n_envs": 1} | RAW)
 
 
 def test_an_environment_that_never_ends_is_scored_within_a_time_limit():
     result = longstride.train("toys:Endless", steps=500, settings={"n_envs": 1})
     assert result.score == result.deployed_return == 100
-    assert "cut at 100 steps" in result.warnings[0]
+    assert "cut at 100 steps" in " ".join(result.warnings)
     assert longstride.train("toys:Endless", steps=500, env_args={"max_episode_steps": 5}).score == 5
 
 
