@@ -68,7 +68,9 @@ def test_its_steps_are_reported_and_are_not_in_the_budget():
 
 
 def test_the_curve_is_of_the_likeliest_action():
-    found = run_trial(cues, "q", 2000, explore="monolithic:epsilon=0.5", score="evaluation", gamma=0)
+    found = run_trial(
+        cues, "q", 2000, explore="monolithic:epsilon=0.5", score="evaluation", gamma=0
+    )
     assert found["curve"] == [4] * POINTS
     assert found["training_curve"][-1] == pytest.approx(3, abs=0.3)  # 1 in 4 actions is wrong
 

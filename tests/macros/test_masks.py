@@ -59,7 +59,7 @@ def test_a_strict_environment_gets_through_a_whole_search():
 
 
 def test_masks_that_cannot_be_honoured_are_refused():
-    with pytest.raises(longstride.InputError, match="can't honour masks"):
+    with pytest.raises(longstride.InputError, match="can't obey"):
         longstride.train(Strict, learner="sb3:PPO", settings={"action_masks": True})
-    with pytest.raises(longstride.InputError, match="neither"):
+    with pytest.raises(longstride.InputError, match="has no action_masks"):
         longstride.train("maze", settings={"action_masks": True})

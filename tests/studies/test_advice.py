@@ -119,8 +119,9 @@ def test_without_a_time_limit_an_agent_that_never_fails_is_seen_to_be_better():
         def step(self, action):
             return 0, float(action), bool(action == 0), False, {}
 
-    explore = ["monolithic:epsilon=1", "greedy"]
-    result = longstride.compare(Ledge, learner="q", explore=explore, steps=4000, seeds=3)
+    slow, fast = ({"learning_rate": rate} for rate in (1e-4, 0.03))
+    variants = [{"settings": fast}]
+    result = longstride.compare(Ledge, settings=slow, variants=variants, steps=5000, seeds=4)
     assert result.results[1].verdict == "helps"
 
 
