@@ -172,7 +172,7 @@ def _references(values: Mapping[str, Any]) -> Iterator[str]:
     for key in (*MACRO_KEYS, "max_length"):
         yield from filter(is_reference, _texts(values.get(key)))
     for variant in values.get("variants", []):
-        yield from () if is_reference(variant) else _references(variant)
+        yield from () if isinstance(variant, str) else _references(variant)
 
 
 def _texts(value: Any) -> Iterator[str]:
