@@ -118,6 +118,8 @@ def outcome(agent):
 def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     fields = LEARNERS[learner].settings.model_fields
     small = {name: value for name, value in SMALL.items() if name in fields}
+    if "action_masks" in REFUSED.get(learner, ()):
+        small["action_masks"] = False
     if learner == "sb3:RecurrentPPO":
         small |= {"policy_kwargs": {"net_arch": [], "lstm_hidden_size": 2}, "batch_size": 6}
     if learner == "dqn":  # so that its two networks come to prefer different actions
