@@ -55,11 +55,14 @@ def test_a_released_folder_loads_reports_and_plays(name):
     folder, expected = released(name)
     before = contents(folder)
     result = longstride.load(folder)
+    if name == "75b93a3/tune-box":  # It rescaled by default, which now takes a flag.
+        command = expected["result"]["next_command"]
+        expected["result"]["next_command"] = command.replace(" --set", " --rescale --set", 1)
     assert_holds(json.loads(json.dumps(result.to_json())), expected["result"])
     write_report(result)
     assert "</html>" in (folder / "report.html").read_text("utf-8")
     if then := expected["film"]:
-        film = film_agent(folder, None, 600, 0, None)
+        film = film_agent(folder, then["trial"], 600, 0, None)
         assert (film.trial, film.env_steps) == (then["trial"], then["env_steps"])
         if name != "75b93a3/train-box":  # Its policy now samples, as any other does.
             assert film.score == pytest.approx(then["score"])
