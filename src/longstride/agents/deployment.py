@@ -51,11 +51,13 @@ def deployment_measures(
         return min(max(int(share * training.steps / length), least), most)
 
     # The episodes that choose between the likeliest action and sampling are not the reported ones.
-    longest = log.longest_episode or log.env_steps
-    likeliest = _returns(play(affordable(_FOR_CHOOSING, longest, 3, 16), _CHOOSING, False))
-    may_sample = trainer.policy.is_stochastic and training.settings.score != "greedy"
-    samples = may_sample and must_sample(likeliest, log, training.variant.has_strides)
-    final = play(affordable(_FOR_THE_END, statistics.fmean(lengths), 3, 96), _END, samples)
+    longest, likeliest = log.longest_episode or log.env_steps, list[float]()
+    if trainer.policy.is_stochastic and training.settings.score != "greedy":
+        likeliest = _returns(play(affordable(_FOR_CHOOSING, longest, 3, 16), _CHOOSING, False))
+    samples = bool(likeliest) and must_sample(likeliest, log, training.variant.has_strides)
+    final = play(
+        affordable(_FOR_THE_END, statistics.fmean(lengths or [longest]), 3, 96), _END, samples
+    )
     deployed = statistics.fmean(_returns(final))
 
     # Where episodes are too long to play one at each point, some points are interpolated.

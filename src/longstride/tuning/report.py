@@ -76,7 +76,9 @@ def _settings(runs: Sequence[Record], result: TuneResult, metric: str) -> Sectio
     text = (
         "The plain agent's race of settings. Every variant was then trained with the chosen ones."
     )
-    return Section("The race of settings", text, table=Table(["Changed", "Runs", "Mean score"], rows))
+    return Section(
+        "The race of settings", text, table=Table(["Changed", "Runs", "Mean score"], rows)
+    )
 
 
 def _mean(runs: Sequence[Record], metric: str) -> float | None:
