@@ -12,7 +12,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/longstride tune MountainCarContinuous-v0 --out runs/demo
+	$(BIN)/longstride tune MountainCar-v0 --out runs/demo
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2

@@ -119,8 +119,7 @@ def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch
 
 
 def test_dqn_solves_cartpole_with_its_defaults():
-    result = longstride.behavior("CartPole-v1", steps="150k", explore="greedy", episodes=10)
-    assert max(epoch["mean_return"].mean for epoch in result.epochs["greedy"].values()) >= 400
+    assert run_trial("CartPole-v1", "dqn", 60_000)["deployed_return"] >= 400
 
 
 def test_tabular_q_converges_to_the_exact_values_of_a_macro():
