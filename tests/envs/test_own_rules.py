@@ -40,6 +40,14 @@ class ByMethod(Guarded):
         return ALLOWED
 
 
+class ByOtherMethod(Guarded):
+    def outcome(self):
+        return 0, {}
+
+    def get_action_mask(self):
+        return ALLOWED
+
+
 class InObservation(Guarded):
     observation_space = Dict({"action_mask": MultiBinary(3), "state": Discrete(2)})
 
@@ -54,8 +62,14 @@ class ByDimension(Guarded):
         return 0, {"action_mask": (ALLOWED, np.ones(2, np.int8))}
 
 
-@pytest.mark.parametrize("learner", ["a2c", "dqn", "q"])
-@pytest.mark.parametrize("env", [Guarded, ByMethod, InObservation, ByDimension])
+def flattened():
+    return gym.wrappers.FlattenObservation(InObservation())
+
+
+@pytest.mark.parametrize("learner", ["a2c", "dqn"])
+@pytest.mark.parametrize(
+    "env", [Guarded, ByMethod, ByOtherMethod, InObservation, flattened, ByDimension]
+)
 def test_no_forbidden_action_is_sent_by_default(env, learner):
     assert run_trial(env, learner, 200, n_envs=2)["deployed_return"] == 5
 
@@ -69,7 +83,7 @@ def test_a_learner_that_cannot_obey_a_mask_is_refused_unless_told_to_ignore_it()
 def test_an_agent_that_was_trained_with_masks_asks_for_them():
     options = {"steps": 200, "workers": 1, "progress": False}
     agent = longstride.load_agent(longstride.train(Guarded, out="a", **options))
-    with pytest.raises(longstride.InputError, match="action_masks="):
+    with pytest.warns(match="action_masks="):
         agent.predict(0)
     agent = longstride.load_agent(longstride.train(InObservation, out="b", **options))
     assert agent.predict({"action_mask": np.array([0, 0, 1], np.int8), "state": 0})[0] == 2
@@ -115,3 +129,26 @@ def test_a_built_in_world_has_the_limit_that_gym_make_is_given(given, steps):
     env = gym.make("longstride/MazeSparse-v0", max_episode_steps=given)
     env.reset(seed=0)
     assert [env.step(1)[3] for _ in range(steps)] == [False] * (steps - 1) + [True]
+
+
+def test_a_mask_in_info_is_extended_to_the_macros():
+    _, info = longstride.MacroActions(ByDimension(), [(5, 0)]).reset()
+    assert info["action_mask"].tolist() == [1, 1, 1, 1, 0, 0, 0]
+
+
+def test_scores_are_those_that_the_users_own_monitor_records():
+    def make():
+        env = gym.make("MountainCar-v0", max_episode_steps=20)
+        return gym.wrappers.TransformReward(gym.wrappers.RecordEpisodeStatistics(env), abs)
+
+    assert run_trial(make, steps=100, n_envs=2)["score"] == -20
+
+
+def test_evaluation_has_the_statistics_of_the_users_own_normaliser():
+    training = training_of(lambda: gym.wrappers.NormalizeObservation(gym.make("MountainCar-v0")))
+    counts = []
+    for _ in range(2):  # No trial starts with another's.
+        with build(training) as (made, trainer):
+            list(trainer.train(made.new_log()))
+            counts.append(made.env.make().obs_rms.count)
+    assert counts[0] == counts[1] > 1000

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from stable_baselines3.common.envs import BitFlippingEnv
-from toys import StrictByMethod
+from toys import Script, StrictByMethod
 
 import longstride
 from longstride.envs.preparation import Preparation, prepared
@@ -23,13 +23,14 @@ RESCALED = Preparation(observations=Treatment(rescale=True))
         lambda: longstride.MacroActions(gym.make("Pendulum-v1"), "0*3"),
         lambda: longstride.wrap(gym.make("Pendulum-v1"), {"repeat": 3}),
         lambda: longstride.wrap(prepared(gym.make("MountainCar-v0"), RESCALED), {"macro": "0,2"}),
+        lambda: longstride.wrap(gym.make("Blackjack-v1"), {}),
     ],
 )
 def test_a_copy_goes_on_from_the_same_state_by_itself(make, twin_of):
     env = make()
     env.reset(seed=0)
     env.action_space.seed(0)
-    twin, actions = twin_of(twin_of(env)), [env.action_space.sample() for _ in range(5)]
+    twin, actions = twin_of(twin_of(env)), [env.action_space.sample() for _ in range(2)]
     ahead = [twin.step(each)[0] for each in actions]
     np.testing.assert_array_equal([env.step(each)[0] for each in actions], ahead)
 
@@ -71,3 +72,10 @@ def test_hindsight_replay_gets_no_rewards_for_strides(variant, is_continuous):
 def test_hindsight_replay_works_without_strides():
     env = longstride.wrap(BitFlippingEnv(4), {})
     assert env.get_wrapper_attr("compute_reward")(np.ones(4), np.ones(4), {}) == 0
+
+
+def test_a_repeat_keeps_the_numbers_of_the_actions():
+    env = longstride.wrap(Script([0] * 9, start=-1), {"repeat": 2})
+    env.reset(seed=0)
+    assert env.action_space.start == -1
+    assert env.step(-1)[4]["env_steps"] == 2

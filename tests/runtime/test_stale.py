@@ -19,7 +19,8 @@ from toys import Script, Simulator
 
 import longstride
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.staleness import LONGSTRIDE, is_users
+from longstride.staleness import LONGSTRIDE
+from longstride.trust import is_users
 
 MINE = "from toys import Script\n{}\nclass Mine(Script):\n    def step(self, action):\n{}"
 PAYING = "        seen, _, *rest = super().step(action)\n        return seen, {}, *rest\n"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from longstride import InputError
-from longstride.stats.traces import Group, read_trace_file
+from longstride.stats.step_file import Group
+from longstride.stats.traces import read_trace_file
 
 CLEAN = """policy,episode,mode,action,reward
 mine,1,exploit,left,0

@@ -59,7 +59,7 @@ def own_module(monkeypatch):
     ("env", "variant", "study"),
     [
         ("floats:Floats-v0", {"repeat": 2}, {}),
-        ("floats:Floats-v0", {}, SB3_PPO),
+        ("floats:Floats-v0", {"repeat": 2}, SB3_PPO),
         ("MiniGrid-Empty-5x5-v0", {"macro": "forward*2"}, SB3_PPO | SHORT),
         ("envpool:Acrobot-v1", {"macro": "holds:4"}, SB3_PPO | SHORT),
     ],
@@ -100,3 +100,9 @@ def test_its_monitor_logs_raw_returns():
     script = handed_over("floats:Floats-v0", {"repeat": 2}, learner="sb3:PPO", settings=settings)
     assert {each["r"] for each in runpy.run_path(script)["model"].ep_info_buffer} == {50}
     del gym.registry["Floats-v0"], sys.modules["floats"]
+
+
+def test_the_recipe_has_its_arguments_however_the_environment_is_spelt():
+    handed_over("MountainCar", {}, **SHORT)
+    result = longstride.train("mountaincar", variant="tuned", workers=1, progress=False)
+    assert result.score == -10

@@ -62,7 +62,7 @@ def deployment_measures(
 
     # Where episodes are too long to play one at each point, some points are interpolated.
     longest, known = max(log.longest_episode, *lengths), {POINTS: deployed}
-    every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 1, POINTS))
+    every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 3, POINTS))
     for point in range(0, len(earlier), every):
         trainer.load(earlier[point])
         count = affordable(_FOR_THE_CURVE / POINTS, max(longest, *lengths), 1, 16)

@@ -1,6 +1,7 @@
 """A trained agent, which plays on the plain environment one primitive step at a time."""
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from longstride.deploy.saved import (
     saved_policy,
     with_weights,
 )
-from longstride.envs.actions import observes_mask
+from longstride.envs.actions import as_mask, mask_in, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
 from longstride.envs.observations import encoding, is_text, parts_of
@@ -74,7 +75,7 @@ class Agent:
     def __init__(self, training: Training, policy: Policy, *, deterministic: bool) -> None:
         self.deterministic = deterministic
         self._policy, self._strides = policy, training.strides
-        self._box, self._needs_masks = training.env.layout.box, training.settings.action_masks
+        self._box, self._has_masks = training.env.layout.box, training.settings.action_masks
         self._rng = generator(training.seed, "agent")
         env, preparation = training.env, training.env.preparation
         bare: Any = gym.Env()
@@ -163,16 +164,17 @@ class Agent:
         return encoded
 
     def _masks(self, given: Any, observations: list[Any]) -> np.ndarray | None:
-        if given is None and self._needs_masks:
-            if not observes_mask(self.observation_space):
-                raise InputError(
-                    "This agent was trained with action masks, so it has learnt nothing about "
-                    'forbidden actions. Give predict action_masks=, such as info["action_mask"].'
-                )
-            given = [each["action_mask"] for each in observations]
-        if given is None or self._box is not None:
+        if given is None and self._has_masks and observes_mask(self.observation_space):
+            given = [mask_in(each) for each in observations]
+        elif given is None and self._has_masks:
+            warnings.warn(
+                "This agent was trained and scored with action masks, so without them it may take "
+                'forbidden actions. Give predict action_masks=, such as info["action_mask"].',
+                stacklevel=3,
+            )
+        if (flat := as_mask(given)) is None or self._box is not None:
             return None
-        masks = np.asarray(given, bool).reshape(len(observations), -1)
+        masks = flat.reshape(len(observations), -1)
         if isinstance(self._coded, CodebookActions):
             return np.array([self._coded.allowed_by(each) for each in masks])
         return masks

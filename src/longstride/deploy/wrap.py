@@ -11,7 +11,7 @@ from longstride.envs.preparation import Preparation, prepared
 from longstride.errors import InputError
 from longstride.inputs import read_json
 from longstride.macros.file import read_provenance
-from longstride.macros.wrappers import with_strides
+from longstride.macros.wrappers import RepeatActions, with_strides
 from longstride.trust import only_own_code
 from longstride.variant import VariantTable, as_table, origin_of, variant_path
 
@@ -40,6 +40,9 @@ def wrap(env: gym.Env, found: Any, *, trust: bool = False) -> gym.Env:
     if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat"}:
         return env
     rules = {key: origin[key] for key in ("gamma", "action_masks") if key in origin}
+    space = env.action_space
+    if not table.get("macro") and isinstance(space, gym.spaces.Discrete) and space.start:
+        return RepeatActions(env, table.get("repeat", 1), **rules)  # which keeps its numbering
     return with_strides(env, table.get("macro"), table.get("repeat", 1), **rules)
 
 

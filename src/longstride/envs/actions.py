@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from enum import EnumMeta
@@ -11,6 +12,9 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.codebook import CodebookActions
+
+MASK_KEYS = ("action_mask", "action_masks")  # of an `info`, or of a Dict observation
+_MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "valid_action_mask")
 
 
 def discrete_actions(env: gym.Env) -> gym.spaces.Discrete:
@@ -41,22 +45,32 @@ def layers(env: gym.Env) -> list[gym.Env]:
 
 
 def mask_reader(env: gym.Env) -> Callable[[dict[str, Any]], np.ndarray | None]:
-    """Return a function that reads the mask from `action_masks`, or else from a step's `info`."""
+    """Return a function that reads the mask from a method, or else from a step's `info`."""
     for i, layer in enumerate(stack := layers(env)):
         if isinstance(layer, CodebookActions):
             return functools.partial(_coded_mask, layer, mask_reader(stack[i + 1]))
-        if hasattr(layer, "action_masks"):
-            return functools.partial(_own_mask, layer)
-    return _mask_in
+        if name := next((name for name in _MASK_METHODS if _offers(layer, name)), None):
+            return functools.partial(_own_mask, layer, name)
+    return mask_in
 
 
-def _own_mask(owner: Any, info: dict[str, Any]) -> np.ndarray | None:
-    mask = owner.action_masks
-    return _as_mask(mask() if callable(mask) else mask)
+def _offers(layer: gym.Env, name: str) -> bool:
+    if name == "action_masks":  # sb3-contrib's name, which may also be an attribute
+        return hasattr(layer, name)
+    if not callable(method := getattr(layer, name, None)):
+        return False
+    # Taxi's `action_mask` needs a state.
+    return all(p.default is not p.empty for p in inspect.signature(method).parameters.values())
 
 
-def _mask_in(info: dict[str, Any]) -> np.ndarray | None:
-    return _as_mask(info.get("action_mask", info.get("action_masks")))
+def _own_mask(owner: Any, name: str, info: dict[str, Any]) -> np.ndarray | None:
+    mask = getattr(owner, name)
+    return as_mask(mask() if callable(mask) else mask)
+
+
+def mask_in(table: Mapping[str, Any]) -> np.ndarray | None:
+    """Return the mask in an `info` or a Dict observation."""
+    return as_mask(next((table[key] for key in MASK_KEYS if key in table), None))
 
 
 def _coded_mask(coded: CodebookActions, read: Callable, info: dict[str, Any]) -> np.ndarray | None:
@@ -64,10 +78,10 @@ def _coded_mask(coded: CodebookActions, read: Callable, info: dict[str, Any]) ->
     return None if mask is None else coded.allowed_by(mask)
 
 
-def _as_mask(mask: Any) -> np.ndarray | None:
-    """Flatten a mask. Gymnasium's for a MultiDiscrete space has an array for each dimension."""
-    if isinstance(mask, tuple | list) and np.ndim(mask[0]):
-        mask = np.concatenate(mask)
+def as_mask(mask: Any) -> np.ndarray | None:
+    """Flatten a mask. Gymnasium's has an array for each dimension, and None for a Box."""
+    if isinstance(mask, tuple | list) and any(map(np.ndim, mask)):
+        mask = np.concatenate([each for each in mask if each is not None])
     return None if mask is None else np.array(mask, dtype=bool)
 
 
@@ -78,20 +92,31 @@ class _MaskToInfo(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
     def reset(self, **keywords: Any) -> Any:
         observation, info = self.env.reset(**keywords)
-        return observation, info | {"action_mask": observation["action_mask"]}
+        return observation, info | {"action_mask": mask_in(observation)}
 
     def step(self, action: Any) -> Any:
         observation, *outcome, info = self.env.step(action)
-        return observation, *outcome, info | {"action_mask": observation["action_mask"]}
+        return observation, *outcome, info | {"action_mask": mask_in(observation)}
 
 
-def observes_mask(space: gym.Space) -> bool:
-    return isinstance(space, gym.spaces.Dict) and "action_mask" in space.spaces
+def observes_mask(space: gym.Space | None) -> bool:
+    return isinstance(space, gym.spaces.Dict) and not space.spaces.keys().isdisjoint(MASK_KEYS)
 
 
 def with_mask_in_info(env: gym.Env) -> gym.Env:
     """Copy a mask that is part of the observation, as RLlib has it, to where it is read."""
-    return _MaskToInfo(env) if observes_mask(env.observation_space) else env
+    stack = layers(env)
+    observing = [
+        i for i, each in enumerate(stack) if observes_mask(getattr(each, "observation_space", None))
+    ]
+    if not observing or any(isinstance(each, _MaskToInfo) for each in stack):
+        return env
+    if observing[0] == 0:
+        return _MaskToInfo(env)
+    vars(stack[observing[0] - 1])["env"] = _MaskToInfo(
+        stack[observing[0]]
+    )  # It is flattened above.
+    return env
 
 
 def _changes_actions(env: gym.Env) -> bool:

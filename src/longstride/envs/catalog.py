@@ -18,6 +18,7 @@ from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
 from longstride.envs.environment import Environment
 from longstride.envs.envpool import PREFIX, find_task
+from longstride.envs.maker import Maker
 from longstride.envs.maze import maze
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, TIME_LIMITS, gymnasium_id
 from longstride.envs.users import Handling
@@ -73,22 +74,25 @@ def resolve(
         ) from error
     if not isinstance(env, str):
         return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args, handling)
-    found = _find(env.strip(), args, handling)
-    if handling.wrappers and found.maker is None:
+    found = _find(env.strip(), args)
+    if not isinstance(found, Environment):
+        return users.examine(*found, args, handling)
+    if handling.wrappers:
         return users.examine(found.name, _WrappableBuiltIn(found.name), args, handling)
     return found
 
 
-def _find(name: str, args: Mapping[str, Any], handling: Handling) -> Environment:
+def _find(name: str, args: Mapping[str, Any]) -> Environment | tuple[str, Any]:
+    """Return one of our own environments, or else the name and factory of a user's."""
     if built_in := _find_built_in(name):
         return _built_in(built_in, args)
     if name.casefold().startswith(PREFIX):
         task = find_task(name[len(PREFIX) :])
-        return users.examine(PREFIX + task.id, task, args, handling)
+        return PREFIX + task.id, task
     has_atari = importlib.util.find_spec("ale_py") is not None
     name = name.removeprefix("ale_py:")
     if ":" in name:
-        return users.examine(name, users.find_in_module(name), args, handling)
+        return name, users.find_in_module(name)
     spec = users.find_id(name)
     # `Blackjack` is a game too, but a game's name can also be written `ALE/Blackjack`.
     if spec is None or _is_of_atari(spec):
@@ -100,7 +104,7 @@ def _find(name: str, args: Mapping[str, Any], handling: Handling) -> Environment
         spec = users.find_id(name)
     if spec is None or _is_of_atari(spec):
         raise _unknown_environment(name, has_atari)
-    return users.examine(spec.id, spec, args, handling)
+    return spec.id, spec
 
 
 def _is_of_atari(spec: EnvSpec) -> bool:
@@ -187,8 +191,8 @@ def make_env(env: str, **env_args: Any) -> gym.Env:
     Discrete(3)
     """
     with only_own_code(env):
-        found = resolve(env, env_args, Handling(checks=False))
-    return found.maker() if found.maker else as_gymnasium(found)
+        found = _find(env.strip(), env_args)
+    return as_gymnasium(found) if isinstance(found, Environment) else Maker(found[1], env_args)()
 
 
 def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:

@@ -16,6 +16,7 @@ from longstride.envs.envpool import EnvpoolBatch, EnvpoolEnv, Task
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.maker import Maker
 from longstride.envs.notes import Spaces, preparation_notes
+from longstride.envs.own_statistics import with_shared_statistics
 from longstride.envs.preparation import Preparation
 from longstride.envs.worlds import World, WorldBatch
 from longstride.staleness import Inputs, UserCode
@@ -97,7 +98,7 @@ class Environment:
     def make(self, **more: Any) -> gym.Env:
         """Make one copy of a user's environment, and apply its preparation."""
         assert self.maker is not None
-        return self.preparation.apply(self.maker(**more))
+        return with_shared_statistics(self.preparation.apply(self.maker(**more)))
 
     def open(
         self, seeds: list[int], *, threads: int = 1, render: bool = False, raw: bool = False

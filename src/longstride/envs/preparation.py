@@ -63,8 +63,11 @@ class Wrapper:
 
     def around(self, env: gym.Env) -> gym.Env:
         wrap: Any = self.loaded().code
+        args = dict(self.args)
+        if isinstance(args.get("shape"), list):  # Gymnasium wants a tuple, which files lack.
+            args["shape"] = tuple(args["shape"])
         try:
-            wrapped = wrap(env, **self.args)
+            wrapped = wrap(env, **args)
         except TypeError as error:
             if "argument" not in str(error):
                 raise

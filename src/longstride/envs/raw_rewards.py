@@ -23,10 +23,16 @@ class Tally(gym.Wrapper):
 
 
 def tally_raw_rewards(env: gym.Env) -> Tally | None:
-    """Put a Tally beneath the innermost normaliser of rewards, if there is one."""
+    """Put a Tally beneath the innermost wrapper that normalises rewards or records returns."""
     for layer in reversed(layers(env)):
-        names = (kind.__name__.lower() for kind in type(layer).__mro__)
-        if isinstance(layer, gym.Wrapper) and any("norm" in n and "rew" in n for n in names):
+        if isinstance(layer, gym.Wrapper) and _takes_raw_rewards(layer):
             layer.env = tally = Tally(layer.env)
             return tally
     return None
+
+
+def _takes_raw_rewards(wrapper: gym.Wrapper) -> bool:
+    names = [kind.__name__.lower() for kind in type(wrapper).__mro__]
+    records = not {"recordepisodestatistics", "monitor"}.isdisjoint(names)
+    has_moments = not {"return_rms", "ret_rms", "reward_rms"}.isdisjoint(vars(wrapper))
+    return records or has_moments or any("norm" in name and "rew" in name for name in names)

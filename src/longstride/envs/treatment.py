@@ -9,7 +9,6 @@ import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from gymnasium.wrappers import FlattenObservation
 
 from longstride.envs.actions import layers
 from longstride.envs.goals import forbid_hindsight
@@ -110,11 +109,11 @@ def with_plain_spaces(env: gym.Env) -> gym.Env:
     """Flatten what trainers can't take: a Tuple, a Dict in a Dict, or a Discrete with a start."""
     parts = list(parts_of(env.observation_space))
     if isinstance(env.observation_space, spaces.Tuple):
-        return FlattenObservation(env)
+        return _flattened(env)
     if not any(len(part.keys) > 1 or _needs_flattening(part.space) for part in parts):
         return env
     if not parts[0].keys:
-        return FlattenObservation(env)
+        return _flattened(env)
     pieces = [_flat(p.space) if _needs_flattening(p.space) else _same(p.space) for p in parts]
     return _as_dict(env, parts, pieces)
 
@@ -183,6 +182,11 @@ def _same(space: spaces.Space) -> _Treated:
 
 def _flat(space: spaces.Space) -> _Treated:
     return _Treated(spaces.flatten_space(space), lambda value: spaces.flatten(space, value))
+
+
+def _flattened(env: gym.Env) -> gym.Env:
+    space, convert = _flat(env.observation_space)
+    return _Converted(env, convert, space)
 
 
 def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:

@@ -39,7 +39,8 @@ class SB3Policy(Policy):
             return QPolicy(lambda seen: q_values(policy, seen)).predict(stacked, masks)
         inputs = policy.obs_to_tensor(stacked)[0]
         if hasattr(policy, "actor_target"):  # TD3
-            return Prediction(Deterministic(policy.unscale_action(_array(policy.actor(inputs)))))
+            scaled = _array(policy.actor(inputs)).reshape(-1, *policy.action_space.shape)
+            return Prediction(Deterministic(policy.unscale_action(scaled).reshape(len(scaled), -1)))
         if hasattr(policy, "actor"):  # SAC
             mean, log_std, more = policy.actor.get_action_dist_params(inputs)
             found = policy.actor.action_dist.proba_distribution(mean, log_std, **more)

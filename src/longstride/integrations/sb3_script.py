@@ -81,9 +81,12 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         raw = f"ClipRewardEnv(Monitor({raw}))"
     trust = ", trust=True" if env.preparation.wrappers else ""  # as the script itself is trusted
     lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
-    has_start = isinstance(actions, gym.spaces.Discrete) and actions.start != 0
-    if not variant.has_strides and (settings.takes_masks or has_start):
-        lines.append("env = longstride.MacroActions(env, [])  # for actions from 0, with masks")
+    if not variant.has_strides and settings.takes_masks:
+        lines.append("env = longstride.MacroActions(env, [])  # for its action_masks()")
+    elif not variant.macros and isinstance(actions, gym.spaces.Discrete) and actions.start:
+        imports.add("import gymnasium as gym")
+        from_0 = f"lambda action: action + {actions.start}, gym.spaces.Discrete({actions.n})"
+        lines.append(f"env = gym.wrappers.TransformAction(env, {from_0})")
     lines.append("return env" if settings.clip_rewards else "return Monitor(env)")
 
     envs = f"DummyVecEnv([make_env] * {settings.n_envs})"

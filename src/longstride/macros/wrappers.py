@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.actions import (
+    MASK_KEYS,
     action_names,
     discrete_actions,
     index_names,
@@ -134,10 +135,9 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return mask is not None and not mask[primitive]
 
     def _outer_info(self) -> dict[str, Any]:
-        mask = self._info.get("action_mask")
-        if mask is None or len(mask) != len(self._names):
-            return self._info
-        return self._info | {"action_mask": np.asarray(mask)[self._first_actions]}
+        """Return the inner `info`, with any mask in it extended to the macros."""
+        keys = [key for key in MASK_KEYS if self._info.get(key) is not None]
+        return self._info | {key: self.action_masks().astype(np.int8) for key in keys}
 
 
 def _codebook(env: gym.Env, actions: Any, files: Mapping[Path, Provenance]) -> Codebook:

@@ -16,6 +16,7 @@ from longstride.agents.deployment import POINTS, deployment_measures
 from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
 from longstride.agents.trainer import Trainer, Training
+from longstride.envs.own_statistics import sharing_statistics
 from longstride.learners import LEARNERS
 from longstride.runtime.checkpoint import Files, restore_checkpoint, save_checkpoint
 from longstride.runtime.devices import keep_freed_memory, seeded_torch, torch_device
@@ -144,6 +145,7 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
                 keep_freed_memory()
             stack.enter_context(seeded_torch(training.seed, training.threads, device))
         stack.enter_context(seeded_globals(training.seed))
+        stack.enter_context(sharing_statistics())
         stack.enter_context(threadpool_limits(1, "blas"))
         yield training, pkgutil.resolve_name(LEARNERS[training.learner].code)(training)
 

@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -286,7 +287,7 @@ class TrainStudy(TrainingStudy):
         if fold(str(learner)) == fold(origin["learner"]):
             recipe["settings"] = settings
         env = values.get("env")
-        if fold(env if isinstance(env, str) else plugins.name_of(env)) != fold(origin["env"]):
+        if _task(env if isinstance(env, str) else plugins.name_of(env)) != _task(origin["env"]):
             recipe.pop("env_args", None)
         elif codebook := origin.get("preparation", {}).get("codebook"):
             recipe.setdefault("actions", {each["name"]: each["action"] for each in codebook})
@@ -306,6 +307,11 @@ class TrainStudy(TrainingStudy):
         if twice := flagged.keys() & (self.variant or {}).keys():
             raise InputError(f"The variant has its own {min(twice)}, so that can't be given too.")
         return flagged | (self.variant or {})
+
+
+def _task(env: str) -> str:
+    """Return what all spellings of an environment share, as `ALE/Pong-v5` and `pong` do."""
+    return fold(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", env.strip()))
 
 
 class CompareStudy(TrainingStudy):
