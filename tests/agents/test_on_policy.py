@@ -31,7 +31,7 @@ def test_lambda_one_gives_the_discounted_return_and_lambda_zero_the_td_error():
 
 
 def test_ppo_solves_cartpole_with_its_defaults():
-    assert run_trial("CartPole-v1", "ppo", steps=200_000)["score"] >= 400
+    assert run_trial("CartPole-v1", "ppo", steps=40_000)["deployed_return"] >= 400
 
 
 @pytest.mark.parametrize("learner", ["a2c", "ppo"])
