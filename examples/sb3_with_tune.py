@@ -18,7 +18,7 @@ if len(sys.argv) > 1:
 else:  # a far shorter study than the default
     settings = {"n_envs": 8, "n_steps": 32, "learning_rate": 2e-3}
     found = longstride.tune(
-        "CartPole-v1", learner="sb3:PPO", settings=settings, steps="3k", budget=3, confirm=2
+        "CartPole-v1", learner="sb3:PPO", settings=settings, steps="1k", budget=2, confirm=2
     )
 
 # It holds its own normalisation and macros, so it plays on the plain environment.

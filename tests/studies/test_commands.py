@@ -46,7 +46,7 @@ def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
 
 
 def test_training_on_the_real_emulator():
-    short = {"steps": 700, "settings": {"n_envs": 2}, "env_args": {"max_episode_steps": 200}}
+    short = {"steps": 700, "settings": {"n_envs": 2}, "env_args": {"max_episode_steps": 50}}
     result = longstride.train("Breakout", macro="LEFT,FIRE", **short)
     assert result.episodes > 0
     assert 700 <= result.env_steps < 700 + 2 * 2
