@@ -152,3 +152,40 @@ def test_evaluation_has_the_statistics_of_the_users_own_normaliser():
             list(trainer.train(made.new_log()))
             counts.append(made.env.make().obs_rms.count)
     assert counts[0] == counts[1] > 1000
+
+
+class Balance(gym.Env):
+    """The action 1 ends it. Otherwise it stops itself after 500 steps, without saying so."""
+
+    observation_space, action_space = Discrete(1), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return 0, float(action == 0), action == 1, self.time == 500, {}
+
+
+def test_evaluation_reaches_a_limit_that_random_play_never_shows():
+    result = longstride.train(Balance, learner="q", steps=2000)
+    assert result.deployed_return == 500
+    assert "100 steps in training, and at 1,000 in evaluation" in " ".join(result.warnings)
+
+
+class Standardised(gym.RewardWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.running_var = 1.0
+
+    def reward(self, reward):
+        self.running_var += 0.01
+        return reward / self.running_var**0.5
+
+
+def test_scores_are_raw_under_a_normaliser_of_the_users_own():
+    def make():
+        return Standardised(gym.make("MountainCar-v0", max_episode_steps=20))
+
+    assert longstride.train(make, steps=640).score == -20

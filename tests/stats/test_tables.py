@@ -4,6 +4,7 @@ import itertools
 import random
 from pathlib import Path
 
+import pandas
 import pytest
 from helpers import command_json
 
@@ -194,3 +195,19 @@ def test_demos_are_ranked_within_their_task():
     )
     assert read_demos("table.csv", ACTIONS, "toy") == [[1], [0]]
     assert read_demos("table.csv", ACTIONS, "A") == [[1]]
+
+
+def test_a_data_frame_is_read_as_its_file_would_be():
+    wide = {"seed": [0, 1, 2], "plain": [1.5, 2.5, 2.0], "mine": [4.5, 5.5, 5.0]}
+    long = pandas.DataFrame(wide).melt("seed", var_name="variant", value_name="score")
+    for frame in (pandas.DataFrame(wide), pandas.DataFrame(wide).set_index("seed"), long):
+        rows = longstride.verdict(frame, baseline="plain").results
+        assert [(row.variant, row.score.mean) for row in rows] == [("plain", 2), ("mine", 5)]
+
+
+def test_lost_runs_count_as_the_worst_across_tasks():
+    scores = {"plain": [0, 1, 1, 1], "mine": [2, None, None, None]}
+    rows = [(env, k, i, s) for env in "ab" for k in scores for i, s in enumerate(scores[k])]
+    frame = pandas.DataFrame(rows, columns=["env", "variant", "seed", "score"])
+    plain, mine = longstride.verdict(frame, baseline="plain").aggregate
+    assert (plain.interquartile_mean.mean, mine.interquartile_mean.mean) == (0.5, 0)

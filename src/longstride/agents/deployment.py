@@ -51,10 +51,11 @@ def deployment_measures(
         return min(max(int(share * training.steps / length), least), most)
 
     # The episodes that choose between the likeliest action and sampling are not the reported ones.
-    longest, likeliest = log.longest_episode or log.env_steps, list[float]()
+    longest, trial = log.longest_episode or log.env_steps, list[Playthrough]()
     if trainer.policy.is_stochastic and training.settings.score != "greedy":
-        likeliest = _returns(play(affordable(_FOR_CHOOSING, longest, 3, 16), _CHOOSING, False))
-    samples = bool(likeliest) and must_sample(likeliest, log, training.variant.has_strides)
+        trial = play(affordable(_FOR_CHOOSING, longest, 3, 16), _CHOOSING, False)
+    cut = training.env.args["max_episode_steps"] if training.env.evaluation_limit else math.inf
+    samples = bool(trial) and must_sample(_returns(trial, cut), log, training.variant.has_strides)
     final = play(
         affordable(_FOR_THE_END, statistics.fmean(lengths or [longest]), 3, 96), _END, samples
     )
@@ -71,7 +72,7 @@ def deployment_measures(
         "deployed_return": deployed,
         "deployed_episodes": [(each.seed, sum(each.rewards)) for each in final],
         "samples": samples,
-        "greedy_return": statistics.fmean(likeliest) if samples else deployed,
+        "greedy_return": statistics.fmean(_returns(trial)) if samples else deployed,
         "untrained_return": known[0],
         "evaluation_env_steps": sum(lengths),
         "evaluation_seconds": time.perf_counter() - started,
@@ -104,5 +105,6 @@ def must_sample(likeliest: Sequence[float], log: TrainingLog, has_strides: bool)
     return is_clear and is_real and (not has_strides or learnt >= _LEARNT * lead)
 
 
-def _returns(played: Sequence[Playthrough]) -> list[float]:
-    return [sum(each.rewards) for each in played]
+def _returns(played: Sequence[Playthrough], steps: float = math.inf) -> list[float]:
+    """Return what each episode had earned after so many primitive steps."""
+    return [sum(e.rewards[: np.searchsorted(np.cumsum(e.durations), steps) + 1]) for e in played]

@@ -59,7 +59,8 @@ def play_episodes(
         n_envs = 1  # Some simulators run only once in a process.
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
 
-    own_limit = max(training.env.time_limit, training.env.args.get("max_episode_steps") or 0)
+    env = training.env.for_evaluation()
+    own_limit = max(env.time_limit, env.args.get("max_episode_steps") or 0)
     longest = longest or max(_LONGEST_EPISODE, own_limit)
     rng = generator(training.seed, "evaluation", stream)
     switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
@@ -69,7 +70,7 @@ def play_episodes(
     actions = np.zeros(n_envs, np.int64) if box is None else np.zeros((n_envs, box.low.size))
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
     memory = policy.blank_memory(n_envs)
-    with contextlib.closing(training.env.open(seeds, render=render, raw=raw)) as batch:
+    with contextlib.closing(env.open(seeds, render=render, raw=raw)) as batch:
         executor = training.executor(_QuotaBatch(batch, quotas, longest, patience, watch))
         while len(active := quotas.nonzero()[0]):
             masks = None if executor.masks is None else executor.masks[active]

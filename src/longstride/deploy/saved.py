@@ -1,6 +1,7 @@
 """Open a trained policy that a run folder holds."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -63,6 +64,7 @@ def environment_by_name(stored: Mapping[str, Any]) -> Environment:
     preparation = Preparation.from_json(stored.get("preparation"))
     handling = Handling(preparation.wrappers, checks=False, stored=preparation)
     env = resolve(name, stored["args"], handling)
+    env = dataclasses.replace(env, evaluation_limit=stored.get("evaluation_limit"))
     return env.continuous() if env.has_box_actions and preparation.codebook is None else env
 
 

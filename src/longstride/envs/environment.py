@@ -21,6 +21,9 @@ from longstride.envs.preparation import Preparation
 from longstride.envs.worlds import World, WorldBatch
 from longstride.staleness import Inputs, UserCode
 
+_FEWEST_EPISODES = 64  # that fit in a run, where we set the time limit
+_LONGEST = 10_000  # time limit that we set
+
 
 @dataclass(frozen=True, eq=False)
 class Environment:
@@ -36,6 +39,8 @@ class Environment:
     cautions: tuple[str, ...] = ()  # from its first steps
     files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
     needs_time_limit: int | None = None  # Without a limit of its own, it needs at least this one.
+    is_endless: bool = False  # as far as random play shows
+    evaluation_limit: int | None = None  # where the limit in `args` only cuts training's episodes
     episode_steps: int = 0  # of its first steps' longest episode, or its limit if none ended
     time_limit: int = 0  # that a user's environment declares
     why_no_codebook: str | None = None  # Only a learner that keeps its Box can then train on it.
@@ -63,8 +68,11 @@ class Environment:
 
     def describe(self) -> dict[str, Any]:
         """Return the description that identifies this environment in a trial's key."""
-        described = {"name": self.name, "args": dict(self.args)}
-        return described | ({"preparation": self.preparation.to_json()} if self.preparation else {})
+        more = {
+            "preparation": self.preparation.to_json(),
+            "evaluation_limit": self.evaluation_limit,
+        }
+        return {"name": self.name, "args": dict(self.args)} | {k: v for k, v in more.items() if v}
 
     def continuous(self) -> "Environment":
         """Return the environment with its own Box of actions in place of a codebook."""
@@ -77,22 +85,40 @@ class Environment:
             self, layout=layout, preparation=preparation, why_no_codebook=None
         )
 
-    def with_time_limit(self, steps: int) -> "Environment":
-        """Return the environment with a limit on its episodes, if it has none that can be seen."""
-        if self.needs_time_limit is None or self.maker is None:
+    def with_time_limit(self, run_steps: int) -> "Environment":
+        """Return the environment with a limit on its episodes, if it has none that can be seen.
+
+        Without one, an agent that never fails would finish no episode, and have no score. A good
+        agent may yet meet a limit that random play never came to, so evaluation goes on for longer.
+        """
+        if self.needs_time_limit is None:
             return self
-        limit = max(steps, self.needs_time_limit)
-        args = {**self.args, "max_episode_steps": limit}
+        limit = max(min(max(run_steps // _FEWEST_EPISODES, 100), _LONGEST), self.needs_time_limit)
+        longer = 0 if self.is_endless else min(max(run_steps // 4, 1000), _LONGEST)
+        in_evaluation = f" in training, and at {longer:,} in evaluation" if longer > limit else ""
         note = (
             f"{self.name} has no time limit that Longstride can see, so its episodes are cut at "
-            f"{limit:,} steps. Give another as --env-arg max_episode_steps=N."
+            f"{limit:,} steps{in_evaluation}. Give another as --env-arg max_episode_steps=N."
         )
         return dataclasses.replace(
-            self,
-            args=args,
-            maker=dataclasses.replace(self.maker, args=args),
+            self._limited(limit),
             needs_time_limit=None,
+            evaluation_limit=longer if longer > limit else None,
             cautions=(note, *self.cautions),
+        )
+
+    def for_evaluation(self) -> "Environment":
+        return self._limited(self.evaluation_limit) if self.evaluation_limit else self
+
+    def handed_args(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the arguments that make the same task again, given those of its study."""
+        return self.args if self.maker and not self.evaluation_limit else given
+
+    def _limited(self, limit: int) -> "Environment":
+        assert self.maker is not None
+        args = {**self.args, "max_episode_steps": limit}
+        return dataclasses.replace(
+            self, args=args, maker=dataclasses.replace(self.maker, args=args)
         )
 
     def make(self, **more: Any) -> gym.Env:

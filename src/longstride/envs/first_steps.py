@@ -26,7 +26,7 @@ from longstride.errors import InputError
 
 # What is made of observations depends only on the steps that are always taken.
 _LEAST_STEPS, _MOST_STEPS, _SECONDS = 16, 256, 0.5
-_LONGEST_HORIZON = 4100  # steps, in which two episodes of 2,000 end
+_LONGEST_HORIZON = 10_100  # steps, in which two episodes of 5,000 end
 _DIGESTED = (16, 64, 256)  # A slow environment stops early, so each of these steps has a digest.
 _OWN_LIMITS = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
 _PORT = "Port it to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
@@ -46,6 +46,7 @@ class FirstSteps:
     has_masks: bool = False
     has_time_limit: bool = False
     time_limit: int = 0  # the longest that it declares
+    is_endless: bool = False  # No episode ended in the whole horizon.
 
     longest_episode: int = 0  # of those that ended
     overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
@@ -135,6 +136,7 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
             see(observation)
             lengths.append(0)
     first.longest_episode = max(lengths[:-1], default=0)
+    first.is_endless = lengths == [_LONGEST_HORIZON]
     # Episodes that are all as long have a fixed horizon.
     first.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
     return first

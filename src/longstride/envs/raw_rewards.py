@@ -3,8 +3,12 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from longstride.envs.actions import layers
+
+_SPREADS = {"var", "variance", "m2"}  # but not "std", which a wrapper that adds noise has
+_NOT_OF_REWARDS = {"obs", "observation", "action", "noise"}
 
 
 class Tally(gym.Wrapper):
@@ -35,4 +39,15 @@ def _takes_raw_rewards(wrapper: gym.Wrapper) -> bool:
     names = [kind.__name__.lower() for kind in type(wrapper).__mro__]
     records = not {"recordepisodestatistics", "monitor"}.isdisjoint(names)
     has_moments = not {"return_rms", "ret_rms", "reward_rms"}.isdisjoint(vars(wrapper))
-    return records or has_moments or any("norm" in name and "rew" in name for name in names)
+    is_named = has_moments or any("norm" in name and "rew" in name for name in names)
+    return records or is_named or any(_is_spread(*each) for each in vars(wrapper).items())
+
+
+def _is_spread(name: str, value: Any) -> bool:
+    """Tell whether an attribute is the running spread of one number, as of a reward or a return."""
+    words = set(name.lower().split("_"))
+    if np.isscalar(value) or isinstance(value, np.ndarray):
+        return np.ndim(value) == 0 and bool(words & _SPREADS) and not words & _NOT_OF_REWARDS
+    parts = getattr(value, "__dict__", {}) if not isinstance(value, gym.Env) else {}
+    is_moments = any(key in _SPREADS and np.ndim(each) == 0 for key, each in parts.items())
+    return is_moments and not words & _NOT_OF_REWARDS

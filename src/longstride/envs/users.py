@@ -106,6 +106,7 @@ def _examine_copy(
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
         cautions=tuple(first.overshoots.values()),
         needs_time_limit=None if first.has_time_limit else 2 * first.longest_episode,
+        is_endless=first.is_endless,
         episode_steps=first.longest_episode or first.time_limit,
         time_limit=first.time_limit,
         why_no_codebook=why_no_codebook,

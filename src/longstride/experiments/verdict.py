@@ -1,6 +1,7 @@
 """Give verdicts on scores that were logged elsewhere, by reading them as a comparison."""
 
 import dataclasses
+import io
 import math
 import os
 from collections import defaultdict
@@ -14,8 +15,8 @@ from longstride.experiments.compare.rows import place_of
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.folder import Identity, Run, RunFolder
 from longstride.runtime.record import Labels, Measures, Record
-from longstride.stats.csv_file import is_lost, label
-from longstride.stats.score_file import Score, read_score_file
+from longstride.stats.csv_file import CsvFile, is_lost, label
+from longstride.stats.score_file import Score, read_score_file, read_scores
 from longstride.studies.plan import Plan, Procedure
 from longstride.studies.settings import Options, VerdictStudy
 
@@ -27,6 +28,11 @@ def plan(study: VerdictStudy, options: Options) -> Plan:
         path = Path(study.scores).expanduser()
         scores = read_score_file(path, study.baseline, study.column, study.roles)
         subject, source = path.name, str(path.resolve())
+    elif hasattr(study.scores, "to_csv"):  # a DataFrame
+        frame: Any = study.scores
+        text = io.StringIO(frame.to_csv(index=any(frame.index.names)))
+        file, subject, source = CsvFile(Path("the table"), text), "the given scores", ""
+        scores = read_scores(file, study.baseline, study.column, study.roles)
     elif study.roles:
         raise InputError("Roles are for the columns of a score file, and none is given.")
     else:

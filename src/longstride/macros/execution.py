@@ -176,10 +176,9 @@ class Executor:
                 return
             reward, flags[members] = self.batch.step(members, primitives[members])
             durations += playing
-            if np.count_nonzero(reward):
-                raw_rewards[members] += reward
-                reward = np.sign(reward) if self._clips else self.batch.for_learning(reward)
-                rewards[members] += self._gamma**k * reward if self._by_step else reward
+            raw_rewards[members] += reward
+            reward = np.sign(reward) if self._clips else self.batch.for_learning(reward)
+            rewards[members] += self._gamma**k * reward if self._by_step else reward
 
     def _observe(self) -> None:
         self.observations = self.batch.observe()

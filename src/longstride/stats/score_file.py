@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from longstride.stats.columns import groups_runs, question, words_of
-from longstride.stats.csv_file import is_lost, label, number_reader, open_csv
+from longstride.stats.csv_file import CsvFile, is_lost, label, number_reader, open_csv
 from longstride.stats.score_table import Column, ScoreTable, read_table
 
 MAX_BYTES = 16 * 2**20
@@ -31,9 +31,13 @@ class Score(NamedTuple):
 def read_score_file(
     path: Path, baseline: str, column: str = "score", roles: Mapping[str, str] | None = None
 ) -> list[Score]:
-    """Read a score for each run. `roles` says what columns stand for, by their titles."""
     with open_csv(path, "score file", MAX_BYTES) as file:
-        table = read_table(file, baseline, column, roles or {})
+        return read_scores(file, baseline, column, roles or {})
+
+
+def read_scores(file: CsvFile, baseline: str, column: str, roles: Mapping[str, str]) -> list[Score]:
+    """Read a score for each run. `roles` says what columns stand for, by their titles."""
+    table = read_table(file, baseline, column, roles)
     variants = table.names("variant")
     is_baseline = [label(name, "variant") == label(baseline, "baseline") for name in variants]
     if not any(is_baseline):

@@ -28,8 +28,6 @@ from longstride.variant import Variant, VariantTable, parse_variant
 
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
 
-_FEWEST_EPISODES = 64  # that fit in a run, where the study sets the time limit
-
 
 def environments_of(
     study: TrainingStudy, envs: Iterable[EnvLike], *, treats: bool = True
@@ -73,8 +71,7 @@ def plain_training(
     if env.why_no_codebook:
         raise InputError(env.why_no_codebook)
     steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
-    # Without a limit, an agent that never fails would finish no episode, and have no score.
-    env = env.with_time_limit(min(max(study.scaled(steps) // _FEWEST_EPISODES, 100), 10_000))
+    env = env.with_time_limit(study.scaled(steps))
     resolved = resolve_settings(learner, env, settings)
     return Training(env, learner, resolved, study.scaled(steps), given=settings)
 

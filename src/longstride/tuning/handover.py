@@ -59,7 +59,7 @@ def files(
         **fixed,
         **{key: found[key] for key in ("steps", "verdict", "gain", "advice", "agent")},
         **result.wrapping,
-        "env_args": plain.env.args if plain.env.maker else study.env_args,
+        "env_args": plain.env.handed_args(study.env_args),
         "trained_with": as_plain(tuned.given),
     }
     advised = result.variant if result.variant and result.advice == "use" else {}

@@ -112,7 +112,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "wrapping": handover.wrapping(plain),
             "spaces": stored_spaces(env),
             "given": as_plain(plain.given),
-            "env_args": env.args if env.maker else study.env_args,  # with any imposed time limit
+            "env_args": env.handed_args(study.env_args),
             "used": {
                 learner: as_plain(plain.settings.model_dump()),
                 "surrogate": surrogate.model_dump(exclude={"batch_size"}) | given,

@@ -177,7 +177,10 @@ def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
 
 @dataclasses.dataclass(frozen=True)
 class Aggregate:
-    """A variant's score over all environments, scaled so that each one's runs span 0 to 1."""
+    """A variant's score over all environments, scaled so that each one's runs span 0 to 1.
+
+    A run without a score counts as the worst.
+    """
 
     learner: str
     variant: str
@@ -196,7 +199,7 @@ def aggregate(
     for row in results:
         lowest, highest = min(by_env[row.env], default=0), max(by_env[row.env], default=0)
         spread = np.inf if is_tie(lowest, highest) else highest - lowest
-        normalised = (present(row.scores) - lowest) / spread
+        normalised = np.array([0 if s is None else (s - lowest) / spread for s in row.scores])
         for name in dict.fromkeys([row.variant, *_shared_names(row, macros_by_env)]):
             tasks[row.learner, name].append(normalised)
     complete = {key: scores for key, scores in tasks.items() if len(scores) == len(by_env)}
