@@ -58,9 +58,9 @@ def train_the_module() -> None:
         cells, rng = [], np.random.default_rng(0)
         with untrained(unit_features) as (_, learner):
             for i, pick in enumerate(rng.integers(len(training), size=UPDATES), 1):
-                learner.optimizer.zero_gradient()
+                learner.network.optimizer.gradient.zero_()
                 learner.bonuses_and_loss(training[pick])[1].backward()
-                learner.optimizer.step(0)
+                learner.network.descend(learner.settings.learning_rate)
                 if i % EVERY == 0:
                     cells.append(measure(learner, held_out))
         print(f"unit_features={unit_features}", *cells, sep=" | ")
@@ -74,10 +74,10 @@ def examine(folder: RunFolder) -> None:
         with new_trainer(stored, Workspace("cpu")) as (training, learner):
             learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
             rollouts = play(training, learner, 25)
-            logits = torch.cat([torch.as_tensor(rollout.outputs) for rollout in rollouts])
-            entropy = torch.distributions.Categorical(logits=logits).entropy().mean()
+            outputs = torch.cat([torch.as_tensor(rollout.outputs) for rollout in rollouts])
+            entropy = torch.distributions.Categorical(logits=outputs[..., :-1]).entropy().mean()
             spread = f"{entropy:.2f} of {np.log(training.n_choices):.2f}"
-            value = np.mean([rollout.values[:-1] for rollout in rollouts])
+            value = outputs[..., -1].mean()
             cells = f"{record.measures.score:.3f}", measure(learner, rollouts), f"{value:.2f}"
             print(record.labels.macro, *cells, spread, sep=" | ")
 

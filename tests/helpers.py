@@ -6,8 +6,10 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
+from longstride.agents.settings import NetworkSettings
 from longstride.dispatch import plan_of
 from longstride.envs.catalog import resolve
 from longstride.exploration.settings import parse_explorer
@@ -38,6 +40,24 @@ def build(training, macros=(), seed=0, explorer=None):
     """The context of an untrained trainer."""
     variant = dataclasses.replace(training.variant, macros=macros, explorer=explorer)
     return new_trainer(dataclasses.replace(training, variant=variant, seed=seed), Workspace("cpu"))
+
+
+def use_torch(monkeypatch):
+    """Send MLPs to the torch engine too."""
+    monkeypatch.setattr(NetworkSettings, "needs_torch", lambda *_: True)
+
+
+def gradient_of(network):
+    """By torch's names, from either engine."""
+    if isinstance(network, tuple):
+        return dict(network.views(network.gradient))
+    return {name: each.grad.numpy() for name, each in network.module.named_parameters()}
+
+
+def with_noise(network, scale):
+    rng, arrays = np.random.default_rng(0), network.arrays()
+    noise = {name: rng.normal(0, scale, each.shape) for name, each in arrays.items()}
+    network.load({name: np.float32(each + noise[name]) for name, each in arrays.items()})
 
 
 def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, repeat=1, **more):

@@ -7,9 +7,13 @@ import argparse
 from statistics import median
 
 from benchmarks.speed.cases import CASES
-from benchmarks.speed.measure import on_one_core, replay_bytes, time_ours, time_sb3
-
-_PARTS = ("environment", "acting", "learning", "rest")
+from benchmarks.speed.measure import (
+    environments_rate,
+    on_one_core,
+    replay_bytes,
+    time_ours,
+    time_sb3,
+)
 
 
 def main() -> None:
@@ -17,30 +21,34 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    print("| Case | Ours | SB3 | Ratio | With a macro | Peak MiB, ours / SB3 |", end=" ")
-    print(f"{' / '.join(_PARTS)}, % |\n{'|---' * 7}|")
+    print("| Case | Ours | SB3 | Ratio | Environments alone | Peak MiB, ours / SB3 |")
+    print(f"{'|---' * 6}|")
     for name in options.cases:
         case = CASES[name]
-        # Each of SB3's vector environments gets a short trial, and the faster one is used.
+        # With an emulator, SB3 gets the faster of its vector environments. Otherwise pipes lose.
         short = case._replace(learner="a2c", steps=case.steps // 8, settings={})
-        processes = case.training().settings.n_envs > 1 and max(
-            (False, True), key=lambda choice: on_one_core(time_sb3, short, choice).steps_per_second
+        processes = (
+            case.training().uses_torch
+            and case.training().settings.n_envs > 1
+            and max(
+                (False, True),
+                key=lambda choice: on_one_core(time_sb3, short, choice).steps_per_second,
+            )
         )
         rounds = [
             (on_one_core(time_ours, case), on_one_core(time_sb3, case, processes))
             for _ in range(options.rounds)
         ]
         ours, theirs = zip(*rounds, strict=True)
-        shares = on_one_core(time_ours, case, (), True).shares
+
         cells = [
             name,
             f"{median(run.steps_per_second for run in ours):,.0f}",
             f"{median(run.steps_per_second for run in theirs):,.0f}"
             + " (subprocesses)" * processes,
             f"**{median(a.steps_per_second / b.steps_per_second for a, b in rounds):.2f}**",
-            f"{on_one_core(time_ours, case, ((1, 1, 0),)).steps_per_second:,.0f}",
+            f"{median(on_one_core(environments_rate, case) for _ in rounds):,.0f}",
             f"{ours[0].peak_mib:,.0f} / {theirs[0].peak_mib:,.0f}",
-            " / ".join(f"{100 * shares[part]:.0f}" for part in _PARTS),
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
     if "breakout-dqn" in options.cases:

@@ -10,7 +10,7 @@ from longstride.agents.trainer import Training
 from longstride.envs.catalog import resolve
 from longstride.envs.registration import gymnasium_id
 from longstride.learners import with_variant
-from longstride.studies.settings import TrainingStudy
+from longstride.studies.settings import TrainStudy
 from longstride.studies.trainings import plain_training, variant_for
 
 
@@ -21,7 +21,7 @@ class Case(NamedTuple):
     settings: dict[str, Any] = {}  # noqa: RUF012
 
     def training(self, macros: Any = ()) -> Training:
-        study = TrainingStudy(steps=self.steps)
+        study = TrainStudy(env=self.env, steps=self.steps, macro=macros or None)
         # Stable-Baselines3 gets no VecNormalize, so we normalise nothing either.
         settings = {"normalize": False, "normalize_reward": False} | self.settings
         if self.learner == "ppo":
@@ -33,7 +33,8 @@ class Case(NamedTuple):
 CASES = {
     "cartpole-a2c": Case("CartPole-v1", "a2c", 20_000),
     "cartpole-ppo": Case("CartPole-v1", "ppo", 20_480),
-    "cartpole-dqn": Case("CartPole-v1", "dqn", 5000),
+    "cartpole-dqn": Case("CartPole-v1", "dqn", 10_000),
+    "pendulum-ppo": Case("Pendulum-v1", "ppo", 20_480),
     "maze-a2c": Case("maze", "a2c", 20_000),
     "maze-ppo": Case("maze", "ppo", 20_480),
     "breakout-a2c": Case("Breakout", "a2c", 1280),

@@ -1,17 +1,19 @@
 """One timed run, in a process of its own that is held to one core."""
 
+import contextlib
 import dataclasses
 import multiprocessing
 import os
 import resource
 import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks.speed.cases import Case, sb3_model
-from longstride.envs.environment import Environment
+from longstride.envs.batch import GAME_OVER
 from longstride.runtime.training import new_trainer
 from longstride.runtime.trial import Workspace
 
@@ -19,29 +21,42 @@ from longstride.runtime.trial import Workspace
 class Timing(NamedTuple):
     steps_per_second: float  # of training, without start-up
     peak_mib: float  # of the main process
-    shares: dict[str, float]
 
 
 def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
     # These imports are most of a short run's time, and a fork server pays for them only once.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["torch", "benchmarks.speed.measure"])
+    context.set_forkserver_preload(["benchmarks.speed.measure"])
     core = {max(os.sched_getaffinity(0))}
     with ProcessPoolExecutor(1, context, os.sched_setaffinity, (0, core)) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def time_ours(case: Case, macros: tuple = (), split: bool = False) -> Timing:
+def time_ours(case: Case, macros: tuple = ()) -> Timing:
     training = case.training(macros)
-    log = dataclasses.replace(training, steps=case.steps).new_log()
-    spent: Counter[str] = Counter()
+    # A first stretch loads the kernels, as SBX gets one to compile in.
+    for steps in (min(2048, case.steps), case.steps)[training.uses_torch :]:
+        log = dataclasses.replace(training, steps=steps).new_log()
+        with new_trainer(training, Workspace("cpu")) as (_, learner):
+            ends = [log.seconds for _ in learner.train(log) if log.finished]
+    return Timing(log.env_steps / ends[0], _peak_mib())
 
-    with new_trainer(training, Workspace("cpu")) as (_, learner):
-        if split:
-            _instrument(learner, spent)
-        ends = [log.seconds for _ in learner.train(log) if log.finished]
-    shares = {part: seconds / ends[0] for part, seconds in spent.items()}
-    return Timing(log.env_steps / ends[0], _peak_mib(), shares | {"rest": 1 - sum(shares.values())})
+
+def environments_rate(case: Case) -> float:
+    """Of the same copies under random actions, with no learner."""
+    training, rng = case.training(), np.random.default_rng(0)
+    members = np.arange(training.settings.n_envs)
+    shape = (case.steps // len(members), len(members))
+    if training.is_continuous:
+        every = rng.uniform(-1, 1, (*shape, training.n_dimensions)).astype(np.float32)
+    else:
+        every = rng.integers(training.n_choices, size=shape)
+    with contextlib.closing(training.env.open(members.tolist())) as batch:
+        started = time.perf_counter()
+        for actions in every:
+            if len(ended := (batch.step(members, actions)[1] & GAME_OVER).nonzero()[0]):
+                batch.reset(ended)
+        return every.shape[0] * len(members) / (time.perf_counter() - started)
 
 
 def time_sb3(case: Case, processes: bool) -> Timing:
@@ -54,7 +69,7 @@ def time_sb3(case: Case, processes: bool) -> Timing:
     model.learn(case.steps, lambda *_: bool(starts or starts.append(time.perf_counter()) or True))
     seconds = time.perf_counter() - starts[0]
     model.env.close()
-    return Timing(model.num_timesteps / seconds, _peak_mib(), {})
+    return Timing(model.num_timesteps / seconds, _peak_mib())
 
 
 def replay_bytes(case: Case) -> tuple[float, float]:
@@ -68,48 +83,14 @@ def replay_bytes(case: Case) -> tuple[float, float]:
     log = dataclasses.replace(training, steps=steps).new_log()
     with new_trainer(training, Workspace("cpu")):
         tracemalloc.start()
-        replay = Replay(steps, training.env.layout, training.n_choices, masked=False)
+        replay = Replay(steps, training)
         for experience in experiences(training, log, None, warm_up=steps):
-            replay.add(experience)
+            replay.add(*experience, experience.outcome.next_observations)
         ours = tracemalloc.get_traced_memory()[0] / steps
     buffer = sb3_model(training).replay_buffer
     return ours, sum(
         getattr(part, "nbytes", 0) for part in vars(buffer).values()
     ) / buffer.buffer_size
-
-
-def _instrument(learner: Any, spent: Counter[str]) -> None:
-    """Time the outermost of the calls that make up each part."""
-    busy = False
-
-    def clock(owner: Any, name: str, part: str) -> None:
-        function = getattr(owner, name)
-
-        def timed(*arguments: Any) -> Any:
-            nonlocal busy
-            if busy:
-                return function(*arguments)
-            busy, started = True, time.perf_counter()
-            result = function(*arguments)
-            busy = False
-            spent[part] += time.perf_counter() - started
-            return result
-
-        setattr(owner, name, timed)
-
-    def open_timed(*arguments: Any, open_batch: Any = Environment.open, **options: Any) -> Any:
-        batch = open_batch(*arguments, **options)
-        for name in ("step", "reset"):
-            clock(batch, name, "environment")
-        return batch
-
-    Environment.open = open_timed
-    clock(learner, "update", "learning")
-    if hasattr(learner, "q_values"):
-        clock(learner, "q_values", "acting")
-    else:
-        for name in ("act", "end_rollout"):
-            clock(learner.engine, name, "acting")
 
 
 def _peak_mib() -> float:

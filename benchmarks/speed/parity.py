@@ -1,14 +1,16 @@
-"""Scores over 10 seeds against Stable-Baselines3's at equal settings.
+"""Scores over 10 seeds at equal settings: the compiled engine's, torch's and Stable-Baselines3's.
 
 python -m benchmarks.speed.parity
 """
 
 import dataclasses
 import statistics
+from unittest import mock
 
 import loky
 
 from benchmarks.speed.cases import Case, sb3_model
+from longstride.agents.settings import NetworkSettings
 from longstride.report.wording import interval
 from longstride.runtime.training import TrainingSpec
 from longstride.runtime.trial import Workspace
@@ -17,16 +19,21 @@ from longstride.stats.verdicts import gain
 
 SEEDS = range(10)
 CASES = [
-    Case("CartPole-v1", "a2c", 40_000),
-    Case("CartPole-v1", "ppo", 40_960),
-    Case("CartPole-v1", "dqn", 12_000),
-    Case("maze", "a2c", 80_000),
+    Case("CartPole-v1", "a2c", 24_000),
+    Case("CartPole-v1", "ppo", 20_480),
+    Case("CartPole-v1", "dqn", 8000),
+    Case("Pendulum-v1", "ppo", 40_960, {"gamma": 0.9}),
 ]
 
 
 def our_score(case: Case, seed: int) -> float:
-    spec = TrainingSpec(dataclasses.replace(case.training(), seed=seed))
+    spec = TrainingSpec(dataclasses.replace(case.training(), seed=seed), epochs=0)
     return spec.run(Workspace("cpu")).measures.score
+
+
+def torch_score(case: Case, seed: int) -> float:
+    with mock.patch.object(NetworkSettings, "needs_torch", return_value=True):
+        return our_score(case, seed)
 
 
 def sb3_score(case: Case, seed: int) -> float:
@@ -37,13 +44,14 @@ def sb3_score(case: Case, seed: int) -> float:
 
 if __name__ == "__main__":
     pool = loky.get_reusable_executor(env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"})
-    print("| Task | Steps | Ours | SB3 | Difference |\n|---|---|---|---|---|")
+    print(f"| Task | Steps | Compiled | Less torch's | Less SB3's |\n{'|---' * 5}|")
     for case in CASES:
-        ours, theirs = (
-            list(pool.map(f, [case] * len(SEEDS), SEEDS)) for f in (our_score, sb3_score)
+        ours, *others = (
+            list(pool.map(f, [case] * len(SEEDS), SEEDS))
+            for f in (our_score, torch_score, sb3_score)
         )
-        cells = [interval(mean_interval(ours)), interval(mean_interval(theirs))]
-        cells.append(interval(gain(ours, theirs), signed=True))
+        cells = [interval(mean_interval(ours))]
+        cells += [interval(gain(ours, theirs), signed=True) for theirs in others]
         print(
             f"| {case.learner} on {case.env} | {case.steps:,} | {' | '.join(cells)} |", flush=True
         )

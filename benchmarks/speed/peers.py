@@ -1,6 +1,6 @@
-"""Steps a second against SBX, and against Stable-Baselines3 on envpool. Run it on an idle machine.
+"""Steps a second against SBX, RLtools, and Stable-Baselines3 on envpool. Use an idle machine.
 
-python -m benchmarks.speed.peers [--rounds 3]
+python -m benchmarks.speed.peers [--rounds 3] [PEER ...]
 """
 
 import argparse
@@ -10,7 +10,7 @@ from statistics import median
 import numpy as np
 
 from benchmarks.speed.cases import CASES, algorithm_arguments
-from benchmarks.speed.measure import on_one_core, time_ours
+from benchmarks.speed.measure import environments_rate, on_one_core, time_ours
 from benchmarks.speed.ratios import ACROBOT, MINIGRID, on_envpool
 
 
@@ -33,6 +33,29 @@ def sbx_rate(case):
         del arguments["max_grad_norm"]  # it doesn't clip
     envs = make_vec_env(case.env, training.settings.n_envs, seed=0)
     return rate_of(getattr(sbx, case.learner.upper())("MlpPolicy", envs, **arguments), case.steps)
+
+
+def rltools_rate(case):
+    """Its Python interface has only continuous actions, and needs a C++ compiler."""
+    import gymnasium as gym
+    import rltools
+
+    ours = case.training().settings
+    trainer = rltools.PPO(
+        lambda: gym.wrappers.RescaleAction(gym.make(case.env, disable_env_checker=True), -1, 1),
+        enable_evaluation=False,
+        N_ENVIRONMENTS=ours.n_envs,
+        ON_POLICY_RUNNER_STEPS_PER_ENV=ours.n_steps,
+        BATCH_SIZE=ours.batch_size,
+        N_EPOCHS=ours.n_epochs,
+        ACTOR_ACTIVATION_FUNCTION="FAST_TANH",
+        CRITIC_ACTIVATION_FUNCTION="FAST_TANH",
+    )
+    state, rollouts = trainer.State(0), case.steps // (ours.n_envs * ours.n_steps)
+    started = time.perf_counter()
+    for _ in range(rollouts):
+        state.step()
+    return rollouts * ours.n_envs * ours.n_steps / (time.perf_counter() - started)
 
 
 def sb3_on_envpool_rate(case):
@@ -76,24 +99,28 @@ def sb3_on_envpool_rate(case):
 PEERS = [
     ("SBX", sbx_rate, CASES["cartpole-ppo"]),
     ("SBX", sbx_rate, CASES["cartpole-dqn"]),
-    ("SB3 on envpool", sb3_on_envpool_rate, on_envpool(ACROBOT)),
-    ("SB3 on envpool", sb3_on_envpool_rate, on_envpool(MINIGRID)),
+    ("RLtools", rltools_rate, CASES["pendulum-ppo"]),
+    ("SB3", sb3_on_envpool_rate, on_envpool(ACROBOT)),
+    ("SB3", sb3_on_envpool_rate, on_envpool(MINIGRID)),
 ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
-    count = parser.parse_args().rounds
-    print(f"| Case | Peer | Ours | Theirs | Ratio |\n{'|---' * 5}|")
-    for peer, rate, case in PEERS:
+    parser.add_argument("peers", nargs="*", default=[peer for peer, _, _ in PEERS])
+    given = parser.parse_args()
+    print(f"| Case | Peer | Ours | Theirs | Ratio | Environments alone |\n{'|---' * 6}|")
+    for peer, rate, case in (each for each in PEERS if each[0] in given.peers):
         rounds = [
             (on_one_core(time_ours, case).steps_per_second, on_one_core(rate, case))
-            for _ in range(count)
+            for _ in range(given.rounds)
         ]
         rates = " | ".join(f"{median(side):,.0f}" for side in zip(*rounds, strict=True))
         ratio = median(ours / theirs for ours, theirs in rounds)
-        print(f"| {case.learner} on {case.env} | {peer} | {rates} | **{ratio:.2f}** |", flush=True)
+        alone = median(on_one_core(environments_rate, case) for _ in rounds)
+        work = f"{case.learner} on {case.env}"
+        print(f"| {work} | {peer} | {rates} | **{ratio:.2f}** | {alone:,.0f} |", flush=True)
 
 
 if __name__ == "__main__":

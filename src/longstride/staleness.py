@@ -100,7 +100,8 @@ class _Reads:
         self._names[path] = None  # which also hides our own reading of it from the hook
         is_hidden = path.is_relative_to(Path.home()) and any(p[0] == "." for p in path.parts)
         is_cache = is_hidden and not path.is_relative_to(Path.cwd())
-        if is_users_path(path) and not is_cache:
+        is_kernel = path.suffix in (".nbi", ".nbc")  # of Numba's cache, wherever that is
+        if is_users_path(path) and not (is_cache or is_kernel):
             name, self.inputs[name] = _file_input(path)
             self._names[path] = name
 

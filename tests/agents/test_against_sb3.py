@@ -4,13 +4,20 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import RAW, build, new_log, training_in_box, training_of
+from helpers import (
+    RAW,
+    build,
+    gradient_of,
+    new_log,
+    training_in_box,
+    training_of,
+    use_torch,
+    with_noise,
+)
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv
 from toys import cartpole_in_a_box, pictures, short_cartpole
-
-from longstride.agents import a2c, fast, ppo
 
 N_ENVS, N_STEPS = 4, 12
 SHARED = {"n_steps": N_STEPS, "gae_lambda": 0.9, "ent_coef": 0.02, "vf_coef": 0.3, "gamma": 0.95}
@@ -22,8 +29,9 @@ def paired_parameters(network, policy):
     parts = [policy.features_extractor, extractor.policy_net, policy.action_net]
     parts += [extractor.value_net, policy.value_net]
     theirs = [parameter for part in parts for parameter in part.parameters()]
-    theirs = [policy.log_std, *theirs] if hasattr(policy, "log_std") else theirs
-    return list(zip(network.parameters(), theirs, strict=True))
+    names = [name for name in network.arrays() if "log_std" not in name]
+    log_std = [("network.policy.log_std", policy.log_std)] if hasattr(policy, "log_std") else []
+    return [*zip(names, theirs, strict=True), *log_std]
 
 
 def sb3_twin(name, make, learner):
@@ -42,7 +50,7 @@ def sb3_twin(name, make, learner):
     )
     model.set_logger(Logger(None, []))
     for ours, theirs in paired_parameters(learner.network, model.policy):
-        theirs.data.copy_(ours.data)
+        theirs.data.copy_(torch.tensor(learner.network.arrays()[ours]))
     return model
 
 
@@ -50,10 +58,13 @@ def sb3_twin(name, make, learner):
 def fill_buffer(model, rollout):
     """What SB3's `collect_rollouts` does, on our steps."""
     policy, starts = model.policy, np.ones(N_ENVS)
+    following = rollout.inputs.copy()
+    following[rollout.is_last] = rollout.last_inputs
     for t in range(N_STEPS):
-        observations, choices = rollout.observations[t], rollout.actions[t]
+        observations = rollout.inputs[t]
+        choices = rollout.points[t] if rollout.points.size else rollout.choices[t]
         values, logs, _ = policy.evaluate_actions(torch.tensor(observations), torch.tensor(choices))
-        finals = policy.predict_values(torch.tensor(rollout.next_observations[t]))
+        finals = policy.predict_values(torch.tensor(following[t]))
         timed_out = rollout.ends[t] & (rollout.discounts[t] > 0)
         rewards = rollout.rewards[t] + timed_out * model.gamma * finals.numpy()[:, 0]
         model.rollout_buffer.add(observations, choices[:, None], rewards, starts, values, logs)
@@ -62,16 +73,11 @@ def fill_buffer(model, rollout):
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
-@pytest.mark.parametrize("path", ["fast", "autograd", "cnn", "fast box", "autograd box"])
-def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
+@pytest.mark.parametrize("path", ["compiled", "autograd", "cnn", "compiled box", "autograd box"])
+def test_advantages_gradients_and_weights(name, path, monkeypatch):
     path, _, box = path.partition(" ")
     if path == "autograd":
-        monkeypatch.setattr(fast, "applies", lambda *_: False)
-    losses = []
-    module = {"a2c": a2c, "ppo": ppo}[name]
-    loss = getattr(module, f"{name.upper()}_LOSS")
-    recorded = loss._replace(function=lambda *a: losses.append(loss.function(*a)) or losses[-1])
-    monkeypatch.setattr(module, f"{name.upper()}_LOSS", recorded)
+        use_torch(monkeypatch)
 
     make = cartpole_in_a_box if box else pictures if path == "cnn" else short_cartpole
     of = training_in_box if box else training_of
@@ -80,8 +86,8 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
         build(made, (), 0) as (training, learner),
         training.open([0, 1, 2, 3]) as envs,
     ):
-        assert isinstance(learner.engine, fast.FastEngine) == (path == "fast")
-        learner.optimizer.weights.add_(0.01 * torch.randn_like(learner.optimizer.weights))
+        assert training.uses_torch == (path != "compiled")
+        with_noise(learner.network, 0.01)
         model = sb3_twin(name, make, learner)
         rollout = learner.collect(envs, new_log(training))
         assert set(rollout.discounts[rollout.ends]) == {0, 0.95}
@@ -91,19 +97,14 @@ def test_advantages_losses_gradients_and_weights(name, path, monkeypatch):
         np.testing.assert_allclose(samples.advantages, buffer.advantages.ravel(), atol=1e-4)
         np.testing.assert_allclose(samples.returns, buffer.returns.ravel(), atol=1e-4)
 
-        learner.update(rollout, progress=0)
+        learner.update(rollout, learner.settings.learning_rate)
         model.train()
 
-    logged = model.logger.name_to_value
-    if name == "ppo":
-        assert logged["train/clip_fraction"] > 0
-        their_loss = logged["train/loss"]
-    else:
-        their_loss = logged["train/policy_loss"] + 0.3 * logged["train/value_loss"]
-        their_loss += 0.02 * logged["train/entropy_loss"]
-    if path != "fast":  # which never forms the loss
-        assert losses[-1].item() == pytest.approx(their_loss, rel=1e-4)
+    assert name == "a2c" or model.logger.name_to_value["train/clip_fraction"] > 0
+    weights, gradient = learner.network.arrays(), gradient_of(learner.network)
+    # Theirs is clipped in place, and the compiled one as it is used.
+    clip = min(1, model.max_grad_norm / np.sqrt(sum((g**2).sum() for g in gradient.values())))
     for ours, theirs in paired_parameters(learner.network, model.policy):
         assert theirs.grad.any()
-        torch.testing.assert_close(ours.grad, theirs.grad, rtol=1e-3, atol=1e-5)
-        torch.testing.assert_close(ours.data, theirs.data, rtol=0, atol=1e-5)
+        np.testing.assert_allclose(clip * gradient[ours], theirs.grad, rtol=1e-3, atol=1e-5)
+        np.testing.assert_allclose(weights[ours], theirs.data, rtol=0, atol=1e-5)

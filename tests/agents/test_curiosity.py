@@ -15,9 +15,8 @@ from longstride.studies.notes import idle_notes
 
 def rollout_of(before, choices, after):
     ones = np.ones((1, len(choices)))
-    return Rollout(
-        [before], [], [np.array(choices)], 0 * ones, ones, ones == 0, [after], None, None, []
-    )
+    steps = np.array([choices]), None, 0 * ones, ones, ones == 0, ones == 1
+    return Rollout(before[None], None, None, *steps, after.copy(), [])
 
 
 @pytest.mark.parametrize(
@@ -34,9 +33,9 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
     with build(made, (), 0) as (_, learner):
         first = learner.bonuses_and_loss(familiar)[0].mean()
         for _ in range(150):
-            learner.optimizer.zero_gradient()
+            learner.network.optimizer.gradient.zero_()
             learner.bonuses_and_loss(familiar)[1].backward()
-            learner.optimizer.step(0)
+            learner.network.descend(1e-3)
         later, novel = (learner.bonuses_and_loss(rollout)[0].mean() for rollout in (familiar, new))
     assert later < first / 10
     assert novel > 10 * later
@@ -53,9 +52,12 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(uni
         torch.nn.init.normal_(learner.curiosity.encoder[0].bias)  # so that no phi is 0
         rollout = learner.collect(envs, new_log(training))
         bonuses, loss = learner.bonuses_and_loss(rollout)
+    following = np.roll(rollout.inputs, -1, axis=0)
+    following[rollout.is_last] = rollout.last_inputs
+    # The script's observation counts its steps, so it rises within an episode, and to its end.
+    assert (following > rollout.inputs).all()
     before, choices, after = (
-        torch.tensor(np.concatenate(part))
-        for part in (rollout.observations, rollout.actions, rollout.next_observations)
+        torch.tensor(np.concatenate(part)) for part in (rollout.inputs, rollout.choices, following)
     )
     module = learner.curiosity
     phi, next_phi = module.encoder(before), module.encoder(after)

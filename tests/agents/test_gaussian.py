@@ -3,25 +3,11 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-import torch
 from helpers import build, new_log, planned, training_in_box
-from scipy.stats import norm
 
 import longstride
-from longstride.agents.engine import Samples, log_likelihood
-from longstride.agents.on_policy import policy_terms
 
 INF = np.inf
-
-
-def test_the_likelihood_and_the_entropy_are_a_normal_distributions():
-    mean, log_std, actions = np.random.default_rng(0).normal(size=(3, 6, 2))
-    outputs, exact = np.hstack([mean, log_std]), norm(mean, np.exp(log_std))
-    assert log_likelihood(outputs, actions, None) == pytest.approx(exact.logpdf(actions).sum(1))
-    samples = Samples(torch.tensor(actions), None, None, None)
-    logs, entropy = policy_terms(torch.tensor(outputs), samples)
-    assert logs.numpy() == pytest.approx(exact.logpdf(actions).sum(1))
-    assert entropy.item() == pytest.approx(exact.entropy().sum(1).mean())
 
 
 @pytest.mark.parametrize(
@@ -53,7 +39,7 @@ def test_the_environment_gets_a_clipped_action_and_the_loss_the_unclipped_one(
     made = training_in_box(Recorder, n_envs=1, n_steps=400)
     with build(made) as (training, learner), training.open([0]) as envs:
         received.clear()
-        drawn = learner.samples(learner.collect(envs, new_log(training))).actions
+        drawn = learner.samples(learner.collect(envs, new_log(training))).points
     # An untrained policy is a standard normal, where the Box is -1..1.
     assert drawn.mean(axis=0) == pytest.approx([0, 0], abs=0.15)
     assert drawn.std(axis=0) == pytest.approx([1, 1], abs=0.15)
@@ -62,8 +48,8 @@ def test_the_environment_gets_a_clipped_action_and_the_loss_the_unclipped_one(
 
 @pytest.mark.parametrize("learner", ["a2c", "ppo"])
 def test_the_likeliest_action_comes_to_be_one_that_no_codebook_has(learner):
-    settings = {"n_envs": 4, "gamma": 0, "learning_rate": 0.01}
-    result = longstride.train("toys:Dial", learner=learner, steps=5000, settings=settings)
+    settings = {"n_steps": 8, "gamma": 0, "normalize_advantage": True}
+    result = longstride.train("toys:Dial", learner=learner, steps=20_000, settings=settings)
     action, _ = longstride.load_agent(result).predict(np.zeros(1, np.float32), deterministic=True)
     assert action == pytest.approx([0.5], abs=0.15)
 

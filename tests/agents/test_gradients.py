@@ -1,67 +1,137 @@
-"""The fast engine's closed forms are autograd's gradients of the losses as they are written."""
+"""The compiled kernels give autograd's gradients of the losses as the papers write them."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from torch import nn
+from gymnasium import spaces
+from helpers import build, gradient_of, new_log, training_in_box, training_of, use_torch, with_noise
+from torch.distributions import Categorical, Normal
+from toys import Match, cartpole_in_a_box
 
-from longstride.agents.a2c import A2C_LOSS
-from longstride.agents.autograd import AutogradEngine
-from longstride.agents.dqn import DQN_LOSS
-from longstride.agents.engine import Samples, log_likelihood
-from longstride.agents.fast import FastEngine
-from longstride.agents.networks import GaussianHead, mlp
-from longstride.agents.optimizer import Optimizer
-from longstride.agents.ppo import PPO_LOSS
-from longstride.agents.settings import PPOSettings
+import longstride
+from longstride.agents import mlp
+from longstride.agents.actor_critic import Samples, log_likelihoods
+from longstride.agents.autograd import TorchNetwork
+from longstride.agents.ppo import epochs
+from longstride.exploration.settings import parse_explorer
 
-SETTINGS = PPOSettings(ent_coef=0.3, vf_coef=0.7, clip_range=0.1)
-N, CHOICES = 40, 3
-
-
-def gradient(is_fast, loss, outputs, activation, kind):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        heads = nn.ModuleList(mlp([5, 8, 8, size], activation) for size in outputs)
-        if kind == "gaussian":
-            heads[0] = GaussianHead(*heads[0])
-            heads[0].log_std.data.uniform_(-0.5, 0.5)
-    optimizer = Optimizer(heads, SETTINGS)
-    autograd = AutogradEngine(nn.Identity(), nn.Identity(), heads, "cpu", False)
-    engine = FastEngine(heads) if is_fast else autograd
-
-    rng = np.random.default_rng(0)
-    observations = engine.put(rng.standard_normal((N, 5), np.float32))
-    advantages, returns, shifts = map(engine.put, rng.standard_normal((3, N), np.float32))
-    choices = rng.integers(CHOICES, size=N)
-    allowed = (rng.random((N, CHOICES)) < 0.5) | np.eye(CHOICES, dtype=bool)[choices]
-    masks = engine.put(allowed) if kind == "masked" else None
-    actions = rng.standard_normal((N, CHOICES), np.float32) if kind == "gaussian" else choices
-    samples = Samples(engine.put(actions), masks, advantages, returns)
-    # The shifts put ratios on both sides of the clip range, and errors on both parts of Huber's.
-    played = log_likelihood(engine.predict(observations)[0], samples.actions, masks)
-    arguments = {
-        A2C_LOSS: (samples, SETTINGS),
-        PPO_LOSS: (samples, played + shifts / 5, SETTINGS),
-        DQN_LOSS: (samples.actions, 2 * shifts),
-    }
-    engine.backward(loss, engine.forward(observations), *arguments[loss])
-    return optimizer.gradient
+N = 40
+SETTINGS = {"ent_coef": 0.3, "vf_coef": 0.7, "net_arch": [8, 24], "max_grad_norm": 1e9}
 
 
+def grid():
+    space = spaces.Box(0, 7, (4, 3), np.int64, seed=0)
+    return Match(space, [space.sample() for _ in range(3)])
+
+
+def reference_loss(outputs, samples, played):
+    masks, choices, points, advantages, returns = map(torch.tensor, samples[:5])
+    logits, means, values, log_stds = outputs.split(
+        [masks.shape[1], points.shape[1], 1, points.shape[1]], 1
+    )
+    normal = Normal(means, log_stds.exp())
+    logs, entropies = normal.log_prob(points).sum(1), normal.entropy().sum(1)
+    if masks.shape[1]:
+        softmax = Categorical(logits=logits.masked_fill(~masks, -1e8))
+        logs, entropies = logs + softmax.log_prob(choices), entropies + softmax.entropy()
+    advantages = (advantages - advantages.mean()) / advantages.std()
+    ratios = (logs - torch.tensor(played)).exp()
+    assert (ratios < 0.9).any() and (ratios > 1.1).any()
+    objective = torch.minimum(ratios * advantages, ratios.clamp(0.9, 1.1) * advantages)
+    return (-objective + 0.7 * (values[:, 0] - returns) ** 2 - 0.3 * entropies).mean()
+
+
+@pytest.mark.parametrize("kind", ["plain", "masks and macros", "gaussian", "cell codes"])
+def test_ppos_gradient_is_autograds(kind):
+    env = {"gaussian": cartpole_in_a_box, "cell codes": grid}.get(kind, "CartPole-v1")
+    made = (training_in_box if kind == "gaussian" else training_of)(env, "ppo", **SETTINGS)
+    rng, rows = np.random.default_rng(0), np.arange(N)
+    with build(made, ((0, 1), (1, 1)) if "macros" in kind else ()) as (training, learner):
+        assert bool(training.n_marks) == (kind == "cell codes")
+        with training.open(list(range(N))) as executor:
+            seen, (network, exact) = (
+                executor.observations,
+                (learner.network, TorchNetwork(training, True)),
+            )
+    with_noise(network, 0.3)
+    exact.load(network.arrays())
+    choices = rng.integers(max(training.n_choices, 1), size=N)
+    masks = rng.random((N, training.n_choices)) < (0.5 if "masks" in kind else 1)
+    masks |= choices[:, None] == np.arange(training.n_choices)
+    points = rng.standard_normal((N, training.n_dimensions), np.float32)
+    samples = Samples(masks, choices, points, *rng.standard_normal((2, N), np.float32))
+    inputs = learner.normalizer.packed(seen)
+    played = log_likelihoods(network.predict(inputs), samples, rows) + rng.normal(0, 0.2, N)
+
+    bounds = np.array([[0, N]])
+    epochs(network, inputs, samples, played, rows[None], bounds, learner.coefficients, 0.1, 0.0)
+    reference_loss(exact.forward(exact.put(seen), rows)[1], samples, played).backward()
+    for name, expected in gradient_of(exact).items():
+        assert expected.any()
+        np.testing.assert_allclose(gradient_of(network)[name], expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", grid])
 @pytest.mark.parametrize(
-    ("loss", "outputs", "activation", "kind"),
+    ("learner", "settings"),
     [
-        pytest.param(A2C_LOSS, [CHOICES, 1], nn.Tanh, "plain", id="a2c"),
-        pytest.param(A2C_LOSS, [CHOICES, 1], nn.Tanh, "masked", id="a2c masked"),
-        pytest.param(PPO_LOSS, [CHOICES, 1], nn.Tanh, "plain", id="ppo"),
-        pytest.param(PPO_LOSS, [CHOICES, 1], nn.Tanh, "masked", id="ppo masked"),
-        pytest.param(A2C_LOSS, [CHOICES, 1], nn.Tanh, "gaussian", id="a2c gaussian"),
-        pytest.param(PPO_LOSS, [CHOICES, 1], nn.Tanh, "gaussian", id="ppo gaussian"),
-        pytest.param(DQN_LOSS, [CHOICES], nn.ReLU, "plain", id="dqn"),
+        ("a2c", {"optimizer": "rmsprop", "learning_rate": 0.1}),
+        ("ppo", {"n_steps": 4, "batch_size": 24, "n_epochs": 2}),
+        ("dqn", {"learning_starts": 150, "double_q": True, "optimizer_eps": 1e-5}),
     ],
 )
-def test_both_engines_give_the_same_gradient(loss, outputs, activation, kind):
-    fast, exact = (gradient(each, loss, outputs, activation, kind) for each in (True, False))
-    assert exact.abs().max() > 0.01
-    torch.testing.assert_close(fast, exact, rtol=1e-4, atol=1e-7)
+def test_both_engines_train_to_the_same_weights(env, learner, settings, monkeypatch):
+    made, explorer = training_of(env, learner, **settings), parse_explorer("monolithic", ())
+
+    def trained(start=None):
+        with build(made, ((0, 1),), 0, explorer) as (training, agent):
+            agent.load(start := start or agent.weights())
+            if learner == "dqn":
+                agent.copy_to_target()
+            list(agent.train(new_log(training, 250)))
+        return start, agent.weights()
+
+    start, compiled = trained()
+    use_torch(monkeypatch)
+    exact = trained(start)[1]
+    assert max(abs(exact[name] - start[name]).max() for name in start if "weight" in name) > 1e-3
+    for name in start:
+        np.testing.assert_allclose(compiled[name], exact[name], atol=1e-4)
+
+
+def test_tanh_is_within_a_millionth():
+    x = np.linspace(-30, 30, 100_001, dtype=np.float32)
+    expected = np.tanh(x.astype(float))
+    mlp._activate(x, True)
+    assert abs(x - expected).max() < 1e-6
+
+
+def test_an_mlp_trains_without_importing_torch():
+    program = (
+        "import sys, longstride; longstride.load_agent(longstride.train('CartPole-v1', steps=200));"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_processes_that_start_together_compile_once_though_the_package_is_read_only(tmp_path):
+    package = shutil.copytree(
+        Path(longstride.__file__).parent, "longstride", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    Path(package, "agents/__pycache__").touch()  # which not even root can write into
+    program = (
+        "import numpy as np; from longstride.agents.mlp import _activate as kernel;"
+        "kernel(np.zeros(1, 'f'), True); print(len(kernel.stats.cache_misses))"
+    )
+    env = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    both = [
+        subprocess.Popen([sys.executable, "-c", program], env=env, stdout=subprocess.PIPE)
+        for _ in range(2)
+    ]
+    assert sorted(int(each.communicate()[0]) for each in both) == [0, 1]

@@ -22,11 +22,12 @@ def test_observations_and_rewards_are_those_of_vec_normalize():
     with training.open([0, 1]) as executor:
         ours.count_observations(executor.observations)
         for _ in range(12):
-            ours.count_rewards(step := executor.step(np.zeros(2, int)))
+            step = executor.step(np.zeros(2, int))
+            scaled = ours.count_rewards(step.rewards[None], step.discounts[None], step.ends[None])
             ours.count_observations(executor.observations)
             seen, rewards, _, _ = theirs.step(np.zeros(2, int))
-            assert ours.observations(executor.observations) == pytest.approx(seen, abs=1e-5)
-            assert ours.transition(step).rewards == pytest.approx(rewards, rel=1e-5)
+            assert ours.inputs(executor.observations) == pytest.approx(seen, abs=1e-5)
+            assert scaled[0] == pytest.approx(rewards, rel=1e-5)
 
 
 def badly_scaled():

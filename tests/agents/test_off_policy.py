@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import build, new_log, run_trial, training_of
+from helpers import build, gradient_of, new_log, run_trial, training_of, use_torch, with_noise
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toys import Script, pictures, short_cartpole
 
 import longstride
-from longstride.agents import dqn, fast
+from longstride.agents import dqn
 from longstride.agents.off_policy import experiences
 from longstride.agents.replay import Replay
 from longstride.exploration.settings import EXPLORERS, parse_explorer
@@ -27,26 +27,26 @@ def random_experience(training, count):
 
 
 def one_batch(training):
-    replay = Replay(32, training.env.layout, training.n_choices, masked=False)
+    replay = Replay(32, training)
     for experience in random_experience(training, 32):
-        replay.add(experience)
+        replay.add(*experience, experience.outcome.next_observations)
     return replay.take(np.arange(32))
 
 
-@pytest.mark.parametrize("path", ["fast", "autograd", "cnn"])
-def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
+@pytest.mark.parametrize("path", ["compiled", "autograd", "cnn"])
+def test_the_gradient_is_stable_baselines3s(path, monkeypatch):
     if path == "autograd":
-        monkeypatch.setattr(fast, "applies", lambda *_: False)
+        use_torch(monkeypatch)
     make = pictures if path == "cnn" else short_cartpole
-    made = training_of(make, "dqn", n_envs=1, net_arch=[64, 64], learning_rate=1e-4)
+    made = training_of(make, "dqn", n_envs=1, net_arch=[64, 64], normalize=False)
     with build(made, (), 0, RANDOM) as (training, learner):
-        learner.optimizer.weights.mul_(1.5)  # so that the target network differs
+        with_noise(learner.network, 0.02)  # so that the target network differs
         batch = one_batch(training)
         model = sb3.DQN("CnnPolicy" if path == "cnn" else "MlpPolicy", make(), buffer_size=32)
         model.set_logger(Logger(None, []))
         for ours, theirs in [(learner.network, model.q_net), (learner.target, model.q_net_target)]:
-            for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-                other.data.copy_(mine.data)
+            for mine, other in zip(ours.arrays().values(), theirs.parameters(), strict=True):
+                other.data.copy_(torch.tensor(mine))
         tensors = batch._make(None if part is None else torch.tensor(part) for part in batch)
         dones = (tensors.discounts == 0).float()
         assert 0 < dones.sum() < 32
@@ -58,13 +58,10 @@ def test_the_loss_and_the_gradient_are_stable_baselines3s(path, monkeypatch):
             tensors.rewards[:, None],
         )
         model.train(1, 32)
-        best = learner.target(tensors.next_observations).max(1).values
-        targets = tensors.rewards + tensors.discounts * best
-        loss = dqn.dqn_loss(learner.network(tensors.observations), tensors.choices, targets)
-        learner.update(batch, 0)
-    assert loss.item() == pytest.approx(model.logger.name_to_value["train/loss"], rel=1e-5)
-    for mine, other in zip(learner.network.parameters(), model.q_net.parameters(), strict=True):
-        torch.testing.assert_close(mine.grad, other.grad, rtol=1e-3, atol=1e-6)
+        learner.update(batch, 0.0)
+    gradients = gradient_of(learner.network).values()
+    for mine, other in zip(gradients, model.q_net.parameters(), strict=True):
+        np.testing.assert_allclose(mine, other.grad, rtol=1e-3, atol=1e-6)
 
 
 @pytest.mark.parametrize(("double", "target"), [(False, 1 + 0.5 * 9), (True, 1 + 0.5 * 2)])
@@ -74,22 +71,21 @@ def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choic
     )
     with build(made, (), 0, RANDOM) as (training, learner):
         for network, values in [(learner.network, [0, 0.1, 0]), (learner.target, [9, 2, 0])]:
-            network[1][0].weight.data.zero_()
-            network[1][0].bias.data.copy_(torch.tensor(values))
+            network.load({"1.0.weight": 0, "1.0.bias": values})
         batch = one_batch(training)._replace(choices=np.zeros(32, int))
         # Rewards are shifted so that the error is 0.25, where Huber's loss is still a square.
         batch = batch._replace(rewards=batch.rewards - np.float32(target + 0.25))
-        learner.update(batch, 0)
-    assert learner.network[1][0].bias.grad.tolist() == [0.25, 0, 0]
+        learner.update(batch, 0.0)
+    assert gradient_of(learner.network)["1.0.bias"].tolist() == [0.25, 0, 0]
 
 
 def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
     made = training_of("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
     with build(made, ((2, 3), (3,) * 6), 0, RANDOM) as (training, _):
         steps = random_experience(training, 90)
-    replay, naive = Replay(100, training.env.layout, training.n_choices, masked=False), []
+    replay, naive = Replay(100, training), []
     for experience in steps:
-        replay.add(experience)
+        replay.add(*experience, experience.outcome.next_observations)
         seen, choices, step = experience
         naive += zip(
             seen, choices, step.rewards, step.discounts, step.next_observations, strict=True

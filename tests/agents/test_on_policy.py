@@ -15,8 +15,8 @@ def test_a_target_uses_the_final_observation_and_never_the_next_episode(ending, 
     made = training_of(lambda: Script([1], ending), **settings, **RAW)
     with build(made, (), 0) as (training, learner), training.open([0]) as envs:
         # V is 100 at the start, where the observation is 0, and 10 at the end, where it is 1.
-        learner.network.value[0].weight.data.fill_(-90)
-        learner.network.value[0].bias.data.fill_(100)
+        value = {"network.value.0.weight": -90, "network.value.0.bias": 100}
+        learner.load(learner.weights() | value)
         samples = learner.samples(learner.collect(envs, new_log(training)))
     assert samples.returns.tolist() == [target] * 3
 
@@ -26,8 +26,8 @@ def test_lambda_one_gives_the_discounted_return_and_lambda_zero_the_td_error():
     ends, next_values = np.zeros((6, 1), bool), np.append(values[1:], [[2]], axis=0)
     whole = np.cumprod([1, *discounts[:, 0]]) @ [*rewards[:, 0], 2]
     steps = rewards, discounts, ends, values, next_values
-    assert advantages(*steps, 1)[0] + values[0] == pytest.approx(whole)
-    assert advantages(*steps, 0) == pytest.approx(rewards + discounts * next_values - values)
+    assert advantages(*steps, 1.0)[0] + values[0] == pytest.approx(whole)
+    assert advantages(*steps, 0.0) == pytest.approx(rewards + discounts * next_values - values)
 
 
 def test_ppo_solves_cartpole_with_its_defaults():

@@ -10,7 +10,7 @@ from toys import Match, pictures, short_cartpole
 
 import longstride
 from longstride import plugins
-from longstride.agents.pace import minibatch_slices
+from longstride.agents.pace import minibatch_bounds
 from longstride.agents.trainer import Training
 from longstride.envs.catalog import resolve
 from longstride.exploration.settings import parse_explorer
@@ -164,7 +164,7 @@ def test_sb3s_dqn_takes_one_gradient_step_for_each_primitive_step_if_told_to():
     ],
 )
 def test_minibatches_shrink_with_the_rollout_and_keep_their_number(size, expected):
-    assert [(each.start, each.stop) for each in minibatch_slices(size, 16, 6)] == expected
+    assert list(map(tuple, minibatch_bounds(size, 16, 6))) == expected
 
 
 @pytest.mark.parametrize(

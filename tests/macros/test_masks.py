@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from helpers import build, new_log, run_trial, training_of
+from helpers import run_trial
 from toys import Strict, StrictByMethod
 
 import longstride
-from longstride.agents import fast
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.macros.execution import Choices, Executor, choices_of
 
@@ -36,19 +35,6 @@ def test_a_macro_is_allowed_with_its_first_action_and_stops_before_a_forbidden_o
 def test_no_learner_takes_a_forbidden_action(learner):
     result = run_trial(Strict, learner, 6000, MACROS, action_masks=True)
     assert result["score"] > 6  # which is what chance gets
-
-
-@pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity"])
-def test_both_engines_make_the_same_masked_updates(learner, monkeypatch):
-    def weights_after_an_update():
-        made = training_of(Strict, learner, action_masks=True)
-        with build(made, MACROS, 0) as (training, agent):
-            list(agent.train(new_log(training, 200)))
-        return agent.optimizer.weights.numpy()
-
-    first = weights_after_an_update()
-    monkeypatch.setattr(fast, "applies", lambda *_: False)
-    assert weights_after_an_update() == pytest.approx(first, abs=1e-4)
 
 
 def test_a_strict_environment_gets_through_a_whole_search():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import build, command_json, new_log, start, training_of, wait_until
 
-from longstride.agents.optimizer import Optimizer
+from longstride.agents.settings import NetworkSettings
 from longstride.exploration.settings import parse_explorer
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runtime.training import TrainingSpec
@@ -35,15 +35,15 @@ def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
     assert files == {"epoch": b"weights"}
     np.testing.assert_equal(second.state(), first.state())
     if learner != "q":  # `state` would also be equal if it left the optimiser out
-        assert first.optimizer.state()["optimizer.mean"].any()
-        np.testing.assert_equal(second.optimizer.state(), first.optimizer.state())
+        assert first.network.optimizer_state()["optimizer.mean"].any()
+        np.testing.assert_equal(second.network.optimizer_state(), first.network.optimizer_state())
     assert restored.summary("auc") | {"seconds": 0} == log.summary("auc") | {"seconds": 0}
 
 
 def test_the_learning_rate_schedule_runs_on_across_an_interruption(monkeypatch):
     monkeypatch.setattr("longstride.runtime.training._REPORT_SECONDS", 0)
-    shares, step = [], Optimizer.step
-    monkeypatch.setattr(Optimizer, "step", lambda self, at: shares.append(at) or step(self, at))
+    shares = []
+    monkeypatch.setattr(NetworkSettings, "rate_at", lambda self, at: shares.append(at) or 1e-3)
     trial = TrainingSpec(training_of("maze", steps=800, lr_schedule="linear"))
     saving = {"checkpoint": Path("checkpoint"), "checkpoint_every": 0}
     with pytest.raises(KeyboardInterrupt):

@@ -1,6 +1,7 @@
-"""The engine for any network on any device: torch runs it, and autograd differentiates the loss."""
+"""The torch engine, for any network on any device. Autograd takes the slopes to the weights."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,84 +9,91 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from longstride.agents.engine import Loss
-
-Layers = Callable[[Tensor], Tensor]
+from longstride.agents import networks
+from longstride.agents.optimizer import Optimizer
+from longstride.agents.settings import NetworkSettings, PPOSettings
+from longstride.agents.trainer import Arrays, Training
 
 _CPU_INFO = Path("/proc/cpuinfo")
+
+
+class TorchNetwork:
+    """It follows the `Network` protocol. `more` are modules that its optimiser also trains."""
+
+    def __init__(
+        self, training: Training[NetworkSettings], is_actor_critic: bool, **more: nn.Module
+    ) -> None:
+        self._device, self._precision = training.device, training.settings.precision
+        self.body: Any = (networks.ActorCritic if is_actor_critic else networks.QNetwork)(training)
+        self.module = (
+            nn.ModuleDict({"network": self.body, **more}) if is_actor_critic else self.body
+        )
+        networks.place(self.module, training.device)
+        self.optimizer = Optimizer(self.module, training.settings)
+        # A2C learns once from a rollout, with the weights that played it.
+        self._keeps_acting_graph = not isinstance(training.settings, PPOSettings)
+        self._acted: list[Tensor] = []
+
+    @torch.no_grad()
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        return self._outputs(self._features(self.put(inputs))).cpu().numpy()
+
+    def act(self, inputs: np.ndarray) -> np.ndarray:
+        if not self._keeps_acting_graph:
+            return self.predict(inputs)
+        self._acted.append(self._features(self.put(inputs)))
+        # The dense layers are far quicker to differentiate in one batch than step by step.
+        with torch.no_grad():
+            return self._outputs(self._acted[-1]).cpu().numpy()
+
+    def put(self, inputs: np.ndarray) -> Tensor:
+        return tensor(inputs, self._device)
+
+    def forward(self, inputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
+        acted, self._acted = self._acted, []  # a graph serves only once
+        if acted:
+            outputs = self._outputs(torch.cat(acted)[self.put(rows)])
+        else:
+            outputs = self._outputs(self._features(inputs.index_select(0, self.put(rows))))
+        return outputs.numpy(force=True), outputs
+
+    def backward(self, tape: Tensor, slopes: np.ndarray) -> None:
+        self.optimizer.gradient.zero_()
+        tape.backward(self.put(slopes))
+
+    def descend(self, rate: float) -> None:
+        self.optimizer.step(rate)
+
+    def is_finite(self) -> bool:
+        return bool(self.optimizer.square_norm.isfinite())
+
+    def frozen_copy(self) -> "TorchNetwork":
+        frozen = copy.copy(self)
+        frozen.module = frozen.body = copy.deepcopy(self.body).requires_grad_(False)
+        return frozen
+
+    def arrays(self) -> Arrays:
+        return networks.arrays_of(self.module)
+
+    def optimizer_state(self) -> Arrays:
+        return self.optimizer.state()
+
+    def load(self, arrays: Arrays) -> None:
+        networks.load_arrays(self.module, arrays)
+        self.optimizer.load(arrays)
+
+    def _features(self, inputs: Tensor) -> Tensor:
+        return in_precision(self.body.trunk, self._precision)(inputs)
+
+    def _outputs(self, features: Tensor) -> Tensor:
+        return self.body.heads(in_precision(self.body.neck, self._precision)(features))
 
 
 def tensor(array: np.ndarray, device: str) -> Tensor:
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
-class AutogradEngine:
-    """An engine that runs a network in torch and differentiates it with autograd.
-
-    With `keeps_acting_graph`, `forward_rollout` reuses the trunk's work in `act`.
-    """
-
-    def __init__(
-        self,
-        trunk: Layers,
-        neck: Layers,
-        heads: Sequence[nn.Module],
-        device: str,
-        keeps_acting_graph: bool,
-    ) -> None:
-        self._trunk, self._neck, self._heads, self._device = trunk, neck, heads, device
-        self._keeps_acting_graph = keeps_acting_graph
-        self._acted: list[tuple[Tensor, ...]] = []
-        self._rollout_outputs: list[Tensor] = []
-
-    def put(self, array: np.ndarray) -> Tensor:
-        return tensor(array, self._device)
-
-    def get(self, array: Tensor) -> np.ndarray:
-        return array.cpu().numpy()
-
-    def predict(self, observations: Tensor) -> list[Tensor]:
-        with torch.no_grad():
-            return self.forward(observations)
-
-    def forward(self, observations: Tensor) -> list[Tensor]:
-        return self._outputs(self._trunk(observations))
-
-    def backward(self, loss: Loss, outputs: list[Tensor], *arguments: Any) -> None:
-        loss.function(*outputs, *arguments).backward()
-
-    def values(self, observations: np.ndarray) -> np.ndarray:
-        return self.get(self.predict(self.put(observations))[1])[:, 0]
-
-    def act(self, observations: np.ndarray) -> np.ndarray:
-        with torch.set_grad_enabled(self._keeps_acting_graph):
-            features = self._trunk(self.put(observations))
-        with torch.no_grad():
-            logits, values = self._outputs(features)
-        self._acted.append((features,) if self._keeps_acting_graph else (logits, values))
-        return self.get(logits)
-
-    def end_rollout(
-        self, observations: list[np.ndarray], last: np.ndarray
-    ) -> tuple[Tensor, np.ndarray]:
-        acted = [torch.cat(steps) for steps in zip(*self._acted, strict=True)]
-        self._acted = []
-        if self._keeps_acting_graph:
-            # The dense layers are far quicker to differentiate in one batch than step by step.
-            acted = self._rollout_outputs = self._outputs(*acted)
-        logits, values = map(Tensor.detach, acted)
-        return logits, np.concatenate([self.get(values)[:, 0], self.values(last)])
-
-    def forward_rollout(self, observations: list[np.ndarray]) -> list[Tensor]:
-        kept, self._rollout_outputs = self._rollout_outputs, []  # a graph serves only once
-        return kept or self.forward(self.put(np.concatenate(observations)))
-
-    def _outputs(self, features: Tensor) -> list[Tensor]:
-        features = self._neck(features)
-        return [head(features) for head in self._heads]
-
-
-def in_precision(module: nn.Module, precision: str) -> Layers:
+def in_precision(module: nn.Module, precision: str) -> Callable[[Tensor], Tensor]:
     if precision == "float32":
         return module
 

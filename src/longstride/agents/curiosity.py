@@ -10,7 +10,6 @@ Nothing in that loss limits the size of phi, and so of the bonus. With `unit_fea
 model works on phi scaled to length 1, and all weights start orthogonal, as the policy's do.
 """
 
-import functools
 import math
 
 import numpy as np
@@ -20,8 +19,8 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from longstride.agents import networks
 from longstride.agents.a2c import A2C
-from longstride.agents.autograd import in_precision, tensor
-from longstride.agents.on_policy import Rollout
+from longstride.agents.autograd import TorchNetwork, in_precision
+from longstride.agents.on_policy import Rollout, flat
 from longstride.agents.settings import CuriositySettings
 from longstride.agents.trainer import Training
 from longstride.envs.batch import Layout
@@ -60,26 +59,30 @@ class CuriosityModule(nn.Module):
 
 class Curiosity(A2C):
     settings: CuriositySettings
+    network: TorchNetwork
 
     def __init__(self, training: Training[CuriositySettings]) -> None:
         self.curiosity = CuriosityModule(
             training.env.layout, training.n_choices, training.settings.unit_features
         )
-        super().__init__(training, curiosity=self.curiosity)
+        super().__init__(training, TorchNetwork(training, True, curiosity=self.curiosity))
         precision = "float32" if training.is_small else training.settings.precision
         self._encode = in_precision(self.curiosity.encoder, precision)
 
     def differentiate(self, rollout: Rollout) -> None:
         bonuses, loss = self.bonuses_and_loss(rollout)
         super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
-        self.optimizer.gradient.mul_(self.settings.policy_weight)
+        self.network.optimizer.gradient.mul_(self.settings.policy_weight)
         loss.backward()
 
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """Return the curiosity bonuses [time, env] and the curiosity module's loss."""
-        put = functools.partial(tensor, device=self.training.device)
-        choices = put(np.concatenate(rollout.actions))
-        observations, following = _distinct_observations(rollout)
+        put = self.network.put
+        choices = put(flat(rollout.choices))
+        # Each observation is encoded once, though most are also the next of another.
+        observations = np.concatenate([flat(rollout.inputs), rollout.last_inputs])
+        following = np.arange(len(choices)) + rollout.ends.shape[1]
+        following[rollout.is_last.ravel()] = np.arange(len(choices), len(observations))
         phi = self._encode(put(observations))
         next_phi = phi.index_select(0, put(following))
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
@@ -93,14 +96,3 @@ class Curiosity(A2C):
             errors.detach().cpu().numpy().reshape(has_next_frame.shape) * has_next_frame
         )
         return self.settings.bonus_scale * forward_errors, losses @ weights
-
-
-def _distinct_observations(rollout: Rollout) -> tuple[np.ndarray, np.ndarray]:
-    """Return each observation once, and the row of each transition's next observation."""
-    steps, n_envs = rollout.ends.shape
-    following = np.arange(n_envs, (steps + 1) * n_envs).reshape(steps, n_envs)
-    ended = np.argwhere(rollout.ends).tolist()
-    following[rollout.ends] = (steps + 1) * n_envs + np.arange(len(ended))
-    finals = [rollout.next_observations[t][i : i + 1] for t, i in ended]
-    every = [*rollout.observations, rollout.next_observations[-1], *finals]
-    return np.concatenate(every), following.ravel()

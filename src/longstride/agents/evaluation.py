@@ -32,6 +32,12 @@ class Playthrough:
     durations: list[int] = dataclasses.field(default_factory=list)
     terminated: bool = False
 
+    def add(self, action: Any, is_exploring: bool, reward: float, duration: int) -> None:
+        self.actions.append(action)
+        self.exploring.append(is_exploring)
+        self.rewards.append(reward)
+        self.durations.append(duration)
+
 
 def play_episodes(
     training: Training,
@@ -88,12 +94,12 @@ def play_episodes(
             if remembered is not None:
                 memory[active] = remembered
                 memory[step.ends] = 0
-            for i in active.tolist():
-                episode = played[i][-1]
-                episode.actions.append(actions[i].tolist())
-                episode.exploring.append(bool(exploring[i]))
-                episode.rewards.append(float(step.raw_rewards[i]))
-                episode.durations.append(int(step.durations[i]))
+            columns = (
+                each.tolist() for each in (actions, exploring, step.raw_rewards, step.durations)
+            )
+            for quota, episodes, *decision in zip(quotas.tolist(), played, *columns, strict=True):
+                if quota:
+                    episodes[-1].add(*decision)
             for ended in step.episodes:
                 played[ended.member][-1].terminated = ended.terminated
                 played[ended.member].append(Playthrough())
@@ -110,22 +116,27 @@ class _QuotaBatch(Batch):
         self.n_envs = batch.n_envs
         self._batch, self._quotas, self._longest, self._watch = batch, quotas, longest, watch
         self._patience = patience
-        self._steps, self._last_paid = np.zeros((2, self.n_envs), dtype=np.int64)
+        self._steps, self._last_paid = [0] * self.n_envs, [0] * self.n_envs
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags = np.zeros(len(members)), np.zeros(len(members), dtype=np.int64)
-        if (moves := self._quotas[members] > 0).any():
-            if self._watch is not None:
-                self._watch(self._batch, members[moves])
-            rewards[moves], flags[moves] = self._batch.step(members[moves], actions[moves])
-            self._steps[members[moves]] += 1
-            steps = self._steps[members]
-            self._last_paid[members] = paid = np.where(rewards, steps, self._last_paid[members])
-            flags[(steps >= self._longest) | (steps - paid >= self._patience)] |= TRUNCATED
+        moves = self._quotas[members].nonzero()[0]
+        if not len(movers := members[moves]):
+            return rewards, flags
+        if self._watch is not None:
+            self._watch(self._batch, movers)
+        rewards[moves], flags[moves] = self._batch.step(movers, actions[moves])
+        for i, member in zip(moves.tolist(), movers.tolist(), strict=True):
+            self._steps[member] = steps = self._steps[member] + 1
+            if rewards[i]:
+                self._last_paid[member] = steps
+            if steps >= self._longest or steps - self._last_paid[member] >= self._patience:
+                flags[i] |= TRUNCATED
         return rewards, flags
 
     def reset(self, members: np.ndarray) -> None:
-        self._steps[members] = self._last_paid[members] = 0
+        for member in members.tolist():
+            self._steps[member] = self._last_paid[member] = 0
         self._batch.reset(members)
 
     def observe(self) -> np.ndarray:

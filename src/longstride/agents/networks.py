@@ -9,9 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from longstride.agents import fast
-from longstride.agents.autograd import AutogradEngine, in_precision
-from longstride.agents.engine import Engine
 from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Training
 from longstride.envs.batch import Layout
@@ -128,30 +125,33 @@ def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
             nn.init.zeros_(layer.bias)
 
 
-class GaussianHead(nn.Sequential):
-    """Layers that give the means of actions, beside a learnt log(std) that no observation moves."""
-
-    def __init__(self, *layers: Any) -> None:
-        super().__init__(*layers)
-        self.log_std = nn.Parameter(torch.zeros(layers[-1].out_features))
-
-    def forward(self, input: Tensor) -> Tensor:
-        means = super().forward(input)
-        return torch.cat([means, self.log_std.expand_as(means)], dim=1)
-
-
 class ActorCritic(nn.Module):
-    def __init__(self, layout: Layout, n_choices: int, settings: NetworkSettings) -> None:
+    def __init__(self, training: Training[NetworkSettings]) -> None:
         super().__init__()
-        self.trunk, self.neck, sizes = torso(layout, settings)
-        if layout.box is None:
-            self.policy = mlp([*sizes, n_choices], nn.Tanh)
-        else:
-            self.policy = GaussianHead(*mlp([*sizes, layout.box.low.size], nn.Tanh))
+        self.trunk, self.neck, sizes = torso(training.env.layout, training.settings)
+        self.policy: Any = mlp([*sizes, training.n_choices + training.n_dimensions], nn.Tanh)
+        if training.n_dimensions:
+            self.policy.log_std = nn.Parameter(torch.zeros(training.n_dimensions))
         self.value = mlp([*sizes, 1], nn.Tanh)
-        ours = [self.policy, self.value] if callable(settings.network) else [self]
+        ours = [self.policy, self.value] if callable(training.settings.network) else [self]
         for part in ours:
             orthogonal(part, {self.policy[-1]: 0.01, self.value[-1]: 1.0})
+
+    def heads(self, features: Tensor) -> Tensor:
+        outputs = [self.policy(features), self.value(features)]
+        if hasattr(self.policy, "log_std"):
+            outputs.append(self.policy.log_std.expand(len(features), -1))
+        return torch.cat(outputs, dim=1)
+
+
+class QNetwork(nn.Sequential):
+    """Its weights are stored under the numbers of its layers."""
+
+    def __init__(self, training: Training[NetworkSettings]) -> None:
+        trunk, neck, sizes = torso(training.env.layout, training.settings)
+        head = mlp([*sizes, training.n_choices], nn.ReLU)
+        super().__init__(nn.Sequential(trunk, neck), head)
+        vars(self).update(trunk=trunk, neck=neck, heads=head)  # which gives them no second name
 
 
 def place(module: nn.Module, device: str) -> None:
@@ -159,20 +159,6 @@ def place(module: nn.Module, device: str) -> None:
     for layer in module.modules():
         if isinstance(layer, nn.Conv2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-
-
-def engine_for(
-    trunk: nn.Module,
-    neck: nn.Module,
-    heads: Sequence[nn.Sequential],
-    training: Training[NetworkSettings],
-    keeps_acting_graph: bool = False,
-) -> Engine:
-    device, precision = training.device, training.settings.precision
-    if fast.applies(trunk, device):
-        return fast.FastEngine(heads)
-    features, dense = in_precision(trunk, precision), in_precision(neck, precision)
-    return AutogradEngine(features, dense, heads, device, keeps_acting_graph)
 
 
 def arrays_of(module: nn.Module) -> dict[str, np.ndarray]:

@@ -1,27 +1,16 @@
 """What A2C, PPO and curiosity share: playing a rollout, and turning it into samples."""
 
 import abc
-import math
 from collections.abc import Generator
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from gymnasium import spaces
-from torch import Tensor, nn
 
-from longstride.agents import networks
-from longstride.agents.engine import (
-    A,
-    Engine,
-    Samples,
-    gaussian_parts,
-    log_likelihood,
-    log_policy,
-    of_choices,
-)
+from longstride.agents.actor_critic import Coefficients, Samples, sample
+from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
-from longstride.agents.optimizer import Optimizer
 from longstride.agents.pace import Pace
 from longstride.agents.policy import Categorical, Gaussian, Policy, Prediction, allowed_only
 from longstride.agents.returns import advantages
@@ -35,42 +24,34 @@ _NO_BOUND = 1e6  # A bound beyond this stands for none.
 
 
 class Rollout(NamedTuple):
-    """The decisions collected for one update, indexed by [time][env]."""
+    """The decisions collected for one update. Arrays are indexed by [time, env]."""
 
-    observations: list[np.ndarray]
-    masks: list[np.ndarray]  # empty without action masks
-    actions: list[np.ndarray]
+    inputs: np.ndarray  # the observations, as the network takes them
+    outputs: np.ndarray
+    masks: np.ndarray
+    choices: np.ndarray
+    points: np.ndarray
     rewards: np.ndarray
     discounts: np.ndarray
     ends: np.ndarray
-    next_observations: list[np.ndarray]
-    outputs: Any  # of the policy head, [time * env, outputs], as the engine's array
-    values: np.ndarray  # with one more row, for the last next observations
+    is_last: np.ndarray  # of its episode or of the rollout, so its next input is not in `inputs`
+    last_inputs: np.ndarray  # the true next input of each of those, in order
     plain_sizes: list[int]  # of the plain agent's rollouts that it stands for: an update for each
 
 
-def policy_terms(outputs: Tensor, samples: Samples[Tensor]) -> tuple[Tensor, Tensor]:
-    """Return each action's log-probability, and the policy's mean entropy."""
-    actions, masks = samples.actions, samples.masks
-    if actions.ndim == 1:
-        log_p = log_policy(outputs, masks)
-        return of_choices(log_p, actions), -(log_p.exp() * log_p).sum(1).mean()
-    entropies = (gaussian_parts(outputs)[1] + math.log(2 * math.pi * math.e) / 2).sum(1)
-    return log_likelihood(outputs, actions, None), entropies.mean()
-
-
-def normalized(x: A) -> A:
-    if len(x) < 2:
-        return x
-    centred = x - x.mean()
-    return centred / ((centred @ centred / (len(x) - 1)) ** 0.5 + 1e-8)
+def flat(by_time: np.ndarray) -> np.ndarray:
+    return by_time.reshape(by_time.shape[0] * by_time.shape[1], *by_time.shape[2:])
 
 
 class NetworkPolicy(Policy):
     """The policy of an actor-critic: categorical over choices, or Gaussian in a Box."""
 
-    def __init__(self, engine: Engine, normalizer: Normalizer, box: spaces.Box | None) -> None:
-        self._engine, self._normalizer = engine, normalizer
+    def __init__(self, network: Network, normalizer: Normalizer, training: Training) -> None:
+        self._network, self._normalizer, box = network, normalizer, training.env.layout.box
+        self._n_choices, self.value_column = (
+            training.n_choices,
+            training.n_choices + training.n_dimensions,
+        )
         self.scale = None if box is None else _centre_and_radius(box)
 
     def predict(
@@ -79,13 +60,14 @@ class NetworkPolicy(Policy):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
-        inputs = self._engine.put(self._normalizer.observations(observations))
-        outputs, values = map(self._engine.get, self._engine.predict(inputs))
-        values = self._normalizer.raw_values(values[:, 0])
+        outputs = self._network.predict(self._normalizer.inputs(observations))
+        choices, value = self._n_choices, self.value_column
+        values = self._normalizer.raw_values(outputs[:, value])
         if self.scale is None:
-            return Prediction(Categorical(allowed_only(outputs, masks)), values)
-        (mean, log_std), (centre, radius) = gaussian_parts(outputs), self.scale
-        return Prediction(Gaussian(centre + radius * mean, radius * np.exp(log_std)), values)
+            return Prediction(Categorical(allowed_only(outputs[:, :choices], masks)), values)
+        mean, std = outputs[:, choices:value], np.exp(outputs[:, value + 1 :])
+        centre, radius = self.scale
+        return Prediction(Gaussian(centre + radius * mean, radius * std), values)
 
 
 def _centre_and_radius(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
@@ -102,120 +84,84 @@ def _centre_and_radius(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 class OnPolicy(abc.ABC, Generic[S]):
-    keeps_acting_graph: bool  # whether `update` begins with the engine's `forward_rollout`
-
-    def __init__(self, training: Training[S], **more_modules: nn.Module) -> None:
-        self.training = training
-        self.settings = training.settings
-        self.network = networks.ActorCritic(
-            training.env.layout, training.n_choices, training.settings
-        )
-        self._modules = nn.ModuleDict({"network": self.network, **more_modules})
-        networks.place(self._modules, training.device)
-        self.optimizer = Optimizer(self._modules, training.settings)
-        self.engine = networks.engine_for(
-            self.network.trunk,
-            self.network.neck,
-            [self.network.policy, self.network.value],
-            training,
-            self.keeps_acting_graph,
-        )
+    def __init__(self, training: Training[S], network: Network | None = None) -> None:
+        self.training, self.settings = training, (settings := training.settings)
+        self.network = network or new_network(training)
         self.normalizer = Normalizer(training)
-        self.policy = NetworkPolicy(self.engine, self.normalizer, training.env.layout.box)
+        self.policy = NetworkPolicy(self.network, self.normalizer, training)
+        self.coefficients = Coefficients(
+            float(settings.vf_coef), float(settings.ent_coef), settings.normalize_advantage
+        )
         self.rng = generator(training.seed, "learner")
 
     @abc.abstractmethod
-    def update(self, rollout: Rollout, progress: float) -> None: ...
+    def update(self, rollout: Rollout, rate: float) -> int:
+        """Learn from a rollout, and return the number of gradient steps."""
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         self.rng = generator(self.training.seed, "learner", log.env_steps)
         with self.training.open(self.training.env_seeds(log)) as executor:
             log.start_clock()
             while not log.finished:
-                rollout, before = self.collect(executor, log), self.optimizer.gradient_steps
-                self.update(rollout, log.progress)
-                log.record_gradient_steps(self.optimizer.gradient_steps - before)
-                self.optimizer.check()
+                rollout = self.collect(executor, log)
+                log.record_gradient_steps(self.update(rollout, self.settings.rate_at(log.progress)))
+                refuse_if_diverged(self.network)
                 yield self.policy
 
     def collect(self, executor: Executor, log: TrainingLog) -> Rollout:
-        observations, masks, actions, steps = [], [], [], []
+        normalizer, scale, decisions, steps = self.normalizer, self.policy.scale, [], []
         pace, n_steps = Pace(self.settings, log), self.settings.n_steps
         end = pace.end_of_rollout(n_steps)
+        anything = np.ones((executor.n_envs, self.training.n_choices), bool)
         for noise in self._noise(n_steps, executor.n_envs):
-            self.normalizer.count_observations(executor.observations)
-            observations.append(self.normalizer.observations(executor.observations))
-            if executor.masks is not None:
-                masks.append(executor.masks)
-            action, played = self._sample(self.engine.act(observations[-1]), noise, executor.masks)
-            actions.append(action)
-            self.normalizer.count_rewards(step := executor.step(played))
-            steps.append(step := self.normalizer.transition(step))
-            log.record(action, step.durations, step.episodes)
+            normalizer.count_observations(executor.observations)
+            inputs = normalizer.inputs(executor.observations)
+            outputs = self.network.act(inputs)
+            masks = anything if executor.masks is None else executor.masks
+            choices, points = sample(outputs, masks, noise)
+            step = executor.step(choices if scale is None else scale[0] + scale[1] * points)
+            decisions.append((inputs, outputs, masks, choices, points))
+            steps.append((step.rewards, step.discounts, step.ends, step.next_observations))
+            log.record(choices, step.durations, step.episodes)
             if log.finished or pace.round >= end:
                 break
-        outputs, values = self.engine.end_rollout(observations, step.next_observations)
+        *outcomes, following = zip(*steps, strict=True)
+        rewards, discounts, ends = map(np.array, outcomes)
+        is_last = ends.copy()
+        is_last[-1] = True
+        last = np.array([following[t][i] for t, i in np.argwhere(is_last).tolist()])
+        inputs, outputs, masks, choices, points = map(np.array, zip(*decisions, strict=True))
         return Rollout(
-            observations,
-            masks,
-            actions,
-            np.array([step.rewards for step in steps]),
-            np.array([step.discounts for step in steps]),
-            np.array([step.ends for step in steps]),
-            [step.next_observations for step in steps],
-            outputs,
-            values.reshape(-1, executor.n_envs),
+            *(inputs, outputs, masks, choices, points),
+            normalizer.count_rewards(rewards, discounts, ends),
+            *(discounts, ends, is_last),
+            normalizer.inputs(last),
             pace.rollout_sizes(n_steps),
         )
 
-    def _noise(self, n_steps: int, n_envs: int) -> np.ndarray:
-        if self.policy.scale is None:
-            return self.rng.gumbel(size=(n_steps, n_envs, self.training.n_choices))
-        return self.rng.standard_normal((n_steps, n_envs, len(self.policy.scale[0])), np.float32)
-
-    def _sample(
-        self, outputs: np.ndarray, noise: np.ndarray, masks: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the actions as the loss takes them, and as the environments do."""
-        if self.policy.scale is None:
-            # The argmax of logits plus Gumbel noise is a draw from their softmax.
-            choices = allowed_only(outputs + noise, masks).argmax(1)
-            return choices, choices
-        (mean, log_std), (centre, radius) = gaussian_parts(outputs), self.policy.scale
-        actions = mean + np.exp(log_std) * noise
-        return actions, centre + radius * actions
+    def _noise(self, *shape: int) -> np.ndarray:
+        gumbel = self.rng.gumbel(size=(*shape, self.training.n_choices))
+        normal = self.rng.standard_normal((*shape, self.training.n_dimensions))
+        return np.concatenate([gumbel, normal], axis=2)
 
     def samples(self, rollout: Rollout) -> Samples:
-        """Compute a rollout's advantages and returns, and return them as the engine's arrays."""
-        values, put = rollout.values, self.engine.put
-        # A next value is the value of the step after, except where the episode timed out.
-        next_values = values[1:].copy()
-        timed_out = rollout.ends & (rollout.discounts > 0)
-        if np.count_nonzero(timed_out):
-            finals = [rollout.next_observations[t][i] for t, i in np.argwhere(timed_out).tolist()]
-            next_values[timed_out] = self.engine.values(np.array(finals))
-        estimates = advantages(
-            rollout.rewards,
-            rollout.discounts,
-            rollout.ends,
-            values[:-1],
-            next_values,
-            self.settings.gae_lambda,
-        ).astype(np.float32)
-        return Samples(
-            actions=put(np.concatenate(rollout.actions)),
-            masks=put(np.concatenate(rollout.masks)) if rollout.masks else None,
-            advantages=put(estimates.ravel()),
-            returns=put((estimates + values[:-1]).ravel()),
-        )
+        """Compute a rollout's advantages and returns."""
+        values = rollout.outputs[:, :, self.policy.value_column].copy()
+        next_values = np.empty_like(values)
+        next_values[:-1] = values[1:]
+        last_outputs = self.network.predict(rollout.last_inputs)
+        next_values[rollout.is_last] = last_outputs[:, self.policy.value_column]
+        steps = rollout.rewards, rollout.discounts, rollout.ends
+        estimates = advantages(*steps, values, next_values, float(self.settings.gae_lambda))
+        parts = rollout.masks, rollout.choices, rollout.points, estimates, estimates + values
+        return Samples._make(map(flat, parts))
 
     def weights(self) -> Arrays:
-        return networks.arrays_of(self._modules) | self.normalizer.state()
+        return self.network.arrays() | self.normalizer.state()
 
     def state(self) -> Arrays:
-        return self.weights() | self.optimizer.state()
+        return self.weights() | self.network.optimizer_state()
 
     def load(self, arrays: Arrays) -> None:
-        networks.load_arrays(self._modules, arrays)
-        self.optimizer.load(arrays)
+        self.network.load(arrays)
         self.normalizer.load(arrays)

@@ -1,20 +1,15 @@
-"""Gradient clipping with Adam or TensorFlow's RMSprop, on all weights as one vector.
+"""Gradient clipping with Adam or TensorFlow's RMSprop, for the torch engine.
 
 With every weight and gradient a view into one tensor, a step is a handful of operations, however
-many layers there are. For small networks that is most of the cost of `torch.optim`.
+many layers there are.
 """
-
-import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 from torch.optim.adam import adam
 
-from longstride.agents.settings import NetworkSettings
-
-_RMSPROP_DECAY = 0.99
+from longstride.agents.settings import ADAM_BETAS, RMSPROP_DECAY, NetworkSettings
 
 
 class Optimizer:
@@ -29,7 +24,6 @@ class Optimizer:
             layout = parameter.shape, parameter.stride()
             parameter.data = weights.as_strided(*layout).copy_(parameter.data)
             parameter.grad = gradient.as_strided(*layout)
-        self.gradient_steps = 0  # since it was made
         self._settings = settings
         self._is_adam = settings.optimizer == "adam"
         self._state = {
@@ -38,57 +32,31 @@ class Optimizer:
             "square": torch.full_like(self.weights, 0.0 if self._is_adam else 1.0),
             "steps": self.weights.new_zeros(()),
         }
-        self._square_norm: Any = self.weights.new_zeros(())
-        # A call costs NumPy a fraction of what it costs torch.
-        self._cpu_gradient = self.gradient.numpy() if self.gradient.is_cpu else None
+        self.square_norm = self.weights.new_zeros(())  # of the last gradient
 
-    def zero_gradient(self) -> None:
-        if self._cpu_gradient is None:
-            self.gradient.zero_()
-        else:
-            self._cpu_gradient.fill(0)
-
-    def step(self, progress: float) -> None:
-        """Clip the gradient and step down it, at the learning rate for this share of the budget."""
+    def step(self, rate: float) -> None:
         settings, gradient = self._settings, self.gradient
-        rate = settings.learning_rate * (1 - progress if settings.lr_schedule == "linear" else 1)
-        self._clip(settings.max_grad_norm)
-        self.gradient_steps += 1
+        self.square_norm = gradient.dot(gradient)
+        clip = (settings.max_grad_norm / (self.square_norm.sqrt() + 1e-6)).clamp(max=1)
+        if not clip.is_cpu or clip < 1:  # A branch on the norm would wait for a GPU.
+            gradient.mul_(clip)
         mean, square, steps = self._state.values()
         if self._is_adam:
             adam(
                 *([self.weights], [gradient], [mean], [square], [], [steps]),
                 fused=True,
                 lr=rate,
-                beta1=0.9,
-                beta2=0.999,
+                beta1=ADAM_BETAS[0],
+                beta2=ADAM_BETAS[1],
                 weight_decay=0,
                 eps=settings.optimizer_eps,
                 amsgrad=False,
                 maximize=False,
             )
         else:
-            square.mul_(_RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - _RMSPROP_DECAY)
+            square.mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
             root = torch.add(square, settings.optimizer_eps, out=mean).sqrt_()  # mean is spare
             self.weights.addcdiv_(gradient, root, value=-rate)
-
-    def _clip(self, limit: float) -> None:
-        gradient, on_cpu = self.gradient, self._cpu_gradient
-        if on_cpu is None:  # a branch on the norm would wait for the GPU
-            self._square_norm = gradient.dot(gradient)
-            gradient.mul_((limit / (self._square_norm.sqrt() + 1e-6)).clamp(max=1))
-            return
-        self._square_norm = on_cpu.dot(on_cpu)
-        if (norm := math.sqrt(self._square_norm) + 1e-6) > limit:
-            on_cpu *= limit / norm
-
-    def check(self) -> None:
-        """Fail once training has diverged. This waits for a GPU, so call it once a rollout."""
-        if not math.isfinite(self._square_norm.item()):
-            raise FloatingPointError(
-                "The loss is NaN or infinite. Look for NaN or huge observations and rewards, "
-                "or lower the learning rate."
-            )
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"optimizer.{name}": value.cpu().numpy() for name, value in self._state.items()}

@@ -7,6 +7,8 @@ The two are the same for a plain agent. By step, a variant goes through the plai
 several in one decision, and so makes the plain agent's updates.
 """
 
+import numpy as np
+
 from longstride.agents.log import TrainingLog
 from longstride.agents.settings import Settings
 
@@ -51,14 +53,14 @@ class Pace:
         return [length * self._n_envs for length in lengths]
 
 
-def minibatch_slices(size: int, plain_size: int, batch_size: int) -> list[slice]:
-    """Return the minibatches of a rollout of `plain_size`, scaled to one of `size`.
+def minibatch_bounds(size: int, plain_size: int, batch_size: int) -> np.ndarray:
+    """Return the start and stop of each minibatch of `plain_size` rows, scaled to `size` rows.
 
     None is empty: where there are fewer decisions than minibatches, some serve more than once.
     """
-    slices = []
+    bounds = []
     for plain_start in range(0, plain_size, batch_size):
         start = plain_start * size // plain_size
         stop = min(plain_start + batch_size, plain_size) * size // plain_size
-        slices.append(slice(start, max(stop, start + 1)))
-    return slices
+        bounds.append((start, max(stop, start + 1)))
+    return np.array(bounds, np.int64)

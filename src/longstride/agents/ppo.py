@@ -1,59 +1,71 @@
-"""Proximal policy optimisation (Schulman et al. 2017): several clipped passes over each rollout."""
+"""Proximal policy optimisation (Schulman et al. 2017): several clipped passes over each rollout.
 
-from collections.abc import Iterator
+loss = -mean(min(ratio A, clip(ratio) A)) + A2C's value and entropy terms
+"""
+
+import math
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.nn.functional import mse_loss
 
-from longstride.agents.engine import Loss, Samples, log_likelihood, take
-from longstride.agents.fast import ppo_gradient
-from longstride.agents.on_policy import OnPolicy, Rollout, normalized, policy_terms
-from longstride.agents.pace import minibatch_slices
+from longstride.agents.actor_critic import (
+    Coefficients,
+    Samples,
+    advantages_of,
+    log_likelihoods,
+    slopes_of_loss,
+)
+from longstride.agents.compiled import compiled, compiled_update
+from longstride.agents.engine import Network
+from longstride.agents.on_policy import OnPolicy, Rollout, flat
+from longstride.agents.pace import minibatch_bounds
 from longstride.agents.settings import PPOSettings
 
 
-def ppo_loss(
-    outputs: Tensor, values: Tensor, samples: Samples[Tensor], old: Tensor, settings: PPOSettings
-) -> Tensor:
-    """Return -mean(min(ratio A, clip(ratio) A)), plus A2C's value and entropy terms.
-
-    `old` is the log-probability that each action had when it was played.
-    """
-    _, _, advantages, returns = samples
-    log_probabilities, entropy = policy_terms(outputs, samples)
-    ratios = (log_probabilities - old).exp()
-    clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
-    return (
-        -torch.minimum(ratios * advantages, clipped * advantages).mean()
-        + settings.vf_coef * mse_loss(values.flatten(), returns)
-        - settings.ent_coef * entropy
-    )
-
-
-PPO_LOSS = Loss(ppo_loss, ppo_gradient)
-
-
 class PPO(OnPolicy[PPOSettings]):
-    keeps_acting_graph = False
+    def update(self, rollout: Rollout, rate: float) -> int:
+        settings, samples, steps = self.settings, self.samples(rollout), 0
+        every = np.arange(len(samples.returns))
+        played = log_likelihoods(flat(rollout.outputs), samples, every)
+        inputs = self.network.put(flat(rollout.inputs))
+        for plain_size in rollout.plain_sizes:
+            orders = self.rng.permuted(np.tile(every, (settings.n_epochs, 1)), axis=1)
+            bounds = minibatch_bounds(len(every), plain_size, settings.batch_size)
+            loss = self.coefficients, float(settings.clip_range)
+            epochs(self.network, inputs, samples, played, orders, bounds, *loss, rate)
+            steps += len(orders) * len(bounds)
+        return steps
 
-    def update(self, rollout: Rollout, progress: float) -> None:
-        samples = self.samples(rollout)
-        observations = self.engine.put(np.concatenate(rollout.observations))
-        old = log_likelihood(rollout.outputs, samples.actions, samples.masks)
-        for rows in map(self.engine.put, self._minibatches(len(old), rollout.plain_sizes)):
-            batch = Samples._make(None if part is None else take(part, rows) for part in samples)
-            if self.settings.normalize_advantage:
-                batch = batch._replace(advantages=normalized(batch.advantages))
-            self.optimizer.zero_gradient()
-            outputs = self.engine.forward(take(observations, rows))
-            self.engine.backward(PPO_LOSS, outputs, batch, take(old, rows), self.settings)
-            self.optimizer.step(progress)
 
-    def _minibatches(self, size: int, plain_sizes: list[int]) -> Iterator[np.ndarray]:
-        for plain_size in plain_sizes:
-            slices = minibatch_slices(size, plain_size, self.settings.batch_size)
-            for _ in range(self.settings.n_epochs):
-                order = self.rng.permutation(size)
-                yield from (order[each] for each in slices)
+@compiled_update
+def epochs(
+    network: Network,
+    inputs: Any,
+    samples: Samples,
+    played: np.ndarray,
+    orders: np.ndarray,
+    bounds: np.ndarray,
+    coefficients: Coefficients,
+    clip_range: float,
+    rate: float,
+) -> None:
+    """Step on each minibatch of each order. `played` is log pi(a) as it was in the rollout."""
+    for epoch in range(len(orders)):
+        for minibatch in range(len(bounds)):
+            rows = orders[epoch, bounds[minibatch, 0] : bounds[minibatch, 1]]
+            outputs, tape = network.forward(inputs, rows)
+            weights = advantages_of(samples, rows, coefficients.normalize_advantage)
+            _clip(weights, log_likelihoods(outputs, samples, rows), played, rows, clip_range)
+            network.backward(tape, slopes_of_loss(outputs, samples, rows, weights, coefficients))
+            network.descend(rate)
+
+
+@compiled
+def _clip(
+    weights: np.ndarray, logs: np.ndarray, played: np.ndarray, rows: np.ndarray, clip_range: float
+) -> None:
+    """Turn each advantage into the objective's slope in log pi(a): ratio A, or 0 where clipped."""
+    for i in range(len(rows)):
+        ratio = math.exp(logs[i] - played[rows[i]])
+        is_clipped = ratio > 1 + clip_range if weights[i] > 0 else ratio < 1 - clip_range
+        weights[i] *= 0.0 if is_clipped else ratio

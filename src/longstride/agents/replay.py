@@ -1,21 +1,20 @@
 """The replay buffer. It stores each frame of a stack once."""
 
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from longstride.agents.engine import A
-from longstride.agents.off_policy import Experience
-from longstride.envs.batch import Layout
+from longstride.agents.trainer import Training
+from longstride.macros.execution import Transition
 
 
-class Replayed(NamedTuple, Generic[A]):
-    observations: A
-    choices: A
-    rewards: A
-    discounts: A
-    next_observations: A
-    next_masks: A | None
+class Replayed(NamedTuple):
+    observations: np.ndarray
+    choices: np.ndarray
+    rewards: np.ndarray
+    discounts: np.ndarray
+    next_observations: np.ndarray
+    next_masks: np.ndarray
 
 
 class Replay:
@@ -26,38 +25,40 @@ class Replay:
     only new frames take memory, and Python frees each with the last decision that holds it.
     """
 
-    def __init__(self, capacity: int, layout: Layout, n_choices: int, masked: bool) -> None:
-        self._capacity, self._layout = capacity, layout
+    def __init__(self, capacity: int, training: Training) -> None:
+        self._capacity, self._layout = capacity, (layout := training.env.layout)
+        self.shape = (2 * training.n_marks,) if training.n_marks else layout.shape
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
-        shape, dtype = ((), object) if layout.is_image else (layout.shape, np.float32)
+        shape, dtype = ((), object) if layout.is_image else (self.shape, np.float32)
         self._columns = Replayed(
             observations=np.empty((capacity, *shape), dtype),
             choices=np.empty(capacity, np.int64),
             rewards=np.empty(capacity, np.float32),
             discounts=np.empty(capacity, np.float32),
             next_observations=np.empty((capacity, *shape), dtype),
-            next_masks=np.empty((capacity, n_choices), bool) if masked else None,
+            next_masks=np.empty((capacity, training.n_choices), bool),
         )
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
 
-    def add(self, experience: Experience) -> None:
-        observations, choices, outcome = experience
-        seen, following = self._packed(observations), self._packed(outcome.next_observations)
-        new = (seen, choices, outcome.rewards, outcome.discounts, following, outcome.next_masks)
-        rows = np.arange(self._added, self._added + len(choices)) % self._capacity
+    def add(
+        self, seen: np.ndarray, choices: np.ndarray, step: Transition, following: np.ndarray
+    ) -> None:
+        masks = True if step.next_masks is None else step.next_masks
+        seen, following = self._packed(seen), self._packed(following)
+        start = self._added % self._capacity
+        rows: slice | np.ndarray = slice(start, start + len(choices))
+        if start + len(choices) > self._capacity:
+            rows = np.arange(start, start + len(choices)) % self._capacity
+        new = (seen, choices, step.rewards, step.discounts, following, masks)
         for column, values in zip(self._columns, new, strict=True):
-            if column is not None:
-                column[rows] = values
+            column[rows] = values
         self._added += len(choices)
 
-    def take(self, rows: np.ndarray) -> Replayed[np.ndarray]:
-        return Replayed._make(
-            None if column is None else self._unpacked(column.take(rows, axis=0))
-            for column in self._columns
-        )
+    def take(self, rows: np.ndarray) -> Replayed:
+        return Replayed._make([self._unpacked(each.take(rows, axis=0)) for each in self._columns])
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
         if not self._layout.is_image:

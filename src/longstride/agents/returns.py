@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from longstride.agents.compiled import compiled
 
+
+@compiled
 def advantages(
     rewards: np.ndarray,
     discounts: np.ndarray,
@@ -18,8 +21,10 @@ def advantages(
     The last term is dropped where the episode ends. V' is the value of the true next observation,
     so a time-out is bootstrapped, while a termination has d = 0.
     """
-    estimates = rewards + discounts * next_values - values
-    carries = np.where(ends, 0, gae_lambda * discounts)
-    for t in reversed(range(len(rewards) - 1)):
-        estimates[t] += carries[t] * estimates[t + 1]
+    estimates = np.empty(rewards.shape, np.float32)
+    for i in range(rewards.shape[1]):
+        estimate = 0.0
+        for t in range(len(rewards) - 1, -1, -1):
+            following = next_values[t, i] + (0.0 if ends[t, i] else gae_lambda * estimate)
+            estimates[t, i] = estimate = rewards[t, i] + discounts[t, i] * following - values[t, i]
     return estimates

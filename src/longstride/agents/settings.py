@@ -13,13 +13,14 @@ Positive = Annotated[float, Field(gt=0)]
 Layers = tuple[Annotated[int, Field(ge=1, le=2**14)], ...]
 Weight = Annotated[float, Field(ge=0)]
 
+ADAM_BETAS, RMSPROP_DECAY = (0.9, 0.999), 0.99
 NETWORKS = ("mlp", "nature", "pathak", "small")
 FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image
 _CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
 
 
 class Settings(Model):
-    uses_torch: ClassVar[bool] = False  # and so takes gradient steps
+    has_network: ClassVar[bool] = False  # and so takes gradient steps
     raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
     finite_observations: ClassVar[bool] = False  # it can learn from no others
     takes_masks: ClassVar[bool] = True
@@ -36,12 +37,15 @@ class Settings(Model):
     def is_small(self, layout: Layout) -> bool:
         return True
 
+    def needs_torch(self, layout: Layout) -> bool:
+        return self.has_network
+
     def network_in_words(self, env: Environment) -> str:
         return "a table"
 
     def why_not_paced(self) -> str | None:
         """Say why `pace=step` can't give a variant the plain agent's gradient steps, if so."""
-        if not self.uses_torch:
+        if not self.has_network:
             return "it takes no gradient steps to pace"
         if self.step_unit == "decision":
             return "with step_unit=decision, a variant would get more updates than the plain agent"
@@ -49,7 +53,7 @@ class Settings(Model):
 
 
 class NetworkSettings(Settings):
-    uses_torch = True
+    has_network = True
 
     network: Any = "mlp"  # a name from NETWORKS, or the user's own
     net_arch: Layers = (64, 64)
@@ -64,6 +68,12 @@ class NetworkSettings(Settings):
 
     def is_small(self, layout: Layout) -> bool:
         return self.network == "mlp"
+
+    def needs_torch(self, layout: Layout) -> bool:
+        return self.network != "mlp" or layout.is_image
+
+    def rate_at(self, progress: float) -> float:
+        return self.learning_rate * (1.0 - progress if self.lr_schedule == "linear" else 1.0)
 
     def network_in_words(self, env: Environment) -> str:
         if self.network == "mlp":
@@ -86,6 +96,9 @@ class CuriositySettings(A2CSettings):
     beta: Share = 0.2
     bonus_scale: Weight = 0.01
     unit_features: bool = False
+
+    def needs_torch(self, layout: Layout) -> bool:
+        return True
 
 
 class PPOSettings(A2CSettings):

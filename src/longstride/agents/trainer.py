@@ -20,6 +20,7 @@ from longstride.variant import PLAIN, Variant
 
 S = TypeVar("S", bound=Settings, covariant=True)
 Arrays = dict[str, np.ndarray]
+_SPARSE_FROM = 32  # inputs, below which a dense product is as quick
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,23 @@ class Training(Generic[S]):
     @property
     def n_choices(self) -> int:
         return self.env.layout.n_actions + len(self.variant.macros)
+
+    @property
+    def n_dimensions(self) -> int:
+        """Of the Box that the learner acts in, or 0."""
+        return 0 if self.env.layout.box is None else self.env.layout.box.low.size
+
+    @property
+    def uses_torch(self) -> bool:
+        is_on_gpu = self.settings.has_network and self.device != "cpu"
+        return is_on_gpu or self.settings.needs_torch(self.env.layout)
+
+    @property
+    def n_marks(self) -> int:
+        """The most entries of a sparse input that aren't 0, or 0 where inputs stay dense."""
+        layout, is_normalized = self.env.layout, getattr(self.settings, "normalize", False)
+        is_sparse = 4 * layout.most_marks <= layout.shape[0] >= _SPARSE_FROM
+        return layout.most_marks if is_sparse and not (is_normalized or self.uses_torch) else 0
 
     @property
     def strides(self) -> Choices | Repeats:

@@ -3,6 +3,8 @@
 All but the settings is imported only once a command runs, which keeps `--help` quick.
 """
 
+import atexit
+import gc
 import inspect
 import logging
 import sys
@@ -174,6 +176,8 @@ class _Stderr(logging.Handler):
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Collecting during imports and at exit would cost half a second.
+    atexit.register(gc.freeze)
     logger = logging.getLogger("longstride")
     logger.handlers, logger.propagate = [_Stderr()], False
     try:

@@ -38,6 +38,7 @@ class Layout:
     sees_ending: bool = True  # false where there is no frame after a termination
     has_masks: bool = False
     has_amounts: bool = False  # Some observations are quantities, and not pixels or one-hot codes.
+    most_marks: int = 0  # entries of a vector that aren't 0, where one-hot codes limit them
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
     box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
 

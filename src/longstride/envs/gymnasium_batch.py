@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.actions import mask_reader
+from longstride.envs.actions import layers, mask_reader
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
 from longstride.envs.observations import Encoding, encoding
 from longstride.envs.raw_rewards import tally_raw_rewards
@@ -32,7 +32,7 @@ class GymnasiumBatch(Batch):
         self.envs = [with_plain_spaces(env) if raw else env for env in _copies(make, len(seeds))]
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
             raise ValueError("The function must make a new environment each time it is called.")
-        self._actions = _discrete_actions(self.envs[0].action_space)
+        self._actions = _discrete_actions(self.envs[0])
         as_objects = Encoding((), "object", copy.deepcopy)
         shape, dtype, self._convert = (
             as_objects if raw else encoding(self.envs[0].observation_space)
@@ -47,11 +47,11 @@ class GymnasiumBatch(Batch):
         self._mask_readers = [mask_reader(env) for env in self.envs]
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rewards, flags = [], []
+        rewards, flags, observations, convert = [], [], self._observations, self._convert
         played = actions.copy() if self._actions is None else self._actions[actions]
         for member, action in zip(members.tolist(), played, strict=True):
-            observation, reward, terminated, truncated, info = self._steps[member](action)
-            self._store(member, observation, info)
+            seen, reward, terminated, truncated, self._infos[member] = self._steps[member](action)
+            observations[member] = convert(seen) if convert else seen
             rewards.append(float(reward))
             flags.append(TERMINATED if terminated else TRUNCATED if truncated else 0)
         if not math.isfinite(sum(rewards)):
@@ -105,11 +105,17 @@ def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
     return envs
 
 
-def _discrete_actions(space: gym.Space) -> np.ndarray | None:
-    """Return the actions as NumPy integers, as `Discrete.sample` does, or None for a Box."""
-    if not isinstance(space, gym.spaces.Discrete):
+def _discrete_actions(env: gym.Env) -> np.ndarray | None:
+    """Return the actions as NumPy integers, as `Discrete.sample` does, or None for a Box.
+
+    Gymnasium's own environments get Python's, which they check in a third of the time.
+    """
+    if not isinstance(space := env.action_space, gym.spaces.Discrete):
         return None
-    return np.array(list(np.arange(space.start, space.start + space.n)), dtype=object)
+    actions = np.arange(space.start, space.start + space.n)
+    is_own = all(type(layer).__module__.startswith("gymnasium.") for layer in layers(env))
+    is_plain = is_own and not any(isinstance(each, gym.ActionWrapper) for each in layers(env))
+    return np.array(actions.tolist() if is_plain else list(actions), dtype=object)
 
 
 def _without_order_check(env: gym.Env) -> gym.Env:

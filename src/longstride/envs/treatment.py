@@ -195,8 +195,11 @@ def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
     starts, size, low = np.cumsum(counts) - counts, int(counts.sum()), int(space.low.min())
 
     def convert(grid: Any) -> np.ndarray:
-        laps, places = np.divmod(np.reshape(grid, (-1, len(counts))).astype(int) - low, counts)
-        features = np.zeros((len(laps), size), np.int8)
+        laps: Any = 0
+        places = np.reshape(grid, (-1, len(counts))).astype(int) - low
+        if ((places < 0) | (places >= counts)).any():
+            laps, places = np.divmod(places, counts)
+        features = np.zeros((len(places), size), np.int8)
         features.put(np.arange(0, features.size, size)[:, None] + starts + places, laps + 1)
         return features if np.ndim(grid) > len(space.shape) else features[0]
 

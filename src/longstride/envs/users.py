@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,7 +18,15 @@ from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand
 from longstride.envs.environment import Environment
 from longstride.envs.first_steps import check_interface, take_first_steps
 from longstride.envs.maker import Maker, ids_asked_for, portable
-from longstride.envs.observations import encoding, holds_bytes, is_finite, parts_of, pictures_in
+from longstride.envs.observations import (
+    Part,
+    encoding,
+    holds_bytes,
+    is_finite,
+    is_text,
+    parts_of,
+    pictures_in,
+)
 from longstride.envs.preparation import Preparation, Wrapper
 from longstride.envs.treatment import Treatment, treated, treatment_for
 from longstride.errors import InputError, StudyError, unknown
@@ -166,5 +175,16 @@ def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
         finite=is_finite(space) and dtype != "uint8",
         has_masks=has_masks,
         has_amounts=any(not holds_bytes(p.space) and p.name not in treatment.codes for p in boxes),
+        most_marks=sum(_most_marks(p, treatment) for p in parts_of(coded.observation_space)),
         pictures=pictures_in(space) if treatment.images else (),
     )
+
+
+def _most_marks(part: Part, treatment: Treatment) -> int:
+    space = part.space
+    if is_text(space) and treatment.without_text:
+        return 0
+    is_coded = isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+    if is_coded or part.name in treatment.codes:
+        return math.prod(space.shape or ())
+    return gym.spaces.flatdim(space)

@@ -16,7 +16,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from longstride.agents.pace import Pace, minibatch_slices
+from longstride.agents.pace import Pace, minibatch_bounds
 
 
 class Recorder:
@@ -44,8 +44,9 @@ class Minibatches(RolloutBuffer):
     def get(self, batch_size: int | None = None) -> Any:
         shuffled: Any = next(super().get())  # the whole rollout
         rows = np.arange(self.buffer_size * self.n_envs)
-        for each in minibatch_slices(len(rows), self.plain_size, batch_size or self.plain_size):
-            yield shuffled._make(_take(part, rows[each]) for part in shuffled)
+        bounds = minibatch_bounds(len(rows), self.plain_size, batch_size or self.plain_size)
+        for start, stop in bounds:
+            yield shuffled._make(_take(part, rows[start:stop]) for part in shuffled)
 
 
 def _take(part: Any, rows: np.ndarray) -> Any:
@@ -76,12 +77,10 @@ class PacedOnPolicy(OnPolicyAlgorithm):
         rollout_buffer.plain_size = n_rollout_steps * env.num_envs
         # A single advantage has no standard deviation. Only PPO sees to that in each minibatch.
         size, batch_size = len(recorder.steps) * env.num_envs, getattr(self, "batch_size", None)
-        slices = minibatch_slices(
+        bounds = minibatch_bounds(
             size, rollout_buffer.plain_size, batch_size or rollout_buffer.plain_size
         )
-        least = (
-            size if isinstance(self, sb3.PPO) else min(each.stop - each.start for each in slices)
-        )
+        least = size if isinstance(self, sb3.PPO) else int(np.diff(bounds).min())
         self.normalize_advantage = self.normalizes and least > 1
         return True
 

@@ -22,7 +22,7 @@ _OPTIMIZER_HOMES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmspro
 
 
 class SB3Settings(Settings):
-    uses_torch = True
+    has_network = True
     raw_observations = True
     takes_masks = False
 

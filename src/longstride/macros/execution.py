@@ -82,7 +82,7 @@ class Choices:
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
         """Turn masks of primitive actions into masks of choices, by each choice's first action."""
-        return masks[:, self._table[0]]
+        return masks.take(self._table[0], axis=1)
 
 
 class Repeats:
@@ -93,7 +93,8 @@ class Repeats:
 
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
         box = self._box
-        return actions.reshape(-1, *box.shape).clip(box.low, box.high).astype(box.dtype)
+        within = np.minimum(np.maximum(actions.reshape(-1, *box.shape), box.low), box.high)
+        return within.astype(box.dtype)
 
     def lengths(self, actions: np.ndarray) -> np.ndarray:
         return np.full(len(actions), self.longest)

@@ -12,7 +12,7 @@ DEVICES = ("auto", "cpu", "cuda")
 
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. It would map each anew, and page faults are then a tenth of
-    a convolutional network's time. This lasts for the process: glibc can't undo it."""
+    a network's time. This lasts for the process: glibc can't undo it."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, most_mapped_blocks = -1, -4  # from malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import pkgutil
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -127,8 +128,9 @@ def epoch_file(epoch: int, epochs: int) -> str:
 
 
 def imports_of(training: Training) -> tuple[str, ...]:
-    slow = {"torch": training.settings.uses_torch, "envpool": training.env.is_envpool}
-    return (__name__, *(module for module, is_needed in slow.items() if is_needed))
+    slow = {"torch": training.uses_torch, "envpool": training.env.is_envpool}
+    learner = LEARNERS[training.learner].code.partition(":")[0]
+    return (__name__, learner, *(module for module, is_needed in slow.items() if is_needed))
 
 
 @contextlib.contextmanager
@@ -137,17 +139,20 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
 
     All global state is seeded for as long as the trainer is in use.
     """
+    make = pkgutil.resolve_name(LEARNERS[training.learner].code)
     with contextlib.ExitStack() as stack:
-        if training.settings.uses_torch:
+        if training.uses_torch or (training.settings.has_network and workspace.device == "cuda"):
             device = torch_device(workspace.device, workspace.slot, training.is_small)
             training = dataclasses.replace(training, device=device)
-            if device == "cpu" and not training.is_small:
-                keep_freed_memory()
-            stack.enter_context(seeded_torch(training.seed, training.threads, device))
+
+        if training.settings.has_network and training.device == "cpu":
+            keep_freed_memory()
+        if training.uses_torch or "torch" in sys.modules:  # as for an environment that uses it
+            stack.enter_context(seeded_torch(training.seed, training.threads, training.device))
         stack.enter_context(seeded_globals(training.seed))
         stack.enter_context(sharing_statistics())
         stack.enter_context(threadpool_limits(1, "blas"))
-        yield training, pkgutil.resolve_name(LEARNERS[training.learner].code)(training)
+        yield training, make(training)
 
 
 def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:

@@ -31,6 +31,7 @@ from longstride.version import __version__
 
 _LIBRARIES = (
     "torch",
+    "numba",
     "gymnasium",
     "numpy",
     "ale-py",

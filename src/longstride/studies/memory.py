@@ -66,7 +66,7 @@ def workers_on_gpus(plan: Plan, workers: int, device: str) -> int:
     """Limit the workers to what the GPUs hold. They take GPUs in turn, until the first is full."""
     trainings = plan.trainings
     on_gpu = [
-        t for t in trainings if t.settings.uses_torch and (device == "cuda" or not t.is_small)
+        t for t in trainings if t.settings.has_network and (device == "cuda" or not t.is_small)
     ]
     if device == "cpu" or not on_gpu or not (gpus := gpu_bytes()):
         return workers
@@ -153,7 +153,7 @@ def _buffer_bytes(training: Training) -> int:
 def _network_bytes(training: Training) -> int:
     """Estimate the bytes of a network's weights and of its activations for one batch."""
     settings, layout = training.settings, training.env.layout
-    if not settings.uses_torch:
+    if not settings.has_network:
         return 0
     inputs = math.prod(layout.shape)
     network = getattr(settings, "network", "mlp" if training.is_small else "nature")

@@ -51,7 +51,7 @@ def _entries(plain: Training) -> list[Changes]:
         }
 
     shorter, longer = {"gamma": 0.95}, {"gamma": 0.999}
-    if not plain.settings.uses_torch:  # a table
+    if not plain.settings.has_network:  # a table
         return [{"learning_rate": 0.1}, {"gamma": 0.9}, {"learning_rate": 1.0}]
     entries = []
     if isinstance(plain.settings, SB3Settings) and plain.env.layout.has_amounts and plain.is_small:
