@@ -35,7 +35,7 @@ def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
 def time_ours(case: Case, macros: tuple = ()) -> Timing:
     training = case.training(macros)
     # A first stretch loads the kernels, as SBX gets one to compile in.
-    for steps in (min(2048, case.steps), case.steps)[training.uses_torch :]:
+    for steps in (case.steps // 4, case.steps):
         log = dataclasses.replace(training, steps=steps).new_log()
         with new_trainer(training, Workspace("cpu")) as (_, learner):
             ends = [log.seconds for _ in learner.train(log) if log.finished]

@@ -48,8 +48,8 @@ def test_the_environment_gets_a_clipped_action_and_the_loss_the_unclipped_one(
 
 @pytest.mark.parametrize("learner", ["a2c", "ppo"])
 def test_the_likeliest_action_comes_to_be_one_that_no_codebook_has(learner):
-    settings = {"n_steps": 8, "gamma": 0, "normalize_advantage": True}
-    result = longstride.train("toys:Dial", learner=learner, steps=20_000, settings=settings)
+    settings = {"n_envs": 8, "gamma": 0, "normalize_advantage": True}
+    result = longstride.train("toys:Dial", learner=learner, steps=40_000, settings=settings)
     action, _ = longstride.load_agent(result).predict(np.zeros(1, np.float32), deterministic=True)
     assert action == pytest.approx([0.5], abs=0.15)
 

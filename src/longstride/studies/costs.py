@@ -29,12 +29,12 @@ from longstride.variant import PLAIN
 # Rough costs on one CPU core, in seconds: to act on an observation, to learn from one, and the
 # overhead of a call of either kind.
 _SECONDS = {
-    "mlp": (0.6e-6, 3e-6, 70e-6),
+    "mlp": (0.4e-6, 1.1e-6, 25e-6),
     "small": (20e-6, 60e-6, 500e-6),
     "pathak": (120e-6, 300e-6, 1e-3),
     "nature": (450e-6, 1.1e-3, 2e-3),
 }
-_INPUT_SECONDS = (8e-9, 10e-9)  # more, for each input of an MLP
+_INPUT_SECONDS = (4e-9, 3e-9)  # more, for each input of an MLP
 _EPISODE_STEPS = {"world": 100, "gymnasium": 200, "atari": 1000, "doom": 300}
 _SB3_SECONDS = 1e-3
 _START_UP_SECONDS = 4
