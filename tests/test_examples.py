@@ -10,7 +10,9 @@ PRINTS = {
     "own_environment.py": r"'RIGHT', 'RIGHT'.* helps \+0\.\d+",
     "sb3_with_macro.py": r"'MOVE_FORWARD,MOVE_FORWARD,TURN_RIGHT'\]\nepisodes: [1-9]",
     "sb3_with_tune.py": r"return: [1-5]\d\d\n",
-    "own_trainer.py": r"\) helps \+\d",
+    "own_fitness.py": r"\) helps \+\d",
+    "trainer_sb3.py": r"no macro +\d+.*\n +repeat 4 +\d+",
+    "trainer_single_file.py": r"untrained\n.*\n +\d{2,3}\S* +with those, on fresh seeds",
     "explorer_in_own_loop.py": r"explore steps: ([5-9]|1[0-4])\.\d%",
     "own_trigger.py": r"explore steps: 1[0-6]\.\d%",
 }

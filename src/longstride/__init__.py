@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from longstride.deploy.wrap import wrap
     from longstride.dispatch import load
     from longstride.envs.catalog import make_env
+    from longstride.envs.frames import StackFrames
     from longstride.exploration.explorer import make_explorer
     from longstride.integrations.sb3_explorer import add_explorer
     from longstride.integrations.sb3_loop import learn
-    from longstride.macros.wrappers import MacroActions
+    from longstride.macros.wrappers import MacroActions, RepeatActions
 
 __all__ = [
     "InputError",
     "MacroActions",
+    "RepeatActions",
+    "StackFrames",
     "StudyError",
     "__version__",
     "add_explorer",
@@ -43,6 +46,8 @@ __all__ = [
 # The rest is imported on first use, which keeps `import longstride` and `--help` quick.
 _HOMES = {
     "MacroActions": "macros.wrappers",
+    "RepeatActions": "macros.wrappers",
+    "StackFrames": "envs.frames",
     "add_explorer": "integrations.sb3_explorer",
     "learn": "integrations.sb3_loop",
     "load": "dispatch",

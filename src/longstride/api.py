@@ -5,7 +5,7 @@ import functools
 import inspect
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from longstride.dispatch import conduct, plan_of
@@ -156,8 +156,8 @@ def behavior(envs: EnvLike | Sequence[EnvLike] | None = None, **keywords: Any) -
 
 
 def verdict(
-    scores: Mapping[str, Iterable[float | None]] | str | os.PathLike[str],
-    baseline: str,
+    scores: Any,
+    baseline: str | None = None,
     *,
     column: str = "score",
     roles: Mapping[str, str] | None = None,
@@ -165,8 +165,9 @@ def verdict(
 ) -> CompareResult:
     """Give gains, verdicts and advice for scores that were logged elsewhere.
 
-    `scores` has each variant's scores, one a seed, with None for a run that gave none; or it is a
-    CSV file, as `longstride verdict` takes it. `roles` says what an ambiguous column of the file
+    `scores` is one CSV file or several, a DataFrame, or a dictionary by variant. There a value is
+    a score for each seed, with None for a lost run; an array of runs by tasks; or a pattern of
+    folders with logs. The first is the default `baseline`. `roles` says what an ambiguous column
     is, such as `{"arena": "env"}`. The report and the tables are written if `out` is given.
     """
     return _perform_unstored(

@@ -24,7 +24,8 @@ from longstride.runtime.folder import HEADER, Run, RunFolder, open_run
 from longstride.studies.launch import carry_out
 from longstride.studies.plan import Plan
 from longstride.studies.result import AdvisedResult, Result
-from longstride.studies.settings import Options, Study
+from longstride.studies.settings import Options, Study, TrainingStudy
+from longstride.studies.settings_file import with_settings_file
 from longstride.trust import accepted_code
 from longstride.tuning import report as tune_report
 from longstride.tuning import result as tune_result
@@ -45,13 +46,15 @@ _KINDS = {
     "optimize": Kind(search.plan_optimize, search_result.read, search_report.page),
     "train": Kind(train.plan, train.read, train.page),
     "compare": Kind(compare.plan, compare_result.read, compare_report.page),
-    "verdict": Kind(verdict.plan, verdict.read, compare_report.page),
+    "verdict": Kind(verdict.plan, verdict.read, verdict.page),
     "behavior": Kind(behavior.plan, behavior_result.read, behavior_report.page),
 }
 
 
 def plan_of(study: Study, options: Options) -> Plan:
-    return _KINDS[study.kind].plan(study, options)
+    filled = with_settings_file(study) if isinstance(study, TrainingStudy) else study
+    plan = _KINDS[study.kind].plan(filled, options)
+    return plan if filled is study else dataclasses.replace(plan, study=study)
 
 
 def conduct(plan: Plan, options: Options, *, report: bool = True) -> Any:

@@ -24,6 +24,7 @@ from longstride.envs.environment import Environment
 from longstride.errors import InputError, choose, require_extra
 from longstride.exploration.settings import parse_explorer
 from longstride.inputs import check
+from longstride.integrations.own_settings import OwnLearner, OwnSettings, own_learner, own_settings
 from longstride.integrations.sb3_settings import (
     SB3A2CSettings,
     SB3DQNSettings,
@@ -34,6 +35,7 @@ from longstride.integrations.sb3_settings import (
     SB3SACSettings,
     SB3Settings,
     SB3TD3Settings,
+    without_sde,
 )
 from longstride.integrations.zoo import from_zoo
 from longstride.macros.execution import choices_of
@@ -132,7 +134,13 @@ LEARNERS = {
         on_worlds={"gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}},
         default_steps={"maze": 25_000, "deep-sea": 200_000},
     ),
-    "sb3:A2C": LearnerKind("Stable-Baselines3's own A2C", _SB3, SB3A2CSettings, extra=_SB3_EXTRA),
+    "sb3:A2C": LearnerKind(
+        "Stable-Baselines3's own A2C",
+        _SB3,
+        SB3A2CSettings,
+        extra=_SB3_EXTRA,
+        keeps_box="without macros",
+    ),
     "sb3:PPO": LearnerKind(
         "Stable-Baselines3's own PPO",
         _SB3,
@@ -172,6 +180,7 @@ LEARNERS = {
         _SB3,
         SB3RecurrentPPOSettings,
         extra=_CONTRIB_EXTRA,
+        keeps_box="without macros",
     ),
     "sb3:QRDQN": LearnerKind(
         "sb3-contrib's quantile regression DQN, with its epsilon-greedy or any explorer",
@@ -181,11 +190,24 @@ LEARNERS = {
         takes_explorer=True,
     ),
 }
+_OWN = LearnerKind(
+    "a generator function of your own",
+    "longstride.integrations.own_trainer:OwnTrainer",
+    OwnSettings,
+    keeps_box="without macros",
+)
 _OF_SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
 FOR_STRIDES = ("discount", "pace", "step_unit")  # which only a macro or a repeat can show
 
 
-def learner_name(name: str) -> str:
+def learner_kind(learner: str) -> LearnerKind:
+    return LEARNERS.get(learner, _OWN)
+
+
+def learner_name(name: Any) -> str:
+    """Return the name of a built-in learner, or of a function that is given or named."""
+    if not isinstance(name, str) or (":" in name and not name.strip().lower().startswith("sb3:")):
+        return own_learner(name)
     name = choose("learner", name, LEARNERS)
     if extra := LEARNERS[name].extra:
         require_extra(*extra)
@@ -194,8 +216,12 @@ def learner_name(name: str) -> str:
 
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
     """Return the learner's defaults for this environment, overridden by the user's settings."""
-    kind = LEARNERS[learner]
-    given = from_zoo(learner, given, kind.settings.model_fields)
+    kind = learner_kind(learner)
+    given = (
+        own_settings(learner, given)
+        if isinstance(learner, OwnLearner)
+        else from_zoo(learner, given, kind.settings.model_fields)
+    )
     side = env.layout.image_side
     defaults: dict[str, Any] = {
         "clip_rewards": env.family == "atari",
@@ -249,7 +275,10 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     learner, env, settings = plain.learner, plain.env, plain.settings
     if variant.settings:
         settings = with_settings(plain, variant.settings).settings
-    explorer, default = variant.explorer, LEARNERS[learner].default_explorer
+    if variant.macros and plain.coded:
+        env, settings = plain.coded, without_sde(settings)
+        plain = dataclasses.replace(plain, env=env)
+    explorer, default = variant.explorer, learner_kind(learner).default_explorer
     if explorer is None and default:
         explorer = parse_explorer(default, env.layout.action_names)
     if explorer is not None:
@@ -265,7 +294,7 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
 
 
 def refuse_unless_takes_explorer(learner: str, what: str) -> None:
-    if not LEARNERS[learner].takes_explorer:
+    if not learner_kind(learner).takes_explorer:
         *others, last = (name for name, kind in LEARNERS.items() if kind.takes_explorer)
         raise InputError(
             f"{learner} can't train with {what}: it explores by its own policy. "
@@ -274,7 +303,7 @@ def refuse_unless_takes_explorer(learner: str, what: str) -> None:
 
 
 def refuse_if_continuous(training: Training, what: str) -> None:
-    if training.is_continuous:
+    if training.is_continuous and not training.coded:
         raise InputError(
             f"{training.learner} keeps the Box of actions as it is, so it has no {what}. Try "
             "longstride compare with --repeat 2 --repeat 4, or give ppo or sb3:PPO a codebook with "
@@ -298,13 +327,15 @@ def idle_settings(training: Training) -> dict[str, str]:
     """Map each setting that has no effect on this training to the reason why."""
     values: dict[str, Any] = dict(training.settings)
     reasons: dict[str, str] = {}
+    if isinstance(training.settings, OwnSettings):
+        return reasons
     if not training.variant.has_strides:
         reasons |= dict.fromkeys(FOR_STRIDES, "no agent has a macro or a repeat")
     if values.get("network", "mlp") != "mlp":
         reasons["net_arch"] = "it only shapes network=mlp"
     else:
         reasons["precision"] = "it is for convolutional networks, and an MLP stays in float32"
-    if callable(values["learning_rate"]):
+    if callable(values.get("learning_rate")):
         reasons["lr_schedule"] = "learning_rate is a schedule already"
     if values.get("use_rms_prop") is False:
         reasons["rms_prop_eps"] = "use_rms_prop is false"

@@ -1,12 +1,16 @@
-"""The RL Zoo's spellings of settings."""
+"""The RL Zoo's files, and its spellings of settings."""
 
 import re
+from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
 import torch
-from helpers import build, new_log, planned, training_of
+from helpers import build, command_json, new_log, planned, training_of
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
-from toys import Script
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
+from toys import Script, pictures
 
 import longstride
 from longstride.runtime.stored import restore_training, stored_training
@@ -60,20 +64,124 @@ def test_a_falling_clip_range_is_read_back_from_a_run_folder():
 @pytest.mark.parametrize(
     ("learner", "settings", "words"),
     [
-        ("sb3:PPO", {"n_timesteps": 1e5}, "--steps"),
-        ("ppo", {"ppo.n_timesteps": 1e5}, "--steps"),
-        ("sb3:PPO", {"env_wrapper": "a.B"}, "--wrapper"),
-        ("sb3:PPO", {"frame_stack": 4}, "FrameStackObservation"),
-        ("ppo", {"policy_kwargs": {"net_arch": [8]}}, "take net_arch"),
         ("ppo", {"clip_range": "lin_0.2"}, "use sb3:PPO"),
         ("sb3:PPO", {"clip_range": "lin_0"}, "a positive number"),
         ("sb3:PPO", {"use_sde": True}, "needs a Box"),
         ("sb3:PPO", {"learning_rate": "lin_1", "lr_schedule": "constant"}, "lr_schedule=linear"),
-        ("sb3:DQN", {"train_freq": [1, "episode"]}, "gradient_steps=-1"),
         ("sb3:A2C", {"normalize": {"clip_obs": 5}}, "not clip_obs"),
         ("sb3:A2C", {"policy_kwargs": "dict(net_arch=open('x'))"}, "never run as code"),
     ],
 )
-def test_what_has_another_name_here_is_refused_with_that_name(learner, settings, words):
+def test_what_cannot_be_honoured_is_refused(learner, settings, words):
     with pytest.raises(longstride.InputError, match=re.escape(words)):
         planned("train", env="maze", learner=learner, settings=settings)
+
+
+FILE = """
+default: {n_timesteps: !!float 1e4, policy: MlpPolicy}
+atari:
+  env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper: {noop_max: 3}]
+  frame_stack: 4
+  policy: CnnPolicy
+  n_timesteps: !!float 1e7
+Pendulum-v1: &shared
+  n_timesteps: 128
+  n_envs: 2
+  n_steps: 16
+  batch_size: 32
+  n_epochs: 1
+  normalize: true
+  use_sde: True
+  learning_rate: lin_1e-3
+  policy_kwargs: "dict(net_arch=[8],
+                       activation_fn=nn.ReLU)"
+CartPole-v1:
+  <<: *shared
+  use_sde: False
+  learning_rate: 3e-4
+  frame_stack: 3
+  env_kwargs: {sutton_barto_reward: true}
+  env_wrapper: [rl_zoo3.wrappers.FrameSkip: {skip: 2}]
+"""
+
+
+def from_file(env, text=FILE, learner="sb3:PPO", **more):
+    Path("ppo.yml").write_text(text)
+    return planned("train", env=env, learner=learner, settings_file="ppo.yml", **more).trainings[0]
+
+
+def test_an_entry_is_taken_whole():
+    with build(from_file("cartpole")) as (training, learner):
+        model = learner.model
+    assert (training.steps, model.n_envs, model.learning_rate) == (128, 2, 3e-4)
+    assert (learner.normalizer.norm_obs, learner.normalizer.norm_reward) == (True, True)
+    assert str(model.policy.mlp_extractor.policy_net[0]).startswith(
+        "Linear(in_features=12, out_features=8"
+    )
+    env = training.env.make()
+    env.reset(seed=0)
+    assert env.step(0)[1:] == (0, False, False, {"env_steps": 2})
+
+
+def test_atari_and_other_environments_get_their_own_entries():
+    game, other = from_file("PongNoFrameskip-v4"), from_file("Acrobot-v1")
+    assert (game.steps, game.env.family, game.env.args["noop_max"]) == (10**7, "atari", 3)
+    assert (other.steps, other.settings.normalize) == (10**4, False)
+
+
+def test_what_is_given_goes_over_the_entry():
+    given = {"normalize": False, "learning_rate": 0.5, "policy_kwargs.net_arch": [4]}
+    training = from_file("Pendulum-v1", steps=64, settings=given)
+    settings = training.settings
+    assert (training.steps, settings.normalize_reward, settings.lr_schedule) == (
+        64,
+        False,
+        "constant",
+    )
+    assert settings.policy_kwargs == {"net_arch": [4], "activation_fn": torch.nn.ReLU}
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ("{replay_buffer_class: HerReplayBuffer}", "sets replay_buffer_class"),
+        ("{env_wrapper: absent.Wrapper}", "env_wrapper has absent:Wrapper"),
+        ("{env_wrapper: os.system}", "--trust"),
+        ("{policy_kwargs: \"dict(a=open('made', 'w'))\"}", "never run as code"),
+        ("!!python/object/apply:os.mkdir [made]", "not valid YAML"),
+        ("&loop {env_wrapper: [*loop]}", "over 10,000 values"),
+    ],
+)
+def test_an_entry_is_refused_by_the_key_at_fault_and_never_run(entry, words):
+    Path("ppo.yml").write_text(f"CartPole-v1: {entry}")
+    with pytest.raises(longstride.InputError, match=words):
+        longstride.train("CartPole-v1", learner="sb3:PPO", settings="ppo.yml")
+    assert not Path("made").exists()
+
+
+@pytest.mark.parametrize("make", [lambda: gym.make("CartPole-v1"), pictures])
+def test_frames_are_stacked_as_vec_frame_stack_does(make):
+    ours, theirs = longstride.StackFrames(make(), 3), VecFrameStack(DummyVecEnv([make]), 3)
+    theirs.seed(0)
+    np.testing.assert_equal(ours.reset(seed=0)[0], theirs.reset()[0])
+    np.testing.assert_equal(ours.step(0)[0], theirs.step([0])[0][0])
+
+
+def test_a_variant_with_macros_gives_up_the_box_where_the_baseline_has_gsde():
+    Path("ppo.yml").write_text(FILE)
+    study = {"learner": "sb3:PPO", "settings": "ppo.yml"}
+    plain, held = planned("compare", envs="Pendulum-v1", macro="holds:4", **study).trainings[:2]
+    assert (plain.is_continuous, plain.settings.use_sde) == (True, True)
+    assert (held.n_choices, held.settings.use_sde) == (6, False)
+    result = longstride.train("Pendulum-v1", macro="holds:4", **study)
+    action, _ = longstride.load_agent(result).predict(np.zeros(3, np.float32))
+    assert action.tolist() in ([-2], [0], [2])
+
+
+def test_tune_leaves_the_files_settings_alone():
+    Path("ppo.yml").write_text(FILE)
+    line = "tune Pendulum-v1 --learner sb3:PPO --settings ppo.yml --budget 8 --confirm 0"
+    result = command_json(f"{line} --env-arg max_episode_steps=8")
+    assert (result["steps"], result["tuned_settings"]) == (128, {})
+    assert "--settings ppo.yml" in result["next_command"]
+    assert not [each for each in result["warnings"] if "failed" in each]

@@ -10,7 +10,7 @@ from helpers import command_json
 
 import longstride
 from longstride import InputError
-from longstride.stats.score_file import read_score_file
+from longstride.stats.score_file import read_score_files
 from longstride.stats.traces import read_trace_file
 from longstride.tuning.demos import read_demos
 
@@ -30,7 +30,7 @@ def write(header, rows):
 
 def scores(header, rows, **keywords):
     found = {}
-    for each in read_score_file(write(header, rows), "plain", **keywords):
+    for each in read_score_files([write(header, rows)], "plain", **keywords):
         found.setdefault((each.env, each.variant), []).append(each.score)
     return found
 

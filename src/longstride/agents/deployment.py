@@ -1,5 +1,6 @@
 """Score a trained agent as it would be deployed, in a small share of the steps that trained it."""
 
+import functools
 import math
 import statistics
 import time
@@ -34,7 +35,8 @@ def deployment_measures(
 ) -> dict[str, Any]:
     """Play the trained agent, and then its earlier weights, which are left in the trainer.
 
-    `earlier` are the untrained weights and, for a curve, those at its points before the last.
+    `earlier` are the untrained weights and, for a curve, those at its points before the last. Where
+    weights can't be kept, the log has those returns.
     """
     started, lengths = time.perf_counter(), list[int]()
     patience = math.inf
@@ -47,8 +49,7 @@ def deployment_measures(
         lengths.extend(sum(each.durations) for each in played)
         return played
 
-    def affordable(share: float, length: float, least: int, most: int) -> int:
-        return min(max(int(share * training.steps / length), least), most)
+    affordable = functools.partial(_affordable, training)
 
     # The episodes that choose between the likeliest action and sampling are not the reported ones.
     longest, trial = log.longest_episode or log.env_steps, list[Playthrough]()
@@ -62,11 +63,13 @@ def deployment_measures(
     deployed = statistics.fmean(_returns(final))
 
     # Where episodes are too long to play one at each point, some points are interpolated.
-    longest, known = max(log.longest_episode, *lengths), {POINTS: deployed}
-    every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 3, POINTS))
+    longest = max(log.longest_episode, *lengths)
+    known = {point: each for point, each in log.evaluations.items() if each is not None}
+    known[POINTS] = deployed
+    every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 3, POINTS)) or 1
     for point in range(0, len(earlier), every):
         trainer.load(earlier[point])
-        count = affordable(_FOR_THE_CURVE / POINTS, max(longest, *lengths), 1, 16)
+        count = episodes_for_a_point(training, max(longest, *lengths))
         known[point] = statistics.fmean(_returns(play(count, _CURVE + point, samples)))
     measures = {
         "deployed_return": deployed,
@@ -74,8 +77,8 @@ def deployment_measures(
         "samples": samples,
         "greedy_return": statistics.fmean(_returns(trial)) if samples else deployed,
         "untrained_return": known[0],
-        "evaluation_env_steps": sum(lengths),
-        "evaluation_seconds": time.perf_counter() - started,
+        "evaluation_env_steps": sum(lengths) + log.evaluation_steps,
+        "evaluation_seconds": time.perf_counter() - started + log.evaluation_seconds,
     }
     if training.settings.score in ("evaluation", "greedy"):
         measures["score"] = deployed
@@ -87,6 +90,14 @@ def deployment_measures(
         parts = (log.macro_curve[i : i + size] for i in range(0, CURVE_POINTS, size))
         measures["macro_curve"] = [mean_interval(part).mean for part in parts]
     return measures
+
+
+def episodes_for_a_point(training: Training, length: float) -> int:
+    return _affordable(training, _FOR_THE_CURVE / POINTS, length or training.steps, 1, 16)
+
+
+def _affordable(training: Training, share: float, length: float, least: int, most: int) -> int:
+    return min(max(int(share * training.steps / length), least), most)
 
 
 def must_sample(likeliest: Sequence[float], log: TrainingLog, has_strides: bool) -> bool:

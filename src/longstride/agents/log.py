@@ -1,9 +1,10 @@
 """Count a trial's steps and episodes, to give its progress, learning curve and score."""
 
+import contextlib
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,6 +52,9 @@ class TrainingLog:
         self._lengths = np.zeros(n_envs, np.int64)
         self._in_first_episode = set(range(n_envs))
         self._started: float | None = None
+        # By the curve's point, where weights can't be kept and so are played during training.
+        self.evaluations: dict[int, float | None] = {}
+        self.evaluation_steps, self.evaluation_seconds = 0, 0.0
 
     @property
     def steps(self) -> int:
@@ -68,11 +72,34 @@ class TrainingLog:
     @property
     def seconds(self) -> float:
         running = 0.0 if self._started is None else time.perf_counter() - self._started
-        return self.earlier_seconds + running
+        return self.earlier_seconds + running - self.evaluation_seconds
 
     def start_clock(self) -> None:
         """Start timing once the environments are open, so that speeds leave out start-up."""
-        self._started = time.perf_counter()
+        self._started = time.perf_counter() - self.evaluation_seconds
+
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[Callable[[Any, np.ndarray], None]]:
+        """Keep the steps and the time of an evaluation apart from training's."""
+
+        def watch(batch: Any, members: np.ndarray) -> None:
+            self.evaluation_steps += len(members)
+            self.on_record()
+
+        started = time.perf_counter()
+        yield watch
+        self.evaluation_seconds += time.perf_counter() - started
+
+    def new_member(self, is_first: bool) -> int:
+        """Make room for one more environment, where a trainer makes as many as it likes."""
+        if not is_first:
+            self._lengths = np.append(self._lengths, 0)
+        return len(self._lengths) - 1
+
+    def complete_curve(self) -> None:
+        """Carry the last score on to the end of the budget, for a trainer that stopped short."""
+        while len(self.curve) < CURVE_POINTS:
+            self._add_point()
 
     def record(
         self,
@@ -80,14 +107,16 @@ class TrainingLog:
         durations: np.ndarray,
         episodes: Sequence[Episode],
         exploring: np.ndarray | None = None,
+        first: int = 0,
     ) -> None:
+        """Count a decision of each member, from the `first` on."""
         self.decisions += len(actions)
         self.env_steps += sum(durations.tolist())
         if self._first_macro is not None:
             self.macro_decisions += int(np.count_nonzero(actions >= self._first_macro))
         if exploring is not None:
             self.explore_decisions += int(np.count_nonzero(exploring))
-        self._lengths += durations
+        self._lengths[first : first + len(durations)] += durations
         for episode in episodes:
             self.episodes += 1
             self.longest_episode = max(self.longest_episode, int(self._lengths[episode.member]))

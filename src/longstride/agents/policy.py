@@ -51,8 +51,14 @@ class Deterministic(NamedTuple):
         return self.actions
 
 
+class Distribution(Protocol):
+    def mode(self) -> np.ndarray: ...
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray: ...
+
+
 class Prediction(NamedTuple):
-    distribution: Categorical | Gaussian | Deterministic
+    distribution: Distribution
     values: np.ndarray | None = None  # of the observations, in the rewards' own unit
     memory: np.ndarray | None = None  # of a recurrent policy, after these observations
 

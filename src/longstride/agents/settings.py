@@ -24,6 +24,7 @@ class Settings(Model):
     raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
     finite_observations: ClassVar[bool] = False  # it can learn from no others
     takes_masks: ClassVar[bool] = True
+    can_be_saved: ClassVar[bool] = True
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 16
     gamma: Share = 0.99

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
+import gymnasium as gym
 import numpy as np
 
 from longstride.agents.log import TrainingLog
@@ -15,6 +16,7 @@ from longstride.envs.environment import Environment
 from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.execution import Choices, Executor, Repeats, choices_of
 from longstride.macros.parsing import Macro
+from longstride.macros.wrappers import with_strides
 from longstride.seeds import env_seeds
 from longstride.variant import PLAIN, Variant
 
@@ -32,6 +34,7 @@ class Training(Generic[S]):
     settings: S
     steps: int  # the budget, in the settings' `step_unit`
     given: Mapping[str, Any] = field(default_factory=dict)  # the settings that the user chose
+    coded: Environment | None = None  # with a codebook, for macros beside a baseline with gSDE
     variant: Variant = PLAIN
     seed: int = 0
     threads: int = 1
@@ -40,6 +43,11 @@ class Training(Generic[S]):
     @property
     def subject(self) -> str:
         return f"{self.learner} on {self.env.name}"
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        """Of the actions that macros are made of."""
+        return (self.coded or self.env).layout.action_names
 
     @property
     def choices(self) -> tuple[Macro, ...]:
@@ -103,6 +111,11 @@ class Training(Generic[S]):
             clip_rewards=self.settings.clip_rewards,
             action_masks=self.settings.action_masks,
         )
+
+    def with_strides(self, env: gym.Env) -> gym.Env:
+        """Apply the variant to one prepared environment, for an outside trainer."""
+        variant, masks = self.variant, self.settings.action_masks
+        return with_strides(env, variant.macros, variant.repeat, action_masks=masks)
 
     @contextlib.contextmanager
     def open(self, seeds: list[int]) -> Iterator[Executor]:

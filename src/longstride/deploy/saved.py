@@ -16,6 +16,7 @@ from longstride.envs.environment import Environment
 from longstride.envs.preparation import Preparation
 from longstride.envs.users import Handling
 from longstride.errors import InputError
+from longstride.learners import LEARNERS
 from longstride.runtime.folder import Run
 from longstride.runtime.record import Record, with_role
 from longstride.runtime.training import WEIGHTS, new_trainer
@@ -30,6 +31,13 @@ def with_weights(run: Run) -> list[Record]:
         last = folder.path / parts[-1]
         raise InputError(f"{folder.path} has stages. Name the folder of one, such as {last}.")
     saved = [e for e in run.records if e.is_finished and folder.file(f"{e.key}.{WEIGHTS}").exists()]
+    if not saved and any(
+        e.labels.learner and e.labels.learner not in LEARNERS for e in run.records
+    ):
+        raise InputError(
+            f"{folder.path} was trained by a function of your own, whose policies Longstride can't "
+            "save. Train it on longstride.wrap(env, FOLDER), as tune's train.py does."
+        )
     if not saved:
         raise InputError(
             f"{folder.path} holds no trained weights. A search keeps those of its confirmation."

@@ -40,6 +40,8 @@ def wrap(env: gym.Env, found: Any, *, trust: bool = False) -> gym.Env:
     if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat"}:
         return env
     rules = {key: origin[key] for key in ("gamma", "action_masks") if key in origin}
+    if table.get("macro") and "macro_actions" in origin:  # The baseline kept its Box.
+        rules["actions"] = origin["macro_actions"]
     space = env.action_space
     if not table.get("macro") and isinstance(space, gym.spaces.Discrete) and space.start:
         return RepeatActions(env, table.get("repeat", 1), **rules)  # which keeps its numbering

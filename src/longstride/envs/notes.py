@@ -24,8 +24,8 @@ def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[
     if preparation.codebook:
         notes.append(
             f"The action space of {name}, {_brief(own.actions)}, is discretised to a codebook of "
-            f"{len(preparation.codebook.names)} actions. The baseline is the discretised agent "
-            "too, and not one that has the whole space."
+            f"{len(preparation.codebook.names)} actions. Unless it has gSDE, the baseline is the "
+            "discretised agent too, and not one that has the whole space."
         )
     if preparation.observations.without_text:
         notes.append(

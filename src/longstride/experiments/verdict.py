@@ -9,14 +9,19 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from longstride.errors import InputError, unknown
+from longstride.experiments.compare import report
 from longstride.experiments.compare import result as compare
 from longstride.experiments.compare.rows import place_of
 from longstride.macros.parsing import NO_MACRO
+from longstride.report.page import Page
 from longstride.runtime.folder import Identity, Run, RunFolder
 from longstride.runtime.record import Labels, Measures, Record
-from longstride.stats.csv_file import CsvFile, is_lost, label
-from longstride.stats.score_file import Score, read_score_file, read_scores
+from longstride.stats.csv_file import CsvFile, is_lost, is_number, label
+from longstride.stats.log_folders import read_logs
+from longstride.stats.score_file import Score, read_score_files, read_scores
 from longstride.studies.plan import Plan, Procedure
 from longstride.studies.settings import Options, VerdictStudy
 
@@ -24,20 +29,30 @@ MAX_VARIANTS = 2000  # over all environments
 
 
 def plan(study: VerdictStudy, options: Options) -> Plan:
-    if isinstance(study.scores, str | os.PathLike):
-        path = Path(study.scores).expanduser()
-        scores = read_score_file(path, study.baseline, study.column, study.roles)
-        subject, source = path.name, str(path.resolve())
-    elif hasattr(study.scores, "to_csv"):  # a DataFrame
-        frame: Any = study.scores
-        text = io.StringIO(frame.to_csv(index=any(frame.index.names)))
-        file, subject, source = CsvFile(Path("the table"), text), "the given scores", ""
-        scores = read_scores(file, study.baseline, study.column, study.roles)
+    given = _by_name(study.scores)
+    baseline, metric, notes = study.baseline, "score", list[str]()
+    subject, source = "the given scores", ""
+    if isinstance(given, list) or hasattr(given, "to_csv"):
+        if baseline is None:
+            raise InputError("Say which variant of the table to compare with, as --baseline NAME.")
+        if isinstance(given, list):
+            scores = read_score_files(given, baseline, study.column, study.roles)
+            subject = given[0].name + f" and {len(given) - 1} more" * (len(given) > 1)
+            source = ", ".join(str(each.resolve()) for each in given)
+        else:  # a DataFrame
+            file = CsvFile(
+                Path("the table"), io.StringIO(given.to_csv(index=any(given.index.names)))
+            )
+            scores = read_scores(file, baseline, study.column, study.roles)
     elif study.roles:
         raise InputError("Roles are for the columns of a score file, and none is given.")
+    elif all(map(_paths, given.values())):
+        patterns = {str(name): _paths(value) for name, value in given.items()}
+        scores, metric, notes = read_logs(patterns, study.column)
+        subject, source = "the logs", f"{patterns} in {Path.cwd()}"
     else:
-        scores, subject, source = _given_scores(study.scores), "the given scores", ""
-    ordered = _baselines_first(scores, study.baseline)
+        scores = _given_scores(given)
+    ordered = _baselines_first(scores, baseline or scores[0].variant)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
         yield from ()
@@ -47,24 +62,56 @@ def plan(study: VerdictStudy, options: Options) -> Plan:
         name=f"verdict {Path(subject).stem}",
         study=study,
         identity=Identity(fixed if options.out else fixed | {"file": source}, {}),
-        details={"subject": subject, "scores": ordered},
+        details={"subject": subject, "scores": ordered, "metric": metric, "of_logs": notes},
         runs=0,
         procedure=procedure,
         in_process=True,
     )
 
 
-def _given_scores(given: Any) -> list[Score]:
-    if not hasattr(given, "items"):
-        raise InputError('Give the scores as a CSV file, or by name: {"plain": [1.2, 0.9], ...}.')
-    scores = []
+def _by_name(given: Any) -> Any:
+    """Return a list of score files, or a table by variant, as `NAME=PATH` arguments make one."""
+    if hasattr(given, "items") and len(given):
+        return given
+    if not (paths := _paths(given)):
+        raise InputError('Give the scores as CSV files, or by name: {"plain": [1.2, 0.9], ...}.')
+    if "=" not in paths[0] or Path(paths[0]).expanduser().exists():
+        return [Path(each).expanduser() for each in paths]
+    patterns, name = defaultdict(list), ""
+    for path in paths:
+        if "=" in path and not Path(path).exists():  # or else it is one more of the last name's
+            name, _, path = (part.strip() for part in path.partition("="))
+        if not (name and path):
+            raise InputError("Give each variant as NAME=PATH, such as mine='logs/mine-*'.")
+        patterns[name].append(path)
+    return patterns
+
+
+def _paths(value: Any) -> list[str]:
+    values = value if isinstance(value, list | tuple) else [value]
+    are_paths = all(isinstance(each, str | os.PathLike) for each in values)
+    is_score = are_paths and any(
+        is_number(str(v)) or is_lost(str(v)) for v in values if not Path(v).exists()
+    )
+    return list(map(str, values)) if are_paths and not is_score else []
+
+
+def _given_scores(given: Mapping[Any, Any]) -> list[Score]:
+    """A variant has a score for each run, or an array of runs by tasks, as rliable keeps them."""
+    scores, widths = [], set()
     for name, values in given.items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise InputError(f"The scores of {name} must be a list, with one for each seed.")
-        own = [Score("", "", str(name), str(i), _number(v, name)) for i, v in enumerate(values)]
-        if not own:
-            raise InputError(f"{name} has no scores.")
-        scores += own
+        table = np.array(list(values), object)
+        if not table.size or table.ndim > 2:
+            fault = "an array with three axes" if table.size else "no scores"
+            raise InputError(f"{name} has {fault}. Give a score for each run, or runs by tasks.")
+        widths.add(table.shape[1:])
+        for (run, *task), value in np.ndenumerate(table):
+            env = f"task {task[0] + 1}" if task else ""
+            scores.append(Score(env, "", str(name), str(run), _number(value, name)))
+    if len(widths) > 1:
+        raise InputError("The variants' arrays must have the same tasks, along their second axis.")
     return scores
 
 
@@ -97,9 +144,9 @@ def _baselines_first(scores: list[Score], baseline: str) -> list[Score]:
 
 
 def read(run: Run) -> compare.CompareResult:
-    records = [_record(Score(*each)) for each in run.header.details["scores"]]
-    result = compare.read(dataclasses.replace(run, records=records))
-    warnings = []
+    run = _with_records(run)
+    details, records, result = run.header.details, run.records, compare.read(run)
+    warnings = list(details.get("of_logs", ()))
     if lost := sum(record.measures.score is None for record in records):
         warnings.append(
             f"{lost} of {len(records)} runs have no score. The verdicts allow for those having "
@@ -108,8 +155,18 @@ def read(run: Run) -> compare.CompareResult:
     return dataclasses.replace(result, warnings=tuple(warnings))
 
 
-def _record(score: Score) -> Record:
-    labels = Labels(
-        "compare", score.env, score.learner, score.variant, macro=NO_MACRO, metric="score"
-    )
-    return Record("", labels, False, is_finished=True, measures=Measures(score.score))
+def page(result: compare.CompareResult, run: Run) -> Page:
+    return report.page(result, _with_records(run))
+
+
+def _with_records(run: Run) -> Run:
+    details = run.header.details
+    records = [_record(Score(*each), details.get("metric", "score")) for each in details["scores"]]
+    return dataclasses.replace(run, records=records)
+
+
+def _record(score: Score, metric: str) -> Record:
+    names = score.env, score.learner, score.variant
+    labels = Labels("compare", *names, macro=NO_MACRO, metric=metric, steps=score.steps)
+    measures = Measures(score.score, curve=score.curve)
+    return Record("", labels, False, is_finished=True, measures=measures)

@@ -1,7 +1,6 @@
 """Train Stable-Baselines3's algorithms under the macro wrapper, with our budgets and scoring."""
 
 import contextlib
-import copy
 import dataclasses
 import functools
 import importlib.util
@@ -25,15 +24,14 @@ from longstride.agents.policy import Policy
 from longstride.agents.settings import FITS_FROM
 from longstride.agents.trainer import Arrays, Training
 from longstride.envs.catalog import as_gymnasium
-from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.envs.gymnasium_batch import seed_spaces
-from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.envs.treatment import with_plain_spaces
 from longstride.errors import InputError
 from longstride.exploration.explorer import Explorer
+from longstride.integrations.recording import EPISODE, RecordReturns
 from longstride.integrations.sb3_explorer import explore_with
 from longstride.integrations.sb3_images import extractor_arguments
-from longstride.integrations.sb3_loop import EPISODE, updates
+from longstride.integrations.sb3_loop import updates
 from longstride.integrations.sb3_normalize import declare_floats, normalizer_arguments
 from longstride.integrations.sb3_policy import SB3Policy
 from longstride.integrations.sb3_settings import (
@@ -42,8 +40,6 @@ from longstride.integrations.sb3_settings import (
     SB3Settings,
 )
 from longstride.integrations.zoo import linear_start
-from longstride.macros.execution import Episode
-from longstride.macros.wrappers import with_strides
 from longstride.seeds import generator, seeded_globals
 
 _PASSED_ON = {"gamma", "policy_kwargs", "learning_rate", "max_grad_norm"}
@@ -51,27 +47,6 @@ NOISES = {
     "normal": noise.NormalActionNoise,
     "ornstein-uhlenbeck": noise.OrnsteinUhlenbeckActionNoise,
 }
-
-
-class _RecordReturns(gym.Wrapper):
-    """A wrapper below the macros that records whole games' raw returns, and then clips rewards."""
-
-    def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
-        super().__init__(env)
-        self._member, self._clips = member, clips
-        self._return, self._tally = 0.0, tally_raw_rewards(env)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if not np.isfinite(reward := float(reward)):
-            raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
-        self._return += self._tally.take() if self._tally else reward
-        if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
-            info = info | {EPISODE: Episode(self._member, self._return, terminated)}
-            self._return = 0.0
-        if terminated or truncated:  # SB3 keeps this one across a reset, which may write into it
-            observation = copy.deepcopy(observation)
-        return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
 
 
 class _OurInfo(gym.Wrapper):
@@ -190,11 +165,10 @@ class SB3:
         return {} if learnt is None else {"log_ent_coef": learnt}
 
     def _make(self, member: int) -> gym.Env:
-        settings, variant = self.training.settings, self.training.variant
+        settings = self.training.settings
         env = with_plain_spaces(as_gymnasium(self.training.env))
-        env = _RecordReturns(env, member, settings.clip_rewards)
-        env = with_strides(env, variant.macros, variant.repeat, action_masks=settings.action_masks)
-        return _OurInfo(env, settings.action_masks)
+        env = RecordReturns(env, member, settings.clip_rewards)
+        return _OurInfo(self.training.with_strides(env), settings.action_masks)
 
     def _envs(self) -> VecEnv:
         settings = self.training.settings

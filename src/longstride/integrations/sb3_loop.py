@@ -10,10 +10,10 @@ from longstride.agents.log import TrainingLog
 from longstride.agents.pace import Pace
 from longstride.agents.settings import Settings
 from longstride.inputs import check, parse_count
+from longstride.integrations.recording import EPISODE
 from longstride.integrations.sb3_paced import paced
 
 M = TypeVar("M")
-EPISODE = "longstride_episode"  # the key of `info` that holds a whole game's end
 
 
 def learn(model: M, steps: int, *, pace: Literal["decision", "step"] = "decision") -> M:

@@ -21,6 +21,10 @@ from longstride.integrations.zoo import linear_start
 _OPTIMIZER_HOMES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like"}
 
 
+_FOR_SDE = ("squash_output", "full_std", "use_expln")  # of the policy's arguments
+TrainFreq = PositiveCount | tuple[PositiveCount, Literal["episode"]]
+
+
 class SB3Settings(Settings):
     has_network = True
     raw_observations = True
@@ -43,6 +47,11 @@ class SB3Settings(Settings):
             return plugins.name_of(self.policy)
         is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
         return "a convolutional network" if is_cnn else "an MLP"
+
+    def why_not_paced(self) -> str | None:
+        if isinstance(getattr(self, "train_freq", 1), tuple):
+            return "its train_freq counts episodes"
+        return super().why_not_paced()
 
     @field_validator("discount")
     @classmethod
@@ -81,7 +90,12 @@ class _OnPolicy(SB3Settings):
     vf_coef: Weight = 0.5
 
 
-class SB3A2CSettings(_OnPolicy):
+class _WithSDE(Settings):
+    use_sde: bool = False  # only in a Box
+    sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+
+
+class SB3A2CSettings(_OnPolicy, _WithSDE):
     learning_rate: Any = 7e-4
     n_steps: PositiveCount = 5
     gae_lambda: Share = 1.0
@@ -124,9 +138,8 @@ class _PPO(_OnPolicy):
         return super().why_not_paced()
 
 
-class SB3PPOSettings(_PPO):
-    use_sde: bool = False  # only in a Box
-    sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+class SB3PPOSettings(_PPO, _WithSDE):
+    pass
 
 
 class SB3MaskablePPOSettings(_PPO):
@@ -143,7 +156,7 @@ class SB3MaskablePPOSettings(_PPO):
         return self
 
 
-class SB3RecurrentPPOSettings(_PPO):
+class SB3RecurrentPPOSettings(_PPO, _WithSDE):
     n_steps: PositiveCount = 128
     batch_size: PositiveCount = 128
 
@@ -160,7 +173,7 @@ class SB3DQNSettings(SB3Settings):
     learning_starts: Count = 100
     batch_size: PositiveCount = 32
     tau: Share = 1.0
-    train_freq: PositiveCount = 4
+    train_freq: TrainFreq = 4
     gradient_steps: Annotated[int, Field(ge=-1)] = 1
     n_steps: PositiveCount = 1
     target_update_interval: PositiveCount = 10_000
@@ -184,7 +197,7 @@ class SB3BoxSettings(SB3Settings):
     learning_starts: Count = 100
     batch_size: PositiveCount = 256
     tau: Share = 0.005
-    train_freq: PositiveCount = 1
+    train_freq: TrainFreq = 1
     gradient_steps: Annotated[int, Field(ge=-1)] = 1
     n_steps: PositiveCount = 1
     noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None  # as the RL Zoo has it
@@ -192,13 +205,12 @@ class SB3BoxSettings(SB3Settings):
     max_grad_norm: None = None  # type: ignore[assignment]  # neither clips its gradients
 
 
-class SB3SACSettings(SB3BoxSettings):
+class SB3SACSettings(SB3BoxSettings, _WithSDE):
     learning_rate: Any = 3e-4
     ent_coef: Weight | Annotated[str, Field(pattern=r"^auto(_\d+\.?\d*)?$")] = "auto"
     target_entropy: float | Literal["auto"] = "auto"
     target_update_interval: PositiveCount = 1
-    use_sde: bool = False
-    sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+    use_sde_at_warmup: bool = False
 
 
 class SB3TD3Settings(SB3BoxSettings):
@@ -206,3 +218,9 @@ class SB3TD3Settings(SB3BoxSettings):
     policy_delay: PositiveCount = 2
     target_policy_noise: Weight = 0.2
     target_noise_clip: Weight = 0.5
+
+
+def without_sde(settings: Any) -> Any:
+    """Return the settings for a variant whose macros need discrete actions."""
+    kept = {key: value for key, value in settings.policy_kwargs.items() if key not in _FOR_SDE}
+    return settings.model_copy(update={"use_sde": False, "policy_kwargs": kept})

@@ -66,6 +66,8 @@ def choices_of(n_actions: int, macros: Sequence[Macro], repeat: int = 1) -> tupl
 class Choices:
     """A discrete action space, each of whose choices plays a fixed list of primitive actions."""
 
+    box = None
+
     def __init__(self, choices: Sequence[Macro]) -> None:
         self._lengths = np.array([len(each) for each in choices])
         self.longest = int(self._lengths.max())
@@ -89,10 +91,10 @@ class Repeats:
     """A Box of actions, each of which is clipped to its bounds and held for `longest` steps."""
 
     def __init__(self, box: spaces.Box, repeat: int) -> None:
-        self._box, self.longest = box, repeat
+        self.box, self.longest = box, repeat
 
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
-        box = self._box
+        box = self.box
         within = np.minimum(np.maximum(actions.reshape(-1, *box.shape), box.low), box.high)
         return within.astype(box.dtype)
 

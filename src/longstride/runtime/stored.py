@@ -7,7 +7,7 @@ from longstride.agents.trainer import Training
 from longstride.envs.environment import Environment
 from longstride.exploration.settings import ExplorerSettings, NamedExplorer
 from longstride.exploration.triggers import TRIGGERS
-from longstride.learners import LEARNERS, resolve_settings
+from longstride.learners import learner_kind, resolve_settings
 from longstride.staleness import UserCode, digest
 from longstride.variant import Variant
 
@@ -32,7 +32,7 @@ def restore_training(stored: dict[str, Any], env: Environment) -> Training:
     Format 1 left out some values that were their class's defaults, so those must not change.
     """
     learner = stored["learner"]
-    fields = LEARNERS[learner].settings.model_fields
+    fields = learner_kind(learner).settings.model_fields
     defaults = {name: each.get_default(call_default_factory=True) for name, each in fields.items()}
     settings = resolve_settings(learner, env, defaults | _by_name(stored["settings"]))
     explorer = None

@@ -18,7 +18,7 @@ from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
 from longstride.agents.trainer import Trainer, Training
 from longstride.envs.own_statistics import sharing_statistics
-from longstride.learners import LEARNERS
+from longstride.learners import learner_kind
 from longstride.runtime.checkpoint import Files, restore_checkpoint, save_checkpoint
 from longstride.runtime.devices import keep_freed_memory, seeded_torch, torch_device
 from longstride.runtime.record import Labels, Measures
@@ -52,6 +52,8 @@ class TrainingSpec(Spec):
         log, score = self.new_log(), self.training.settings.score
         is_deployed = self.epochs > 0 or score in ("greedy", "evaluation")
         points = POINTS if score == "evaluation" else int(is_deployed)
+        if not self.training.settings.can_be_saved:
+            points, workspace = 0, dataclasses.replace(workspace, checkpoint=None)
         with new_trainer(self.training, workspace) as (training, trainer):
             files: Files = {_point_file(0): _saved(trainer)} if points else {}
             resumed = restore_checkpoint(
@@ -62,9 +64,8 @@ class TrainingSpec(Spec):
             if self.episodes:
                 played = play_episodes(training, trainer.policy, self.episodes, watch=watch)
                 measures |= _episode_measures(played)
-            if earlier := [
-                safetensors.numpy.load(files.pop(_point_file(i))) for i in range(points)
-            ]:
+            earlier = [safetensors.numpy.load(files.pop(_point_file(i))) for i in range(points)]
+            if is_deployed:
                 measures |= deployment_measures(training, trainer, log, earlier, watch)
         device = training.device.partition(":")[0]
         return Outcome(Measures(**measures, resumed=resumed, device=device), files)
@@ -90,7 +91,7 @@ class TrainingSpec(Spec):
                 epoch += 1
 
         log.on_record = after_step
-        chores = [save_epochs]
+        chores = [save_epochs] if self.training.settings.can_be_saved else []
         if workspace.tensorboard:
             chores.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
         if path := workspace.checkpoint:
@@ -129,7 +130,7 @@ def epoch_file(epoch: int, epochs: int) -> str:
 
 def imports_of(training: Training) -> tuple[str, ...]:
     slow = {"torch": training.uses_torch, "envpool": training.env.is_envpool}
-    learner = LEARNERS[training.learner].code.partition(":")[0]
+    learner = learner_kind(training.learner).code.partition(":")[0]
     return (__name__, learner, *(module for module, is_needed in slow.items() if is_needed))
 
 
@@ -139,7 +140,7 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
 
     All global state is seeded for as long as the trainer is in use.
     """
-    make = pkgutil.resolve_name(LEARNERS[training.learner].code)
+    make = pkgutil.resolve_name(learner_kind(training.learner).code)
     with contextlib.ExitStack() as stack:
         if training.uses_torch or (training.settings.has_network and workspace.device == "cuda"):
             device = torch_device(workspace.device, workspace.slot, training.is_small)

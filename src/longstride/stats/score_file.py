@@ -1,14 +1,16 @@
 """Read scores that users logged elsewhere, and tell the variants, tasks and runs apart."""
 
+import re
 import statistics
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from longstride.errors import InputError
 from longstride.stats.columns import groups_runs, question, words_of
 from longstride.stats.csv_file import CsvFile, is_lost, label, number_reader, open_csv
-from longstride.stats.score_table import Column, ScoreTable, read_table
+from longstride.stats.score_table import Column, NoBaseline, ScoreTable, read_table
 
 MAX_BYTES = 16 * 2**20
 _AS_TASKS = {"env": "to judge each of its values apart", "ignore": "to pool them"}
@@ -26,20 +28,59 @@ class Score(NamedTuple):
     variant: str
     seed: str
     score: float | None  # None for a run that gave none
+    curve: Sequence[float | None] = ()  # at even points of `steps`
+    steps: int = 0
 
 
-def read_score_file(
-    path: Path, baseline: str, column: str = "score", roles: Mapping[str, str] | None = None
+def read_score_files(
+    paths: Sequence[Path],
+    baseline: str,
+    column: str = "score",
+    roles: Mapping[str, str] | None = None,
 ) -> list[Score]:
+    """Read several files as one. A run that is in two of them is refused."""
+    scores, homes = list[Score](), dict[tuple[str, ...], Path]()
+
+    def read(path: Path, known: Sequence[str]) -> list[Score]:
+        """The baseline shows a file's layout. In one without it, any known variant will do."""
+        try:
+            with open_csv(path, "score file", MAX_BYTES) as file:
+                return read_scores(file, known[0], column, roles or {}, is_whole=len(paths) == 1)
+        except NoBaseline:
+            if len(known) == 1:
+                raise
+            return read(path, known[1:])
+
+    for path in sorted(paths, key=lambda path: not _mentions(path, baseline)):
+        own = read(path, list(dict.fromkeys([baseline, *(each.variant for each in scores)]))[:100])
+        runs = [tuple(part.casefold() for part in each[:4]) for each in own]
+        for run, each in zip(runs, own, strict=True):
+            if run in homes:
+                raise InputError(
+                    f"The run {each.seed} of {each.variant} is in both {homes[run]} and {path}."
+                )
+        homes |= dict.fromkeys(runs, path)
+        scores += own
+    spelt: dict[str, str] = {}
+    return [
+        Score._make([*(spelt.setdefault(n.casefold(), n) for n in s[:3]), *s[3:]]) for s in scores
+    ]
+
+
+def _mentions(path: Path, name: str) -> bool:
     with open_csv(path, "score file", MAX_BYTES) as file:
-        return read_scores(file, baseline, column, roles or {})
+        return bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", file.file.read(), re.IGNORECASE))
 
 
-def read_scores(file: CsvFile, baseline: str, column: str, roles: Mapping[str, str]) -> list[Score]:
+def read_scores(
+    file: CsvFile, baseline: str, column: str, roles: Mapping[str, str], is_whole: bool = True
+) -> list[Score]:
     """Read a score for each run. `roles` says what columns stand for, by their titles."""
     table = read_table(file, baseline, column, roles)
     variants = table.names("variant")
     is_baseline = [label(name, "variant") == label(baseline, "baseline") for name in variants]
+    if not (is_whole or any(is_baseline)):  # Another file may have the baseline.
+        is_baseline = [True] * len(variants)
     if not any(is_baseline):
         listed = ", ".join(list(dict.fromkeys(variants))[:10])
         raise table.error(f"the baseline {baseline!r} is not among {listed}")
@@ -86,7 +127,7 @@ def _seeds(table: ScoreTable, places: list[tuple[str, str]], variants: list[str]
         varies = len(set(zip(groups, each.labels, strict=True))) > len(set(groups))
         if each.kind == "step" and varies:
             raise table.error(question(each.title, "counts steps, and not runs", **_AS_STEPS))
-    return [str(row + 1) for row in range(len(variants))]
+    return [f"{row + 1} of {table.file.path.resolve()}" for row in range(len(variants))]
 
 
 def _refuse_repeats(table: ScoreTable, runs: _Runs) -> None:

@@ -24,6 +24,10 @@ _AS_WIDE = {
 _SUMMARIES = {"mean", "average", "avg", "median", "std", "sd", "stdev", "min", "max", "total"}
 
 
+class NoBaseline(InputError):
+    """Nothing in the file names the baseline, so its layout is unknown."""
+
+
 @dataclasses.dataclass(eq=False)
 class Column:
     title: str
@@ -164,7 +168,9 @@ def _variant_column(table: ScoreTable, baseline: str) -> Column:
     holders = [c for c in holders if not c.has_numbers or c.kind not in ("row", "step", "score")]
     holders = [each for each in holders if len(set(each.labels)) > 1] or holders
     if not holders:
-        raise table.error(f"the header lacks {baseline}, and no column holds it: {_LAYOUTS}")
+        raise NoBaseline(
+            table.error(f"the header lacks {baseline}, and no column holds it: {_LAYOUTS}")
+        )
     if any(each.labels != holders[0].labels for each in holders):
         doubt = f"holds the baseline, and so does {holders[-1].title!r}"
         raise table.error(question(holders[0].title, doubt, variant="if it names the variants"))

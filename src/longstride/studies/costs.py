@@ -18,6 +18,7 @@ from longstride.agents.settings import A2CSettings, CuriositySettings, DQNSettin
 from longstride.agents.trainer import Training
 from longstride.envs.envpool import PREFIX
 from longstride.errors import choose
+from longstride.integrations.own_settings import OwnSettings
 from longstride.integrations.sb3_settings import SB3Settings
 from longstride.macros.execution import Executor
 from longstride.runtime.devices import DEVICES, torch_device
@@ -99,7 +100,7 @@ def learning_seconds(training: Training) -> float:
     """Estimate the seconds that the learner spends on each step."""
     settings = training.settings
     act, learn, call = _costs(training)
-    if isinstance(settings, SB3Settings):
+    if isinstance(settings, SB3Settings | OwnSettings):
         return _SB3_SECONDS + act + learn * getattr(settings, "n_epochs", 1)
     seconds = act + call / settings.n_envs
     if isinstance(settings, PPOSettings):

@@ -13,7 +13,7 @@ from longstride import plugins
 from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Training
 from longstride.errors import InputError, StudyError
-from longstride.learners import LEARNERS
+from longstride.learners import learner_kind
 from longstride.macros.parsing import NO_MACRO, inline_file
 from longstride.runtime.folder import Identity, RunFolder
 from longstride.runtime.identity import Claim
@@ -24,7 +24,7 @@ from longstride.studies.settings import Study
 
 MAX_TRIALS = 10**6
 MACRO_KEYS = ("macro", "start_from")
-PATH_KEYS = ("demos", "traces", "policy", "vec_normalize")
+PATH_KEYS = ("demos", "traces", "policy", "vec_normalize", "settings_file")
 STUDY_FORMAT = 1  # of study files
 _EMULATORS = {"atari": ["ale_py"], "doom": ["vizdoom"]}
 
@@ -114,7 +114,7 @@ def _packages_of(training: Training) -> Iterator[str]:
     yield from _EMULATORS.get(training.env.family, ())
     yield from ["envpool"] * training.env.is_envpool + ["torch"] * training.uses_torch
     yield from ["numba", "scipy"] * isinstance(training.settings, NetworkSettings)
-    if extra := LEARNERS[training.learner].extra:
+    if extra := learner_kind(training.learner).extra:
         yield from ("stable_baselines3", extra[1])
 
 

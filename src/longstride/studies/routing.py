@@ -4,13 +4,25 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from longstride.errors import InputError, fold, unknown
-from longstride.integrations.zoo import refuse_zoo_key
+from longstride.integrations.own_settings import OURS, OwnLearner
 from longstride.learners import LEARNERS
 from longstride.search.strategies import STRATEGIES
 
 
+class _AnyKey(list):
+    """The keys of a function that takes any keyword."""
+
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
 def learner_keys(*learners: str) -> dict[str, Collection[str]]:
-    return {learner: LEARNERS[learner].settings.model_fields for learner in learners}
+    def keys_of(learner: str) -> Collection[str]:
+        if not isinstance(learner, OwnLearner):
+            return LEARNERS[learner].settings.model_fields
+        return _AnyKey() if learner.keywords is None else [*learner.keywords, *OURS]
+
+    return {learner: keys_of(learner) for learner in learners}
 
 
 def route_settings(
@@ -34,7 +46,6 @@ def route_settings(
         else:
             receivers = [taker for taker, keys in takers.items() if _key(path[0]) in keys]
         if not receivers:
-            refuse_zoo_key(_key(path[0]))
             raise unknown("setting", ".".join(path), [k for keys in takers.values() for k in keys])
         for receiver in receivers:
             table = routed[receiver]

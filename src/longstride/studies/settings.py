@@ -39,7 +39,8 @@ class Flag:
 
 
 Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
-Learner = Annotated[str, Flag("NAME", "See `longstride list`.")]
+LEARNER_HELP = "See `longstride list`, or give your own trainer as module:function."
+Learner = Annotated[Any, Flag("NAME", LEARNER_HELP)]
 Macros = Annotated[Any, Flag("MACRO", MACRO_HELP, is_repeatable=True)]
 Explore = Annotated[Any, Flag("NAME", "For dqn and q, such as switching:rate=0.01.")]
 
@@ -101,6 +102,9 @@ class TrainingStudy(Study):
     steps: Annotated[
         PositiveCount | None,
         Flag("COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),
+    ] = None
+    settings_file: Annotated[
+        Path | None, Flag("FILE.yml", "An RL Zoo file, for an sb3: learner.", "settings")
     ] = None
     env_args: EnvArgs = Field(default_factory=dict)
     wrappers: Wrappers = ()
@@ -284,7 +288,7 @@ class TrainStudy(TrainingStudy):
         recipe = {key: origin[key] for key in _RECIPE if key in origin}
         learner = values.get("learner", origin["learner"])
         settings = origin.get("trained_with", origin["settings"].get(origin["learner"], {}))
-        if fold(str(learner)) == fold(origin["learner"]):
+        if fold(plugins.name_of(learner)) == fold(origin["learner"]):
             recipe["settings"] = settings
         env = values.get("env")
         if _task(env if isinstance(env, str) else plugins.name_of(env)) != _task(origin["env"]):
@@ -325,7 +329,7 @@ class CompareStudy(TrainingStudy):
         Flag("ENV...", ENV_HELP, is_repeatable=True, is_argument=True),
     ]
     learner: Annotated[
-        Many[str], Field(min_length=1), Flag("NAME", "See `longstride list`.", is_repeatable=True)
+        Many[Any], Field(min_length=1), Flag("NAME", LEARNER_HELP, is_repeatable=True)
     ] = ("a2c",)
     macro: Annotated[Any, Flag("MACRO", f"{MACRO_HELP} Each is a variant.", is_repeatable=True)] = (
         None
@@ -396,19 +400,25 @@ class VerdictStudy(Study):
     scores: Annotated[
         Any,
         Flag(
-            "FILE.csv",
-            "The columns variant, seed, score and perhaps env; or a column for each variant.",
+            "FILE.csv... | NAME=PATH...",
+            "Score files; or each variant's folders of logs, as in mine='logs/mine-*'.",
+            is_repeatable=True,
             is_argument=True,
         ),
     ]
-    baseline: Annotated[str, Field(min_length=1), Flag("NAME", "The variant to compare with.")]
-    column: Annotated[str, Flag("NAME", "The column that holds the scores.")] = "score"
+    baseline: Annotated[
+        Annotated[str, Field(min_length=1)] | None,
+        Flag("NAME", "The variant to compare with. [default: the first NAME]"),
+    ] = None
+    column: Annotated[str, Flag("NAME", "The column, or TensorBoard's tag, of the scores.")] = (
+        "score"
+    )
     roles: Roles = Field(default_factory=dict)
     seed: int = 0  # nothing is trained, so these two have no flags
     settings: dict[str, Any] = Field(default_factory=dict)
 
     def plain(self) -> dict[str, Any]:
-        file = None if isinstance(self.scores, Mapping) else str(self.scores)
+        file = str(self.scores) if isinstance(self.scores, str | os.PathLike | list) else None
         return {
             "scores": file,
             "baseline": self.baseline,
@@ -454,5 +464,7 @@ def checked(model: type[S], values: Mapping[str, Any], what: str) -> tuple[S, Op
     None stands for the default. `what` is the word for a value in error messages.
     """
     given = {name: value for name, value in values.items() if value is not None}
+    if isinstance(given.get("settings"), str | os.PathLike) and issubclass(model, TrainingStudy):
+        given["settings_file"] = given.pop("settings")
     running = {name: given.pop(name) for name in Options.model_fields if name in given}
     return check(model, given, what), check(Options, running, what)

@@ -14,7 +14,7 @@ from longstride.exploration.settings import (
     split_explorer,
 )
 from longstride.learners import (
-    LEARNERS,
+    learner_kind,
     refuse_if_continuous,
     refuse_unless_takes_explorer,
     resolve_settings,
@@ -64,16 +64,19 @@ def plain_training(
     study: TrainingStudy, env: Environment, learner: str, settings: Mapping[str, Any]
 ) -> Training:
     """Build the plain agent's training, with the `settings` that the user gave this learner."""
-    kind = LEARNERS[learner]
+    kind = learner_kind(learner)
     env = with_atari_defaults(env, kind.atari_args, study.env_args)
-    if _keeps_box(study, env, learner):
+    steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
+    env, coded = env.with_time_limit(study.scaled(steps)), None
+    # gSDE needs the Box. So the baseline keeps both, and only a variant with macros gives them up.
+    if settings.get("use_sde") and env.has_box_actions and kind.keeps_box == "without macros":
+        env, coded = env.continuous(), None if env.why_no_codebook else env
+    elif _keeps_box(study, env, learner):
         env = env.continuous()
     if env.why_no_codebook:
         raise InputError(env.why_no_codebook)
-    steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
-    env = env.with_time_limit(study.scaled(steps))
     resolved = resolve_settings(learner, env, settings)
-    return Training(env, learner, resolved, study.scaled(steps), given=settings)
+    return Training(env, learner, resolved, study.scaled(steps), given=settings, coded=coded)
 
 
 def variant_for(
@@ -85,11 +88,11 @@ def variant_for(
     if table.get("explore"):
         explorer = split_explorer(table["explore"])[0]
         refuse_unless_takes_explorer(plain.learner, f"the explorer {explorer}")
-    return parse_variant(table, plain.env.layout.action_names, plain.env.name, explorer_macros)
+    return parse_variant(table, plain.action_names, plain.env.name, explorer_macros)
 
 
 def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
-    keeps_box = LEARNERS[learner].keeps_box
+    keeps_box = learner_kind(learner).keeps_box
     if keeps_box == "without macros":
         return env.has_box_actions and study.actions is None and not study.has_macros
     if keeps_box == "always" and not env.has_box_actions:

@@ -10,7 +10,7 @@ import numpy as np
 
 from longstride.agents.trainer import Training
 from longstride.exploration.settings import NamedExplorer, parse_explorer
-from longstride.learners import LEARNERS
+from longstride.learners import learner_kind
 from longstride.macros.parsing import Macro
 from longstride.search.strategy import MIN_LENGTH, SearchSpace
 from longstride.search.surrogate import mutants
@@ -67,8 +67,8 @@ class VariantSpace:
 
 def space_of(plain: Training, episode_steps: float) -> VariantSpace:
     can_pace = "pace" not in plain.given and not plain.settings.why_not_paced()
-    explorers = (parse_explorer(each, plain.env.layout.action_names) for each in _explorers(plain))
-    return VariantSpace(plain.env.layout.n_actions, episode_steps, can_pace, tuple(explorers))
+    explorers = (parse_explorer(each, plain.action_names) for each in _explorers(plain))
+    return VariantSpace(len(plain.action_names), episode_steps, can_pace, tuple(explorers))
 
 
 def _explorers(plain: Training) -> list[str]:
@@ -76,7 +76,7 @@ def _explorers(plain: Training) -> list[str]:
 
     None explores less than the plain agent, since that alone would raise its curve.
     """
-    if not LEARNERS[plain.learner].takes_explorer:
+    if not learner_kind(plain.learner).takes_explorer:
         return []
     usual = getattr(plain.settings, "exploration_final_eps", None) or _USUAL_SHARE
     more = min(3 * usual, (1 + usual) / 2)

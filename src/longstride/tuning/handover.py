@@ -7,6 +7,7 @@ from typing import Any
 from longstride import plugins
 from longstride import variant as variant_file
 from longstride.agents.trainer import Training
+from longstride.integrations.own_settings import OwnSettings
 from longstride.integrations.sb3_settings import SB3Settings
 from longstride.learners import with_settings, with_variant
 from longstride.studies.plan import code_in
@@ -30,6 +31,37 @@ result = longstride.train(
 agent = longstride.load_agent(result)
 print(result.sentence())
 """
+_OWN = """\
+import sys
+from pathlib import Path
+
+sys.path.insert(0, "")  # for modules of your own in the current folder
+
+import gymnasium as gym
+from {module} import {function}
+
+import longstride
+
+STEPS = {steps:_}  # primitive steps
+
+
+class Counted(gym.Wrapper):
+    steps = 0
+
+    def step(self, action):
+        Counted.steps += 1
+        return self.env.step(action)
+
+
+def make_env():
+    env = Counted(longstride.make_env({env!r}, **{env_args!r}))
+    return longstride.wrap(env, Path(__file__).parent, trust=True)
+
+
+for model in {function}(make_env, STEPS, 0, **{keywords!r}):
+    if Counted.steps >= STEPS:
+        break
+"""
 _UNNAMED = """\
 raise SystemExit(
     {name!r} " was defined in the script that called tune, so no other can import it. "
@@ -40,8 +72,13 @@ raise SystemExit(
 
 def wrapping(training: Training) -> dict[str, Any]:
     """Return what `wrap` needs beside the variant."""
-    settings = training.settings
-    return {
+    settings, codebook = training.settings, training.coded and training.coded.preparation.codebook
+    actions = (
+        {"macro_actions": dict(zip(codebook.names, codebook.actions, strict=True))}
+        if codebook
+        else {}
+    )
+    return actions | {
         "preparation": training.env.preparation.to_json(),
         "gamma": settings.gamma if settings.discount == "step" else 1.0,
         "action_masks": settings.action_masks,
@@ -75,6 +112,11 @@ def _script(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -
         code.append(plugins.name_of(each) + ("" if hasattr(each, "__qualname__") else " <object>"))
     if unnamed := [name for name in code if not plugins.is_importable(name)]:
         return _UNNAMED.format(name=unnamed[0])
+    if isinstance(settings := tuned.settings, OwnSettings):
+        module, _, function = tuned.learner.partition(":")
+        named = {"module": module, "function": function, "env": tuned.env.name}
+        values = {"env_args": dict(tuned.env.args), "keywords": as_plain(settings.keywords)}
+        return _OWN.format(steps=tuned.steps, **named, **values)
     if isinstance(tuned.settings, SB3Settings):
         from longstride.integrations.sb3_script import sb3_script
 

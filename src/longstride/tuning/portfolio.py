@@ -4,6 +4,7 @@ from typing import Any
 
 from longstride.agents.trainer import Training
 from longstride.errors import InputError
+from longstride.integrations.own_settings import OwnSettings
 from longstride.integrations.sb3_settings import SB3Settings
 from longstride.integrations.zoo import from_zoo
 from longstride.learners import with_variant
@@ -20,6 +21,8 @@ def portfolio(plain: Training) -> list[Changes]:
     None touches a setting that the user gave, and each is one that the learner can take.
     """
     now = dict(plain.settings)
+    if isinstance(plain.settings, OwnSettings):
+        return []
     entries = (
         {key: value for key, value in entry.items() if key in now and value != now[key]}
         for entry in _entries(plain)

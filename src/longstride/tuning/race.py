@@ -2,6 +2,7 @@
 
 import dataclasses
 import heapq
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ class RaceLog(TrainingLog):
         first_macro = self._n_actions if training.variant.macros else None
         super().__init__(training.steps, settings.step_unit, settings.n_envs, first_macro)
         self._choices = training.choices
-        self._playing: list[list[int]] = [[] for _ in range(settings.n_envs)]
+        self._playing: dict[int, list[int]] = defaultdict(list)
         self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
         self._uses = np.zeros(len(self._choices))  # weighted towards the end of the run
 
@@ -32,16 +33,16 @@ class RaceLog(TrainingLog):
         durations: np.ndarray,
         episodes: Sequence[Episode],
         exploring: np.ndarray | None = None,
+        first: int = 0,
     ) -> None:
-        super().record(choices, durations, episodes, exploring)
+        super().record(choices, durations, episodes, exploring, first)
         if not self._choices:  # A Box has no macros to count or to mine.
             return
         meant = None if exploring is None else ~exploring
         self._uses += np.bincount(choices, meant, len(self._uses)) * self.progress**2
-        for actions, choice, steps in zip(
-            self._playing, choices.tolist(), durations.tolist(), strict=True
-        ):
-            if len(actions) < _LONGEST_KEPT:
+        decisions = zip(choices.tolist(), durations.tolist(), strict=True)
+        for member, (choice, steps) in enumerate(decisions, first):
+            if len(actions := self._playing[member]) < _LONGEST_KEPT:
                 actions += self._choices[choice][:steps]
         for member, raw_return, _ in episodes:
             actions, self._playing[member] = self._playing[member], []

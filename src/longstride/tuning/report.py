@@ -51,6 +51,9 @@ def _agent(result: TuneResult, split: Sequence[tuple[str, float]]) -> Section:
         "These are mean returns of evaluation episodes. The agent is the best of the advised "
         "side's runs, and train.py beside this page trains it again."
     )
+    if not result.agent:  # It is the user's own trainer's.
+        code = [f"python {result.folder}/train.py"]
+        text = "These are mean returns of evaluation episodes. train.py trains the advised agent."
     if result.sb3_command:
         text += (
             f" The verdict holds for {result.subject}. The last line tests it for another trainer."

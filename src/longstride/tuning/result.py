@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from longstride.learners import LEARNERS
 from longstride.report.tables import GainRow
 from longstride.report.wording import interval_in_words, number
 from longstride.runtime.folder import Run
@@ -94,6 +95,7 @@ class TuneResult(ConfirmedResult):
             lines.append(f"To confirm it with Stable-Baselines3: {self.sb3_command}")
         if self.agent and self.folder:
             lines.append(f"Agent:  longstride.load_agent({str(self.folder)!r})")
+        if self.finished and self.folder:
             lines.append(f"Recipe: {self.folder / 'train.py'}")
         return lines
 
@@ -231,7 +233,7 @@ def _handed_over(run: Run, advised: VariantTable, fields: Mapping[str, Any]) -> 
         "score": _mean("deployed_return", side),
         "baseline_score": _mean("deployed_return", with_role(run.records, "baseline")),
         "untrained_score": _mean("untrained_return", side),
-        "agent": best and best.key,
+        "agent": best.key if best and best.labels.learner in LEARNERS else None,
         "still_improving": bool(trained) and is_still_rising(curves_from_start(side)),
     }
     if fields["advice"] not in ("use", "keep-plain"):
@@ -241,7 +243,8 @@ def _handed_over(run: Run, advised: VariantTable, fields: Mapping[str, Any]) -> 
         found["reason"] = (
             f"{fields['reason']} It was still improving at the end, so train it for longer."
         )
-    settings = details.get("given", study["settings"]) | (run.decisions.settings or {})
+    given = study["settings"] if study.get("settings_file") else details.get("given")
+    settings = (study["settings"] if given is None else given) | (run.decisions.settings or {})
     found["next_command"] = train_command(study, advised, steps=steps, settings=settings)
     nearest = _NEAREST_SB3.get(run.header.identity.fixed["learner"])
     if nearest and details["wrapping"].get("action_masks"):

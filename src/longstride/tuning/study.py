@@ -21,7 +21,7 @@ from longstride.envs.stored_spaces import stored_spaces
 from longstride.errors import InputError
 from longstride.inputs import check
 from longstride.learners import (
-    LEARNERS,
+    learner_kind,
     learner_name,
     refuse_if_continuous,
     with_settings,
@@ -75,7 +75,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
     learner = learner_name(study.learner)
     settings = route_settings(study.settings, learner_keys(learner), named_only=["surrogate"])
     [env] = environments_of(study, [study.env])
-    can_choose = env.has_box_actions and LEARNERS[learner].keeps_box == "without macros"
+    can_choose = env.has_box_actions and learner_kind(learner).keeps_box == "without macros"
     if study.demos is not None and can_choose and study.actions is None:
         study = study.model_copy(
             update={"actions": 3}
@@ -86,7 +86,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
     if study.demos is not None:
         refuse_if_continuous(plain, "macros from demos")
     env, baseline = plain.env, with_variant(plain, PLAIN)
-    demos = read_demos(study.demos, env.layout.action_names, env.name, study.roles)
+    demos = read_demos(study.demos, plain.action_names, env.name, study.roles)
     surrogate = check(VariantSettings, settings["surrogate"], "surrogate setting")
     given = surrogate.model_dump(exclude_unset=True)
     tuning = Tuning(study, plain, demos, given, options.cores if options.cluster is None else None)
@@ -229,7 +229,7 @@ class Tuning:
             proven = [name for name in runs if not name or len(runs[name]) >= least_runs]
             return [entries[name] for name in sorted(proven, key=lambda n: -self._mean(runs[n]))]
 
-        if self.budget >= _SOME_SETTINGS:
+        if self.budget >= _SOME_SETTINGS and not self.study.settings_file:  # which is tuned already
             is_whole = self.budget >= _ALL_SETTINGS
             yield from race(portfolio(plain)[: _MANY_ENTRIES if is_whole else _FEW_ENTRIES])
             if (
@@ -385,7 +385,7 @@ class Tuning:
 
     @property
     def _names(self) -> tuple[str, ...]:
-        return self.plain.env.layout.action_names
+        return self.plain.action_names
 
     @property
     def _first_seeds(self) -> int:

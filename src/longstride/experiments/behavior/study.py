@@ -15,6 +15,7 @@ from longstride.exploration.settings import (
     parse_explorer,
 )
 from longstride.inputs import check
+from longstride.integrations.own_settings import OwnLearner
 from longstride.learners import learner_name, refuse_if_continuous, with_variant
 from longstride.runtime.episodes import EpisodesSpec, LoggedSpec
 from longstride.runtime.folder import Identity, RunFolder
@@ -71,6 +72,8 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     envs = environments_of(study, study.envs, treats=saved is None)
     asked = saved.learner if saved else study.learner
     learners = [learner_name(asked or default_learner(env.name)) for env in envs]
+    if any(isinstance(each, OwnLearner) for each in learners):
+        raise InputError("behavior needs saved weights and values, so it takes a built-in learner.")
     if saved and any(env.layout.has_masks for env in envs):  # Any policy can play by a mask.
         learners = [learner_name("sb3:MaskablePPO")] * len(envs)
     takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}

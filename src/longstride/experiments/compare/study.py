@@ -48,7 +48,7 @@ class _Cell(NamedTuple):
     @property
     def key(self) -> str:
         """Return a name that, unlike `name`, doesn't depend on the study's other variants."""
-        variant, names = self.training.variant, self.training.env.layout.action_names
+        variant, names = self.training.variant, self.training.action_names
         words = [without_holds(each) for each in variant.stride_words(names)] or [NO_MACRO]
         words += [variant.explorer.name] if variant.explorer else []
         name = self.name if self.is_named else " with ".join(words)
@@ -56,14 +56,14 @@ class _Cell(NamedTuple):
 
     @property
     def spelled(self) -> list[tuple[str, ...]]:
-        names = self.training.env.layout.action_names
+        names = self.training.action_names
         return [name_actions(macro, names) for macro in self.training.variant.macros]
 
     @property
     def for_train(self) -> VariantTable:
         """Return the variant that makes `train` give this same agent."""
         variant = self.training.variant
-        table = self.table | variant_table(variant, self.training.env.layout.action_names)
+        table = self.table | variant_table(variant, self.training.action_names)
         if any("+" in name for macro in self.spelled for name in macro):  # which joins macros
             table["macro"] = format_macros(variant.macros)
         explorer = variant.explorer
@@ -73,7 +73,9 @@ class _Cell(NamedTuple):
 
 
 def plan(study: CompareStudy, options: Options) -> Plan:
-    learners = list(dict.fromkeys(map(learner_name, study.learner)))
+    learners = list(dict.fromkeys(named := list(map(learner_name, study.learner))))
+    if len({getattr(each, "function", each) for each in named}) > len(learners):
+        raise InputError("Two of the learners have one name. Give each function a name of its own.")
     envs = environments_of(study, study.envs)
     by_env = [
         [cell for learner in learners for cell in _cells(study, env, learner, learners)]
@@ -136,7 +138,8 @@ def plan(study: CompareStudy, options: Options) -> Plan:
 def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[str]) -> list[_Cell]:
     """Cross the macros, repeats and explorers, and then add the variants that are given whole."""
     settings = route_settings(study.settings, learner_keys(*learners))[learner]
-    plain, names = plain_training(study, env, learner, settings), env.layout.action_names
+    plain = plain_training(study, env, learner, settings)
+    names = plain.action_names
     macros = [None, *macro_values(study.macro, names)]
     played = next(filter(None, (parse_macros(each, names, env.name) for each in macros)), ())
     crossed: dict[Variant, _Cell] = {}
@@ -162,7 +165,7 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
 
 def _described(training: Training, table: VariantTable) -> str:
     variant = training.variant
-    words = variant.stride_words(training.env.layout.action_names)
+    words = variant.stride_words(training.action_names)
     if "explore" in table and variant.explorer:
         words.append(variant.explorer.name)
     settings = setting_paths(table.get("settings", {}))
@@ -174,7 +177,7 @@ def _macros_by_env(study: CompareStudy, baselines: list[Training]) -> dict[str, 
     """Return each environment's actions for the `--macro` values whose meaning varies by it."""
     meanings: dict[str, dict[str, str]] = defaultdict(dict)
     for training in baselines:
-        names = training.env.layout.action_names
+        names = training.action_names
         for number, value in enumerate(macro_values(study.macro, names)):
             label = value if isinstance(value, str) else f"each task's macro {number + 1}"
             meanings[label][training.env.name] = variant_for(training, {"macro": value}).macro_text(

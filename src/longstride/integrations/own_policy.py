@@ -1,0 +1,108 @@
+"""What a user's trainer yields, as our evaluator takes it."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from longstride.agents.policy import Deterministic, Policy, Prediction, allowed_only
+from longstride.agents.trainer import Training
+from longstride.envs.actions import layers
+from longstride.errors import InputError
+from longstride.seeds import generator
+
+
+class RandomPolicy(Policy):
+    """The untrained level, for a trainer that yields no policy before its first step."""
+
+    def __init__(self, training: Training) -> None:
+        self._training, self._rng = training, generator(training.seed, "untrained")
+
+    def predict(
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None = None,
+        memory: np.ndarray | None = None,
+    ) -> Prediction:
+        if (box := self._training.strides.box) is None:
+            draws = self._rng.random((len(observations), self._training.n_choices))
+            return Prediction(Deterministic(allowed_only(draws, masks).argmax(1)))
+        box.seed(int(self._rng.integers(2**31)))
+        return Prediction(Deterministic(np.array([box.sample().ravel() for _ in observations])))
+
+
+class _Asked(NamedTuple):
+    """A distribution that only the user's policy knows, and so is asked for each action."""
+
+    ask: Callable[[bool], np.ndarray]
+
+    def mode(self) -> np.ndarray:
+        return self.ask(True)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.ask(False)
+
+
+class OwnPolicy(Policy):
+    """Anything with Stable-Baselines3's `predict`, or a function from observation to action."""
+
+    def __init__(self, yielded: Any, training: Training) -> None:
+        self._act = getattr(yielded, "predict", yielded)
+        if not callable(self._act):
+            raise InputError(
+                f"The learner {training.learner} yielded {type(yielded).__name__}. Yield something "
+                "with `predict`, or a function from an observation to an action."
+            )
+        self._takes = inspect.signature(self._act).parameters.keys()
+        self.is_stochastic = "deterministic" in self._takes
+        self._normalizer = getattr(yielded, "get_vec_normalize_env", lambda: None)()
+        self._shape = () if training.strides.box is None else (-1,)
+        _refuse_changed_observations(yielded)
+
+    def blank_memory(self, count: int) -> np.ndarray:
+        return np.zeros(count, object)
+
+    def predict(
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None = None,
+        memory: np.ndarray | None = None,
+    ) -> Prediction:
+        """The memory of an episode is 0 at its start, and then a table with the policy's state."""
+        assert memory is not None
+        kept = np.array([each or {"state": None} for each in memory], object)
+        allowed = [None] * len(kept) if masks is None else masks
+
+        def ask(deterministic: bool) -> np.ndarray:
+            rows = zip(observations, allowed, kept, strict=True)
+            return np.array([self._action(*row, deterministic) for row in rows])
+
+        return Prediction(_Asked(ask), memory=kept)
+
+    def _action(self, seen: Any, mask: Any, kept: dict[str, Any], deterministic: bool) -> Any:
+        offered = {
+            "state": kept["state"],
+            "episode_start": np.array([kept["state"] is None]),
+            "deterministic": deterministic,
+            "action_masks": mask,
+        }
+        seen = self._normalizer.normalize_obs(seen) if self._normalizer else seen
+        action = self._act(seen, **{key: offered[key] for key in offered.keys() & self._takes})
+        if isinstance(action, tuple):
+            action, kept["state"] = action
+        return np.reshape(action.tolist() if hasattr(action, "tolist") else action, self._shape)
+
+
+def _refuse_changed_observations(model: Any) -> None:
+    """A model would be played on observations that it has never seen."""
+    for env in getattr(getattr(getattr(model, "env", None), "unwrapped", None), "envs", [])[:1]:
+        for layer in layers(env):
+            if type(layer).__module__.startswith("longstride."):  # Here make_env() begins.
+                return
+            if isinstance(layer, gym.ObservationWrapper):
+                raise InputError(
+                    f"The learner puts {type(layer).__name__} around make_env(), but its model is "
+                    "played on the observations of make_env(). Give that wrapper as --wrapper."
+                )

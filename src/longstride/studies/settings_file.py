@@ -1,0 +1,51 @@
+"""Fill a study in from its file of RL Zoo settings. What the study itself gives goes over it."""
+
+import importlib.util
+from typing import Any, TypeVar
+
+from longstride import plugins
+from longstride.envs import atari
+from longstride.envs.users import find_id
+from longstride.errors import InputError
+from longstride.integrations.zoo_file import read_entry
+from longstride.learners import LEARNERS, learner_name
+from longstride.studies.settings import TrainingStudy
+
+S = TypeVar("S", bound=TrainingStudy)
+_OF_THE_ENTRY = ("normalize", "n_timesteps", "frame_stack", "env_wrapper", "env_kwargs")
+
+
+def with_settings_file(study: S) -> S:
+    if (path := study.settings_file) is None:
+        return study
+    values: dict[str, Any] = dict(study)
+    given = values["learner"] if isinstance(values["learner"], tuple) else [values["learner"]]
+    learners = [learner_name(each or "dqn") for each in given]
+    if len(learners) > 1 or not learners[0].startswith("sb3:") or learners[0] not in LEARNERS:
+        raise InputError(
+            f"{path} has the settings of one of Stable-Baselines3's algorithms. Say which, as in "
+            "--learner sb3:PPO."
+        )
+    changes = {key: value for key, value in study.settings.items() if key in _OF_THE_ENTRY}
+    names = [plugins.name_of(env) for env in values.get("envs") or [values.get("env", "")]]
+    entry, *others = (read_entry(path.expanduser(), n, _is_atari(n), changes) for n in names)
+    if any(other != entry for other in others):
+        raise InputError(f"{path} sets these environments up differently. Give one at a time.")
+    known = LEARNERS[learners[0]].settings.model_fields
+    if strays := [key for key in entry.settings if key not in known]:
+        raise InputError(f"{path} sets {strays[0]}, which {learners[0]} can't honour here.")
+    own = {key: value for key, value in study.settings.items() if key not in changes}
+
+    filled = {
+        "steps": study.steps or entry.steps,
+        "wrappers": (*entry.wrappers, *study.wrappers),
+        "env_args": entry.env_args | study.env_args,
+        "settings": entry.settings | own,
+    }
+    return study.model_copy(update=filled)
+
+
+def _is_atari(name: str) -> bool:
+    spec = find_id(name := name.removeprefix("ale_py:"))
+    is_other = spec is not None and "ale_py" not in str(spec.entry_point)
+    return not is_other and bool(importlib.util.find_spec("ale_py") and atari.find_game(name))
