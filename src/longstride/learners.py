@@ -14,6 +14,7 @@ from longstride.agents.settings import (
     CuriositySettings,
     DQNSettings,
     NetworkSettings,
+    OurSettings,
     PPOSettings,
     QSettings,
     Settings,
@@ -197,7 +198,7 @@ _OWN = LearnerKind(
     keeps_box="without macros",
 )
 _OF_SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
-FOR_STRIDES = ("discount", "pace", "step_unit")  # which only a macro or a repeat can show
+FOR_STRIDES = ("discount", "pace", "step_unit")  # which only strides can show
 
 
 def learner_kind(learner: str) -> LearnerKind:
@@ -273,8 +274,12 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     setting `exploration_final_eps`, and then on `share`.
     """
     learner, env, settings = plain.learner, plain.env, plain.settings
-    if variant.settings:
-        settings = with_settings(plain, variant.settings).settings
+    changes = dict(variant.settings)
+    if variant.durations > 1 and isinstance(settings, OurSettings):  # Time must cost what it did.
+        by_step = ["discount"] if settings.why_not_paced() else ["discount", "pace"]
+        changes = {key: "step" for key in by_step if key not in plain.given} | changes
+    if changes:
+        settings = with_settings(plain, changes).settings
     if variant.macros and plain.coded:
         env, settings = plain.coded, without_sde(settings)
         plain = dataclasses.replace(plain, env=env)
@@ -282,9 +287,9 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     if explorer is None and default:
         explorer = parse_explorer(default, env.layout.action_names)
     if explorer is not None:
-        final = settings.exploration_final_eps
+        final = getattr(settings, "exploration_final_eps", None)
         explorer = explorer.at_share(share if final is None else final)
-    choices_of(env.layout.n_actions, variant.macros, variant.repeat)  # which checks their lengths
+    choices_of(1, [*variant.macros, (0,) * variant.durations], variant.repeat)  # to check lengths
     if getattr(settings, "use_sde", False) and not plain.is_continuous:
         raise InputError(f"use_sde needs a Box of actions that {learner} keeps as it is.")
     if settings.pace == "step" and (reason := settings.why_not_paced()):
@@ -293,11 +298,23 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     return dataclasses.replace(plain, settings=settings, variant=variant)
 
 
-def refuse_unless_takes_explorer(learner: str, what: str) -> None:
-    if not learner_kind(learner).takes_explorer:
-        *others, last = (name for name, kind in LEARNERS.items() if kind.takes_explorer)
+def refuse_unless_takes_explorer(learner: str, explorer: str) -> None:
+    def takes(kind: LearnerKind) -> bool:
+        return (
+            issubclass(kind.settings, A2CSettings)
+            if explorer == "persistent"
+            else kind.takes_explorer
+        )
+
+    if not takes(learner_kind(learner)):
+        *others, last = (name for name, kind in LEARNERS.items() if takes(kind))
+        why = (
+            "it is no policy-gradient learner of ours"
+            if explorer == "persistent"
+            else "it explores by its own policy"
+        )
         raise InputError(
-            f"{learner} can't train with {what}: it explores by its own policy. "
+            f"{learner} can't train with the explorer {explorer}: {why}. "
             f"Use {', '.join(others)} or {last}."
         )
 
@@ -330,7 +347,7 @@ def idle_settings(training: Training) -> dict[str, str]:
     if isinstance(training.settings, OwnSettings):
         return reasons
     if not training.variant.has_strides:
-        reasons |= dict.fromkeys(FOR_STRIDES, "no agent has a macro or a repeat")
+        reasons |= dict.fromkeys(FOR_STRIDES, "no agent has strides")
     if values.get("network", "mlp") != "mlp":
         reasons["net_arch"] = "it only shapes network=mlp"
     else:

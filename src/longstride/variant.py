@@ -19,6 +19,7 @@ from longstride.errors import InputError
 from longstride.exploration.settings import NamedExplorer, parse_explorer
 from longstride.inputs import Model, check, check_format, parse_count, read_json
 from longstride.macros import file as macro_file
+from longstride.macros.durations import holds_for
 from longstride.macros.parsing import (
     MAX_LENGTH,
     Macro,
@@ -31,6 +32,7 @@ from longstride.macros.parsing import (
 
 FORMAT = 1
 FILE_NAME = "variant.json"
+_AS_PLAIN = (("repeat", 1), ("durations", 1))
 
 Repeat = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=MAX_LENGTH)]
 VariantTable = dict[str, Any]  # with the keys of a variant file, where they aren't the defaults
@@ -46,19 +48,26 @@ class Variant:
     settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # over the study's
     # From this many steps on, results write one action as LEFT*16. None spells every step out.
     holds_from: int | None = field(default=None, compare=False)
+    durations: int = 1  # the longest that the agent may make an action last
 
     @property
     def has_strides(self) -> bool:
-        return bool(self.macros) or self.repeat > 1
+        return bool(self.macros) or self.repeat > 1 or self.durations > 1
+
+    def macros_and_holds(self, n_actions: int) -> tuple[Macro, ...]:
+        """Return the choices that follow the one-step actions."""
+        holds = holds_for(n_actions, self.durations)
+        return (*self.macros, *(each for each in holds if each not in self.macros))
 
     def macro_text(self, action_names: Sequence[str]) -> str:
         spelled = (name_actions(macro, action_names) for macro in self.macros)
         return format_macros(spelled, self.holds_from)
 
     def stride_words(self, action_names: Sequence[str]) -> list[str]:
-        """Describe its macros and its repeat, where it has them."""
+        """Describe its macros, repeat and durations, where it has them."""
         words = [self.macro_text(action_names)] if self.macros else []
-        return words + [f"repeat {self.repeat}"] * (self.repeat > 1)
+        counts = {"repeat": self.repeat, "durations": self.durations}
+        return words + [f"{name} {count}" for name, count in counts.items() if count > 1]
 
 
 PLAIN = Variant()
@@ -82,6 +91,7 @@ def parse_variant(
         parse_explorer(explore, action_names, explorer_macros or macros) if explore else None,
         table.get("settings", {}),
         holds_from=2 if has_holds(written, action_names, env) else None,
+        durations=table.get("durations", 1),
     )
 
 
@@ -91,6 +101,7 @@ def variant_table(variant: Variant, action_names: Sequence[str]) -> VariantTable
         {
             "macro": _written(variant, action_names) if variant.macros else None,
             "repeat": variant.repeat,
+            "durations": variant.durations,
             "explore": variant.explorer and variant.explorer.name,
             "settings": variant.settings,
         }
@@ -131,6 +142,7 @@ class _Keys(Model):
     name: Annotated[str, Field(min_length=1)] | None = None
     macro: Any = None  # as `--macro` takes it
     repeat: Repeat = 1
+    durations: Repeat = 1
     explore: Any = None  # as `--explore` takes it
     settings: dict[str, Any] = Field(default_factory=dict)
 
@@ -138,8 +150,7 @@ class _Keys(Model):
 def _checked(table: Mapping[str, Any]) -> VariantTable:
     keys = check(_Keys, {k: v for k, v in table.items() if v is not None}, "variant key")
     stated = {key: value for key, value in keys if value is not None}
-    if keys.repeat == 1:
-        del stated["repeat"]
+    stated = {key: value for key, value in stated.items() if (key, value) not in _AS_PLAIN}
     if not keys.settings:
         del stated["settings"]
     return stated

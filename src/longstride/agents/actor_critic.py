@@ -26,6 +26,7 @@ class Coefficients(NamedTuple):
     vf_coef: float
     ent_coef: float
     normalize_advantage: bool
+    log_prior: np.ndarray  # of each choice, up to a constant
 
 
 @compiled
@@ -79,20 +80,21 @@ def slopes_of_loss(
 ) -> np.ndarray:
     """Return the slope in each output of mean(-w log pi(a) + vf_coef (R - V)^2 - ent_coef H).
 
-    In a logit, log pi(a) has the slope onehot(a) - p, and the entropy H has -p (log p + H).
+    H is the entropy relative to the prior q: -sum(p log(p / q)). In a logit, log pi(a) has the
+    slope onehot(a) - p, and H has -p (log(p / q) + H).
     In a mean, log pi(a) has z / std. In a log(std) it has z^2 - 1, and H has 1.
     """
     n_choices, n_dimensions = samples.masks.shape[1], samples.points.shape[1]
-    vf_coef, ent_coef, share = coefficients.vf_coef, coefficients.ent_coef, 1 / len(rows)
+    (vf_coef, ent_coef, _, log_prior), share = coefficients, 1 / len(rows)
     slopes, p = np.zeros(outputs.shape, np.float32), np.empty(n_choices)
     for i, row in enumerate(rows):
         log_sum, entropy = _log_sum(outputs, i, samples.masks, row), 0.0
         for j in range(n_choices):
             p[j] = math.exp(outputs[i, j] - log_sum) if samples.masks[row, j] else 0.0
-            entropy -= p[j] * (outputs[i, j] - log_sum)
+            entropy -= p[j] * (outputs[i, j] - log_sum - log_prior[j])
         for j in range(n_choices):
             of_likelihood = (j == samples.choices[row]) - p[j]
-            of_entropy = -p[j] * (outputs[i, j] - log_sum + entropy)
+            of_entropy = -p[j] * (outputs[i, j] - log_sum - log_prior[j] + entropy)
             slopes[i, j] = -share * (weights[i] * of_likelihood + ent_coef * of_entropy)
         for j in range(n_dimensions):
             std = math.exp(outputs[i, j - n_dimensions])

@@ -72,7 +72,7 @@ def play_episodes(
     switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
     seeds = env_seeds(training.seed, n_envs, evaluation=True, start=stream)
     played = [[Playthrough(seed)] for seed in seeds]
-    raw, box = training.settings.raw_observations, training.env.layout.box
+    raw, box = training.settings.raw_observations, training.strides.box
     actions = np.zeros(n_envs, np.int64) if box is None else np.zeros((n_envs, box.low.size))
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
     memory = policy.blank_memory(n_envs)
@@ -87,7 +87,9 @@ def play_episodes(
             actions[active] = distribution.mode() if is_likeliest else distribution.sample(rng)
             if switcher:
                 values[active] = value
-                actions, exploring = switcher.select(actions, values, masks=executor.masks)
+                actions, exploring = switcher.select(
+                    actions, values, masks=executor.masks, observations=executor.observations
+                )
             step = executor.step(actions)
             if switcher:
                 observe_outcome(switcher, step)

@@ -1,5 +1,6 @@
 """Count a trial's steps and episodes, to give its progress, learning curve and score."""
 
+import bisect
 import contextlib
 import statistics
 import time
@@ -27,6 +28,7 @@ _SAVED = (
     "first_returns",
     "longest_episode",
     "_at_last_point",
+    "_steps_by_duration",
 )
 
 
@@ -52,6 +54,8 @@ class TrainingLog:
         self._lengths = np.zeros(n_envs, np.int64)
         self._in_first_episode = set(range(n_envs))
         self._started: float | None = None
+        self._durations: list[int] = []
+        self._steps_by_duration: list[list[int]] = []  # in each tenth of the budget
         # By the curve's point, where weights can't be kept and so are played during training.
         self.evaluations: dict[int, float | None] = {}
         self.evaluation_steps, self.evaluation_seconds = 0, 0.0
@@ -73,6 +77,10 @@ class TrainingLog:
     def seconds(self) -> float:
         running = 0.0 if self._started is None else time.perf_counter() - self._started
         return self.earlier_seconds + running - self.evaluation_seconds
+
+    def watch_durations(self, durations: list[int]) -> None:
+        self._durations = durations
+        self._steps_by_duration = [[0] * len(durations) for _ in range(10)]
 
     def start_clock(self) -> None:
         """Start timing once the environments are open, so that speeds leave out start-up."""
@@ -110,6 +118,10 @@ class TrainingLog:
         first: int = 0,
     ) -> None:
         """Count a decision of each member, from the `first` on."""
+        if self._durations:
+            counts = self._steps_by_duration[min(9, 10 * self.steps // self.total_steps)]
+            for steps in durations.tolist():  # One that its episode cut short counts as the next.
+                counts[bisect.bisect_left(self._durations, steps, hi=len(counts) - 1)] += steps
         self.decisions += len(actions)
         self.env_steps += sum(durations.tolist())
         if self._first_macro is not None:
@@ -152,6 +164,9 @@ class TrainingLog:
             "seconds": self.seconds,
             "curve": self.curve,
             "macro_curve": self.macro_curve,
+            "duration_curve": [
+                [n / (sum(row) or 1) for n in row] for row in self._steps_by_duration
+            ],
         }
 
     def state(self) -> dict[str, Any]:

@@ -119,6 +119,9 @@ def new_mlp(training: Training[NetworkSettings], is_actor_critic: bool) -> MLP:
             start, column = sum(map(len, blocks)), column + outputs
     weights, gradient, mean, square = _aligned_rows(4, start + training.n_dimensions)
     weights[:start] = np.concatenate(blocks)
+    if is_actor_critic:
+        at, inputs, outputs, _ = layers[len(settings.net_arch)]
+        weights[at + inputs * outputs :][: training.n_choices] = training.log_prior
     if settings.optimizer == "rmsprop":
         square[:] = 1  # as in TensorFlow, which keeps the first steps small
     return MLP(

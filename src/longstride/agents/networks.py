@@ -136,6 +136,8 @@ class ActorCritic(nn.Module):
         ours = [self.policy, self.value] if callable(training.settings.network) else [self]
         for part in ours:
             orthogonal(part, {self.policy[-1]: 0.01, self.value[-1]: 1.0})
+        biases = self.policy[-1].get_parameter("bias").data
+        biases[: training.n_choices] = torch.from_numpy(training.log_prior)
 
     def heads(self, features: Tensor) -> Tensor:
         outputs = [self.policy(features), self.value(features)]

@@ -51,7 +51,9 @@ def experiences(
                 exploring = np.ones(executor.n_envs, dtype=bool)
             else:
                 table = allowed_only(q_values(observations), masks)
-                choices, exploring = explorer.select(table.argmax(1), table.max(1), masks=masks)
+                choices, exploring = explorer.select(
+                    table.argmax(1), table.max(1), masks=masks, observations=observations
+                )
             outcome = executor.step(choices)
             if not is_warming_up:
                 observe_outcome(explorer, outcome)

@@ -12,10 +12,12 @@ from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
 from longstride.agents.pace import Pace
-from longstride.agents.policy import Categorical, Gaussian, Policy, Prediction, allowed_only
+from longstride.agents.policy import Categorical, Gaussian, Policy, Prediction, Timed, allowed_only
 from longstride.agents.returns import advantages
 from longstride.agents.settings import A2CSettings
 from longstride.agents.trainer import Arrays, Training
+from longstride.exploration.noise import Noise
+from longstride.macros.durations import TimedBox
 from longstride.macros.execution import Executor
 from longstride.seeds import generator
 
@@ -52,7 +54,10 @@ class NetworkPolicy(Policy):
             training.n_choices,
             training.n_choices + training.n_dimensions,
         )
-        self.scale = None if box is None else _centre_and_radius(box)
+        self._scale = None if box is None else _centre_and_radius(box)
+        self._numbers = (
+            np.zeros(0) if box is None else TimedBox(box, training.variant.durations).centres
+        )
 
     def predict(
         self,
@@ -63,11 +68,20 @@ class NetworkPolicy(Policy):
         outputs = self._network.predict(self._normalizer.inputs(observations))
         choices, value = self._n_choices, self.value_column
         values = self._normalizer.raw_values(outputs[:, value])
-        if self.scale is None:
+        if self._scale is None:
             return Prediction(Categorical(allowed_only(outputs[:, :choices], masks)), values)
         mean, std = outputs[:, choices:value], np.exp(outputs[:, value + 1 :])
-        centre, radius = self.scale
-        return Prediction(Gaussian(centre + radius * mean, radius * std), values)
+        centre, radius = self._scale
+        points = Gaussian(centre + radius * mean, radius * std)
+        durations = Categorical(outputs[:, :choices])
+        return Prediction(Timed(points, durations, self._numbers) if choices else points, values)
+
+    def actions(self, choices: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Return what was sampled, as the environments take it."""
+        if self._scale is None:
+            return choices
+        scaled = self._scale[0] + self._scale[1] * points
+        return np.column_stack([scaled, self._numbers[choices]]) if self._n_choices else scaled
 
 
 def _centre_and_radius(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
@@ -90,16 +104,19 @@ class OnPolicy(abc.ABC, Generic[S]):
         self.normalizer = Normalizer(training)
         self.policy = NetworkPolicy(self.network, self.normalizer, training)
         self.coefficients = Coefficients(
-            float(settings.vf_coef), float(settings.ent_coef), settings.normalize_advantage
+            float(settings.vf_coef),
+            float(settings.ent_coef),
+            settings.normalize_advantage,
+            training.log_prior,
         )
-        self.rng = generator(training.seed, "learner")
+        self._reseed(0)
 
     @abc.abstractmethod
     def update(self, rollout: Rollout, rate: float) -> int:
         """Learn from a rollout, and return the number of gradient steps."""
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
-        self.rng = generator(self.training.seed, "learner", log.env_steps)
+        self._reseed(log.env_steps)
         with self.training.open(self.training.env_seeds(log)) as executor:
             log.start_clock()
             while not log.finished:
@@ -109,17 +126,18 @@ class OnPolicy(abc.ABC, Generic[S]):
                 yield self.policy
 
     def collect(self, executor: Executor, log: TrainingLog) -> Rollout:
-        normalizer, scale, decisions, steps = self.normalizer, self.policy.scale, [], []
+        normalizer, decisions, steps = self.normalizer, [], []
         pace, n_steps = Pace(self.settings, log), self.settings.n_steps
         end = pace.end_of_rollout(n_steps)
         anything = np.ones((executor.n_envs, self.training.n_choices), bool)
-        for noise in self._noise(n_steps, executor.n_envs):
+        for noise in self._noise.draws(n_steps):
             normalizer.count_observations(executor.observations)
             inputs = normalizer.inputs(executor.observations)
             outputs = self.network.act(inputs)
             masks = anything if executor.masks is None else executor.masks
             choices, points = sample(outputs, masks, noise)
-            step = executor.step(choices if scale is None else scale[0] + scale[1] * points)
+            step = executor.step(self.policy.actions(choices, points))
+            self._noise.observe(step.durations, step.ends)
             decisions.append((inputs, outputs, masks, choices, points))
             steps.append((step.rewards, step.discounts, step.ends, step.next_observations))
             log.record(choices, step.durations, step.episodes)
@@ -139,10 +157,11 @@ class OnPolicy(abc.ABC, Generic[S]):
             pace.rollout_sizes(n_steps),
         )
 
-    def _noise(self, *shape: int) -> np.ndarray:
-        gumbel = self.rng.gumbel(size=(*shape, self.training.n_choices))
-        normal = self.rng.standard_normal((*shape, self.training.n_dimensions))
-        return np.concatenate([gumbel, normal], axis=2)
+    def _reseed(self, steps: int) -> None:
+        training = self.training
+        self.rng = generator(training.seed, "learner", steps)
+        shape = self.settings.n_envs, training.n_choices, training.n_dimensions
+        self._noise = Noise(shape, training.explorer, self.rng)
 
     def samples(self, rollout: Rollout) -> Samples:
         """Compute a rollout's advantages and returns."""

@@ -39,6 +39,20 @@ class Gaussian(NamedTuple):
         return box.low.ravel() + (np.tanh(actions) + 1) / 2 * (box.high - box.low).ravel()
 
 
+class Timed(NamedTuple):
+    """A point of a Box and, beside it, the number that stands for its duration."""
+
+    points: Gaussian
+    durations: Categorical
+    numbers: np.ndarray
+
+    def mode(self) -> np.ndarray:
+        return np.column_stack([self.points.mode(), self.numbers[self.durations.mode()]])
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return np.column_stack([self.points.sample(rng), self.numbers[self.durations.sample(rng)]])
+
+
 class Deterministic(NamedTuple):
     """One action for each observation, such as the one with the highest Q-value."""
 

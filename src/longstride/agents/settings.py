@@ -53,7 +53,11 @@ class Settings(Model):
         return None
 
 
-class NetworkSettings(Settings):
+class OurSettings(Settings):
+    novelty: Weight = 0.0  # a bonus for an observation that is new in its episode
+
+
+class NetworkSettings(OurSettings):
     has_network = True
 
     network: Any = "mlp"  # a name from NETWORKS, or the user's own
@@ -113,7 +117,7 @@ class PPOSettings(A2CSettings):
     clip_range: Positive = 0.2
 
 
-class ExploringSettings(Settings):
+class ExploringSettings(OurSettings):
     """A blind explorer's share of explore steps falls linearly over a fraction of the budget."""
 
     exploration_initial_eps: Share = 1.0

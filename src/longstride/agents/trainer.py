@@ -1,6 +1,7 @@
 """The Trainer protocol of every learner, and the `Training` that a trainer is made from."""
 
 import contextlib
+import functools
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
@@ -13,7 +14,9 @@ from longstride.agents.policy import Policy
 from longstride.agents.settings import Settings
 from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
+from longstride.exploration.novelty import EpisodicNovelty
 from longstride.exploration.settings import ExplorerSettings
+from longstride.macros.durations import durations_up_to
 from longstride.macros.execution import Choices, Executor, Repeats, choices_of
 from longstride.macros.parsing import Macro
 from longstride.macros.wrappers import with_strides
@@ -52,11 +55,22 @@ class Training(Generic[S]):
     @property
     def choices(self) -> tuple[Macro, ...]:
         """The primitive actions of each discrete choice. A Box has no choices."""
-        return choices_of(self.env.layout.n_actions, self.variant.macros, self.variant.repeat)
+        n_actions = self.env.layout.n_actions
+        return choices_of(n_actions, self.variant.macros_and_holds(n_actions), self.variant.repeat)
+
+    @functools.cached_property
+    def n_choices(self) -> int:
+        """That a network picks among. In a Box they are the durations, if there are any."""
+        if self.is_continuous and self.variant.durations > 1:
+            return len(durations_up_to(self.variant.durations))
+        return len(self.choices)
 
     @property
-    def n_choices(self) -> int:
-        return self.env.layout.n_actions + len(self.variant.macros)
+    def log_prior(self) -> np.ndarray:
+        """Of each choice, up to a constant. With durations, one of d steps has the weight 1 / d."""
+        if self.variant.durations == 1:
+            return np.zeros(self.n_choices)
+        return -np.log([*map(len, self.choices)] or durations_up_to(self.variant.durations))
 
     @property
     def n_dimensions(self) -> int:
@@ -77,8 +91,9 @@ class Training(Generic[S]):
 
     @property
     def strides(self) -> Choices | Repeats:
-        box = self.env.layout.box
-        return Choices(self.choices) if box is None else Repeats(box, self.variant.repeat)
+        if (box := self.env.layout.box) is None:
+            return Choices(self.choices)
+        return Repeats(box, self.variant.repeat, self.variant.durations)
 
     @property
     def explorer(self) -> ExplorerSettings | None:
@@ -95,14 +110,17 @@ class Training(Generic[S]):
         return self.settings.is_small(self.env.layout)
 
     def new_log(self) -> TrainingLog:
-        settings, layout = self.settings, self.env.layout
-        first_macro = layout.n_actions if self.variant.macros else None
-        return TrainingLog(self.steps, settings.step_unit, settings.n_envs, first_macro)
+        settings, variant = self.settings, self.variant
+        first_macro = self.env.layout.n_actions if variant.macros else None
+        log = TrainingLog(self.steps, settings.step_unit, settings.n_envs, first_macro)
+        if variant.durations > 1:
+            log.watch_durations([variant.repeat * d for d in durations_up_to(variant.durations)])
+        return log
 
     def env_seeds(self, log: TrainingLog) -> list[int]:
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
-    def executor(self, batch: Batch) -> Executor:
+    def executor(self, batch: Batch, novelty: float = 0.0) -> Executor:
         return Executor(
             batch,
             self.strides,
@@ -110,17 +128,20 @@ class Training(Generic[S]):
             discount=self.settings.discount,
             clip_rewards=self.settings.clip_rewards,
             action_masks=self.settings.action_masks,
+            bonus=EpisodicNovelty(batch.n_envs, novelty).bonuses if novelty else None,
         )
 
     def with_strides(self, env: gym.Env) -> gym.Env:
         """Apply the variant to one prepared environment, for an outside trainer."""
         variant, masks = self.variant, self.settings.action_masks
-        return with_strides(env, variant.macros, variant.repeat, action_masks=masks)
+        return with_strides(
+            env, variant.macros, variant.repeat, variant.durations, action_masks=masks
+        )
 
     @contextlib.contextmanager
     def open(self, seeds: list[int]) -> Iterator[Executor]:
         with contextlib.closing(self.env.open(seeds, threads=self.threads)) as batch:
-            yield self.executor(batch)
+            yield self.executor(batch, getattr(self.settings, "novelty", 0.0))
 
 
 class Trainer(Protocol):

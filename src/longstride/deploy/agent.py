@@ -75,7 +75,7 @@ class Agent:
     def __init__(self, training: Training, policy: Policy, *, deterministic: bool) -> None:
         self.deterministic = deterministic
         self._policy, self._strides = policy, training.strides
-        self._box, self._has_masks = training.env.layout.box, training.settings.action_masks
+        self._box, self._has_masks = training.strides.box, training.settings.action_masks
         self._rng = generator(training.seed, "agent")
         env, preparation = training.env, training.env.preparation
         bare: Any = gym.Env()

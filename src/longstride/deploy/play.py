@@ -24,7 +24,7 @@ from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, unknown
 from longstride.exploration.settings import parse_explorer
-from longstride.learners import refuse_if_continuous
+from longstride.learners import learner_kind, refuse_if_continuous
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.files import write_atomically
 from longstride.runtime.folder import Run, open_run
@@ -68,7 +68,8 @@ def film_agent(
     with only_own_code(explore, trust=trust):
         _check_rendering(env := environment_by_name(stored.spec["env"]))
         training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
-    explorer = None if run.header.kind == "tune" else training.explorer
+    has_explorer = run.header.kind != "tune" and learner_kind(training.learner).takes_explorer
+    explorer = training.explorer if has_explorer else None
     if explore:
         refuse_if_continuous(training, "choices for an explorer to make")
         explorer = parse_explorer(
@@ -112,7 +113,10 @@ def _pick_trial(run: Run, asked: str | None) -> Record:
         return saved[asked]
     if run.header.kind == "tune":
         return advised_trial(run)
-    return min(saved.values(), key=lambda e: e.labels.macro == NO_MACRO and e.labels.repeat == 1)
+    return min(
+        saved.values(),
+        key=lambda e: (e.labels.macro, e.labels.repeat, e.labels.durations) == (NO_MACRO, 1, 1),
+    )
 
 
 def _check_rendering(env: Environment) -> None:
@@ -131,14 +135,17 @@ def _check_rendering(env: Environment) -> None:
 def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
     """Yield the colour and the text of each primitive step."""
     names, choices = training.env.layout.action_names, training.choices
-    step, total = 0, 0.0
+    step, total, shown = 0, 0.0, min(training.n_dimensions, _MOST_DIMENSIONS)
     for i, action in enumerate(episode.actions):
         total += episode.rewards[i]
         for k in range(episode.durations[i]):
             step += 1
             colour = _COLOURS[""]
             if training.is_continuous:
-                words = [" ".join(f"{each:+.2f}" for each in action[:_MOST_DIMENSIONS])]
+                words = [" ".join(f"{each:+.2f}" for each in action[:shown])]
+                if training.variant.durations > 1 and episode.durations[i] > 1:
+                    colour = _COLOURS["macro"]
+                    words.append(f"held {k + 1}/{episode.durations[i]}")
             else:
                 words = [names[choices[action][k]]]
                 if action >= len(names):

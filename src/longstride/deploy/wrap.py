@@ -37,15 +37,21 @@ def wrap(env: gym.Env, found: Any, *, trust: bool = False) -> gym.Env:
     table, origin = _advised(found)
     with only_own_code(found, trust=trust):
         env = prepared(env, Preparation.from_json(origin.get("preparation")))
-    if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat"}:
+    if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat", "durations"}:
         return env
     rules = {key: origin[key] for key in ("gamma", "action_masks") if key in origin}
     if table.get("macro") and "macro_actions" in origin:  # The baseline kept its Box.
         rules["actions"] = origin["macro_actions"]
     space = env.action_space
-    if not table.get("macro") and isinstance(space, gym.spaces.Discrete) and space.start:
+    if (
+        not (table.get("macro") or "durations" in table)
+        and isinstance(space, gym.spaces.Discrete)
+        and space.start
+    ):
         return RepeatActions(env, table.get("repeat", 1), **rules)  # which keeps its numbering
-    return with_strides(env, table.get("macro"), table.get("repeat", 1), **rules)
+    return with_strides(
+        env, table.get("macro"), table.get("repeat", 1), table.get("durations", 1), **rules
+    )
 
 
 def _advised(found: Any) -> tuple[VariantTable, Mapping[str, Any]]:

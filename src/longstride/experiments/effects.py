@@ -19,7 +19,11 @@ def effects(plain: Training, variants: Sequence[Variant]) -> tuple[Effect, ...]:
     """Compute the effects of each set of macros and repeat, if the transition table is known."""
     env, settings = plain.env, plain.settings
     names = env.layout.action_names
-    striding = {choices_of(len(names), v.macros, v.repeat): v for v in variants if v.has_strides}
+    striding = {
+        choices_of(len(names), v.macros_and_holds(len(names)), v.repeat): v
+        for v in variants
+        if v.has_strides
+    }
     if not striding or plain.is_continuous or settings.action_masks:
         return ()
     if (dynamics := dynamics_of(env)) is None:

@@ -5,6 +5,7 @@ import dataclasses
 from longstride.envs.stored_spaces import stored_spaces
 from longstride.learners import learner_name, with_variant
 from longstride.macros.parsing import NO_MACRO
+from longstride.report.durations import duration_sections
 from longstride.report.figures import learning_curve, look, panels
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number, percent
@@ -48,6 +49,7 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         "seed": study.seed,
         "macros": training.variant.macros,
         "repeat": training.variant.repeat,
+        "durations": training.variant.durations,
         "explore": trial.labels.explore,
     }
     return Plan(
@@ -123,4 +125,5 @@ def page(result: TrainResult, run: Run) -> Page:
         ]
         text = "One seed shows no gain. For a verdict, use longstride compare."
         sections.append(Section("Training", text, {"curve": figure}, Table(["", ""], rows)))
+    sections += duration_sections({"": records})
     return Page(f"Training: {result.subject}", result.sentence(), result.warnings, sections)

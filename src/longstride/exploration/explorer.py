@@ -1,7 +1,7 @@
 """The explorer: it keeps each environment's mode, and acts for those in explore mode."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from longstride.errors import InputError
 from longstride.exploration.bandit import Bandit
+from longstride.exploration.novelty import NoveltySeeker
 from longstride.exploration.settings import (
     ExplorerSettings,
     explorer_settings,
@@ -59,7 +60,11 @@ class Explorer:
     def __init__(
         self, settings: ExplorerSettings, n_envs: int, n_actions: int, rng: np.random.Generator
     ) -> None:
+        if settings.mode == "noise":
+            raise InputError("persistent is for training a2c, ppo and curiosity, which sample.")
         self.settings = settings
+        self._seeker = NoveltySeeker(n_envs, n_actions, rng) if settings.mode == "novelty" else None
+        self._actions = np.zeros(n_envs, np.int64)
         self._shape = (n_envs,)
         self._n_actions = n_actions
         self._rng = rng
@@ -95,14 +100,23 @@ class Explorer:
         self._rates.fill(share / (self._mean_length * (1 - share) + share))
 
     def select(
-        self, greedy_actions: ArrayLike, values: ArrayLike | None = None, *, masks: Any = None
+        self,
+        greedy_actions: ArrayLike,
+        values: ArrayLike | None = None,
+        *,
+        masks: Any = None,
+        observations: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions to take, and which of them are explore steps.
 
         Only informed triggers need `values`. With `masks` [n_envs, n_actions], explore steps take
-        only allowed actions.
+        only allowed actions. The mode `novelty` needs `observations`, with a row for each.
         """
-        actions = self._each(greedy_actions, "greedy_actions", np.int64).copy()
+        if self._seeker and observations is None:
+            raise InputError("The mode novelty needs select(..., observations=observations).")
+        if self._seeker:
+            self._seeker.see(_as_rows(observations))
+        self._actions = actions = self._each(greedy_actions, "greedy_actions", np.int64).copy()
         values = None if values is None else self._each(values, "values", float)
         masks = None if masks is None else np.asarray(masks, dtype=bool)
         is_free = self._steps_left == 0
@@ -137,6 +151,8 @@ class Explorer:
                 self._gammas if discounts is None else self._each(discounts, "discounts", float)
             )
             self._trigger.observe(rewards, dones, gammas)
+        if self._seeker:
+            self._seeker.note(self._actions, dones)
         self._episode_steps += 1
         self._returns += rewards if raw_rewards is None else np.asarray(raw_rewards)
         if len(ended := dones.nonzero()[0]):
@@ -172,6 +188,8 @@ class Explorer:
         """
         if self.settings.mode == "uniform":
             return members, self._random_actions(members, masks)
+        if self._seeker:
+            return members, self._seeker.actions(members, masks)
         is_held = self.settings.mode == "hold"
         actions = self._held[members] if is_held else self._macro[-self._steps_left[members]]
         if masks is None:
@@ -190,3 +208,12 @@ class Explorer:
         if array.shape != self._shape:
             raise InputError(f"{name} must have the shape {self._shape}, not {array.shape}.")
         return array
+
+
+def _as_rows(observations: Any) -> np.ndarray:
+    """Take an array, a Dict of arrays, or a list of either, with an entry for each environment."""
+    if isinstance(observations, Mapping):
+        return np.hstack([np.reshape(each, (len(each), -1)) for each in observations.values()])
+    if isinstance(observations[0], Mapping):
+        return np.array([np.hstack([*map(np.ravel, each.values())]) for each in observations])
+    return np.array([*observations])

@@ -20,7 +20,7 @@ _BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
 
 class ExplorerSettings(Model):
     start: Literal["exploit", "explore"] = "exploit"
-    mode: Literal["uniform", "hold", "macro"] = "uniform"
+    mode: Literal["uniform", "hold", "macro", "novelty", "noise"] = "uniform"
     macro: Macro = ()
     trigger: Any = "probability"  # a name from TRIGGERS, or the user's own
     rate: Share = 0.0  # the chance of entering explore mode, at a step outside it
@@ -116,6 +116,10 @@ EXPLORERS = {
         {"bandit": "rate", "arms": (0.1, 0.01, 0.001, 0.0001), "duration": 10},
     ),
     "macro": ExplorerKind("plays a given macro", {"mode": "macro", "share": 0.1}),
+    "persistent": ExplorerKind(
+        "for policy gradients: keeps the noise that samples an action for 1 to 32 steps",
+        {"mode": "noise", "trigger": "never", "duration": (1, 2, 4, 8, 16, 32)},
+    ),
 }
 
 
@@ -140,6 +144,10 @@ def explorer_settings(
 ) -> ExplorerSettings:
     """Return the facets of a named explorer, with those that the user gave in their place."""
     given = dict(given)
+    if name == "persistent" and (others := given.keys() - {"duration", "weights", "max_duration"}):
+        raise InputError(f"persistent takes duration, weights and max_duration, not {min(others)}.")
+    if name != "persistent" and given.get("mode") == "noise":
+        raise InputError("The mode noise is the explorer persistent's own.")
     if "epsilon" in given:
         given["share"] = given.pop("epsilon")
     if "rate" in given and "share" in given:
@@ -224,6 +232,6 @@ def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> 
         note("rate", "its trigger never fires. Use monolithic")
         if facets.get("bandit") == "rate":
             note("bandit arms", "its trigger never fires")
-        if facets.get("start") != "explore":
+        if facets.get("start") != "explore" and name != "persistent":
             note("mode macro duration weights max_duration bandit arms", "it never explores")
     return [f"{name}:{key} has no effect: {reasons[key]}." for key in given if key in reasons]

@@ -196,7 +196,7 @@ class _Logged(gym.Wrapper):
     def step(self, action: Any) -> Any:
         *outcome, info = self.env.step(action)
         episodes = [info.pop(EPISODE)] if EPISODE in info else []
-        choice = np.reshape(action, 1) if self._envs.training.n_choices else np.zeros(1, int)
+        choice = np.zeros(1, int) if self._envs.training.is_continuous else np.reshape(action, 1)
         self._envs.log.record(choice, np.array([info["env_steps"]]), episodes, first=self._member)
         return *outcome, info
 

@@ -76,8 +76,8 @@ class SB3:
             arguments["buffer_size"] = min(
                 arguments["buffer_size"], training.steps + settings.n_envs
             )
-        if isinstance(settings, SB3BoxSettings) and settings.noise_type and training.env.layout.box:
-            zeros = np.zeros(training.env.layout.box.shape)
+        if isinstance(settings, SB3BoxSettings) and settings.noise_type and training.strides.box:
+            zeros = np.zeros(training.strides.box.shape)
             arguments["action_noise"] = NOISES[settings.noise_type](
                 zeros, zeros + settings.noise_std
             )

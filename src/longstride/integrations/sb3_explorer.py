@@ -79,10 +79,12 @@ class _Exploration:
             first, fraction = model.exploration_initial_eps, model.exploration_fraction
             self._shares = LinearSchedule(first, explorer.share, fraction)
 
-    def select(self, table: np.ndarray, progress_remaining: float) -> np.ndarray:
+    def select(self, table: np.ndarray, progress_remaining: float, observations: Any) -> np.ndarray:
         if self._shares is not None:
             self.explorer.set_share(min(1.0, self._shares(progress_remaining)))
-        actions, self.exploring = self.explorer.select(table.argmax(1), table.max(1))
+        actions, self.exploring = self.explorer.select(
+            table.argmax(1), table.max(1), observations=observations
+        )
         return actions
 
     def observe(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
@@ -107,7 +109,8 @@ class _Exploring(OffPolicyAlgorithm):
         if self.exploration.is_warming_up:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         table = q_values(self.policy, self._last_obs)
-        actions = self.exploration.select(table, self._current_progress_remaining)
+        raw = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
+        actions = self.exploration.select(table, self._current_progress_remaining, raw)
         return actions, actions
 
     def _store_transition(

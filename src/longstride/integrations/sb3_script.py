@@ -62,7 +62,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         return name
 
     with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
-        observations, actions = made.observation_space, made.action_space
+        observations, actions = made.observation_space, training.strides.box or made.action_space
     arguments = {name: code(value) for name, value in model_arguments(training).items()}
     if "buffer_size" in arguments:
         arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"
@@ -83,7 +83,12 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
     if not variant.has_strides and settings.takes_masks:
         lines.append("env = longstride.MacroActions(env, [])  # for its action_masks()")
-    elif not variant.macros and isinstance(actions, gym.spaces.Discrete) and actions.start:
+    elif (
+        not variant.macros
+        and variant.durations == 1
+        and isinstance(actions, gym.spaces.Discrete)
+        and actions.start
+    ):
         imports.add("import gymnasium as gym")
         from_0 = f"lambda action: action + {actions.start}, gym.spaces.Discrete({actions.n})"
         lines.append(f"env = gym.wrappers.TransformAction(env, {from_0})")

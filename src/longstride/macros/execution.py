@@ -9,7 +9,7 @@ Both are `reward + discount * V(next observation)` of a `Transition`, so no lear
 what a macro is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Literal, NamedTuple
 
@@ -18,6 +18,7 @@ from gymnasium import spaces
 
 from longstride.envs.batch import GAME_OVER, LIFE_LOST, TERMINATED, Batch
 from longstride.errors import InputError
+from longstride.macros.durations import TimedBox
 from longstride.macros.parsing import MAX_LENGTH, Macro
 
 _GOES_ON = np.array([not flags & (TERMINATED | LIFE_LOST) for flags in range(8)], dtype=float)
@@ -88,18 +89,22 @@ class Choices:
 
 
 class Repeats:
-    """A Box of actions, each of which is clipped to its bounds and held for `longest` steps."""
+    """A Box of actions, each of which is clipped to its bounds and held for some steps."""
 
-    def __init__(self, box: spaces.Box, repeat: int) -> None:
-        self.box, self.longest = box, repeat
+    def __init__(self, box: spaces.Box, repeat: int, durations: int = 1) -> None:
+        self._inner, self._repeat, self.longest = box, repeat, repeat * durations
+        self._timed = TimedBox(box, durations) if durations > 1 else None
+        self.box = self._timed.space if self._timed else box  # that the agent acts in
 
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
-        box = self.box
-        within = np.minimum(np.maximum(actions.reshape(-1, *box.shape), box.low), box.high)
-        return within.astype(box.dtype)
+        box = self._inner
+        points = actions[:, : box.low.size].reshape(-1, *box.shape)
+        return np.minimum(np.maximum(points, box.low), box.high).astype(box.dtype)
 
     def lengths(self, actions: np.ndarray) -> np.ndarray:
-        return np.full(len(actions), self.longest)
+        if self._timed is None:
+            return np.full(len(actions), self._repeat)
+        return self._repeat * self._timed.durations(actions)
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
         raise TypeError("A Box of actions has no masks.")
@@ -117,7 +122,10 @@ class Executor:
         discount: Literal["decision", "step"] = "decision",
         clip_rewards: bool = False,
         action_masks: bool = False,
+        bonus: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> None:
+        """`bonus` is given the observations before and after a decision, and where episodes end."""
+        self._bonus = bonus
         self.batch = batch
         self.n_envs = batch.n_envs
         self._strides = strides
@@ -138,7 +146,10 @@ class Executor:
         if self._strides.longest > 1:
             self._finish_macros(actions, raw_rewards, rewards, flags, durations)
         self._returns += raw_rewards
+        before = self.observations
         self._observe()
+        if self._bonus:
+            rewards = rewards + self._bonus(before, self.observations, flags & GAME_OVER)
         next_observations, next_masks = self.observations, self.masks
         episodes = self._restart(flags) if np.count_nonzero(flags) else []
         if self.masks is not None and not self.masks.any(axis=1).all():
@@ -168,17 +179,19 @@ class Executor:
         durations: np.ndarray,
     ) -> None:
         """Play each macro on from its second action, adding to the arrays in place."""
-        lengths = self._strides.lengths(actions)
+        lengths, members = self._strides.lengths(actions), self._everyone
         for k in range(1, self._strides.longest):
-            primitives = self._strides.primitives(actions, k)
-            playing = (lengths > k) & (flags == 0)
-            if self._masked:
-                playing &= (durations == k) & self.batch.masks()[self._everyone, primitives]
-            members = playing.nonzero()[0]
+            members = members[(lengths[members] > k) & (flags[members] == 0)]
             if not len(members):
                 return
-            reward, flags[members] = self.batch.step(members, primitives[members])
-            durations += playing
+            primitives = self._strides.primitives(actions[members], k)
+            if self._masked:
+                is_allowed = self.batch.masks()[members, primitives]
+                if not len(members := members[is_allowed]):
+                    return
+                primitives = primitives[is_allowed]
+            reward, flags[members] = self.batch.step(members, primitives)
+            durations[members] = k + 1
             raw_rewards[members] += reward
             reward = np.sign(reward) if self._clips else self.batch.for_learning(reward)
             rewards[members] += self._gamma**k * reward if self._by_step else reward

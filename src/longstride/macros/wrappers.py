@@ -17,10 +17,11 @@ from longstride.envs.actions import (
     mask_reader,
     with_mask_in_info,
 )
-from longstride.envs.codebook import Codebook, CodebookActions, codebook_for
+from longstride.envs.codebook import Codebook, CodebookActions, codebook_for, is_float_box
 from longstride.envs.goals import forbid_hindsight
 from longstride.errors import InputError, fold
-from longstride.macros.execution import choices_of
+from longstride.macros.durations import holds_for
+from longstride.macros.execution import Repeats, choices_of
 from longstride.macros.file import Provenance, read_provenance
 from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
 
@@ -210,8 +211,32 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return None if mask is None else mask.tolist()
 
 
-def with_strides(env: gym.Env, macros: Any, repeat: int, **rules: Any) -> gym.Env:
-    """Add macros and a repeat to Discrete actions, or a repeat to any others."""
-    if macros or isinstance(env.action_space, gym.spaces.Discrete):
-        return MacroActions(env, macros, repeat=repeat, **rules)
-    return RepeatActions(env, repeat, **rules)
+class _TimedActions(RepeatActions):
+    """Give a Box of actions one more dimension, which says how long the rest is held."""
+
+    def __init__(self, env: gym.Env, repeat: int, durations: int, **rules: Any) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **rules)
+        super().__init__(env, repeat * durations, **rules)
+        assert isinstance(env.action_space, gym.spaces.Box)
+        self._strides = Repeats(env.action_space, repeat, durations)
+        self.action_space = self._strides.box
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        row = np.reshape(action, (1, -1))
+        self.repeat = int(self._strides.lengths(row)[0])
+        return super().step(self._strides.primitives(row, 0)[0])
+
+
+def with_strides(
+    env: gym.Env, macros: Any, repeat: int, durations: int = 1, **rules: Any
+) -> gym.Env:
+    """Add strides to an environment. Without macros, a Box of floats stays a Box."""
+    if not macros and is_float_box(env.action_space) and durations > 1:
+        return _TimedActions(env, repeat, durations, **rules)
+    if not macros and not isinstance(env.action_space, gym.spaces.Discrete) and durations == 1:
+        return RepeatActions(env, repeat, **rules)
+    if durations > 1:
+        alone = MacroActions(env, macros or [], **rules)
+        n_actions = len(alone.get_action_meanings()) - len(alone.macros)
+        macros = list(dict.fromkeys([*alone.macros, *holds_for(n_actions, durations)]))
+    return MacroActions(env, macros, repeat=repeat, **rules)

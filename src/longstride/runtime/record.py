@@ -24,6 +24,7 @@ class Labels:
     macro: str = ""
     indices: Sequence[int] = ()  # of a search's macro
     repeat: int = 1
+    durations: int = 1
     explore: str | None = None
     seed: int | None = None
     batch: int | None = None
@@ -47,6 +48,7 @@ class Measures:
     explore_share: float | None = None
     curve: Curve = ()
     macro_curve: Curve = ()
+    duration_curve: Sequence[Sequence[float]] = ()  # each one's share of each tenth's steps
     training_curve: Curve = ()  # where `curve` is of evaluation episodes
     deployed_return: float | None = None
     deployed_episodes: Sequence[tuple[int | None, float]] = ()  # each one's seed and return

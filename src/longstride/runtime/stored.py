@@ -20,6 +20,7 @@ def stored_training(training: Training) -> dict[str, Any]:
         "steps": training.steps,
         "macros": training.variant.macros,
         "repeat": training.variant.repeat,
+        "durations": training.variant.durations,
         "explorer": training.explorer and _plain(dict(training.explorer)),
         "seed": training.seed,
         "threads": training.threads,  # Torch's thread count changes the bits of the result.
@@ -40,7 +41,8 @@ def restore_training(stored: dict[str, Any], env: Environment) -> Training:
         if facets["trigger"] not in TRIGGERS:
             facets["trigger"] = plugins.load(facets["trigger"], "trigger")
         explorer = NamedExplorer("", ExplorerSettings(**facets), has_own_rate=True)
-    variant = Variant(tuple(map(tuple, stored["macros"])), stored.get("repeat", 1), explorer)
+    macros, repeat = tuple(map(tuple, stored["macros"])), stored.get("repeat", 1)
+    variant = Variant(macros, repeat, explorer, durations=stored.get("durations", 1))
     return Training(env, learner, settings, stored["steps"], variant=variant, seed=stored["seed"])
 
 

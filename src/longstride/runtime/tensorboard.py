@@ -10,6 +10,8 @@ from longstride.runtime.record import Curve, Labels
 
 def log_folder(run_folder: Path, key: str, labels: Labels) -> Path:
     words = [labels.env, labels.learner, labels.role, labels.macro, labels.explore]
+    if labels.durations != 1:
+        words.append(f"durations {labels.durations}")
     if labels.repeat != 1:
         words.append(f"repeat {labels.repeat}")
     name = re.sub(r"[^\w,+=-]+", "_", " ".join(filter(None, words)))[:150]

@@ -113,6 +113,7 @@ def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> T
         learner=training.learner,
         macro=variant.macro_text(training.env.layout.action_names),
         repeat=variant.repeat,
+        durations=variant.durations,
         explore=variant.explorer and variant.explorer.name,
         seed=seed,
         metric=settings.score,

@@ -245,7 +245,10 @@ def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: in
 
 def train_command(study: Mapping[str, Any], variant: Mapping[str, Any], **agent: Any) -> str:
     """Return the command that trains a variant. `agent` gives the env, learner, steps and so on."""
-    shared = {**study, "macro": None, "repeat": None, "explore": None, "scale": None, "seed": None}
+    shared = {
+        **study,
+        **dict.fromkeys(("macro", "repeat", "durations", "explore", "scale", "seed")),
+    }
     simple = {key: value for key, value in variant.items() if key != "name"}
     given = {"variant": simple} if "settings" in simple else simple
     return command_line("train", shared | agent, **given)

@@ -21,6 +21,7 @@ from longstride.variant import Repeat, VariantTable, as_table, origin_of
 
 ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
 MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
+DURATIONS_HELP = "The agent picks how long each action lasts: 1, 2, 4 and so on up to K steps."
 TRUST_HELP = "Let files name any code, beyond your own and environments, wrappers and networks."
 PAIRS = "KEY=VALUE"
 DEFAULT_BUDGET = 30
@@ -42,7 +43,9 @@ Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
 LEARNER_HELP = "See `longstride list`, or give your own trainer as module:function."
 Learner = Annotated[Any, Flag("NAME", LEARNER_HELP)]
 Macros = Annotated[Any, Flag("MACRO", MACRO_HELP, is_repeatable=True)]
-Explore = Annotated[Any, Flag("NAME", "For dqn and q, such as switching:rate=0.01.")]
+Explore = Annotated[
+    Any, Flag("NAME", "Such as switching:rate=0.01 for dqn, or persistent for ppo.")
+]
 
 
 def _seeds_or_auto(value: object) -> object:
@@ -267,6 +270,7 @@ class TrainStudy(TrainingStudy):
     learner: Learner = "a2c"
     macro: Macros = None
     repeat: Annotated[Repeat, Flag("K", "The primitive steps that each action lasts.")] = 1
+    durations: Annotated[Repeat, Flag("K", DURATIONS_HELP)] = 1
     explore: Explore = None
     variant: Annotated[
         GivenVariant | None,
@@ -307,7 +311,9 @@ class TrainStudy(TrainingStudy):
 
     def whole_variant(self) -> VariantTable:
         """Return the variant, with what the other flags add to it."""
-        flagged = as_table({"macro": self.macro, "repeat": self.repeat, "explore": self.explore})
+        flagged = as_table(
+            {key: getattr(self, key) for key in ("macro", "repeat", "durations", "explore")}
+        )
         if twice := flagged.keys() & (self.variant or {}).keys():
             raise InputError(f"The variant has its own {min(twice)}, so that can't be given too.")
         return flagged | (self.variant or {})
@@ -336,6 +342,9 @@ class CompareStudy(TrainingStudy):
     )
     repeat: Annotated[
         Many[Repeat], Flag("K", "A variant whose actions last K steps.", is_repeatable=True)
+    ] = ()
+    durations: Annotated[
+        Many[Repeat], Flag("K", f"A variant. {DURATIONS_HELP}", is_repeatable=True)
     ] = ()
     explore: Annotated[
         Many[Any], Flag("NAME", "An explorer. The first is the baseline's.", is_repeatable=True)

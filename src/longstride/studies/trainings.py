@@ -87,7 +87,7 @@ def variant_for(
         refuse_if_continuous(plain, "macros")
     if table.get("explore"):
         explorer = split_explorer(table["explore"])[0]
-        refuse_unless_takes_explorer(plain.learner, f"the explorer {explorer}")
+        refuse_unless_takes_explorer(plain.learner, explorer)
     return parse_variant(table, plain.action_names, plain.env.name, explorer_macros)
 
 

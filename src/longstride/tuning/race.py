@@ -19,9 +19,8 @@ _LONGEST_KEPT = 1000  # primitive steps of an episode
 
 class RaceLog(TrainingLog):
     def __init__(self, training: Training) -> None:
-        settings, self._n_actions = training.settings, training.env.layout.n_actions
-        first_macro = self._n_actions if training.variant.macros else None
-        super().__init__(training.steps, settings.step_unit, settings.n_envs, first_macro)
+        vars(self).update(vars(training.new_log()))
+        self._macros = slice(n := training.env.layout.n_actions, n + len(training.variant.macros))
         self._choices = training.choices
         self._playing: dict[int, list[int]] = defaultdict(list)
         self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
@@ -51,7 +50,7 @@ class RaceLog(TrainingLog):
 
     def summary(self, metric: str) -> dict[str, Any]:
         return super().summary(metric) | {
-            "macro_usage": (self._uses / (self._uses.sum() or 1))[self._n_actions :].tolist(),
+            "macro_usage": (self._uses / (self._uses.sum() or 1))[self._macros].tolist(),
             "best_episodes": [each[-1] for each in sorted(self._best, reverse=True)],
         }
 

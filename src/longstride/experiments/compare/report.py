@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from longstride.experiments.compare.result import CompareResult
 from longstride.experiments.compare.rows import Aggregate, Comparison, grid_of, place_of
+from longstride.report.durations import duration_sections
 from longstride.report.figures import (
     learning_curve,
     legend,
@@ -45,6 +46,10 @@ def page(result: CompareResult, run: Run) -> Page:
         sections.append(_curves(records, series))
     if rows:
         sections.append(_scores(rows, series))
+    places = grid_of(records).items()
+    sections += duration_sections(
+        {f"{name}, {place_of(*place)}": runs for place, own in places for name, runs in own.items()}
+    )
     if played := [row for row in rows if row.explore]:
         sections += [_greedy(played)] if any(row.greedy_gain for row in played) else []
     if raced := [row for row in rows if row.threshold is not None]:

@@ -32,6 +32,7 @@ class Comparison:
     variant: str
     macro: tuple[str, ...] | None  # action names; several macros stand as texts, such as "A,B"
     repeat: int
+    durations: int
     explore: str | None
     scores: tuple[float | None, ...]  # one a seed
     score: Estimate
@@ -144,6 +145,7 @@ def _comparison(group: list[Record], baseline: list[Record], threshold: float | 
         variant=labels.variant,
         macro=None if macro == NO_MACRO else tuple(macro.split("+" if "+" in macro else ",")),
         repeat=labels.repeat,
+        durations=labels.durations,
         explore=labels.explore,
         scores=scores_of(group),
         score=mean_of("score"),

@@ -8,7 +8,7 @@ from longstride.agents.trainer import Training
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.experiments.effects import effects
-from longstride.learners import learner_name, with_variant
+from longstride.learners import learner_kind, learner_name, with_variant
 from longstride.macros.parsing import (
     NO_MACRO,
     format_macros,
@@ -143,10 +143,17 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
     macros = [None, *macro_values(study.macro, names)]
     played = next(filter(None, (parse_macros(each, names, env.name) for each in macros)), ())
     crossed: dict[Variant, _Cell] = {}
-    for macro, repeat, explore in itertools.product(
-        macros, [1, *study.repeat], study.explore or [None]
+    # A policy-gradient learner's baseline has no explorer.
+    explorers = [
+        *[None] * (not (study.explore and learner_kind(learner).takes_explorer)),
+        *study.explore,
+    ]
+    for macro, repeat, durations, explore in itertools.product(
+        macros, [1, *study.repeat], [1, *study.durations], explorers
     ):
-        table = as_table({"macro": macro, "repeat": repeat, "explore": explore})
+        table = as_table(
+            {"macro": macro, "repeat": repeat, "durations": durations, "explore": explore}
+        )
         variant = variant_for(plain, table, explorer_macros=played)
         training = with_variant(plain, variant, _EQUAL_SHARE)
         crossed.setdefault(variant, _Cell(_described(training, table), training, table))
@@ -155,7 +162,7 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
         own = route_settings(table.get("settings", {}), learner_keys(*learners))[learner]
         if {"score", "step_unit"} & own.keys():
             raise InputError("All variants must have the same score and step_unit.")
-        explore = table.get("explore") or next(iter(study.explore), None)
+        explore = table.get("explore") or explorers[0]
         variant = variant_for(plain, table | {"explore": explore, "settings": own})
         training = with_variant(plain, variant, _EQUAL_SHARE)
         name = table.get("name") or _described(training, table)
