@@ -12,7 +12,7 @@ from longstride.deploy.play import film_agent
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runtime.files import write_atomically
 from longstride.studies import launch
-from longstride.tuning.race import RaceSpec
+from longstride.tuning.race_log import RaceSpec
 
 
 @pytest.fixture(autouse=True)

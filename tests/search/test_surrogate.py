@@ -9,7 +9,7 @@ from helpers import search
 import longstride
 from longstride.runtime.folder import RunFolder
 from longstride.search.gaussian_process import Posterior
-from longstride.search.kernels import KERNELS, features, kernels
+from longstride.search.kernels import PRIOR_WEIGHTS, features, kernels
 from longstride.search.strategy import SearchSpace
 from longstride.search.surrogate import MacroSurrogate
 
@@ -25,7 +25,7 @@ def test_every_kernel_is_a_correlation_matrix():
 def test_the_posterior_is_the_textbook_one_on_the_single_runs():
     rng, similarities = np.random.default_rng(0), kernels(features(MACROS), features(MACROS))
     scores = [rng.normal(size=n) for n in (1, 3, 2, 1, 4)]
-    posterior = Posterior(similarities[:, :5, :5], scores, KERNELS.prior_weights)
+    posterior = Posterior(similarities[:, :5, :5], scores, [*PRIOR_WEIGHTS.values()])
     means, variances, _ = posterior.predict(similarities[:, :, :5])
 
     prior, runs = posterior.prior_covariance(similarities), np.repeat(range(5), (1, 3, 2, 1, 4))
@@ -41,7 +41,7 @@ def test_the_noise_is_learnt_from_repeats():
     )
     for noise in (0.1, 1):
         scores = [rng.normal(worth, noise, 50) for worth in rng.normal(size=8)]
-        assert Posterior(similarities, scores, KERNELS.prior_weights).noise == pytest.approx(
+        assert Posterior(similarities, scores, [*PRIOR_WEIGHTS.values()]).noise == pytest.approx(
             noise**2, rel=0.25
         )
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longstride.exploration.settings import parse_explorer
+from longstride.search.kernels import features, kernels
 from longstride.search.mining import mine
-from longstride.tuning.candidates import VariantSpace, neighbours, simple_candidates
-from longstride.tuning.surrogate import VariantSurrogate, features, kernels
+from longstride.tuning.candidates import VariantSpace, neighbours
 from longstride.variant import PLAIN
 
 EXPLORERS = tuple(parse_explorer(f"{name}:share=0.1", ()) for name in ("ez-greedy", "episodic"))

@@ -20,7 +20,7 @@ from longstride.studies.costs import estimate
 from longstride.tuning.candidates import PLAIN_NAME
 from longstride.tuning.demos import read_demos
 from longstride.tuning.pilot import enough_steps
-from longstride.tuning.race import RaceSpec
+from longstride.tuning.race_log import RaceSpec
 from longstride.tuning.result import is_judged_by_greedy
 
 LAKE = {"learner": "q", "env_args": {"is_slippery": False}, "steps": "8k", "budget": 10}

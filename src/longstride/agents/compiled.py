@@ -11,6 +11,8 @@ import numba
 import scipy.linalg.cython_blas  # noqa: F401  Kernels call this BLAS, so thread limits must see it.
 from numba.extending import overload_method
 
+from longstride.agents.log import Stopwatch
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 # Reordering sums would make the bits depend on what was inlined where, and hide NaN.
@@ -32,8 +34,11 @@ def compiled(function: F) -> F:
 
     def compile_in_turn(signature: Any) -> Any:
         """Of workers that start together, one compiles, and the others then find it cached."""
+        started = Stopwatch.now()
         with filelock.FileLock(lock, is_singleton=True):
-            return compile_(signature)
+            entry_point = compile_(signature)
+        Stopwatch.compiling += Stopwatch.now() - started
+        return entry_point
 
     kernel.compile = compile_in_turn
     return kernel

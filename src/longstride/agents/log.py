@@ -32,6 +32,16 @@ _SAVED = (
 )
 
 
+class Stopwatch:
+    """The time that this process has spent on its work, and not on compiling or loading kernels."""
+
+    compiling = 0.0
+
+    @classmethod
+    def now(cls) -> float:
+        return time.perf_counter() - cls.compiling
+
+
 class TrainingLog:
     def __init__(
         self, total_steps: int, step_unit: str, n_envs: int, first_macro: int | None
@@ -75,7 +85,7 @@ class TrainingLog:
 
     @property
     def seconds(self) -> float:
-        running = 0.0 if self._started is None else time.perf_counter() - self._started
+        running = 0.0 if self._started is None else Stopwatch.now() - self._started
         return self.earlier_seconds + running - self.evaluation_seconds
 
     def watch_durations(self, durations: list[int]) -> None:
@@ -84,7 +94,7 @@ class TrainingLog:
 
     def start_clock(self) -> None:
         """Start timing once the environments are open, so that speeds leave out start-up."""
-        self._started = time.perf_counter() - self.evaluation_seconds
+        self._started = Stopwatch.now() - self.evaluation_seconds
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[Callable[[Any, np.ndarray], None]]:
@@ -94,9 +104,9 @@ class TrainingLog:
             self.evaluation_steps += len(members)
             self.on_record()
 
-        started = time.perf_counter()
+        started = Stopwatch.now()
         yield watch
-        self.evaluation_seconds += time.perf_counter() - started
+        self.evaluation_seconds += Stopwatch.now() - started
 
     def new_member(self, is_first: bool) -> int:
         """Make room for one more environment, where a trainer makes as many as it likes."""

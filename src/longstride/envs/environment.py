@@ -42,6 +42,7 @@ class Environment:
     is_endless: bool = False  # as far as random play shows
     evaluation_limit: int | None = None  # where the limit in `args` only cuts training's episodes
     episode_steps: int = 0  # of its first steps' longest episode, or its limit if none ended
+    usual_reward: float = 0.0  # the mean size of those of its first few steps
     time_limit: int = 0  # that a user's environment declares
     why_no_codebook: str | None = None  # Only a learner that keeps its Box can then train on it.
     outcomes: Mapping[int, str] = field(default_factory=dict)  # digests of so many first steps

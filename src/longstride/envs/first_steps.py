@@ -48,6 +48,7 @@ class FirstSteps:
     time_limit: int = 0  # the longest that it declares
     is_endless: bool = False  # No episode ended in the whole horizon.
 
+    usual_reward: float = 0.0
     longest_episode: int = 0  # of those that ended
     overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
     digests: dict[int, str] = field(default_factory=dict)  # of all that it gave in so many steps
@@ -127,6 +128,8 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
             if checks:
                 _check_outcome(name, reward, terminated, truncated, info)
             see(observation, reward, terminated, truncated, allowed)
+        if checks and count < _LEAST_STEPS:
+            first.usual_reward += abs(float(reward)) / _LEAST_STEPS
         if count + 1 in _DIGESTED:
             first.digests[count + 1] = given.hexdigest()[:20]
         lengths[-1] += 1

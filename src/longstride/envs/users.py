@@ -117,6 +117,7 @@ def _examine_copy(
         needs_time_limit=None if first.has_time_limit else 2 * first.longest_episode,
         is_endless=first.is_endless,
         episode_steps=first.longest_episode or first.time_limit,
+        usual_reward=first.usual_reward,
         time_limit=first.time_limit,
         why_no_codebook=why_no_codebook,
         outcomes=first.digests,

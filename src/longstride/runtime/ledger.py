@@ -18,7 +18,6 @@ class Ledger:
     attempts: dict[str, int] = field(default_factory=dict)  # each confirmation's number
     clock: dict[str, int] = field(default_factory=dict)  # what a time limit decided
     failures: list[str] = field(default_factory=list)  # trials that stay failed
-    batch_size: int | None = None  # of `tune`'s search, by the workers that it began with
 
 
 def read_ledger(folder: RunFolder) -> Ledger:

@@ -4,8 +4,7 @@ A score is the candidate's expected score plus seed noise. The covariance of exp
 weighted sum of kernels. The weights and the noise are MAP estimates, under log-normal priors.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import linalg, optimize
@@ -13,14 +12,6 @@ from scipy import linalg, optimize
 _PRIOR_NOISE = 0.15
 _PRIOR_STD = 0.8  # of each logarithm
 _MEAN_VARIANCE = 1.0  # the variance of the constant mean that all candidates share
-
-
-class KernelFamily(NamedTuple):
-    """A family of kernels over candidates, with the features they read and their prior weights."""
-
-    features: Callable[[Any], Any]  # of a list of candidates; the result's `take` selects rows
-    kernels: Callable[[Any, Any], np.ndarray]  # [kernel, a, b], each 1 between one and itself
-    prior_weights: Sequence[float]  # each kernel's variance for standardised scores
 
 
 class Posterior:

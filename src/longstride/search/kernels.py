@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from longstride.macros.parsing import Macro
-from longstride.search.gaussian_process import KernelFamily
 
 # Each kernel's variance for standardised scores, before any evidence. The model refits them.
 PRIOR_WEIGHTS = {
@@ -85,6 +84,3 @@ def _compare(a: sparse.csr_array, b: sparse.csr_array) -> tuple[np.ndarray, np.n
     squares_a, squares_b = (np.add.reduceat(x.data**2, x.indptr[:-1]) for x in (a, b))
     cosines = products / np.sqrt(squares_a[:, None] * squares_b)
     return cosines, squares_a[:, None] + squares_b - 2 * products
-
-
-KERNELS = KernelFamily(features, kernels, tuple(PRIOR_WEIGHTS.values()))

@@ -124,7 +124,6 @@ def say(lines: Iterable[str]) -> None:
 
 def _drive(plan: Plan, runner: Runner) -> None:
     """Answer each batch with its records. A resumed study is answered from its folder."""
-    plan.fit_to_pool(runner.folder, runner.pool.width)
     procedure, ahead = plan.procedure(runner.folder), Ahead([])
     with contextlib.suppress(StopIteration):
         asked = next(procedure)

@@ -64,9 +64,6 @@ class Plan:
     details: dict[str, Any]  # what its own result and page need to know, beside the trials
     runs: int
     procedure: Callable[[RunFolder], Procedure[object]]
-    fit_to_pool: Callable[[RunFolder, int], None] = lambda folder, width: (
-        None
-    )  # before its procedure
     workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
     evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last

@@ -24,7 +24,7 @@ MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; 
 DURATIONS_HELP = "The agent picks how long each action lasts: 1, 2, 4 and so on up to K steps."
 TRUST_HELP = "Let files name any code, beyond your own and environments, wrappers and networks."
 PAIRS = "KEY=VALUE"
-DEFAULT_BUDGET = 30
+DEFAULT_BUDGET = 20
 _RECIPE = ("learner", "steps", "env_args", "wrappers", "actions", "rescale")  # of `tune`'s folder
 
 

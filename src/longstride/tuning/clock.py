@@ -60,6 +60,13 @@ class Clock:
         share = max(0, self._left) / (self.seconds_for(runs, steps) or 1)
         return self._decide(f"{self._scope}: {decision}", steps * min(1, share))
 
+    def most_runs(self, decision: str, runs: int, steps: int) -> int:
+        """Return how many runs, up to `runs`, still fit."""
+        if self._limit is None:
+            return runs
+        turns = max(0, self._left) // (self.seconds_for(1, steps) or 1)
+        return self._decide(f"{self._scope}: {decision}", min(runs, turns * self._workers))
+
     @property
     def _left(self) -> float:
         return (self._limit or math.inf) - AROUND_SECONDS - (time.monotonic() - self._started)

@@ -17,7 +17,7 @@ SEEDS = 2
 _GROWTH = 4  # from one length that is tried to the next
 _TRIES = 3
 _NEARLY = 0.8  # A length within this share of another is not worth runs of its own.
-FEWEST_RUNS = 28  # that a time limit must leave room for
+FEWEST_RUNS = 24  # that a time limit must leave room for
 _FEWEST_EPISODES = 64  # in a run: with fewer, its curve is mostly its first episodes
 _LEARNT = 0.9  # of the rise
 _HEADROOM = 2.5  # The rest of the rise takes longer than all before it, and is what gets deployed.
@@ -32,9 +32,9 @@ class Pilot(NamedTuple):
 def run_pilot(
     trials_of: Callable[[int], list[Trial]], least: int, most: int, clock: Clock, runs: int
 ) -> Procedure[Pilot]:
-    """Lengthen the runs up to `most` steps, until the plain agent settles well within one.
+    """Try a sixteenth of `most` steps and a quarter, to see if the plain agent settles in those.
 
-    A time limit may shorten them down to `least`. The last records are of the chosen length.
+    If it doesn't, runs have `most` steps. A time limit may shorten them down to `least`.
     """
 
     def within_limit(decision: str) -> int:
@@ -43,7 +43,6 @@ def run_pilot(
 
     steps = min(max(1, most // _GROWTH ** (_TRIES - 1)), within_limit("first steps"))
     records: list[Record] = []
-    chosen = None
     while True:
         latest = yield trials_of(steps)
         stop_if_all_failed(latest)
@@ -55,10 +54,10 @@ def run_pilot(
                 f"With runs of up to {most:,} steps, this will take at most about {cost}.", runs
             )
         records += latest
-        chosen = chosen or enough_steps(latest) or (most if steps >= most else None)
-        if chosen and (chosen == steps or chosen > _NEARLY * steps):
-            return Pilot(steps, records)
-        steps = chosen or (most if steps * _GROWTH > _NEARLY * most else steps * _GROWTH)
+        if chosen := enough_steps(latest):
+            return Pilot(chosen, records)
+        if (steps := steps * _GROWTH) > _NEARLY * most:
+            return Pilot(most, records)
 
 
 def enough_steps(records: Sequence[Record]) -> int | None:

@@ -5,18 +5,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from longstride.report.figures import COLOURS, learning_curve, legend, look, panels
+from longstride.report.durations import duration_sections
+from longstride.report.figures import COLOURS, learning_curve, legend, look, panels, short
 from longstride.report.frame import confirmation_section
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number
 from longstride.runtime.folder import Run
-from longstride.runtime.record import Record, curves_of, score_by, with_role
+from longstride.runtime.record import Record, curves_of, finished, score_by, with_role
 from longstride.stats.intervals import mean_interval
+from longstride.studies.confirmation import ROLES
 from longstride.tuning.candidates import PLAIN_NAME
 from longstride.tuning.portfolio import name_of_settings
-from longstride.tuning.result import TuneResult, choosing_runs, tuned_plain_runs
+from longstride.tuning.result import TuneResult
 
-_MOST_CANDIDATES = 100
+_MOST_ENTRIES = 40
 
 
 def page(result: TuneResult, run: Run) -> Page:
@@ -28,15 +30,12 @@ def page(result: TuneResult, run: Run) -> Page:
         sides[result.name or ""] = chosen
     if sides[PLAIN_NAME]:
         sections.append(confirmation_section(sides, metric))
-    runs = choosing_runs(run)
-    if with_role(runs, "settings"):
-        sections.append(_settings([e for e in runs if e.labels.role != "search"], result, metric))
-    if searched := [e for e in runs if e.labels.role == "search" or e in tuned_plain_runs(run)]:
-        sections += [
-            _kinds(searched, result.name, metric),
-            _candidates(searched, result.name, metric),
-        ]
-    if curves_of(piloted := with_role(run.records, "pilot")):
+    sections += duration_sections({result.name or "": chosen})
+    raced = [each for each in finished(run.records) if each.labels.role not in ROLES]
+    piloted = [e for e in raced if e.labels.role == "pilot" and e.labels.steps != result.steps]
+    if raced := [each for each in raced if each not in piloted]:
+        sections.append(_race(raced, result, metric))
+    if curves_of(piloted):
         sections.append(_pilot(piloted, result.steps))
     advice = result.reason, result.command()
     verdict = "helps" if result.advice == "use" else None
@@ -65,31 +64,8 @@ def _agent(result: TuneResult, split: Sequence[tuple[str, float]]) -> Section:
     )
 
 
-def _settings(runs: Sequence[Record], result: TuneResult, metric: str) -> Section:
-    chosen = name_of_settings(result.tuned_settings) or PLAIN_NAME
-    rows = [
-        [
-            ("the defaults" if name == PLAIN_NAME else name)
-            + (" (chosen)" if name == chosen else ""),
-            len(own),
-            number(_mean(own, metric)),
-        ]
-        for name, own in _grouped(runs, lambda each: each.labels.variant, metric).items()
-    ]
-    text = (
-        "The plain agent's race of settings. Every variant was then trained with the chosen ones."
-    )
-    return Section(
-        "The race of settings", text, table=Table(["Changed", "Runs", "Mean score"], rows)
-    )
-
-
 def _mean(runs: Sequence[Record], metric: str) -> float | None:
     return mean_interval(score_by(metric, each) for each in runs).mean
-
-
-def _name(record: Record) -> str:
-    return record.labels.variant if record.labels.role == "search" else PLAIN_NAME
 
 
 def _grouped(
@@ -105,50 +81,46 @@ def _grouped(
     }
 
 
-def _kinds(runs: Sequence[Record], chosen: str | None, metric: str) -> Section:
-    kinds = _grouped(runs, lambda each: each.labels.kind or "plain", metric)
-    figure, [axes] = panels(height=0.42 * len(kinds) + 0.8)
-    if (plain := _mean(kinds.get("plain", []), metric)) is not None:
-        axes.axvline(plain, color=COLOURS[0], linestyle="--", linewidth=1, gid=PLAIN_NAME)
-    rows = []
-    for y, (kind, own) in enumerate(kinds.items()):
-        for offset, each in zip(np.linspace(-0.25, 0.25, len(own) + 2)[1:], own, strict=False):
-            label, colour = "a run", COLOURS[1]
-            if _name(each) == chosen:
-                label, colour = "the chosen variant", COLOURS[2]
-
-            score = np.array([score_by(metric, each)], dtype=float)
-            axes.plot(score, [y + offset], "o", color=colour, markersize=5, gid=label)
-        variants = _grouped(own, _name, metric)
-        name, best = next(iter(variants.items()))
-        rows.append([kind, len(variants), name, number(_mean(best, metric))])
-    axes.set_yticks(range(len(kinds)), list(kinds))
-    axes.set(xlabel="score", ylim=(len(kinds) - 0.5, -0.5))
+def _race(runs: Sequence[Record], result: TuneResult, metric: str) -> Section:
+    rounds = {
+        "heats": [each for each in runs if each.labels.steps != result.steps],
+        "finals": [each for each in runs if each.labels.steps == result.steps],
+    }
+    rounds = {name: own for name, own in rounds.items() if own}
+    groups = {
+        name: _grouped(own, lambda e: e.labels.variant, metric) for name, own in rounds.items()
+    }
+    names = list(dict.fromkeys(name for each in reversed(groups.values()) for name in each))
+    chosen = {result.name, name_of_settings(result.tuned_settings) or PLAIN_NAME}
+    chosen -= {PLAIN_NAME} if result.tuned_settings else set()
+    shown = names[:_MOST_ENTRIES]
+    figure, axes = panels(len(rounds), columns=2, height=0.32 * len(shown) + 0.6)
+    for each, (title, own) in zip(axes, groups.items(), strict=True):
+        for y, name in enumerate(shown):
+            scores = np.array([score_by(metric, run) for run in own.get(name, ())], dtype=float)
+            label, colour = ("chosen", COLOURS[2]) if name in chosen else ("a run", COLOURS[1])
+            each.plot(scores, [y] * len(scores), "o", color=colour, markersize=5, gid=label)
+        labels = [short(name, 44) for name in shown] if each is axes[0] else []
+        each.set_yticks(range(len(shown)), labels)
+        each.set(xlabel="score", ylim=(len(shown) - 0.5, -0.5))
+        each.set_title(f"The {title}: {rounds[title][0].labels.steps:,} steps")
+        each.grid(axis="y", alpha=0.3)
     legend(figure)
-    return Section(
-        "Which kinds of variant helped",
-        "Runs to the right of the dashed line beat the plain agent. These runs made the choice, so "
-        "the best of them are flattered, and no gain is taken from them.",
-        {"kinds": figure},
-        Table(["Kind", "Variants tried", "The best of them", "Its mean score"], rows),
-    )
-
-
-def _candidates(runs: Sequence[Record], chosen: str | None, metric: str) -> Section:
-    variants = _grouped(runs, _name, metric)
+    kinds = {
+        e.labels.variant: e.labels.kind if e.labels.role == "search" else "settings" for e in runs
+    }
     rows = [
-        [
-            name + (" (chosen)" if name == chosen else ""),
-            len(own),
-            number(_mean(own, metric)),
-        ]
-        for name, own in list(variants.items())[:_MOST_CANDIDATES]
+        [name + " (chosen)" * (name in chosen), kinds[name]]
+        + [number(_mean(own[name], metric)) if name in own else "" for own in groups.values()]
+        for name in names
     ]
     return Section(
-        "Candidates",
-        f"{len(variants)} variants were tried. The choice also weighs the scores of similar ones.",
-        table=Table(["Variant", "Runs", "Mean score"], rows),
-        folded=True,
+        "Which kinds of variant helped",
+        "In the heats each entry changes one thing. In the finals, variants have the best settings "
+        "of the heats. These runs made the choice, so the best of them are flattered, and no gain "
+        "is taken from them.",
+        {"kinds": figure},
+        Table(["Entry", "Kind", *(f"Score in the {name}" for name in groups)], rows),
     )
 
 
@@ -162,5 +134,5 @@ def _pilot(runs: Sequence[Record], steps: int | None) -> Section:
             steps, color=COLOURS[0], linestyle="--", linewidth=1, gid="the length of a run"
         )
     legend(figure)
-    text = "The plain agent, before the search. Each line is one seed."
+    text = "The plain agent, before the race. Each line is one seed."
     return Section("The pilot", text, {"pilot": figure})

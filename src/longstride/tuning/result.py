@@ -14,13 +14,12 @@ from longstride.runtime.record import (
     Record,
     curves_from_start,
     finished,
-    score_by,
     with_role,
 )
 from longstride.stats.advice import STEP_FACTOR, Advice
 from longstride.stats.curves import is_above, is_still_rising, rise_of
 from longstride.stats.intervals import mean_interval, present
-from longstride.stats.verdicts import Gain, all_tie, gain
+from longstride.stats.verdicts import Gain, gain
 from longstride.studies.commands import command_line
 from longstride.studies.confirmation import ROLES, Confirmation, ConfirmedResult, confirmation_of
 from longstride.studies.result import common_fields, length_reason, rerun_command, train_command
@@ -80,7 +79,7 @@ class TuneResult(ConfirmedResult):
         changes = name_of_settings(self.tuned_settings)
         scores = [
             ("untrained", self.untrained_score),
-            ("with the default settings, in the pilot", self.default_score),
+            ("with the default settings, in the race", self.default_score),
             (f"with {changes}" if changes else "with those, on fresh seeds", self.baseline_score),
             (f"and with {self.name}", self.score if self.advice == "use" else None),
         ]
@@ -120,10 +119,6 @@ def is_judged_by_greedy(
     return len(variant) == 1 or (own or 0) < _SAME_SHARE * (plain or 0)
 
 
-def runs_tie(records: Sequence[Record], metric: str) -> bool:
-    return all_tie([score_by(metric, each) for each in records])
-
-
 def choosing_runs(run: Run) -> list[Record]:
     """Return the runs of full length that chose the settings and the variant."""
     choosing = (each for each in finished(run.records) if each.labels.role not in ROLES)
@@ -137,6 +132,7 @@ def tuned_plain_runs(run: Run) -> list[Record]:
         each
         for each in choosing_runs(run)
         if each.labels.variant == (PLAIN_NAME if each.labels.role == "search" else name)
+        if each.labels.batch != 0 or each.labels.role == "search"  # A heat keeps no weights.
     ]
 
 
@@ -249,7 +245,8 @@ def _handed_over(run: Run, advised: VariantTable, fields: Mapping[str, Any]) -> 
     nearest = _NEAREST_SB3.get(run.header.identity.fixed["learner"])
     if nearest and details["wrapping"].get("action_masks"):
         nearest = None if "explore" in advised else "sb3:MaskablePPO"
-    if advised and nearest:
+    is_ours = "novelty" in advised.get("settings", {}) or "persistent" in advised.get("explore", "")
+    if advised and nearest and not is_ours:
         others = {"seed": None, "settings": {"score": "evaluation"}, "envs": [study["env"]]}
         changes = {"learner": [nearest], "variants": [advised], "steps": run.decisions.steps}
         found["sb3_command"] = command_line(

@@ -1,25 +1,22 @@
 """`tune`, from top to bottom.
 
-1. A pilot trains the plain agent, to learn how long a run must be.
-2. A portfolio of ordinary settings is raced, so that the plain agent is a fair baseline.
-3. Strides and explorers are searched, with the best of those settings.
-4. The winner meets the tuned plain agent on fresh seeds.
-5. The folder gets the variant, and the script that trains the advised agent again.
+1. A pilot trains the plain agent briefly, to learn how long a run must be.
+2. Ordinary settings, strides, explorers and novelty are raced, in heats and then in finals.
+3. The winner meets the plain agent with the best settings, on fresh seeds.
+4. The folder gets the variant, and the script that trains the advised agent again.
 """
 
 import dataclasses
 import functools
 import itertools
 import math
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from longstride.agents.trainer import Training
 from longstride.envs.stored_spaces import stored_spaces
 from longstride.errors import InputError
-from longstride.inputs import check
 from longstride.learners import (
     learner_kind,
     learner_name,
@@ -27,17 +24,15 @@ from longstride.learners import (
     with_settings,
     with_variant,
 )
+from longstride.macros.parsing import Macro
 from longstride.report.wording import duration
 from longstride.runtime.folder import Identity, RunFolder
-from longstride.runtime.ledger import read_ledger, write_ledger
-from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record, score_by
+from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record
 from longstride.runtime.stored import stored_training
 from longstride.runtime.training import TrainingSpec, training_trial
 from longstride.runtime.trial import Trial
-from longstride.search.surrogate import BATCH_SIZE, MOST_BATCH_SIZE
-from longstride.seeds import generator, trial_seed
+from longstride.seeds import trial_seed
 from longstride.staleness import digest
-from longstride.stats.intervals import present
 from longstride.stats.sequential import looks_of, most_seeds
 from longstride.studies.confirmation import confirm
 from longstride.studies.costs import learning_seconds, stepping_seconds
@@ -47,27 +42,33 @@ from longstride.studies.plan import (
     Procedure,
     limit_trials,
     stop_if_all_failed,
-    study_toml,
 )
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_plain
 from longstride.studies.trainings import environment_identity, environments_of, plain_training
 from longstride.tuning import handover, pilot
-from longstride.tuning.candidates import PLAIN_NAME, kind_of, name_of, space_of
+from longstride.tuning.candidates import (
+    PLAIN_NAME,
+    Episodes,
+    VariantSpace,
+    kind_of,
+    name_of,
+    opening,
+    space_of,
+)
 from longstride.tuning.clock import AROUND_SECONDS, Clock, seconds_for
 from longstride.tuning.demos import read_demos
-from longstride.tuning.portfolio import Changes, name_of_settings, portfolio
-from longstride.tuning.race import RaceSpec
-from longstride.tuning.result import is_judged_by_greedy, runs_tie
-from longstride.tuning.surrogate import Episodes, VariantSettings, VariantSurrogate
+from longstride.tuning.portfolio import name_of_settings, portfolio
+from longstride.tuning.race import DEFAULTS, FINALS, HEATS, SEEDS, Entry, Race, heat_entries
+from longstride.tuning.race_log import RaceSpec
+from longstride.tuning.result import is_judged_by_greedy
 from longstride.variant import PLAIN, Variant, variant_table
 
-DEFAULT_TOTAL = 50  # runs' worth of steps, with the confirmation
-_FEWEST_BATCHES = 3  # so that the search can still build on what it finds
-_SOME_SETTINGS, _ALL_SETTINGS = 8, 20  # the budgets from which so much of the portfolio is raced
-_FEW_ENTRIES, _MANY_ENTRIES = 3, 6
+DEFAULT_TOTAL = 40  # runs' worth of steps, with the confirmation
+_SETTINGS_FROM = 8  # the budget below which only variants are raced
+_HEATS_SHARE = 0.36  # of the budget
+_LEAST_BUDGET = 4  # that a time limit leaves
 _FEWEST_ROLLOUTS = 4  # in a run that a time limit has shortened
-_FIRST_SEARCH_SEED = 100  # The numbers below are for the pilot and the settings.
 _EVALUATION = 1.2  # times the seconds of training alone
 
 
@@ -87,9 +88,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         refuse_if_continuous(plain, "macros from demos")
     env, baseline = plain.env, with_variant(plain, PLAIN)
     demos = read_demos(study.demos, plain.action_names, env.name, study.roles)
-    surrogate = check(VariantSettings, settings["surrogate"], "surrogate setting")
-    given = surrogate.model_dump(exclude_unset=True)
-    tuning = Tuning(study, plain, demos, given, options.cores if options.cluster is None else None)
+    tuning = Tuning(study, plain, demos, options.cores if options.cluster is None else None)
     runs, steps = tuning.expected_size()
     fixed = {
         "kind": "tune",
@@ -97,11 +96,11 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         **environment_identity(study),
         "learner": learner,
         "steps": study.steps or "auto",
-        "settings": as_plain(settings | {"surrogate": given | {"batch_size": None}}),
+        "settings": as_plain({learner: settings[learner]}),
         "demos": digest(demos) if demos else None,
         "seed": study.seed,
     }
-    size = given.get("batch_size") or batch_size_for(tuning.budget, options.cores)
+
     return Plan(
         name=f"tune {env.name} {learner}",
         study=study,
@@ -113,16 +112,15 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "spaces": stored_spaces(env),
             "given": as_plain(plain.given),
             "env_args": env.handed_args(study.env_args),
-            "used": {
-                learner: as_plain(plain.settings.model_dump()),
-                "surrogate": surrogate.model_dump(exclude={"batch_size"}) | given,
-            },
+            "used": {learner: as_plain(plain.settings.model_dump())},
         },
         runs=runs,
         procedure=tuning.procedure,
-        fit_to_pool=tuning.fit_to_pool,
+        notes=tuple(
+            f"surrogate.{key} has no effect: only search has one." for key in settings["surrogate"]
+        ),
         workload=[(dataclasses.replace(baseline, steps=steps), runs)],
-        batches=[size] * (min(runs, tuning.budget) // size) + [max(0, runs - tuning.budget)],
+        batches=[min(runs, tuning.budget), max(0, runs - tuning.budget)],
         seconds=study.time or math.inf,
         outputs=functools.partial(handover.files, study, plain, fixed),
     )
@@ -135,8 +133,13 @@ class _Progress:
     folder: RunFolder
     clock: Clock
     steps: int = 0  # of each run
-    left: float = 0  # of the budget, in whole runs
+
     records: list[Record] = dataclasses.field(default_factory=list)  # that took part in choosing
+
+    @property
+    def spent(self) -> float:
+        """In whole runs."""
+        return sum(each.labels.steps for each in self.records) / self.steps
 
 
 @dataclass(frozen=True)
@@ -144,137 +147,92 @@ class Tuning:
     study: TuneStudy
     plain: Training
     demos: Episodes
-    surrogate_settings: Mapping[str, Any]  # those that were given
+
     workers: int | None  # None on a cluster
 
     def procedure(self, folder: RunFolder) -> Procedure[None]:
         guess = self._seconds_a_step if self.study.time else 0.0
-        at = _Progress(folder, Clock(folder, self.study.time, self.workers, guess))
-        by_default = yield from self._pilot(at)
-        yield Decisions(steps=at.steps)
-        settings, tuned = yield from self._race_settings(at, by_default)
-        yield Decisions(settings=settings)
-        plain = with_settings(dataclasses.replace(self.plain, steps=at.steps), settings)
-        chosen = yield from self._search(at, plain, tuned)
-        yield Decisions(
-            variant=variant_table(chosen, self._names), name=name_of(chosen, self._names)
+        at = _Progress(
+            folder, Clock(folder, self.study.time, self.workers, guess), self.plain.steps
         )
+        if self.study.steps is None:
+            yield from self._pilot(at)
+        yield Decisions(steps=at.steps)
+        winner = yield from self._race(at)
+        settings, chosen = dict(winner.changes), winner.variant
+        table, name = variant_table(chosen, self._names), name_of(chosen, self._names)
+        yield Decisions(settings=settings, variant=table, name=name)
+        plain = with_settings(dataclasses.replace(self.plain, steps=at.steps), settings)
         yield from self._confirm(at, plain, chosen)
 
-    def _pilot(self, at: _Progress) -> Procedure[list[Record]]:
-        """Choose the length of a run, and return the plain agent's runs of that length."""
-
+    def _pilot(self, at: _Progress) -> Procedure[None]:
         def trials_of(steps: int) -> list[Trial]:
-            training = with_variant(dataclasses.replace(self.plain, steps=steps), PLAIN)
-            count = min(pilot.SEEDS, self.budget - 1)
-            return [self._trial(training, "pilot", i, variant=PLAIN_NAME) for i in range(count)]
+            return [self._trial(DEFAULTS, steps, "pilot", i) for i in range(pilot.SEEDS)]
 
-        at.steps = self.plain.steps
-        if self.study.steps is None:
-            lengths = self._least_steps, self.plain.steps
-            at.steps, at.records = yield from pilot.run_pilot(
-                trials_of, *lengths, at.clock, self.most_runs
-            )
-        else:
-            at.records = yield trials_of(at.steps)
-            stop_if_all_failed(at.records)
-            at.clock.watch(at.records)
-        whole = [each for each in at.records if each.labels.steps == at.steps]
-        # A long pilot must not leave too little for the rest.
-        spent = min(_in_whole_runs(at.records, at.steps), max(self.budget / 3, len(whole)))
-        at.left = self.budget - spent
-        runs = round(at.left) + 2 * self._first_seeds
-        cost = duration(at.clock.capped(at.clock.seconds_for(runs, at.steps)))
-        yield Forecast(
-            f"Runs have {at.steps:,} steps. About {runs} more will take about {cost}.", runs
+        lengths = self._least_steps, self.plain.steps
+        at.steps, at.records = yield from pilot.run_pilot(
+            trials_of, *lengths, at.clock, self.most_runs
         )
-        return whole
 
-    def _race_settings(
-        self, at: _Progress, by_default: list[Record]
-    ) -> Procedure[tuple[Changes, list[Record]]]:
-        """Return the best changes to the plain agent's settings, and the runs that had them.
+    def _race(self, at: _Progress) -> Procedure[Entry]:
+        race, confirming = Race(self.metric, self._space), 2 * self._first_seeds
+        fitting = at.clock.most_runs("budget", self.budget + confirming, at.steps) - confirming
+        budget = min(self.budget, max(fitting, _LEAST_BUDGET))
+        # A settings file is tuned already.
+        is_open = budget >= _SETTINGS_FROM and not self.study.settings_file
+        settings = portfolio(self.plain) if is_open else []
+        variants = opening(self._space, self.demos)
 
-        Each entry of the portfolio gets a run. The best two then get another, beside their
-        combination, and the best two of all get one more.
-        """
-        plain = dataclasses.replace(self.plain, steps=at.steps)
-        entries: dict[str, Changes] = {"": {}}
-        runs = {"": list(by_default)}
+        short = min(at.steps, max(at.steps // 2, self._least_steps))
+        count = min(HEATS, int(_HEATS_SHARE * budget * at.steps / short))
+        if count > 2:
+            entries = heat_entries(settings, variants, count)
+            yield Forecast("", len(entries) + min(FINALS, budget) + confirming)
+            trials = [self._trial(each, short, "search", pilot.SEEDS, batch=0) for each in entries]
+            race.heats = dict(zip(entries, (yield from self._run(at, trials)), strict=True))
 
-        def race(batch: Sequence[Changes]) -> Procedure[None]:
-            number = sum(map(len, runs.values()))
-            if not batch or not self._has_time_for(
-                at, f"settings {number}", len(batch), BATCH_SIZE
-            ):
-                return
-            names = list(map(name_of_settings, batch))
-            records = yield [
-                self._trial(
-                    with_variant(with_settings(plain, each), PLAIN),
-                    "settings",
-                    number + i,
-                    variant=name or PLAIN_NAME,
-                    batch=number,
-                )
-                for i, (name, each) in enumerate(zip(names, batch, strict=True))
-            ]
-            self._count(at, records)
-            for name, each, record in zip(names, batch, records, strict=True):
-                entries[name] = each
-                runs.setdefault(name, []).append(record)
-
-        def ranked(least_runs: int = 1) -> list[Changes]:
-            """A tie goes to the earlier, and so to the defaults."""
-            proven = [name for name in runs if not name or len(runs[name]) >= least_runs]
-            return [entries[name] for name in sorted(proven, key=lambda n: -self._mean(runs[n]))]
-
-        if self.budget >= _SOME_SETTINGS and not self.study.settings_file:  # which is tuned already
-            is_whole = self.budget >= _ALL_SETTINGS
-            yield from race(portfolio(plain)[: _MANY_ENTRIES if is_whole else _FEW_ENTRIES])
-            if (
-                is_whole
-                and len(runs) > 1
-                and not runs_tie(at.records[-len(runs) - 1 :], self.metric)
-            ):
-                first, second = ranked()[:2]
-                both = [second | first] * 2 if second | first not in (first, second) else []
-                yield from race([first, second, *both])
-                yield from race(ranked(2)[:2])
-        best = ranked(2 if any(len(runs[name]) > 1 for name in runs if name) else 1)[0]
-        return best, runs[name_of_settings(best)]
-
-    def _search(self, at: _Progress, plain: Training, tuned: list[Record]) -> Procedure[Variant]:
-        """Return the best variant of the tuned plain agent, whose runs so far are `tuned`."""
-        surrogate = self._surrogate(at, plain, tuned)
-        surrogate.tell([PLAIN] * len(tuned), [score_by(self.metric, each) for each in tuned])
-        searched: list[Record] = []
-        for batch in itertools.count():
-            asked = surrogate.ask()
-            variants = asked[: max(round(at.left), int(not searched))]
-            if not variants or (
-                searched and not self._has_time_for(at, f"batch {batch}", len(variants))
+        runs = min(FINALS, max(2, round(budget - at.spent)))
+        finalists = race.finalists(variants)[: max(2, runs // SEEDS)]
+        entries = list(itertools.islice(itertools.cycle(finalists), runs))
+        cost = duration(
+            at.clock.capped(at.clock.seconds_for(budget - at.spent + confirming, at.steps))
+        )
+        said = f"Runs have {at.steps:,} steps. The rest will take about {cost}."
+        yield Forecast(said if at.records else "", round(budget - at.spent) + confirming)
+        for batch in itertools.count(1):
+            trials = []
+            for i, entry in enumerate(entries):
+                number = pilot.SEEDS + 1 + len(race.runs[entry]) + entries[:i].count(entry)
+                role = "pilot" if entry == DEFAULTS else "search"
+                trials.append(self._trial(entry, at.steps, role, number, batch=batch))
+            for entry, record in zip(entries, (yield from self._run(at, trials)), strict=True):
+                race.runs[entry].append(record)
+            entries = race.challengers(settings, variants)
+            if at.spent + len(entries) > budget + 0.5 or not at.clock.allows(
+                f"batch {batch + 1}", len(entries), confirming, steps=at.steps
             ):
                 break
-            records = yield [
-                self._trial(
-                    with_variant(plain, each),
-                    "search",
-                    _FIRST_SEARCH_SEED + len(searched) + i,
-                    variant=name_of(each, self._names),
-                    batch=batch,
-                    kind=kind_of(each, surrogate.mined, surrogate.from_demos),
-                )
-                for i, each in enumerate(variants)
-            ]
-            self._count(at, records)
-            surrogate.tell(variants, [score_by(self.metric, each) for each in records])
-            for each, record in zip(variants, records, strict=True):
-                surrogate.observe(each, record.measures.macro_usage, record.measures.best_episodes)
-            searched += records
-            if len(variants) < len(asked):  # A larger budget goes on from this batch.
-                break
-        return PLAIN if runs_tie([*tuned, *searched], self.metric) else surrogate.choice()
+        return race.winner()
+
+    def _run(self, at: _Progress, trials: list[Trial]) -> Procedure[list[Record]]:
+        stop_if_all_failed(records := (yield trials))
+        at.clock.watch(records)
+        at.records += records
+        return records
+
+    def _trial(self, entry: Entry, steps: int, role: str, number: int, **labels: Any) -> Trial:
+        changes, variant = dict(entry.changes), entry.variant
+        plain = with_settings(dataclasses.replace(self.plain, steps=steps), changes)
+        name = name_of(variant, self._names)
+        if variant == PLAIN and role == "search":
+            role, name = "settings", name_of_settings(changes) or PLAIN_NAME
+        # Only a whole run may be handed over, as it is without a confirmation.
+        spec = RaceSpec(with_variant(plain, variant), epochs=int(bool(labels.get("batch"))))
+        seed, kind = (
+            trial_seed(self.study.seed, "search", number),
+            kind_of(variant, self._from_demos),
+        )
+        return training_trial(spec, role, seed, variant=name, kind=kind, **labels)
 
     def _confirm(self, at: _Progress, plain: Training, chosen: Variant) -> Procedure[None]:
         """Train both sides on fresh seeds. If the plain agent won, it alone is trained."""
@@ -307,35 +265,6 @@ class Tuning:
             most_runs=self.most_runs - self.budget if is_capped else math.inf,
         )
 
-    def _surrogate(self, at: _Progress, plain: Training, tuned: list[Record]) -> VariantSurrogate:
-        first = at.records[0].measures
-        episode_steps = (first.env_steps or 0) / (first.episodes or plain.settings.n_envs)
-        ranked = sorted(tuned, key=lambda each: -self._mean([each]))
-        return VariantSurrogate(
-            space_of(plain, episode_steps),
-            generator(self.study.seed, "strategy"),
-            [episode for each in ranked[:2] for episode in each.measures.best_episodes],
-            self.demos,
-            **{"batch_size": read_ledger(at.folder).batch_size, **self.surrogate_settings},
-        )
-
-    def _trial(self, training: Training, role: str, number: int, **labels: Any) -> Trial:
-        seed = trial_seed(self.study.seed, "search", number)
-        return training_trial(RaceSpec(training), role, seed, **labels)
-
-    def _count(self, at: _Progress, records: list[Record]) -> None:
-        at.clock.watch(records)
-        at.records += records
-        at.left -= len(records)
-
-    def _has_time_for(self, at: _Progress, decision: str, *batches: int) -> bool:
-        return at.clock.allows(decision, *batches, 2 * self._first_seeds, steps=at.steps)
-
-    def _mean(self, records: Sequence[Record]) -> float:
-        """Runs that have no score at all rank last."""
-        scores = present(score_by(self.metric, each) for each in records)
-        return statistics.fmean(scores) if len(scores) else -math.inf
-
     # What it will cost
 
     @property
@@ -356,7 +285,7 @@ class Tuning:
             return runs, steps
         cost = functools.partial(seconds_for, rate=self._seconds_a_step, workers=self.workers)
         least = self.study.steps or min(steps, self._least_steps)
-        fewest = min(self.budget, pilot.SEEDS + BATCH_SIZE) + 2 * self._first_seeds
+        fewest = min(self.budget, _LEAST_BUDGET) + 2 * self._first_seeds
         if (needed := AROUND_SECONDS + cost(fewest, least)) > max(1.25 * limit, limit + 15):
             raise InputError(
                 f"This needs about {duration(needed)}, for {fewest} runs of {least:,} steps, and "
@@ -368,16 +297,6 @@ class Tuning:
             steps = min(steps, max(least, int(left / cost(min(runs, pilot.FEWEST_RUNS), 1))))
         return min(runs, max(fewest, int(left / cost(self.workers, steps)) * self.workers)), steps
 
-    def fit_to_pool(self, folder: RunFolder, width: int) -> None:
-        """Choose the batch size, and write it to the study file. A resumed study keeps its size."""
-        ledger, given = read_ledger(folder), self.surrogate_settings.get("batch_size")
-        size = given or ledger.batch_size or batch_size_for(self.budget, width)
-        write_ledger(folder, dataclasses.replace(ledger, batch_size=size))
-        if not given:
-            settings = {**self.study.settings, "surrogate.batch_size": size}
-            named = self.study.model_copy(update={"settings": settings})
-            folder.write("study.toml", study_toml(named))
-
     @property
     def metric(self) -> str:
         score = self.plain.settings.score
@@ -386,6 +305,14 @@ class Tuning:
     @property
     def _names(self) -> tuple[str, ...]:
         return self.plain.action_names
+
+    @functools.cached_property
+    def _from_demos(self) -> list[Macro]:
+        return [macro for each in self._space.mined(self.demos) for macro in each]
+
+    @functools.cached_property
+    def _space(self) -> VariantSpace:
+        return space_of(self.plain)
 
     @property
     def _first_seeds(self) -> int:
@@ -405,11 +332,3 @@ class Tuning:
     @functools.cached_property
     def _seconds_a_step(self) -> float:
         return _EVALUATION * (stepping_seconds(self.plain) + learning_seconds(self.plain))
-
-
-def _in_whole_runs(records: Sequence[Record], steps: int) -> float:
-    return sum(each.labels.steps for each in records) / steps
-
-
-def batch_size_for(budget: int, workers: int) -> int:
-    return max(BATCH_SIZE, min(workers, budget // _FEWEST_BATCHES, MOST_BATCH_SIZE))

@@ -1,0 +1,64 @@
+"""The trials that `tune` chooses by. Each also notes what its agent did, to mine macros from."""
+
+import dataclasses
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from longstride.agents.log import TrainingLog
+from longstride.agents.trainer import Training
+from longstride.macros.execution import Episode
+from longstride.runtime.training import TrainingSpec
+
+_BEST_EPISODES = 8
+_LONGEST_KEPT = 1000  # primitive steps of an episode
+
+
+class RaceLog(TrainingLog):
+    def __init__(self, training: Training) -> None:
+        vars(self).update(vars(training.new_log()))
+        self._macros = slice(n := training.env.layout.n_actions, n + len(training.variant.macros))
+        self._choices = training.choices
+        self._playing: dict[int, list[int]] = defaultdict(list)
+        self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
+        self._uses = np.zeros(len(self._choices))  # weighted towards the end of the run
+
+    def record(
+        self,
+        choices: np.ndarray,
+        durations: np.ndarray,
+        episodes: Sequence[Episode],
+        exploring: np.ndarray | None = None,
+        first: int = 0,
+    ) -> None:
+        super().record(choices, durations, episodes, exploring, first)
+        if not self._choices:  # A Box has no macros to count or to mine.
+            return
+        meant = None if exploring is None else ~exploring
+        self._uses += np.bincount(choices, meant, len(self._uses)) * self.progress**2
+        decisions = zip(choices.tolist(), durations.tolist(), strict=True)
+        for member, (choice, steps) in enumerate(decisions, first):
+            if len(actions := self._playing[member]) < _LONGEST_KEPT:
+                actions += self._choices[choice][:steps]
+        for member, raw_return, _ in episodes:
+            actions, self._playing[member] = self._playing[member], []
+            keep = heapq.heappush if len(self._best) < _BEST_EPISODES else heapq.heappushpop
+            keep(self._best, (raw_return, -len(actions), self.episodes, actions))
+
+    def summary(self, metric: str) -> dict[str, Any]:
+        return super().summary(metric) | {
+            "macro_usage": (self._uses / (self._uses.sum() or 1))[self._macros].tolist(),
+            "best_episodes": [each[-1] for each in sorted(self._best, reverse=True)],
+        }
+
+
+@dataclasses.dataclass(frozen=True)
+class RaceSpec(TrainingSpec):
+    def stored(self) -> dict[str, Any]:
+        return super().stored() | {"race": True}
+
+    def new_log(self) -> TrainingLog:
+        return RaceLog(self.training)
