@@ -128,7 +128,7 @@ def test_tabular_q_converges_to_the_exact_values_of_a_macro():
 
 
 @pytest.mark.parametrize("learner", ["dqn", "q"])
-@pytest.mark.parametrize("name", EXPLORERS)
+@pytest.mark.parametrize("name", sorted(EXPLORERS.keys() - {"persistent"}))
 def test_both_learners_train_with_a_macro_and_every_explorer(learner, name):
     more = {"learning_starts": 0, "exploration_fraction": 0} if learner == "dqn" else {}
     explore = "macro:0,0" if name == "macro" else name

@@ -4,9 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longstride.exploration.settings import parse_explorer
-from longstride.search.kernels import features, kernels
+from longstride.runtime.record import SOONER_OR_HIGHER, Labels, Measures, Record
 from longstride.search.mining import mine
 from longstride.tuning.candidates import VariantSpace, neighbours
+from longstride.tuning.race import DEFAULTS, Entry, Race
 from longstride.variant import PLAIN
 
 EXPLORERS = tuple(parse_explorer(f"{name}:share=0.1", ()) for name in ("ez-greedy", "episodic"))
@@ -36,58 +37,57 @@ def test_a_mined_macro_was_played_twice(episodes, longest):
 
 
 def test_holds_go_beyond_32_steps_only_in_long_episodes():
-    assert max(VariantSpace(2, 50, True).hold_lengths) == 32
-    assert max(VariantSpace(2, 1000, True).hold_lengths) == 64
+    assert VariantSpace(2, 50, True).longest == 32
+    assert VariantSpace(2, 1000, True).longest == 125
 
 
 def test_a_set_is_pruned_to_what_its_agents_chose():
     parent = SPACE.make(macros=SPACE.holds(8))
-    near = set(neighbours(parent, SPACE, [0.4, 0.0, 0.5], [], np.random.default_rng(0)))
+    near = set(neighbours(parent, PLAIN, SPACE, [0.4, 0.0, 0.5]))
     assert SPACE.make(macros=[(0,) * 8, (2,) * 8]) in near
     assert SPACE.make(macros=[(0,) * 16, (2,) * 16]) in near
     assert SPACE.make(macros=[(1,) * 8]) not in near
 
 
-def test_every_kernel_is_a_correlation_matrix():
-    described = features([PLAIN, *dict.fromkeys(simple_candidates(SPACE, [(0, 1, 2), (2, 1)]))])
-    for kernel in kernels(described, described):
-        assert np.diag(kernel) == pytest.approx(1)
-        assert np.linalg.eigvalsh(kernel).min() > -1e-9
+REPEAT, TIMED = SPACE.make(repeat=2), SPACE.make(durations=8)
+INTRICATE, FASTER = SPACE.make(macros=[(0, 1, 2), (1, 1)]), (("learning_rate", 0.1),)
 
 
-def searched(mean_of, space=SPACE, runs=40, seed=0):
-    rng = np.random.default_rng(seed)
-    surrogate = VariantSurrogate(space, rng, [], [])
-    batch = [PLAIN, PLAIN]
-    for _ in range(runs // 4 + 1):
-        surrogate.tell(batch, [mean_of(each) + rng.normal(0, 0.05) for each in batch])
-        batch = surrogate.ask()
-    return surrogate.choice()
+def run_of(*curve, **more):
+    measures = Measures(curve[-1], curve=curve, untrained_return=0, **more)
+    return Record("", Labels("search"), False, True, measures)
 
 
-def test_the_search_finds_the_best_repeat_of_a_continuous_learner():
-    found = searched(lambda c: -(np.log(c.repeat / 6) ** 2), VariantSpace(0, 200, can_pace=True))
-    assert (found.macros, found.repeat) == ((), 6)
+def winner(scores):
+    race = Race(SOONER_OR_HIGHER, SPACE)
+    race.runs.update({entry: [run_of(each) for each in own] for entry, own in scores.items()})
+    return race.winner()
 
 
-def test_the_search_drops_a_harmful_hold_and_keeps_the_useful_ones():
-    def mean_of(candidate):
-        long = {macro[0] for macro in candidate.macros if len(macro) >= 8 and len(set(macro)) == 1}
-        return len(long & {0, 2}) - any(1 in macro for macro in candidate.macros) / 2
+def test_a_slow_start_and_mined_macros_reach_the_finals_with_the_best_settings():
+    heats = {
+        DEFAULTS: run_of(1, 1, 1),
+        Entry(FASTER): run_of(2, 2, 2),
+        Entry(variant=REPEAT): run_of(6, 6, 6, best_episodes=[[0, 1, 2, 0, 1, 1, 0, 1, 0]]),
+        Entry(variant=INTRICATE): run_of(5, 5, 6),
+        Entry(variant=TIMED): run_of(0, 0, 7),
+    }
+    variants = [REPEAT, SPACE.make(macros=[(0, 1)]), TIMED, INTRICATE]
+    first, *others = [Entry(FASTER, each) for each in variants]
+    finalists = Race(SOONER_OR_HIGHER, SPACE, heats).finalists([])
+    assert finalists == [DEFAULTS, first, Entry(FASTER), *others]
 
-    assert mean_of(searched(mean_of)) == 2
+
+@pytest.mark.parametrize(("score", "chosen"), [(99.5, REPEAT), (90, INTRICATE)])
+def test_the_simpler_of_two_variants_that_tie_wins(score, chosen):
+    scores = {DEFAULTS: [0], Entry(variant=INTRICATE): [100], Entry(variant=REPEAT): [score]}
+    assert winner(scores).variant == chosen
 
 
-def test_the_plain_agent_wins_where_everything_else_hurts():
-    assert searched(lambda candidate: float(candidate == PLAIN)) == PLAIN
+def test_the_plain_agent_and_its_defaults_win_a_tie():
+    assert winner({DEFAULTS: [5], Entry(FASTER): [5], Entry(FASTER, REPEAT): [5]}) == DEFAULTS
 
 
-def test_a_simple_variant_is_chosen_over_a_complex_one_that_is_barely_better():
-    simple, intricate = SPACE.make(repeat=8), SPACE.make(macros=[(0, 1, 2), (1, 1)], is_paced=True)
-
-    def chosen(score):
-        surrogate = VariantSurrogate(SPACE, np.random.default_rng(0), [], [])
-        surrogate.tell([PLAIN, simple, *[intricate] * 3], [0, score, 99.9, 100, 100.1])
-        return surrogate.choice()
-
-    assert (chosen(98), chosen(90)) == (simple, intricate)
+def test_a_variant_gets_no_credit_for_the_settings_that_it_ran_with():
+    scores = {DEFAULTS: [1, 1], Entry(FASTER): [9, 9], Entry(FASTER, REPEAT): [10, 6]}
+    assert winner(scores) == Entry(FASTER)

@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-from collections import Counter
 from pathlib import Path
 
 import gymnasium as gym
@@ -53,7 +52,7 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
     assert longstride.load("run") == result
     assert stored_trials("run") == before
     extended = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 14}, out="run")
-    assert extended.runs_reused >= len(choosing)
+    assert extended.runs_reused >= 7  # the heats
     assert extended.attempt == 2
 
 
@@ -112,11 +111,11 @@ def test_what_a_time_limit_decided_is_repeated(step_takes):
     step_takes(0)
     given = LAKE | {"steps": "2k", "budget": 500, "confirm": 0, "workers": 2, "out": "run"}
     first = longstride.tune("FrozenLake8x8-v1", **given, time="1s")
-    assert first.runs == 2 + 4  # the pilot, and one batch
+    assert first.runs <= 6
     ledger = json.loads(Path("run/ledger.json").read_text())
-    ledger["clock"]["within 1 s: batch 1"] = 1  # as on a much faster machine
+    ledger["clock"]["within 1 s: budget"] = 10  # as on a much faster machine
     Path("run/ledger.json").write_text(json.dumps(ledger))
-    assert longstride.tune("FrozenLake8x8-v1", **given, time=1).runs == first.runs + 4
+    assert longstride.tune("FrozenLake8x8-v1", **given, time=1).runs >= 10
 
 
 def test_a_time_limit_does_not_outlast_its_command(step_takes):
@@ -153,17 +152,16 @@ def test_a_time_limit_never_makes_runs_too_short_to_end_an_episode(env, step_tak
     assert 30_000 < training.steps < 100_000  # for 16 environments, with episodes of 1,000
 
 
-def test_many_workers_get_larger_batches_which_a_resume_and_the_study_file_keep():
-    given = LAKE | {"steps": "2k", "budget": 20, "confirm": 0}
-    wide = longstride.tune("FrozenLake8x8-v1", **given, workers=6, out="run")
-    assert Counter(each.labels.batch for each in open_run(Path("run")).records)[1] == 6
-    before = stored_trials("run")
-    assert longstride.tune("FrozenLake8x8-v1", **given, workers=1, out="run") == wide
-    assert stored_trials("run") == before
-    longstride.run("run/study.toml", workers=2, out="again")
-    assert stored_trials("again").keys() == before.keys()
-    longstride.tune("FrozenLake8x8-v1", **given | {"budget": 3}, workers=2, out="narrow")
-    assert '"surrogate.batch_size" = 4' in Path("narrow/study.toml").read_text()
+def test_a_default_study_spends_20_runs_and_at_most_40_and_a_larger_budget_goes_on_from_it():
+    given = {"learner": "q", "env_args": {"max_episode_steps": 50}, "steps": "4k", "out": "run"}
+    result = longstride.tune("FrozenLake-v1", **given)
+    choosing = [each for each in open_run(Path("run")).records if each.labels.role not in ROLES]
+    assert 18 * 4000 <= sum(each.labels.steps for each in choosing) <= 20 * 4000
+    assert result.env_steps <= 40 * 4000
+    kinds = {each.labels.kind for each in choosing}
+    assert {"durations", "novelty", "explorer", "holds", "repeat", "plain"} <= kinds
+    longer = longstride.tune("FrozenLake-v1", **given, budget=36, confirm=0)
+    assert (longer.runs_reused, longer.runs) == (len(choosing), len(choosing) + 16)
 
 
 def test_idle_workers_run_later_seeds_which_changes_no_result():

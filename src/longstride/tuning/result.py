@@ -19,7 +19,7 @@ from longstride.runtime.record import (
 from longstride.stats.advice import STEP_FACTOR, Advice
 from longstride.stats.curves import is_above, is_still_rising, rise_of
 from longstride.stats.intervals import mean_interval, present
-from longstride.stats.verdicts import Gain, gain
+from longstride.stats.verdicts import Gain, gain, is_tie
 from longstride.studies.commands import command_line
 from longstride.studies.confirmation import ROLES, Confirmation, ConfirmedResult, confirmation_of
 from longstride.studies.result import common_fields, length_reason, rerun_command, train_command
@@ -260,7 +260,11 @@ def _has_learnt(records: Sequence[Record]) -> bool:
         present(getattr(each.measures, name) for each in records)
         for name in ("deployed_return", "untrained_return")
     )
-    return len(ends) > 0 and is_above(ends, starts)
+    if not (len(ends) and len(starts)):
+        return False
+    # A few untrained agents may pick the right macro by luck, where all the trained ones do.
+    is_surer = ends.min() >= starts.max() and not is_tie(ends.mean(), starts.mean())
+    return is_above(ends, starts) or (len(ends) > 2 and is_surer)
 
 
 def _mean(measure: str, records: Sequence[Record]) -> float | None:
