@@ -106,9 +106,7 @@ def busy_share(batches: list[list[float]], workers: int) -> float:
 
 def table() -> None:
     rows = [json.loads(line) for line in RESULTS.read_text().splitlines()]
-    print(
-        "| Task | Steps | Defaults | Settings | Variant | Played | Of the Zoo | Advice (judged gain) |"
-    )
+    print("| Task | Steps | Defaults | Settings | Variant | Played | Of the Zoo | Advice |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
     for task in TASKS:
         for i, row in enumerate(
@@ -132,9 +130,8 @@ def table() -> None:
             )
     for workers in (2, 8, 16):
         shares = [busy_share(row["batches"], workers) for row in rows]
-        print(
-            f"{workers} workers are busy for {statistics.median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})"
-        )
+        low, middle, high = min(shares), statistics.median(shares), max(shares)
+        print(f"{workers} workers are busy for {middle:.0%} of the time ({low:.0%} to {high:.0%})")
     print(
         f"The most runs' worth of steps: {max(row['env_steps'] / row['steps'] for row in rows):.1f}"
     )

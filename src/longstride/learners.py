@@ -357,7 +357,7 @@ def idle_settings(training: Training) -> dict[str, str]:
     if values.get("use_rms_prop") is False:
         reasons["rms_prop_eps"] = "use_rms_prop is false"
     if values.get("use_sde") is False:
-        reasons["sde_sample_freq"] = "use_sde is false"
+        reasons |= dict.fromkeys(("sde_sample_freq", "use_sde_at_warmup"), "use_sde is false")
     if values.get("noise_type") is None:
         reasons["noise_std"] = "there is no noise_type"
     if "target_entropy" in values and values["gradient_steps"] == 1:  # SAC

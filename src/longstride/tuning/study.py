@@ -192,7 +192,7 @@ class Tuning:
             race.heats = dict(zip(entries, (yield from self._run(at, trials)), strict=True))
 
         runs = min(FINALS, max(2, round(budget - at.spent)))
-        finalists = race.finalists(variants)[: max(2, runs // SEEDS)]
+        finalists = race.finalists(variants)[: max(2, runs // SEEDS if race.heats else runs - 1)]
         entries = list(itertools.islice(itertools.cycle(finalists), runs))
         cost = duration(
             at.clock.capped(at.clock.seconds_for(budget - at.spent + confirming, at.steps))
