@@ -11,7 +11,7 @@ from helpers import planned, varied
 
 import longstride
 from longstride.envs.catalog import resolve
-from longstride.exploration.settings import EXPLORERS, ExplorerSettings, idle_facets
+from longstride.exploration.settings import ExplorerSettings, idle_facets
 from longstride.learners import LEARNERS, idle_settings
 from longstride.runtime.training import TrainingSpec
 from longstride.runtime.trial import Workspace
@@ -42,7 +42,7 @@ OTHER = {
     **{"rms_prop_eps": 0.1, "clip_range_vf": 1e-4},
     **{"target_kl": 1e-9, "sde_sample_freq": 1, "noise_type": "normal", "noise_std": 0.9},
     **{"target_entropy": 5.0, "policy_delay": 1, "target_policy_noise": 0.0},
-    **{"target_noise_clip": 0.0, "precision": "bfloat16"},
+    **{"target_noise_clip": 0.0, "precision": "bfloat16", "novelty": 3.0},
 }
 OTHER_FACETS = {
     **{"start": "explore", "mode": "hold", "macro": "0,0,1", "trigger": "counter", "rate": 0.6},
@@ -54,11 +54,11 @@ OTHER_FACETS = {
 _BY_SB3 = {"discount", "action_masks"}
 REFUSED = {
     "q": {"pace"},
-    **dict.fromkeys(["sb3:A2C", "sb3:DQN", "sb3:QRDQN"], _BY_SB3),
+    **dict.fromkeys(["sb3:DQN", "sb3:QRDQN"], _BY_SB3),
     **dict.fromkeys(["sb3:SAC", "sb3:TD3"], _BY_SB3 | {"max_grad_norm"}),
-    "sb3:PPO": _BY_SB3 | {"use_sde"},
+    **dict.fromkeys(["sb3:A2C", "sb3:PPO"], _BY_SB3 | {"use_sde"}),
     "sb3:MaskablePPO": {"discount", "n_envs"},  # which leaves a minibatch of one
-    "sb3:RecurrentPPO": _BY_SB3 | {"pace"},
+    "sb3:RecurrentPPO": _BY_SB3 | {"pace", "use_sde"},
 }
 _NEED_ANOTHER = {"macro", "weights", "bandit", "arms"}
 REFUSED_FACETS = {
@@ -150,7 +150,7 @@ def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
     assert refused == REFUSED.get(learner, set())
 
 
-@pytest.mark.parametrize("explorer", EXPLORERS)
+@pytest.mark.parametrize("explorer", REFUSED_FACETS)
 def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
     needed = {"macro": {"macro": "1,2"}, "switching": {"rate": 0.2}, "informed": {"rate": 0.2}}
     base = needed.get(explorer, {})

@@ -1,4 +1,5 @@
 import csv
+import html
 import json
 import shlex
 import subprocess
@@ -32,7 +33,7 @@ def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
     assert json.loads(json.dumps(longstride.load("run").to_json())) == found
 
     page = Path("run/report.html").read_text()
-    assert "too short" in page
+    assert html.escape(found["reason"], quote=False)[:40] in page
     assert page.count("data:image/svg") == len(list(Path("run/figures").glob("*.pdf"))) == 5
     assert "http" not in page
     rows = list(csv.DictReader(Path("run/results.csv").read_text().splitlines()))

@@ -114,7 +114,7 @@ def test_use_needs_learning_and_an_end_that_is_not_lower(
 
 def test_holds_that_only_walk_further_at_random_are_not_advised():
     frozen = {"learning_rate": 1e-12, "n_envs": 4}
-    study = {"learner": "a2c", "env_args": {"length": 16}, "steps": 800, "budget": 5}
+    study = {"learner": "a2c", "env_args": {"length": 16}, "steps": 800, "budget": 7}
     result = longstride.tune(corridor, **study, settings=frozen)
     assert max(each.measures.training_curve[-1] for each in open_run(result.folder).records) > 0.5
     assert result.advice != "use"

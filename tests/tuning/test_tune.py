@@ -95,6 +95,7 @@ def test_a_learner_that_keeps_its_box_is_tuned_by_repeats(learner, settings):
     records = open_run(Path("run")).records
     assert {each.status for each in records} == {"done"}
     assert max(each.labels.repeat for each in records) > 1
+    assert max(each.labels.durations for each in records) > 1
 
 
 @pytest.fixture
@@ -200,7 +201,11 @@ seeds = 2
     stages = longstride.run("study.toml", out="run").stages
     assert [row.variant for row in stages["costly"].results] == ["no macro", "cheap"]
     trained = longstride.load("run/costly").results[1]
-    assert (trained.macro, trained.repeat, trained.explore) != (None, 1, "monolithic")
+    chosen = stages["cheap"].variant
+    assert (bool(trained.macro), trained.durations) == (
+        "macro" in chosen,
+        chosen.get("durations", 1),
+    )
     kinds = {e.labels.kind: e.labels.macro for e in open_run(Path("run/cheap")).records}
     assert kinds["mined from demos"] == "1,1,2"
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -47,17 +46,17 @@ def confirm(
     metric: str = "",
     by_greedy: bool = False,
     may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
-    most_runs: float = math.inf,
+    most_seeds: int | None = None,
 ) -> Procedure[None]:
     """Train the chosen variant and the baseline, adding seeds until the verdict is settled.
 
-    `trial_of` takes a role and a seed. `may_add` and `most_runs` can each refuse a further look.
+    `trial_of` takes a role and a seed. `may_add` and `most_seeds` can each refuse a further look.
     """
-    if not (looks := looks_of(seeds)):
+    if not (looks := looks_of(seeds, most_seeds)):
         return
-    attempt = note_attempt(folder, seed_of(0), seeds)
+    attempt = note_attempt(folder, seed_of(0), _name(seeds, most_seeds))
     records: list[Record] = []
-    looks = (looks[0], *(look for look in looks[1:] if 2 * look.seeds <= most_runs))
+
     trials = [trial_of(role, seed_of(i)) for i in range(looks[-1].seeds) for role in ROLES]
     for look in looks:
         if records and not may_add(records, 2 * look.seeds - len(records)):
@@ -68,6 +67,11 @@ def confirm(
         so_far = Confirmation(chosen, baseline, look, attempt, metric)
         if is_settled(look, so_far.evidence(by_greedy).gain):
             return
+
+
+def _name(seeds: Confirm, most_seeds: int | None) -> str:
+    """The same seeds under another limit are another attempt."""
+    return f"{seeds} up to {most_seeds}" if most_seeds else str(seeds)
 
 
 def confirmation_batches(seeds: Confirm) -> list[int]:
@@ -138,9 +142,9 @@ def confirmation_of(run: Run, metric: str) -> Confirmation | None:
     chosen, baseline = (with_role(run.records, role) for role in ROLES)
     if not chosen:
         return None
-    seeds = run.header.study["confirm"]
-    look = next(look for look in looks_of(seeds) if look.seeds >= len(chosen))
-    attempt = attempt_number(run.folder, chosen[0].labels.seed or 0, seeds)
+    seeds, most = run.header.study["confirm"], run.header.details.get("most_seeds")
+    look = next(look for look in looks_of(seeds, most) if look.seeds >= len(chosen))
+    attempt = attempt_number(run.folder, chosen[0].labels.seed or 0, _name(seeds, most))
     return Confirmation(chosen, baseline, look, attempt, metric)
 
 

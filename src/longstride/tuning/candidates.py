@@ -36,6 +36,7 @@ class VariantSpace:
     can_pace: bool
     explorers: tuple[NamedExplorer, ...] = ()
     novelty: float = 0.0  # a fitting bonus, or 0 where the learner takes none
+    paces_durations: bool = False  # by itself
 
     @property
     def longest(self) -> int:
@@ -68,7 +69,8 @@ class VariantSpace:
         repeat = 1 if macros or durations > 1 else min(asked.repeat, _USUAL_HOLD)
         made = Variant(macros, repeat, asked.explorer, {}, _HOLDS_FROM, durations)
         bonus = like.settings.get("novelty", 0.0) if novelty is None else novelty
-        settings = {"pace": "step"} if is_paced and self.can_pace and made.has_strides else {}
+        needs_pace = made.has_strides and not (durations > 1 and self.paces_durations)
+        settings = {"pace": "step"} if is_paced and self.can_pace and needs_pace else {}
         bonuses = {"novelty": float(f"{bonus:.1g}")} if bonus else {}
         return dataclasses.replace(made, settings=settings | bonuses)
 
@@ -87,6 +89,7 @@ def space_of(plain: Training) -> VariantSpace:
         can_pace="pace" not in plain.given and not settings.why_not_paced(),
         explorers=tuple(parse_explorer(each, plain.action_names) for each in _explorers(plain)),
         novelty=max(1 / steps, env.usual_reward) / 4 if takes_novelty else 0.0,
+        paces_durations=isinstance(settings, OurSettings),
     )
 
 

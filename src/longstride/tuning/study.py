@@ -108,6 +108,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         details={
             "subject": plain.subject,
             "metric": tuning.metric,
+            "most_seeds": tuning.most_seeds,
             "wrapping": handover.wrapping(plain),
             "spaces": stored_spaces(env),
             "given": as_plain(plain.given),
@@ -252,7 +253,7 @@ class Tuning:
         if chosen == PLAIN:
             yield [trial_of("baseline", seed_of(i)) for i in range(self._first_seeds)]
             return
-        is_capped = self.most_runs < self.budget + 2 * most_seeds(self.study.confirm)
+
         table, name = variant_table(chosen, self._names), name_of(chosen, self._names)
         yield from confirm(
             at.folder,
@@ -262,7 +263,7 @@ class Tuning:
             metric=self.metric,
             by_greedy=is_judged_by_greedy(table, name, at.records, self.metric),
             may_add=may_add,
-            most_runs=self.most_runs - self.budget if is_capped else math.inf,
+            most_seeds=self.most_seeds,
         )
 
     # What it will cost
@@ -274,9 +275,13 @@ class Tuning:
     @property
     def most_runs(self) -> int:
         """The most that the study can spend, in whole runs' worth of steps."""
-        runs = self.budget + 2 * most_seeds(self.study.confirm)
+        return self.budget + 2 * (self.most_seeds or most_seeds(self.study.confirm))
+
+    @property
+    def most_seeds(self) -> int | None:
+        """A side of a default study's confirmation."""
         is_default = self.study.budget is None and self.study.confirm == "auto"
-        return min(runs, DEFAULT_TOTAL) if is_default else runs
+        return (DEFAULT_TOTAL - self.budget) // 2 if is_default else None
 
     def expected_size(self) -> tuple[int, int]:
         """Return the runs and the steps of each. A time limit that can't be kept is refused."""
