@@ -24,7 +24,7 @@ PICTURES = {
     "maze-explorers": ("exploration/maze", "curves"),
     "breakout": ("breakout", "curve"),
     "seaquest": ("seaquest", "curves"),
-    "doom": ("doom", "curves"),
+    
     "qbert-terminal": ("qbert", "terminal-states"),
     "qbert-early": ("qbert", "early-exploration"),
     "qbert-return": ("qbert", "concentrated-return"),

@@ -138,9 +138,8 @@ def train(env: EnvLike, **keywords: Any) -> TrainResult:
 def compare(envs: EnvLike | Sequence[EnvLike], **keywords: Any) -> CompareResult:
     """Give each variant its gain and verdict over the baseline, for each environment and learner.
 
-    `envs`, `learner`, `macro`, `repeat` and `explore` each take one value or a list. Each of
-    `variants` may also be a dictionary with any of `name`, `macro`, `repeat`, `explore` and
-    `settings`.
+    `envs`, `learner`, `macro`, `repeat`, `durations` and `explore` each take one value or a list.
+    Each of `variants` may also be a dictionary with the keys of a variant file.
     """
     return _perform(CompareStudy, envs=envs, **keywords)
 

@@ -44,7 +44,12 @@ class Stopwatch:
 
 class TrainingLog:
     def __init__(
-        self, total_steps: int, step_unit: str, n_envs: int, first_macro: int | None
+        self,
+        total_steps: int,
+        step_unit: str,
+        n_envs: int,
+        first_macro: int | None,
+        durations: Sequence[int] = (),
     ) -> None:
         self.total_steps = total_steps
         self.env_steps = self.decisions = self.macro_decisions = self.explore_decisions = 0
@@ -64,8 +69,8 @@ class TrainingLog:
         self._lengths = np.zeros(n_envs, np.int64)
         self._in_first_episode = set(range(n_envs))
         self._started: float | None = None
-        self._durations: list[int] = []
-        self._steps_by_duration: list[list[int]] = []  # in each tenth of the budget
+        self._durations = durations  # that the agent picks among, if it does
+        self._steps_by_duration = [[0] * len(durations) for _ in range(10 if durations else 0)]
         # By the curve's point, where weights can't be kept and so are played during training.
         self.evaluations: dict[int, float | None] = {}
         self.evaluation_steps, self.evaluation_seconds = 0, 0.0
@@ -87,10 +92,6 @@ class TrainingLog:
     def seconds(self) -> float:
         running = 0.0 if self._started is None else Stopwatch.now() - self._started
         return self.earlier_seconds + running - self.evaluation_seconds
-
-    def watch_durations(self, durations: list[int]) -> None:
-        self._durations = durations
-        self._steps_by_duration = [[0] * len(durations) for _ in range(10)]
 
     def start_clock(self) -> None:
         """Start timing once the environments are open, so that speeds leave out start-up."""

@@ -110,12 +110,15 @@ class Training(Generic[S]):
         return self.settings.is_small(self.env.layout)
 
     def new_log(self) -> TrainingLog:
+        return TrainingLog(*self.log_arguments)
+
+    @property
+    def log_arguments(self) -> tuple[Any, ...]:
         settings, variant = self.settings, self.variant
         first_macro = self.env.layout.n_actions if variant.macros else None
-        log = TrainingLog(self.steps, settings.step_unit, settings.n_envs, first_macro)
-        if variant.durations > 1:
-            log.watch_durations([variant.repeat * d for d in durations_up_to(variant.durations)])
-        return log
+        durations = durations_up_to(variant.durations) if variant.durations > 1 else ()
+        lengths = [variant.repeat * each for each in durations]
+        return self.steps, settings.step_unit, settings.n_envs, first_macro, lengths
 
     def env_seeds(self, log: TrainingLog) -> list[int]:
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)

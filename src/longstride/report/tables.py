@@ -49,7 +49,7 @@ _DEPLOYED = (
     "samples",
     "evaluation_env_steps",
 )
-RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", *_DEPLOYED)
+RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", *_DEPLOYED, "durations")
 CURVE_COLUMNS = ("trial", *_LABELS, "step", "step_unit", "mean_return", "macro_share", "repeat")
 
 _CSV_COLUMNS = (
@@ -91,7 +91,11 @@ def _labels(record: Record) -> list[object]:
 
 def _result(record: Record) -> list[object]:
     measures = (getattr(record.measures, name) for name in _MEASURES)
-    last = record.labels.repeat, *(getattr(record.measures, name) for name in _DEPLOYED)
+    last = (
+        record.labels.repeat,
+        *(getattr(record.measures, name) for name in _DEPLOYED),
+        record.labels.durations,
+    )
     return [*_labels(record), record.status, *measures, *last]
 
 

@@ -19,7 +19,7 @@ _LONGEST_KEPT = 1000  # primitive steps of an episode
 
 class RaceLog(TrainingLog):
     def __init__(self, training: Training) -> None:
-        vars(self).update(vars(training.new_log()))
+        super().__init__(*training.log_arguments)
         self._macros = slice(n := training.env.layout.n_actions, n + len(training.variant.macros))
         self._choices = training.choices
         self._playing: dict[int, list[int]] = defaultdict(list)

@@ -50,7 +50,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
     [env] = environments_of(study, [study.env])
     plain = plain_training(study, env, learner, settings[learner])
     refuse_if_continuous(plain, "macros to search")
-    env, names = plain.env, plain.action_names
+    env, names = plain.coded or plain.env, plain.action_names
     searcher = _searcher(study, settings[scope], names, env.name)
     explorer = variant_for(plain, {"explore": study.explore}).explorer
 
