@@ -78,9 +78,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
     [env] = environments_of(study, [study.env])
     can_choose = env.has_box_actions and learner_kind(learner).keeps_box == "without macros"
     if study.demos is not None and can_choose and study.actions is None:
-        study = study.model_copy(
-            update={"actions": 3}
-        )  # Demos name the default codebook's actions.
+        study = study.model_copy(update={"actions": 3})  # the codebook that demos name
     plain = plain_training(study, env, learner, {"score": "evaluation"} | settings[learner])
     if plain.settings.step_unit != "env":
         raise InputError("tune gives both sides the same primitive steps: step_unit must be env.")
@@ -134,7 +132,6 @@ class _Progress:
     folder: RunFolder
     clock: Clock
     steps: int = 0  # of each run
-
     records: list[Record] = dataclasses.field(default_factory=list)  # that took part in choosing
 
     @property
@@ -148,7 +145,6 @@ class Tuning:
     study: TuneStudy
     plain: Training
     demos: Episodes
-
     workers: int | None  # None on a cluster
 
     def procedure(self, folder: RunFolder) -> Procedure[None]:
@@ -192,7 +188,7 @@ class Tuning:
             trials = [self._trial(each, short, "search", pilot.SEEDS, batch=0) for each in entries]
             race.heats = dict(zip(entries, (yield from self._run(at, trials)), strict=True))
 
-        runs = min(FINALS, max(2, round(budget - at.spent)))
+        runs = min(FINALS, max(2, int(budget - at.spent)))
         finalists = race.finalists(variants)[: max(2, runs // SEEDS if race.heats else runs - 1)]
         entries = list(itertools.islice(itertools.cycle(finalists), runs))
         cost = duration(
@@ -209,7 +205,7 @@ class Tuning:
             for entry, record in zip(entries, (yield from self._run(at, trials)), strict=True):
                 race.runs[entry].append(record)
             entries = race.challengers(settings, variants)
-            if at.spent + len(entries) > budget + 0.5 or not at.clock.allows(
+            if at.spent + len(entries) > budget or not at.clock.allows(
                 f"batch {batch + 1}", len(entries), confirming, steps=at.steps
             ):
                 break
@@ -227,12 +223,10 @@ class Tuning:
         name = name_of(variant, self._names)
         if variant == PLAIN and role == "search":
             role, name = "settings", name_of_settings(changes) or PLAIN_NAME
-        # Only a whole run may be handed over, as it is without a confirmation.
-        spec = RaceSpec(with_variant(plain, variant), epochs=int(bool(labels.get("batch"))))
-        seed, kind = (
-            trial_seed(self.study.seed, "search", number),
-            kind_of(variant, self._from_demos),
-        )
+        is_heat = labels.get("batch") == 0  # Any other run may be handed over, so it keeps weights.
+        spec = RaceSpec(with_variant(plain, variant), epochs=0 if is_heat else 1)
+        seed = trial_seed(self.study.seed, "search", number)
+        kind = kind_of(variant, self._from_demos)
         return training_trial(spec, role, seed, variant=name, kind=kind, **labels)
 
     def _confirm(self, at: _Progress, plain: Training, chosen: Variant) -> Procedure[None]:
