@@ -56,7 +56,13 @@ def test_the_librarys_own_monitor_is_read_also_from_a_folder_of_runs_and_as_save
         [env.step(0) for _ in range(3)]
     env.close()
     text = Path("logs/a/seed0/monitor.csv").read_text().splitlines()
-    lines = [text[0], "", *(line.upper().replace(",", ";").replace(".", ",") for line in text[1:])]
+    lines = [
+        "Run 1",
+        "By me",
+        text[0],
+        "",
+        *(line.upper().replace(",", ";").replace(".", ",") for line in text[1:]),
+    ]
     (folder("b/seed0") / "monitor.csv").write_text("\r\n".join([*lines, ";;", ""]), "utf-8-sig")
     assert scores({"a": "logs/a", "b": "logs/b"}) == {"a": (-3,), "b": (-3,)}
 
@@ -66,7 +72,7 @@ def test_empty_and_cut_logs_are_lost_or_shorter_and_are_named():
     cut = monitor("mine-0", [2] * 20)
     cut.write_text(cut.read_text() + "999,1")
     monitor("mine-1", [])
-    monitor("mine-2", []).write_text("")
+    monitor("mine-2", []).write_text('#{"t_start": 0, "env_id": "A-v0"}\n')
     folder("mine-3")
     result = longstride.verdict(RUNS)
     assert result.results[1].scores == (2, None, None, None)

@@ -38,16 +38,19 @@ def _monitor(path: Path, column: str) -> tuple[np.ndarray, bool]:
     """Return each episode's value, length and time, and whether the last line is cut off."""
     with open_csv(path, "Monitor file", _MOST_BYTES) as file:
         text = file.file.read()
-        *lines, rest = text.replace("\r", "").split("\n")
-        lines = [line for line in lines if line.strip(",;\t| ")]
-        if sum(not line.lstrip('"').startswith("#") for line in lines[:3]) < 2:
-            return np.zeros((0, 3)), bool(rest.strip())
         file.file.seek(0)
         header = file.find_header(lambda titles: 3 * len({"r", "l", "t"} & set(titles)))
+    lines = text.splitlines()
+    is_cut = bool(lines) and text[-1] not in "\r\n"
+    rows = [
+        line
+        for line in lines[header.line : len(lines) - is_cut]
+        if line.strip(",;\t| ") and line != lines[header.line - 1] and not line.startswith("#{")
+    ]
+    if not rows:
+        return np.zeros((0, 3)), is_cut
     if missing := [title for title in (column, "l", "t") if title not in header.titles]:
         raise unknown(f"column of {path}", missing[0], header.cells)
-    title = text.splitlines()[header.line - 1]
-    rows = [line for line in lines[lines.index(title) :] if line != title]
     if header.delimiter != ",":
         rows = [row.replace(",", ".") for row in rows]
     if column != "r":  # such as is_success
@@ -55,13 +58,13 @@ def _monitor(path: Path, column: str) -> tuple[np.ndarray, bool]:
     columns = [header.titles.index(title) for title in (column, "l", "t")]
     try:
         table = np.loadtxt(
-            rows, delimiter=header.delimiter, usecols=columns, quotechar='"', ndmin=2
+            rows, delimiter=header.delimiter, usecols=columns, comments=None, quotechar='"', ndmin=2
         )
     except ValueError as error:
         raise InputError(f"{path} has a row that is no episode: {error}") from None
     # The clock starts again where a resumed run went on in the same file.
     table[:, 2] = _start_of(lines[0]) + np.diff(table[:, 2], prepend=0).clip(min=0).cumsum()
-    return table, bool(rest.strip())
+    return table, is_cut
 
 
 def _start_of(line: str) -> float:
