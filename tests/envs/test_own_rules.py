@@ -8,6 +8,7 @@ from helpers import build, run_trial, training_of
 
 import longstride
 from longstride.agents import evaluation
+from longstride.runtime.folder import open_run
 
 ALLOWED = np.array([1, 1, 0], np.int8)
 
@@ -152,6 +153,24 @@ def test_evaluation_has_the_statistics_of_the_users_own_normaliser():
             list(trainer.train(made.new_log()))
             counts.append(made.env.make().obs_rms.count)
     assert counts[0] == counts[1] > 1000
+
+
+def standardized():
+    return gym.wrappers.NormalizeObservation(gym.make("Pendulum-v1", max_episode_steps=20))
+
+
+def test_a_saved_agent_has_the_statistics_of_the_users_own_normaliser():
+    result = longstride.train(standardized, steps=2000, workers=1, progress=False)
+    with pytest.warns(UserWarning, match="env="):
+        longstride.load_agent(result)
+    agent = longstride.load_agent(result, env=(env := standardized()))
+    seed, recorded = open_run(result.folder).records[0].measures.deployed_episodes[0]
+    observation, total = env.reset(seed=seed)[0], 0
+    for _ in range(20):
+        observation, reward, *_ = env.step(agent.predict(observation)[0])
+        total += reward
+    assert total == pytest.approx(recorded)
+    assert 2000 < env.obs_rms.count < 2200  # of training alone
 
 
 class Balance(gym.Env):

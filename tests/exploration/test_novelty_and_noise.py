@@ -30,6 +30,8 @@ def test_persistent_noise_is_for_policy_gradients_whose_baseline_has_none():
     assert [bool(each.explorer) for each in plan.trainings[:2]] == [False, True]
     with pytest.raises(longstride.InputError, match="Use a2c, ppo or curiosity"):
         longstride.train("maze", learner="q", explore="persistent")
+    with pytest.raises(longstride.InputError, match="for training"):
+        planned("behavior", envs="maze", explore=["persistent"])
 
 
 KINDS = {

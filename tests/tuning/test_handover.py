@@ -102,6 +102,16 @@ def test_its_monitor_logs_raw_returns():
     del gym.registry["Floats-v0"], sys.modules["floats"]
 
 
+def normalized():
+    return gym.wrappers.NormalizeReward(gym.make("MountainCar-v0", max_episode_steps=10))
+
+
+def test_its_monitor_logs_raw_returns_beneath_the_users_own_normaliser():
+    model = runpy.run_path(handed_over(normalized, {"macro": "0*3"}, **SB3_PPO))["model"]
+    assert {each["r"] for each in model.ep_info_buffer} == {-10}
+    assert (model.rollout_buffer.rewards % 1).any()
+
+
 def test_the_recipe_has_its_arguments_however_the_environment_is_spelt():
     handed_over("MountainCar", {}, **SHORT)
     result = longstride.train("mountaincar", variant="tuned", workers=1, progress=False)

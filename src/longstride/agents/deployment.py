@@ -11,7 +11,7 @@ import numpy as np
 
 from longstride.agents.evaluation import Playthrough, Watch, play_episodes
 from longstride.agents.log import CURVE_POINTS, TrainingLog
-from longstride.agents.trainer import Arrays, Trainer, Training
+from longstride.agents.trainer import Trainer, Training, load_weights
 from longstride.stats.intervals import mean_interval
 from longstride.stats.verdicts import is_tie
 
@@ -30,7 +30,7 @@ def deployment_measures(
     training: Training,
     trainer: Trainer,
     log: TrainingLog,
-    earlier: Sequence[Arrays],
+    earlier: Sequence[bytes],
     watch: Watch,
 ) -> dict[str, Any]:
     """Play the trained agent, and then its earlier weights, which are left in the trainer.
@@ -68,7 +68,7 @@ def deployment_measures(
     known[POINTS] = deployed
     every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 3, POINTS)) or 1
     for point in range(0, len(earlier), every):
-        trainer.load(earlier[point])
+        load_weights(trainer, earlier[point])
         count = episodes_for_a_point(training, max(longest, *lengths))
         known[point] = statistics.fmean(_returns(play(count, _CURVE + point, samples)))
     measures = {

@@ -12,6 +12,7 @@ from longstride.agents.off_policy import observe_outcome
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import Training
 from longstride.envs.batch import TRUNCATED, Batch
+from longstride.envs.own_statistics import frozen_statistics
 from longstride.exploration.explorer import Explorer
 from longstride.exploration.settings import ExplorerSettings
 from longstride.seeds import env_seeds, generator
@@ -76,7 +77,7 @@ def play_episodes(
     actions = np.zeros(n_envs, np.int64) if box is None else np.zeros((n_envs, box.low.size))
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
     memory = policy.blank_memory(n_envs)
-    with contextlib.closing(env.open(seeds, render=render, raw=raw)) as batch:
+    with frozen_statistics(), contextlib.closing(env.open(seeds, render=render, raw=raw)) as batch:
         executor = training.executor(_QuotaBatch(batch, quotas, longest, patience, watch))
         while len(active := quotas.nonzero()[0]):
             masks = None if executor.masks is None else executor.masks[active]

@@ -8,12 +8,14 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import gymnasium as gym
 import numpy as np
+import safetensors.numpy
 
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
 from longstride.agents.settings import Settings
 from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
+from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.exploration.novelty import EpisodicNovelty
 from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.durations import durations_up_to
@@ -164,3 +166,11 @@ class Trainer(Protocol):
 
     def load(self, arrays: Arrays) -> None:
         """Load the arrays that `weights` or `state` returned."""
+
+
+def saved_weights(trainer: Trainer) -> bytes:
+    return safetensors.numpy.save(trainer.weights() | own_statistics())
+
+
+def load_weights(trainer: Trainer, content: bytes) -> None:
+    trainer.load(take_statistics(safetensors.numpy.load(content)))

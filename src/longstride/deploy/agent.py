@@ -21,6 +21,7 @@ from longstride.envs.actions import as_mask, mask_in, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
 from longstride.envs.observations import encoding, is_text, parts_of
+from longstride.envs.own_statistics import frozen_statistics, own_statistics, with_shared_statistics
 from longstride.envs.preparation import Preparation
 from longstride.envs.stored_spaces import hollow_environment
 from longstride.envs.treatment import observation_converter, treated, with_plain_spaces
@@ -31,11 +32,13 @@ from longstride.seeds import generator
 from longstride.trust import only_own_code
 
 
-def load_agent(found: Any, *, trust: bool = False) -> "Agent":
+def load_agent(found: Any, *, env: gym.Env | None = None, trust: bool = False) -> "Agent":
     """Return the trained agent of a `tune` or `train` result, or of its run folder.
 
-    For `tune` it is the best of the advised side's confirmation runs. With `trust`, the folder may
-    name any code, beyond your own and environment, wrapper and network classes.
+    For `tune` it is the best of the advised side's confirmation runs. If it trained under your own
+    NormalizeObservation, give the `env` that it will play, which gets those statistics. With
+    `trust`, the folder may name any code, beyond your own and environment, wrapper and network
+    classes.
     """
     folder = getattr(found, "folder", found)
     if not isinstance(folder, str | os.PathLike):
@@ -53,11 +56,19 @@ def load_agent(found: Any, *, trust: bool = False) -> "Agent":
     with only_own_code(found, trust=trust):
         if stored := run.header.details.get("spaces"):
             preparation = Preparation.from_json(spec["env"].get("preparation"))
-            env = hollow_environment(spec["env"]["name"], stored, preparation)
+            known = hollow_environment(spec["env"]["name"], stored, preparation)
         else:
-            env = environment_by_name(spec["env"])
-        training = restore_training(spec, env)
-    with saved_policy(run, record, training) as policy:
+            known = environment_by_name(spec["env"])
+        training = restore_training(spec, known)
+    with saved_policy(run, record, training) as policy, frozen_statistics():
+        if env is not None:
+            with_shared_statistics(env)
+        elif own_statistics():
+            warnings.warn(
+                "This agent needs the statistics that your NormalizeObservation had in training. "
+                "Give load_agent env=, the environment that it will play.",
+                stacklevel=2,
+            )
         return Agent(training, policy, deterministic=is_deterministic(record, policy))
 
 

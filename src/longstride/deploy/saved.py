@@ -5,12 +5,10 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import safetensors.numpy
-
 from longstride import plugins
 from longstride import variant as variant_file
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import Training, load_weights
 from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
 from longstride.envs.preparation import Preparation
@@ -79,7 +77,7 @@ def environment_by_name(stored: Mapping[str, Any]) -> Environment:
 @contextlib.contextmanager
 def saved_policy(run: Run, record: Record, training: Training) -> Iterator[Policy]:
     with new_trainer(training, Workspace("cpu")) as (_, trainer):
-        trainer.load(safetensors.numpy.load(run.folder.read(f"{record.key}.{WEIGHTS}")))
+        load_weights(trainer, run.folder.read(f"{record.key}.{WEIGHTS}"))
         yield trainer.policy
 
 

@@ -51,6 +51,11 @@ def make_explorer(
     return Explorer(checked, n_envs, n_actions, generator(seed, "explorer"))
 
 
+def refuse_persistent(settings: ExplorerSettings) -> None:
+    if settings.mode == "noise":
+        raise InputError("persistent is for training a2c, ppo and curiosity, which sample.")
+
+
 class Explorer:
     """A policy layer that switches each environment between exploit and explore mode.
 
@@ -60,8 +65,7 @@ class Explorer:
     def __init__(
         self, settings: ExplorerSettings, n_envs: int, n_actions: int, rng: np.random.Generator
     ) -> None:
-        if settings.mode == "noise":
-            raise InputError("persistent is for training a2c, ppo and curiosity, which sample.")
+        refuse_persistent(settings)
         self.settings = settings
         self._seeker = NoveltySeeker(n_envs, n_actions, rng) if settings.mode == "novelty" else None
         self._actions = np.zeros(n_envs, np.int64)

@@ -1,12 +1,15 @@
-"""Have VecNormalize standardise just the quantities among observations of any kind."""
+"""Have VecNormalize standardise just the quantities among observations, and log raw returns."""
 
-from typing import Any
+from typing import Any, SupportsFloat
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
+from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.integrations.sb3_settings import SB3Settings
 
 
@@ -46,3 +49,19 @@ def _is_quantity(space: spaces.Space) -> bool:
 
 def _is_of_integers(space: spaces.Space) -> bool:
     return _is_quantity(space) and np.dtype(space.dtype).kind != "f"
+
+
+class RawMonitor(Monitor):
+    """It logs the rewards beneath the user's own normaliser. The learner still gets that one's."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self._tally = tally_raw_rewards(env)
+        super().__init__(gym.wrappers.TransformReward(env, lambda reward: self._raw(reward)))
+
+    def _raw(self, reward: SupportsFloat) -> SupportsFloat:
+        self._reward = reward
+        return self._tally.take() if self._tally else reward
+
+    def step(self, action: Any) -> Any:
+        observation, _, *rest = super().step(action)
+        return observation, self._reward, *rest

@@ -4,14 +4,21 @@ import contextlib
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 
 from longstride import plugins
 from longstride.agents.trainer import Training
 from longstride.envs.catalog import as_gymnasium
+from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.envs.treatment import with_plain_spaces
 from longstride.integrations.sb3 import NOISES, algorithm_of, model_arguments, policy_of
-from longstride.integrations.sb3_normalize import declare_floats, has_integers, normalizer_arguments
+from longstride.integrations.sb3_normalize import (
+    RawMonitor,
+    declare_floats,
+    has_integers,
+    normalizer_arguments,
+)
 from longstride.integrations.sb3_settings import SB3BoxSettings, SB3Settings
 
 _SCRIPT = """\
@@ -43,10 +50,7 @@ model = {algorithm}(
 def sb3_script(training: Training[SB3Settings]) -> str:
     """Write the training out. The script lies beside the `variant.json` that has its strides."""
     settings, variant, env = training.settings, training.variant, training.env
-    imports = {
-        "from stable_baselines3.common.monitor import Monitor",
-        "from stable_baselines3.common.vec_env import DummyVecEnv",
-    }
+    imports = {"from stable_baselines3.common.vec_env import DummyVecEnv"}
 
     def code(value: Any) -> str:
         if isinstance(value, dict):
@@ -63,6 +67,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
 
     with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
         observations, actions = made.observation_space, training.strides.box or made.action_space
+        monitor = code(RawMonitor if tally_raw_rewards(made) else Monitor)
     arguments = {name: code(value) for name, value in model_arguments(training).items()}
     if "buffer_size" in arguments:
         arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"
@@ -78,7 +83,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     raw = f"longstride.make_env({env.name!r}{keywords})"
     if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
         imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
-        raw = f"ClipRewardEnv(Monitor({raw}))"
+        raw = f"ClipRewardEnv({monitor}({raw}))"
     trust = ", trust=True" if env.preparation.wrappers else ""  # as the script itself is trusted
     lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
     if not variant.has_strides and settings.takes_masks:
@@ -92,7 +97,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         imports.add("import gymnasium as gym")
         from_0 = f"lambda action: action + {actions.start}, gym.spaces.Discrete({actions.n})"
         lines.append(f"env = gym.wrappers.TransformAction(env, {from_0})")
-    lines.append("return env" if settings.clip_rewards else "return Monitor(env)")
+    lines.append("return env" if settings.clip_rewards else f"return {monitor}(env)")
 
     envs = f"DummyVecEnv([make_env] * {settings.n_envs})"
     if settings.normalize or settings.normalize_reward:

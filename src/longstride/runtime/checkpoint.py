@@ -14,6 +14,7 @@ import safetensors.numpy
 
 from longstride.agents.log import TrainingLog
 from longstride.agents.trainer import Arrays, Trainer
+from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.runtime.files import write_atomically
 from longstride.staleness import Inputs, changed_inputs
 
@@ -27,7 +28,8 @@ def save_checkpoint(
     path: Path, trainer: Trainer, log: TrainingLog, files: Files, inputs: Inputs
 ) -> None:
     kept = {_FILE + name: np.frombuffer(content, np.uint8) for name, content in files.items()}
-    arrays, counters = trainer.state() | kept, json.dumps({"log": log.state(), "inputs": inputs})
+    arrays = trainer.state() | own_statistics() | kept
+    counters = json.dumps({"log": log.state(), "inputs": inputs})
     notes = {"counters": counters, "checksum": _checksum(arrays, counters)}
     try:
         write_atomically(path, safetensors.numpy.save(arrays, notes))
@@ -57,7 +59,7 @@ def restore_checkpoint(
     inputs |= counters["inputs"]
     for name in [name for name in arrays if name.startswith(_FILE)]:
         files[name.removeprefix(_FILE)] = arrays.pop(name).tobytes()
-    trainer.load(arrays)
+    trainer.load(take_statistics(arrays))
     log.load(counters["log"])
     return True
 

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from longstride.agents.evaluation import play_episodes
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import Training, load_weights
 from longstride.envs.worlds import WorldBatch
 from longstride.runtime.record import Measures
 from longstride.runtime.stored import stored_training
@@ -62,7 +61,7 @@ class EpisodesSpec(Spec):
 
                 policy = open_model(self.model, self.statistics, training.device, trust=self.trust)
             elif self.weights:
-                trainer.load(safetensors.numpy.load(workspace.files[self.weights]))
+                load_weights(trainer, workspace.files[self.weights])
             elif world:
                 table = np.eye(training.n_choices)[world.exploit]
                 trainer.load({"observations": world.observations, "q": table})

@@ -10,13 +10,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import safetensors.numpy
 from threadpoolctl import threadpool_limits
 
 from longstride.agents.deployment import POINTS, deployment_measures
 from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
-from longstride.agents.trainer import Trainer, Training
+from longstride.agents.trainer import Trainer, Training, saved_weights
 from longstride.envs.own_statistics import sharing_statistics
 from longstride.learners import learner_kind
 from longstride.runtime.checkpoint import Files, restore_checkpoint, save_checkpoint
@@ -55,7 +54,7 @@ class TrainingSpec(Spec):
         if not self.training.settings.can_be_saved:
             points, workspace = 0, dataclasses.replace(workspace, checkpoint=None)
         with new_trainer(self.training, workspace) as (training, trainer):
-            files: Files = {_point_file(0): _saved(trainer)} if points else {}
+            files: Files = {_point_file(0): saved_weights(trainer)} if points else {}
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
@@ -64,7 +63,7 @@ class TrainingSpec(Spec):
             if self.episodes:
                 played = play_episodes(training, trainer.policy, self.episodes, watch=watch)
                 measures |= _episode_measures(played)
-            earlier = [safetensors.numpy.load(files.pop(_point_file(i))) for i in range(points)]
+            earlier = [files.pop(_point_file(i)) for i in range(points)]
             if is_deployed:
                 measures |= deployment_measures(training, trainer, log, earlier, watch)
         device = training.device.partition(":")[0]
@@ -81,13 +80,13 @@ class TrainingSpec(Spec):
             """A point gets the weights as they are when it falls due, before any later update."""
             nonlocal point
             while point < points and log.steps * points >= point * log.total_steps:
-                files[_point_file(point)], point = _saved(trainer), point + 1
+                files[_point_file(point)], point = saved_weights(trainer), point + 1
             report()
 
         def save_epochs() -> None:
             nonlocal epoch
             while epoch <= self.epochs and log.steps * self.epochs >= epoch * log.total_steps:
-                files.setdefault(epoch_file(epoch, self.epochs), _saved(trainer))
+                files.setdefault(epoch_file(epoch, self.epochs), saved_weights(trainer))
                 epoch += 1
 
         log.on_record = after_step
@@ -177,10 +176,6 @@ def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
 
 def _point_file(point: int) -> str:
     return f"point-{point}.safetensors"
-
-
-def _saved(trainer: Trainer) -> bytes:
-    return safetensors.numpy.save(trainer.weights())
 
 
 def _episode_measures(episodes: list[Playthrough]) -> dict[str, float]:

@@ -123,7 +123,9 @@ class Confirmation:
             return {"speedup": sooner}
         advice, kind, study, command = advise(evidence), run.header.kind, run.header.study, None
         if advice == "more-seeds":
-            command = command_line(kind, study, confirm=seeds_to_settle(evidence))
+            seeds = seeds_to_settle(evidence)
+            time = study.get("time") and round(study["time"] * seeds / self.look.seeds)
+            command = command_line(kind, study, confirm=seeds, **({"time": time} if time else {}))
         elif advice in ("more-steps", "fewer-steps"):
             command = rerun_command(kind, study, advice, steps)
         reason = reason_for(advice, evidence, name, sooner, steps)

@@ -9,6 +9,7 @@ from longstride.agents.trainer import Training
 from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, require_extra
+from longstride.exploration.explorer import refuse_persistent
 from longstride.exploration.settings import (
     EXPLORERS,
     NamedExplorer,
@@ -160,6 +161,8 @@ def _subject(
     trial = training_trial(spec, "train", trial_seed(study.seed, "compare", 0))
     parsed = (parse_explorer(v, env.layout.action_names, variant.macros) for v in study.explore)
     explorers = {each.name: each for each in parsed}
+    for each in explorers.values():
+        refuse_persistent(each.settings)
     episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
     return _Subject(spec, trial, trains, explorers, episodes, saved)
 
