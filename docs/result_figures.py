@@ -24,7 +24,6 @@ PICTURES = {
     "maze-explorers": ("exploration/maze", "curves"),
     "breakout": ("breakout", "curve"),
     "seaquest": ("seaquest", "curves"),
-    
     "qbert-terminal": ("qbert", "terminal-states"),
     "qbert-early": ("qbert", "early-exploration"),
     "qbert-return": ("qbert", "concentrated-return"),
