@@ -1,6 +1,6 @@
-"""How long Stable-Baselines3's PPO with Optuna takes to match the agent that `tune` handed over.
+"""How long Stable-Baselines3's PPO with Optuna takes to match the median agent of `tune`.
 
-    python -m benchmarks.tune.rival ZOO/hyperparams/ppo.yml [--minutes 3]
+    python -m benchmarks.tune.rival ZOO/hyperparams/ppo.yml [--minutes 15] [--tasks ID ...]
 
 Optuna's TPE searches the RL Zoo's space, with median pruning, on two workers as `tune` had. It is
 given the Zoo's `n_envs`, `normalize` and gSDE for the task, and runs as long as `tune`'s.
@@ -8,6 +8,7 @@ given the Zoo's `n_envs`, `normalize` and gSDE for the task, and runs as long as
 
 import argparse
 import json
+import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -22,7 +23,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
 import longstride
-from benchmarks.tune.deployed import EPISODES, RESULTS
+from benchmarks.tune.deployed import EPISODES, RESULTS, played
 
 TASKS = ("Pendulum-v1", "MountainCarContinuous-v0", "MountainCar-v0")
 WITHIN = 0.02  # of the way from a random policy to tune's agent
@@ -99,12 +100,19 @@ def search(row: dict, entry: dict, target: float, folder: Path, worker: int, end
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("settings", type=Path)
-    parser.add_argument("--minutes", type=float, default=3)
+    parser.add_argument("--minutes", type=float, default=15)
+    parser.add_argument("--tasks", nargs="+", default=TASKS)
     args = parser.parse_args()
-    rows = {(r["task"], r["seed"]): r for r in map(json.loads, RESULTS.read_text().splitlines())}
+    rows = [json.loads(line) for line in RESULTS.read_text().splitlines()]
     print("| Task | `tune` | SB3 with Optuna | The Zoo's recipe, once |\n|---|--:|--:|--:|")
-    for task in TASKS:
-        row, entry = rows[task, 0], yaml.safe_load(args.settings.read_text())[task]
+    for task in args.tasks:
+        own, entry = (
+            [r for r in rows if r["task"] == task],
+            yaml.safe_load(args.settings.read_text())[task],
+        )
+        row = own[0] | {
+            key: statistics.median(r[key] for r in own) for key in ("played", "seconds")
+        }
         target = row["played"] - WITHIN * (row["played"] - row["random"])
         with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2) as pool:
             folder, started = Path(scratch), time.time()
@@ -121,7 +129,8 @@ def main() -> None:
             once = longstride.train(
                 task, learner="sb3:PPO", settings=args.settings, out=folder / "zoo", progress=False
             )
-        recipe = f"{time.time() - started:.0f} s, for {once.deployed_return:.3g}"
+            seconds = time.time() - started
+            recipe = f"{seconds:.0f} s, for {played(task, longstride.load_agent(once)):.3g}"
         print(
             f"| {task} | {row['seconds']} s, for {row['played']:.3g} | {rival} | {recipe} |",
             flush=True,
