@@ -15,6 +15,7 @@ demo: $(INSTALLED)
 	$(BIN)/longstride tune MountainCar-v0 --out runs/demo
 
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q src  # for the many commands that the tests start
 	$(BIN)/pytest --numprocesses 2
 
 lint: $(INSTALLED)

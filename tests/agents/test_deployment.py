@@ -8,6 +8,7 @@ from helpers import run_trial, training_of, varied
 from toys import Match, Simulator
 
 import longstride
+from longstride.agents import deployment
 from longstride.agents.deployment import POINTS, must_sample
 from longstride.runtime.training import WEIGHTS, TrainingSpec
 from longstride.runtime.trial import Workspace
@@ -104,3 +105,20 @@ def test_a_simulator_that_runs_once_in_a_process_is_evaluated(learner):
     found = run_trial(Simulator, learner, 200, n_envs=1, score="evaluation")
     assert len(found["deployed_episodes"]) >= 3
     assert not Simulator.is_running
+
+
+def test_both_sides_are_played_at_the_same_points_however_long_their_episodes(monkeypatch):
+    play, streams = deployment.play_episodes, []
+
+    def spy(*args, stream, **rules):
+        streams[-1].append(stream)
+        return play(*args, stream=stream, **rules)
+
+    monkeypatch.setattr(deployment, "play_episodes", spy)
+    scores = []
+    for rate in (1e-9, 3e-3):
+        streams.append([])
+        settings = {"score": "evaluation", "learning_rate": rate}
+        scores.append(outcome(training_of("CartPole-v1", "ppo", 12_000, **settings)).measures.score)
+    assert scores[1] > 200 > scores[0]
+    assert streams[0] == streams[1]

@@ -195,12 +195,3 @@ def test_verdict_writes_tables_in_which_names_stay_text(tmp_path):
     assert r"=a\_b\textbar{}\textless{}i\textgreater{}\&" in (out / "gains.tex").read_text()
     for html in ((out / "report.html").read_text(), longstride.load(out)._repr_html_()):
         assert "Use =a_b|&lt;i&gt;&amp;." in html
-
-
-def test_the_command_for_more_seeds_has_the_time_that_they_need():
-    study = {"steps": 2000, "budget": 2, "confirm": 2, "settings": {"n_envs": 2}, "time": 600}
-    result = longstride.tune("maze", learner="q", **study, workers=1, progress=False)
-    assert result.advice == "more-seeds"
-    words = shlex.split(result.next_command)
-    seeds, time = (float(words[words.index(flag) + 1]) for flag in ("--confirm", "--time"))
-    assert time == 600 * seeds / 2

@@ -286,3 +286,12 @@ def test_a_winner_that_explores_less_must_win_by_its_greedy_return(variant, shar
     runs = [run_of(PLAIN_NAME, 0.1), run_of("winner", share), run_of("loser", 0.0)]
     assert is_judged_by_greedy(variant, "winner", runs, "auc") == by_greedy
     assert not is_judged_by_greedy(variant, "winner", runs, SOONER_OR_HIGHER)
+
+
+def test_the_command_for_more_seeds_has_the_time_that_they_need():
+    study = LAKE | {"budget": 4, "confirm": 2, "time": 600}
+    result = longstride.tune("FrozenLake8x8-v1", **study, workers=1, progress=False)
+    assert result.advice == "more-seeds"
+    words = shlex.split(result.next_command)
+    seeds, time = (float(words[words.index(flag) + 1]) for flag in ("--confirm", "--time"))
+    assert time == 600 * seeds / 2

@@ -62,14 +62,15 @@ def deployment_measures(
     )
     deployed = statistics.fmean(_returns(final))
 
-    # Where episodes are too long to play one at each point, some points are interpolated.
-    longest = max(log.longest_episode, *lengths)
     known = {point: each for point, each in log.evaluations.items() if each is not None}
     known[POINTS] = deployed
-    every = math.ceil(len(earlier) / affordable(_FOR_THE_CURVE, longest, 3, POINTS)) or 1
+    # Where episodes are too long to play one at each point, some points are interpolated. That goes
+    # by random play's episodes, so that the runs of a comparison all have the same points.
+    most = affordable(_FOR_THE_CURVE, training.env.episode_steps or 1, 3, POINTS)
+    every = math.ceil(len(earlier) / most) or 1
     for point in range(0, len(earlier), every):
         load_weights(trainer, earlier[point])
-        count = episodes_for_a_point(training, max(longest, *lengths))
+        count = episodes_for_a_point(training, max(log.longest_episode, *lengths))
         known[point] = statistics.fmean(_returns(play(count, _CURVE + point, samples)))
     measures = {
         "deployed_return": deployed,

@@ -129,7 +129,7 @@ def _pilot(runs: Sequence[Record], steps: int | None) -> Section:
     for i, length in enumerate(sorted({each.labels.steps for each in runs})):
         for each in (each for each in runs if each.labels.steps == length):
             learning_curve(axes, [each], f"{length:,} steps", **look(i + 1))
-    if steps:
+    if steps and steps <= axes.get_xlim()[1]:
         axes.axvline(
             steps, color=COLOURS[0], linestyle="--", linewidth=1, gid="the length of a run"
         )

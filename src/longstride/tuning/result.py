@@ -83,7 +83,9 @@ class TuneResult(ConfirmedResult):
             (f"with {changes}" if changes else "with those, on fresh seeds", self.baseline_score),
             (f"and with {self.name}", self.score if self.advice == "use" else None),
         ]
-        return [(name, score) for name, score in scores if score is not None]
+        known = [(name, score) for name, score in scores if score is not None]
+        unseen = 1e-4 * max((abs(score) for _, score in known), default=0)
+        return [(name, score if abs(score) > unseen else 0.0) for name, score in known]
 
     def lines(self) -> list[str]:
         lines = super().lines()
