@@ -29,6 +29,15 @@ class Fused(Noisy):
             worker.kill()
         observation, reward, *rest = super().step(action)
         return observation, self.pay * reward, *rest
+
+
+def learner(make_env, steps, seed):
+    env = make_env()
+    env.reset(seed=seed)
+    while True:
+        if any(env.step(1)[2:4]):
+            env.reset()
+        yield lambda observation: 1
 """
 
 
@@ -64,6 +73,12 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed_mid_trial(cl
     assert longstride.find_macro("only_here:Fused", out="far", cluster=address, **options) == local
     assert not fuse.exists()
     assert len(client.nthreads()) == 1
+
+    own = {"learner": "only_here:learner", "steps": 200}
+    here, there = (
+        longstride.train("CartPole-v1", **own, out=f"{bool(c)}", cluster=c) for c in (None, client)
+    )
+    assert (there.score, there.env_steps) == (here.score, 200)
 
     client.run(lambda: setattr(sys.modules["longstride.version"], "__version__", "0.0.1"))
     with pytest.raises(longstride.InputError, match=r"has Longstride 0\.0\.1"):
