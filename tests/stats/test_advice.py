@@ -65,6 +65,7 @@ def test_the_speedup_of_ramps_is_the_ratio_of_their_lengths():
 
 def test_the_speedup_where_a_side_gets_nowhere():
     assert speedup_over(ramps([20] * 3), [[0.0] * 100] * 3) is None
+    assert speedup_over(ramps([20] * 3), ramps([80] * 3, top=0.01)) is None
     assert speedup_over(ramps([20] * 3, top=0.5), ramps([80] * 3)).mean == 0
 
 

@@ -85,12 +85,14 @@ def speedup(curves: Curves, plain: Curves, rise: float | None) -> Estimate | Non
     """Estimate how many times sooner a variant reaches the plain agent's final level.
 
     This uses the mean curves, with a bootstrap over seeds. It is 0 if the variant never gets there,
-    and None if the plain agent learnt nothing.
+    and None if the plain agent learnt nothing, or next to nothing beside the variant.
     """
     if rise is None or not curves:
         return None
     floor = min(value for curve in (*curves, *plain) for value in curve if value is not None)
     sides = [np.nan_to_num(np.array(side, dtype=float), nan=floor) for side in (curves, plain)]
+    if rise < _REACHED_WITHIN * (sides[0][:, -1].mean() - sides[1][:, -1].mean()):
+        return None
     mean = float(_times_sooner(sides[0].mean(0), sides[1].mean(0), rise))
     if len(curves) < 2:
         return Estimate(mean)
