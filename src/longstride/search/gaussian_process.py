@@ -7,7 +7,7 @@ weighted sum of kernels. The weights and the noise are MAP estimates, under log-
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # which loads its modules when they are first used
+from scipy import linalg, optimize
 
 _PRIOR_NOISE = 0.15
 _PRIOR_STD = 0.8  # of each logarithm
@@ -46,7 +46,7 @@ class Posterior:
             value += repeats * logs[-1] + scatter / weights[-1]
             return value, gradient + 2 * offsets / _PRIOR_STD
 
-        fit = scipy.optimize.minimize(
+        fit = optimize.minimize(
             negative_log_posterior,
             prior,
             jac=True,
@@ -56,7 +56,7 @@ class Posterior:
         )
         weights = np.exp(fit.x)
         self.weights, self.noise = weights[:-1], weights[-1]
-        self._precision_cholesky = scipy.linalg.cholesky(precision_for(weights))
+        self._precision_cholesky = linalg.cholesky(precision_for(weights))
         self._whitened_means = self._precision_cholesky @ means
 
     def prior_covariance(self, kernels: np.ndarray) -> np.ndarray:
