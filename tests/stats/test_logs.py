@@ -72,13 +72,14 @@ def test_empty_and_cut_logs_are_lost_or_shorter_and_are_named():
     cut = monitor("mine-0", [2] * 20)
     cut.write_text(cut.read_text() + "999,1")
     monitor("mine-1", [])
-    monitor("mine-2", []).write_text('#{"t_start": 0, "env_id": "A-v0"}\n')
+    monitor("mine-2", []).write_text("")
     folder("mine-3")
+    monitor("mine-4", []).write_text('#{"t_start": 0, "env_id": "A-v0"}\n')
     result = longstride.verdict(RUNS)
-    assert result.results[1].scores == (2, None, None, None)
+    assert result.results[1].scores == (2, None, None, None, None)
     said = " ".join(result.warnings)
     assert "200 steps" in said and "whole: logs/mine-0" in said
-    assert "lost: logs/mine-1, logs/mine-2, logs/mine-3" in said
+    assert "lost: logs/mine-1, logs/mine-2, logs/mine-3, logs/mine-4" in said
 
 
 def test_evaluations_come_before_monitor_files_unless_a_column_says_otherwise():
