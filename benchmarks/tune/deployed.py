@@ -104,8 +104,12 @@ def busy_share(batches: list[list[float]], workers: int) -> float:
     return sum(map(sum, batches)) / (wall * workers)
 
 
+def recorded() -> list[dict]:
+    return [json.loads(line) for line in RESULTS.read_text().splitlines()]
+
+
 def table() -> None:
-    rows = [json.loads(line) for line in RESULTS.read_text().splitlines()]
+    rows = recorded()
     print("| Task | Steps | Defaults | Settings | Variant | Played | Of the Zoo | Advice |")
     print("|---|--:|--:|--:|--:|--:|--:|---|")
     for task in TASKS:

@@ -7,7 +7,6 @@ given the Zoo's `n_envs`, `normalize` and gSDE for the task, and runs as long as
 """
 
 import argparse
-import json
 import statistics
 import tempfile
 import time
@@ -23,7 +22,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
 import longstride
-from benchmarks.tune.deployed import EPISODES, RESULTS, played
+from benchmarks.tune.deployed import EPISODES, played, recorded
 
 TASKS = ("Pendulum-v1", "MountainCarContinuous-v0", "MountainCar-v0")
 WITHIN = 0.02  # of the way from a random policy to tune's agent
@@ -103,13 +102,10 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=15)
     parser.add_argument("--tasks", nargs="+", default=TASKS)
     args = parser.parse_args()
-    rows = [json.loads(line) for line in RESULTS.read_text().splitlines()]
+    rows, entries = recorded(), yaml.safe_load(args.settings.read_text())
     print("| Task | `tune` | SB3 with Optuna | The Zoo's recipe, once |\n|---|--:|--:|--:|")
     for task in args.tasks:
-        own, entry = (
-            [r for r in rows if r["task"] == task],
-            yaml.safe_load(args.settings.read_text())[task],
-        )
+        own, entry = [r for r in rows if r["task"] == task], entries[task]
         row = own[0] | {
             key: statistics.median(r[key] for r in own) for key in ("played", "seconds")
         }

@@ -56,6 +56,7 @@ class RawMonitor(Monitor):
 
     def __init__(self, env: gym.Env) -> None:
         self._tally = tally_raw_rewards(env)
+        # The wrapper deep-copies its argument, which for a bound method would copy all of this.
         super().__init__(gym.wrappers.TransformReward(env, lambda reward: self._raw(reward)))
 
     def _raw(self, reward: SupportsFloat) -> SupportsFloat:
