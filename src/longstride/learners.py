@@ -17,6 +17,7 @@ from longstride.agents.settings import (
     OurSettings,
     PPOSettings,
     QSettings,
+    SACSettings,
     Settings,
     network_for,
 )
@@ -58,6 +59,7 @@ class LearnerKind:
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
     extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
     keeps_box: Literal["never", "without macros", "always"] = "never"  # of actions, as it is
+    keeps_categoricals: bool = False  # a MultiDiscrete or MultiBinary space, without macros
     takes_explorer: bool = False
     default_explorer: str | None = None  # without one, it explores in its own way
 
@@ -80,6 +82,7 @@ LEARNERS = {
             "max_grad_norm": 4.0,
         },
         keeps_box="without macros",
+        keeps_categoricals=True,
     ),
     "ppo": LearnerKind(
         "proximal policy optimisation",
@@ -89,6 +92,7 @@ LEARNERS = {
         in_a_box={"ent_coef": 0.0, "n_steps": 128, "batch_size": 128, "learning_rate": 3e-3},
         on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
         keeps_box="without macros",
+        keeps_categoricals=True,
     ),
     "curiosity": LearnerKind(
         "A2C with an intrinsic curiosity module",
@@ -125,6 +129,13 @@ LEARNERS = {
             "noop_max": 0,
             "terminal_on_life_loss": False,
         },
+    ),
+    "sac": LearnerKind(
+        "soft actor-critic, for a Box of actions, with any explorer",
+        "longstride.agents.sac:SAC",
+        SACSettings,
+        keeps_box="always",
+        takes_explorer=True,
     ),
     "q": LearnerKind(
         "tabular Q-learning, with any explorer",

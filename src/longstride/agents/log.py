@@ -60,6 +60,7 @@ class TrainingLog:
         self.curve: list[float | None] = []
         self.macro_curve: list[float | None] = []
         self._at_last_point = (0, 0)
+        self._latest_diagnostics: dict[str, float] = {}
         self._counts_decisions = step_unit == "decision"
         self._first_macro = first_macro  # the index of that choice, where there are macros
         self.on_record: Callable[[], None] = lambda: None
@@ -156,6 +157,15 @@ class TrainingLog:
         if self.gradient_steps is not None:
             self.gradient_steps += count
 
+    @property
+    def wants_diagnostics(self) -> bool:
+        """Tell whether the next point of the curve still lacks the learner's diagnostics."""
+        return not self._latest_diagnostics
+
+    def record_diagnostics(self, values: dict[str, float]) -> None:
+        """Keep the diagnostics of an update, such as its losses, for the curve's next point."""
+        self._latest_diagnostics = values
+
     def score(self, metric: str) -> float | None:
         """Return the last 100 episodes' mean raw return (`final`), or else the curve's mean."""
         points = [point for point in self.curve if point is not None]
@@ -204,6 +214,7 @@ class TrainingLog:
         made = self.decisions - decisions
         self.macro_curve.append((self.macro_decisions - macros) / made if made else None)
         self._at_last_point = (self.decisions, self.macro_decisions)
+        self._latest_diagnostics = {}
 
 
 def curve_mean(curve: Sequence[float | None]) -> float:

@@ -5,7 +5,6 @@ from collections.abc import Generator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-from gymnasium import spaces
 
 from longstride.agents.actor_critic import Coefficients, Samples, sample
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
@@ -16,13 +15,13 @@ from longstride.agents.policy import Categorical, Gaussian, Policy, Prediction, 
 from longstride.agents.returns import advantages
 from longstride.agents.settings import A2CSettings
 from longstride.agents.trainer import Arrays, Training
+from longstride.envs.box_scale import scale_of
 from longstride.exploration.noise import Noise
 from longstride.macros.durations import TimedBox
 from longstride.macros.execution import Executor
 from longstride.seeds import generator
 
 S = TypeVar("S", bound=A2CSettings)
-_NO_BOUND = 1e6  # A bound beyond this stands for none.
 
 
 class Rollout(NamedTuple):
@@ -54,7 +53,7 @@ class NetworkPolicy(Policy):
             training.n_choices,
             training.n_choices + training.n_dimensions,
         )
-        self._scale = None if box is None else _centre_and_radius(box)
+        self._scale = None if box is None else scale_of(box)
         self._numbers = (
             np.zeros(0) if box is None else TimedBox(box, training.variant.durations).centres
         )
@@ -71,7 +70,7 @@ class NetworkPolicy(Policy):
         if self._scale is None:
             return Prediction(Categorical(allowed_only(outputs[:, :choices], masks)), values)
         mean, std = outputs[:, choices:value], np.exp(outputs[:, value + 1 :])
-        centre, radius = self._scale
+        centre, radius, _ = self._scale
         points = Gaussian(centre + radius * mean, radius * std)
         durations = Categorical(outputs[:, :choices])
         return Prediction(Timed(points, durations, self._numbers) if choices else points, values)
@@ -80,21 +79,8 @@ class NetworkPolicy(Policy):
         """Return what was sampled, as the environments take it."""
         if self._scale is None:
             return choices
-        scaled = self._scale[0] + self._scale[1] * points
+        scaled = self._scale.centre + self._scale.radius * points
         return np.column_stack([scaled, self._numbers[choices]]) if self._n_choices else scaled
-
-
-def _centre_and_radius(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """Return what maps the network's -1..1 to a Box. An unbounded dimension has a radius of 1."""
-    low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
-    has_low, has_high = low > -_NO_BOUND, high < _NO_BOUND
-    low = np.where(has_low, low, np.minimum(-1, high - 2))
-    high = np.where(has_high, high, np.maximum(1, low + 2))
-    low, high = (
-        np.where(has_low & ~has_high, high - 2, low),
-        np.where(has_high & ~has_low, low + 2, high),
-    )
-    return (low + high) / 2, (high - low) / 2
 
 
 class OnPolicy(abc.ABC, Generic[S]):

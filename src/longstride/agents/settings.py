@@ -70,6 +70,7 @@ class NetworkSettings(OurSettings):
     precision: Literal["float32", "bfloat16"] = "float32"  # of the layers that the heads share
     normalize: bool = False  # observations, by their running mean and variance
     normalize_reward: bool = False
+    history: Annotated[int, Field(ge=1, le=64)] = 1  # observations that the agent sees at once
 
     def is_small(self, layout: Layout) -> bool:
         return self.network == "mlp"
@@ -132,7 +133,9 @@ class QSettings(ExploringSettings):
     initial_std: Weight = 1e-6  # small, but enough to break ties at random
 
 
-class DQNSettings(ExploringSettings, NetworkSettings):
+class ReplaySettings(ExploringSettings, NetworkSettings):
+    """The settings that our learners with a replay buffer share."""
+
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 8
     net_arch: Layers = (128, 128)
     learning_rate: Positive = 1e-3
@@ -143,9 +146,28 @@ class DQNSettings(ExploringSettings, NetworkSettings):
     learning_starts: Count = 1000
     train_freq: PositiveCount = 1
     gradient_steps: PositiveCount = 2
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 1  # the decisions that a target spans
+    warm_up: Literal["uniform", "explorer"] = "uniform"  # how it acts until learning starts
+
+
+class DQNSettings(ReplaySettings):
     target_update_interval: PositiveCount = 500
     exploration_fraction: Share = 0.1
     double_q: bool = False
+
+
+class SACSettings(ReplaySettings):
+    buffer_size: PositiveCount = 1_000_000
+    batch_size: PositiveCount = 128
+    learning_starts: Count = 5000
+    gradient_steps: PositiveCount = 4
+    max_grad_norm: Positive = 1e9
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 3
+    warm_up: Literal["uniform", "explorer"] = "explorer"
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.01  # how far the target critics move at each step
+    policy_delay: PositiveCount = 2  # critic steps for each step of the actor
+    initial_temperature: Positive = 0.1
+    target_entropy: float | Literal["auto"] = "auto"  # which is -1 for each dimension
 
 
 def network_for(side: int) -> str:

@@ -13,7 +13,7 @@ import safetensors.numpy
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
 from longstride.agents.settings import Settings
-from longstride.envs.batch import Batch
+from longstride.envs.batch import Batch, Layout
 from longstride.envs.environment import Environment
 from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.exploration.novelty import EpisodicNovelty
@@ -48,6 +48,11 @@ class Training(Generic[S]):
     @property
     def subject(self) -> str:
         return f"{self.learner} on {self.env.name}"
+
+    @property
+    def layout(self) -> Layout:
+        """Return the actions and observations as the learner's networks see them."""
+        return self.env.layout
 
     @property
     def action_names(self) -> tuple[str, ...]:
