@@ -108,7 +108,7 @@ def test_both_engines_train_to_the_same_weights(env, learner, settings, monkeypa
 def test_tanh_is_within_a_millionth():
     x = np.linspace(-30, 30, 100_001, dtype=np.float32)
     expected = np.tanh(x.astype(float))
-    mlp._activate(x, True)
+    mlp._tanh(x)
     assert abs(x - expected).max() < 1e-6
 
 
@@ -126,8 +126,8 @@ def test_processes_that_start_together_compile_once_though_the_package_is_read_o
     )
     Path(package, "agents/__pycache__").touch()  # which not even root can write into
     program = (
-        "import numpy as np; from longstride.agents.mlp import _activate as kernel;"
-        "kernel(np.zeros(1, 'f'), True); print(len(kernel.stats.cache_misses))"
+        "import numpy as np; from longstride.agents.mlp import _tanh as kernel;"
+        "kernel(np.zeros(1, 'f')); print(len(kernel.stats.cache_misses))"
     )
     env = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     both = [

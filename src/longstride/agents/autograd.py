@@ -1,37 +1,41 @@
-"""The torch engine, for any network on any device. Autograd takes the slopes to the weights."""
+"""The torch engine, for any network on any device. Autograd finds the weights' gradient."""
 
 import copy
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from longstride.agents import networks
+from longstride.agents.architecture import Architecture
 from longstride.agents.optimizer import Optimizer
-from longstride.agents.settings import NetworkSettings, PPOSettings
+from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Arrays, Training
 
 _CPU_INFO = Path("/proc/cpuinfo")
+
+
+class Tape(NamedTuple):
+    outputs: Tensor
+    actions: Tensor | None = None  # that a critic took
 
 
 class TorchNetwork:
     """It follows the `Network` protocol. `more` are modules that its optimiser also trains."""
 
     def __init__(
-        self, training: Training[NetworkSettings], is_actor_critic: bool, **more: nn.Module
+        self, training: Training[NetworkSettings], architecture: Architecture, **more: nn.Module
     ) -> None:
         self._device, self._precision = training.device, training.settings.precision
-        self.body: Any = (networks.ActorCritic if is_actor_critic else networks.QNetwork)(training)
-        self.module = (
-            nn.ModuleDict({"network": self.body, **more}) if is_actor_critic else self.body
-        )
+        self._architecture = architecture
+        self.body = networks.Body(architecture, training.layout, training.settings)
+        self.module = self.body.named(architecture)
+        self.module.update(more)
         networks.place(self.module, training.device)
-        self.optimizer = Optimizer(self.module, training.settings)
-        # A2C learns once from a rollout, with the weights that played it.
-        self._keeps_acting_graph = not isinstance(training.settings, PPOSettings)
+        self.optimizer = Optimizer(self.module, training.settings, architecture.heads[0].name)
         self._acted: list[Tensor] = []
 
     @torch.no_grad()
@@ -39,7 +43,7 @@ class TorchNetwork:
         return self._outputs(self._features(self.put(inputs))).cpu().numpy()
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
-        if not self._keeps_acting_graph:
+        if not self._architecture.reuses_acting:
             return self.predict(inputs)
         self._acted.append(self._features(self.put(inputs)))
         # The dense layers are far quicker to differentiate in one batch than step by step.
@@ -49,17 +53,27 @@ class TorchNetwork:
     def put(self, inputs: np.ndarray) -> Tensor:
         return tensor(inputs, self._device)
 
-    def forward(self, inputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, Tensor]:
+    def forward(self, inputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, Tape]:
         acted, self._acted = self._acted, []  # a graph serves only once
         if acted:
             outputs = self._outputs(torch.cat(acted)[self.put(rows)])
         else:
             outputs = self._outputs(self._features(inputs.index_select(0, self.put(rows))))
-        return outputs.numpy(force=True), outputs
+        return outputs.numpy(force=True), Tape(outputs)
 
-    def backward(self, tape: Tensor, slopes: np.ndarray) -> None:
+    def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Tape]:
+        taken = self.put(actions).requires_grad_()
+        outputs = self._outputs(self._features(self.put(inputs)), taken)
+        return outputs.numpy(force=True), Tape(outputs, taken)
+
+    def backward(self, tape: Tape, gradients: np.ndarray) -> None:
         self.optimizer.gradient.zero_()
-        tape.backward(self.put(slopes))
+        tape.outputs.backward(self.put(gradients))
+
+    def action_gradients(self, tape: Tape, gradients: np.ndarray) -> np.ndarray:
+        assert tape.actions is not None
+        [found] = torch.autograd.grad(tape.outputs, tape.actions, self.put(gradients))
+        return found.numpy(force=True)
 
     def descend(self, rate: float) -> None:
         self.optimizer.step(rate)
@@ -69,8 +83,14 @@ class TorchNetwork:
 
     def frozen_copy(self) -> "TorchNetwork":
         frozen = copy.copy(self)
-        frozen.module = frozen.body = copy.deepcopy(self.body).requires_grad_(False)
+        frozen.body = copy.deepcopy(self.body).requires_grad_(False)
+        frozen.module = frozen.body.named(self._architecture)
         return frozen
+
+    @torch.no_grad()
+    def follow(self, other: "TorchNetwork", share: float) -> None:
+        for own, theirs in zip(self.body.parameters(), other.body.parameters(), strict=True):
+            own.lerp_(theirs, share)
 
     def arrays(self) -> Arrays:
         return networks.arrays_of(self.module)
@@ -85,8 +105,9 @@ class TorchNetwork:
     def _features(self, inputs: Tensor) -> Tensor:
         return in_precision(self.body.trunk, self._precision)(inputs)
 
-    def _outputs(self, features: Tensor) -> Tensor:
-        return self.body.heads(in_precision(self.body.neck, self._precision)(features))
+    def _outputs(self, features: Tensor, actions: Tensor | None = None) -> Tensor:
+        features = in_precision(self.body.neck, self._precision)(features)
+        return self.body.outputs(features if actions is None else torch.cat([features, actions], 1))
 
 
 def tensor(array: np.ndarray, device: str) -> Tensor:

@@ -55,9 +55,13 @@ def compiled_update(function: F) -> F:
     return cast(F, update)
 
 
-def compile_method(kind: type, method: Callable[..., Any]) -> None:
-    """Let compiled code call a method of a NamedTuple."""
+def compile_methods(kind: type, *methods: Callable[..., Any]) -> None:
+    """Let compiled code call these methods of a NamedTuple."""
+    for method in methods:
+        _compile_method(kind, method)
 
+
+def _compile_method(kind: type, method: Callable[..., Any]) -> None:
     @overload_method(numba.types.BaseNamedTuple, method.__name__)
     @functools.wraps(method)
     def choose(self: Any, *arguments: Any) -> Any:

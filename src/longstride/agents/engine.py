@@ -1,64 +1,90 @@
 """The Network protocol, which both engines follow, and the choice between them.
 
-An algorithm states its loss once, as the slope of that loss in each of the network's outputs. The
-engine takes it from there to the weights: `mlp.py` in compiled code, and `autograd.py` in torch.
+An algorithm states its loss once, as the gradient of that loss in each of the network's outputs.
+The engine takes it from there to the weights: `mlp.py` in compiled code, and `autograd.py` in
+torch.
 """
 
 from typing import Any, Protocol
 
 import numpy as np
 
+from longstride.agents.architecture import Architecture, Head
 from longstride.agents.mlp import new_mlp
-from longstride.agents.settings import A2CSettings, NetworkSettings
+from longstride.agents.settings import NetworkSettings, PPOSettings
 from longstride.agents.trainer import Arrays, Training
 
 
 class Network(Protocol):
-    """A network with its optimiser. Its outputs are float32, with a row for each input.
+    """A network with its optimiser. Its outputs are float32, with a row for each input."""
 
-    A Q-network gives a value for each choice. An actor-critic gives, side by side, the logits of
-    the choices, the means of a Box's dimensions, the value, and log(std) for each dimension.
-    """
-
-    def predict(self, inputs: np.ndarray) -> np.ndarray: ...
+    def predict(self, inputs: np.ndarray) -> np.ndarray:
+        """Return the outputs, where no gradient is needed."""
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         """Predict at a step of a rollout, whose work the next `forward` may reuse."""
 
     def put(self, inputs: np.ndarray) -> Any:
-        """Move inputs to where `forward` takes its rows from."""
+        """Move inputs to the device that `forward` takes its rows from."""
 
     def forward(self, inputs: Any, rows: np.ndarray) -> tuple[np.ndarray, Any]:
         """Return the outputs for these rows, and the tape that `backward` needs."""
 
-    def backward(self, tape: Any, slopes: np.ndarray) -> None:
-        """Set the gradient, given the loss's slope in each output."""
+    def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Return the outputs and the tape of a critic, which takes actions as further inputs."""
+
+    def backward(self, tape: Any, gradients: np.ndarray) -> None:
+        """Compute the loss's gradient in the weights, given its gradient in each output."""
+
+    def action_gradients(self, tape: Any, gradients: np.ndarray) -> np.ndarray:
+        """Return the loss's gradient in a critic's actions, given its gradient in each output."""
 
     def descend(self, rate: float) -> None:
         """Clip the gradient, and take the optimiser's step."""
 
     def is_finite(self) -> bool:
-        """Tell whether the last gradient was. This waits for a GPU."""
+        """Tell whether the last gradient was free of NaN and infinity. This waits for a GPU."""
 
     def frozen_copy(self) -> "Network":
         """Return a network that predicts as this one does now."""
 
+    def follow(self, other: Any, share: float) -> None:
+        """Move a frozen copy's weights this share of the way to those of the other network."""
+
     def arrays(self) -> Arrays:
         """Return the weights, by torch's names for them."""
 
-    def optimizer_state(self) -> Arrays: ...
+    def optimizer_state(self) -> Arrays:
+        """Return the optimiser's averages and its count of steps, in a form both engines load."""
 
     def load(self, arrays: Arrays) -> None:
         """Load the weights, and the optimiser's state if that is there too."""
 
 
-def new_network(training: Training[NetworkSettings]) -> Network:
-    is_actor_critic = isinstance(training.settings, A2CSettings)
+def actor_critic(training: Training) -> Architecture:
+    policy = Head(
+        "network.policy", training.n_choices + training.n_dimensions, 0.01, (*training.log_prior,)
+    )
+    return Architecture(
+        (policy, Head("network.value", 1)),
+        ("network.trunk", "network.neck"),
+        activation="tanh",
+        is_orthogonal=True,
+        n_log_stds=training.n_dimensions,
+        reuses_acting=not isinstance(training.settings, PPOSettings),
+    )
+
+
+def new_network(
+    training: Training[NetworkSettings], architecture: Architecture | None = None
+) -> Network:
+    """Build a network in the compiled engine if that can run it, and otherwise in torch."""
+    architecture = architecture or actor_critic(training)
     if not training.uses_torch:
-        return new_mlp(training, is_actor_critic)
+        return new_mlp(training, architecture)
     from longstride.agents.autograd import TorchNetwork
 
-    return TorchNetwork(training, is_actor_critic)
+    return TorchNetwork(training, architecture)
 
 
 def refuse_if_diverged(network: Network) -> None:

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from longstride.agents.compiled import compile_method, compiled
+from longstride.agents.architecture import Architecture
+from longstride.agents.compiled import compile_methods, compiled
 from longstride.agents.settings import ADAM_BETAS, RMSPROP_DECAY, NetworkSettings
 from longstride.agents.trainer import Arrays, Training
 from longstride.seeds import generator
 
 _LINE = 16  # floats in a cache line. Rows that straddle lines take half as long again.
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO, _ONE, _LOWEST = np.float32(0), np.float32(1), np.float32(-np.inf)
 _TINY = np.float32(1e-30)  # Averages that decay further become denormal, which is very slow.
 
 
@@ -33,6 +34,8 @@ class MLP(NamedTuple):
     # For each head and layer: where its weights start, its inputs, its outputs, and where those
     # start among all of a row's activations.
     layers: np.ndarray
+    names: np.ndarray  # of the heads, as bytes, because compiled code is slow to take in text
+    n_actions_in: int  # the last inputs
     n_log_stds: int  # the last weights, which are outputs as they are
     is_tanh: bool  # or else ReLU
     is_sparse: bool  # An input lists the places that aren't 0, and then their values.
@@ -54,8 +57,16 @@ class MLP(NamedTuple):
         kind = self.n_log_stds, self.is_tanh, self.is_sparse
         return _forward(self.weights, self.layers, kind, _rows_of(inputs, rows))
 
-    def backward(self, tape: Any, slopes: np.ndarray) -> None:
-        _backward(self, tape[0], tape[1], slopes)
+    def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
+        kind = self.n_log_stds, self.is_tanh, self.is_sparse
+        joined = _joined(inputs, actions, self.layers[0, 0, 1], self.is_sparse)
+        return _forward(self.weights, self.layers, kind, joined)
+
+    def backward(self, tape: Any, gradients: np.ndarray) -> None:
+        _backward(self, tape[0], tape[1], gradients)
+
+    def action_gradients(self, tape: Any, gradients: np.ndarray) -> np.ndarray:
+        return _action_gradients(self, tape[1], gradients)
 
     def descend(self, rate: float) -> None:
         _descend(self, rate)
@@ -68,60 +79,75 @@ class MLP(NamedTuple):
         weights[:] = self.weights
         return self._replace(weights=weights)
 
+    def follow(self, other: "MLP", share: float) -> None:
+        _follow(self.weights, other.weights, share)
+
     def arrays(self) -> Arrays:
         return {name: view.copy() for name, view in self.views(self.weights)}
 
     def optimizer_state(self) -> Arrays:
-        return {
-            "optimizer.mean": self.mean,
-            "optimizer.square": self.square,
-            "optimizer.steps": self.counters[:1],
-        }
+        return {name: view.copy() for name, view in self._optimizer_views()}
 
     def load(self, arrays: Arrays) -> None:
         for name, view in self.views(self.weights):
             view[:] = arrays[name]
-        for name, view in self.optimizer_state().items():
-            view[:] = arrays.get(name, view)
+        for name, view in self._optimizer_views():
+            view[...] = arrays.get(name, view)
 
     def views(self, vector: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Yield each part of the weights or of their gradient, with its name and shape in torch."""
-        names = ["network.policy", "network.value"] if len(self.layers) == 2 else ["1"]
+        names = self.names.tobytes().decode().split()
         for name, head in zip(names, self.layers.tolist(), strict=True):
             for depth, (start, inputs, outputs, _) in enumerate(head):
                 block = vector[start : start + (inputs + 1) * outputs].reshape(-1, outputs)
                 yield f"{name}.{2 * depth}.weight", block[:-1].T
                 yield f"{name}.{2 * depth}.bias", block[-1]
         if self.n_log_stds:
-            yield "network.policy.log_std", vector[-self.n_log_stds :]
+            yield f"{names[0]}.log_std", vector[-self.n_log_stds :]
+
+    def _optimizer_views(self) -> Iterator[tuple[str, np.ndarray]]:
+        for average, vector in ("mean", self.mean), ("square", self.square):
+            for name, view in self.views(vector):
+                yield f"optimizer.{average}.{name}", view
+        first_head = self.names.tobytes().decode().split()[0]
+        yield f"optimizer.steps.{first_head}", self.counters[:1].reshape(())
 
 
-for _method in (MLP.predict, MLP.forward, MLP.backward, MLP.descend):
-    compile_method(MLP, _method)
+compile_methods(
+    MLP,
+    MLP.predict,
+    MLP.put,
+    MLP.forward,
+    MLP.criticize,
+    MLP.backward,
+    MLP.action_gradients,
+    MLP.descend,
+    MLP.follow,
+)
 
 
-def new_mlp(training: Training[NetworkSettings], is_actor_critic: bool) -> MLP:
-    """Start as Stable-Baselines3 does: orthogonal for an actor-critic, and uniform for Q-values."""
-    settings, rng = training.settings, generator(training.seed, "weights")
-    n_policy = training.n_choices + training.n_dimensions
-    heads = [(n_policy, 0.01), (1, 1.0)] if is_actor_critic else [(n_policy, 0.0)]
+def new_mlp(training: Training[NetworkSettings], architecture: Architecture) -> MLP:
+    """Build the architecture with the settings' hidden layers, and draw its first weights."""
+    settings, heads = training.settings, architecture.heads
+    rng = generator(training.seed, f"weights of {heads[0].name}")
+    n_inputs = training.layout.shape[0] + architecture.n_actions_in
     blocks, layers, start, column = [], [], 0, 0
-    for n_outputs, last_gain in heads:
-        sizes = [training.env.layout.shape[0], *settings.net_arch, n_outputs]
+    for head in heads:
+        sizes = [n_inputs, *settings.net_arch, head.n_outputs]
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-            if is_actor_critic:
-                gain = last_gain if depth == len(settings.net_arch) else math.sqrt(2)
-                blocks += [gain * _orthogonal(inputs, outputs, rng).ravel(), np.zeros(outputs)]
+            is_last = depth == len(settings.net_arch)
+            if architecture.is_orthogonal:
+                gain = head.last_gain if is_last else math.sqrt(2)
+                block = np.vstack([gain * _orthogonal(inputs, outputs, rng), np.zeros(outputs)])
             else:
-                blocks.append(rng.uniform(-1, 1, (inputs + 1) * outputs) / math.sqrt(inputs))
+                block = rng.uniform(-1, 1, (inputs + 1, outputs)) / math.sqrt(inputs)
+            if is_last:
+                block[-1, : len(head.first_biases)] = head.first_biases
             layers.append((start, inputs, outputs, column))
-            blocks.append(np.zeros(-(inputs + 1) * outputs % _LINE))
+            blocks += [block.ravel(), np.zeros(-block.size % _LINE)]
             start, column = sum(map(len, blocks)), column + outputs
-    weights, gradient, mean, square = _aligned_rows(4, start + training.n_dimensions)
+    weights, gradient, mean, square = _aligned_rows(4, start + architecture.n_log_stds)
     weights[:start] = np.concatenate(blocks)
-    if is_actor_critic:
-        at, inputs, outputs, _ = layers[len(settings.net_arch)]
-        weights[at + inputs * outputs :][: training.n_choices] = training.log_prior
     if settings.optimizer == "rmsprop":
         square[:] = 1  # as in TensorFlow, which keeps the first steps small
     return MLP(
@@ -129,10 +155,12 @@ def new_mlp(training: Training[NetworkSettings], is_actor_critic: bool) -> MLP:
         gradient,
         mean,
         square,
-        np.zeros(2),
-        np.array(layers, np.int64).reshape(len(heads), -1, 4),
-        training.n_dimensions,
-        is_tanh=is_actor_critic,
+        counters=np.zeros(2),
+        layers=np.array(layers, np.int64).reshape(len(heads), -1, 4),
+        names=np.array([*" ".join(head.name for head in heads).encode()], np.uint8),
+        n_actions_in=int(architecture.n_actions_in),
+        n_log_stds=int(architecture.n_log_stds),
+        is_tanh=architecture.activation == "tanh",
         is_sparse=training.n_marks > 0,
         is_adam=settings.optimizer == "adam",
         epsilon=float(settings.optimizer_eps),
@@ -167,12 +195,8 @@ _SATURATED = np.float32(8)
 
 
 @compiled
-def _activate(x: np.ndarray, is_tanh: bool) -> None:
+def _tanh(x: np.ndarray) -> None:
     """The library's tanh takes one number at a time. This one is within 1e-6, on many at once."""
-    if not is_tanh:
-        for i in range(len(x)):
-            x[i] = _ZERO if x[i] < _ZERO else x[i]
-        return
     for i in range(len(x)):
         z = _SATURATED if x[i] > _SATURATED else x[i]
         z = -_SATURATED if z < -_SATURATED else z
@@ -197,12 +221,31 @@ def _rows_of(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _joined(inputs: np.ndarray, actions: np.ndarray, size: int, is_sparse: bool) -> np.ndarray:
+    """Append the actions to the inputs, which makes them `size` long when they are dense."""
+    n, n_actions = actions.shape
+    count = inputs.shape[1] // 2 if is_sparse else inputs.shape[1]
+    joined = np.empty((n, (count + n_actions) * (2 if is_sparse else 1)), np.float32)
+    values = count + n_actions if is_sparse else 0  # the column at which they start
+    for i in range(n):
+        for j in range(count):
+            joined[i, values + j] = inputs[i, inputs.shape[1] - count + j]
+        for j in range(n_actions):
+            joined[i, values + count + j] = actions[i, j]
+        for j in range(values):
+            joined[i, j] = inputs[i, j] if j < count else size - values + j
+    return joined
+
+
+@compiled
 def _forward(
     weights: np.ndarray, layers: np.ndarray, kind: tuple[int, bool, bool], inputs: np.ndarray
 ) -> tuple[np.ndarray, Any]:
     n, (n_heads, depth, _), (n_log_stds, is_tanh, is_sparse) = len(inputs), layers.shape, kind
     activations = np.empty(n * (layers[-1, -1, 2] + layers[-1, -1, 3]), np.float32)
-    n_outputs = layers[0, -1, 2] + n_heads - 1
+    n_outputs = 0
+    for head in range(n_heads):
+        n_outputs += layers[head, -1, 2]
     outputs, filled = np.empty((n, n_outputs + n_log_stds), np.float32), 0
     if is_sparse:
         inputs = _changes(inputs)
@@ -216,11 +259,14 @@ def _forward(
             else:
                 np.dot(x, w, y)
             bias = weights[start + n_in * n_out :]
+            is_hidden = layer < depth - 1
+            floor = _ZERO if is_hidden and not is_tanh else _LOWEST  # A floor of 0 is a ReLU.
             for i in range(n):
                 for j in range(n_out):
-                    y[i, j] += bias[j]
-            if layer < depth - 1:
-                _activate(activations[n * column : n * (column + n_out)], is_tanh)
+                    total = y[i, j] + bias[j]
+                    y[i, j] = floor if total < floor else total
+            if is_hidden and is_tanh:
+                _tanh(activations[n * column : n * (column + n_out)])
             x = y
         for i in range(n):
             for j in range(x.shape[1]):
@@ -240,14 +286,14 @@ def _predict(
 
 
 @compiled
-def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, slopes: np.ndarray) -> None:
+def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, gradients: np.ndarray) -> None:
     """For y = x W + b and dL/dy = D:  dL/dW = x' D,  dL/db = the sum of D's rows,  dL/dx = D W'."""
-    n, gradient, used = len(slopes), net.gradient, 0
+    n, gradient, used = len(gradients), net.gradient, 0
     for head in range(len(net.layers)):
         d = np.empty((n, net.layers[head, -1, 2]), np.float32)
         for i in range(n):
             for j in range(d.shape[1]):
-                d[i, j] = slopes[i, used + j]
+                d[i, j] = gradients[i, used + j]
         used += d.shape[1]
         for layer in range(net.layers.shape[1] - 1, -1, -1):
             start, n_in, n_out, column = net.layers[head, layer]
@@ -264,13 +310,47 @@ def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, slopes: np.
                 np.dot(d, _matrix(net.weights, start, n_in, n_out).T, below)
                 _through_activation(below.reshape(-1), x.reshape(-1), net.is_tanh)
                 d = below
-    _sum_columns(slopes, used, gradient[len(gradient) - net.n_log_stds :])
+    _sum_columns(gradients, used, gradient[len(gradient) - net.n_log_stds :])
 
 
 @compiled
-def _through_activation(slopes: np.ndarray, y: np.ndarray, is_tanh: bool) -> None:
+def _action_gradients(net: MLP, activations: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """Go back through each head as `_backward` does, but on to the inputs, and past the weights."""
+    n, used = len(gradients), 0
+    of_actions = np.zeros((n, net.n_actions_in), np.float32)
+    for head in range(len(net.layers)):
+        d = np.empty((n, net.layers[head, -1, 2]), np.float32)
+        for i in range(n):
+            for j in range(d.shape[1]):
+                d[i, j] = gradients[i, used + j]
+        used += d.shape[1]
+        for layer in range(net.layers.shape[1] - 1, -1, -1):
+            start, n_in, n_out, column = net.layers[head, layer]
+            skipped = 0 if layer else n_in - net.n_actions_in
+            w = _matrix(net.weights, start + skipped * n_out, n_in - skipped, n_out)
+            below = np.empty((n, n_in - skipped), np.float32)
+            np.dot(d, w.T, below)
+            if layer:
+                x = activations[n * (column - n_in) : n * column]
+                _through_activation(below.reshape(-1), x, net.is_tanh)
+            d = below
+        for i in range(n):
+            for j in range(net.n_actions_in):
+                of_actions[i, j] += d[i, j]
+    return of_actions
+
+
+@compiled
+def _follow(weights: np.ndarray, others: np.ndarray, share: float) -> None:
+    step = np.float32(share)
+    for i in range(len(weights)):
+        weights[i] += step * (others[i] - weights[i])
+
+
+@compiled
+def _through_activation(gradients: np.ndarray, y: np.ndarray, is_tanh: bool) -> None:
     for i in range(len(y)):
-        slopes[i] *= _ONE - y[i] * y[i] if is_tanh else _ONE if y[i] > _ZERO else _ZERO
+        gradients[i] *= _ONE - y[i] * y[i] if is_tanh else _ONE if y[i] > _ZERO else _ZERO
 
 
 @compiled

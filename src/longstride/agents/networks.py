@@ -3,14 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from longstride.agents.architecture import Architecture
 from longstride.agents.settings import NetworkSettings
-from longstride.agents.trainer import Training
 from longstride.envs.batch import Layout
 
 
@@ -125,35 +124,46 @@ def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
             nn.init.zeros_(layer.bias)
 
 
-class ActorCritic(nn.Module):
-    def __init__(self, training: Training[NetworkSettings]) -> None:
-        super().__init__()
-        self.trunk, self.neck, sizes = torso(training.env.layout, training.settings)
-        self.policy: Any = mlp([*sizes, training.n_choices + training.n_dimensions], nn.Tanh)
-        if training.n_dimensions:
-            self.policy.log_std = nn.Parameter(torch.zeros(training.n_dimensions))
-        self.value = mlp([*sizes, 1], nn.Tanh)
-        ours = [self.policy, self.value] if callable(training.settings.network) else [self]
-        for part in ours:
-            orthogonal(part, {self.policy[-1]: 0.01, self.value[-1]: 1.0})
-        biases = self.policy[-1].get_parameter("bias").data
-        biases[: training.n_choices] = torch.from_numpy(training.log_prior)
+class Body(nn.Module):
+    """An architecture in torch: the trunk, the neck, and then the heads."""
 
-    def heads(self, features: Tensor) -> Tensor:
-        outputs = [self.policy(features), self.value(features)]
-        if hasattr(self.policy, "log_std"):
-            outputs.append(self.policy.log_std.expand(len(features), -1))
+    def __init__(
+        self, architecture: Architecture, layout: Layout, settings: NetworkSettings
+    ) -> None:
+        super().__init__()
+        self.trunk, self.neck, sizes = torso(layout, settings)
+        if architecture.n_actions_in:  # They need hidden layers, to meet the features in.
+            sizes = (sizes[0] + architecture.n_actions_in, *settings.net_arch)
+        activation = nn.Tanh if architecture.activation == "tanh" else nn.ReLU
+        heads = [mlp([*sizes, head.n_outputs], activation) for head in architecture.heads]
+        self.heads = nn.ModuleList(heads)
+        self._has_log_stds = architecture.n_log_stds > 0
+        if self._has_log_stds:
+            heads[0].log_std = nn.Parameter(torch.zeros(architecture.n_log_stds))
+        last_layers = {own[-1]: head for own, head in zip(heads, architecture.heads, strict=True)}
+        if architecture.is_orthogonal:  # A user's own network keeps the weights that it came with.
+            gains = {layer: head.last_gain for layer, head in last_layers.items()}
+            orthogonal(self.heads if callable(settings.network) else self, gains)
+        for layer, head in last_layers.items():
+            biases = layer.get_parameter("bias").data
+            biases[: len(head.first_biases)] = torch.tensor(head.first_biases)
+
+    def outputs(self, features: Tensor) -> Tensor:
+        outputs = [head(features) for head in self.heads]
+        if self._has_log_stds:
+            outputs.append(self.heads[0].get_parameter("log_std").expand(len(features), -1))
         return torch.cat(outputs, dim=1)
 
-
-class QNetwork(nn.Sequential):
-    """Its weights are stored under the numbers of its layers."""
-
-    def __init__(self, training: Training[NetworkSettings]) -> None:
-        trunk, neck, sizes = torso(training.env.layout, training.settings)
-        head = mlp([*sizes, training.n_choices], nn.ReLU)
-        super().__init__(nn.Sequential(trunk, neck), head)
-        vars(self).update(trunk=trunk, neck=neck, heads=head)  # which gives them no second name
+    def named(self, architecture: Architecture) -> nn.ModuleDict:
+        """Return the same layers, under the names by which their weights are stored."""
+        names = [*architecture.torso_names, *(head.name for head in architecture.heads)]
+        root = nn.ModuleDict()
+        for name, layers in zip(names, [self.trunk, self.neck, *self.heads], strict=True):
+            group, _, own_name = name.rpartition(".")
+            if group and group not in root:
+                root[group] = nn.ModuleDict()
+            root.get_submodule(group).add_module(own_name, layers)
+        return root
 
 
 def place(module: nn.Module, device: str) -> None:

@@ -22,7 +22,7 @@ class Normalizer:
     """A normaliser of observations and rewards, each only if the settings ask for it."""
 
     def __init__(self, training: Training[NetworkSettings]) -> None:
-        settings, self._shape = training.settings, training.env.layout.shape
+        settings, self._shape = training.settings, training.layout.shape
         self._seen = _new_moments(math.prod(self._shape)) if settings.normalize else None
         self._returns = _new_moments(1) if settings.normalize_reward else None
         self._running_returns = np.zeros(settings.n_envs)
@@ -118,10 +118,12 @@ def _count_rewards(
 @compiled
 def _standardized(moments: np.ndarray, rows: np.ndarray) -> np.ndarray:
     standard = np.empty(rows.shape, np.float32)
+    means, scales = moments[0], np.empty(rows.shape[1])
+    for j in range(len(scales)):
+        scales[j] = 1 / math.sqrt(moments[1, j] + _EPSILON)
     for i in range(len(rows)):
-        for j in range(rows.shape[1]):
-            deviation = math.sqrt(moments[1, j] + _EPSILON)
-            standard[i, j] = _clipped((rows[i, j] - moments[0, j]) / deviation)
+        for j in range(len(scales)):
+            standard[i, j] = _clipped((rows[i, j] - means[j]) * scales[j])
     return standard
 
 

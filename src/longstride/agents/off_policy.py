@@ -1,4 +1,4 @@
-"""What DQN and tabular Q-learning share: acting greedily, with an explorer stepping in."""
+"""How off-policy learners gather experience: by their policy, with an explorer stepping in."""
 
 from collections.abc import Callable, Generator
 from typing import NamedTuple
@@ -9,56 +9,96 @@ from longstride.agents.log import TrainingLog
 from longstride.agents.policy import allowed_only
 from longstride.agents.settings import ExploringSettings
 from longstride.agents.trainer import Training
+from longstride.envs.box_scale import scale_of
+from longstride.exploration.box_explorer import BoxExplorer
 from longstride.exploration.explorer import Explorer
+from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.execution import Transition
 from longstride.seeds import generator
+
+# From observations and masks, it gives the policy's actions and the values of those observations.
+Act = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray | None]]
 
 
 class Experience(NamedTuple):
     observations: np.ndarray
-    choices: np.ndarray
+    actions: np.ndarray
     outcome: Transition
 
 
 def experiences(
     training: Training[ExploringSettings],
     log: TrainingLog,
-    q_values: Callable[[np.ndarray], np.ndarray],
-    warm_up: int = 0,
+    act: Act,
+    warm_up_steps: int = 0,
+    warms_up_by_explorer: bool = False,
 ) -> Generator[Experience, None, None]:
     """Yield one decision in each environment at a time, until the budget is spent.
 
-    For the first `warm_up` steps choices are uniformly random, and count as explore steps.
+    The first `warm_up_steps` are all explore steps. They take uniformly random actions, or
+    else explore in the explorer's own way, for instance by holding each action for a while.
     """
-    assert training.explorer is not None
-    settings = training.settings
+    settings, explorer, final_share = training.settings, None, None
     rng = generator(training.seed, "explorer", log.env_steps)
-    explorer = Explorer(training.explorer, settings.n_envs, training.n_choices, rng)
-    final_share, is_annealing = explorer.share, settings.exploration_fraction > 0
-    shape = (settings.n_envs, training.n_choices)
+    if training.explorer is not None:
+        explorer = new_explorer(training.explorer, settings.n_envs, training, rng)
+        final_share = explorer.share if settings.exploration_fraction > 0 else None
+    warming_explorer = explorer.for_warm_up() if explorer and warms_up_by_explorer else None
     with training.open(training.env_seeds(log)) as executor:
         log.start_clock()
         while not log.finished:
-            if is_annealing and final_share is not None:
+            if explorer and final_share is not None:
                 left = max(0.0, 1 - log.progress / settings.exploration_fraction)
                 explorer.set_share(
                     left * settings.exploration_initial_eps + (1 - left) * final_share
                 )
-                is_annealing = left > 0
+                final_share = final_share if left > 0 else None
             observations, masks = executor.observations, executor.masks
-            if is_warming_up := log.steps < warm_up:
-                choices = allowed_only(rng.random(shape), masks).argmax(1)
-                exploring = np.ones(executor.n_envs, dtype=bool)
+            if is_warming_up := log.steps < warm_up_steps:
+                actions, values = _random_actions(training, masks, rng), None
             else:
-                table = allowed_only(q_values(observations), masks)
-                choices, exploring = explorer.select(
-                    table.argmax(1), table.max(1), masks=masks, observations=observations
+                actions, values = act(observations, masks)
+            exploring = None
+            if switcher := warming_explorer if is_warming_up else explorer:
+                actions, exploring = switcher.select(
+                    actions, values, masks=masks, observations=observations
                 )
-            outcome = executor.step(choices)
-            if not is_warming_up:
-                observe_outcome(explorer, outcome)
-            log.record(choices, outcome.durations, outcome.episodes, exploring)
-            yield Experience(observations, choices, outcome)
+            outcome = executor.step(actions)
+            if switcher:
+                observe_outcome(switcher, outcome)
+            if is_warming_up:
+                exploring = np.ones(executor.n_envs, dtype=bool)
+            log.record(actions, outcome.durations, outcome.episodes, exploring)
+            yield Experience(observations, actions, outcome)
+
+
+def greedy(q_values: Callable[[np.ndarray], np.ndarray]) -> Act:
+    """Return a function that takes the allowed choice with the highest Q-value."""
+
+    def act(observations: np.ndarray, masks: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        table = allowed_only(q_values(observations), masks)
+        return table.argmax(1), table.max(1)
+
+    return act
+
+
+def new_explorer(
+    settings: ExplorerSettings, n_envs: int, training: Training, rng: np.random.Generator
+) -> Explorer:
+    """Make an explorer for the training's actions, whether they are discrete or continuous."""
+    if (box := training.layout.box) is not None:
+        return BoxExplorer(settings, n_envs, scale_of(box), rng)
+    return Explorer(settings, n_envs, training.n_choices, rng)
+
+
+def _random_actions(
+    training: Training, masks: np.ndarray | None, rng: np.random.Generator
+) -> np.ndarray:
+    n_envs = training.settings.n_envs
+    if (box := training.strides.box if training.is_continuous else None) is None:
+        return allowed_only(rng.random((n_envs, training.n_choices)), masks).argmax(1)
+    centre, radius, _ = scale_of(box)
+    return centre + radius * rng.uniform(-1, 1, (n_envs, len(centre)))
 
 
 def observe_outcome(explorer: Explorer, outcome: Transition) -> None:

@@ -4,26 +4,29 @@ With every weight and gradient a view into one tensor, a step is a handful of op
 many layers there are.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim.adam import adam
 
 from longstride.agents.settings import ADAM_BETAS, RMSPROP_DECAY, NetworkSettings
 
 
 class Optimizer:
-    def __init__(self, module: nn.Module, settings: NetworkSettings) -> None:
-        parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        sizes = [parameter.numel() for parameter in parameters]
-        self.weights = torch.zeros(sum(sizes), device=parameters[0].device)
+    def __init__(self, module: nn.Module, settings: NetworkSettings, name: str) -> None:
+        """Optimise the module's weights. `name` tells this optimiser's state from another's."""
+        self._name = name
+        self._parameters = {k: v for k, v in module.named_parameters() if v.requires_grad}
+        parameters = list(self._parameters.values())
+        size = sum(parameter.numel() for parameter in parameters)
+        self.weights = torch.zeros(size, device=parameters[0].device)
         self.gradient = torch.zeros_like(self.weights)
         for parameter, weights, gradient in zip(
-            parameters, self.weights.split(sizes), self.gradient.split(sizes), strict=True
+            parameters, self._parts(self.weights), self._parts(self.gradient), strict=True
         ):
-            layout = parameter.shape, parameter.stride()
-            parameter.data = weights.as_strided(*layout).copy_(parameter.data)
-            parameter.grad = gradient.as_strided(*layout)
+            parameter.data, parameter.grad = weights.copy_(parameter.data), gradient
         self._settings = settings
         self._is_adam = settings.optimizer == "adam"
         self._state = {
@@ -59,9 +62,25 @@ class Optimizer:
             self.weights.addcdiv_(gradient, root, value=-rate)
 
     def state(self) -> dict[str, np.ndarray]:
-        return {f"optimizer.{name}": value.cpu().numpy() for name, value in self._state.items()}
+        return {name: view.cpu().numpy().copy() for name, view in self._views()}
 
     def load(self, arrays: dict[str, np.ndarray]) -> None:
-        for name, value in self._state.items():
-            if f"optimizer.{name}" in arrays:
-                value.copy_(torch.tensor(arrays[f"optimizer.{name}"]))
+        for name, view in self._views():
+            if name in arrays:
+                view.copy_(torch.tensor(arrays[name]))
+
+    def _views(self) -> Iterator[tuple[str, Tensor]]:
+        for average in ("mean", "square"):
+            parts = self._parts(self._state[average])
+            for name, part in zip(self._parameters, parts, strict=True):
+                yield f"optimizer.{average}.{name}", part
+        yield f"optimizer.steps.{self._name}", self._state["steps"]
+
+    def _parts(self, vector: Tensor) -> list[Tensor]:
+        """Split a vector into views that have the shapes and strides of the parameters."""
+        parameters = self._parameters.values()
+        parts = vector.split([each.numel() for each in parameters])
+        return [
+            part.as_strided(each.shape, each.stride())
+            for part, each in zip(parts, parameters, strict=True)
+        ]

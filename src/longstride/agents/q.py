@@ -9,7 +9,7 @@ from collections.abc import Generator
 import numpy as np
 
 from longstride.agents.log import TrainingLog
-from longstride.agents.off_policy import Experience, experiences
+from longstride.agents.off_policy import Experience, experiences, greedy
 from longstride.agents.policy import Policy, QPolicy
 from longstride.agents.settings import QSettings
 from longstride.agents.trainer import Arrays, Training
@@ -27,7 +27,7 @@ class TabularQ:
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         log.gradient_steps = None
-        stream = experiences(self.training, log, self.q_values)
+        stream = experiences(self.training, log, greedy(self.q_values))
         with contextlib.closing(stream):
             for experience in stream:
                 self.update(experience)

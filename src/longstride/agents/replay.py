@@ -1,16 +1,20 @@
-"""The replay buffer. It stores each frame of a stack once."""
+"""The replay buffer. It gives n-step transitions, and stores each frame of a stack once."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+from longstride.agents.compiled import compiled
+from longstride.agents.settings import ReplaySettings
 from longstride.agents.trainer import Training
 from longstride.macros.execution import Transition
 
 
 class Replayed(NamedTuple):
+    """Transitions, whose Bellman target is `reward + discount * value(next observation)`."""
+
     observations: np.ndarray
-    choices: np.ndarray
+    actions: np.ndarray
     rewards: np.ndarray
     discounts: np.ndarray
     next_observations: np.ndarray
@@ -20,45 +24,74 @@ class Replayed(NamedTuple):
 class Replay:
     """A replay buffer of the latest `capacity` decisions.
 
+    It is a ring, to which each environment adds a decision in turn. So an environment's next
+    decision is always `n_envs` rows further on.
+
     An image is kept as a tuple of its frames, each a `bytes`, and a frame that equals one of its
     environment's latest is that same object. So however far a macro or a reset moves the stack,
     only new frames take memory, and Python frees each with the last decision that holds it.
     """
 
-    def __init__(self, capacity: int, training: Training) -> None:
-        self._capacity, self._layout = capacity, (layout := training.env.layout)
+    def __init__(self, capacity: int, training: Training[ReplaySettings]) -> None:
+        self._capacity, self._layout = capacity, (layout := training.layout)
+        self._n_envs, self._n_step = training.settings.n_envs, training.settings.n_step
         self.shape = (2 * training.n_marks,) if training.n_marks else layout.shape
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
         shape, dtype = ((), object) if layout.is_image else (self.shape, np.float32)
+        if training.is_continuous:  # The last number is the index of the action's duration.
+            actions = np.empty((capacity, training.n_dimensions + 1), np.float32)
+        else:
+            actions = np.empty(capacity, np.int64)
         self._columns = Replayed(
             observations=np.empty((capacity, *shape), dtype),
-            choices=np.empty(capacity, np.int64),
+            actions=actions,
             rewards=np.empty(capacity, np.float32),
             discounts=np.empty(capacity, np.float32),
             next_observations=np.empty((capacity, *shape), dtype),
             next_masks=np.empty((capacity, training.n_choices), bool),
         )
+        self._ends = np.empty(capacity, bool)
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
 
     def add(
-        self, seen: np.ndarray, choices: np.ndarray, step: Transition, following: np.ndarray
+        self, seen: np.ndarray, actions: np.ndarray, step: Transition, following: np.ndarray
     ) -> None:
+        """Add a decision of each environment, with the observations before and after it."""
         masks = True if step.next_masks is None else step.next_masks
         seen, following = self._packed(seen), self._packed(following)
         start = self._added % self._capacity
-        rows: slice | np.ndarray = slice(start, start + len(choices))
-        if start + len(choices) > self._capacity:
-            rows = np.arange(start, start + len(choices)) % self._capacity
-        new = (seen, choices, step.rewards, step.discounts, following, masks)
+        rows: slice | np.ndarray = slice(start, start + len(actions))
+        if start + len(actions) > self._capacity:
+            rows = np.arange(start, start + len(actions)) % self._capacity
+        new = (seen, actions, step.rewards, step.discounts, following, masks)
         for column, values in zip(self._columns, new, strict=True):
             column[rows] = values
-        self._added += len(choices)
+        self._ends[rows] = step.ends
+        self._added += len(actions)
 
     def take(self, rows: np.ndarray) -> Replayed:
-        return Replayed._make([self._unpacked(each.take(rows, axis=0)) for each in self._columns])
+        """Return the transitions that start at these rows, each of up to `n_step` decisions."""
+        stored = self._columns
+        rewards, discounts, last_rows = n_step_returns(
+            stored.rewards,
+            stored.discounts,
+            self._ends,
+            rows,
+            self._n_step,
+            self._n_envs,
+            self._added,
+        )
+        return Replayed(
+            self._unpacked(stored.observations.take(rows, axis=0)),
+            stored.actions.take(rows, axis=0),
+            rewards,
+            discounts,
+            self._unpacked(stored.next_observations.take(last_rows, axis=0)),
+            stored.next_masks.take(last_rows, axis=0),
+        )
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
         if not self._layout.is_image:
@@ -76,3 +109,36 @@ class Replay:
             return values
         pixels = bytearray().join(frame for stack in values for frame in stack)
         return np.frombuffer(pixels, self._layout.dtype).reshape(-1, *self._layout.shape)
+
+
+@compiled
+def n_step_returns(
+    rewards: np.ndarray,
+    discounts: np.ndarray,
+    ends: np.ndarray,
+    rows: np.ndarray,
+    n_step: int,
+    n_envs: int,
+    added: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Join up to `n_step` decisions from each of these rows of the ring into one transition.
+
+        reward   = r[0] + d[0] r[1] + d[0] d[1] r[2] + ...
+        discount = d[0] d[1] d[2] ...
+
+    It stops early at its episode's end, where d is 0 unless that is a time-out, and at the newest
+    decision. Return the rewards, the discounts, and the rows of the last decisions.
+    """
+    capacity = len(rewards)
+    sums, products = np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)
+    last_rows = np.empty(len(rows), np.int64)
+    for i, row in enumerate(rows):
+        n_later = (added - 1 - row) % capacity // n_envs
+        total, product = rewards[row], discounts[row]
+        for _ in range(min(n_step - 1, n_later)):
+            if ends[row]:
+                break
+            row = (row + n_envs) % capacity
+            total, product = total + product * rewards[row], product * discounts[row]
+        sums[i], products[i], last_rows[i] = total, product, row
+    return sums, products, last_rows

@@ -1,5 +1,6 @@
 """The explorer: it keeps each environment's mode, and acts for those in explore mode."""
 
+import copy
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from longstride.exploration.settings import (
     idle_facets,
     split_explorer,
 )
-from longstride.exploration.triggers import Moment
+from longstride.exploration.triggers import ByProbability, Moment
 from longstride.seeds import generator
 
 logger = logging.getLogger(__name__)
@@ -102,6 +103,19 @@ class Explorer:
         if not self.settings.can_aim_at_share or not 0 <= share <= 1:
             raise InputError("Only a blind explorer takes a share, which must be from 0 to 1.")
         self._rates.fill(share / (self._mean_length * (1 - share) + share))
+
+    def for_warm_up(self) -> "Explorer":
+        """Return an explorer that explores as this one does, but goes from one period to the next.
+
+        One that plays a macro does so for half of the steps, or it would try nothing else.
+        """
+        share = 0.5 if self.settings.mode == "macro" else 1.0
+        warming = copy.copy(self)
+        warming._trigger, warming._bandit = ByProbability(self._shape[0], self._rng), None
+        warming._rates = np.full(self._shape, share / (self._mean_length * (1 - share) + share))
+        warming._steps_left, warming._episode_steps, warming._held = np.zeros((3, *self._shape), int)
+        warming._returns = np.zeros(self._shape)
+        return warming
 
     def select(
         self,

@@ -1,0 +1,91 @@
+"""What DQN and SAC share: the loop that fills a replay buffer, and learns from its minibatches."""
+
+import abc
+import contextlib
+import math
+from collections.abc import Generator
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from longstride.agents.log import TrainingLog
+from longstride.agents.normalization import Normalizer
+from longstride.agents.off_policy import experiences
+from longstride.agents.pace import Pace
+from longstride.agents.policy import Policy
+from longstride.agents.replay import Replay, Replayed
+from longstride.agents.settings import ReplaySettings
+from longstride.agents.trainer import Training
+from longstride.seeds import generator
+
+S = TypeVar("S", bound=ReplaySettings)
+_MOST_NUMBERS = 2**18  # in the observations of the minibatches that leave the replay together
+
+
+class ReplayLearner(abc.ABC, Generic[S]):
+    policy: Policy
+
+    def __init__(self, training: Training[S]) -> None:
+        self.training, self.settings = training, training.settings
+        self.normalizer = Normalizer(training)
+        self.rng = generator(training.seed, "learner", 0)
+
+    @abc.abstractmethod
+    def act(
+        self, observations: np.ndarray, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the actions to train with, and the values that an informed explorer needs."""
+
+    @abc.abstractmethod
+    def update(self, batches: Replayed, rate: float) -> dict[str, float]:
+        """Take a gradient step on each minibatch in turn, and return the last one's diagnostics."""
+
+    def for_replay(self, actions: np.ndarray) -> np.ndarray:
+        """Return actions in the form that `update` needs them in."""
+        return actions
+
+    def after_step(self, earlier_steps: int, steps: int) -> None:
+        """Do what falls due as the spent budget goes from `earlier_steps` to `steps`."""
+        return None
+
+    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+        settings, normalizer = self.settings, self.normalizer
+        capacity = min(settings.buffer_size, log.total_steps + settings.n_envs)
+        replay = Replay(capacity, self.training)
+        self.rng = generator(self.training.seed, "learner", log.env_steps)
+        # A checkpoint has no replay, so a resumed trial first gathers some with its own policy.
+        refill = min(settings.learning_starts, capacity) // 10 if log.steps else 0
+        pace, earlier_steps = Pace(settings, log), log.steps
+        by_explorer = settings.warm_up == "explorer"
+        stream = experiences(self.training, log, self.act, settings.learning_starts, by_explorer)
+        with contextlib.closing(stream):
+            for observations, actions, step in stream:
+                seen, following = map(normalizer.packed, (observations, step.next_observations))
+                replay.add(seen, self.for_replay(actions), step, following)
+                normalizer.count_observations(observations)
+                normalizer.count_rewards(step.rewards[None], step.discounts[None], step.ends[None])
+                self.after_step(earlier_steps, earlier_steps := log.steps)
+                updates = pace.updates(settings.train_freq, settings.learning_starts)
+                if updates and len(replay) >= refill:
+                    self._learn(replay, updates * settings.gradient_steps, log)
+                yield self.policy
+
+    def _learn(self, replay: Replay, count: int, log: TrainingLog) -> None:
+        settings = self.settings
+        at_once = max(1, _MOST_NUMBERS // (settings.batch_size * math.prod(replay.shape)))
+        for done in range(0, count, at_once):
+            size = min(at_once, count - done) * settings.batch_size
+            batches = self.normalized(replay.take(self.rng.integers(len(replay), size=size)))
+            log.record_diagnostics(self.update(batches, settings.rate_at(log.progress)))
+        log.record_gradient_steps(count)
+
+    def normalized(self, raw: Replayed) -> Replayed:
+        """Apply the latest statistics to minibatches. The replay itself keeps raw values."""
+        return Replayed(
+            self.normalizer.standardized(raw.observations),
+            raw.actions,
+            self.normalizer.rewards(raw.rewards),
+            raw.discounts,
+            self.normalizer.standardized(raw.next_observations),
+            raw.next_masks,
+        )

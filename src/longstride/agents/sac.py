@@ -1,0 +1,383 @@
+"""Soft Actor-Critic (Haarnoja et al. 2018), with a learnt temperature T.
+
+The actor draws u from a Gaussian, and plays a = tanh(u), scaled to the Box. A dimension that lacks
+a bound plays u itself. Q is the lower of two critics, and Q' is the lower of their slow copies.
+
+    critic loss      = mean((Q_i(s, a) - r - discount V(s'))^2) / 2, for each critic i
+    V(s')            = Q'(s', a') - T log pi(a'|s'), where the actor draws a'
+    actor loss       = mean(T log pi(a|s) - Q(s, a)), where the actor draws a
+    temperature loss = -log(T) mean(log pi(a|s) + target entropy)
+
+With durations, the actor also has a probability p(d) for each duration d, and a critic has a value
+for each. V and the actor's loss are then expectations over d. The term T log pi counts once for
+each step that the action lasts, so that no duration earns more entropy for a step than another.
+The actor's loss also has T KL(p, prior), which keeps every duration in use.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from longstride.agents.architecture import Architecture, Head
+from longstride.agents.compiled import compiled, compiled_update
+from longstride.agents.engine import Network, new_network, refuse_if_diverged
+from longstride.agents.policy import Policy, Prediction
+from longstride.agents.replay import Replayed
+from longstride.agents.replay_learner import ReplayLearner
+from longstride.agents.settings import ADAM_BETAS, SACSettings
+from longstride.agents.trainer import Arrays, Training
+from longstride.envs.box_scale import scale_of
+from longstride.macros.durations import TimedBox, durations_up_to
+
+_LOWEST_LOG_STD, _HIGHEST_LOG_STD = -20.0, 2.0
+
+
+class Constants(NamedTuple):
+    """What an update needs to know. Without durations, there is one duration of one step."""
+
+    is_squashed: np.ndarray  # for each dimension
+    log_prior: np.ndarray  # of each duration
+    entropy_weights: np.ndarray  # the discounted steps of each duration, over the shortest one's
+    target_entropy: float
+    tau: float
+    policy_delay: int
+
+
+class Draws(NamedTuple):
+    """Actions drawn from the actor, with a row for each observation."""
+
+    actions: np.ndarray  # as the critics take them, mostly from -1 to 1
+    log_probabilities: np.ndarray  # of those
+    duration_probabilities: np.ndarray
+
+
+class SAC(ReplayLearner[SACSettings]):
+    def __init__(self, training: Training[SACSettings]) -> None:
+        super().__init__(training)
+        settings, box, n_dimensions = self.settings, training.layout.box, training.n_dimensions
+        assert box is not None
+        self._scale, self._timed = scale_of(box), TimedBox(box, training.variant.durations)
+        self._durations = durations_up_to(training.variant.durations)
+        self.constants = _constants(training, self._scale.is_bounded)
+        n_durations = len(self.constants.log_prior)
+
+        # The actor gives the durations' logits, the means, and then each log(std).
+        actor = Head("actor.head", n_durations + 2 * n_dimensions, 1, (*self.constants.log_prior,))
+        self.actor = new_network(training, Architecture((actor,), ("actor.trunk", "actor.neck")))
+        twins = Head("critics.first", n_durations), Head("critics.second", n_durations)
+        self.critics = new_network(
+            training,
+            Architecture(twins, ("critics.trunk", "critics.neck"), n_actions_in=n_dimensions),
+        )
+        self.targets = self.critics.frozen_copy()
+        # It holds log(T), Adam's two averages and its steps, and then the steps of the critics.
+        self.temperature = np.array([math.log(settings.initial_temperature), 0, 0, 0, 0])
+        self.policy = _ActorPolicy(self)
+        explorer = training.explorer
+        self._needs_values = explorer is not None and not explorer.trigger_kind.is_blind
+
+    def act(
+        self, observations: np.ndarray, masks: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        inputs = self.normalizer.inputs(observations)
+        outputs = self.actor.predict(inputs)
+        values = self.values(inputs, outputs) if self._needs_values else None
+        return self.actions(outputs, self.rng), values
+
+    def actions(self, outputs: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
+        """Sample actions as the environment takes them. Without `rng`, take the likeliest."""
+        shape, n_durations = (len(outputs), len(self._scale.centre)), len(self._timed.centres)
+        noise = rng.standard_normal(shape, np.float32) if rng else np.zeros(shape, np.float32)
+        numbers = draw(outputs, noise, self.constants).actions
+        actions = self._scale.centre + self._scale.radius * numbers
+        if n_durations == 1:
+            return actions
+        gumbel = rng.gumbel(size=(len(outputs), n_durations)) if rng else 0
+        durations = (outputs[:, :n_durations] + gumbel).argmax(1)
+        return np.column_stack([actions, self._timed.centres[durations]])
+
+    def values(self, inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Return the critics' value of the likeliest action, in the rewards' own unit."""
+        no_noise = np.zeros((len(outputs), len(self._scale.centre)), np.float32)
+        likeliest = draw(outputs, no_noise, self.constants)
+        q_values, _ = self.critics.criticize(inputs, likeliest.actions)
+        return self.normalizer.raw_values(soft_values(q_values, likeliest, 0.0, self.constants))
+
+    def for_replay(self, actions: np.ndarray) -> np.ndarray:
+        """Return the numbers that the critics take, and then the index of the duration."""
+        centre, radius, _ = self._scale
+        stored = np.zeros((len(actions), len(centre) + 1))
+        np.divide(actions[:, : len(centre)] - centre, radius, stored[:, :-1], where=radius > 0)
+        if len(self._timed.centres) > 1:
+            stored[:, -1] = np.searchsorted(self._durations, self._timed.durations(actions))
+        return stored
+
+    def update(self, batches: Replayed, rate: float) -> dict[str, float]:
+        size = self.settings.batch_size
+        shape = len(batches.rewards) // size, 2, size, len(self._scale.centre)
+        loss, q_value, entropy = gradient_steps(
+            self.actor,
+            self.critics,
+            self.targets,
+            self.temperature,
+            batches,
+            self.rng.standard_normal(shape, np.float32),
+            self.constants,
+            rate,
+        )
+        refuse_if_diverged(self.critics)
+        temperature = math.exp(self.temperature[0])
+        return {
+            "value_loss": loss,
+            "q_value": q_value,
+            "entropy": entropy,
+            "temperature": temperature,
+        }
+
+    def weights(self) -> Arrays:
+        return self.actor.arrays() | self.critics.arrays() | self.normalizer.state()
+
+    def state(self) -> Arrays:
+        targets = {f"target.{name}": each for name, each in self.targets.arrays().items()}
+        optimizers = self.actor.optimizer_state() | self.critics.optimizer_state()
+        return self.weights() | targets | optimizers | {"temperature": self.temperature.copy()}
+
+    def load(self, arrays: Arrays) -> None:
+        for part in (self.actor, self.critics, self.normalizer):
+            part.load(arrays)
+        self.targets.load({k: arrays.get(f"target.{k}", arrays[k]) for k in self.targets.arrays()})
+        self.temperature[:] = arrays.get("temperature", self.temperature)
+
+
+def _constants(training: Training[SACSettings], is_bounded: np.ndarray) -> Constants:
+    settings, durations = training.settings, np.array(durations_up_to(training.variant.durations))
+    decay = settings.gamma**training.variant.repeat if settings.discount == "step" else 1.0
+    is_auto = settings.target_entropy == "auto"
+    return Constants(
+        is_squashed=is_bounded,
+        log_prior=np.log(1 / durations / (1 / durations).sum()),
+        entropy_weights=np.array([(decay ** np.arange(each)).sum() for each in durations]),
+        target_entropy=float(-len(is_bounded) if is_auto else settings.target_entropy),
+        tau=float(settings.tau),
+        policy_delay=settings.policy_delay,
+    )
+
+
+class _Actions(NamedTuple):
+    """The actor's distribution over the environment's actions."""
+
+    learner: SAC
+    outputs: np.ndarray
+
+    def mode(self) -> np.ndarray:
+        return self.learner.actions(self.outputs, None)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.learner.actions(self.outputs, rng)
+
+
+class _ActorPolicy(Policy):
+    def __init__(self, learner: SAC) -> None:
+        self._learner = learner
+
+    def predict(
+        self,
+        observations: np.ndarray,
+        masks: np.ndarray | None = None,
+        memory: np.ndarray | None = None,
+    ) -> Prediction:
+        inputs = self._learner.normalizer.inputs(observations)
+        outputs = self._learner.actor.predict(inputs)
+        return Prediction(_Actions(self._learner, outputs), self._learner.values(inputs, outputs))
+
+
+@compiled_update
+def gradient_steps(
+    actor: Network,
+    critics: Network,
+    targets: Network,
+    temperature: np.ndarray,
+    batches: Replayed,
+    noise: np.ndarray,
+    constants: Constants,
+    rate: float,
+) -> tuple[float, float, float]:
+    """Step on each minibatch, and return the last one's critic loss, mean Q-value and entropy.
+
+    `noise` is standard normal, with the shape [minibatch, next or present action, row, dimension].
+    """
+    size, loss, q_value, entropy = noise.shape[2], 0.0, 0.0, 0.0
+    for step in range(len(noise)):
+        start, stop = step * size, (step + 1) * size
+        inputs, next_inputs = batches.observations[start:stop], batches.next_observations[start:stop]
+        t = math.exp(temperature[0])
+
+        following = draw(actor.predict(next_inputs), noise[step, 0], constants)
+        next_q_values, _ = targets.criticize(next_inputs, following.actions)
+        next_values = soft_values(next_q_values, following, t, constants)
+        q_values, tape = critics.criticize(inputs, batches.actions[start:stop, :-1].copy())
+        gradients, loss, q_value = _critic_loss(q_values, next_values, batches, start)
+        critics.backward(tape, gradients)
+        critics.descend(rate)
+        entropy = -_mean(following.log_probabilities)
+
+        temperature[4] += 1
+        if temperature[4] % constants.policy_delay == 0:
+            outputs, actor_tape = actor.forward(actor.put(inputs), np.arange(size))
+            drawn = draw(outputs, noise[step, 1], constants)
+            q_values, tape = critics.criticize(inputs, drawn.actions)
+            of_actions = critics.action_gradients(tape, _lower_critic_gradients(q_values, drawn))
+            gradients = _actor_gradients(
+                outputs, noise[step, 1], drawn, q_values, of_actions, t, constants
+            )
+            actor.backward(actor_tape, gradients)
+            actor.descend(rate)
+            excess_entropy = -_mean(drawn.log_probabilities) - constants.target_entropy
+            _step_temperature(temperature, excess_entropy, rate)
+        targets.follow(critics, constants.tau)
+    return loss, q_value, entropy
+
+
+@compiled
+def draw(outputs: np.ndarray, noise: np.ndarray, constants: Constants) -> Draws:
+    """Draw an action for each row of the actor's outputs, as u = mean + std * noise.
+
+        log pi(a) = sum over dimensions of log N(u; mean, std) - log(1 - tanh(u)^2)
+
+    The last term corrects for the squashing. It is computed as log(4 e / (1 + e)^2), with
+    e = exp(-2 |u|), which stays exact where tanh(u) rounds to 1.
+    """
+    (n, n_dimensions), n_durations = noise.shape, len(constants.log_prior)
+    actions, logs = np.empty((n, n_dimensions), np.float32), np.empty(n)
+    probabilities = np.ones((n, n_durations))
+    for i in range(n):
+        log, product = 0.0, 1.0
+        for j in range(n_dimensions):
+            log_std = _clamped(outputs[i, j - n_dimensions])
+            u = outputs[i, n_durations + j] + math.exp(log_std) * noise[i, j]
+            log -= noise[i, j] ** 2 / 2 + log_std + math.log(2 * math.pi) / 2
+            actions[i, j] = u
+            if constants.is_squashed[j]:
+                e = math.exp(-2 * abs(u))
+                actions[i, j] = math.copysign((1 - e) / (1 + e), u)
+                log, product = log + 2 * abs(u), product * (1 + e) / 2
+        logs[i] = log + 2 * math.log(product)
+        if n_durations > 1:
+            highest, total = outputs[i, 0], 0.0
+            for d in range(1, n_durations):
+                highest = max(highest, outputs[i, d])
+            for d in range(n_durations):
+                probabilities[i, d] = math.exp(outputs[i, d] - highest)
+                total += probabilities[i, d]
+            for d in range(n_durations):
+                probabilities[i, d] /= total
+    return Draws(actions, logs, probabilities)
+
+
+@compiled
+def soft_values(
+    q_values: np.ndarray, draws: Draws, temperature: float, constants: Constants
+) -> np.ndarray:
+    """Return V for each row. `q_values` has the first critic's outputs, and then the second's."""
+    values, n_durations = np.zeros(len(q_values)), len(constants.log_prior)
+    for i in range(len(values)):
+        for d in range(n_durations):
+            lower = min(q_values[i, d], q_values[i, n_durations + d])
+            bonus = -temperature * constants.entropy_weights[d] * draws.log_probabilities[i]
+            values[i] += draws.duration_probabilities[i, d] * (lower + bonus)
+    return values
+
+
+@compiled
+def _critic_loss(
+    q_values: np.ndarray, next_values: np.ndarray, batches: Replayed, start: int
+) -> tuple[np.ndarray, float, float]:
+    """Return the gradient of the critics' loss in their outputs, the loss, and the mean Q-value."""
+    n, n_durations = len(q_values), q_values.shape[1] // 2
+    gradients, loss, q_value = np.zeros(q_values.shape, np.float32), 0.0, 0.0
+    for i in range(n):
+        target = batches.rewards[start + i] + batches.discounts[start + i] * next_values[i]
+        duration = int(batches.actions[start + i, -1])
+        for column in (duration, n_durations + duration):
+            error = q_values[i, column] - target
+            gradients[i, column] = error / n
+            loss, q_value = loss + error * error / 2, q_value + q_values[i, column] / 2
+    return gradients, loss / n, q_value / n
+
+
+@compiled
+def _lower_critic_gradients(q_values: np.ndarray, draws: Draws) -> np.ndarray:
+    """Return the gradient of the actor's loss in the critics' outputs. Only the lower counts."""
+    n, n_durations = draws.duration_probabilities.shape
+    gradients = np.zeros(q_values.shape, np.float32)
+    for i in range(n):
+        for d in range(n_durations):
+            lower = d if q_values[i, d] <= q_values[i, n_durations + d] else n_durations + d
+            gradients[i, lower] = -draws.duration_probabilities[i, d] / n
+    return gradients
+
+
+@compiled
+def _actor_gradients(
+    outputs: np.ndarray,
+    noise: np.ndarray,
+    draws: Draws,
+    q_values: np.ndarray,
+    of_actions: np.ndarray,
+    temperature: float,
+    constants: Constants,
+) -> np.ndarray:
+    """Return the gradient of the actor's loss in its outputs.
+
+    `of_actions` is the part that comes through the critics. With the noise held fixed, a has the
+    gradient 1 - a^2 in u, and log pi has 2 a in u and -1 in log(std). A logit has the gradient
+    p(d) (cost(d) - the expected cost), where cost(d) is the loss if the duration is d.
+    """
+    (n, n_dimensions), n_durations = noise.shape, len(constants.log_prior)
+    gradients, costs = np.zeros(outputs.shape, np.float32), np.empty(n_durations)
+    for i in range(n):
+        p, weight, expected_cost = draws.duration_probabilities[i], 0.0, 0.0
+        for d in range(n_durations):
+            weight += temperature * p[d] * constants.entropy_weights[d] / n
+        if n_durations > 1:
+            for d in range(n_durations):
+                surprise = constants.entropy_weights[d] * draws.log_probabilities[i]
+                surprise += math.log(p[d] + 1e-300) - constants.log_prior[d]
+                costs[d] = temperature * surprise - min(q_values[i, d], q_values[i, n_durations + d])
+                expected_cost += p[d] * costs[d]
+            for d in range(n_durations):
+                gradients[i, d] = p[d] * (costs[d] - expected_cost) / n
+        for j in range(n_dimensions):
+            a, of_u, log_std = draws.actions[i, j], of_actions[i, j], outputs[i, j - n_dimensions]
+            if constants.is_squashed[j]:
+                of_u = of_u * (1 - a * a) + weight * 2 * a
+            gradients[i, n_durations + j] = of_u
+            if log_std == _clamped(log_std):
+                gradients[i, j - n_dimensions] = of_u * math.exp(log_std) * noise[i, j] - weight
+    return gradients
+
+
+@compiled
+def _step_temperature(temperature: np.ndarray, gradient: float, rate: float) -> None:
+    """Take Adam's step on log(T), whose gradient is the entropy's excess over its target."""
+    first, second = ADAM_BETAS
+    temperature[1] += (1 - first) * (gradient - temperature[1])
+    temperature[2] += (1 - second) * (gradient**2 - temperature[2])
+    temperature[3] += 1
+    mean = temperature[1] / (1 - first ** temperature[3])
+    square = temperature[2] / (1 - second ** temperature[3])
+    temperature[0] -= rate * mean / (math.sqrt(square) + 1e-8)
+
+
+@compiled
+def _clamped(log_std: np.float32) -> np.float32:
+    return np.float32(min(max(log_std, _LOWEST_LOG_STD), _HIGHEST_LOG_STD))
+
+
+@compiled
+def _mean(values: np.ndarray) -> float:
+    total = 0.0
+    for value in values:
+        total += value
+    return total / len(values)
