@@ -1,8 +1,9 @@
 """The learners by name, and how one is set up for an environment and a variant."""
 
 import dataclasses
+import difflib
 import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,12 +15,10 @@ from longstride.agents.settings import (
     CuriositySettings,
     DQNSettings,
     NetworkSettings,
-    OurSettings,
     PPOSettings,
     QSettings,
     SACSettings,
     Settings,
-    network_for,
 )
 from longstride.agents.trainer import Training
 from longstride.envs.environment import Environment
@@ -35,7 +34,6 @@ from longstride.integrations.sb3_settings import (
     SB3QRDQNSettings,
     SB3RecurrentPPOSettings,
     SB3SACSettings,
-    SB3Settings,
     SB3TD3Settings,
     without_sde,
 )
@@ -46,15 +44,14 @@ from longstride.variant import Variant
 
 @dataclass(frozen=True)
 class LearnerKind:
+    """A learner's row: where its code is, and which actions and explorers it takes.
+
+    Its defaults, and the facts that follow from its settings, are in its settings class.
+    """
+
     about: str
     code: str  # named, so that nothing here imports torch
     settings: type[Settings]
-    on_pixels: Mapping[str, Any] = field(default_factory=dict)  # the papers' settings
-    on_users_vectors: Mapping[str, Any] = field(default_factory=dict)
-    # A Gaussian's entropy has no maximum, so it gets no bonus. Control tasks' episodes are often
-    # all as long, so a short rollout would hold only one phase of them, and the rest be forgotten.
-    in_a_box: Mapping[str, Any] = field(default_factory=dict)
-    on_worlds: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     atari_args: Mapping[str, Any] = field(default_factory=dict)
     default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
     extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
@@ -62,6 +59,7 @@ class LearnerKind:
     keeps_categoricals: bool = False  # a MultiDiscrete or MultiBinary space, without macros
     takes_explorer: bool = False
     default_explorer: str | None = None  # without one, it explores in its own way
+    nearest_sb3: str | None = None  # the learner on which to confirm its variants there
 
 
 _SB3 = "longstride.integrations.sb3:SB3"
@@ -72,15 +70,7 @@ LEARNERS = {
         "advantage actor-critic",
         "longstride.agents.a2c:A2C",
         A2CSettings,
-        on_users_vectors={"normalize_reward": True},
-        in_a_box={"ent_coef": 0.0},
-        on_pixels={
-            "learning_rate": 1e-3,
-            "lr_schedule": "linear",
-            "optimizer": "rmsprop",
-            "vf_coef": 0.25,
-            "max_grad_norm": 4.0,
-        },
+        nearest_sb3="sb3:A2C",
         keeps_box="without macros",
         keeps_categoricals=True,
     ),
@@ -88,9 +78,7 @@ LEARNERS = {
         "proximal policy optimisation",
         "longstride.agents.ppo:PPO",
         PPOSettings,
-        on_users_vectors={"normalize_reward": True, "n_epochs": 10},
-        in_a_box={"ent_coef": 0.0, "n_steps": 128, "batch_size": 128, "learning_rate": 3e-3},
-        on_pixels={"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
+        nearest_sb3="sb3:PPO",
         keeps_box="without macros",
         keeps_categoricals=True,
     ),
@@ -98,15 +86,7 @@ LEARNERS = {
         "A2C with an intrinsic curiosity module",
         "longstride.agents.curiosity:Curiosity",
         CuriositySettings,
-        on_pixels={
-            "network": "pathak",
-            "n_envs": 20,
-            "n_steps": 20,
-            "learning_rate": 3e-4,
-            "max_grad_norm": 40.0,
-            "optimizer_eps": 1e-8,
-            "unit_features": True,
-        },
+        nearest_sb3="sb3:A2C",
         atari_args={"screen_size": 42},
     ),
     "dqn": LearnerKind(
@@ -115,15 +95,7 @@ LEARNERS = {
         DQNSettings,
         takes_explorer=True,
         default_explorer="monolithic",
-        on_pixels={
-            "n_envs": 1,
-            "learning_rate": 1e-4,
-            "batch_size": 32,
-            "learning_starts": 100_000,
-            "train_freq": 4,
-            "gradient_steps": 1,
-            "target_update_interval": 10_000,
-        },
+        nearest_sb3="sb3:DQN",
         atari_args={
             "repeat_action_probability": 0.25,
             "noop_max": 0,
@@ -134,6 +106,7 @@ LEARNERS = {
         "soft actor-critic, for a Box of actions, with any explorer",
         "longstride.agents.sac:SAC",
         SACSettings,
+        nearest_sb3="sb3:SAC",
         keeps_box="always",
         takes_explorer=True,
     ),
@@ -143,7 +116,7 @@ LEARNERS = {
         QSettings,
         takes_explorer=True,
         default_explorer="monolithic",
-        on_worlds={"gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}},
+        nearest_sb3="sb3:DQN",
         default_steps={"maze": 25_000, "deep-sea": 200_000},
     ),
     "sb3:A2C": LearnerKind(
@@ -208,7 +181,6 @@ _OWN = LearnerKind(
     OwnSettings,
     keeps_box="without macros",
 )
-_OF_SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
 FOR_STRIDES = ("discount", "pace", "step_unit")  # which only strides can show
 
 
@@ -226,50 +198,78 @@ def learner_name(name: Any) -> str:
     return name
 
 
+def learners_that(can: Callable[[LearnerKind], bool], like: str = "a2c") -> str:
+    """Name the learners that can do something, with those of the same library as `like` first.
+
+    >>> learners_that(lambda kind: kind.keeps_box == "always", like="sb3:PPO")
+    'sb3:SAC, sb3:TD3 or sac'
+    """
+    library = learner_kind(like).settings.library
+    names = [name for name, kind in LEARNERS.items() if can(kind)]
+    *others, last = sorted(names, key=lambda name: LEARNERS[name].settings.library != library)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
 def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -> Settings:
     """Return the learner's defaults for this environment, overridden by the user's settings."""
-    kind = learner_kind(learner)
-    given = (
-        own_settings(learner, given)
-        if isinstance(learner, OwnLearner)
-        else from_zoo(learner, given, kind.settings.model_fields)
-    )
-    side = env.layout.image_side
-    defaults: dict[str, Any] = {
-        "clip_rewards": env.family == "atari",
-        "action_masks": env.layout.has_masks,
-    }
-    if env.maker is not None and not side and issubclass(kind.settings, NetworkSettings):
-        defaults |= {"normalize": env.layout.has_amounts, **kind.on_users_vectors}
-    if env.layout.box is not None:
-        defaults |= kind.in_a_box
+    settings_class = learner_kind(learner).settings
+    if isinstance(learner, OwnLearner):
+        given = own_settings(learner, given)
+    else:
+        for key in given:
+            refuse_setting_of_others(key, [learner])
+        given = from_zoo(learner, given, settings_class.model_fields)
+    return checked_settings(learner, env, {**settings_class.defaults_for(env), **given})
 
-    if side and issubclass(kind.settings, NetworkSettings):
-        network = network_for(side)
-        defaults |= {"network": network, **(kind.on_pixels if network != "small" else {})}
-    if kind.settings.finite_observations and not env.layout.finite:
+
+def checked_settings(learner: str, env: Environment, values: Mapping[str, Any]) -> Settings:
+    """Make the learner's settings from `values`, or refuse what doesn't fit the environment."""
+    settings_class = learner_kind(learner).settings
+    if settings_class.finite_observations and not env.layout.finite:
+        others = learners_that(lambda kind: kind.takes_explorer and _can_learn(kind, env))
         raise InputError(
             f"{learner} keeps a table, so it needs discrete observations, which {env.name} lacks. "
-            "Use dqn."
+            f"Use {others}."
         )
-    settings = check(
-        kind.settings,
-        {**defaults, **kind.on_worlds.get(env.name, {}), **given},
-        f"{learner} setting",
-    )
+    settings = check(settings_class, values, f"{learner} setting")
     if isinstance(settings, NetworkSettings):
-        settings = settings.model_copy(update={"network": _network(settings.network, side, env)})
+        settings = settings.model_copy(update={"network": _network(settings.network, env)})
     if settings.action_masks and not env.layout.has_masks:
         raise InputError(
             f"action_masks is set, but {env.name} has no action_masks() method, and no "
             '"action_mask" in its info or its observations.'
         )
     if settings.action_masks and not settings.takes_masks:
+        others = learners_that(lambda kind: _can_learn(kind, env), like=learner)
         raise InputError(
-            f"{env.name} has action masks, which {learner} can't obey. Use sb3:MaskablePPO or one "
-            "of our learners. If forbidden actions do no harm there, give --set action_masks=false."
+            f"{env.name} has action masks, which {learner} can't obey. Use {others}. If forbidden "
+            "actions do no harm there, give --set action_masks=false."
         )
     return settings
+
+
+def _can_learn(kind: LearnerKind, env: Environment) -> bool:
+    """Tell whether a learner takes an environment's observations, actions and masks."""
+    return (
+        (env.layout.finite or not kind.settings.finite_observations)
+        and (env.has_box_actions or kind.keeps_box != "always")
+        and (kind.settings.takes_masks or not env.layout.has_masks)
+    )
+
+
+def refuse_setting_of_others(key: str, learners: Collection[str]) -> None:
+    """Refuse a setting that none of these built-in learners has, if another one has it."""
+    own = [name for learner in learners for name in LEARNERS[learner].settings.model_fields]
+
+    def has_it(kind: LearnerKind) -> bool:
+        return key in kind.settings.model_fields
+
+    if key not in own and any(map(has_it, LEARNERS.values())):
+        nearest = difflib.get_close_matches(key, own, n=1, cutoff=0.8)
+        raise InputError(
+            f"{key} is no setting of {' or '.join(learners)}. To set it, use "
+            f"{learners_that(has_it)}.{f' Or did you mean {nearest[0]}?' if nearest else ''}"
+        )
 
 
 def with_settings(training: Training, changes: Mapping[str, Any]) -> Training:
@@ -286,7 +286,8 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     """
     learner, env, settings = plain.learner, plain.env, plain.settings
     changes = dict(variant.settings)
-    if variant.durations > 1 and isinstance(settings, OurSettings):  # Time must cost what it did.
+    if variant.durations > 1 and settings.library == "longstride":
+        # Discount each primitive step, so that long actions don't lengthen the horizon.
         by_step = ["discount"] if settings.why_not_paced() else ["discount", "pace"]
         changes = {key: "step" for key in by_step if key not in plain.given} | changes
     if changes:
@@ -298,10 +299,10 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
     if explorer is None and default:
         explorer = parse_explorer(default, env.layout.action_names)
     if explorer is not None:
-        final = getattr(settings, "exploration_final_eps", None)
+        final = settings.final_explore_share
         explorer = explorer.at_share(share if final is None else final)
     choices_of(1, [*variant.macros, (0,) * variant.durations], variant.repeat)  # to check lengths
-    if getattr(settings, "use_sde", False) and not plain.is_continuous:
+    if settings.uses_sde and not plain.is_continuous:
         raise InputError(f"use_sde needs a Box of actions that {learner} keeps as it is.")
     if settings.pace == "step" and (reason := settings.why_not_paced()):
         raise InputError(f"{learner} can't use pace=step: {reason}.")
@@ -310,40 +311,34 @@ def with_variant(plain: Training, variant: Variant, share: float | None = None) 
 
 
 def refuse_unless_takes_explorer(learner: str, explorer: str) -> None:
+    is_noise = explorer == "persistent"
+
     def takes(kind: LearnerKind) -> bool:
-        return (
-            issubclass(kind.settings, A2CSettings)
-            if explorer == "persistent"
-            else kind.takes_explorer
-        )
+        return kind.settings.takes_persistent_noise if is_noise else kind.takes_explorer
 
     if not takes(learner_kind(learner)):
-        *others, last = (name for name, kind in LEARNERS.items() if takes(kind))
-        why = (
-            "it is no policy-gradient learner of ours"
-            if explorer == "persistent"
-            else "it explores by its own policy"
-        )
+        why = "is no policy-gradient learner of ours" if is_noise else "explores by its own policy"
         raise InputError(
-            f"{learner} can't train with the explorer {explorer}: {why}. "
-            f"Use {', '.join(others)} or {last}."
+            f"{learner} can't train with the explorer {explorer}: it {why}. "
+            f"Use {learners_that(takes)}."
         )
 
 
 def refuse_if_continuous(training: Training, what: str) -> None:
     if training.is_continuous and not training.coded:
+        others = learners_that(lambda kind: kind.keeps_box == "without macros", training.learner)
         raise InputError(
             f"{training.learner} keeps the Box of actions as it is, so it has no {what}. Try "
-            "longstride compare with --repeat 2 --repeat 4, or give ppo or sb3:PPO a codebook with "
+            f"longstride compare with --repeat 2 --repeat 4, or give {others} a codebook with "
             "--actions 3."
         )
 
 
-def _network(network: Any, side: int, env: Environment) -> Any:
+def _network(network: Any, env: Environment) -> Any:
     if not isinstance(network, str) or ":" in network:
         return plugins.load(network, "network")
     name = choose("network", network, NETWORKS)
-    if side < FITS_FROM.get(name, 0):
+    if env.layout.image_side < FITS_FROM.get(name, 0):
         raise InputError(
             f"The {name} network needs images of at least {FITS_FROM[name]} pixels a side, "
             f"but {env.name} has observations of shape {env.layout.shape}."
@@ -353,55 +348,22 @@ def _network(network: Any, side: int, env: Environment) -> Any:
 
 def idle_settings(training: Training) -> dict[str, str]:
     """Map each setting that has no effect on this training to the reason why."""
-    values: dict[str, Any] = dict(training.settings)
-    reasons: dict[str, str] = {}
-    if isinstance(training.settings, OwnSettings):
-        return reasons
-    if not training.variant.has_strides:
+    settings = training.settings
+    reasons = settings.idle(training.explorer)
+    if not training.variant.has_strides and settings.family != "own":
         reasons |= dict.fromkeys(FOR_STRIDES, "no agent has strides")
-    if values.get("network", "mlp") != "mlp":
-        reasons["net_arch"] = "it only shapes network=mlp"
-    else:
-        reasons["precision"] = "it is for convolutional networks, and an MLP stays in float32"
-    if callable(values.get("learning_rate")):
-        reasons["lr_schedule"] = "learning_rate is a schedule already"
-    if values.get("use_rms_prop") is False:
-        reasons["rms_prop_eps"] = "use_rms_prop is false"
-    if values.get("use_sde") is False:
-        reasons |= dict.fromkeys(("sde_sample_freq", "use_sde_at_warmup"), "use_sde is false")
-    if values.get("noise_type") is None:
-        reasons["noise_std"] = "there is no noise_type"
-    if "target_entropy" in values and values["gradient_steps"] == 1:  # SAC
-        reasons["target_update_interval"] = "SAC counts it anew in each update, of 1 gradient step"
-    if values.get("n_steps") == 1:
-        reasons["gae_lambda"] = "n_steps is 1"
-    if values.get("exploration_fraction") == 0:
-        reasons["exploration_initial_eps"] = "exploration_fraction is 0"
-    if (explorer := training.explorer) is not None:
-        if not explorer.can_aim_at_share:
-            reason = "its explorer can't aim at a share of explore steps. Give the explorer a rate"
-            reasons |= dict.fromkeys(_OF_SCHEDULE, reason)
-        elif explorer.share != values["exploration_final_eps"]:
-            reasons["exploration_final_eps"] = "its explorer has a rate or a share of its own"
-    return {name: reason for name, reason in reasons.items() if name in values}
+    return reasons
 
 
 def why_never_updated(training: Training) -> str | None:
     """Say why an on-policy learner learns nothing, if its steps all fit in its first rollout."""
-    values: dict[str, Any] = dict(training.settings)
-    if "gae_lambda" not in values:
-        return None
-    rollout = values["n_steps"] * values["n_envs"]
-    if values["pace"] == "decision" and values["step_unit"] == "env":
+    settings = training.settings
+    rollout = settings.rollout_size
+    if settings.pace == "decision" and settings.step_unit == "env":
         # An untrained policy takes each choice about as often.
         rollout *= statistics.fmean([*map(len, training.choices)] or [training.variant.repeat])
-    if training.steps > rollout:
-        return None
-    if isinstance(training.settings, SB3Settings) and values["pace"] == "decision":
-        outcome = "ends before its first update"
-    elif values["lr_schedule"] == "linear":
-        outcome = "makes its only update when the linear learning rate has fallen to 0"
-    else:
+    outcome = settings.why_one_rollout_is_wasted()
+    if training.steps > rollout or outcome is None:
         return None
     return (
         f"{training.learner} learns nothing in {training.steps:,} steps: they fit in one rollout, "

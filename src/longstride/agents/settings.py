@@ -1,5 +1,10 @@
-"""Every learner's settings, under Stable-Baselines3's names where it has them."""
+"""Our learners' settings, under Stable-Baselines3's names where it has them.
 
+A settings class is all that the rest of Longstride knows of a learner's inside. It holds the
+defaults, and declares what the learner is, so that no other code has to tell learners apart.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -7,24 +12,39 @@ from pydantic import Field
 from longstride import plugins
 from longstride.envs.batch import Layout
 from longstride.envs.environment import Environment
+from longstride.exploration.settings import ExplorerSettings
 from longstride.inputs import Count, Model, PositiveCount, Share
 
 Positive = Annotated[float, Field(gt=0)]
 Layers = tuple[Annotated[int, Field(ge=1, le=2**14)], ...]
 Weight = Annotated[float, Field(ge=0)]
+Presets = Mapping[str, Mapping[str, Any]]
 
 ADAM_BETAS, RMSPROP_DECAY = (0.9, 0.999), 0.99
 NETWORKS = ("mlp", "nature", "pathak", "small")
 FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image
 _CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
+RATE_HAS_FALLEN = "makes its only update when the linear learning rate has fallen to 0"
+_SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
 
 
 class Settings(Model):
+    """The settings that every learner has, and the facts that every learner declares."""
+
+    family: ClassVar[Literal["on-policy", "replay", "table", "own"]]
+    library: ClassVar[Literal["longstride", "sb3", "own"]]  # whose code trains it
     has_network: ClassVar[bool] = False  # and so takes gradient steps
     raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
     finite_observations: ClassVar[bool] = False  # it can learn from no others
     takes_masks: ClassVar[bool] = True
+    takes_persistent_noise: ClassVar[bool] = False
     can_be_saved: ClassVar[bool] = True
+    reuses_rollouts: ClassVar[bool] = False  # for several epochs of minibatches
+    n_networks: ClassVar[int] = 1  # that it trains, where they are MLPs and so share no layers
+    n_target_networks: ClassVar[int] = 0
+    update_cost: ClassVar[float] = 1  # the time of a gradient step, as a multiple of the usual
+    # The defaults that differ from the fields' own, by the situations that `situations_of` names.
+    presets: ClassVar[Presets] = {}
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 16
     gamma: Share = 0.99
@@ -34,6 +54,69 @@ class Settings(Model):
     score: Literal["final", "auc", "greedy", "evaluation"] = "final"
     clip_rewards: bool = False
     action_masks: bool = False  # true where the environment has them
+
+    @classmethod
+    def defaults_for(cls, env: Environment) -> dict[str, Any]:
+        """Return the defaults that depend on the environment. The fields hold all the others."""
+        defaults = {"clip_rewards": env.family == "atari", "action_masks": env.layout.has_masks}
+        for situation in situations_of(env):
+            defaults |= cls.presets.get(situation, {})
+        return defaults
+
+    @property
+    def rollout_size(self) -> int:
+        """Return the decisions that an on-policy learner gathers for an update, or else 0."""
+        return 0
+
+    @property
+    def replay_size(self) -> int:
+        """Return the most transitions that the replay buffer holds, or 0 if there is none."""
+        return 0
+
+    @property
+    def warm_up_steps(self) -> int:
+        """Return the steps that fill the replay buffer before learning starts."""
+        return 0
+
+    @property
+    def minibatch_size(self) -> int:
+        """Return the transitions that one gradient step learns from."""
+        return self.rollout_size
+
+    @property
+    def sample_reuse(self) -> float:
+        """Return how many times, on average, each transition is learnt from."""
+        return 1
+
+    @property
+    def hidden_layers(self) -> Sequence[int]:
+        """Return the widths of the hidden layers, where the network is an MLP."""
+        return ()
+
+    @property
+    def final_explore_share(self) -> float | None:
+        """Return the share of explore steps that the settings ask for in the end, if any."""
+        return None
+
+    @property
+    def uses_sde(self) -> bool:
+        return False
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        return False
+
+    def network_name(self, layout: Layout) -> str | None:
+        """Return the nearest of `NETWORKS`, or None for a network of the user's own."""
+        return "mlp" if self.is_small(layout) else "nature"
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        """Map each setting that the others or the explorer leave without effect to the reason."""
+        return {}
+
+    def why_one_rollout_is_wasted(self) -> str | None:
+        """Say why a run that fits in one rollout learns nothing, if that is so."""
+        return None
 
     def is_small(self, layout: Layout) -> bool:
         return True
@@ -54,6 +137,8 @@ class Settings(Model):
 
 
 class OurSettings(Settings):
+    library = "longstride"
+
     novelty: Weight = 0.0  # a bonus for an observation that is new in its episode
 
 
@@ -71,6 +156,34 @@ class NetworkSettings(OurSettings):
     normalize: bool = False  # observations, by their running mean and variance
     normalize_reward: bool = False
     history: Annotated[int, Field(ge=1, le=64)] = 1  # observations that the agent sees at once
+
+    @classmethod
+    def defaults_for(cls, env: Environment) -> dict[str, Any]:
+        defaults = super().defaults_for(env)
+        if side := env.layout.image_side:
+            return {"network": network_for(side)} | defaults
+        if env.maker is not None:
+            return {"normalize": env.layout.has_amounts} | defaults
+        return defaults
+
+    @property
+    def hidden_layers(self) -> Sequence[int]:
+        return self.net_arch
+
+    @property
+    def uses_bfloat16(self) -> bool:
+        return self.precision == "bfloat16"
+
+    def network_name(self, layout: Layout) -> str | None:
+        return self.network if isinstance(self.network, str) else None
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if self.network == "mlp":
+            reasons["precision"] = "it is for convolutional networks, and an MLP stays in float32"
+        else:
+            reasons["net_arch"] = "it only shapes network=mlp"
+        return reasons
 
     def is_small(self, layout: Layout) -> bool:
         return self.network == "mlp"
@@ -90,14 +203,55 @@ class NetworkSettings(OurSettings):
 
 
 class A2CSettings(NetworkSettings):
+    family = "on-policy"
+    takes_persistent_noise = True
+    n_networks = 2  # the policy and the value function
+    presets: ClassVar[Presets] = {
+        "user's vectors": {"normalize_reward": True},
+        "box": {"ent_coef": 0.0},  # A Gaussian's entropy has no maximum, so it gets no bonus.
+        "pixels": {
+            "learning_rate": 1e-3,
+            "lr_schedule": "linear",
+            "optimizer": "rmsprop",
+            "vf_coef": 0.25,
+            "max_grad_norm": 4.0,
+        },
+    }
+
     n_steps: PositiveCount = 5
     gae_lambda: Share = 1.0
     ent_coef: Weight = 0.01
     vf_coef: Weight = 0.5
     normalize_advantage: bool = False
 
+    @property
+    def rollout_size(self) -> int:
+        return self.n_envs * self.n_steps
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if self.n_steps == 1:
+            reasons["gae_lambda"] = "n_steps is 1"
+        return reasons
+
+    def why_one_rollout_is_wasted(self) -> str | None:
+        return RATE_HAS_FALLEN if self.lr_schedule == "linear" else None
+
 
 class CuriositySettings(A2CSettings):
+    update_cost = 2
+    presets: ClassVar[Presets] = {
+        "pixels": {
+            "network": "pathak",
+            "n_envs": 20,
+            "n_steps": 20,
+            "learning_rate": 3e-4,
+            "max_grad_norm": 40.0,
+            "optimizer_eps": 1e-8,
+            "unit_features": True,
+        },
+    }
+
     policy_weight: Weight = 0.1
     beta: Share = 0.2
     bonus_scale: Weight = 0.01
@@ -108,6 +262,15 @@ class CuriositySettings(A2CSettings):
 
 
 class PPOSettings(A2CSettings):
+    reuses_rollouts = True
+    presets: ClassVar[Presets] = {
+        "user's vectors": {"normalize_reward": True, "n_epochs": 10},
+        # Control tasks' episodes are often all as long. So a short rollout would hold only one
+        # phase of them, and the rest would be forgotten.
+        "box": {"ent_coef": 0.0, "n_steps": 128, "batch_size": 128, "learning_rate": 3e-3},
+        "pixels": {"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
+    }
+
     learning_rate: Positive = 2e-3
     lr_schedule: Literal["constant", "linear"] = "linear"
     n_steps: PositiveCount = 32
@@ -117,6 +280,14 @@ class PPOSettings(A2CSettings):
     n_epochs: PositiveCount = 4
     clip_range: Positive = 0.2
 
+    @property
+    def minibatch_size(self) -> int:
+        return min(self.batch_size, self.rollout_size)
+
+    @property
+    def sample_reuse(self) -> float:
+        return self.n_epochs
+
 
 class ExploringSettings(OurSettings):
     """A blind explorer's share of explore steps falls linearly over a fraction of the budget."""
@@ -125,9 +296,25 @@ class ExploringSettings(OurSettings):
     exploration_fraction: Share = 0.0
     exploration_final_eps: Share | None = None  # by default, the explorer's own share
 
+    @property
+    def final_explore_share(self) -> float | None:
+        return self.exploration_final_eps
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if explorer is None:
+            return reasons | dict.fromkeys(_SCHEDULE, "it has no explorer. Give one with --explore")
+        if self.exploration_fraction == 0:
+            reasons["exploration_initial_eps"] = "exploration_fraction is 0"
+        return reasons | idle_in_schedule(explorer, self.exploration_final_eps)
+
 
 class QSettings(ExploringSettings):
+    family = "table"
     finite_observations = True
+    presets: ClassVar[Presets] = {
+        "gridworld": {"learning_rate": 0.1, "gamma": 1.0, "initial_std": 0.1}
+    }
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.5
     initial_std: Weight = 1e-6  # small, but enough to break ties at random
@@ -135,6 +322,8 @@ class QSettings(ExploringSettings):
 
 class ReplaySettings(ExploringSettings, NetworkSettings):
     """The settings that our learners with a replay buffer share."""
+
+    family = "replay"
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 8
     net_arch: Layers = (128, 128)
@@ -149,14 +338,55 @@ class ReplaySettings(ExploringSettings, NetworkSettings):
     n_step: Annotated[int, Field(ge=1, le=1000)] = 1  # the decisions that a target spans
     warm_up: Literal["uniform", "explorer"] = "uniform"  # how it acts until learning starts
 
+    @property
+    def replay_size(self) -> int:
+        return self.buffer_size
+
+    @property
+    def warm_up_steps(self) -> int:
+        return self.learning_starts
+
+    @property
+    def minibatch_size(self) -> int:
+        return self.batch_size
+
+    @property
+    def sample_reuse(self) -> float:
+        return self.batch_size * self.gradient_steps / (self.train_freq * self.n_envs)
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if self.learning_starts == 0:
+            reasons["warm_up"] = "learning_starts is 0"
+        return reasons
+
 
 class DQNSettings(ReplaySettings):
+    n_target_networks = 1
+    presets: ClassVar[Presets] = {
+        "user's vectors": {"n_step": 3, "warm_up": "explorer"},
+        "user's small images": {"n_step": 3, "warm_up": "explorer"},
+        "pixels": {
+            "n_envs": 1,
+            "learning_rate": 1e-4,
+            "batch_size": 32,
+            "learning_starts": 100_000,
+            "train_freq": 4,
+            "gradient_steps": 1,
+            "target_update_interval": 10_000,
+        },
+    }
+
     target_update_interval: PositiveCount = 500
     exploration_fraction: Share = 0.1
     double_q: bool = False
 
 
 class SACSettings(ReplaySettings):
+    n_networks = 3  # the actor and twin critics
+    n_target_networks = 2
+    update_cost = 3
+
     buffer_size: PositiveCount = 1_000_000
     batch_size: PositiveCount = 128
     learning_starts: Count = 5000
@@ -168,6 +398,34 @@ class SACSettings(ReplaySettings):
     policy_delay: PositiveCount = 2  # critic steps for each step of the actor
     initial_temperature: Positive = 0.1
     target_entropy: float | Literal["auto"] = "auto"  # which is -1 for each dimension
+
+
+def situations_of(env: Environment) -> list[str]:
+    """Name the presets that apply to an environment. A later one overrides an earlier one.
+
+    "pixels" is for images of the papers' sizes, and its presets are the papers' settings. A
+    built-in world goes by its own name.
+    """
+    side, is_users = env.layout.image_side, env.maker is not None
+    has_pixels = network_for(side) != "small"
+    applies = {
+        "user's vectors": is_users and not side,
+        "user's small images": is_users and side > 0 and not has_pixels,
+        "box": env.layout.box is not None,
+        "pixels": has_pixels,
+        env.name: env.family == "world",
+    }
+    return [situation for situation, holds in applies.items() if holds]
+
+
+def idle_in_schedule(explorer: ExplorerSettings, final_share: float | None) -> dict[str, str]:
+    """Map each setting of the exploration schedule that this explorer ignores to the reason."""
+    if not explorer.can_aim_at_share:
+        reason = "its explorer can't aim at a share of explore steps. Give the explorer a rate"
+        return dict.fromkeys(_SCHEDULE, reason)
+    if explorer.share != final_share:
+        return {"exploration_final_eps": "its explorer has a rate or a share of its own"}
+    return {}
 
 
 def network_for(side: int) -> str:

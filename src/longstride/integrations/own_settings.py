@@ -42,6 +42,8 @@ def own_learner(given: Any) -> OwnLearner:
 
 
 class OwnSettings(Settings):
+    family = "own"
+    library = "own"
     raw_observations = True
     can_be_saved = False
 

@@ -1,5 +1,6 @@
 """The settings of the `sb3:` learners, with Stable-Baselines3's own defaults."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -12,9 +13,17 @@ from pydantic import (
 )
 
 from longstride import plugins
-from longstride.agents.settings import FITS_FROM, Positive, Settings, Weight
+from longstride.agents.settings import (
+    FITS_FROM,
+    RATE_HAS_FALLEN,
+    Positive,
+    Settings,
+    Weight,
+    idle_in_schedule,
+)
 from longstride.envs.batch import Layout
 from longstride.envs.environment import Environment
+from longstride.exploration.settings import ExplorerSettings
 from longstride.inputs import Count, PositiveCount, Share
 from longstride.integrations.zoo import linear_start
 
@@ -26,6 +35,7 @@ TrainFreq = PositiveCount | tuple[PositiveCount, Literal["episode"]]
 
 
 class SB3Settings(Settings):
+    library = "sb3"
     has_network = True
     raw_observations = True
     takes_masks = False
@@ -39,6 +49,20 @@ class SB3Settings(Settings):
     normalize: bool = False  # observations, with VecNormalize
     normalize_reward: bool = False
 
+    @property
+    def hidden_layers(self) -> Sequence[int]:
+        layers = self.policy_kwargs.get("net_arch", (64, 64))
+        if isinstance(layers, dict):
+            layers = layers.get("pi", ())
+        is_list = isinstance(layers, list | tuple)
+        return [width for width in layers if isinstance(width, int)] if is_list else ()
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if callable(self.learning_rate):
+            reasons["lr_schedule"] = "learning_rate is a schedule already"
+        return reasons
+
     def is_small(self, layout: Layout) -> bool:
         return not layout.image_side
 
@@ -48,15 +72,9 @@ class SB3Settings(Settings):
         is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
         return "a convolutional network" if is_cnn else "an MLP"
 
-    def why_not_paced(self) -> str | None:
-        if isinstance(getattr(self, "train_freq", 1), tuple):
-            return "its train_freq counts episodes"
-        return super().why_not_paced()
-
     @field_validator("discount")
     @classmethod
     def _can_be_honoured(cls, value: Any) -> Any:
-
         if value == "step":
             raise ValueError("Stable-Baselines3 has one gamma for every decision")
         return value
@@ -86,13 +104,42 @@ class SB3Settings(Settings):
 
 
 class _OnPolicy(SB3Settings):
+    family = "on-policy"
+    n_networks = 2  # the policy and the value function
+
     ent_coef: Weight = 0.0
     vf_coef: Weight = 0.5
+    n_steps: PositiveCount
+
+    @property
+    def rollout_size(self) -> int:
+        return self.n_envs * self.n_steps
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if self.n_steps == 1:
+            reasons["gae_lambda"] = "n_steps is 1"
+        return reasons
+
+    def why_one_rollout_is_wasted(self) -> str | None:
+        if self.pace == "decision":
+            return "ends before its first update"
+        return RATE_HAS_FALLEN if self.lr_schedule == "linear" else None
 
 
 class _WithSDE(Settings):
     use_sde: bool = False  # only in a Box
     sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
+
+    @property
+    def uses_sde(self) -> bool:
+        return self.use_sde
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if not self.use_sde:
+            reasons["sde_sample_freq"] = "use_sde is false"
+        return reasons
 
 
 class SB3A2CSettings(_OnPolicy, _WithSDE):
@@ -103,8 +150,16 @@ class SB3A2CSettings(_OnPolicy, _WithSDE):
     use_rms_prop: bool = True
     normalize_advantage: bool = False
 
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if not self.use_rms_prop:
+            reasons["rms_prop_eps"] = "use_rms_prop is false"
+        return reasons
+
 
 class _PPO(_OnPolicy):
+    reuses_rollouts = True
+
     learning_rate: Any = 3e-4
     n_steps: PositiveCount = 2048
     batch_size: PositiveCount = 64
@@ -114,6 +169,14 @@ class _PPO(_OnPolicy):
     clip_range_vf: Any = None
     normalize_advantage: bool = True
     target_kl: Positive | None = None
+
+    @property
+    def minibatch_size(self) -> int:
+        return min(self.batch_size, self.rollout_size)
+
+    @property
+    def sample_reuse(self) -> float:
+        return self.n_epochs
 
     @field_validator("clip_range", "clip_range_vf")
     @classmethod
@@ -167,20 +230,62 @@ class SB3RecurrentPPOSettings(_PPO, _WithSDE):
         return "its minibatches are whole sequences, which can't be cut to the plain agent's number"
 
 
-class SB3DQNSettings(SB3Settings):
-    learning_rate: Any = 1e-4
+class _WithReplay(SB3Settings):
+    family = "replay"
+
     buffer_size: PositiveCount = 1_000_000
     learning_starts: Count = 100
+    batch_size: PositiveCount
+    train_freq: TrainFreq
+    gradient_steps: Annotated[int, Field(ge=-1)] = 1  # -1 is one for each transition
+    n_steps: PositiveCount = 1
+
+    @property
+    def replay_size(self) -> int:
+        return self.buffer_size
+
+    @property
+    def warm_up_steps(self) -> int:
+        return self.learning_starts
+
+    @property
+    def minibatch_size(self) -> int:
+        return self.batch_size
+
+    @property
+    def sample_reuse(self) -> float:
+        if self.gradient_steps == -1 or isinstance(self.train_freq, tuple):
+            return self.batch_size  # With episodes, whose length is unknown, this is a guess.
+        return self.batch_size * self.gradient_steps / (self.train_freq * self.n_envs)
+
+    def why_not_paced(self) -> str | None:
+        if isinstance(self.train_freq, tuple):
+            return "its train_freq counts episodes"
+        return super().why_not_paced()
+
+
+class SB3DQNSettings(_WithReplay):
+    n_target_networks = 1
+
+    learning_rate: Any = 1e-4
     batch_size: PositiveCount = 32
     tau: Share = 1.0
     train_freq: TrainFreq = 4
-    gradient_steps: Annotated[int, Field(ge=-1)] = 1
-    n_steps: PositiveCount = 1
     target_update_interval: PositiveCount = 10_000
     exploration_fraction: Annotated[float, Field(gt=0, le=1)] = 0.1
     exploration_initial_eps: Share = 1.0
     exploration_final_eps: Share = 0.05
     max_grad_norm: Positive = 10
+
+    @property
+    def final_explore_share(self) -> float | None:
+        return self.exploration_final_eps
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if explorer is not None:  # Without one, the schedule is that of its own epsilon-greedy.
+            reasons |= idle_in_schedule(explorer, self.exploration_final_eps)
+        return reasons
 
 
 class SB3QRDQNSettings(SB3DQNSettings):
@@ -190,19 +295,24 @@ class SB3QRDQNSettings(SB3DQNSettings):
     max_grad_norm: Positive | None = None  # type: ignore[assignment]
 
 
-class SB3BoxSettings(SB3Settings):
+class SB3BoxSettings(_WithReplay):
     """The settings that SAC and TD3 share."""
 
-    buffer_size: PositiveCount = 1_000_000
-    learning_starts: Count = 100
+    n_networks = 3  # the actor and twin critics
+    n_target_networks = 2
+
     batch_size: PositiveCount = 256
     tau: Share = 0.005
     train_freq: TrainFreq = 1
-    gradient_steps: Annotated[int, Field(ge=-1)] = 1
-    n_steps: PositiveCount = 1
     noise_type: Literal["normal", "ornstein-uhlenbeck"] | None = None  # as the RL Zoo has it
     noise_std: Positive = 0.1
     max_grad_norm: None = None  # type: ignore[assignment]  # neither clips its gradients
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if self.noise_type is None:
+            reasons["noise_std"] = "there is no noise_type"
+        return reasons
 
 
 class SB3SACSettings(SB3BoxSettings, _WithSDE):
@@ -212,8 +322,19 @@ class SB3SACSettings(SB3BoxSettings, _WithSDE):
     target_update_interval: PositiveCount = 1
     use_sde_at_warmup: bool = False
 
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        if not self.use_sde:
+            reasons["use_sde_at_warmup"] = "use_sde is false"
+        if self.gradient_steps == 1:
+            reason = "SAC counts it anew in each update, of 1 gradient step"
+            reasons["target_update_interval"] = reason
+        return reasons
+
 
 class SB3TD3Settings(SB3BoxSettings):
+    n_target_networks = 3
+
     learning_rate: Any = 1e-3
     policy_delay: PositiveCount = 2
     target_policy_noise: Weight = 0.2

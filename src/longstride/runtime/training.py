@@ -118,7 +118,7 @@ def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> T
         metric=settings.score,
         steps=training.steps,
         step_unit=settings.step_unit,
-        learning_starts=getattr(settings, "learning_starts", 0),
+        learning_starts=settings.warm_up_steps,
         **labels,
     )
     return Trial(dataclasses.replace(spec, training=training), named)

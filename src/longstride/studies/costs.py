@@ -14,12 +14,9 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from longstride.agents.policy import allowed_only
-from longstride.agents.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.agents.trainer import Training
 from longstride.envs.envpool import PREFIX
 from longstride.errors import choose
-from longstride.integrations.own_settings import OwnSettings
-from longstride.integrations.sb3_settings import SB3Settings
 from longstride.macros.execution import Executor
 from longstride.runtime.devices import DEVICES, torch_device
 from longstride.studies.memory import bytes_at_once, workers_in_memory, workers_used
@@ -90,9 +87,9 @@ def estimate(plan: Plan, workers: int) -> Cost:
 
 
 def _costs(training: Training) -> tuple[float, float, float]:
-    network = getattr(training.settings, "network", "mlp" if training.is_small else "nature")
-    act, learn, call = _SECONDS[network if isinstance(network, str) else "nature"]
-    inputs = math.prod(training.env.layout.shape) if network == "mlp" else 0
+    network = training.settings.network_name(training.layout)
+    act, learn, call = _SECONDS[network or "nature"]
+    inputs = math.prod(training.layout.shape) if network == "mlp" else 0
     return act + inputs * _INPUT_SECONDS[0], learn + inputs * _INPUT_SECONDS[1], call
 
 
@@ -100,18 +97,18 @@ def learning_seconds(training: Training) -> float:
     """Estimate the seconds that the learner spends on each step."""
     settings = training.settings
     act, learn, call = _costs(training)
-    if isinstance(settings, SB3Settings | OwnSettings):
-        return _SB3_SECONDS + act + learn * getattr(settings, "n_epochs", 1)
-    seconds = act + call / settings.n_envs
-    if isinstance(settings, PPOSettings):
-        seconds += settings.n_epochs * (learn + 4 * call / settings.batch_size)
-    elif isinstance(settings, A2CSettings):
-        seconds += learn + 4 * call / (settings.n_envs * settings.n_steps)
-    elif isinstance(settings, DQNSettings):
-        updates = settings.gradient_steps / (settings.train_freq * settings.n_envs)
-        learning = max(0, 1 - settings.learning_starts / training.steps)
-        seconds += learning * updates * (settings.batch_size * (learn + act) + 4 * call)
-    return seconds * (2 if isinstance(settings, CuriositySettings) else 1)
+    if settings.library != "longstride":
+        return _SB3_SECONDS + act + learn * settings.sample_reuse
+    acting = act + call / settings.n_envs
+    if not settings.has_network:
+        return acting
+    per_sample = learn + 4 * call / settings.minibatch_size
+    if settings.n_target_networks:
+        per_sample += act
+    learning = settings.update_cost * settings.sample_reuse * per_sample
+    if settings.pace == "decision" and settings.step_unit == "env":
+        learning /= training.variant.repeat
+    return acting + learning * max(0, 1 - settings.warm_up_steps / training.steps)
 
 
 def stepping_seconds(training: Training) -> float:
@@ -171,7 +168,7 @@ def _envpool_seconds(training: Training) -> float | None:
 
 def _of_precision(plan: Plan, options: Options) -> Iterator[str]:
     trainings = (each for each, _ in plan.workload if not each.is_small)
-    if any(getattr(each.settings, "precision", None) == "bfloat16" for each in trainings):
+    if any(each.settings.uses_bfloat16 for each in trainings):
         from longstride.agents.autograd import has_bfloat16
 
         device = torch_device(choose("device", options.device, DEVICES), 0, is_small=False)

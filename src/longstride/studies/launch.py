@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from longstride.errors import InputError, choose, printable, require_extra
-from longstride.integrations.sb3_settings import SB3Settings
 from longstride.runtime.cluster import Cluster
 from longstride.runtime.devices import DEVICES, torch_device
 from longstride.runtime.files import locked
@@ -59,7 +58,7 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
         raise InputError("Give workers or a cluster, not both: a cluster has workers of its own.")
     if not _is_in_process(plan, options):
         pickled(dict(plan.study))
-    theirs = [each for each, _ in plan.workload if isinstance(each.settings, SB3Settings)]
+    theirs = [each for each, _ in plan.workload if each.settings.library == "sb3"]
     for training in {(each.subject, repr(each.settings)): each for each in theirs}.values():
         from longstride.integrations.sb3 import refuse_unless_builds
 

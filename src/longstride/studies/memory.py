@@ -6,16 +6,14 @@ import logging
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import psutil
 
-from longstride.agents.settings import A2CSettings, DQNSettings, NetworkSettings
 from longstride.agents.trainer import Training
 from longstride.errors import InputError
-from longstride.integrations.sb3_settings import SB3BoxSettings, SB3DQNSettings, SB3Settings
 from longstride.studies.plan import Plan
 
 _BYTES_PER_ENV = {"atari": 3 * 2**20, "doom": 40 * 2**20}
@@ -126,21 +124,17 @@ def _trial_bytes(training: Training) -> int:
 
 
 def _buffer_bytes(training: Training) -> int:
-    settings, layout = training.settings, training.env.layout
+    """Estimate the bytes of the rollout or the replay buffer."""
+    settings, layout = training.settings, training.layout
     observation = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize
-    if isinstance(settings, A2CSettings):
-        return _rollout_size(training) * (2 * observation + 8 * layout.n_actions)
-    if isinstance(settings, SB3DQNSettings | SB3BoxSettings):
-        return min(settings.buffer_size, training.steps) * 2 * observation
-    if isinstance(settings, SB3Settings):
-        # A rollout is copied once it is full, to cut minibatches from.
-        size = _rollout_size(training)
-        return size * (observation + 32) * (2 if size <= training.steps else 1)
-    if not isinstance(settings, DQNSettings):
-        return 0
-    decisions = min(settings.buffer_size, training.steps)
-    if not layout.is_image:
-        return decisions * (2 * observation + 16)
+    rollout, decisions = settings.rollout_size, min(settings.replay_size, training.steps)
+    if settings.library == "sb3":
+        copies = 2 if rollout <= training.steps else 1  # A full one is copied, to cut minibatches.
+        return copies * rollout * (observation + 32) + decisions * 2 * observation
+    if settings.family != "replay":
+        return rollout * (2 * observation + 8 * layout.n_actions)
+    if not layout.is_image:  # A transition has two observations and a Box's action, in float32.
+        return decisions * (4 * (2 * math.prod(layout.shape) + training.n_dimensions) + 16)
     # An emulator's stack gains a frame with each primitive step, so a macro brings several.
     is_stack = training.env.maker is None
     has_macros = training.variant.has_strides
@@ -151,42 +145,29 @@ def _buffer_bytes(training: Training) -> int:
 
 
 def _network_bytes(training: Training) -> int:
-    """Estimate the bytes of a network's weights and of its activations for one batch."""
-    settings, layout = training.settings, training.env.layout
+    """Estimate the bytes of the networks' weights and of the activations for one batch."""
+    settings, layout = training.settings, training.layout
     if not settings.has_network:
         return 0
     inputs = math.prod(layout.shape)
-    network = getattr(settings, "network", "mlp" if training.is_small else "nature")
+    network, n_networks = settings.network_name(layout), 1
     if network == "mlp":
-        convolved, sizes = 0.0, [inputs, *_hidden_layers(training), training.n_choices]
-    elif isinstance(network, str):
+        outputs = training.n_choices + training.n_dimensions
+        convolved, sizes = 0.0, [inputs, *settings.hidden_layers, outputs]
+        n_networks = settings.n_networks
+    elif network is not None:
         shapes = [layout.shape] if layout.is_image else [each.shape for each in layout.pictures]
         pixels = sum(math.prod(shape[1:]) for shape in shapes)
-        outputs, features, width = _CONVOLUTIONS[network]
-        convolved, sizes = inputs + pixels * outputs, [int(pixels * features), width]
+        per_pixel, features, width = _CONVOLUTIONS[network]
+        convolved, sizes = inputs + pixels * per_pixel, [int(pixels * features), width]
     else:  # the user's own, whose size only running it would tell
         convolved, sizes = 0.0, [inputs]
     weights = sum(math.prod(pair) for pair in itertools.pairwise(sizes))
-    batch = getattr(settings, "batch_size", math.inf)
-    if hasattr(settings, "gae_lambda"):  # on-policy, with a value network beside an MLP's policy
-        batch = min(batch, _rollout_size(training), max(training.steps, settings.n_envs))
-        weights *= 2 if network == "mlp" else 1
-    return int(4 * (_COPIES * weights + batch * (convolved + sum(sizes))))
-
-
-def _hidden_layers(training: Training) -> Sequence[int]:
-    settings = training.settings
-    if isinstance(settings, NetworkSettings):
-        return settings.net_arch
-    layers = getattr(settings, "policy_kwargs", {}).get("net_arch", (64, 64))
-    if isinstance(layers, dict):
-        layers = layers.get("pi", ())
-    is_list = isinstance(layers, list | tuple)
-    return [width for width in layers if isinstance(width, int)] if is_list else ()
-
-
-def _rollout_size(training: Training) -> int:
-    return training.settings.n_envs * getattr(training.settings, "n_steps", 1)
+    copies = _COPIES * n_networks + settings.n_target_networks
+    batch = settings.minibatch_size
+    if settings.family == "on-policy":  # A short run never fills its rollout.
+        batch = min(batch, max(training.steps, settings.n_envs))
+    return int(4 * (copies * weights + batch * (convolved + sum(sizes))))
 
 
 def _gib(size: int) -> str:

@@ -64,8 +64,7 @@ def idle_notes(plan: Plan) -> list[str]:
 def _is_too_short_for_doom(training: Training) -> bool:
     if (training.env.family, training.learner) != ("doom", "curiosity"):
         return False
-    values: dict[str, Any] = dict(training.settings)
-    is_as_paper = values["n_envs"] * values["n_steps"] >= _PAPERS_ROLLOUT
+    is_as_paper = training.settings.rollout_size >= _PAPERS_ROLLOUT
     return is_as_paper and training.steps < _PAPERS_STEPS
 
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 import tomli_w
 
 from longstride import plugins
-from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Training
 from longstride.errors import InputError, StudyError
 from longstride.learners import learner_kind
@@ -110,7 +109,8 @@ class Plan:
 def _packages_of(training: Training) -> Iterator[str]:
     yield from _EMULATORS.get(training.env.family, ())
     yield from ["envpool"] * training.env.is_envpool + ["torch"] * training.uses_torch
-    yield from ["numba", "scipy"] * isinstance(training.settings, NetworkSettings)
+    if training.settings.library == "longstride" and training.settings.has_network:
+        yield from ("numba", "scipy")
     if extra := learner_kind(training.learner).extra:
         yield from ("stable_baselines3", extra[1])
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from longstride.errors import InputError, fold, unknown
 from longstride.integrations.own_settings import OURS, OwnLearner
-from longstride.learners import LEARNERS
+from longstride.learners import LEARNERS, refuse_setting_of_others
 from longstride.search.strategies import STRATEGIES
 
 
@@ -46,6 +46,8 @@ def route_settings(
         else:
             receivers = [taker for taker, keys in takers.items() if _key(path[0]) in keys]
         if not receivers:
+            if learners := [taker for taker in takers if taker in LEARNERS]:
+                refuse_setting_of_others(_key(path[0]), learners)
             raise unknown("setting", ".".join(path), [k for keys in takers.values() for k in keys])
         for receiver in receivers:
             table = routed[receiver]

@@ -8,7 +8,7 @@ from longstride.envs import atari
 from longstride.envs.users import find_id
 from longstride.errors import InputError
 from longstride.integrations.zoo_file import read_entry
-from longstride.learners import LEARNERS, learner_name
+from longstride.learners import learner_kind, learner_name
 from longstride.studies.settings import TrainingStudy
 
 S = TypeVar("S", bound=TrainingStudy)
@@ -21,7 +21,8 @@ def with_settings_file(study: S) -> S:
     values: dict[str, Any] = dict(study)
     given = values["learner"] if isinstance(values["learner"], tuple) else [values["learner"]]
     learners = [learner_name(each or "dqn") for each in given]
-    if len(learners) > 1 or not learners[0].startswith("sb3:") or learners[0] not in LEARNERS:
+    settings_class = learner_kind(learners[0]).settings
+    if len(learners) > 1 or settings_class.library != "sb3":
         raise InputError(
             f"{path} has the settings of one of Stable-Baselines3's algorithms. Say which, as in "
             "--learner sb3:PPO."
@@ -31,8 +32,7 @@ def with_settings_file(study: S) -> S:
     entry, *others = (read_entry(path.expanduser(), n, _is_atari(n), changes) for n in names)
     if any(other != entry for other in others):
         raise InputError(f"{path} sets these environments up differently. Give one at a time.")
-    known = LEARNERS[learners[0]].settings.model_fields
-    if strays := [key for key in entry.settings if key not in known]:
+    if strays := [key for key in entry.settings if key not in settings_class.model_fields]:
         raise InputError(f"{path} sets {strays[0]}, which {learners[0]} can't honour here.")
     own = {key: value for key, value in study.settings.items() if key not in changes}
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.settings import A2CSettings, OurSettings
 from longstride.agents.trainer import Training
 from longstride.exploration.settings import NamedExplorer, parse_explorer
 from longstride.learners import learner_kind
@@ -82,24 +81,25 @@ def space_of(plain: Training) -> VariantSpace:
     """
     env, settings = plain.env, plain.settings
     steps = env.args.get("max_episode_steps") or env.time_limit or _USUAL_EPISODE
-    takes_novelty = isinstance(settings, OurSettings) and "novelty" not in plain.given
+    is_ours = settings.library == "longstride"
+    takes_novelty = is_ours and "novelty" not in plain.given
     return VariantSpace(
         len(plain.action_names),
         _USUAL_EPISODE if env.family == "atari" else steps,
         can_pace="pace" not in plain.given and not settings.why_not_paced(),
         explorers=tuple(parse_explorer(each, plain.action_names) for each in _explorers(plain)),
         novelty=max(1 / steps, env.usual_reward) / 4 if takes_novelty else 0.0,
-        paces_durations=isinstance(settings, OurSettings),
+        paces_durations=is_ours,
     )
 
 
 def _explorers(plain: Training) -> list[str]:
     """None explores less than the plain agent, since that alone would raise its training curve."""
-    if isinstance(plain.settings, A2CSettings):
+    if plain.settings.takes_persistent_noise:
         return ["persistent", "persistent:duration=[1,2,4,8]"]
     if not learner_kind(plain.learner).takes_explorer:
         return []
-    usual = getattr(plain.settings, "exploration_final_eps", None) or _USUAL_SHARE
+    usual = plain.settings.final_explore_share or _USUAL_SHARE
     more = min(3 * usual, (1 + usual) / 2)
     return [
         f"ez-greedy:share={usual:.3g}",

@@ -7,8 +7,6 @@ from typing import Any
 from longstride import plugins
 from longstride import variant as variant_file
 from longstride.agents.trainer import Training
-from longstride.integrations.own_settings import OwnSettings
-from longstride.integrations.sb3_settings import SB3Settings
 from longstride.learners import with_settings, with_variant
 from longstride.studies.plan import code_in
 from longstride.studies.settings import TuneStudy, as_plain
@@ -112,12 +110,12 @@ def _script(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -
         code.append(plugins.name_of(each) + ("" if hasattr(each, "__qualname__") else " <object>"))
     if unnamed := [name for name in code if not plugins.is_importable(name)]:
         return _UNNAMED.format(name=unnamed[0])
-    if isinstance(settings := tuned.settings, OwnSettings):
+    if tuned.settings.library == "own":
         module, _, function = tuned.learner.partition(":")
         named = {"module": module, "function": function, "env": tuned.env.name}
-        values = {"env_args": dict(tuned.env.args), "keywords": as_plain(settings.keywords)}
+        values = {"env_args": dict(tuned.env.args), "keywords": as_plain(tuned.settings.keywords)}
         return _OWN.format(steps=tuned.steps, **named, **values)
-    if isinstance(tuned.settings, SB3Settings):
+    if tuned.settings.library == "sb3":
         from longstride.integrations.sb3_script import sb3_script
 
         return sb3_script(with_variant(tuned, variant_for(tuned, advised)))

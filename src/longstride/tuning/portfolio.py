@@ -4,8 +4,6 @@ from typing import Any
 
 from longstride.agents.trainer import Training
 from longstride.errors import InputError
-from longstride.integrations.own_settings import OwnSettings
-from longstride.integrations.sb3_settings import SB3Settings
 from longstride.integrations.zoo import from_zoo
 from longstride.learners import with_variant
 from longstride.variant import Variant
@@ -21,7 +19,7 @@ def portfolio(plain: Training) -> list[Changes]:
     None touches a setting that the user gave, and each is one that the learner can take.
     """
     now = dict(plain.settings)
-    if isinstance(plain.settings, OwnSettings):
+    if plain.settings.family == "own":
         return []
     entries = (
         {key: value for key, value in entry.items() if key in now and value != now[key]}
@@ -54,18 +52,18 @@ def _entries(plain: Training) -> list[Changes]:
         }
 
     shorter, longer = {"gamma": 0.95}, {"gamma": 0.999}
-    if not plain.settings.has_network:  # a table
+    if plain.settings.family == "table":
         return [{"learning_rate": 0.1}, {"gamma": 0.9}, {"learning_rate": 1.0}]
     entries = []
-    if isinstance(plain.settings, SB3Settings) and plain.env.layout.has_amounts and plain.is_small:
-        is_on_policy = "gae_lambda" in now
+    if plain.settings.library == "sb3" and plain.env.layout.has_amounts and plain.is_small:
+        is_on_policy = plain.settings.family == "on-policy"
         entries.append({"normalize": True, "normalize_reward": is_on_policy})
-    if "gae_lambda" not in now:  # It learns from a replay.
+    if plain.settings.family == "replay":
         entries += [times(2, "gradient_steps", "batch_size"), times(3, "learning_rate"), shorter]
         entries += [{"exploration_fraction": 0.5}, times(0.3, "learning_rate")]
         return [*entries, times(0.25, "target_update_interval"), longer]
     sooner = times(0.5, "n_steps", "batch_size") | times(1.5, "learning_rate")
-    if "n_epochs" not in now:  # One gradient step follows each rollout.
+    if not plain.settings.reuses_rollouts:  # One gradient step follows each rollout.
         sooner = times(3, "n_steps") | {"gae_lambda": 0.9, "normalize_advantage": True}
     elif now["n_steps"] >= _LONG_ROLLOUT:
         sooner = times(0.25, "n_steps") | times(3, "learning_rate")

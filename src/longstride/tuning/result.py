@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from longstride.learners import LEARNERS
+from longstride.learners import LEARNERS, learner_kind
 from longstride.report.tables import GainRow
 from longstride.report.wording import interval_in_words, number
 from longstride.runtime.folder import Run
@@ -29,13 +29,6 @@ from longstride.variant import VariantTable
 
 _NOTABLE = 0.05  # of the plain agent's rise
 _SAME_SHARE = 0.9  # of the plain agent's explore share
-_NEAREST_SB3 = {
-    "a2c": "sb3:A2C",
-    "curiosity": "sb3:A2C",
-    "ppo": "sb3:PPO",
-    "dqn": "sb3:DQN",
-    "q": "sb3:DQN",
-}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -244,10 +237,12 @@ def _handed_over(run: Run, advised: VariantTable, fields: Mapping[str, Any]) -> 
     given = study["settings"] if study.get("settings_file") else details.get("given")
     settings = (study["settings"] if given is None else given) | (run.decisions.settings or {})
     found["next_command"] = train_command(study, advised, steps=steps, settings=settings)
-    nearest = _NEAREST_SB3.get(run.header.identity.fixed["learner"])
+    nearest = learner_kind(run.header.identity.fixed["learner"]).nearest_sb3
     if nearest and details["wrapping"].get("action_masks"):
-        nearest = None if "explore" in advised else "sb3:MaskablePPO"
-    is_ours = "novelty" in advised.get("settings", {}) or "persistent" in advised.get("explore", "")
+        nearest = "sb3:MaskablePPO"
+    if nearest and "explore" in advised and not learner_kind(nearest).takes_explorer:
+        nearest = None
+    is_ours = "novelty" in advised.get("settings", {})
     if advised and nearest and not is_ours:
         others = {"seed": None, "settings": {"score": "evaluation"}, "envs": [study["env"]]}
         changes = {"learner": [nearest], "variants": [advised], "steps": run.decisions.steps}
