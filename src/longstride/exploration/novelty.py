@@ -7,48 +7,70 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 _DIMENSIONS = 6  # that longer vectors and images are projected to
 _CELLS_A_DEVIATION = 2
-_MOST_SAMPLES = 1024  # batches, after which the cells stay as they are
+_MOST_SAMPLES = 1024  # batches, after which the standard deviations are no longer estimated
+_LEAST_DEVIATION = 1e-6  # A feature that varies no more than this counts as constant.
+# A feature that gets this many deviations from its first value is rescaled to lie at the second.
+_FARTHEST, _RESCALED_TO = 32, 4
 _MOST_REMEMBERED = 4096  # cells of an episode
 _TABLE_SIZE = 2**16
 _GAMMA, _RATE = 0.9, 0.5
 
 
 class Cells:
-    """It names the cell that each observation falls in.
+    """Name the cell that each observation falls in.
 
-    Vectors of whole numbers, such as one-hot codes, are their own cells. Others are standardised,
-    projected at random if they are long, and cut into cubes of half a standard deviation.
+    Vectors of whole numbers, such as one-hot codes, are their own cells. From the first fraction
+    or bright pixel on, however late it comes, observations fall in the cells of a `Grid`.
     """
 
     def __init__(self) -> None:
-        self._moments: RunningMeanStd | None = None  # while all have been whole numbers
-        self._batches = 0
+        self._grid: Grid | None = None
 
     def of(self, observations: np.ndarray) -> list[int]:
         rows = np.reshape(observations, (len(observations), -1))
-        if self._moments is None and self._batches < _MOST_SAMPLES:
+        if self._grid is None:
             is_pixels = np.ndim(observations) > 2 and rows.max() > 32
             if is_pixels or (rows != rows.astype(int)).any():
-                self._start(rows.shape[1])
-        self._batches += 1
-        if self._moments is not None:
-            if self._batches <= _MOST_SAMPLES:
-                self._moments.update(rows.astype(float))
-                if (
-                    self._batches.bit_count() == 1
-                ):  # Cells that moved at each step would all be new.
-                    scales = _CELLS_A_DEVIATION / (np.sqrt(self._moments.var) + 1e-8)
-                    scales[self._moments.var < 1e-12] = 0
-                    self._scaled = (self._projection * scales[:, None]).astype(np.float32)
-            rows = np.floor(rows @ self._scaled).astype(np.int64)
+                self._grid = Grid(rows[0])
+        if self._grid is not None:
+            rows = self._grid.coordinates(rows)
         return [zlib.crc32(row) for row in np.ascontiguousarray(rows)]
 
-    def _start(self, size: int) -> None:
+
+class Grid:
+    """Cubes of half a standard deviation, after a random projection if the vectors are long.
+
+    The deviations are estimated early in training. A feature that later goes far beyond its own,
+    such as a flag that was constant, is rescaled. Features are measured from the first
+    observation, so that leaves the cells as they were wherever that feature has its first value.
+    """
+
+    def __init__(self, origin: np.ndarray) -> None:
+        size = len(origin)
+        self._origin = origin.astype(np.result_type(origin.dtype, np.float32))
         self._moments, self._batches = RunningMeanStd(1e-12, (size,)), 0
         if size <= _DIMENSIONS:
             self._projection = np.eye(size)
         else:
             self._projection = np.random.default_rng(0).normal(0, size**-0.5, (size, _DIMENSIONS))
+
+    def coordinates(self, rows: np.ndarray) -> np.ndarray:
+        """Return the whole-number coordinates of each row's cube."""
+        offsets = rows - self._origin
+        if self._batches < _MOST_SAMPLES:
+            self._batches += 1
+            self._moments.update(offsets.astype(float))
+            if self._batches.bit_count() == 1:  # Cells that moved at each step would all be new.
+                self._rescale(np.sqrt(self._moments.var))
+        distances = np.abs(offsets).max(axis=0)
+        if (is_far := distances > _FARTHEST * self._deviations).any():
+            self._rescale(np.where(is_far, distances / _RESCALED_TO, self._deviations))
+        return np.rint(offsets @ self._scaled_projection).astype(np.int64)
+
+    def _rescale(self, deviations: np.ndarray) -> None:
+        self._deviations = np.maximum(deviations, _LEAST_DEVIATION)
+        scales = np.where(deviations > _LEAST_DEVIATION, _CELLS_A_DEVIATION / self._deviations, 0)
+        self._scaled_projection = (self._projection * scales[:, None]).astype(np.float32)
 
 
 class EpisodicNovelty:
