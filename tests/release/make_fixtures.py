@@ -1,4 +1,4 @@
-"""Store one small run folder of each kind, as the code of a released commit writes it:
+"""Store small run folders, as the code of a released commit writes them:
 
     mkdir /tmp/release && git archive COMMIT | tar -x -C /tmp/release
     PYTHONPATH=/tmp/release/src python tests/release/make_fixtures.py COMMIT
@@ -41,6 +41,8 @@ LATER_COMMANDS = {
     "--set normalize=true --explore ez-greedy",
     "verdict": "verdict scores.csv --baseline plain",
 }
+# Every folder adds seconds to the tests, so later releases keep only those with distinct agents.
+KEPT = {"5d50bad": ["train", "train-box", "train-dqn", "tune", "tune-box"]}
 
 
 def command(line):
@@ -55,7 +57,7 @@ def make(commit):
         assert command(f"{line} --out {name}"), line
     fitness = importlib.import_module("corridor").fitness
     longstride.optimize(fitness, 3, out="optimize", budget=3, confirm=2, max_length=4)
-    for name in [*commands, "optimize"]:
+    for name in KEPT.get(commit, [*commands, "optimize"]):
         expected = {"result": longstride.load(name).to_json(), "film": command(f"play {name}")}
         shutil.copytree(name, HERE / commit / name, ignore=REBUILT)
         (HERE / commit / f"{name}.json").write_text(json.dumps(expected) + "\n")

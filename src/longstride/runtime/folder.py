@@ -27,7 +27,7 @@ from longstride.runtime.record import Decisions, Labels, Measures, Record
 from longstride.runtime.trial import Outcome, Spec
 from longstride.staleness import LONGSTRIDE, Inputs
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "study.json"
 _PLAN = "plan.jsonl"
 

@@ -7,7 +7,8 @@ from longstride.agents.trainer import Training
 from longstride.envs.environment import Environment
 from longstride.exploration.settings import ExplorerSettings, NamedExplorer
 from longstride.exploration.triggers import TRIGGERS
-from longstride.learners import learner_kind, resolve_settings
+from longstride.learners import checked_settings
+from longstride.runtime.migration import migrated
 from longstride.staleness import UserCode, digest
 from longstride.variant import Variant
 
@@ -30,20 +31,20 @@ def stored_training(training: Training) -> dict[str, Any]:
 def restore_training(stored: dict[str, Any], env: Environment) -> Training:
     """Rebuild the training that a stored spec describes. This imports the code that it names.
 
-    Format 1 left out some values that were their class's defaults, so those must not change.
+    No default plays a part. Every setting counts as given, so changing one keeps all the others.
     """
-    learner = stored["learner"]
-    fields = learner_kind(learner).settings.model_fields
-    defaults = {name: each.get_default(call_default_factory=True) for name, each in fields.items()}
-    settings = resolve_settings(learner, env, defaults | _by_name(stored["settings"]))
+    stored = migrated(stored)
+    learner, given = stored["learner"], _by_name(stored["settings"])
+    settings = checked_settings(learner, env, given)
     explorer = None
     if facets := _by_name(stored["explorer"]):
         if facets["trigger"] not in TRIGGERS:
             facets["trigger"] = plugins.load(facets["trigger"], "trigger")
         explorer = NamedExplorer("", ExplorerSettings(**facets), has_own_rate=True)
-    macros, repeat = tuple(map(tuple, stored["macros"])), stored.get("repeat", 1)
-    variant = Variant(macros, repeat, explorer, durations=stored.get("durations", 1))
-    return Training(env, learner, settings, stored["steps"], variant=variant, seed=stored["seed"])
+    macros = tuple(map(tuple, stored["macros"]))
+    variant = Variant(macros, stored["repeat"], explorer, durations=stored["durations"])
+    steps, seed = stored["steps"], stored["seed"]
+    return Training(env, learner, settings, steps, given, variant=variant, seed=seed)
 
 
 def _plain(value: Any) -> Any:
