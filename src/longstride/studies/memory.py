@@ -150,11 +150,11 @@ def _network_bytes(training: Training) -> int:
     if not settings.has_network:
         return 0
     inputs = math.prod(layout.shape)
-    network, n_networks = settings.network_name(layout), 1
+    network, copies = settings.network_name(layout), _COPIES
     if network == "mlp":
         outputs = training.n_choices + training.n_dimensions
         convolved, sizes = 0.0, [inputs, *settings.hidden_layers, outputs]
-        n_networks = settings.n_networks
+        copies = _COPIES * settings.n_networks + settings.n_target_networks
     elif network is not None:
         shapes = [layout.shape] if layout.is_image else [each.shape for each in layout.pictures]
         pixels = sum(math.prod(shape[1:]) for shape in shapes)
@@ -163,7 +163,6 @@ def _network_bytes(training: Training) -> int:
     else:  # the user's own, whose size only running it would tell
         convolved, sizes = 0.0, [inputs]
     weights = sum(math.prod(pair) for pair in itertools.pairwise(sizes))
-    copies = _COPIES * n_networks + settings.n_target_networks
     batch = settings.minibatch_size
     if settings.family == "on-policy":  # A short run never fills its rollout.
         batch = min(batch, max(training.steps, settings.n_envs))
