@@ -2,10 +2,11 @@
 
 import bisect
 import contextlib
+import math
 import statistics
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ _SAVED = (
     "earlier_seconds",
     "curve",
     "macro_curve",
+    "diagnostics",
+    "_latest_diagnostics",
     "first_returns",
     "longest_episode",
     "_at_last_point",
@@ -59,6 +62,7 @@ class TrainingLog:
         # Point i is taken when (i + 1) / CURVE_POINTS of the budget is spent.
         self.curve: list[float | None] = []
         self.macro_curve: list[float | None] = []
+        self.diagnostics: dict[str, list[float | None]] = {}  # Each is as long as the curve.
         self._at_last_point = (0, 0)
         self._latest_diagnostics: dict[str, float] = {}
         self._counts_decisions = step_unit == "decision"
@@ -160,11 +164,11 @@ class TrainingLog:
     @property
     def wants_diagnostics(self) -> bool:
         """Tell whether the next point of the curve still lacks the learner's diagnostics."""
-        return not self._latest_diagnostics
+        return not self._latest_diagnostics and len(self.curve) < CURVE_POINTS
 
-    def record_diagnostics(self, values: dict[str, float]) -> None:
+    def record_diagnostics(self, values: Mapping[str, float]) -> None:
         """Keep the diagnostics of an update, such as its losses, for the curve's next point."""
-        self._latest_diagnostics = values
+        self._latest_diagnostics = {name: float(value) for name, value in values.items()}
 
     def score(self, metric: str) -> float | None:
         """Return the last 100 episodes' mean raw return (`final`), or else the curve's mean."""
@@ -185,6 +189,7 @@ class TrainingLog:
             "seconds": self.seconds,
             "curve": self.curve,
             "macro_curve": self.macro_curve,
+            "diagnostics": self.diagnostics or None,
             "duration_curve": [
                 [n / (sum(row) or 1) for n in row] for row in self._steps_by_duration
             ],
@@ -214,6 +219,15 @@ class TrainingLog:
         made = self.decisions - decisions
         self.macro_curve.append((self.macro_decisions - macros) / made if made else None)
         self._at_last_point = (self.decisions, self.macro_decisions)
+        self._add_diagnostics()
+
+    def _add_diagnostics(self) -> None:
+        """Give each diagnostic its value at the newest point, or None if it has no finite one."""
+        for name in self._latest_diagnostics:
+            self.diagnostics.setdefault(name, [None] * (len(self.curve) - 1))
+        for name, values in self.diagnostics.items():
+            value = self._latest_diagnostics.get(name, math.nan)
+            values.append(value if math.isfinite(value) else None)
         self._latest_diagnostics = {}
 
 

@@ -5,6 +5,7 @@ import dataclasses
 from longstride.envs.stored_spaces import stored_spaces
 from longstride.learners import learner_name, with_variant
 from longstride.macros.parsing import NO_MACRO
+from longstride.report.diagnostics import diagnostic_sections
 from longstride.report.durations import duration_sections
 from longstride.report.figures import learning_curve, look, panels
 from longstride.report.page import Page, Section, Table
@@ -125,5 +126,6 @@ def page(result: TrainResult, run: Run) -> Page:
         ]
         text = "One seed shows no gain. For a verdict, use longstride compare."
         sections.append(Section("Training", text, {"curve": figure}, Table(["", ""], rows)))
+        sections += diagnostic_sections(records[0])
     sections += duration_sections({"": records})
     return Page(f"Training: {result.subject}", result.sentence(), result.warnings, sections)

@@ -25,6 +25,7 @@ class Section:
     text: str = ""
     figures: Mapping[str, Figure] = field(default_factory=dict)  # by file name, without its ending
     table: Table | None = None
+    glossary: Mapping[str, str] = field(default_factory=dict)  # an explanation of each term
     folded: bool = False
     code: str = ""  # to paste
     link: str | None = None  # to another report

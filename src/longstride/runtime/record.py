@@ -1,6 +1,6 @@
 """The records of a run folder: each trial's labels and measures, and the study's decisions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -50,6 +50,7 @@ class Measures:
     macro_curve: Curve = ()
     duration_curve: Sequence[Sequence[float]] = ()  # each one's share of each tenth's steps
     training_curve: Curve = ()  # where `curve` is of evaluation episodes
+    diagnostics: Mapping[str, Curve] | None = None  # of the learner's updates, such as its losses
     deployed_return: float | None = None
     deployed_episodes: Sequence[tuple[int | None, float]] = ()  # each one's seed and return
     samples: bool | None = None  # It is deployed as it samples, and not by its likeliest action.

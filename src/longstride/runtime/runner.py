@@ -14,7 +14,7 @@ from longstride.runtime.folder import RunFolder
 from longstride.runtime.pools import Pool
 from longstride.runtime.progress import Activity, Progress
 from longstride.runtime.record import Record, cause_of
-from longstride.runtime.tensorboard import log_folder, write_points
+from longstride.runtime.tensorboard import log_folder, write_curves
 from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
 from longstride.staleness import Inputs
 
@@ -64,11 +64,10 @@ class Runner:
             self._run_missing(missing, logs if self.pool.shares_disk else {})
         records = [self.folder.with_outcome(each) for each in asked]
         for record in records:
-            if record.key in logs and (curve := record.measures.curve):
+            if record.key in logs and record.measures.curve:
                 shutil.rmtree(logs[record.key], ignore_errors=True)  # what it wrote on its way
-                shares = record.measures.macro_curve
                 with self.folder.saving():
-                    write_points(logs[record.key], record.labels.steps, curve, shares, len(curve))
+                    write_curves(logs[record.key], record.labels.steps, record.measures)
         return records
 
     def _for_idle_workers(self, ahead: Sequence[Trial], idle: int) -> dict[str, Spec]:

@@ -1,11 +1,11 @@
-"""Learning curves as TensorBoard logs."""
+"""Write learning curves and diagnostics as TensorBoard logs."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from longstride.agents.log import CURVE_POINTS, TrainingLog
-from longstride.runtime.record import Curve, Labels
+from longstride.runtime.record import Curve, Labels, Measures
 
 
 def log_folder(run_folder: Path, key: str, labels: Labels) -> Path:
@@ -18,27 +18,40 @@ def log_folder(run_folder: Path, key: str, labels: Labels) -> Path:
     return run_folder.absolute() / "tensorboard" / name / key
 
 
-def write_points(
-    folder: Path, budget: int, returns: Curve, shares: Curve, points: int, start: int = 0
-) -> None:
-    """Log the curves from their point `start` on."""
-    from tensorboard.summary import Writer
-
-    writer = Writer(str(folder))
-    for i in range(start, len(returns)):
-        for tag, curve in [("mean_return", returns), ("macro_share", shares)]:
-            if curve[i] is not None:
-                writer.add_scalar(tag, curve[i], (i + 1) * budget // points)
-    writer.close()
+def write_curves(folder: Path, budget: int, measures: Measures) -> None:
+    """Log all the curves of a finished trial."""
+    _write(folder, budget, _by_tag(measures))
 
 
 def curve_writer(folder: Path, log: TrainingLog) -> Callable[[], None]:
+    """Return a function that logs a running trial's new points whenever it is called."""
     written = 0
 
     def write_new_points() -> None:
         nonlocal written
         if len(log.curve) > written:
-            write_points(folder, log.total_steps, log.curve, log.macro_curve, CURVE_POINTS, written)
+            to_come = [None] * (CURVE_POINTS - len(log.curve))
+            curves = {tag: [*curve, *to_come] for tag, curve in _by_tag(log).items()}
+            _write(folder, log.total_steps, curves, start=written)
             written = len(log.curve)
 
     return write_new_points
+
+
+def _by_tag(source: Measures | TrainingLog) -> dict[str, Curve]:
+    curves = {"mean_return": source.curve, "macro_share": source.macro_curve}
+    for name, curve in (source.diagnostics or {}).items():
+        curves[f"diagnostics/{name}"] = curve
+    return curves
+
+
+def _write(folder: Path, budget: int, curves: Mapping[str, Curve], start: int = 0) -> None:
+    """Log each curve from its point `start` on. Its points are spread evenly over the budget."""
+    from tensorboard.summary import Writer
+
+    writer = Writer(str(folder))
+    for tag, curve in curves.items():
+        for i in range(start, len(curve)):
+            if curve[i] is not None:
+                writer.add_scalar(tag, curve[i], (i + 1) * budget // len(curve))
+    writer.close()
