@@ -74,6 +74,7 @@ def diagnostic_sections(record: Record) -> list[Section]:
             axes.set_ylim(max(-1, min(0, *values)) - 0.05, 1.05)
         elif name == "value_loss" and 0 < _LOG_SCALE_FROM * min(values) < max(values):
             axes.set_yscale("log")
+            axes.yaxis.set_major_formatter("{x:g}")  # The usual labels need math text.
     text = (
         "Each point is one update's value. Losses and Q-values are in the units of the rewards "
         "that the learner trains on, which may be normalised."
