@@ -5,13 +5,24 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 
-from longstride.agents.settings import DQNSettings, PPOSettings
+from longstride.agents.settings import DQNSettings, PPOSettings, SACSettings
 from longstride.agents.trainer import Training
 from longstride.envs.catalog import resolve
 from longstride.envs.registration import gymnasium_id
 from longstride.learners import with_variant
 from longstride.studies.settings import TrainStudy
 from longstride.studies.trainings import plain_training, variant_for
+
+
+_AS_SB3 = {"normalize": False, "normalize_reward": False}
+_AS_SB3_BY_LEARNER = {
+    "ppo": {"n_epochs": 4},
+    "dqn": {"n_step": 1},
+    "sac": {"n_step": 1, "policy_delay": 1, "n_envs": 1, "gradient_steps": 1},
+}
+_LARGE = {"n_steps": 128, "batch_size": 512, "n_epochs": 10}  # rollouts of 2,048
+_LARGE |= {"normalize": True, "normalize_reward": True}
+_SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_starts": 100}
 
 
 class Case(NamedTuple):
@@ -22,10 +33,7 @@ class Case(NamedTuple):
 
     def training(self, macros: Any = ()) -> Training:
         study = TrainStudy(env=self.env, steps=self.steps, macro=macros or None)
-        # Stable-Baselines3 gets no VecNormalize, so we normalise nothing either.
-        settings = {"normalize": False, "normalize_reward": False} | self.settings
-        if self.learner == "ppo":
-            settings["n_epochs"] = 4
+        settings = _AS_SB3 | _AS_SB3_BY_LEARNER.get(self.learner, {}) | self.settings
         plain = plain_training(study, resolve(self.env), self.learner, settings)
         return with_variant(plain, variant_for(plain, {"macro": macros}))
 
@@ -35,6 +43,9 @@ CASES = {
     "cartpole-ppo": Case("CartPole-v1", "ppo", 20_480),
     "cartpole-dqn": Case("CartPole-v1", "dqn", 10_000),
     "pendulum-ppo": Case("Pendulum-v1", "ppo", 20_480),
+    "cartpole-ppo-large": Case("CartPole-v1", "ppo", 40_960, _LARGE),
+    "pendulum-ppo-large": Case("Pendulum-v1", "ppo", 40_960, _LARGE),
+    "pendulum-sac": Case("Pendulum-v1", "sac", 3000, _SMALL_SAC),
     "maze-a2c": Case("maze", "a2c", 20_000),
     "maze-ppo": Case("maze", "ppo", 20_480),
     "breakout-a2c": Case("Breakout", "a2c", 1280),
@@ -56,6 +67,8 @@ def sb3_model(training: Training, seed: int = 0, processes: bool = False) -> Any
     envs = make_vec_env(make, ours.n_envs, seed, **vector if processes else {})
     if training.env.family == "atari":
         envs = vec_env.VecFrameStack(envs, 4)
+    if ours.normalize:
+        envs = vec_env.VecNormalize(envs, norm_reward=ours.normalize_reward, gamma=ours.gamma)
     policy = "MlpPolicy" if ours.network == "mlp" else "CnnPolicy"
     algorithm = getattr(sb3, training.learner.upper())
     return algorithm(policy, envs, seed=seed, **algorithm_arguments(training))
@@ -78,7 +91,10 @@ def algorithm_arguments(training: Training) -> dict[str, Any]:
     is_linear = ours.lr_schedule == "linear"
     rate = utils.LinearSchedule(ours.learning_rate, 0, 1) if is_linear else ours.learning_rate
     more: dict[str, Any] = {}
-    if isinstance(ours, DQNSettings):
+    if isinstance(ours, SACSettings):
+        names = ["gamma", "tau", "buffer_size", "batch_size", "learning_starts", "train_freq"]
+        more = {"gradient_steps": ours.gradient_steps, "ent_coef": f"auto_{ours.initial_temperature}"}
+    elif isinstance(ours, DQNSettings):
         names += ["buffer_size", "batch_size", "learning_starts", "train_freq", "gradient_steps"]
         names += ["target_update_interval", "exploration_fraction"]
         more["exploration_final_eps"] = 0.1

@@ -84,7 +84,7 @@ def replay_bytes(case: Case) -> tuple[float, float]:
     with new_trainer(training, Workspace("cpu")):
         tracemalloc.start()
         replay = Replay(steps, training)
-        for experience in experiences(training, log, None, warm_up=steps):
+        for experience in experiences(training, log, None, warm_up_steps=steps):
             replay.add(*experience, experience.outcome.next_observations)
         ours = tracemalloc.get_traced_memory()[0] / steps
     buffer = sb3_model(training).replay_buffer

@@ -1,6 +1,6 @@
 """Steps a second against SBX, RLtools, and Stable-Baselines3 on envpool. Use an idle machine.
 
-python -m benchmarks.speed.peers [--rounds 3] [PEER ...]
+python -m benchmarks.speed.peers [--rounds 3] [--learners NAME ...] [PEER ...]
 """
 
 import argparse
@@ -58,6 +58,27 @@ def rltools_rate(case):
     return rollouts * ours.n_envs * ours.n_steps / (time.perf_counter() - started)
 
 
+def rltools_sac_rate(case):
+    import gymnasium as gym
+    import rltools
+
+    ours = case.training().settings
+    trainer = rltools.SAC(
+        lambda: gym.wrappers.RescaleAction(gym.make(case.env, disable_env_checker=True), -1, 1),
+        enable_evaluation=False,
+        ACTOR_HIDDEN_DIM=ours.net_arch[0],
+        CRITIC_HIDDEN_DIM=ours.net_arch[0],
+        ACTOR_BATCH_SIZE=ours.batch_size,
+        CRITIC_BATCH_SIZE=ours.batch_size,
+        N_WARMUP_STEPS=ours.learning_starts,
+        STEP_LIMIT=case.steps,
+    )
+    state, started = trainer.State(0), time.perf_counter()
+    for _ in range(case.steps):
+        state.step()
+    return case.steps / (time.perf_counter() - started)
+
+
 def sb3_on_envpool_rate(case):
     """It gets our pool and our preparation of observations, so only the learner differs."""
     import torch
@@ -99,7 +120,9 @@ def sb3_on_envpool_rate(case):
 PEERS = [
     ("SBX", sbx_rate, CASES["cartpole-ppo"]),
     ("SBX", sbx_rate, CASES["cartpole-dqn"]),
+    ("SBX", sbx_rate, CASES["pendulum-sac"]),
     ("RLtools", rltools_rate, CASES["pendulum-ppo"]),
+    ("RLtools", rltools_sac_rate, CASES["pendulum-sac"]),
     ("SB3", sb3_on_envpool_rate, on_envpool(ACROBOT)),
     ("SB3", sb3_on_envpool_rate, on_envpool(MINIGRID)),
 ]
@@ -109,9 +132,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("peers", nargs="*", default=[peer for peer, _, _ in PEERS])
+    parser.add_argument("--learners", nargs="+", default=["ppo", "dqn", "sac"])
     given = parser.parse_args()
     print(f"| Case | Peer | Ours | Theirs | Ratio | Environments alone |\n{'|---' * 6}|")
-    for peer, rate, case in (each for each in PEERS if each[0] in given.peers):
+    for peer, rate, case in PEERS:
+        if peer not in given.peers or case.learner not in given.learners:
+            continue
         rounds = [
             (on_one_core(time_ours, case).steps_per_second, on_one_core(rate, case))
             for _ in range(given.rounds)

@@ -358,6 +358,8 @@ class ReplaySettings(ExploringSettings, NetworkSettings):
         reasons = super().idle(explorer)
         if self.learning_starts == 0:
             reasons["warm_up"] = "learning_starts is 0"
+        elif explorer is None or explorer.mode == "uniform":
+            reasons["warm_up"] = "it has no explorer that holds, plays a macro or seeks novelty"
         return reasons
 
 
@@ -394,10 +396,16 @@ class SACSettings(ReplaySettings):
     max_grad_norm: Positive = 1e9
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
     warm_up: Literal["uniform", "explorer"] = "explorer"
+    exploration_fraction: Share = 0.5  # Sparse rewards are found while an explorer does most.
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01  # how far the target critics move at each step
     policy_delay: PositiveCount = 2  # critic steps for each step of the actor
     initial_temperature: Positive = 0.1
     target_entropy: float | Literal["auto"] = "auto"  # which is -1 for each dimension
+
+    def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
+        reasons = super().idle(explorer)
+        reasons.pop("net_arch", None)  # The critics have these layers after any trunk.
+        return reasons
 
 
 def situations_of(env: Environment) -> list[str]:
