@@ -62,7 +62,8 @@ def fill_buffer(model, rollout):
     following[rollout.is_last] = rollout.last_inputs
     for t in range(N_STEPS):
         observations = rollout.inputs[t]
-        choices = rollout.points[t] if rollout.points.size else rollout.choices[t]
+        continuous = rollout.continuous_actions[t]
+        choices = continuous if continuous.size else rollout.choices[t, :, 0]
         values, logs, _ = policy.evaluate_actions(torch.tensor(observations), torch.tensor(choices))
         finals = policy.predict_values(torch.tensor(following[t]))
         timed_out = rollout.ends[t] & (rollout.discounts[t] > 0)

@@ -39,7 +39,7 @@ def test_the_environment_gets_a_clipped_action_and_the_loss_the_unclipped_one(
     made = training_in_box(Recorder, n_envs=1, n_steps=400)
     with build(made) as (training, learner), training.open([0]) as envs:
         received.clear()
-        drawn = learner.samples(learner.collect(envs, new_log(training))).points
+        drawn = learner.samples(learner.collect(envs, new_log(training))).continuous_actions
     # An untrained policy is a standard normal, where the Box is -1..1.
     assert drawn.mean(axis=0) == pytest.approx([0, 0], abs=0.15)
     assert drawn.std(axis=0) == pytest.approx([1, 1], abs=0.15)

@@ -39,7 +39,7 @@ def reference_loss(outputs, samples, played):
     logs, entropies = normal.log_prob(points).sum(1), normal.entropy().sum(1)
     if masks.shape[1]:
         softmax = Categorical(logits=logits.masked_fill(~masks, -1e8))
-        logs, entropies = logs + softmax.log_prob(choices), entropies + softmax.entropy()
+        logs, entropies = logs + softmax.log_prob(choices[:, 0]), entropies + softmax.entropy()
     advantages = (advantages - advantages.mean()) / advantages.std()
     ratios = (logs - torch.tensor(played)).exp()
     assert (ratios < 0.9).any() and (ratios > 1.1).any()
@@ -61,11 +61,13 @@ def test_ppos_gradient_is_autograds(kind):
             )
     with_noise(network, 0.3)
     exact.load(network.arrays())
-    choices = rng.integers(max(training.n_choices, 1), size=N)
+    choices = rng.integers(max(training.n_choices, 1), size=(N, 1))
     masks = rng.random((N, training.n_choices)) < (0.5 if "masks" in kind else 1)
-    masks |= choices[:, None] == np.arange(training.n_choices)
+    masks |= choices == np.arange(training.n_choices)
     points = rng.standard_normal((N, training.n_dimensions), np.float32)
-    samples = Samples(masks, choices, points, *rng.standard_normal((2, N), np.float32))
+    samples = Samples(
+        masks, choices, points, *rng.standard_normal((2, N), np.float32), learner.edges
+    )
     inputs = learner.normalizer.packed(seen)
     played = log_likelihoods(network.predict(inputs), samples, rows) + rng.normal(0, 0.2, N)
 

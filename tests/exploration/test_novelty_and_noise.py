@@ -17,8 +17,8 @@ def test_persistent_noise_is_kept_and_each_step_still_has_the_policys_distributi
     outputs = np.float32([[*np.log([0.2, 0.3, 0.5]), 2, 0, np.log(3)]] * n)
     ends, drawn = np.arange(n) < 1000, []
     for each in noise.draws(6):
-        choices, points = sample(outputs, np.ones((n, 3), bool), each)
-        assert np.bincount(choices) / n == pytest.approx([0.2, 0.3, 0.5], abs=0.03)
+        choices, points = sample(outputs, np.ones((n, 3), bool), each, np.array([0, 3]))
+        assert np.bincount(choices[:, 0]) / n == pytest.approx([0.2, 0.3, 0.5], abs=0.03)
         assert stats.kstest(points[:, 0], stats.norm(2, 3).cdf).pvalue > 0.001
         drawn.append(points[:, 0])
         noise.observe(np.ones(n, int), ends)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.actor_critic import Coefficients, Samples, advantages_of, slopes_of_loss
+from longstride.agents.actor_critic import Coefficients, Samples, advantages_of, gradients_of_loss
 from longstride.agents.compiled import compiled_update
 from longstride.agents.engine import Network
 from longstride.agents.on_policy import OnPolicy, Rollout, flat
@@ -33,4 +33,4 @@ def set_gradient(
     rows = np.arange(len(samples.returns))
     outputs, tape = network.forward(inputs, rows)
     weights = advantages_of(samples, rows, coefficients.normalize_advantage)
-    network.backward(tape, slopes_of_loss(outputs, samples, rows, weights, coefficients))
+    network.backward(tape, gradients_of_loss(outputs, samples, rows, weights, coefficients))

@@ -78,7 +78,7 @@ class Curiosity(A2C):
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """Return the curiosity bonuses [time, env] and the curiosity module's loss."""
         put = self.network.put
-        choices = put(flat(rollout.choices))
+        choices = put(rollout.choices.ravel())
         # Each observation is encoded once, though most are also the next of another.
         observations = np.concatenate([flat(rollout.inputs), rollout.last_inputs])
         following = np.arange(len(choices)) + rollout.ends.shape[1]

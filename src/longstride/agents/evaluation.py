@@ -73,8 +73,7 @@ def play_episodes(
     switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
     seeds = env_seeds(training.seed, n_envs, evaluation=True, start=stream)
     played = [[Playthrough(seed)] for seed in seeds]
-    raw, box = training.settings.raw_observations, training.strides.box
-    actions = np.zeros(n_envs, np.int64) if box is None else np.zeros((n_envs, box.low.size))
+    raw, actions = training.settings.raw_observations, training.strides.blank(n_envs)
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
     memory = policy.blank_memory(n_envs)
     with frozen_statistics(), contextlib.closing(env.open(seeds, render=render, raw=raw)) as batch:

@@ -11,7 +11,15 @@ from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
 from longstride.agents.pace import Pace
-from longstride.agents.policy import Categorical, Gaussian, Policy, Prediction, Timed, allowed_only
+from longstride.agents.policy import (
+    Categorical,
+    Gaussian,
+    MultiCategorical,
+    Policy,
+    Prediction,
+    Timed,
+    allowed_only,
+)
 from longstride.agents.returns import advantages
 from longstride.agents.settings import A2CSettings
 from longstride.agents.trainer import Arrays, Training
@@ -30,8 +38,8 @@ class Rollout(NamedTuple):
     inputs: np.ndarray  # the observations, as the network takes them
     outputs: np.ndarray
     masks: np.ndarray
-    choices: np.ndarray
-    points: np.ndarray
+    choices: np.ndarray  # with a last axis for the policy's categoricals
+    continuous_actions: np.ndarray
     rewards: np.ndarray
     discounts: np.ndarray
     ends: np.ndarray
@@ -45,14 +53,14 @@ def flat(by_time: np.ndarray) -> np.ndarray:
 
 
 class NetworkPolicy(Policy):
-    """The policy of an actor-critic: categorical over choices, or Gaussian in a Box."""
+    """The policy of an actor-critic: one categorical, several, or a Gaussian in a Box."""
 
     def __init__(self, network: Network, normalizer: Normalizer, training: Training) -> None:
-        self._network, self._normalizer, box = network, normalizer, training.env.layout.box
-        self._n_choices, self.value_column = (
-            training.n_choices,
-            training.n_choices + training.n_dimensions,
-        )
+        self._network, self._normalizer = network, normalizer
+        self._n_logits, self._sizes = training.n_choices, training.categorical_sizes
+        self.value_column = training.n_choices + training.n_dimensions
+        self._is_multi = training.env.layout.categoricals is not None
+        box = training.env.layout.box
         self._scale = None if box is None else scale_of(box)
         self._numbers = (
             np.zeros(0) if box is None else TimedBox(box, training.variant.durations).centres
@@ -65,22 +73,27 @@ class NetworkPolicy(Policy):
         memory: np.ndarray | None = None,
     ) -> Prediction:
         outputs = self._network.predict(self._normalizer.inputs(observations))
-        choices, value = self._n_choices, self.value_column
+        n_logits, value = self._n_logits, self.value_column
         values = self._normalizer.raw_values(outputs[:, value])
         if self._scale is None:
-            return Prediction(Categorical(allowed_only(outputs[:, :choices], masks)), values)
-        mean, std = outputs[:, choices:value], np.exp(outputs[:, value + 1 :])
+            logits = allowed_only(outputs[:, :n_logits], masks)
+            if self._is_multi:
+                return Prediction(MultiCategorical(logits, self._sizes), values)
+            return Prediction(Categorical(logits), values)
+        mean, std = outputs[:, n_logits:value], np.exp(outputs[:, value + 1 :])
         centre, radius, _ = self._scale
-        points = Gaussian(centre + radius * mean, radius * std)
-        durations = Categorical(outputs[:, :choices])
-        return Prediction(Timed(points, durations, self._numbers) if choices else points, values)
+        gaussian = Gaussian(centre + radius * mean, radius * std)
+        if not n_logits:
+            return Prediction(gaussian, values)
+        durations = Categorical(outputs[:, :n_logits])
+        return Prediction(Timed(gaussian, durations, self._numbers), values)
 
-    def actions(self, choices: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Return what was sampled, as the environments take it."""
+    def actions(self, choices: np.ndarray, continuous_actions: np.ndarray) -> np.ndarray:
+        """Return what was sampled, as the executor takes it."""
         if self._scale is None:
-            return choices
-        scaled = self._scale.centre + self._scale.radius * points
-        return np.column_stack([scaled, self._numbers[choices]]) if self._n_choices else scaled
+            return choices if self._is_multi else choices[:, 0]
+        scaled = self._scale.centre + self._scale.radius * continuous_actions
+        return np.hstack([scaled, self._numbers[choices]]) if self._n_logits else scaled
 
 
 class OnPolicy(abc.ABC, Generic[S]):
@@ -95,6 +108,7 @@ class OnPolicy(abc.ABC, Generic[S]):
             settings.normalize_advantage,
             training.log_prior,
         )
+        self.edges = np.append(0, training.categorical_sizes.cumsum())
         self._reseed(0)
 
     @abc.abstractmethod
@@ -121,12 +135,13 @@ class OnPolicy(abc.ABC, Generic[S]):
             inputs = normalizer.inputs(executor.observations)
             outputs = self.network.act(inputs)
             masks = anything if executor.masks is None else executor.masks
-            choices, points = sample(outputs, masks, noise)
-            step = executor.step(self.policy.actions(choices, points))
+            choices, continuous = sample(outputs, masks, noise, self.edges)
+            actions = self.policy.actions(choices, continuous)
+            step = executor.step(actions)
             self._noise.observe(step.durations, step.ends)
-            decisions.append((inputs, outputs, masks, choices, points))
+            decisions.append((inputs, outputs, masks, choices, continuous))
             steps.append((step.rewards, step.discounts, step.ends, step.next_observations))
-            log.record(choices, step.durations, step.episodes)
+            log.record(actions, step.durations, step.episodes)
             if log.finished or pace.round >= end:
                 break
         *outcomes, following = zip(*steps, strict=True)
@@ -134,9 +149,9 @@ class OnPolicy(abc.ABC, Generic[S]):
         is_last = ends.copy()
         is_last[-1] = True
         last = np.array([following[t][i] for t, i in np.argwhere(is_last).tolist()])
-        inputs, outputs, masks, choices, points = map(np.array, zip(*decisions, strict=True))
+        inputs, outputs, masks, choices, continuous = map(np.array, zip(*decisions, strict=True))
         return Rollout(
-            *(inputs, outputs, masks, choices, points),
+            *(inputs, outputs, masks, choices, continuous),
             normalizer.count_rewards(rewards, discounts, ends),
             *(discounts, ends, is_last),
             normalizer.inputs(last),
@@ -158,8 +173,14 @@ class OnPolicy(abc.ABC, Generic[S]):
         next_values[rollout.is_last] = last_outputs[:, self.policy.value_column]
         steps = rollout.rewards, rollout.discounts, rollout.ends
         estimates = advantages(*steps, values, next_values, float(self.settings.gae_lambda))
-        parts = rollout.masks, rollout.choices, rollout.points, estimates, estimates + values
-        return Samples._make(map(flat, parts))
+        return Samples(
+            flat(rollout.masks),
+            flat(rollout.choices),
+            flat(rollout.continuous_actions),
+            flat(estimates),
+            flat(estimates + values),
+            self.edges,
+        )
 
     def weights(self) -> Arrays:
         return self.network.arrays() | self.normalizer.state()

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
+from longstride.envs.categoricals import argmax_of_each
+
 
 class Categorical(NamedTuple):
     """The softmax of logits [n, choices], which are -inf for choices that a mask forbids."""
@@ -18,6 +20,19 @@ class Categorical(NamedTuple):
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """Draw from the softmax, as the argmax of the logits plus Gumbel noise."""
         return (self.logits + rng.gumbel(size=self.logits.shape)).argmax(1)
+
+
+class MultiCategorical(NamedTuple):
+    """Independent categoricals of these sizes, whose logits lie side by side in each row."""
+
+    logits: np.ndarray
+    sizes: np.ndarray
+
+    def mode(self) -> np.ndarray:
+        return argmax_of_each(self.logits, self.sizes)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return argmax_of_each(self.logits + rng.gumbel(size=self.logits.shape), self.sizes)
 
 
 class Gaussian(NamedTuple):

@@ -19,7 +19,14 @@ from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.exploration.novelty import EpisodicNovelty
 from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.durations import durations_up_to
-from longstride.macros.execution import Choices, Executor, Repeats, choices_of
+from longstride.macros.execution import (
+    Choices,
+    Combinations,
+    Executor,
+    Repeats,
+    Strides,
+    choices_of,
+)
 from longstride.macros.parsing import Macro
 from longstride.macros.wrappers import with_strides
 from longstride.seeds import env_seeds
@@ -61,23 +68,33 @@ class Training(Generic[S]):
 
     @property
     def choices(self) -> tuple[Macro, ...]:
-        """The primitive actions of each discrete choice. A Box has no choices."""
+        """Return the primitive actions of each choice. A space that is kept whole has none."""
         n_actions = self.env.layout.n_actions
         return choices_of(n_actions, self.variant.macros_and_holds(n_actions), self.variant.repeat)
 
+    @property
+    def categorical_sizes(self) -> np.ndarray:
+        """Return the size of each categorical of the policy. In a Box, only durations have one."""
+        strides, durations = self.strides, self.variant.durations
+        if isinstance(strides, Combinations):
+            return strides.sizes
+        if isinstance(strides, Choices):
+            return np.array([len(self.choices)])
+        return np.array([len(durations_up_to(durations))] if durations > 1 else [], np.int64)
+
     @functools.cached_property
     def n_choices(self) -> int:
-        """That a network picks among. In a Box they are the durations, if there are any."""
-        if self.is_continuous and self.variant.durations > 1:
-            return len(durations_up_to(self.variant.durations))
-        return len(self.choices)
+        """Return the number of logits of the policy, over all of its categoricals."""
+        return int(self.categorical_sizes.sum())
 
     @property
     def log_prior(self) -> np.ndarray:
-        """Of each choice, up to a constant. With durations, one of d steps has the weight 1 / d."""
-        if self.variant.durations == 1:
-            return np.zeros(self.n_choices)
-        return -np.log([*map(len, self.choices)] or durations_up_to(self.variant.durations))
+        """Return each logit's log-prior, up to a constant. A duration d has the weight 1 / d."""
+        log_prior = np.zeros(self.n_choices)
+        if self.variant.durations > 1:
+            lengths = [*map(len, self.choices)] or durations_up_to(self.variant.durations)
+            log_prior[-len(lengths) :] = -np.log(lengths)
+        return log_prior
 
     @property
     def n_dimensions(self) -> int:
@@ -97,10 +114,13 @@ class Training(Generic[S]):
         return layout.most_marks if is_sparse and not (is_normalized or self.uses_torch) else 0
 
     @property
-    def strides(self) -> Choices | Repeats:
-        if (box := self.env.layout.box) is None:
-            return Choices(self.choices)
-        return Repeats(box, self.variant.repeat, self.variant.durations)
+    def strides(self) -> Strides:
+        layout, variant = self.env.layout, self.variant
+        if layout.box is not None:
+            return Repeats(layout.box, variant.repeat, variant.durations)
+        if layout.categoricals is not None:
+            return Combinations(layout.categoricals, variant.repeat, variant.durations)
+        return Choices(self.choices)
 
     @property
     def explorer(self) -> ExplorerSettings | None:

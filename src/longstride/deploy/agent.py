@@ -86,7 +86,7 @@ class Agent:
     def __init__(self, training: Training, policy: Policy, *, deterministic: bool) -> None:
         self.deterministic = deterministic
         self._policy, self._strides = policy, training.strides
-        self._box, self._has_masks = training.strides.box, training.settings.action_masks
+        self._layout, self._has_masks = training.env.layout, training.settings.action_masks
         self._rng = generator(training.seed, "agent")
         env, preparation = training.env, training.env.preparation
         bare: Any = gym.Env()
@@ -130,7 +130,8 @@ class Agent:
         decides = starts | (played >= self._strides.lengths(actions))
         if masks is not None:  # A macro ends before an action that is not allowed.
             for i in (~decides).nonzero()[0]:
-                decides[i] = not masks[i, self._strides.primitives(actions, played[i])[i]]
+                following = self._strides.primitives(actions[[i]], played[i])
+                decides[i] = not self._strides.permits(masks[[i]], following)[0]
         if decides.any():
             seen = self._encoded([observations[i] for i in decides.nonzero()[0]])
             allowed = None if masks is None else self._strides.allowed(masks[decides])
@@ -148,8 +149,7 @@ class Agent:
 
     def _blank(self, count: int) -> State:
         played = np.zeros(count, np.int64)
-        actions = played if self._box is None else np.zeros((count, self._box.low.size))
-        return State(actions, played, self._policy.blank_memory(count))
+        return State(self._strides.blank(count), played, self._policy.blank_memory(count))
 
     def _split(self, observation: Any) -> tuple[list[Any], bool]:
         """Return each observation of a batch, or the single one, and whether it was a batch."""
@@ -183,16 +183,20 @@ class Agent:
                 'forbidden actions. Give predict action_masks=, such as info["action_mask"].',
                 stacklevel=3,
             )
-        if (flat := as_mask(given)) is None or self._box is not None:
+        if (flat := as_mask(given)) is None or self._layout.box is not None:
             return None
         masks = flat.reshape(len(observations), -1)
         if isinstance(self._coded, CodebookActions):
             return np.array([self._coded.allowed_by(each) for each in masks])
+        if (categoricals := self._layout.categoricals) is not None:
+            return np.array([categoricals.flat_mask(each) for each in masks])
         return masks
 
     def _own_action(self, primitive: Any) -> Any:
         if isinstance(self._coded, CodebookActions):
             return self._coded.action(primitive)
+        if (categoricals := self._layout.categoricals) is not None:
+            return categoricals.actions(primitive)[0]
         return primitive + getattr(self.action_space, "start", 0)
 
 

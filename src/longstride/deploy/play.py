@@ -34,7 +34,7 @@ from longstride.staleness import changed_inputs
 from longstride.trust import only_own_code
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
-_MOST_DIMENSIONS = 8  # of an action in a Box, that a caption has room for
+_MOST_DIMENSIONS = 8  # of an action, that a caption has room for
 _COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
 
 logger = logging.getLogger(__name__)
@@ -67,6 +67,11 @@ def film_agent(
         logger.warning("This agent was trained before %s changed.", changed[0])
     with only_own_code(explore, trust=trust):
         _check_rendering(env := environment_by_name(stored.spec["env"]))
+        if explore and env.layout.categoricals is not None:
+            raise InputError(
+                "This agent has a categorical for each dimension of its actions, so it has no "
+                "choices for an explorer to make. Train it with a codebook, such as --actions 3."
+            )
         training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
     has_explorer = run.header.kind != "tune" and learner_kind(training.learner).takes_explorer
     explorer = training.explorer if has_explorer else None
@@ -135,14 +140,14 @@ def _check_rendering(env: Environment) -> None:
 def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
     """Yield the colour and the text of each primitive step."""
     names, choices = training.env.layout.action_names, training.choices
-    step, total, shown = 0, 0.0, min(training.n_dimensions, _MOST_DIMENSIONS)
+    step, total = 0, 0.0
     for i, action in enumerate(episode.actions):
         total += episode.rewards[i]
         for k in range(episode.durations[i]):
             step += 1
             colour = _COLOURS[""]
-            if training.is_continuous:
-                words = [" ".join(f"{each:+.2f}" for each in action[:shown])]
+            if not choices:
+                words = [_whole_action_in_words(action, training)]
                 if training.variant.durations > 1 and episode.durations[i] > 1:
                     colour = _COLOURS["macro"]
                     words.append(f"held {k + 1}/{episode.durations[i]}")
@@ -155,6 +160,16 @@ def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, s
                 colour = _COLOURS["explore"]
                 words.insert(1, "explore")
             yield colour, "   ".join(words) + f"\nstep {step}   return {total:.4g}"
+
+
+def _whole_action_in_words(action: list[float], training: Training) -> str:
+    """Return the first numbers of an action in a Box, MultiDiscrete or MultiBinary space."""
+    if (categoricals := training.env.layout.categoricals) is None:
+        numbers = [f"{each:+.2f}" for each in action[: training.n_dimensions]]
+    else:
+        indices = training.strides.primitives(np.array([action]), 0)
+        numbers = [str(each) for each in categoricals.actions(indices).flat]
+    return " ".join(numbers[:_MOST_DIMENSIONS])
 
 
 def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:

@@ -71,7 +71,11 @@ def environment_by_name(stored: Mapping[str, Any]) -> Environment:
     handling = Handling(preparation.wrappers, checks=False, stored=preparation)
     env = resolve(name, stored["args"], handling)
     env = dataclasses.replace(env, evaluation_limit=stored.get("evaluation_limit"))
-    return env.continuous() if env.has_box_actions and preparation.codebook is None else env
+    if preparation.codebook is None and env.has_box_actions:
+        return env.continuous()
+    if preparation.codebook is None and env.has_multi_actions:
+        return env.categorical()
+    return env
 
 
 @contextlib.contextmanager

@@ -80,9 +80,14 @@ def _coded_mask(coded: CodebookActions, read: Callable, info: dict[str, Any]) ->
 
 def as_mask(mask: Any) -> np.ndarray | None:
     """Flatten a mask. Gymnasium's has an array for each dimension, and None for a Box."""
-    if isinstance(mask, tuple | list) and any(map(np.ndim, mask)):
-        mask = np.concatenate([each for each in mask if each is not None])
+    if isinstance(mask, tuple | list) and any(map(_has_entries, mask)):
+        parts = map(as_mask, mask)
+        return np.concatenate([each.ravel() for each in parts if each is not None])
     return None if mask is None else np.array(mask, dtype=bool)
+
+
+def _has_entries(part: Any) -> bool:
+    return isinstance(part, tuple | list) or np.ndim(part) > 0
 
 
 class _MaskToInfo(gym.Wrapper, gym.utils.RecordConstructorArgs):

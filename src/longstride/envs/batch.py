@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from gymnasium import spaces
 
+from longstride.envs.categoricals import Categoricals
+
 # The flags of a primitive step. A step with none of them set goes on.
 TERMINATED = 1
 TRUNCATED = 2
@@ -41,6 +43,7 @@ class Layout:
     most_marks: int = 0  # entries of a vector that aren't 0, where one-hot codes limit them
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
     box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
+    categoricals: Categoricals | None = None  # the same, for MultiDiscrete or MultiBinary actions
 
     @property
     def is_image(self) -> bool:
@@ -69,7 +72,8 @@ class Batch(Protocol):
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the raw reward (float64) and the flags (integers) of each member.
 
-        An action is an index from 0 or, where the layout has a Box, a point of that Box.
+        An action is an index from 0. Where the layout has categoricals it is a row of such
+        indices, and where it has a Box it is a member of that Box.
         """
 
     def for_learning(self, rewards: np.ndarray) -> np.ndarray:
@@ -82,7 +86,10 @@ class Batch(Protocol):
         """Return the current observation of every member: [n_envs, *shape]."""
 
     def masks(self) -> np.ndarray:
-        """Return which actions each member may take next: [n_envs, n_actions]."""
+        """Return which actions each member may take next: [n_envs, n_actions].
+
+        With categoricals, a row has an entry for each value of each dimension.
+        """
         raise TypeError("This environment has no action masks.")
 
     def render(self) -> np.ndarray:

@@ -119,10 +119,11 @@ def is_float_box(space: gym.Space | None) -> TypeGuard[spaces.Box]:
     return isinstance(space, spaces.Box) and space.low.dtype.kind == "f"
 
 
-def stand_in_codebook(space: spaces.Box) -> Codebook:
-    """Return two actions near 0, with which an environment can be checked whatever its bounds."""
-    points = (np.clip(side, space.low, space.high).ravel().tolist() for side in (-1, 1))
-    return Codebook(("LOW", "HIGH"), tuple(map(tuple, points)))
+def stand_in_codebook(space: gym.Space) -> Codebook:
+    """Return two actions near 0, with which an environment can be described whatever its space."""
+    low, high = _bounds(_coded(space))
+    actions = (np.clip(side, low, high).tolist() for side in (-1, 1))
+    return Codebook(("LOW", "HIGH"), tuple(map(tuple, actions)))
 
 
 def parse_actions(value: Any) -> Any:

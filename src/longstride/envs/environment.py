@@ -10,6 +10,7 @@ import gymnasium as gym
 
 from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
+from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.codebook import is_float_box
 from longstride.envs.doom import DoomArgs, DoomBatch
 from longstride.envs.envpool import EnvpoolBatch, EnvpoolEnv, Task
@@ -44,7 +45,7 @@ class Environment:
     episode_steps: int = 0  # of its first steps' longest episode, or its limit if none ended
     usual_reward: float = 0.0  # the mean size of those of its first few steps
     time_limit: int = 0  # that a user's environment declares
-    why_no_codebook: str | None = None  # Only a learner that keeps its Box can then train on it.
+    why_no_codebook: str | None = None  # Only a learner that keeps its space can then train.
     outcomes: Mapping[int, str] = field(default_factory=dict)  # digests of so many first steps
 
     @property
@@ -56,6 +57,11 @@ class Environment:
     @property
     def has_box_actions(self) -> bool:
         return self.spaces is not None and is_float_box(self.spaces.actions)
+
+    @property
+    def has_multi_actions(self) -> bool:
+        """Tell whether its own action space is MultiDiscrete or MultiBinary."""
+        return self.spaces is not None and is_multi_space(self.spaces.actions)
 
     @property
     def is_envpool(self) -> bool:
@@ -78,9 +84,15 @@ class Environment:
     def continuous(self) -> "Environment":
         """Return the environment with its own Box of actions in place of a codebook."""
         assert self.spaces is not None and isinstance(self.spaces.actions, gym.spaces.Box)
-        layout = dataclasses.replace(
-            self.layout, n_actions=0, action_names=(), has_masks=False, box=self.spaces.actions
-        )
+        return self._without_codebook(has_masks=False, box=self.spaces.actions)
+
+    def categorical(self) -> "Environment":
+        """Return the environment with a categorical for each dimension in place of a codebook."""
+        assert self.spaces is not None and is_multi_space(self.spaces.actions)
+        return self._without_codebook(categoricals=Categoricals(self.spaces.actions))
+
+    def _without_codebook(self, **actions: Any) -> "Environment":
+        layout = dataclasses.replace(self.layout, n_actions=0, action_names=(), **actions)
         preparation = dataclasses.replace(self.preparation, codebook=None)
         return dataclasses.replace(
             self, layout=layout, preparation=preparation, why_no_codebook=None

@@ -220,11 +220,15 @@ class EnvpoolBatch(Batch):
         self.n_envs = len(seeds)
         codebook, treatment = preparation.codebook, preparation.observations
         self._actions = np.array(codebook.arrays(env.action_space)) if codebook else None
+        self._categoricals = layout.categoricals
         self._encode = _at_once(env, treatment, layout) or _one_by_one(env, treatment, self.n_envs)
         self._pool = Pool(env, seeds, threads)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        played = actions if self._actions is None else self._actions[actions]
+        if self._categoricals is not None:
+            played = self._categoricals.actions(actions)
+        else:
+            played = actions if self._actions is None else self._actions[actions]
         rewards, flags = self._pool.step(members, played)
         if not math.isfinite(rewards.sum()):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")

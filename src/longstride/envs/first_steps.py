@@ -20,6 +20,7 @@ import numpy as np
 from gymnasium import spaces
 
 from longstride.envs.actions import discrete_actions, layers, mask_reader
+from longstride.envs.categoricals import Categoricals, argmax_of_each, is_multi_space
 from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.observations import Part, is_text, parts_of
 from longstride.errors import InputError
@@ -87,8 +88,8 @@ def checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, 
 
 
 def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSteps:
-    """Play random allowed actions in an environment whose actions are Discrete."""
-    space, rng = discrete_actions(env), np.random.default_rng(0)
+    """Play random allowed actions in a Discrete, MultiDiscrete or MultiBinary space."""
+    rng = np.random.default_rng(0)
     first = FirstSteps(time_limit=_declared_time_limit(env))
     config = getattr(env.unwrapped, "config", None)  # highway-env's
     first.has_time_limit = first.time_limit > 0 or (
@@ -118,8 +119,8 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
             break
         mask = read_mask(info)
         first.has_masks |= mask is not None and count < _LEAST_STEPS
-        allowed = _allowed(name, mask, int(space.n), checks)
-        outcome = _step(name, env, space.start + allowed[rng.integers(len(allowed))])
+        action, allowed = _random_action(name, env, mask, rng, checks)
+        outcome = _step(name, env, action)
         if outcome is None:
             first.has_time_limit = True
             return first
@@ -172,6 +173,20 @@ def _is_unpacked_by_wrapper(error: Exception) -> bool:
 def _declared_time_limit(env: gym.Env) -> int:
     limits = (getattr(layer, name, 0) for layer in layers(env) for name in _OWN_LIMITS)
     return max((int(each) for each in limits if isinstance(each, numbers.Integral)), default=0)
+
+
+def _random_action(
+    name: str, env: gym.Env, mask: np.ndarray | None, rng: np.random.Generator, checks: bool
+) -> tuple[Any, np.ndarray]:
+    """Return an action that the mask allows, and the entries of the mask that are set."""
+    if is_multi_space(env.action_space):
+        categoricals = Categoricals(env.action_space)
+        mask = np.ones(categoricals.n_entries) if mask is None else categoricals.flat_mask(mask)
+        indices = argmax_of_each(mask + rng.random(len(mask)), categoricals.sizes)
+        return categoricals.actions(indices)[0], np.flatnonzero(mask)
+    space = discrete_actions(env)
+    allowed = _allowed(name, mask, int(space.n), checks)
+    return space.start + allowed[rng.integers(len(allowed))], allowed
 
 
 def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from longstride.envs.actions import layers, mask_reader
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
+from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.observations import Encoding, encoding
 from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.envs.treatment import with_plain_spaces
@@ -33,6 +34,8 @@ class GymnasiumBatch(Batch):
         if len({id(env.unwrapped) for env in self.envs}) < self.n_envs:
             raise ValueError("The function must make a new environment each time it is called.")
         self._actions = _discrete_actions(self.envs[0])
+        space = self.envs[0].action_space
+        self._categoricals = Categoricals(space) if is_multi_space(space) else None
         as_objects = Encoding((), "object", copy.deepcopy)
         shape, dtype, self._convert = (
             as_objects if raw else encoding(self.envs[0].observation_space)
@@ -48,7 +51,10 @@ class GymnasiumBatch(Batch):
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags, observations, convert = [], [], self._observations, self._convert
-        played = actions.copy() if self._actions is None else self._actions[actions]
+        if self._categoricals is not None:
+            played = self._categoricals.actions(actions)
+        else:
+            played = actions.copy() if self._actions is None else self._actions[actions]
         for member, action in zip(members.tolist(), played, strict=True):
             seen, reward, terminated, truncated, self._infos[member] = self._steps[member](action)
             observations[member] = convert(seen) if convert else seen
@@ -73,9 +79,13 @@ class GymnasiumBatch(Batch):
 
     def masks(self) -> np.ndarray:
         masks = [read(info) for read, info in zip(self._mask_readers, self._infos, strict=True)]
+        if (categoricals := self._categoricals) is not None:
+            masks = [None if mask is None else categoricals.flat_mask(mask) for mask in masks]
+            anything = np.ones(categoricals.n_entries, dtype=bool)
+        else:
+            assert self._actions is not None
+            anything = np.ones(len(self._actions), dtype=bool)
         # A final step often comes without a mask, and nothing is chosen there.
-        assert self._actions is not None
-        anything = np.ones(len(self._actions), dtype=bool)
         return np.stack([anything if mask is None else mask for mask in masks])
 
     def render(self) -> np.ndarray:
@@ -106,7 +116,7 @@ def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
 
 
 def _discrete_actions(env: gym.Env) -> np.ndarray | None:
-    """Return the actions as NumPy integers, as `Discrete.sample` does, or None for a Box.
+    """Return the actions as NumPy integers, as `Discrete.sample` does, or None for other spaces.
 
     Gymnasium's own environments get Python's, which they check in a third of the time.
     """

@@ -46,6 +46,8 @@ def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[
 def actions_in_words(layout: Layout, own: Spaces, preparation: Preparation) -> str:
     if layout.box is not None:
         return f"actions {_brief(own.actions)} as they are"
+    if layout.categoricals is not None:
+        return f"actions {_brief(own.actions)} with a categorical for each dimension"
     words = f"{layout.n_actions} actions"
     if not layout.action_names[0].isdigit():
         more = ", ..." if layout.n_actions > _MOST_NAMES else ""

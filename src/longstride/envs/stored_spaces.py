@@ -48,7 +48,7 @@ def hollow_environment(
     """Return the environment as a trainer needs it to build its networks."""
     raw = Hollow(stored)
     codebook = preparation.codebook
-    if keeps_box := codebook is None and isinstance(raw.action_space, spaces.Box):
+    if keeps_space := codebook is None and not isinstance(raw.action_space, spaces.Discrete):
         codebook = stand_in_codebook(raw.action_space)
     coded = Preparation(codebook=codebook).apply(raw)
     env = Environment(
@@ -60,7 +60,9 @@ def hollow_environment(
         preparation=Preparation((), codebook, preparation.observations),
         spaces=Spaces(raw.observation_space, raw.action_space),
     )
-    return env.continuous() if keeps_box else env
+    if not keeps_space:
+        return env
+    return env.categorical() if env.has_multi_actions else env.continuous()
 
 
 def _stored(space: gym.Space) -> dict[str, Any]:
@@ -78,6 +80,7 @@ def _stored(space: gym.Space) -> dict[str, Any]:
                 "kind": "MultiDiscrete",
                 "n": space.nvec.tolist(),
                 "start": space.start.tolist(),
+                "dtype": str(space.dtype),
             }
         case spaces.MultiBinary():
             return {"kind": "MultiBinary", "shape": space.shape}
@@ -105,9 +108,12 @@ def _space(stored: Mapping[str, Any]) -> gym.Space:
         case "Discrete":
             return spaces.Discrete(stored["n"], start=stored["start"])
         case "MultiDiscrete":
-            return spaces.MultiDiscrete(stored["n"], start=stored["start"])
+            return spaces.MultiDiscrete(
+                stored["n"], stored.get("dtype", "int64"), start=stored["start"]
+            )
         case "MultiBinary":
-            return spaces.MultiBinary(stored["shape"])
+            sides = stored["shape"]
+            return spaces.MultiBinary(sides[0] if len(sides) == 1 else sides)
     dtype, shape = np.dtype(stored["dtype"]), tuple(stored["shape"])
     number = float if dtype.kind == "f" else int
     low, high = (np.array([*map(number, each)], dtype) for each in stored["bounds"])

@@ -14,6 +14,7 @@ from longstride import plugins
 from longstride.envs import notes
 from longstride.envs.actions import action_names, layers
 from longstride.envs.batch import Layout
+from longstride.envs.categoricals import is_multi_space
 from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand_in_codebook
 from longstride.envs.environment import Environment
 from longstride.envs.first_steps import check_interface, take_first_steps
@@ -97,7 +98,9 @@ def _examine_copy(
             code.add(*registered, *map(type, layers(raw)))
             codebook, why_no_codebook = _codebook(raw.action_space, handling)
             coded = Preparation(codebook=codebook).apply(raw)
-            first = take_first_steps(name, coded, checks=handling.checks)
+            # A mask may forbid all of a default codebook, so the whole space is played instead.
+            plays_whole = is_multi_space(raw.action_space) and handling.actions is None
+            first = take_first_steps(name, raw if plays_whole else coded, checks=handling.checks)
             if handling.stored is not None:
                 treatment = handling.stored.observations
             else:
@@ -125,7 +128,7 @@ def _examine_copy(
 
 
 def _codebook(space: gym.Space, handling: Handling) -> tuple[Codebook | None, str | None]:
-    """For a Box that no codebook fits, return one for the first steps, and the reason."""
+    """For a space that no codebook fits, return a stand-in, and the reason."""
     if handling.stored and handling.stored.codebook:
         return handling.stored.codebook, None
     if isinstance(space, gym.spaces.Discrete):
@@ -133,9 +136,9 @@ def _codebook(space: gym.Space, handling: Handling) -> tuple[Codebook | None, st
     try:
         return codebook_for(space, handling.actions), None
     except InputError as error:
-        if handling.actions is not None or not is_float_box(space):
+        if handling.actions is not None or not (is_float_box(space) or is_multi_space(space)):
             raise
-        return stand_in_codebook(space), str(error)
+        return stand_in_codebook(space), f"{error} Without macros, ppo and a2c need no codebook."
 
 
 def _check_time_limit(limit: Any) -> None:

@@ -1,8 +1,9 @@
 """Durations: with each action, the agent picks how many primitive steps it lasts.
 
 Among Discrete actions each pair is one more choice, which plays a hold. A Box gets one more
-dimension, from -1 to 1. Both start from a prior in which a duration d has the weight 1 / d, so that
-each takes an equal share of the steps.
+dimension, from -1 to 1, and a MultiDiscrete or MultiBinary space one more categorical. All start
+from a prior in which a duration d has the weight 1 / d, so that each takes an equal share of the
+steps.
 """
 
 import numpy as np

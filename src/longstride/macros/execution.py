@@ -17,11 +17,13 @@ import numpy as np
 from gymnasium import spaces
 
 from longstride.envs.batch import GAME_OVER, LIFE_LOST, TERMINATED, Batch
+from longstride.envs.categoricals import Categoricals
 from longstride.errors import InputError
-from longstride.macros.durations import TimedBox
+from longstride.macros.durations import TimedBox, durations_up_to
 from longstride.macros.parsing import MAX_LENGTH, Macro
 
 _GOES_ON = np.array([not flags & (TERMINATED | LIFE_LOST) for flags in range(8)], dtype=float)
+_NO_MASKS = "A Box of actions has no masks."
 
 
 class Episode(NamedTuple):
@@ -76,6 +78,10 @@ class Choices:
         for choice, actions in enumerate(choices):
             self._table[: len(actions), choice] = actions
 
+    def blank(self, count: int) -> np.ndarray:
+        """Return an array that can hold `count` decisions."""
+        return np.zeros(count, np.int64)
+
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
         """Return the k-th primitive action of each choice, for those that have one."""
         return self._table[k].take(actions)
@@ -87,6 +93,55 @@ class Choices:
         """Turn masks of primitive actions into masks of choices, by each choice's first action."""
         return masks.take(self._table[0], axis=1)
 
+    def permits(self, masks: np.ndarray, primitives: np.ndarray) -> np.ndarray:
+        """Tell whether each mask of primitive actions allows the primitive action in its row."""
+        return masks[np.arange(len(masks)), primitives]
+
+    def can_choose(self, allowed: np.ndarray) -> bool:
+        """Tell whether each mask of choices leaves something to choose."""
+        return bool(allowed.any(axis=1).all())
+
+
+class Combinations:
+    """A MultiDiscrete or MultiBinary space, each of whose actions is held for some steps.
+
+    A decision is a row with an index for each dimension and, with durations, one for its duration.
+    """
+
+    box = None
+
+    def __init__(self, categoricals: Categoricals, repeat: int, durations: int = 1) -> None:
+        self._categoricals, self.longest = categoricals, repeat * durations
+        self._lengths = repeat * np.array(durations_up_to(durations))
+        self._is_timed = durations > 1
+        self.sizes = categoricals.sizes  # of the categoricals that the agent picks from
+        if self._is_timed:
+            self.sizes = np.append(self.sizes, len(self._lengths))
+
+    def blank(self, count: int) -> np.ndarray:
+        return np.zeros((count, len(self.sizes)), np.int64)
+
+    def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
+        return actions[:, :-1] if self._is_timed else actions
+
+    def lengths(self, actions: np.ndarray) -> np.ndarray:
+        if self._is_timed:
+            return self._lengths.take(actions[:, -1])
+        return np.full(len(actions), self.longest)
+
+    def allowed(self, masks: np.ndarray) -> np.ndarray:
+        """Extend masks of primitive actions to the durations, all of which are allowed."""
+        if self._is_timed:
+            return np.hstack([masks, np.ones((len(masks), len(self._lengths)), bool)])
+        return masks
+
+    def permits(self, masks: np.ndarray, primitives: np.ndarray) -> np.ndarray:
+        entries = self._categoricals.entries(primitives)
+        return np.take_along_axis(masks, entries, axis=1).all(axis=1)
+
+    def can_choose(self, allowed: np.ndarray) -> bool:
+        return self._categoricals.allows_any(allowed[:, : self._categoricals.n_entries])
+
 
 class Repeats:
     """A Box of actions, each of which is clipped to its bounds and held for some steps."""
@@ -96,10 +151,13 @@ class Repeats:
         self._timed = TimedBox(box, durations) if durations > 1 else None
         self.box = self._timed.space if self._timed else box  # that the agent acts in
 
+    def blank(self, count: int) -> np.ndarray:
+        return np.zeros((count, self.box.low.size))
+
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
         box = self._inner
-        points = actions[:, : box.low.size].reshape(-1, *box.shape)
-        return np.minimum(np.maximum(points, box.low), box.high).astype(box.dtype)
+        continuous = actions[:, : box.low.size].reshape(-1, *box.shape)
+        return np.minimum(np.maximum(continuous, box.low), box.high).astype(box.dtype)
 
     def lengths(self, actions: np.ndarray) -> np.ndarray:
         if self._timed is None:
@@ -107,7 +165,16 @@ class Repeats:
         return self._repeat * self._timed.durations(actions)
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
-        raise TypeError("A Box of actions has no masks.")
+        raise TypeError(_NO_MASKS)
+
+    def permits(self, masks: np.ndarray, primitives: np.ndarray) -> np.ndarray:
+        raise TypeError(_NO_MASKS)
+
+    def can_choose(self, allowed: np.ndarray) -> bool:
+        raise TypeError(_NO_MASKS)
+
+
+Strides = Choices | Combinations | Repeats
 
 
 class Executor:
@@ -116,7 +183,7 @@ class Executor:
     def __init__(
         self,
         batch: Batch,
-        strides: Choices | Repeats,
+        strides: Strides,
         *,
         gamma: float = 1.0,
         discount: Literal["decision", "step"] = "decision",
@@ -152,7 +219,7 @@ class Executor:
             rewards = rewards + self._bonus(before, self.observations, flags & GAME_OVER)
         next_observations, next_masks = self.observations, self.masks
         episodes = self._restart(flags) if np.count_nonzero(flags) else []
-        if self.masks is not None and not self.masks.any(axis=1).all():
+        if self.masks is not None and not self._strides.can_choose(self.masks):
             raise ValueError("The action mask allows no action, but the episode has not ended.")
         if self._by_step:
             discounts = _GOES_ON.take(flags) * self._gamma**durations
@@ -186,7 +253,7 @@ class Executor:
                 return
             primitives = self._strides.primitives(actions[members], k)
             if self._masked:
-                is_allowed = self.batch.masks()[members, primitives]
+                is_allowed = self._strides.permits(self.batch.masks()[members], primitives)
                 if not len(members := members[is_allowed]):
                     return
                 primitives = primitives[is_allowed]

@@ -17,11 +17,12 @@ from longstride.envs.actions import (
     mask_reader,
     with_mask_in_info,
 )
+from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.codebook import Codebook, CodebookActions, codebook_for, is_float_box
 from longstride.envs.goals import forbid_hindsight
 from longstride.errors import InputError, fold
 from longstride.macros.durations import holds_for
-from longstride.macros.execution import Repeats, choices_of
+from longstride.macros.execution import Combinations, Repeats, choices_of
 from longstride.macros.file import Provenance, read_provenance
 from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
 
@@ -202,9 +203,12 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
             )
             total += self._gamma**steps * float(reward)
             steps += 1
-            if terminated or truncated or self._mask() != mask:
+            if terminated or truncated or self._is_interrupted(action, mask):
                 break
         return observation, total, terminated, truncated, self._info | {"env_steps": steps}
+
+    def _is_interrupted(self, action: Any, first_mask: list[bool] | None) -> bool:
+        return self._mask() != first_mask
 
     def _mask(self) -> list[bool] | None:
         mask = self._read_mask(self._info) if self._read_mask else None
@@ -227,10 +231,59 @@ class _TimedActions(RepeatActions):
         return super().step(self._strides.primitives(row, 0)[0])
 
 
+class _HeldCombinations(RepeatActions):
+    """Hold a MultiDiscrete or MultiBinary action, for as long as the mask allows it.
+
+    With durations the space is a flat MultiDiscrete that counts from 0, whose last dimension picks
+    the duration.
+    """
+
+    def __init__(self, env: gym.Env, repeat: int, durations: int, **rules: Any) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **rules)
+        super().__init__(with_mask_in_info(env), repeat * durations, **rules)
+        assert is_multi_space(env.action_space)
+        self._categoricals = Categoricals(env.action_space)
+        self._strides = Combinations(self._categoricals, repeat, durations)
+        self._is_timed, self._read_inner_mask = durations > 1, mask_reader(self.env)
+        if self._is_timed:
+            self.action_space = gym.spaces.MultiDiscrete(self._strides.sizes)
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = super().reset(**keywords)
+        return observation, self._outer_info(info)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        if self._is_timed:
+            row = np.reshape(action, (1, -1))
+            self.repeat = int(self._strides.lengths(row)[0])
+            action = self._categoricals.actions(self._strides.primitives(row, 0))[0]
+        observation, reward, terminated, truncated, info = super().step(action)
+        return observation, reward, terminated, truncated, self._outer_info(info)
+
+    def action_masks(self) -> np.ndarray:
+        """Return an entry for each value of each dimension, as sb3-contrib takes them."""
+        if (mask := self._read_inner_mask(self._info)) is None:
+            return np.ones(self._strides.sizes.sum(), bool)
+        return self._strides.allowed(self._categoricals.flat_mask(mask)[None])[0]
+
+    def _is_interrupted(self, action: Any, first_mask: list[bool] | None) -> bool:
+        if self._read_mask is None:
+            return False
+        entries = self._categoricals.entries(self._categoricals.indices(action))
+        return not self.action_masks()[entries].all()
+
+    def _outer_info(self, info: dict[str, Any]) -> dict[str, Any]:
+        """Return the inner `info`, with any mask in it extended to the durations."""
+        keys = [key for key in MASK_KEYS if self._is_timed and info.get(key) is not None]
+        return info | {key: self.action_masks().astype(np.int8) for key in keys}
+
+
 def with_strides(
     env: gym.Env, macros: Any, repeat: int, durations: int = 1, **rules: Any
 ) -> gym.Env:
-    """Add strides to an environment. Without macros, a Box of floats stays a Box."""
+    """Add strides to an environment. Without macros, it keeps its whole action space."""
+    if not macros and is_multi_space(env.action_space):
+        return _HeldCombinations(env, repeat, durations, **rules)
     if not macros and is_float_box(env.action_space) and durations > 1:
         return _TimedActions(env, repeat, durations, **rules)
     if not macros and not isinstance(env.action_space, gym.spaces.Discrete) and durations == 1:

@@ -23,7 +23,7 @@ from longstride.macros.parsing import (
     Macro,
     spell,
 )
-from longstride.studies.settings import TrainingStudy
+from longstride.studies.settings import TrainingStudy, TuneStudy
 from longstride.variant import Variant, VariantTable, parse_variant
 
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
@@ -73,6 +73,8 @@ def plain_training(
         env, coded = env.continuous(), None if env.why_no_codebook else env
     elif _keeps_box(study, env, learner):
         env = env.continuous()
+    elif kind.keeps_categoricals and env.has_multi_actions and not _asks_for_codebook(study):
+        env = env.categorical()
     if env.why_no_codebook:
         raise InputError(env.why_no_codebook)
     resolved = resolve_settings(learner, env, settings)
@@ -89,6 +91,12 @@ def variant_for(
         explorer = split_explorer(table["explore"])[0]
         refuse_unless_takes_explorer(plain.learner, explorer)
     return parse_variant(table, plain.action_names, plain.env.name, explorer_macros)
+
+
+def _asks_for_codebook(study: TrainingStudy) -> bool:
+    """Tell whether the study gives a codebook, or has macros or demos, which name its actions."""
+    has_demos = isinstance(study, TuneStudy) and study.demos is not None
+    return study.actions is not None or study.has_macros or has_demos
 
 
 def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:

@@ -35,7 +35,7 @@ class RaceLog(TrainingLog):
         first: int = 0,
     ) -> None:
         super().record(choices, durations, episodes, exploring, first)
-        if not self._choices:  # A Box has no macros to count or to mine.
+        if not self._choices:  # A space that is kept whole has no macros to count or to mine.
             return
         meant = None if exploring is None else ~exploring
         self._uses += np.bincount(choices, meant, len(self._uses)) * self.progress**2
