@@ -16,6 +16,7 @@ from gymnasium.envs.registration import EnvSpec
 from longstride.agents.policy import allowed_only
 from longstride.agents.settings import A2CSettings, CuriositySettings, DQNSettings, PPOSettings
 from longstride.agents.trainer import Training
+from longstride.envs.categoricals import argmax_of_each
 from longstride.envs.envpool import PREFIX
 from longstride.errors import choose
 from longstride.integrations.own_settings import OwnSettings
@@ -126,6 +127,9 @@ def stepping_seconds(training: Training) -> float:
         while (elapsed := time.perf_counter() - started) < 0.1:
             if (box := env.layout.box) is not None:
                 executor.step(rng.normal(size=(n_envs, box.low.size)))
+            elif (categoricals := env.layout.categoricals) is not None:
+                draws = allowed_only(rng.random((n_envs, categoricals.n_entries)), executor.masks)
+                executor.step(argmax_of_each(draws, categoricals.sizes))
             else:
                 draws = rng.random((n_envs, env.layout.n_actions))
                 executor.step(allowed_only(draws, executor.masks).argmax(1))
