@@ -107,7 +107,7 @@ def new_mlp(training: Training[NetworkSettings], is_actor_critic: bool) -> MLP:
     heads = [(n_policy, 0.01), (1, 1.0)] if is_actor_critic else [(n_policy, 0.0)]
     blocks, layers, start, column = [], [], 0, 0
     for n_outputs, last_gain in heads:
-        sizes = [training.env.layout.shape[0], *settings.net_arch, n_outputs]
+        sizes = [training.layout.shape[0], *settings.net_arch, n_outputs]
         for depth, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
             if is_actor_critic:
                 gain = last_gain if depth == len(settings.net_arch) else math.sqrt(2)

@@ -128,7 +128,7 @@ def orthogonal(module: nn.Module, gains: dict[nn.Module, float]) -> None:
 class ActorCritic(nn.Module):
     def __init__(self, training: Training[NetworkSettings]) -> None:
         super().__init__()
-        self.trunk, self.neck, sizes = torso(training.env.layout, training.settings)
+        self.trunk, self.neck, sizes = torso(training.layout, training.settings)
         self.policy: Any = mlp([*sizes, training.n_choices + training.n_dimensions], nn.Tanh)
         if training.n_dimensions:
             self.policy.log_std = nn.Parameter(torch.zeros(training.n_dimensions))
@@ -150,7 +150,7 @@ class QNetwork(nn.Sequential):
     """Its weights are stored under the numbers of its layers."""
 
     def __init__(self, training: Training[NetworkSettings]) -> None:
-        trunk, neck, sizes = torso(training.env.layout, training.settings)
+        trunk, neck, sizes = torso(training.layout, training.settings)
         head = mlp([*sizes, training.n_choices], nn.ReLU)
         super().__init__(nn.Sequential(trunk, neck), head)
         vars(self).update(trunk=trunk, neck=neck, heads=head)  # which gives them no second name

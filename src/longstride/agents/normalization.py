@@ -22,7 +22,7 @@ class Normalizer:
     """A normaliser of observations and rewards, each only if the settings ask for it."""
 
     def __init__(self, training: Training[NetworkSettings]) -> None:
-        settings, self._shape = training.settings, training.env.layout.shape
+        settings, self._shape = training.settings, training.layout.shape
         self._seen = _new_moments(math.prod(self._shape)) if settings.normalize else None
         self._returns = _new_moments(1) if settings.normalize_reward else None
         self._running_returns = np.zeros(settings.n_envs)

@@ -26,7 +26,7 @@ class Replay:
     """
 
     def __init__(self, capacity: int, training: Training) -> None:
-        self._capacity, self._layout = capacity, (layout := training.env.layout)
+        self._capacity, self._layout = capacity, (layout := training.layout)
         self.shape = (2 * training.n_marks,) if training.n_marks else layout.shape
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
