@@ -83,7 +83,8 @@ class Curiosity(A2C):
         observations = np.concatenate([flat(rollout.inputs), rollout.last_inputs])
         following = np.arange(len(choices)) + rollout.ends.shape[1]
         following[rollout.is_last.ravel()] = np.arange(len(choices), len(observations))
-        phi = self._encode(put(observations))
+        # A history shows the last action, which would leave the inverse model nothing to learn.
+        phi = self._encode(put(self.training.newest(observations)))
         next_phi = phi.index_select(0, put(following))
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
         losses = torch.lerp(inverse, errors, self.settings.beta)

@@ -12,10 +12,12 @@ import safetensors.numpy
 
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
-from longstride.agents.settings import Settings
+from longstride.agents.settings import NetworkSettings, Settings
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.environment import Environment
+from longstride.envs.history import History, HistoryBatch, has_large_images
 from longstride.envs.own_statistics import own_statistics, take_statistics
+from longstride.errors import InputError
 from longstride.exploration.novelty import EpisodicNovelty
 from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.durations import durations_up_to
@@ -52,6 +54,15 @@ class Training(Generic[S]):
     threads: int = 1
     device: str = "cpu"
 
+    def __post_init__(self) -> None:
+        if self.history is not None and has_large_images(self.env.layout):
+            raise InputError(
+                f"history is for vectors and small grids, but {self.env.name} has an image of "
+                f"{self.env.layout.image_side} pixels a side. Leave history at 1. To stack the "
+                "frames of your own environment, give --wrapper "
+                "gymnasium.wrappers:FrameStackObservation:stack_size=4."
+            )
+
     @property
     def subject(self) -> str:
         return f"{self.learner} on {self.env.name}"
@@ -59,7 +70,18 @@ class Training(Generic[S]):
     @property
     def layout(self) -> Layout:
         """Return the actions and observations as the learner's networks see them."""
-        return self.env.layout
+        return self.env.layout if self.history is None else self.history.layout
+
+    @functools.cached_property
+    def history(self) -> History | None:
+        """Return the rule that stacks observations, or None if the agent sees only the newest."""
+        if isinstance(self.settings, NetworkSettings) and self.settings.history > 1:
+            return History(self.env.layout, self.settings.history)
+        return None
+
+    def newest(self, observations: np.ndarray) -> np.ndarray:
+        """Return the environment's own observations, out of those that the agent sees."""
+        return observations if self.history is None else self.history.newest(observations)
 
     @property
     def action_names(self) -> tuple[str, ...]:
@@ -109,7 +131,7 @@ class Training(Generic[S]):
     @property
     def n_marks(self) -> int:
         """The most entries of a sparse input that aren't 0, or 0 where inputs stay dense."""
-        layout, is_normalized = self.env.layout, getattr(self.settings, "normalize", False)
+        layout, is_normalized = self.layout, getattr(self.settings, "normalize", False)
         is_sparse = 4 * layout.most_marks <= layout.shape[0] >= _SPARSE_FROM
         return layout.most_marks if is_sparse and not (is_normalized or self.uses_torch) else 0
 
@@ -151,14 +173,21 @@ class Training(Generic[S]):
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
     def executor(self, batch: Batch, novelty: float = 0.0) -> Executor:
+        """Return what plays this agent's decisions on a batch, in training and in evaluation."""
+        episodic = EpisodicNovelty(batch.n_envs, novelty)
+
+        def bonus(before: np.ndarray, after: np.ndarray, ends: np.ndarray) -> np.ndarray:
+            # Nearly every stack is new, so novelty is judged by the newest observation alone.
+            return episodic.bonuses(self.newest(before), self.newest(after), ends)
+
         return Executor(
-            batch,
+            batch if self.history is None else HistoryBatch(batch, self.history),
             self.strides,
             gamma=self.settings.gamma,
             discount=self.settings.discount,
             clip_rewards=self.settings.clip_rewards,
             action_masks=self.settings.action_masks,
-            bonus=EpisodicNovelty(batch.n_envs, novelty).bonuses if novelty else None,
+            bonus=bonus if novelty else None,
         )
 
     def with_strides(self, env: gym.Env) -> gym.Env:

@@ -78,15 +78,17 @@ class State(NamedTuple):
     actions: np.ndarray  # the decision in progress
     played: np.ndarray  # how many of its primitive steps have been taken
     memory: np.ndarray  # of a recurrent policy
+    past: np.ndarray  # the earlier observations and actions, of an agent with a history
 
 
 class Agent:
-    """It holds the normalisation, the codebook and the macros that it was trained with."""
+    """It applies the normalisation, codebook, macros and history that it was trained with."""
 
     def __init__(self, training: Training, policy: Policy, *, deterministic: bool) -> None:
         self.deterministic = deterministic
         self._policy, self._strides = policy, training.strides
         self._layout, self._has_masks = training.env.layout, training.settings.action_masks
+        self._history = training.history
         self._rng = generator(training.seed, "agent")
         env, preparation = training.env, training.env.preparation
         bare: Any = gym.Env()
@@ -115,27 +117,33 @@ class Agent:
 
         Args:
             observation: One observation of the environment, or a batch of them.
-            state: What the last call returned, which holds the macro in progress.
-            episode_start: True where an episode starts, which drops that macro.
+            state: What the last call returned, which holds the macro in progress and the history.
+            episode_start: True where an episode starts, which drops both.
             deterministic: Whether to take the likeliest action. By default, as it was scored.
             action_masks: The allowed actions, as sb3-contrib's MaskablePPO takes them.
         """
         observations, is_batch = self._split(observation)
         count, masks = len(observations), self._masks(action_masks, observations)
-        actions, played, memory = map(np.array, self._blank(count) if state is None else state)
+        actions, played, memory, past = map(
+            np.array, self._blank(count) if state is None else state
+        )
         if len(played) != count:
             raise InputError(f"The state is of {len(played)} episodes, and there are {count}.")
         starts = np.broadcast_to(np.asarray(episode_start, bool).ravel(), count) | (state is None)
-        memory[starts] = 0
+        memory[starts] = past[starts] = 0
+        seen = self._encoded(observations)
+        if self._history is not None:
+            seen = self._history.stacks(past, seen)
         decides = starts | (played >= self._strides.lengths(actions))
         if masks is not None:  # A macro ends before an action that is not allowed.
             for i in (~decides).nonzero()[0]:
                 following = self._strides.primitives(actions[[i]], played[i])
                 decides[i] = not self._strides.permits(masks[[i]], following)[0]
         if decides.any():
-            seen = self._encoded([observations[i] for i in decides.nonzero()[0]])
             allowed = None if masks is None else self._strides.allowed(masks[decides])
-            distribution, _, remembered = self._policy.predict(seen, allowed, memory[decides])
+            distribution, _, remembered = self._policy.predict(
+                seen[decides], allowed, memory[decides]
+            )
             is_likeliest = self.deterministic if deterministic is None else deterministic
             actions[decides] = (
                 distribution.mode() if is_likeliest else distribution.sample(self._rng)
@@ -144,12 +152,15 @@ class Agent:
             if remembered is not None:
                 memory[decides] = remembered
         primitives = [self._strides.primitives(actions[[i]], k)[0] for i, k in enumerate(played)]
+        if self._history is not None:
+            past = self._history.pasts(seen, np.array(primitives))
         own = np.array([self._own_action(each) for each in primitives])
-        return own if is_batch else own[0], State(actions, played + 1, memory)
+        return own if is_batch else own[0], State(actions, played + 1, memory, past)
 
     def _blank(self, count: int) -> State:
         played = np.zeros(count, np.int64)
-        return State(self._strides.blank(count), played, self._policy.blank_memory(count))
+        past = np.zeros((count, 0)) if self._history is None else self._history.blank(count)
+        return State(self._strides.blank(count), played, self._policy.blank_memory(count), past)
 
     def _split(self, observation: Any) -> tuple[list[Any], bool]:
         """Return each observation of a batch, or the single one, and whether it was a batch."""
