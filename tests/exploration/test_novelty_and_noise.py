@@ -21,7 +21,7 @@ def test_persistent_noise_is_kept_and_each_step_still_has_the_policys_distributi
         assert np.bincount(choices[:, 0]) / n == pytest.approx([0.2, 0.3, 0.5], abs=0.03)
         assert stats.kstest(points[:, 0], stats.norm(2, 3).cdf).pvalue > 0.001
         drawn.append(points[:, 0])
-        noise.observe(np.ones(n, int), ends)
+        noise.observe(ends)
     assert (np.diff(drawn, axis=0) == 0).mean(axis=1).tolist() == [0.75, 0.75, 0.75, 0, 0.75]
 
 

@@ -138,7 +138,7 @@ class OnPolicy(abc.ABC, Generic[S]):
             choices, continuous = sample(outputs, masks, noise, self.edges)
             actions = self.policy.actions(choices, continuous)
             step = executor.step(actions)
-            self._noise.observe(step.durations, step.ends)
+            self._noise.observe(step.ends)
             decisions.append((inputs, outputs, masks, choices, continuous))
             steps.append((step.rewards, step.discounts, step.ends, step.next_observations))
             log.record(actions, step.durations, step.episodes)

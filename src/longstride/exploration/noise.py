@@ -10,8 +10,8 @@ from longstride.exploration.settings import ExplorerSettings
 class Noise:
     """For each environment, Gumbel noise for each choice, and standard normal for each dimension.
 
-    Periods don't depend on the noise, so each step's has the same distribution, however long it
-    has been kept. A period ends with its episode.
+    A period is counted in decisions, and ends with its episode. Counted in primitive steps, noise
+    that picks a long duration would be used up sooner, and short ones would be played too often.
     """
 
     def __init__(
@@ -23,7 +23,7 @@ class Noise:
         self._shape, self._rng = shape, rng
         self._periods = explorer.durations() if explorer else None
         self._kept = np.zeros((shape[0], shape[1] + shape[2]))
-        self._steps_left = np.zeros(shape[0], np.int64)
+        self._decisions_left = np.zeros(shape[0], np.int64)
 
     def draws(self, count: int) -> Iterator[np.ndarray]:
         n_envs, n_choices, n_dimensions = self._shape
@@ -35,11 +35,12 @@ class Noise:
             return
         lengths = self._rng.choice(self._periods[0], (count, n_envs), p=self._periods[1])
         for noise, length in zip(fresh, lengths, strict=True):
-            is_over = self._steps_left <= 0
-            self._kept[is_over], self._steps_left[is_over] = noise[is_over], length[is_over]
+            is_over = self._decisions_left <= 0
+            self._kept[is_over], self._decisions_left[is_over] = noise[is_over], length[is_over]
             yield self._kept
 
-    def observe(self, durations: np.ndarray, ends: np.ndarray) -> None:
+    def observe(self, ends: np.ndarray) -> None:
+        """Count a decision in each environment. `ends` marks the episodes that it ended."""
         if self._periods is not None:
-            self._steps_left -= durations
-            self._steps_left[ends] = 0
+            self._decisions_left -= 1
+            self._decisions_left[ends] = 0
