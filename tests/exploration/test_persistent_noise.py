@@ -11,7 +11,7 @@ from longstride.runtime.trial import Workspace
 
 
 class Corridor(gym.Env):
-    """The goal is 24 steps to the right, and a step to the left goes back to the start."""
+    """The goal is 24 steps to the right, and a step to the left earns a little but starts anew."""
 
     observation_space, action_space = gym.spaces.Discrete(25), gym.spaces.Discrete(2)
     max_steps = 30
@@ -22,7 +22,8 @@ class Corridor(gym.Env):
 
     def step(self, action):
         self.place, self.steps = self.place + 1 if action else 0, self.steps + 1
-        return self.place, float(self.place == 24), self.place == 24, self.steps == 30, {}
+        reward = float(self.place == 24) if action else 1 / 256
+        return self.place, reward, self.place == 24, self.steps == 30, {}
 
 
 class Still(gym.Env):
@@ -48,7 +49,7 @@ def test_with_durations_each_choice_is_played_as_often_as_the_policy_says():
     assert (choices[0] == choices[3]).all() and (choices[3] != choices[4]).any()
 
 
-@pytest.mark.parametrize(("explore", "expected"), [("persistent", 1), (None, 0)])
+@pytest.mark.parametrize(("explore", "expected"), [("persistent", 1), (None, 30 / 256)])
 def test_ppo_learns_a_corridor_only_with_persistent_noise(explore, expected):
     plan = planned("train", env=Corridor, learner="ppo", steps=8000, explore=explore)
     assert TrainingSpec(plan.trainings[0]).run(Workspace()).measures.deployed_return == expected

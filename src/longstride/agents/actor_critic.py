@@ -84,17 +84,20 @@ def gradients_of_loss(
     rows: np.ndarray,
     weights: np.ndarray,
     coefficients: Coefficients,
-) -> np.ndarray:
+) -> tuple[np.ndarray, float, float]:
     """Return the gradient in each output of mean(-w log pi(a) + vf_coef (R - V)^2 - ent_coef H).
 
     A categorical's H is its entropy relative to the prior q: -sum(p log(p / q)). In a logit,
     log pi(a) has the gradient onehot(a) - p, and H has -p (log(p / q) + H).
     In a mean, log pi(a) has z / std. In a log(std) it has z^2 - 1, and H has 1.
+
+    The value loss mean((R - V)^2) and the policy's mean entropy, without the prior, come with it.
     """
     masks, choices, continuous_actions, _, returns, edges = samples
     n_logits, n_dimensions = masks.shape[1], continuous_actions.shape[1]
     (vf_coef, ent_coef, _, log_prior), share = coefficients, 1 / len(rows)
     gradients, p = np.zeros(outputs.shape, np.float32), np.empty(n_logits)
+    value_loss = entropy = 0.0
     for i, row in enumerate(rows):
         for c in range(len(edges) - 1):
             first, stop = edges[c], edges[c + 1]
@@ -103,6 +106,7 @@ def gradients_of_loss(
                 log_p = outputs[i, j] - log_sum
                 p[j] = math.exp(log_p) if masks[row, j] else 0.0
                 relative_entropy -= p[j] * (log_p - log_prior[j])
+                entropy -= p[j] * log_p
             for j in range(first, stop):
                 of_likelihood = (j == first + choices[row, c]) - p[j]
                 of_entropy = -p[j] * (outputs[i, j] - log_sum - log_prior[j] + relative_entropy)
@@ -113,9 +117,11 @@ def gradients_of_loss(
             z = (continuous_actions[row, j] - outputs[i, n_logits + j]) / std
             gradients[i, n_logits + j] = -share * weights[i] * z / std
             gradients[i, j - n_dimensions] = -share * (weights[i] * (z * z - 1) + ent_coef)
+            entropy += log_std + math.log(2 * math.pi * math.e) / 2
         error = outputs[i, n_logits + n_dimensions] - returns[row]
         gradients[i, n_logits + n_dimensions] = share * 2 * vf_coef * error
-    return gradients
+        value_loss += error * error
+    return gradients, share * value_loss, share * entropy
 
 
 @compiled

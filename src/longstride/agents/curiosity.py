@@ -19,6 +19,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from longstride.agents import networks
 from longstride.agents.a2c import A2C
+from longstride.agents.actor_critic import Samples
 from longstride.agents.autograd import TorchNetwork, in_precision
 from longstride.agents.on_policy import Rollout, flat
 from longstride.agents.settings import CuriositySettings
@@ -69,11 +70,12 @@ class Curiosity(A2C):
         precision = "float32" if training.is_small else training.settings.precision
         self._encode = in_precision(self.curiosity.encoder, precision)
 
-    def differentiate(self, rollout: Rollout) -> None:
+    def differentiate(self, rollout: Rollout) -> tuple[Samples, dict[str, float]]:
         bonuses, loss = self.bonuses_and_loss(rollout)
-        super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
+        outcome = super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
         self.network.optimizer.gradient.mul_(self.settings.policy_weight)
         loss.backward()
+        return outcome
 
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """Return the curiosity bonuses [time, env] and the curiosity module's loss."""

@@ -10,6 +10,7 @@ from longstride.agents.actor_critic import Coefficients, Samples, sample
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
+from longstride.agents.on_policy_diagnostics import explained_variance
 from longstride.agents.pace import Pace
 from longstride.agents.policy import (
     Categorical,
@@ -46,6 +47,14 @@ class Rollout(NamedTuple):
     is_last: np.ndarray  # of its episode or of the rollout, so its next input is not in `inputs`
     last_inputs: np.ndarray  # the true next input of each of those, in order
     plain_sizes: list[int]  # of the plain agent's rollouts that it stands for: an update for each
+
+
+class Update(NamedTuple):
+    """What learning from one rollout leaves for the log."""
+
+    gradient_steps: int
+    samples: Samples
+    measures: dict[str, float]  # the diagnostics that came with the gradients
 
 
 def flat(by_time: np.ndarray) -> np.ndarray:
@@ -112,8 +121,13 @@ class OnPolicy(abc.ABC, Generic[S]):
         self._reseed(0)
 
     @abc.abstractmethod
-    def update(self, rollout: Rollout, rate: float) -> int:
-        """Learn from a rollout, and return the number of gradient steps."""
+    def update(self, rollout: Rollout, rate: float) -> Update:
+        """Learn from a rollout, at this learning rate."""
+
+    def diagnostics(self, rollout: Rollout, update: Update) -> dict[str, float]:
+        """Return the diagnostics of the update that has just been made."""
+        explained = explained_variance(update.samples.returns, update.samples.advantages)
+        return update.measures | ({} if explained is None else {"explained_variance": explained})
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         self._reseed(log.env_steps)
@@ -121,8 +135,11 @@ class OnPolicy(abc.ABC, Generic[S]):
             log.start_clock()
             while not log.finished:
                 rollout = self.collect(executor, log)
-                log.record_gradient_steps(self.update(rollout, self.settings.rate_at(log.progress)))
+                update = self.update(rollout, self.settings.rate_at(log.progress))
+                log.record_gradient_steps(update.gradient_steps)
                 refuse_if_diverged(self.network)
+                if log.wants_diagnostics:
+                    log.record_diagnostics(self.diagnostics(rollout, update))
                 yield self.policy
 
     def collect(self, executor: Executor, log: TrainingLog) -> Rollout:

@@ -17,13 +17,16 @@ from longstride.agents.actor_critic import (
 )
 from longstride.agents.compiled import compiled, compiled_update
 from longstride.agents.engine import Network
-from longstride.agents.on_policy import OnPolicy, Rollout, flat
+from longstride.agents.on_policy import OnPolicy, Rollout, Update, flat
+from longstride.agents.on_policy_diagnostics import policy_change
 from longstride.agents.pace import minibatch_bounds
 from longstride.agents.settings import PPOSettings
 
+_MEASURES = ("value_loss", "entropy", "approx_kl", "clip_fraction")
+
 
 class PPO(OnPolicy[PPOSettings]):
-    def update(self, rollout: Rollout, rate: float) -> int:
+    def update(self, rollout: Rollout, rate: float) -> Update:
         settings, samples, steps = self.settings, self.samples(rollout), 0
         every = np.arange(len(samples.returns))
         old_log_probs = log_likelihoods(flat(rollout.outputs), samples, every)
@@ -32,9 +35,11 @@ class PPO(OnPolicy[PPOSettings]):
             orders = self.rng.permuted(np.tile(every, (settings.n_epochs, 1)), axis=1)
             bounds = minibatch_bounds(len(every), plain_size, settings.batch_size)
             loss = self.coefficients, float(settings.clip_range)
-            epochs(self.network, inputs, samples, old_log_probs, orders, bounds, *loss, rate)
+            measures = epochs(
+                self.network, inputs, samples, old_log_probs, orders, bounds, *loss, rate
+            )
             steps += len(orders) * len(bounds)
-        return steps
+        return Update(steps, samples, dict(zip(_MEASURES, measures, strict=True)))
 
 
 @compiled_update
@@ -48,28 +53,45 @@ def epochs(
     coefficients: Coefficients,
     clip_range: float,
     rate: float,
-) -> None:
-    """Step on each minibatch of each order. `old_log_probs` are those of the rollout."""
+) -> tuple[float, float, float, float]:
+    """Step on each minibatch of each order, and return the value of each of `_MEASURES`.
+
+    As in Stable-Baselines3, each is a mean over minibatches. The KL's covers only the last epoch.
+    """
+    value_losses = entropies = kls = clip_fractions = 0.0
     for epoch in range(len(orders)):
+        kls = 0.0
         for minibatch in range(len(bounds)):
             rows = orders[epoch, bounds[minibatch, 0] : bounds[minibatch, 1]]
             outputs, tape = network.forward(inputs, rows)
+            log_probs = log_likelihoods(outputs, samples, rows)
             weights = advantages_of(samples, rows, coefficients.normalize_advantage)
-            _clip(weights, log_likelihoods(outputs, samples, rows), old_log_probs, rows, clip_range)
-            network.backward(tape, gradients_of_loss(outputs, samples, rows, weights, coefficients))
+            _clip(weights, log_probs, old_log_probs, rows, clip_range)
+            gradients, value_loss, entropy = gradients_of_loss(
+                outputs, samples, rows, weights, coefficients
+            )
+            network.backward(tape, gradients)
             network.descend(rate)
+
+            kl, clip_fraction = policy_change(log_probs, old_log_probs, rows, clip_range)
+            value_losses += value_loss
+            entropies += entropy
+            kls += kl
+            clip_fractions += clip_fraction
+    steps = len(orders) * len(bounds)
+    return value_losses / steps, entropies / steps, kls / len(bounds), clip_fractions / steps
 
 
 @compiled
 def _clip(
     weights: np.ndarray,
-    logs: np.ndarray,
+    log_probs: np.ndarray,
     old_log_probs: np.ndarray,
     rows: np.ndarray,
     clip_range: float,
 ) -> None:
     """Turn each advantage into the gradient in log pi(a): ratio A, or 0 where it is clipped."""
     for i in range(len(rows)):
-        ratio = math.exp(logs[i] - old_log_probs[rows[i]])
+        ratio = math.exp(log_probs[i] - old_log_probs[rows[i]])
         is_clipped = ratio > 1 + clip_range if weights[i] > 0 else ratio < 1 - clip_range
         weights[i] *= 0.0 if is_clipped else ratio

@@ -137,7 +137,7 @@ class Combinations:
 
     def permits(self, masks: np.ndarray, primitives: np.ndarray) -> np.ndarray:
         entries = self._categoricals.entries(primitives)
-        return np.take_along_axis(masks, entries, axis=1).all(axis=1)
+        return np.logical_and.reduce(np.take_along_axis(masks, entries, axis=1), axis=1)
 
     def can_choose(self, allowed: np.ndarray) -> bool:
         return self._categoricals.allows_any(allowed[:, : self._categoricals.n_entries])

@@ -1,0 +1,37 @@
+"""Measure an on-policy update as Stable-Baselines3 and CleanRL do."""
+
+import math
+
+import numpy as np
+
+from longstride.agents.compiled import compiled
+
+
+@compiled
+def policy_change(
+    log_probs: np.ndarray, old_log_probs: np.ndarray, rows: np.ndarray, clip_range: float
+) -> tuple[float, float]:
+    """Return the approximate KL divergence and the clip fraction, for these rows of a rollout.
+
+    With ratio = pi(a) / old pi(a), they are mean(ratio - 1 - log(ratio)) and the share of ratios
+    that are more than `clip_range` from 1.
+    """
+    kl = clipped = 0.0
+    for i in range(len(rows)):
+        log_ratio = log_probs[i] - old_log_probs[rows[i]]
+        ratio = math.exp(log_ratio)
+        kl += ratio - 1 - log_ratio
+        clipped += abs(ratio - 1) > clip_range
+    return kl / len(rows), clipped / len(rows)
+
+
+def explained_variance(returns: np.ndarray, advantages: np.ndarray) -> float | None:
+    """Return 1 - var(returns - values) / var(returns), or None if the returns are all equal.
+
+    A return is a value plus its advantage, so the advantages are the values' errors.
+
+    >>> explained_variance(np.array([0.0, 4.0]), np.array([-1.0, 1.0]))
+    0.75
+    """
+    variance = float(returns.var(dtype=np.float64))
+    return 1 - float(advantages.var(dtype=np.float64)) / variance if variance else None
