@@ -56,9 +56,8 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(uni
     following[rollout.is_last] = rollout.last_inputs
     # The script's observation counts its steps, so it rises within an episode, and to its end.
     assert (following > rollout.inputs).all()
-    before, choices, after = (
-        torch.tensor(np.concatenate(part)) for part in (rollout.inputs, rollout.choices, following)
-    )
+    parts = rollout.inputs, rollout.choices[:, :, 0], following
+    before, choices, after = (torch.tensor(np.concatenate(part)) for part in parts)
     module = learner.curiosity
     phi, next_phi = module.encoder(before), module.encoder(after)
     start, target = (x / x.norm(dim=1, keepdim=True) if unit else x for x in (phi, next_phi))

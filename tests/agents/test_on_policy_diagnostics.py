@@ -64,4 +64,4 @@ def test_training_records_them_only_when_the_log_wants_them(monkeypatch):
 
 
 def test_equal_returns_have_no_explained_variance():
-    assert explained_variance(np.ones(3), np.arange(3.0)) is None
+    assert explained_variance(np.float32([1, 1]), np.float32([0, 2])) is None
