@@ -19,6 +19,7 @@ from torch.nn.functional import cross_entropy, one_hot
 
 from longstride.agents import networks
 from longstride.agents.a2c import A2C
+from longstride.agents.actor_critic import Samples
 from longstride.agents.autograd import TorchNetwork, in_precision
 from longstride.agents.on_policy import Rollout, flat
 from longstride.agents.settings import CuriositySettings
@@ -69,21 +70,23 @@ class Curiosity(A2C):
         precision = "float32" if training.is_small else training.settings.precision
         self._encode = in_precision(self.curiosity.encoder, precision)
 
-    def differentiate(self, rollout: Rollout) -> None:
+    def differentiate(self, rollout: Rollout) -> tuple[Samples, dict[str, float]]:
         bonuses, loss = self.bonuses_and_loss(rollout)
-        super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
+        outcome = super().differentiate(rollout._replace(rewards=rollout.rewards + bonuses))
         self.network.optimizer.gradient.mul_(self.settings.policy_weight)
         loss.backward()
+        return outcome
 
     def bonuses_and_loss(self, rollout: Rollout) -> tuple[np.ndarray, Tensor]:
         """Return the curiosity bonuses [time, env] and the curiosity module's loss."""
         put = self.network.put
-        choices = put(flat(rollout.choices))
+        choices = put(rollout.choices.ravel())
         # Each observation is encoded once, though most are also the next of another.
         observations = np.concatenate([flat(rollout.inputs), rollout.last_inputs])
         following = np.arange(len(choices)) + rollout.ends.shape[1]
         following[rollout.is_last.ravel()] = np.arange(len(choices), len(observations))
-        phi = self._encode(put(observations))
+        # A history shows the last action, which would leave the inverse model nothing to learn.
+        phi = self._encode(put(self.training.newest(observations)))
         next_phi = phi.index_select(0, put(following))
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
         losses = torch.lerp(inverse, errors, self.settings.beta)

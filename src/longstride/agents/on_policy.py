@@ -10,8 +10,17 @@ from longstride.agents.actor_critic import Coefficients, Samples, sample
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
+from longstride.agents.on_policy_diagnostics import explained_variance
 from longstride.agents.pace import Pace
-from longstride.agents.policy import Categorical, Gaussian, Policy, Prediction, Timed, allowed_only
+from longstride.agents.policy import (
+    Categorical,
+    Gaussian,
+    MultiCategorical,
+    Policy,
+    Prediction,
+    Timed,
+    allowed_only,
+)
 from longstride.agents.returns import advantages
 from longstride.agents.settings import A2CSettings
 from longstride.agents.trainer import Arrays, Training
@@ -30,8 +39,8 @@ class Rollout(NamedTuple):
     inputs: np.ndarray  # the observations, as the network takes them
     outputs: np.ndarray
     masks: np.ndarray
-    choices: np.ndarray
-    points: np.ndarray
+    choices: np.ndarray  # with a last axis for the policy's categoricals
+    continuous_actions: np.ndarray
     rewards: np.ndarray
     discounts: np.ndarray
     ends: np.ndarray
@@ -40,19 +49,27 @@ class Rollout(NamedTuple):
     plain_sizes: list[int]  # of the plain agent's rollouts that it stands for: an update for each
 
 
+class Update(NamedTuple):
+    """What learning from one rollout leaves for the log."""
+
+    gradient_steps: int
+    samples: Samples
+    measures: dict[str, float]  # the diagnostics that came with the gradients
+
+
 def flat(by_time: np.ndarray) -> np.ndarray:
     return by_time.reshape(by_time.shape[0] * by_time.shape[1], *by_time.shape[2:])
 
 
 class NetworkPolicy(Policy):
-    """The policy of an actor-critic: categorical over choices, or Gaussian in a Box."""
+    """The policy of an actor-critic: one categorical, several, or a Gaussian in a Box."""
 
     def __init__(self, network: Network, normalizer: Normalizer, training: Training) -> None:
-        self._network, self._normalizer, box = network, normalizer, training.env.layout.box
-        self._n_choices, self.value_column = (
-            training.n_choices,
-            training.n_choices + training.n_dimensions,
-        )
+        self._network, self._normalizer = network, normalizer
+        self._n_logits, self._sizes = training.n_choices, training.categorical_sizes
+        self.value_column = training.n_choices + training.n_dimensions
+        self._is_multi = training.env.layout.categoricals is not None
+        box = training.env.layout.box
         self._scale = None if box is None else scale_of(box)
         self._numbers = (
             np.zeros(0) if box is None else TimedBox(box, training.variant.durations).centres
@@ -65,22 +82,27 @@ class NetworkPolicy(Policy):
         memory: np.ndarray | None = None,
     ) -> Prediction:
         outputs = self._network.predict(self._normalizer.inputs(observations))
-        choices, value = self._n_choices, self.value_column
+        n_logits, value = self._n_logits, self.value_column
         values = self._normalizer.raw_values(outputs[:, value])
         if self._scale is None:
-            return Prediction(Categorical(allowed_only(outputs[:, :choices], masks)), values)
-        mean, std = outputs[:, choices:value], np.exp(outputs[:, value + 1 :])
+            logits = allowed_only(outputs[:, :n_logits], masks)
+            if self._is_multi:
+                return Prediction(MultiCategorical(logits, self._sizes), values)
+            return Prediction(Categorical(logits), values)
+        mean, std = outputs[:, n_logits:value], np.exp(outputs[:, value + 1 :])
         centre, radius, _ = self._scale
-        points = Gaussian(centre + radius * mean, radius * std)
-        durations = Categorical(outputs[:, :choices])
-        return Prediction(Timed(points, durations, self._numbers) if choices else points, values)
+        gaussian = Gaussian(centre + radius * mean, radius * std)
+        if not n_logits:
+            return Prediction(gaussian, values)
+        durations = Categorical(outputs[:, :n_logits])
+        return Prediction(Timed(gaussian, durations, self._numbers), values)
 
-    def actions(self, choices: np.ndarray, points: np.ndarray) -> np.ndarray:
-        """Return what was sampled, as the environments take it."""
+    def actions(self, choices: np.ndarray, continuous_actions: np.ndarray) -> np.ndarray:
+        """Return what was sampled, as the executor takes it."""
         if self._scale is None:
-            return choices
-        scaled = self._scale.centre + self._scale.radius * points
-        return np.column_stack([scaled, self._numbers[choices]]) if self._n_choices else scaled
+            return choices if self._is_multi else choices[:, 0]
+        scaled = self._scale.centre + self._scale.radius * continuous_actions
+        return np.hstack([scaled, self._numbers[choices]]) if self._n_logits else scaled
 
 
 class OnPolicy(abc.ABC, Generic[S]):
@@ -95,11 +117,17 @@ class OnPolicy(abc.ABC, Generic[S]):
             settings.normalize_advantage,
             training.log_prior,
         )
+        self.edges = np.append(0, training.categorical_sizes.cumsum())
         self._reseed(0)
 
     @abc.abstractmethod
-    def update(self, rollout: Rollout, rate: float) -> int:
-        """Learn from a rollout, and return the number of gradient steps."""
+    def update(self, rollout: Rollout, rate: float) -> Update:
+        """Learn from a rollout, at this learning rate."""
+
+    def diagnostics(self, rollout: Rollout, update: Update) -> dict[str, float]:
+        """Return the diagnostics of the update that has just been made."""
+        explained = explained_variance(update.samples.returns, update.samples.advantages)
+        return update.measures | ({} if explained is None else {"explained_variance": explained})
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         self._reseed(log.env_steps)
@@ -107,8 +135,11 @@ class OnPolicy(abc.ABC, Generic[S]):
             log.start_clock()
             while not log.finished:
                 rollout = self.collect(executor, log)
-                log.record_gradient_steps(self.update(rollout, self.settings.rate_at(log.progress)))
+                update = self.update(rollout, self.settings.rate_at(log.progress))
+                log.record_gradient_steps(update.gradient_steps)
                 refuse_if_diverged(self.network)
+                if log.wants_diagnostics:
+                    log.record_diagnostics(self.diagnostics(rollout, update))
                 yield self.policy
 
     def collect(self, executor: Executor, log: TrainingLog) -> Rollout:
@@ -121,12 +152,13 @@ class OnPolicy(abc.ABC, Generic[S]):
             inputs = normalizer.inputs(executor.observations)
             outputs = self.network.act(inputs)
             masks = anything if executor.masks is None else executor.masks
-            choices, points = sample(outputs, masks, noise)
-            step = executor.step(self.policy.actions(choices, points))
-            self._noise.observe(step.durations, step.ends)
-            decisions.append((inputs, outputs, masks, choices, points))
+            choices, continuous = sample(outputs, masks, noise, self.edges)
+            actions = self.policy.actions(choices, continuous)
+            step = executor.step(actions)
+            self._noise.observe(step.ends)
+            decisions.append((inputs, outputs, masks, choices, continuous))
             steps.append((step.rewards, step.discounts, step.ends, step.next_observations))
-            log.record(choices, step.durations, step.episodes)
+            log.record(actions, step.durations, step.episodes)
             if log.finished or pace.round >= end:
                 break
         *outcomes, following = zip(*steps, strict=True)
@@ -134,9 +166,9 @@ class OnPolicy(abc.ABC, Generic[S]):
         is_last = ends.copy()
         is_last[-1] = True
         last = np.array([following[t][i] for t, i in np.argwhere(is_last).tolist()])
-        inputs, outputs, masks, choices, points = map(np.array, zip(*decisions, strict=True))
+        inputs, outputs, masks, choices, continuous = map(np.array, zip(*decisions, strict=True))
         return Rollout(
-            *(inputs, outputs, masks, choices, points),
+            *(inputs, outputs, masks, choices, continuous),
             normalizer.count_rewards(rewards, discounts, ends),
             *(discounts, ends, is_last),
             normalizer.inputs(last),
@@ -158,8 +190,14 @@ class OnPolicy(abc.ABC, Generic[S]):
         next_values[rollout.is_last] = last_outputs[:, self.policy.value_column]
         steps = rollout.rewards, rollout.discounts, rollout.ends
         estimates = advantages(*steps, values, next_values, float(self.settings.gae_lambda))
-        parts = rollout.masks, rollout.choices, rollout.points, estimates, estimates + values
-        return Samples._make(map(flat, parts))
+        return Samples(
+            flat(rollout.masks),
+            flat(rollout.choices),
+            flat(rollout.continuous_actions),
+            flat(estimates),
+            flat(estimates + values),
+            self.edges,
+        )
 
     def weights(self) -> Arrays:
         return self.network.arrays() | self.normalizer.state()

@@ -12,14 +12,23 @@ import safetensors.numpy
 
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
-from longstride.agents.settings import Settings
+from longstride.agents.settings import NetworkSettings, Settings
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.environment import Environment
+from longstride.envs.history import History, HistoryBatch, has_large_images
 from longstride.envs.own_statistics import own_statistics, take_statistics
+from longstride.errors import InputError
 from longstride.exploration.novelty import EpisodicNovelty
 from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.durations import durations_up_to
-from longstride.macros.execution import Choices, Executor, Repeats, choices_of
+from longstride.macros.execution import (
+    Choices,
+    Combinations,
+    Executor,
+    Repeats,
+    Strides,
+    choices_of,
+)
 from longstride.macros.parsing import Macro
 from longstride.macros.wrappers import with_strides
 from longstride.seeds import env_seeds
@@ -45,6 +54,15 @@ class Training(Generic[S]):
     threads: int = 1
     device: str = "cpu"
 
+    def __post_init__(self) -> None:
+        if self.history is not None and has_large_images(self.env.layout):
+            raise InputError(
+                f"history is for vectors and small grids, but {self.env.name} has an image of "
+                f"{self.env.layout.image_side} pixels a side. Leave history at 1. To stack the "
+                "frames of your own environment, give --wrapper "
+                "gymnasium.wrappers:FrameStackObservation:stack_size=4."
+            )
+
     @property
     def subject(self) -> str:
         return f"{self.learner} on {self.env.name}"
@@ -52,7 +70,18 @@ class Training(Generic[S]):
     @property
     def layout(self) -> Layout:
         """Return the actions and observations as the learner's networks see them."""
-        return self.env.layout
+        return self.env.layout if self.history is None else self.history.layout
+
+    @functools.cached_property
+    def history(self) -> History | None:
+        """Return the rule that stacks observations, or None if the agent sees only the newest."""
+        if isinstance(self.settings, NetworkSettings) and self.settings.history > 1:
+            return History(self.env.layout, self.settings.history)
+        return None
+
+    def newest(self, observations: np.ndarray) -> np.ndarray:
+        """Return the environment's own observations, out of those that the agent sees."""
+        return observations if self.history is None else self.history.newest(observations)
 
     @property
     def action_names(self) -> tuple[str, ...]:
@@ -61,23 +90,33 @@ class Training(Generic[S]):
 
     @property
     def choices(self) -> tuple[Macro, ...]:
-        """The primitive actions of each discrete choice. A Box has no choices."""
+        """Return the primitive actions of each choice. A space that is kept whole has none."""
         n_actions = self.env.layout.n_actions
         return choices_of(n_actions, self.variant.macros_and_holds(n_actions), self.variant.repeat)
 
+    @property
+    def categorical_sizes(self) -> np.ndarray:
+        """Return the size of each categorical of the policy. In a Box, only durations have one."""
+        strides, durations = self.strides, self.variant.durations
+        if isinstance(strides, Combinations):
+            return strides.sizes
+        if isinstance(strides, Choices):
+            return np.array([len(self.choices)])
+        return np.array([len(durations_up_to(durations))] if durations > 1 else [], np.int64)
+
     @functools.cached_property
     def n_choices(self) -> int:
-        """That a network picks among. In a Box they are the durations, if there are any."""
-        if self.is_continuous and self.variant.durations > 1:
-            return len(durations_up_to(self.variant.durations))
-        return len(self.choices)
+        """Return the number of logits of the policy, over all of its categoricals."""
+        return int(self.categorical_sizes.sum())
 
     @property
     def log_prior(self) -> np.ndarray:
-        """Of each choice, up to a constant. With durations, one of d steps has the weight 1 / d."""
-        if self.variant.durations == 1:
-            return np.zeros(self.n_choices)
-        return -np.log([*map(len, self.choices)] or durations_up_to(self.variant.durations))
+        """Return each logit's log-prior, up to a constant. A duration d has the weight 1 / d."""
+        log_prior = np.zeros(self.n_choices)
+        if self.variant.durations > 1:
+            lengths = [*map(len, self.choices)] or durations_up_to(self.variant.durations)
+            log_prior[-len(lengths) :] = -np.log(lengths)
+        return log_prior
 
     @property
     def n_dimensions(self) -> int:
@@ -92,15 +131,18 @@ class Training(Generic[S]):
     @property
     def n_marks(self) -> int:
         """The most entries of a sparse input that aren't 0, or 0 where inputs stay dense."""
-        layout, is_normalized = self.env.layout, getattr(self.settings, "normalize", False)
+        layout, is_normalized = self.layout, getattr(self.settings, "normalize", False)
         is_sparse = 4 * layout.most_marks <= layout.shape[0] >= _SPARSE_FROM
         return layout.most_marks if is_sparse and not (is_normalized or self.uses_torch) else 0
 
     @property
-    def strides(self) -> Choices | Repeats:
-        if (box := self.env.layout.box) is None:
-            return Choices(self.choices)
-        return Repeats(box, self.variant.repeat, self.variant.durations)
+    def strides(self) -> Strides:
+        layout, variant = self.env.layout, self.variant
+        if layout.box is not None:
+            return Repeats(layout.box, variant.repeat, variant.durations)
+        if layout.categoricals is not None:
+            return Combinations(layout.categoricals, variant.repeat, variant.durations)
+        return Choices(self.choices)
 
     @property
     def explorer(self) -> ExplorerSettings | None:
@@ -131,14 +173,21 @@ class Training(Generic[S]):
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
     def executor(self, batch: Batch, novelty: float = 0.0) -> Executor:
+        """Return what plays this agent's decisions on a batch, in training and in evaluation."""
+        episodic = EpisodicNovelty(batch.n_envs, novelty)
+
+        def bonus(before: np.ndarray, after: np.ndarray, ends: np.ndarray) -> np.ndarray:
+            # Nearly every stack is new, so novelty is judged by the newest observation alone.
+            return episodic.bonuses(self.newest(before), self.newest(after), ends)
+
         return Executor(
-            batch,
+            batch if self.history is None else HistoryBatch(batch, self.history),
             self.strides,
             gamma=self.settings.gamma,
             discount=self.settings.discount,
             clip_rewards=self.settings.clip_rewards,
             action_masks=self.settings.action_masks,
-            bonus=EpisodicNovelty(batch.n_envs, novelty).bonuses if novelty else None,
+            bonus=bonus if novelty else None,
         )
 
     def with_strides(self, env: gym.Env) -> gym.Env:
