@@ -13,7 +13,6 @@ from longstride.learners import with_variant
 from longstride.studies.settings import TrainStudy
 from longstride.studies.trainings import plain_training, variant_for
 
-
 _AS_SB3 = {"normalize": False, "normalize_reward": False}
 _AS_SB3_BY_LEARNER = {
     "ppo": {"n_epochs": 4},
@@ -93,7 +92,10 @@ def algorithm_arguments(training: Training) -> dict[str, Any]:
     more: dict[str, Any] = {}
     if isinstance(ours, SACSettings):
         names = ["gamma", "tau", "buffer_size", "batch_size", "learning_starts", "train_freq"]
-        more = {"gradient_steps": ours.gradient_steps, "ent_coef": f"auto_{ours.initial_temperature}"}
+        more = {
+            "gradient_steps": ours.gradient_steps,
+            "ent_coef": f"auto_{ours.initial_temperature}",
+        }
     elif isinstance(ours, DQNSettings):
         names += ["buffer_size", "batch_size", "learning_starts", "train_freq", "gradient_steps"]
         names += ["target_update_interval", "exploration_fraction"]

@@ -334,6 +334,12 @@ def refuse_if_continuous(training: Training, what: str) -> None:
         )
 
 
+def refuse_unless_explorable(training: Training) -> None:
+    """Refuse to play an agent under an explorer, where it is another library's and keeps a Box."""
+    if training.settings.library != "longstride":
+        refuse_if_continuous(training, "choices for an explorer to make")
+
+
 def _network(network: Any, env: Environment) -> Any:
     if not isinstance(network, str) or ":" in network:
         return plugins.load(network, "network")

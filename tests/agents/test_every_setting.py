@@ -43,6 +43,7 @@ OTHER = {
     **{"target_kl": 1e-9, "sde_sample_freq": 1, "noise_type": "normal", "noise_std": 0.9},
     **{"target_entropy": 5.0, "policy_delay": 1, "target_policy_noise": 0.0},
     **{"target_noise_clip": 0.0, "precision": "bfloat16", "novelty": 3.0},
+    **{"history": 2, "n_step": 2, "warm_up": "uniform", "initial_temperature": 2.0},
 }
 OTHER_FACETS = {
     **{"start": "explore", "mode": "hold", "macro": "0,0,1", "trigger": "counter", "rate": 0.6},
@@ -54,6 +55,7 @@ OTHER_FACETS = {
 _BY_SB3 = {"discount", "action_masks"}
 REFUSED = {
     "q": {"pace"},
+    "sac": {"action_masks"},
     **dict.fromkeys(["sb3:DQN", "sb3:QRDQN"], _BY_SB3),
     **dict.fromkeys(["sb3:SAC", "sb3:TD3"], _BY_SB3 | {"max_grad_norm"}),
     **dict.fromkeys(["sb3:A2C", "sb3:PPO"], _BY_SB3 | {"use_sde"}),
@@ -126,6 +128,8 @@ def test_each_setting_of_a_learner_has_an_effect_or_a_message(learner):
         small |= {"learning_rate": 0.1, "gradient_steps": 4}
     is_box = LEARNERS[learner].keeps_box == "always"
     make = functools.partial(agent, learner, is_box=is_box, is_finite=learner == "q", length=6)
+    if "warm_up" in fields:  # which shows only with an explorer that isn't uniform
+        make = functools.partial(make, explore="ez-greedy")
     other = OTHER | {"lr_schedule": "constant" if learner == "ppo" else "linear"}
     other |= {name: not on for name, on in make(small).settings if isinstance(on, bool)}
     other["policy_kwargs"] = small.get("policy_kwargs", {}) | {"net_arch": [3]}

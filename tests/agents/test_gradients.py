@@ -18,6 +18,7 @@ import longstride
 from longstride.agents import mlp
 from longstride.agents.actor_critic import Samples, log_likelihoods
 from longstride.agents.autograd import TorchNetwork
+from longstride.agents.on_policy import actor_critic
 from longstride.agents.ppo import epochs
 from longstride.exploration.settings import parse_explorer
 
@@ -57,7 +58,7 @@ def test_ppos_gradient_is_autograds(kind):
         with training.open(list(range(N))) as executor:
             seen, (network, exact) = (
                 executor.observations,
-                (learner.network, TorchNetwork(training, True)),
+                (learner.network, TorchNetwork(training, actor_critic(training))),
             )
     with_noise(network, 0.3)
     exact.load(network.arrays())
@@ -73,7 +74,7 @@ def test_ppos_gradient_is_autograds(kind):
 
     bounds = np.array([[0, N]])
     epochs(network, inputs, samples, played, rows[None], bounds, learner.coefficients, 0.1, 0.0)
-    reference_loss(exact.forward(exact.put(seen), rows)[1], samples, played).backward()
+    reference_loss(exact.forward(exact.put(seen), rows)[1].outputs, samples, played).backward()
     for name, expected in gradient_of(exact).items():
         assert expected.any()
         np.testing.assert_allclose(gradient_of(network)[name], expected, rtol=1e-3, atol=1e-6)

@@ -21,7 +21,7 @@ RANDOM = parse_explorer("monolithic:rate=1", ())
 
 
 def random_experience(training, count):
-    stream = experiences(training, new_log(training), None, warm_up=10**9)
+    stream = experiences(training, new_log(training), None, warm_up_steps=10**9)
     with contextlib.closing(stream):
         return list(itertools.islice(stream, count))
 
@@ -38,7 +38,7 @@ def test_the_gradient_is_stable_baselines3s(path, monkeypatch):
     if path == "autograd":
         use_torch(monkeypatch)
     make = pictures if path == "cnn" else short_cartpole
-    made = training_of(make, "dqn", n_envs=1, net_arch=[64, 64], normalize=False)
+    made = training_of(make, "dqn", n_envs=1, net_arch=[64, 64], normalize=False, n_step=1)
     with build(made, (), 0, RANDOM) as (training, learner):
         with_noise(learner.network, 0.02)  # so that the target network differs
         batch = one_batch(training)
@@ -52,7 +52,7 @@ def test_the_gradient_is_stable_baselines3s(path, monkeypatch):
         assert 0 < dones.sum() < 32
         model.replay_buffer.sample = lambda *_, **__: ReplayBufferSamples(
             tensors.observations,
-            tensors.choices[:, None],
+            tensors.actions[:, None],
             tensors.next_observations,
             dones[:, None],
             tensors.rewards[:, None],
@@ -67,12 +67,12 @@ def test_the_gradient_is_stable_baselines3s(path, monkeypatch):
 @pytest.mark.parametrize(("double", "target"), [(False, 1 + 0.5 * 9), (True, 1 + 0.5 * 2)])
 def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choice(double, target):
     made = training_of(
-        lambda: Script([1] * 99), "dqn", n_envs=1, net_arch=[], gamma=0.5, double_q=double
+        lambda: Script([1] * 99), "dqn", n_envs=1, net_arch=[], gamma=0.5, double_q=double, n_step=1
     )
     with build(made, (), 0, RANDOM) as (training, learner):
         for network, values in [(learner.network, [0, 0.1, 0]), (learner.target, [9, 2, 0])]:
             network.load({"1.0.weight": 0, "1.0.bias": values})
-        batch = one_batch(training)._replace(choices=np.zeros(32, int))
+        batch = one_batch(training)._replace(actions=np.zeros(32, int))
         # Rewards are shifted so that the error is 0.25, where Huber's loss is still a square.
         batch = batch._replace(rewards=batch.rewards - np.float32(target + 0.25))
         learner.update(batch, 0.0)

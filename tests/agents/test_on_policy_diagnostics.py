@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import RAW, build, new_log, training_in_box, training_of, use_torch, varied, with_noise
-from test_against_sb3 import N_ENVS, ONLY, SHARED, fill_buffer, sb3_twin
+from sb3_twins import N_ENVS, ONLY, SHARED, fill_buffer, sb3_twin
 from toys import cartpole_in_a_box, short_cartpole
 
 from longstride.agents.on_policy_diagnostics import explained_variance

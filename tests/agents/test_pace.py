@@ -83,7 +83,9 @@ def train(training, steps=199):
 
 def adam_steps(learner):
     state = learner.state()
-    return state.get("optimizer.steps", state.get("optimizer.0.step"))
+    return next(
+        v for k, v in state.items() if k.startswith(("optimizer.steps", "optimizer.0.step"))
+    )
 
 
 @pytest.mark.parametrize("name", PLAIN)

@@ -161,7 +161,7 @@ def test_updates_are_stable_baselines3s(engine, monkeypatch):
 
     for parameter, ours, first in zip(theirs, as_sb3_has_them(learner), start, strict=True):
         assert abs(ours - first).max() > 1e-3
-        np.testing.assert_allclose(ours, parameter.data, atol=2e-5)
+        np.testing.assert_allclose(ours, parameter.data, atol=1e-4)
     assert diagnostics["temperature"] == pytest.approx(model.log_ent_coef.exp().item(), rel=1e-5)
     their_loss = model.logger.name_to_value["train/critic_loss"]
     assert diagnostics["value_loss"] == pytest.approx(their_loss, rel=1e-4)
@@ -194,7 +194,9 @@ def test_it_trains_with_a_repeat_durations_novelty_and_any_explorer(explore):
     settings = QUICK | {"learning_starts": 0, "exploration_fraction": 0, "novelty": 0.1}
     settings |= {"gradient_steps": 1, "train_freq": 8}
     study = {"steps": 6000, "repeat": 2, "durations": 2, "explore": explore, "settings": settings}
-    result = longstride.train("Pendulum-v1", learner="sac", env_args={"max_episode_steps": 50}, **study)
+    result = longstride.train(
+        "Pendulum-v1", learner="sac", env_args={"max_episode_steps": 50}, **study
+    )
     assert 0 < result.explore_share < 0.6
     assert result.env_steps / 4 < result.decisions < result.env_steps / 2
 

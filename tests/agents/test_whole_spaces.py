@@ -16,6 +16,7 @@ import longstride
 from longstride.agents.actor_critic import log_likelihoods
 from longstride.agents.autograd import TorchNetwork
 from longstride.agents.evaluation import play_episodes
+from longstride.agents.on_policy import actor_critic
 from longstride.agents.ppo import PPO, epochs
 from longstride.deploy.play import film_agent
 from longstride.envs.envpool import EnvpoolBatch
@@ -107,7 +108,7 @@ def test_ppos_gradient_is_autograds_with_and_without_durations(env, durations):
         "max_grad_norm": 1e9,
     }
     training = training_for(env, settings=settings, durations=durations)
-    learner, exact = PPO(training), TorchNetwork(training, True)
+    learner, exact = PPO(training), TorchNetwork(training, actor_critic(training))
     with_noise(network := learner.network, 0.3)
     exact.load(network.arrays())
     with training.open(list(range(16))) as executor:
@@ -128,7 +129,7 @@ def test_ppos_gradient_is_autograds_with_and_without_durations(env, durations):
     }[env]
     masks, choices, continuous, advantages, returns, _ = map(torch.tensor, samples)
     sizes, n = [len(prior) for prior in priors], continuous.shape[1]
-    outputs = exact.forward(exact.put(inputs), rows)[1]
+    outputs = exact.forward(exact.put(inputs), rows)[1].outputs
     *logits, means, values, log_stds = outputs.split([*sizes, n, 1, n], 1)
     normal = Normal(means, log_stds.exp())
     logs, entropies = normal.log_prob(continuous).sum(1), normal.entropy().sum(1)

@@ -19,24 +19,24 @@ def interrupt_at(share):
     return report
 
 
-@pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "q"])
+@pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "sac", "q"])
 def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
-    made, path = training_of("deep-sea", learner), Path("checkpoint")
+    made, path = training_of("toys:Dial" if learner == "sac" else "deep-sea", learner), Path("x")
+    steps = 5100 if learner == "sac" else 2000
     with build(made, (), 0, parse_explorer("monolithic", ())) as (training, first):
-        list(first.train(log := new_log(training, 2000)))
+        list(first.train(log := new_log(training, steps)))
         save_checkpoint(path, first, log, {"epoch": b"weights"}, {})
     with build(made, (), 1) as (training, second):
         untrained = {name: array.copy() for name, array in second.state().items()}
         assert restore_checkpoint(
-            path, second, restored := new_log(training, 2000), files := {}, {}
+            path, second, restored := new_log(training, steps), files := {}, {}
         )
     assert not all(np.array_equal(untrained.get(k), each) for k, each in first.state().items())
-    assert restored.env_steps >= 2000
+    assert restored.env_steps >= steps
     assert files == {"epoch": b"weights"}
     np.testing.assert_equal(second.state(), first.state())
     if learner != "q":  # `state` would also be equal if it left the optimiser out
-        assert first.network.optimizer_state()["optimizer.mean"].any()
-        np.testing.assert_equal(second.network.optimizer_state(), first.network.optimizer_state())
+        assert any(each.any() for k, each in second.state().items() if "optimizer.mean" in k)
     assert restored.summary("auc") | {"seconds": 0} == log.summary("auc") | {"seconds": 0}
 
 

@@ -74,11 +74,15 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed_mid_trial(cl
     assert not fuse.exists()
     assert len(client.nthreads()) == 1
 
-    own = {"learner": "only_here:learner", "steps": 200}
-    here, there = (
-        longstride.train("CartPole-v1", **own, out=f"{bool(c)}", cluster=c) for c in (None, client)
-    )
-    assert (there.score, there.env_steps) == (here.score, 200)
+    own = {"env": "CartPole-v1", "learner": "only_here:learner"}
+    sac = {"env": "Pendulum-v1", "learner": "sac", "settings": {"learning_starts": 100}}
+    for study in (own, sac):
+        here, there = (
+            longstride.train(**study, steps=200, out=f"{study['env']} {bool(c)}", cluster=c)
+            for c in (None, client)
+        )
+        assert (there.deployed_return, there.env_steps) == (here.deployed_return, 200)
+        assert there.score == here.score
 
     client.run(lambda: setattr(sys.modules["longstride.version"], "__version__", "0.0.1"))
     with pytest.raises(longstride.InputError, match=r"has Longstride 0\.0\.1"):

@@ -21,7 +21,7 @@ from longstride.agents import networks
 from longstride.agents.a2c import A2C
 from longstride.agents.actor_critic import Samples
 from longstride.agents.autograd import TorchNetwork, in_precision
-from longstride.agents.on_policy import Rollout, flat
+from longstride.agents.on_policy import Rollout, actor_critic, flat
 from longstride.agents.settings import CuriositySettings
 from longstride.agents.trainer import Training
 from longstride.envs.batch import Layout
@@ -66,7 +66,8 @@ class Curiosity(A2C):
         self.curiosity = CuriosityModule(
             training.env.layout, training.n_choices, training.settings.unit_features
         )
-        super().__init__(training, TorchNetwork(training, True, curiosity=self.curiosity))
+        network = TorchNetwork(training, actor_critic(training), curiosity=self.curiosity)
+        super().__init__(training, network)
         precision = "float32" if training.is_small else training.settings.precision
         self._encode = in_precision(self.curiosity.encoder, precision)
 

@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from longstride.agents.architecture import Architecture, Head
+from longstride.agents.architecture import Architecture
 from longstride.agents.mlp import new_mlp
-from longstride.agents.settings import NetworkSettings, PPOSettings
+from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Arrays, Training
 
 
@@ -61,25 +61,8 @@ class Network(Protocol):
         """Load the weights, and the optimiser's state if that is there too."""
 
 
-def actor_critic(training: Training) -> Architecture:
-    policy = Head(
-        "network.policy", training.n_choices + training.n_dimensions, 0.01, (*training.log_prior,)
-    )
-    return Architecture(
-        (policy, Head("network.value", 1)),
-        ("network.trunk", "network.neck"),
-        activation="tanh",
-        is_orthogonal=True,
-        n_log_stds=training.n_dimensions,
-        reuses_acting=not isinstance(training.settings, PPOSettings),
-    )
-
-
-def new_network(
-    training: Training[NetworkSettings], architecture: Architecture | None = None
-) -> Network:
+def new_network(training: Training[NetworkSettings], architecture: Architecture) -> Network:
     """Build a network in the compiled engine if that can run it, and otherwise in torch."""
-    architecture = architecture or actor_critic(training)
     if not training.uses_torch:
         return new_mlp(training, architecture)
     from longstride.agents.autograd import TorchNetwork

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.off_policy import observe_outcome
+from longstride.agents.off_policy import new_explorer, observe_outcome
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import Training
 from longstride.envs.batch import TRUNCATED, Batch
 from longstride.envs.own_statistics import frozen_statistics
-from longstride.exploration.explorer import Explorer
 from longstride.exploration.settings import ExplorerSettings
 from longstride.seeds import env_seeds, generator
 
@@ -70,7 +69,7 @@ def play_episodes(
     own_limit = max(env.time_limit, env.args.get("max_episode_steps") or 0)
     longest = longest or max(_LONGEST_EPISODE, own_limit)
     rng = generator(training.seed, "evaluation", stream)
-    switcher = Explorer(explorer, n_envs, training.n_choices, rng) if explorer else None
+    switcher = new_explorer(explorer, n_envs, training, rng) if explorer else None
     seeds = env_seeds(training.seed, n_envs, evaluation=True, start=stream)
     played = [[Playthrough(seed)] for seed in seeds]
     raw, actions = training.settings.raw_observations, training.strides.blank(n_envs)
@@ -87,8 +86,9 @@ def play_episodes(
             actions[active] = distribution.mode() if is_likeliest else distribution.sample(rng)
             if switcher:
                 values[active] = value
+                seen = training.newest(executor.observations)
                 actions, exploring = switcher.select(
-                    actions, values, masks=executor.masks, observations=executor.observations
+                    actions, values, masks=executor.masks, observations=seen
                 )
             step = executor.step(actions)
             if switcher:

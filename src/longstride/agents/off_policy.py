@@ -61,7 +61,7 @@ def experiences(
             exploring = None
             if switcher := warming_explorer if is_warming_up else explorer:
                 actions, exploring = switcher.select(
-                    actions, values, masks=masks, observations=observations
+                    actions, values, masks=masks, observations=training.newest(observations)
                 )
             outcome = executor.step(actions)
             if switcher:
@@ -95,7 +95,7 @@ def _random_actions(
     training: Training, masks: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
     n_envs = training.settings.n_envs
-    if (box := training.strides.box if training.is_continuous else None) is None:
+    if (box := training.strides.box) is None:
         return allowed_only(rng.random((n_envs, training.n_choices)), masks).argmax(1)
     centre, radius, _ = scale_of(box)
     return centre + radius * rng.uniform(-1, 1, (n_envs, len(centre)))

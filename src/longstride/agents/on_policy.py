@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from longstride.agents.actor_critic import Coefficients, Samples, sample
+from longstride.agents.architecture import Architecture, Head
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
@@ -61,6 +62,20 @@ def flat(by_time: np.ndarray) -> np.ndarray:
     return by_time.reshape(by_time.shape[0] * by_time.shape[1], *by_time.shape[2:])
 
 
+def actor_critic(training: Training) -> Architecture:
+    """Describe the network. Its outputs are the logits, the means, the value and each log(std)."""
+    n_outputs = training.n_choices + training.n_dimensions
+    policy = Head("network.policy", n_outputs, 0.01, first_biases=tuple(training.log_prior))
+    return Architecture(
+        (policy, Head("network.value", 1)),
+        ("network.trunk", "network.neck"),
+        activation="tanh",
+        is_orthogonal=True,
+        n_log_stds=training.n_dimensions,
+        reuses_acting=not training.settings.reuses_rollouts,
+    )
+
+
 class NetworkPolicy(Policy):
     """The policy of an actor-critic: one categorical, several, or a Gaussian in a Box."""
 
@@ -108,7 +123,7 @@ class NetworkPolicy(Policy):
 class OnPolicy(abc.ABC, Generic[S]):
     def __init__(self, training: Training[S], network: Network | None = None) -> None:
         self.training, self.settings = training, (settings := training.settings)
-        self.network = network or new_network(training)
+        self.network = network or new_network(training, actor_critic(training))
         self.normalizer = Normalizer(training)
         self.policy = NetworkPolicy(self.network, self.normalizer, training)
         self.coefficients = Coefficients(

@@ -39,6 +39,7 @@ class Replay:
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
         shape, dtype = ((), object) if layout.is_image else (self.shape, np.float32)
+        actions: np.ndarray
         if training.is_continuous:  # The last number is the index of the action's duration.
             actions = np.empty((capacity, training.n_dimensions + 1), np.float32)
         else:

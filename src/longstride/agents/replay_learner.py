@@ -46,7 +46,7 @@ class ReplayLearner(abc.ABC, Generic[S]):
 
     def after_step(self, earlier_steps: int, steps: int) -> None:
         """Do what falls due as the spent budget goes from `earlier_steps` to `steps`."""
-        return None
+        return
 
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         settings, normalizer = self.settings, self.normalizer

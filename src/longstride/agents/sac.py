@@ -210,7 +210,10 @@ def gradient_steps(
     size, loss, q_value, entropy = noise.shape[2], 0.0, 0.0, 0.0
     for step in range(len(noise)):
         start, stop = step * size, (step + 1) * size
-        inputs, next_inputs = batches.observations[start:stop], batches.next_observations[start:stop]
+        inputs, next_inputs = (
+            batches.observations[start:stop],
+            batches.next_observations[start:stop],
+        )
         t = math.exp(temperature[0])
 
         following = draw(actor.predict(next_inputs), noise[step, 0], constants)
@@ -344,7 +347,9 @@ def _actor_gradients(
             for d in range(n_durations):
                 surprise = constants.entropy_weights[d] * draws.log_probabilities[i]
                 surprise += math.log(p[d] + 1e-300) - constants.log_prior[d]
-                costs[d] = temperature * surprise - min(q_values[i, d], q_values[i, n_durations + d])
+                costs[d] = temperature * surprise - min(
+                    q_values[i, d], q_values[i, n_durations + d]
+                )
                 expected_cost += p[d] * costs[d]
             for d in range(n_durations):
                 gradients[i, d] = p[d] * (costs[d] - expected_cost) / n
@@ -371,7 +376,7 @@ def _step_temperature(temperature: np.ndarray, gradient: float, rate: float) -> 
 
 
 @compiled
-def _clamped(log_std: np.float32) -> np.float32:
+def _clamped(log_std: float) -> np.float32:
     return np.float32(min(max(log_std, _LOWEST_LOG_STD), _HIGHEST_LOG_STD))
 
 

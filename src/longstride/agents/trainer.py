@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
-from longstride.agents.settings import NetworkSettings, Settings
+from longstride.agents.settings import NetworkSettings, OurSettings, Settings
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.environment import Environment
 from longstride.envs.history import History, HistoryBatch, has_large_images
@@ -131,7 +131,8 @@ class Training(Generic[S]):
     @property
     def n_marks(self) -> int:
         """The most entries of a sparse input that aren't 0, or 0 where inputs stay dense."""
-        layout, is_normalized = self.layout, getattr(self.settings, "normalize", False)
+        layout, settings = self.layout, self.settings
+        is_normalized = isinstance(settings, NetworkSettings) and settings.normalize
         is_sparse = 4 * layout.most_marks <= layout.shape[0] >= _SPARSE_FROM
         return layout.most_marks if is_sparse and not (is_normalized or self.uses_torch) else 0
 
@@ -200,7 +201,8 @@ class Training(Generic[S]):
     @contextlib.contextmanager
     def open(self, seeds: list[int]) -> Iterator[Executor]:
         with contextlib.closing(self.env.open(seeds, threads=self.threads)) as batch:
-            yield self.executor(batch, getattr(self.settings, "novelty", 0.0))
+            settings = self.settings
+            yield self.executor(batch, settings.novelty if isinstance(settings, OurSettings) else 0)
 
 
 class Trainer(Protocol):

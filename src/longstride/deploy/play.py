@@ -24,7 +24,7 @@ from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, unknown
 from longstride.exploration.settings import parse_explorer
-from longstride.learners import learner_kind, refuse_if_continuous
+from longstride.learners import learner_kind, refuse_unless_explorable
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.files import write_atomically
 from longstride.runtime.folder import Run, open_run
@@ -76,7 +76,7 @@ def film_agent(
     has_explorer = run.header.kind != "tune" and learner_kind(training.learner).takes_explorer
     explorer = training.explorer if has_explorer else None
     if explore:
-        refuse_if_continuous(training, "choices for an explorer to make")
+        refuse_unless_explorable(training)
         explorer = parse_explorer(
             explore, env.layout.action_names, training.variant.macros
         ).settings

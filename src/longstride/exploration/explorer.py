@@ -113,7 +113,9 @@ class Explorer:
         warming = copy.copy(self)
         warming._trigger, warming._bandit = ByProbability(self._shape[0], self._rng), None
         warming._rates = np.full(self._shape, share / (self._mean_length * (1 - share) + share))
-        warming._steps_left, warming._episode_steps, warming._held = np.zeros((3, *self._shape), int)
+        warming._steps_left, warming._episode_steps, warming._held = np.zeros(
+            (3, *self._shape), int
+        )
         warming._returns = np.zeros(self._shape)
         return warming
 

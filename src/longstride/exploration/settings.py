@@ -117,7 +117,7 @@ EXPLORERS = {
     ),
     "macro": ExplorerKind("plays a given macro", {"mode": "macro", "share": 0.1}),
     "persistent": ExplorerKind(
-        "for policy gradients: keeps the noise that samples an action for 1 to 32 steps",
+        "for policy gradients: keeps the noise that samples an action for 1 to 32 decisions",
         {"mode": "noise", "trigger": "never", "duration": (1, 2, 4, 8, 16, 32)},
     ),
 }

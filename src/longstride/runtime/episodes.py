@@ -8,6 +8,7 @@ import numpy as np
 
 from longstride.agents.evaluation import play_episodes
 from longstride.agents.trainer import Training, load_weights
+from longstride.envs.box_scale import scale_of
 from longstride.envs.worlds import WorldBatch
 from longstride.runtime.record import Measures
 from longstride.runtime.stored import stored_training
@@ -78,11 +79,24 @@ class EpisodesSpec(Spec):
                 measures = dataclasses.replace(measures, greedy=greedy.astype(int).tolist())
         traces = Traces(
             np.concatenate([each.exploring for each in played]),
-            np.concatenate([each.actions for each in played]),
+            _as_indices(np.concatenate([each.actions for each in played]), self.training),
             np.concatenate([each.rewards for each in played]),
             np.array([len(each.actions) for each in played]),
         )
         return Outcome(measures, {TRACES: traces.to_bytes()})
+
+
+def _as_indices(actions: np.ndarray, training: Training) -> np.ndarray:
+    """Number continuous actions by the third of each dimension that they fall in.
+
+    The analyses count how often each action is taken, and no continuous action is taken twice.
+    """
+    if (box := training.layout.box) is None:
+        return actions
+    centre, radius, _ = scale_of(box)
+    offsets = actions[:, : len(centre)] - centre
+    thirds = np.sign(offsets) * (np.abs(offsets) > radius / 3)
+    return np.unique(thirds, axis=0, return_inverse=True)[1].ravel()
 
 
 @dataclass(frozen=True)

@@ -130,8 +130,8 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
         )
     if any(0 < e.labels.steps <= e.labels.learning_starts for e in records):
         warnings.append(
-            "DQN never trained, as its steps ended before learning_starts. Raise the steps, or "
-            "lower it with --set learning_starts=1000."
+            "The learner never trained, as its steps ended before learning_starts. Raise the "
+            "steps, or lower it with --set learning_starts=1000."
         )
     if any(record.labels.step_unit == "decision" for record in records):
         warnings.append(

@@ -15,6 +15,7 @@ from longstride.exploration.settings import (
 )
 from longstride.learners import (
     learner_kind,
+    learners_that,
     refuse_if_continuous,
     refuse_unless_takes_explorer,
     resolve_settings,
@@ -88,7 +89,9 @@ def variant_for(
     if plain.is_continuous and spell(table.get("macro"), plain.env.name):
         refuse_if_continuous(plain, "macros")
     if table.get("explore"):
-        explorer = split_explorer(table["explore"])[0]
+        explorer, facets = split_explorer(table["explore"])
+        if explorer == "macro" or facets.get("mode") == "macro":
+            refuse_if_continuous(plain, "macros")
         refuse_unless_takes_explorer(plain.learner, explorer)
     return parse_variant(table, plain.action_names, plain.env.name, explorer_macros)
 
@@ -104,8 +107,9 @@ def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
     if keeps_box == "without macros":
         return env.has_box_actions and study.actions is None and not study.has_macros
     if keeps_box == "always" and not env.has_box_actions:
+        others = learners_that(lambda kind: kind.keeps_box == "without macros", like=learner)
         raise InputError(
-            f"{learner} needs a Box of float actions, which {env.name} lacks. Use sb3:PPO."
+            f"{learner} needs a Box of float actions, which {env.name} lacks. Use {others}."
         )
     if keeps_box == "always" and study.actions is not None:
         raise InputError(f"{learner} keeps the Box as it is, so it takes no codebook of actions.")

@@ -17,7 +17,7 @@ from longstride.exploration.settings import (
 )
 from longstride.inputs import check
 from longstride.integrations.own_settings import OwnLearner
-from longstride.learners import learner_name, refuse_if_continuous, with_variant
+from longstride.learners import learner_name, refuse_unless_explorable, with_variant
 from longstride.runtime.episodes import EpisodesSpec, LoggedSpec
 from longstride.runtime.folder import Identity, RunFolder
 from longstride.runtime.record import Labels
@@ -148,7 +148,7 @@ def _subject(
 ) -> _Subject:
     steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
     plain = plain_training(study.model_copy(update={"steps": steps}), env, learner, settings)
-    refuse_if_continuous(plain, "choices for an explorer to make")
+    refuse_unless_explorable(plain)
     variant = variant_for(plain, {"macro": study.macro, "explore": study.train_explore})
     training = with_variant(plain, variant)
     if saved:
