@@ -12,7 +12,7 @@ from toys import Match
 import longstride
 from longstride.runtime.folder import open_run
 from longstride.runtime.record import with_role
-from longstride.tuning.portfolio import portfolio
+from longstride.tuning.old_portfolio import portfolio
 from longstride.tuning.result import read
 
 

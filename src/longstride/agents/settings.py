@@ -43,6 +43,10 @@ class Settings(Model):
     n_networks: ClassVar[int] = 1  # that it trains, where they are MLPs and so share no layers
     n_target_networks: ClassVar[int] = 0
     update_cost: ClassVar[float] = 1  # the time of a gradient step, as a multiple of the usual
+    # The settings that count steps between updates, and those that count decisions of an episode.
+    # `tune` lengthens both on a task that is controlled at a high rate.
+    counts_of_steps: ClassVar[tuple[str, ...]] = ()
+    spans_of_decisions: ClassVar[tuple[str, ...]] = ()
     # The defaults that differ from the fields' own, by the situations that `situations_of` names.
     presets: ClassVar[Presets] = {}
 
@@ -205,6 +209,7 @@ class NetworkSettings(OurSettings):
 class A2CSettings(NetworkSettings):
     family = "on-policy"
     takes_persistent_noise = True
+    counts_of_steps: ClassVar[tuple[str, ...]] = ("n_steps",)
     n_networks = 2  # the policy and the value function
     presets: ClassVar[Presets] = {
         "user's vectors": {"normalize_reward": True},
@@ -263,6 +268,7 @@ class CuriositySettings(A2CSettings):
 
 class PPOSettings(A2CSettings):
     reuses_rollouts = True
+    counts_of_steps = ("n_steps", "batch_size")
     presets: ClassVar[Presets] = {
         "user's vectors": {"normalize_reward": True, "n_epochs": 10},
         # Control tasks' episodes are often all as long. So a short rollout would hold only one
@@ -324,6 +330,8 @@ class ReplaySettings(ExploringSettings, NetworkSettings):
     """The settings that our learners with a replay buffer share."""
 
     family = "replay"
+    counts_of_steps: ClassVar[tuple[str, ...]] = ("train_freq", "learning_starts")
+    spans_of_decisions = ("n_step",)
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 8
     net_arch: Layers = (128, 128)
@@ -365,6 +373,7 @@ class ReplaySettings(ExploringSettings, NetworkSettings):
 
 class DQNSettings(ReplaySettings):
     n_target_networks = 1
+    counts_of_steps = ("train_freq", "learning_starts", "target_update_interval")
     presets: ClassVar[Presets] = {
         "user's vectors": {"n_step": 3, "warm_up": "explorer"},
         "user's small images": {"n_step": 3, "warm_up": "explorer"},

@@ -1,79 +1,158 @@
-"""The ordinary settings that matter most, which `tune` races for the plain agent."""
+"""The portfolio: the entries that `tune` races, and how each is fitted to a task.
 
-from typing import Any
+An entry states its lengths in the task's own time scale, and its settings as changes to a
+learner's defaults. Fitting it to a task gives a recipe, which has plain numbers.
+"""
+
+import functools
+import tomllib
+from collections.abc import Mapping
+from importlib import resources
+from typing import Any, Literal
+
+from pydantic import Field
 
 from longstride.agents.trainer import Training
+from longstride.envs.environment import Environment
 from longstride.errors import InputError
+from longstride.inputs import Model
 from longstride.integrations.zoo import from_zoo
-from longstride.learners import with_variant
+from longstride.studies.trainings import variant_for
+from longstride.tuning.recipe import Recipe
 from longstride.variant import Variant
 
-Changes = dict[str, Any]
+Bracket = Literal["plain", "strides"]
+BRACKETS: tuple[Bracket, ...] = ("plain", "strides")
 
-_LONG_ROLLOUT = 256  # steps of each environment, from which much shorter ones are tried
+_DECISIONS_IN_AN_EPISODE = 250  # at most, in the tasks that the learners' defaults are made for
+_USUAL_STEPS = 100_000  # of a run, that those defaults are made for
+_MOST_THINNING = 4  # of a replay learner's updates, unless the time scale is longer
+_MOST_HOLDS = 18  # as many as an Atari game has actions
+_USUAL_TIME_LIMIT = 1000
 
 
-def portfolio(plain: Training) -> list[Changes]:
-    """List changes to the learner's defaults, the likeliest to help first.
+class Entry(Model):
+    """A row of portfolio.toml."""
 
-    None touches a setting that the user gave, and each is one that the learner can take.
+    learner: str
+    settings: dict[str, Any] = Field(default_factory=dict)  # that replace the defaults
+    times: dict[str, float] = Field(default_factory=dict)  # factors on the defaults
+    horizon: float = 1  # a factor on the default horizon, which is 1 / (1 - gamma) time scales
+    most_updates: int | None = None  # that a run should take, where each is costly
+    repeat: float = 0  # in time scales
+    least_repeat: int = 1  # in primitive steps
+    durations: int = 1  # the longest, in repeats
+    holds: int = 0  # Each action gets a macro that holds it for so many time scales.
+    explore: str | None = None
+    novelty: float = 0  # a factor on `novelty_bonus`
+
+
+@functools.cache
+def portfolio() -> dict[Bracket, dict[str, Entry]]:
+    """Return each bracket's entries by name, with the most useful first."""
+    tables = tomllib.loads(resources.files(__package__).joinpath("portfolio.toml").read_text())
+    return {b: {name: Entry(**row) for name, row in tables[b].items()} for b in BRACKETS}
+
+
+def time_scale(env: Environment) -> float:
+    """Return the primitive steps in which the task changes about as much as a usual one in a step.
+
+    A simulation that is controlled ten times as often has episodes of ten times as many steps. So
+    the time scale is a 250th of an episode of random play, and at least one step. A task that
+    observes only codes or pixels has no control rate, and always has the scale 1.
     """
-    now = dict(plain.settings)
-    if plain.settings.family == "own":
-        return []
-    entries = (
-        {key: value for key, value in entry.items() if key in now and value != now[key]}
-        for entry in _entries(plain)
-    )
-    fixed = from_zoo(plain.learner, plain.given, now).keys()
-    allowed = ({key: value for key, value in each.items() if key not in fixed} for each in entries)
-    found: list[Changes] = []
-    for entry in allowed:
-        if entry and entry not in found and _can_take(plain, entry):
-            found.append(entry)
-    return found
+    return max(1, env.episode_steps / _DECISIONS_IN_AN_EPISODE) if env.layout.has_amounts else 1
 
 
-def name_of_settings(changes: Changes) -> str:
-    return ", ".join(f"{key}={value}" for key, value in changes.items())
+def novelty_bonus(env: Environment) -> float:
+    """Return the bonus for a new cell: max(1 / time limit, mean absolute reward) / 4.
+
+    With much more, an agent would rather wander than finish.
+    """
+    limit = env.args.get("max_episode_steps") or env.time_limit or _USUAL_TIME_LIMIT
+    return max(1 / limit, env.usual_reward) / 4
 
 
-def _entries(plain: Training) -> list[Changes]:
-    now: dict[str, Any] = dict(plain.settings)
+def fit(entry: Entry, plain: Training) -> Recipe | None:
+    """Fit an entry to a plain agent's learner and task, or return None if they can't take it.
 
-    def times(factor: float, *keys: str) -> Changes:
-        numbers = {key: now[key] for key in keys if type(now.get(key)) in (int, float)}
-        return {
-            key: max(1, round(each * factor))
-            if type(each) is int
-            else float(f"{each * factor:.2g}")
-            for key, each in numbers.items()
-            if each > 0
-        }
-
-    shorter, longer = {"gamma": 0.95}, {"gamma": 0.999}
-    if plain.settings.family == "table":
-        return [{"learning_rate": 0.1}, {"gamma": 0.9}, {"learning_rate": 1.0}]
-    entries = []
-    if plain.settings.library == "sb3" and plain.env.layout.has_amounts and plain.is_small:
-        is_on_policy = plain.settings.family == "on-policy"
-        entries.append({"normalize": True, "normalize_reward": is_on_policy})
-    if plain.settings.family == "replay":
-        entries += [times(2, "gradient_steps", "batch_size"), times(3, "learning_rate"), shorter]
-        entries += [{"exploration_fraction": 0.5}, times(0.3, "learning_rate")]
-        return [*entries, times(0.25, "target_update_interval"), longer]
-    sooner = times(0.5, "n_steps", "batch_size") | times(1.5, "learning_rate")
-    if not plain.settings.reuses_rollouts:  # One gradient step follows each rollout.
-        sooner = times(3, "n_steps") | {"gae_lambda": 0.9, "normalize_advantage": True}
-    elif now["n_steps"] >= _LONG_ROLLOUT:
-        sooner = times(0.25, "n_steps") | times(3, "learning_rate")
-    entries += [sooner, shorter, times(0.4, "learning_rate"), longer | {"gae_lambda": 0.98}]
-    return [*entries, times(2.5, "learning_rate"), {"ent_coef": 0.0 if now["ent_coef"] else 0.01}]
-
-
-def _can_take(plain: Training, changes: Changes) -> bool:
+    The learner need not be the entry's own. It then gets those changes that it has settings for.
+    A setting that the user gave is never changed.
+    """
     try:
-        with_variant(plain, Variant(settings=changes))
+        variant = _variant(entry, plain)
+        recipe = Recipe.of(plain.learner, _changes(entry, plain, variant), variant)
+        recipe.training(plain)
     except InputError:
-        return False
-    return True
+        return None
+    return recipe
+
+
+def _variant(entry: Entry, plain: Training) -> Variant:
+    scale, table = time_scale(plain.env), dict[str, Any](explore=entry.explore)
+    table["repeat"] = max(entry.least_repeat, round(entry.repeat * scale))
+    table["durations"] = entry.durations
+    if entry.holds:
+        if not 0 < len(plain.action_names) <= _MOST_HOLDS:
+            raise InputError("Holds need a few named actions.")
+        table["macro"] = f"holds:{round(entry.holds * scale)}"
+    settings: dict[str, Any] = {}
+    if entry.novelty and "novelty" in _open_settings(plain):
+        settings["novelty"] = float(f"{entry.novelty * novelty_bonus(plain.env):.1g}")
+    if variant_for(plain, table).has_strides and can_pace(plain):
+        settings["pace"] = "step"
+    return variant_for(plain, table | {"settings": settings})
+
+
+def can_pace(plain: Training) -> bool:
+    """Tell whether `tune` may give a variant as many gradient steps as the plain agent has."""
+    return "pace" not in plain.given and not plain.settings.why_not_paced()
+
+
+def _changes(entry: Entry, plain: Training, variant: Variant) -> dict[str, Any]:
+    settings, defaults, scale = plain.settings, _open_settings(plain), time_scale(plain.env)
+    decisions = max(1, scale / variant.repeat)  # in one time scale
+    # A longer run of a finer task learns from as many batches, each of which spans more steps.
+    stretch = min(max(1, plain.steps / _USUAL_STEPS), scale)
+    factors = dict.fromkeys(settings.counts_of_steps, stretch)
+    factors |= dict.fromkeys(settings.spans_of_decisions, decisions)
+    if entry.most_updates and entry.learner == plain.learner:
+        updates = plain.steps * settings.sample_reuse / settings.minibatch_size
+        factors["train_freq"] = min(max(1, updates / entry.most_updates), max(_MOST_THINNING, scale))
+    for key, factor in entry.times.items():
+        factors[key] = factors.get(key, 1) * factor
+
+    values = {key: _times(defaults.get(key), factor) for key, factor in factors.items()}
+    values |= entry.settings
+    if settings.warm_up_steps > plain.steps / 10 and plain.is_small:
+        values["learning_starts"] = plain.steps // 10
+    if (gae_lambda := values.get("gae_lambda", defaults.get("gae_lambda"))) is not None:
+        values["gae_lambda"] = _rounded_discount(gae_lambda ** (1 / decisions))
+    # Strides get the horizon that the plain agent has, in primitive steps.
+    by_step = settings.discount == "step" or (
+        variant.durations > 1 and settings.library == "longstride" and "discount" in defaults
+    )
+    each_step = 1 - (1 - settings.gamma) / (entry.horizon * scale)
+    values["gamma"] = _rounded_discount(each_step ** (1 if by_step else variant.repeat))
+    return {key: value for key, value in values.items() if defaults.get(key, value) != value}
+
+
+def _open_settings(plain: Training) -> Mapping[str, Any]:
+    """Return the settings that `tune` may change, with their present values."""
+    if plain.settings.family == "own":
+        return {}
+    present = dict(plain.settings)
+    given = from_zoo(plain.learner, plain.given, present)
+    return {key: value for key, value in present.items() if key not in given}
+
+
+def _times(value: Any, factor: float) -> Any:
+    """Multiply a positive number. Anything else, such as a schedule, stays as it is."""
+    if type(value) not in (int, float) or value <= 0 or factor == 1:
+        return value
+    return max(1, round(value * factor)) if type(value) is int else float(f"{value * factor:.2g}")
+
+
+def _rounded_discount(discount: float) -> float:
+    """Round a discount to two digits of its distance from 1."""
+    return round(1 - float(f"{1 - discount:.2g}"), 12)

@@ -19,7 +19,7 @@ from longstride.search.mining import is_memorised
 from longstride.stats.intervals import present
 from longstride.stats.verdicts import is_tie
 from longstride.tuning.candidates import VariantSpace, complexity, neighbours
-from longstride.tuning.portfolio import Changes
+from longstride.tuning.old_portfolio import Changes
 from longstride.variant import PLAIN, Variant
 
 HEATS, FINALS, SEEDS = 14, 12, 2  # runs of each round, and those of each finalist

@@ -15,7 +15,7 @@ from longstride.runtime.record import Record, curves_of, finished, score_by, wit
 from longstride.stats.intervals import mean_interval
 from longstride.studies.confirmation import ROLES
 from longstride.tuning.candidates import PLAIN_NAME
-from longstride.tuning.portfolio import name_of_settings
+from longstride.tuning.old_portfolio import name_of_settings
 from longstride.tuning.result import TuneResult
 
 _MOST_ENTRIES = 40

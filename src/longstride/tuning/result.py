@@ -24,7 +24,7 @@ from longstride.studies.commands import command_line
 from longstride.studies.confirmation import ROLES, Confirmation, ConfirmedResult, confirmation_of
 from longstride.studies.result import common_fields, length_reason, rerun_command, train_command
 from longstride.tuning.candidates import PLAIN_NAME
-from longstride.tuning.portfolio import name_of_settings
+from longstride.tuning.old_portfolio import name_of_settings
 from longstride.variant import VariantTable
 
 _NOTABLE = 0.05  # of the plain agent's rise

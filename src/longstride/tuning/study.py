@@ -58,7 +58,7 @@ from longstride.tuning.candidates import (
 )
 from longstride.tuning.clock import AROUND_SECONDS, Clock, seconds_for
 from longstride.tuning.demos import read_demos
-from longstride.tuning.portfolio import name_of_settings, portfolio
+from longstride.tuning.old_portfolio import name_of_settings, portfolio
 from longstride.tuning.race import DEFAULTS, FINALS, HEATS, SEEDS, Entry, Race, heat_entries
 from longstride.tuning.race_log import RaceSpec
 from longstride.tuning.result import is_judged_by_greedy

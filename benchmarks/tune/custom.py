@@ -1,0 +1,16 @@
+"""Pendulum at other control rates, and without its velocity."""
+
+import gymnasium as gym
+
+
+def pendulum(hertz: int = 20) -> gym.Env:
+    """An episode lasts ten seconds and pays the same for the same motion, whatever the rate."""
+    env = gym.make("Pendulum-v1", max_episode_steps=10 * hertz, disable_env_checker=True)
+    env.unwrapped.dt = 1 / hertz
+    return gym.wrappers.TransformReward(env, lambda reward: reward * 20 / hertz)
+
+
+def blind_pendulum() -> gym.Env:
+    """It shows only its angle, so an agent has to remember where it was."""
+    space = gym.spaces.Box(-1, 1, (2,))
+    return gym.wrappers.TransformObservation(pendulum(), lambda seen: seen[:2], space)
