@@ -1,10 +1,9 @@
 """Score a trained agent as it would be deployed, in a small share of the steps that trained it."""
 
-import functools
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,86 +18,134 @@ POINTS = 10  # of a curve of evaluation episodes
 
 # Each is a share of the steps of training.
 _FOR_CHOOSING, _FOR_THE_END, _FOR_THE_CURVE = 0.02, 0.05, 0.08
-_CHOOSING, _END, _CURVE = 1, 2, 3  # streams of episodes; each point has one of its own
+_CHOOSING, _END, _CURVE, _FRESH = 1, 2, 3, 100  # streams of episodes, and each point has its own
 _CLEARLY = 2  # standard errors
 _NEGLIGIBLE = 0.05  # of what the agent has learnt
 _LEARNT = 0.25  # of the lead of sampling, where strides could give it without any learning
 _ATARI_PATIENCE = 1000  # primitive steps without a reward, at the least
 
 
+def moments_to_keep(training: Training) -> list[int]:
+    """Return the steps at which to keep the weights, so that they can be played after training.
+
+    Where episodes are too long to play one at each point of the curve, some are interpolated. That
+    goes by random play's episodes, so that the runs of a comparison all have the same points.
+    """
+    if training.settings.score != "evaluation":
+        return [0]
+    length = training.env.episode_steps or 1
+    most = _affordable(_FOR_THE_CURVE * training.steps, length, 3, POINTS)
+    return [
+        -(-point * training.steps // POINTS) for point in range(0, POINTS, math.ceil(POINTS / most))
+    ]
+
+
 def deployment_measures(
     training: Training,
     trainer: Trainer,
     log: TrainingLog,
-    earlier: Sequence[bytes],
+    earlier: Mapping[int, bytes],
+    stop: int,
     watch: Watch,
 ) -> dict[str, Any]:
-    """Play the trained agent, and then its earlier weights, which are left in the trainer.
+    """Play the agent as it is after `stop` steps, and then its earlier weights.
 
-    `earlier` are the untrained weights and, for a curve, those at its points before the last. Where
-    weights can't be kept, the log has those returns.
+    `earlier` has those by the steps at which they were kept, and the last stay in the trainer.
+    Where weights can't be kept, the log has their returns. All returns are added to the log.
     """
-    started, lengths = time.perf_counter(), list[int]()
-    patience = math.inf
-    if training.env.family == "atari":  # where an agent that never fires stands still for hours
-        patience = max(_ATARI_PATIENCE, 3 * log.longest_episode)
-
-    def play(count: int, stream: int, samples: bool) -> list[Playthrough]:
-        rules: dict[str, Any] = {"deterministic": not samples, "patience": patience, "watch": watch}
-        played = play_episodes(training, trainer.policy, count, stream=stream, **rules)
-        lengths.extend(sum(each.durations) for each in played)
-        return played
-
-    affordable = functools.partial(_affordable, training)
+    started, player = time.perf_counter(), _Player(training, trainer, log.longest_episode, watch)
 
     # The episodes that choose between the likeliest action and sampling are not the reported ones.
     longest, trial = log.longest_episode or log.env_steps, list[Playthrough]()
     if trainer.policy.is_stochastic and training.settings.score != "greedy":
-        trial = play(affordable(_FOR_CHOOSING, longest, 3, 16), _CHOOSING, False)
+        trial = player.play(_affordable(_FOR_CHOOSING * stop, longest, 3, 16), _CHOOSING, False)
     cut = training.env.args["max_episode_steps"] if training.env.evaluation_limit else math.inf
     samples = bool(trial) and must_sample(_returns(trial, cut), log, training.variant.has_strides)
-    final = play(
-        affordable(_FOR_THE_END, statistics.fmean(lengths or [longest]), 3, 96), _END, samples
-    )
+    length = statistics.fmean(player.lengths or [longest])
+    final = player.play(_affordable(_FOR_THE_END * stop, length, 3, 96), _END, samples)
     deployed = statistics.fmean(_returns(final))
 
-    known = {point: each for point, each in log.evaluations.items() if each is not None}
-    known[POINTS] = deployed
-    # Where episodes are too long to play one at each point, some points are interpolated. That goes
-    # by random play's episodes, so that the runs of a comparison all have the same points.
-    most = affordable(_FOR_THE_CURVE, training.env.episode_steps or 1, 3, POINTS)
-    every = math.ceil(len(earlier) / most) or 1
-    for point in range(0, len(earlier), every):
-        load_weights(trainer, earlier[point])
-        count = episodes_for_a_point(training, max(log.longest_episode, *lengths))
-        known[point] = statistics.fmean(_returns(play(count, _CURVE + point, samples)))
+    known = dict(log.deployed_returns)
+    for point, each in log.evaluations.items():
+        if each is not None:
+            known[point * training.steps // POINTS] = each
+    for steps, weights in earlier.items():
+        load_weights(trainer, weights)
+        count = episodes_for_a_point(training, max(log.longest_episode, *player.lengths))
+        stream = _CURVE + steps * POINTS // training.steps
+        known[steps] = statistics.fmean(_returns(player.play(count, stream, samples)))
+    log.deployed_returns = sorted((known | {stop: deployed}).items())
     measures = {
         "deployed_return": deployed,
         "deployed_episodes": [(each.seed, sum(each.rewards)) for each in final],
         "samples": samples,
         "greedy_return": statistics.fmean(_returns(trial)) if samples else deployed,
         "untrained_return": known[0],
-        "evaluation_env_steps": sum(lengths) + log.evaluation_steps,
+        "evaluation_env_steps": sum(player.lengths) + log.evaluation_steps,
         "evaluation_seconds": time.perf_counter() - started + log.evaluation_seconds,
     }
     if training.settings.score in ("evaluation", "greedy"):
         measures["score"] = deployed
     if training.settings.score == "evaluation":
-        points, returns = zip(*sorted(known.items()), strict=True)
-        measures["curve"] = np.interp(range(1, POINTS + 1), points, returns).tolist()
-        measures["training_curve"] = log.curve
+        count = max(1, round(POINTS * stop / training.steps))
+        moments = np.linspace(0, stop, count + 1)[1:]
+        measures["curve"] = np.interp(moments, *zip(*log.deployed_returns, strict=True)).tolist()
         size = CURVE_POINTS // POINTS
-        parts = (log.macro_curve[i : i + size] for i in range(0, CURVE_POINTS, size))
+        measures["training_curve"] = log.curve[: count * size]
+        parts = (log.macro_curve[i * size : (i + 1) * size] for i in range(count))
         measures["macro_curve"] = [mean_interval(part).mean for part in parts]
     return measures
 
 
+def fresh_measures(
+    training: Training, trainer: Trainer, samples: bool, length: float, watch: Watch
+) -> dict[str, Any]:
+    """Play a trained agent on episodes that no other measure uses. `length` is an episode's."""
+    started, player = time.perf_counter(), _Player(training, trainer, int(length), watch)
+    count = _affordable(_FOR_THE_END * training.steps, length, 3, 96)
+    played = player.play(count, _FRESH, samples)
+    return {
+        "score": (deployed := statistics.fmean(_returns(played))),
+        "deployed_return": deployed,
+        "deployed_episodes": [(each.seed, sum(each.rewards)) for each in played],
+        "samples": samples,
+        "evaluation_env_steps": sum(player.lengths),
+        "evaluation_seconds": time.perf_counter() - started,
+    }
+
+
+class _Player:
+    """It plays a trainer's policy, and keeps the length of every episode."""
+
+    def __init__(self, training: Training, trainer: Trainer, longest: int, watch: Watch) -> None:
+        self._training, self._trainer, self._watch = training, trainer, watch
+        self.lengths: list[int] = []
+        self._patience = math.inf
+        if training.env.family == "atari":  # where an agent that never fires stands still for hours
+            self._patience = max(_ATARI_PATIENCE, 3 * longest)
+
+    def play(self, count: int, stream: int, samples: bool) -> list[Playthrough]:
+        played = play_episodes(
+            self._training,
+            self._trainer.policy,
+            count,
+            deterministic=not samples,
+            patience=self._patience,
+            watch=self._watch,
+            stream=stream,
+        )
+        self.lengths += [sum(each.durations) for each in played]
+        return played
+
+
 def episodes_for_a_point(training: Training, length: float) -> int:
-    return _affordable(training, _FOR_THE_CURVE / POINTS, length or training.steps, 1, 16)
+    steps = _FOR_THE_CURVE / POINTS * training.steps
+    return _affordable(steps, length or training.steps, 1, 16)
 
 
-def _affordable(training: Training, share: float, length: float, least: int, most: int) -> int:
-    return min(max(int(share * training.steps / length), least), most)
+def _affordable(steps: float, length: float, least: int, most: int) -> int:
+    """Return how many episodes of this length fit in these steps."""
+    return min(max(int(steps / length), least), most)
 
 
 def must_sample(likeliest: Sequence[float], log: TrainingLog, has_strides: bool) -> bool:

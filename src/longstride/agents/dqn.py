@@ -67,11 +67,12 @@ class DQN(ReplayLearner[DQNSettings]):
 
     def state(self) -> Arrays:
         target = {f"target.{name}": each for name, each in self.target.arrays().items()}
-        return self.weights() | target | self.network.optimizer_state()
+        return self.weights() | target | self.network.optimizer_state() | self.replay_state()
 
     def load(self, arrays: Arrays) -> None:
         self.network.load(arrays)
         self.normalizer.load(arrays)
+        self.load_replay(arrays)
         self.target.load({k: arrays.get(f"target.{k}", arrays[k]) for k in self.target.arrays()})
 
 

@@ -29,6 +29,7 @@ _SAVED = (
     "diagnostics",
     "_latest_diagnostics",
     "first_returns",
+    "deployed_returns",
     "longest_episode",
     "_at_last_point",
     "_steps_by_duration",
@@ -70,6 +71,7 @@ class TrainingLog:
         self.on_record: Callable[[], None] = lambda: None
         self.last_returns: deque[float] = deque(maxlen=SCORE_EPISODES)
         self.first_returns: list[float] = []
+        self.deployed_returns: list[tuple[int, float]] = []  # measured so far, after so many steps
         self.longest_episode = 0  # primitive steps, of those that have ended
         self._lengths = np.zeros(n_envs, np.int64)
         self._in_first_episode = set(range(n_envs))
@@ -197,15 +199,33 @@ class TrainingLog:
 
     def state(self) -> dict[str, Any]:
         saved = {name: getattr(self, name) for name in _SAVED}
-        return saved | {"earlier_seconds": self.seconds, "returns": list(self.last_returns)}
+        returns = {"returns": list(self.last_returns), "total_steps": self.total_steps}
+        return saved | returns | {"earlier_seconds": self.seconds}
 
     def load(self, state: dict[str, Any]) -> None:
+        """Go on from another log's state. That log may have had another budget."""
         for name in _SAVED:
             setattr(self, name, state[name])
-
+        if state["total_steps"] != self.total_steps:
+            self._rescale(state["total_steps"] / self.total_steps)
         self.last_returns.extend(state["returns"])
         if self.score("final") is not None:
             self._in_first_episode.clear()
+
+    def _rescale(self, ratio: float) -> None:
+        """Move the curves to this budget's points. The earlier budget was `ratio` times this."""
+        count = min(CURVE_POINTS - 1, self.steps * CURVE_POINTS // self.total_steps)
+        points = [min(math.ceil((i + 1) / ratio), len(self.curve)) - 1 for i in range(count)]
+
+        def moved(curve: list[float | None]) -> list[float | None]:
+            return [curve[point] if curve else None for point in points]
+
+        self.curve, self.macro_curve = moved(self.curve), moved(self.macro_curve)
+        self.diagnostics = {name: moved(each) for name, each in self.diagnostics.items()}
+        counts = np.zeros_like(self._steps_by_duration)
+        for tenth, row in enumerate(self._steps_by_duration):
+            counts[min(9, int(tenth * ratio))] += row
+        self._steps_by_duration = counts.tolist()
 
     def _add_point(self) -> None:
         # The first episodes to finish are the short ones, such as a maze's lucky wins. So the

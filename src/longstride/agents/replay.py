@@ -6,7 +6,7 @@ import numpy as np
 
 from longstride.agents.compiled import compiled
 from longstride.agents.settings import ReplaySettings
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import Arrays, Training
 from longstride.macros.execution import Transition
 
 
@@ -93,6 +93,34 @@ class Replay:
             self._unpacked(stored.next_observations.take(last_rows, axis=0)),
             stored.next_masks.take(last_rows, axis=0),
         )
+
+    def state(self) -> Arrays:
+        """Return the filled rows. A next observation is left out where the next row holds it."""
+        count = len(self)
+        is_newest = (self._added - 1 - np.arange(count)) % self._capacity < self._n_envs
+        ends = self._ends[:count] | is_newest  # The episodes in progress are not saved.
+        filled = Replayed._make(column[:count] for column in self._columns)
+        filled = filled._replace(
+            observations=self._unpacked(filled.observations),
+            next_observations=self._unpacked(filled.next_observations[ends]),
+        )
+        arrays = filled._asdict() | {"ends": ends, "oldest": np.array([self._added % (count or 1)])}
+        return {f"replay.{name}": each for name, each in arrays.items()}
+
+    def load(self, arrays: Arrays) -> None:
+        """Fill a new replay with the newest rows of a `state` that fit."""
+        saved = Replayed._make(arrays[f"replay.{name}"] for name in Replayed._fields)
+        ends = arrays["replay.ends"]
+        rows = np.roll(np.arange(len(ends)), -arrays["replay.oldest"][0])[-self._capacity :]
+        own = Replayed._make(column[: len(rows)] for column in self._columns)
+        own.observations[:] = self._packed(saved.observations[rows])
+        own.next_observations[: -self._n_envs] = own.observations[self._n_envs :]
+        finals = saved.next_observations[(ends.cumsum() - 1)[rows[ends[rows]]]]
+        own.next_observations[ends[rows]] = self._packed(finals)
+        for name in ("actions", "rewards", "discounts", "next_masks"):
+            getattr(own, name)[:] = getattr(saved, name)[rows]
+        self._ends[: len(rows)], self._added = ends[rows], len(rows)
+        self._latest.clear()
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
         if not self._layout.is_image:

@@ -2,20 +2,21 @@
 
 import abc
 import contextlib
+import functools
 import math
 from collections.abc import Generator
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import Arrays, TrainingLog
 from longstride.agents.normalization import Normalizer
 from longstride.agents.off_policy import experiences
 from longstride.agents.pace import Pace
 from longstride.agents.policy import Policy
 from longstride.agents.replay import Replay, Replayed
 from longstride.agents.settings import ReplaySettings
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import Arrays, Training
 from longstride.seeds import generator
 
 S = TypeVar("S", bound=ReplaySettings)
@@ -48,13 +49,26 @@ class ReplayLearner(abc.ABC, Generic[S]):
         """Do what falls due as the spent budget goes from `earlier_steps` to `steps`."""
         return
 
+    @functools.cached_property
+    def replay(self) -> Replay:
+        """Return the replay buffer. It is made on first use, since an agent that plays has none."""
+        settings = self.settings
+        most_decisions = self.training.steps + settings.n_envs
+        return Replay(min(settings.buffer_size, most_decisions), self.training)
+
+    def replay_state(self) -> Arrays:
+        return self.replay.state() if self.settings.saves_replay(self.training.layout) else {}
+
+    def load_replay(self, arrays: Arrays) -> None:
+        if "replay.ends" in arrays:
+            self.replay.load(arrays)
+
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
-        settings, normalizer = self.settings, self.normalizer
-        capacity = min(settings.buffer_size, log.total_steps + settings.n_envs)
-        replay = Replay(capacity, self.training)
+        settings, normalizer, replay = self.settings, self.normalizer, self.replay
         self.rng = generator(self.training.seed, "learner", log.env_steps)
-        # A checkpoint has no replay, so a resumed trial first gathers some with its own policy.
-        refill = min(settings.learning_starts, capacity) // 10 if log.steps else 0
+        # A run that goes on without its replay first gathers some with its own policy.
+        has_lost_replay = log.steps and not len(replay)
+        refill = min(settings.learning_starts, settings.buffer_size) // 10 if has_lost_replay else 0
         pace, earlier_steps = Pace(settings, log), log.steps
         by_explorer = settings.warm_up == "explorer"
         stream = experiences(self.training, log, self.act, settings.learning_starts, by_explorer)

@@ -141,13 +141,15 @@ class SAC(ReplayLearner[SACSettings]):
     def state(self) -> Arrays:
         targets = {f"target.{name}": each for name, each in self.targets.arrays().items()}
         optimizers = self.actor.optimizer_state() | self.critics.optimizer_state()
-        return self.weights() | targets | optimizers | {"temperature": self.temperature.copy()}
+        temperature = {"temperature": self.temperature.copy()}
+        return self.weights() | targets | optimizers | temperature | self.replay_state()
 
     def load(self, arrays: Arrays) -> None:
         for part in (self.actor, self.critics, self.normalizer):
             part.load(arrays)
         self.targets.load({k: arrays.get(f"target.{k}", arrays[k]) for k in self.targets.arrays()})
         self.temperature[:] = arrays.get("temperature", self.temperature)
+        self.load_replay(arrays)
 
 
 def _constants(training: Training[SACSettings], is_bounded: np.ndarray) -> Constants:

@@ -12,6 +12,7 @@ from pydantic import Field
 from longstride import plugins
 from longstride.envs.batch import Layout
 from longstride.envs.environment import Environment
+from longstride.envs.history import has_large_images
 from longstride.exploration.settings import ExplorerSettings
 from longstride.inputs import Count, Model, PositiveCount, Share
 
@@ -76,6 +77,10 @@ class Settings(Model):
     def replay_size(self) -> int:
         """Return the most transitions that the replay buffer holds, or 0 if there is none."""
         return 0
+
+    def saves_replay(self, layout: Layout) -> bool:
+        """Tell whether a run's state holds its replay. One of large images would take gigabytes."""
+        return self.replay_size > 0 and not has_large_images(layout)
 
     @property
     def warm_up_steps(self) -> int:

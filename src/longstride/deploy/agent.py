@@ -11,11 +11,10 @@ import numpy as np
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import Training
 from longstride.deploy.saved import (
-    advised_trial,
-    environment_by_name,
+    agent_trial,
     is_deterministic,
+    known_environment,
     saved_policy,
-    with_weights,
 )
 from longstride.envs.actions import as_mask, mask_in, observes_mask
 from longstride.envs.catalog import as_gymnasium
@@ -23,7 +22,6 @@ from longstride.envs.codebook import CodebookActions
 from longstride.envs.observations import encoding, is_text, parts_of
 from longstride.envs.own_statistics import frozen_statistics, own_statistics, with_shared_statistics
 from longstride.envs.preparation import Preparation
-from longstride.envs.stored_spaces import hollow_environment
 from longstride.envs.treatment import observation_converter, treated, with_plain_spaces
 from longstride.errors import InputError
 from longstride.runtime.folder import open_run
@@ -46,20 +44,10 @@ def load_agent(found: Any, *, env: gym.Env | None = None, trust: bool = False) -
             f"load_agent takes a result of tune or train, or its folder, not {found!r}."
         )
     run = open_run(Path(folder).expanduser())
-    if run.header.kind not in ("tune", "train", "stages"):
-        raise InputError(
-            f"{folder} holds a {run.header.kind}, which advises no single agent. Train one with "
-            "longstride train."
-        )
-    record = advised_trial(run) if run.header.kind == "tune" else with_weights(run)[0]
+    record = agent_trial(run)
     spec = run.folder.trial(record.key).spec
     with only_own_code(found, trust=trust):
-        if stored := run.header.details.get("spaces"):
-            preparation = Preparation.from_json(spec["env"].get("preparation"))
-            known = hollow_environment(spec["env"]["name"], stored, preparation)
-        else:
-            known = environment_by_name(spec["env"])
-        training = restore_training(spec, known)
+        training = restore_training(spec, known_environment(run, spec))
     with saved_policy(run, record, training) as policy, frozen_statistics():
         if env is not None:
             with_shared_statistics(env)

@@ -15,7 +15,7 @@ from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.trainer import Training
 from longstride.deploy.saved import (
     advised_trial,
-    environment_by_name,
+    environment_as_trained,
     is_deterministic,
     saved_policy,
     with_weights,
@@ -66,7 +66,7 @@ def film_agent(
     if changed := changed_inputs(stored.inputs.items(), {}):
         logger.warning("This agent was trained before %s changed.", changed[0])
     with only_own_code(explore, trust=trust):
-        _check_rendering(env := environment_by_name(stored.spec["env"]))
+        _check_rendering(env := environment_as_trained(stored.spec["env"]))
         if explore and env.layout.categoricals is not None:
             raise InputError(
                 "This agent has a categorical for each dimension of its actions, so it has no "

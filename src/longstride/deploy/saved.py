@@ -9,16 +9,18 @@ from longstride import plugins
 from longstride import variant as variant_file
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import Training, load_weights
-from longstride.envs.catalog import resolve
+from longstride.envs.catalog import EnvLike, resolve
 from longstride.envs.environment import Environment
 from longstride.envs.preparation import Preparation
+from longstride.envs.stored_spaces import hollow_environment
 from longstride.envs.users import Handling
 from longstride.errors import InputError
 from longstride.learners import LEARNERS
 from longstride.runtime.folder import Run
-from longstride.runtime.record import Record, with_role
+from longstride.runtime.record import Labels, Record, with_role
 from longstride.runtime.training import WEIGHTS, new_trainer
 from longstride.runtime.trial import Workspace
+from longstride.studies.settings import task_of
 from longstride.variant import origin_of
 
 
@@ -43,34 +45,60 @@ def with_weights(run: Run) -> list[Record]:
     return saved
 
 
+def agent_trial(run: Run) -> Record:
+    """Return the trial that holds the agent of a `tune` or `train` folder."""
+    if run.header.kind not in ("tune", "train", "stages"):
+        raise InputError(
+            f"{run.folder.path} holds a {run.header.kind}, which advises no single agent. Train "
+            "one with longstride train."
+        )
+    return advised_trial(run) if run.header.kind == "tune" else with_weights(run)[-1]
+
+
 def advised_trial(run: Run) -> Record:
-    """Return the best run of the side that `tune` advised."""
+    """Return the run that `tune` last handed over, even while a larger study is under way."""
+    folder, path = run.folder, run.folder.path / variant_file.FILE_NAME
+    if not path.exists():
+        raise InputError(f"{folder.path} has not finished. Run its command again.")
+    origin = origin_of(path)
+    if (key := origin.get("agent")) and folder.file(f"{key}.{WEIGHTS}").exists():
+        asked = (each for each in run.records if each.key == key)
+        return folder.with_outcome(next(asked, Record(key, Labels("agent"), reused=True)))
     saved = with_weights(run)
-    if not run.decisions.finished:
-        raise InputError(f"{run.folder.path} has not finished. Run its command again.")
-    origin = origin_of(run.folder.path / variant_file.FILE_NAME)
-    role = "confirm" if origin.get("advice") == "use" else "baseline"
-    if "agent" in origin:
-        found = [each for each in saved if each.key == origin["agent"]]
-    else:  # Format 1 doesn't name it.
-        found = with_role(saved, role)
-    if not found:
-        raise InputError(f"The weights of the advised agent are missing from {run.folder.path}.")
-    return max(found, key=lambda each: each.measures.score or 0)
+    # Format 1 doesn't name the agent.
+    side = with_role(saved, "confirm" if origin.get("advice") == "use" else "baseline")
+    if "agent" in origin or not side:
+        raise InputError(f"The weights of the advised agent are missing from {folder.path}.")
+    return max(side, key=lambda each: each.measures.score or 0)
 
 
-def environment_by_name(stored: Mapping[str, Any]) -> Environment:
-    """Find a stored trial's environment again, which imports its code."""
+def known_environment(run: Run, spec: Mapping[str, Any]) -> Environment:
+    """Return a trial's environment as its networks need it, if possible without the user's code."""
+    if stored := run.header.details.get("spaces"):
+        preparation = Preparation.from_json(spec["env"].get("preparation"))
+        return hollow_environment(spec["env"]["name"], stored, preparation)
+    return environment_as_trained(spec["env"])
+
+
+def environment_as_trained(
+    stored: Mapping[str, Any], given: EnvLike | None = None, args: Mapping[str, Any] | None = None
+) -> Environment:
+    """Find a stored trial's environment again, which imports its code.
+
+    A `given` one takes its place, and gets the same preparation. `args` go over the stored ones.
+    """
     name = stored["name"]
-    if not plugins.is_importable(name):
+    if given is None and not plugins.is_importable(name):
         raise InputError(
             f"{name} was defined in the script that trained it, so it can't be found again. "
             "Put it in a module, and train it as module:factory."
         )
+    is_same = given is None or task_of(given) == task_of(name)
     preparation = Preparation.from_json(stored.get("preparation"))
     handling = Handling(preparation.wrappers, checks=False, stored=preparation)
-    env = resolve(name, stored["args"], handling)
-    env = dataclasses.replace(env, evaluation_limit=stored.get("evaluation_limit"))
+    env = resolve(given or name, {**(stored["args"] if is_same else {}), **(args or {})}, handling)
+    if is_same:
+        env = dataclasses.replace(env, evaluation_limit=stored.get("evaluation_limit"))
     if preparation.codebook is None and env.has_box_actions:
         return env.continuous()
     if preparation.codebook is None and env.has_multi_actions:

@@ -16,7 +16,7 @@ from longstride import plugins
 from longstride.envs import atari, doom, packages, users, walks
 from longstride.envs.deep_sea import deep_sea
 from longstride.envs.emulator_env import EmulatorEnv
-from longstride.envs.environment import Environment
+from longstride.envs.environment import BuiltInFactory, Environment
 from longstride.envs.envpool import PREFIX, find_task
 from longstride.envs.maker import Maker
 from longstride.envs.maze import maze
@@ -128,7 +128,7 @@ def _unknown_environment(name: str, has_atari: bool) -> InputError:
 
 
 @dataclasses.dataclass(frozen=True)
-class _WrappableBuiltIn:
+class _WrappableBuiltIn(BuiltInFactory):
     name: str
 
     def __call__(self, render_mode: str | None = None, **args: Any) -> gym.Env:
@@ -162,6 +162,14 @@ def _are_the_same(one: Environment, other: Environment) -> bool:
         return False
     is_one_factory = one.maker and other.maker and one.maker.factory is other.maker.factory
     return bool(is_one_factory) or one.code.inputs("") == other.code.inputs("")
+
+
+def is_built_in(name: str) -> bool:
+    """Tell whether a name is that of a built-in world, a Doom task or an Atari game."""
+    if _find_built_in(name):
+        return True
+    spec, has_atari = users.find_id(name), importlib.util.find_spec("ale_py") is not None
+    return has_atari and (spec is None or _is_of_atari(spec)) and bool(atari.find_game(name))
 
 
 def is_world(name: str) -> bool:

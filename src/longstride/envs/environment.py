@@ -26,6 +26,10 @@ _FEWEST_EPISODES = 64  # that fit in a run, where we set the time limit
 _LONGEST = 10_000  # time limit that we set
 
 
+class BuiltInFactory:
+    """The base of the factory that makes a built-in environment for a user's wrappers."""
+
+
 @dataclass(frozen=True, eq=False)
 class Environment:
     name: str
@@ -62,6 +66,11 @@ class Environment:
     def has_multi_actions(self) -> bool:
         """Tell whether its own action space is MultiDiscrete or MultiBinary."""
         return self.spaces is not None and is_multi_space(self.spaces.actions)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Tell whether this is one of the papers' environments, with or without a wrapper."""
+        return self.maker is None or isinstance(self.maker.factory, BuiltInFactory)
 
     @property
     def is_envpool(self) -> bool:

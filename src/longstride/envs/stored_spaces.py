@@ -65,6 +65,14 @@ def hollow_environment(
     return env.categorical() if env.has_multi_actions else env.continuous()
 
 
+def as_stored(space: gym.Space) -> gym.Space:
+    """Return the space as it comes back from a run folder, or as it is if it can't be stored."""
+    try:
+        return _space(_stored(space))
+    except TypeError:
+        return space
+
+
 def _stored(space: gym.Space) -> dict[str, Any]:
     if is_text(space):
         return {"kind": "Text"}

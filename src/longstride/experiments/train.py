@@ -1,8 +1,10 @@
 """Train one agent."""
 
 import dataclasses
+import math
 
 from longstride.envs.stored_spaces import stored_spaces
+from longstride.experiments.continuation import continuation_of
 from longstride.learners import learner_name, with_variant
 from longstride.macros.parsing import NO_MACRO
 from longstride.report.diagnostics import diagnostic_sections
@@ -12,61 +14,94 @@ from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number, percent
 from longstride.runtime.folder import Identity, Run, RunFolder
 from longstride.runtime.record import Measures, curves_of
-from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.runtime.training import TrainingSpec, keep_only_state_of, training_trial
+from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
+from longstride.studies.clock import Clock
 from longstride.studies.plan import Plan, Procedure, stop_if_all_failed
 from longstride.studies.result import Result, common_fields
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, TrainStudy, as_plain
+from longstride.studies.timed_run import STRETCHES, steps_in_time, train_in_time
 from longstride.studies.trainings import (
     environment_identity,
     environments_of,
     plain_training,
+    usual_learner,
     variant_for,
 )
 
 
 def plan(study: TrainStudy, options: Options) -> Plan:
-    learner, table = learner_name(study.learner), study.whole_variant()
-    settings = route_settings(study.settings, learner_keys(learner))[learner]
-    settings |= route_settings(table.pop("settings", {}), learner_keys(learner))[learner]
-    [env] = environments_of(study, [study.env])
-    plain = plain_training(study, env, learner, settings)
-    training = with_variant(plain, variant_for(plain, table))
-    if not plain.is_small and options.cluster is None:  # Threads only slow a small network down.
+    spec, done = _continued(study) if study.continue_from else (_new(study), 0)
+    training, more = spec.training, spec.training.steps - done
+    if not training.is_small and options.cluster is None:  # Threads only slow a small network down.
         training = dataclasses.replace(training, threads=options.cores)
-    trial = training_trial(TrainingSpec(training), "train", trial_seed(study.seed, "compare", 0))
+    spec = dataclasses.replace(spec, training=training, keeps_state=training.settings.can_be_saved)
+    if study.time:
+        more = min(steps_in_time(training, study.time), more if study.steps else math.inf)
+
+    def trial_of(stretch: TrainingSpec) -> Trial:
+        return training_trial(stretch, "train", trial_seed(study.seed, "compare", 0))
 
     def procedure(folder: RunFolder) -> Procedure[None]:
-        stop_if_all_failed((yield [trial]))
+        if study.time is None:
+            stop_if_all_failed((yield [trial_of(spec)]))
+            return
+        most_steps = training.steps if study.steps else math.inf
+        last = yield from train_in_time(spec, done, most_steps, Clock(folder, study.time), trial_of)
+        keep_only_state_of(folder, last.key)
 
+    trial = trial_of(spec)
     fixed = {
         "kind": "train",
-        "env": plain.env.name,
+        "env": training.env.name,
         **environment_identity(study),
-        "learner": learner,
-        "steps": plain.steps,
-        "settings": as_plain(settings),
+        "learner": training.learner,
+        "steps": training.steps,
+        "settings": as_plain(training.given),
         "seed": study.seed,
         "macros": training.variant.macros,
         "repeat": training.variant.repeat,
         "durations": training.variant.durations,
         "explore": trial.labels.explore,
+        "time": study.time,
+        "continues": trial.spec.stored().get("parent"),
     }
     return Plan(
-        name=f"train {plain.env.name} {learner}",
+        name=f"train {training.env.name} {training.learner}",
         study=study,
         identity=Identity(fixed, {"training": trial.spec.stored()}),
         details={
-            "subject": plain.subject,
-            "spaces": stored_spaces(plain.env),
-            "used": {learner: trial.spec.stored()},
+            "subject": training.subject,
+            "spaces": stored_spaces(training.env),
+            "used": {training.learner: trial.spec.stored()},
         },
-        runs=1,
+        runs=STRETCHES if study.time else 1,
         procedure=procedure,
-        workload=[(training, 1)],
+        workload=[(dataclasses.replace(training, steps=int(more)), 1)],
+        seconds=study.time or math.inf,
         in_process=options.cluster is None,
     )
+
+
+def _new(study: TrainStudy) -> TrainingSpec:
+    [env], table = environments_of(study, [study.env]), study.whole_variant()
+    learner = learner_name(study.learner or usual_learner([env]))
+    settings = route_settings(study.settings, learner_keys(learner))[learner]
+    settings |= route_settings(table.pop("settings", {}), learner_keys(learner))[learner]
+    plain = plain_training(study, env, learner, settings)
+    return TrainingSpec(with_variant(plain, variant_for(plain, table)))
+
+
+def _continued(study: TrainStudy) -> tuple[TrainingSpec, int]:
+    """Return the spec that goes on from another folder's agent, and the steps that it has had.
+
+    Without `steps`, it is trained for as many again.
+    """
+    training, state = continuation_of(study)
+    steps = training.steps + study.scaled(study.steps or training.steps)
+    return TrainingSpec(dataclasses.replace(training, steps=steps), origin=state), training.steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,7 +127,7 @@ class TrainResult(Result):
 
 
 def read(run: Run) -> TrainResult:
-    measures = run.records[0].measures if run.records else Measures()
+    measures = run.records[-1].measures if run.records else Measures()
     steps, seconds = measures.env_steps, measures.seconds
     return TrainResult(
         score=measures.score,
@@ -103,12 +138,14 @@ def read(run: Run) -> TrainResult:
         macro_share=measures.macro_share,
         explore_share=measures.explore_share,
         steps_per_second=steps / seconds if steps and seconds else None,
-        **common_fields(run),
+        # Its steps include those from before it went on. Only the last stretch is of full length.
+        **common_fields(dataclasses.replace(run, records=run.records[-1:]))
+        | {"env_steps": steps or 0},
     )
 
 
 def page(result: TrainResult, run: Run) -> Page:
-    records, sections = run.records, []
+    records, sections = run.records[-1:], []
     if curves_of(records):
         macro = records[0].labels.macro
         names = ["curve"] if macro == NO_MACRO else ["curve", "macro_curve"]

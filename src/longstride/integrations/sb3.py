@@ -34,6 +34,7 @@ from longstride.integrations.sb3_images import extractor_arguments
 from longstride.integrations.sb3_loop import updates
 from longstride.integrations.sb3_normalize import declare_floats, normalizer_arguments
 from longstride.integrations.sb3_policy import SB3Policy
+from longstride.integrations.sb3_replay import load_replay, replay_state
 from longstride.integrations.sb3_settings import (
     SB3BoxSettings,
     SB3RecurrentPPOSettings,
@@ -89,6 +90,7 @@ class SB3:
                 policy, envs, seed=training.seed, device=training.device, **arguments
             )
         self.model.set_logger(Logger(None, []))
+        self._saves_replay = settings.saves_replay(training.layout)
         self.normalizer: VecNormalize | None = self.model.get_vec_normalize_env()
         self.policy: Policy = SB3Policy(self.model, self.normalizer)
 
@@ -129,6 +131,7 @@ class SB3:
         return (
             self.weights()
             | temperature
+            | (replay_state(self.model.replay_buffer) if self._saves_replay else {})
             | {
                 f"{owner}.{index}.{key}": torch.as_tensor(value).cpu().numpy()
                 for owner, optimizer in self._optimizers().items()
@@ -141,6 +144,8 @@ class SB3:
         networks.load_arrays(self.model.policy, arrays)
         for name, moments in self._moments().items():
             vars(moments).update({key: arrays[f"{name}.{key}"].copy() for key in vars(moments)})
+        if self._saves_replay:
+            load_replay(self.model.replay_buffer, arrays)
         for name, each in self._temperature().items():
             if name in arrays:  # The weights alone lack it.
                 each.data.copy_(torch.tensor(arrays[name]))

@@ -1,12 +1,15 @@
-"""Save and restore a long trial's weights, optimiser and counters, in one safetensors file.
+"""Save and restore all that a run needs to go on: weights, optimiser, statistics, replay and log.
 
-Emulators can't be saved, so a trial that goes on from here starts fresh episodes.
+The same safetensors content serves as the checkpoint of an unfinished trial, and as the state that
+a finished trial leaves for the next. Emulators can't be saved, so a run that goes on from it starts
+fresh episodes.
 """
 
 import json
 import logging
 import zlib
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors
@@ -18,21 +21,55 @@ from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.runtime.files import write_atomically
 from longstride.staleness import Inputs, changed_inputs
 
-Files = dict[str, bytes]  # what the trial has made so far: its earlier epochs
-_FILE = "file:"
+Files = dict[str, bytes]  # what the run has made so far: the weights of earlier moments
+_FILE, _COUNTERS, _CHECKSUM = "file:", "counters", "checksum"
 
 logger = logging.getLogger(__name__)
+
+
+class State(NamedTuple):
+    arrays: Arrays
+    log: dict
+    files: Files
+    inputs: Inputs
+
+    def to_bytes(self) -> bytes:
+        counters = json.dumps({"log": self.log, "inputs": self.inputs}).encode()
+        contents = {_FILE + name: each for name, each in self.files.items()} | {_COUNTERS: counters}
+        arrays = self.arrays | {k: np.frombuffer(v, np.uint8) for k, v in contents.items()}
+        return safetensors.numpy.save(arrays | {_CHECKSUM: np.array([_checksum(arrays)])})
+
+    def restore(self, trainer: Trainer, log: TrainingLog, files: Files) -> None:
+        trainer.load(take_statistics(self.arrays))
+        log.load(self.log)
+        files.clear()
+        files |= self.files
+
+
+def arrays_of(trainer: Trainer) -> Arrays:
+    """Return the trainer's part of a state, with the statistics of the user's own wrappers."""
+    return trainer.state() | own_statistics()
+
+
+def read_state(content: bytes) -> State | None:
+    """Return the state that these bytes hold, or None if they are damaged."""
+    try:
+        arrays = safetensors.numpy.load(content)
+        if arrays.pop(_CHECKSUM)[0] != _checksum(arrays):
+            return None
+        counters = json.loads(arrays.pop(_COUNTERS).tobytes())
+    except (safetensors.SafetensorError, ValueError, TypeError, LookupError):
+        return None
+    names = [name for name in arrays if name.startswith(_FILE)]
+    files = {name.removeprefix(_FILE): arrays.pop(name).tobytes() for name in names}
+    return State(arrays, counters["log"], files, counters["inputs"])
 
 
 def save_checkpoint(
     path: Path, trainer: Trainer, log: TrainingLog, files: Files, inputs: Inputs
 ) -> None:
-    kept = {_FILE + name: np.frombuffer(content, np.uint8) for name, content in files.items()}
-    arrays = trainer.state() | own_statistics() | kept
-    counters = json.dumps({"log": log.state(), "inputs": inputs})
-    notes = {"counters": counters, "checksum": _checksum(arrays, counters)}
     try:
-        write_atomically(path, safetensors.numpy.save(arrays, notes))
+        write_atomically(path, State(arrays_of(trainer), log.state(), files, inputs).to_bytes())
     except OSError as error:  # the trial itself is unharmed
         logger.warning("Can't write the checkpoint %s: %s.", path, error.strerror)
 
@@ -43,29 +80,20 @@ def restore_checkpoint(
     """Go on from a checkpoint if there is a sound one, and tell whether there was."""
     if path is None or not path.exists():
         return False
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            arrays, notes = {k: file.get_tensor(k) for k in file.keys()}, file.metadata()  # noqa: SIM118
-        counters = json.loads(notes["counters"])
-        is_intact = notes["checksum"] == _checksum(arrays, notes["counters"])
-    except (safetensors.SafetensorError, ValueError, TypeError, KeyError):
-        is_intact = False
-    if not is_intact:
+    if (state := read_state(path.read_bytes())) is None:
         logger.warning("The checkpoint %s is damaged, so its trial starts again.", path)
         return False
-    if changed := changed_inputs(counters["inputs"].items(), inputs):
+    if changed := changed_inputs(state.inputs.items(), inputs):
         logger.warning("%s has changed since %s, so its trial starts again.", changed[0], path)
         return False
-    inputs |= counters["inputs"]
-    for name in [name for name in arrays if name.startswith(_FILE)]:
-        files[name.removeprefix(_FILE)] = arrays.pop(name).tobytes()
-    trainer.load(take_statistics(arrays))
-    log.load(counters["log"])
+    inputs |= state.inputs
+    state.restore(trainer, log, files)
     return True
 
 
-def _checksum(arrays: Arrays, counters: str) -> str:
-    checksum = zlib.crc32(counters.encode())
+def _checksum(arrays: Arrays) -> int:
+    checksum = 0
     for name in sorted(arrays):
-        checksum = zlib.crc32(name.encode() + arrays[name].tobytes(), checksum)
-    return str(checksum)
+        checksum = zlib.crc32(name.encode(), checksum)
+        checksum = zlib.crc32(np.ascontiguousarray(arrays[name]).data, checksum)
+    return checksum

@@ -208,6 +208,12 @@ class RunFolder:
         }
         self.write(f"trials/{key}.json", json.dumps(stored | {"checksum": _checksum(key, stored)}))
 
+    def discard(self, names: Iterable[str]) -> None:
+        """Delete files of trials that are no longer needed, which leaves the trials finished."""
+        with self.saving():
+            for name in names:
+                self.file(name).unlink(missing_ok=True)
+
     def file(self, name: str) -> Path:
         return self.path / "trials" / Path(name).name
 

@@ -62,6 +62,9 @@ class Measures:
     evaluation_steps: float | None = None
     evaluation_terminated: float | None = None
     seconds: float | None = None
+    # Where a trial goes on from another, its counts include these of the earlier ones.
+    inherited_steps: int = 0
+    inherited_seconds: float = 0.0
     resumed: bool | None = None
     device: str | None = None
     is_cut: bool = False  # In format 1, it was stopped early, and its score is an estimate.
@@ -70,6 +73,15 @@ class Measures:
     played: int | None = None  # episodes, by a trial that gives traces and no score
     visits: Sequence[Sequence[float]] = ()  # to each cell of a grid, an episode
     greedy: Sequence[Sequence[int]] = ()  # the greedy action in each cell
+
+    @property
+    def own_steps(self) -> int:
+        """Return the primitive steps of training that this trial took itself."""
+        return (self.env_steps or 0) - self.inherited_steps
+
+    @property
+    def own_seconds(self) -> float:
+        return (self.seconds or 0) - self.inherited_seconds
 
 
 @dataclass(frozen=True)

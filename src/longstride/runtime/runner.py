@@ -6,7 +6,7 @@ import itertools
 import logging
 import shutil
 from collections import Counter, deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -61,6 +61,7 @@ class Runner:
         if self.tensorboard:
             logs = {each.key: log_folder(self.folder.path, each.key, each.labels) for each in asked}
         with self._activity.watching():
+            self._restore_parents(missing.values())
             self._run_missing(missing, logs if self.pool.shares_disk else {})
         records = [self.folder.with_outcome(each) for each in asked]
         for record in records:
@@ -69,6 +70,19 @@ class Runner:
                 with self.folder.saving():
                     write_curves(logs[record.key], record.labels.steps, record.measures)
         return records
+
+    def _restore_parents(self, specs: Iterable[Spec]) -> None:
+        """Run the parents again whose files these trials need, where those have been discarded."""
+        lost = {
+            spec.parent.key: spec.parent
+            for spec in specs
+            if spec.parent and not all(self.folder.file(name).exists() for name in spec.needs)
+        }
+        if lost:
+            self._restore_parents(lost.values())
+            self._ran_ahead |= lost.keys()  # so that the progress bar doesn't count them
+            self._run_missing(lost, {})
+            self._ran_ahead -= lost.keys()
 
     def _for_idle_workers(self, ahead: Sequence[Trial], idle: int) -> dict[str, Spec]:
         new = (each.spec for each in ahead if self.folder.outcome(each.spec.key) == Outcome())

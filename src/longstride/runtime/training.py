@@ -8,18 +8,26 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from longstride.agents.deployment import POINTS, deployment_measures
+from longstride.agents.deployment import deployment_measures, moments_to_keep
 from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
 from longstride.agents.trainer import Trainer, Training, saved_weights
 from longstride.envs.own_statistics import sharing_statistics
 from longstride.learners import learner_kind
-from longstride.runtime.checkpoint import Files, restore_checkpoint, save_checkpoint
+from longstride.runtime.checkpoint import (
+    Files,
+    State,
+    arrays_of,
+    read_state,
+    restore_checkpoint,
+    save_checkpoint,
+)
 from longstride.runtime.devices import keep_freed_memory, seeded_torch, torch_device
+from longstride.runtime.folder import RunFolder
 from longstride.runtime.record import Labels, Measures
 from longstride.runtime.stored import stored_training
 from longstride.runtime.tensorboard import curve_writer
@@ -27,60 +35,125 @@ from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
 from longstride.seeds import seeded_globals
 
 WEIGHTS = "weights.safetensors"
+STATE = "state.safetensors"
+_MOMENT = "weights after "  # so many steps, which are played and then dropped
 _REPORT_SECONDS = 0.5
 _TENSORBOARD_SECONDS = 30
 
 
+class SavedState(NamedTuple):
+    """The state of a trial in another run folder."""
+
+    digest: str
+    content: bytes
+
+
 @dataclasses.dataclass(frozen=True)
 class TrainingSpec(Spec):
+    """A run, or one stretch of it: from where its parent stopped, until it pauses or ends."""
+
     training: Training
     epochs: int = 1  # The weights are saved at the end of each, so with 0 none are kept.
     episodes: int = 0  # to play after training
+    pause: int | None = None  # It stops at the first update from this many steps on.
+    origin: "TrainingSpec | SavedState | None" = None  # that it goes on from
+    keeps_state: bool = False  # so that another trial can go on from it
 
     def stored(self) -> dict[str, Any]:
-        return stored_training(self.training) | {"epochs": self.epochs, "episodes": self.episodes}
+        origin = self.origin.digest if isinstance(self.origin, SavedState) else None
+        stretch = {
+            "pause": self.pause,
+            "parent": self.parent.key if self.parent else origin,
+            "keeps_state": self.keeps_state,
+        }
+        return (
+            stored_training(self.training)
+            | {"epochs": self.epochs, "episodes": self.episodes}
+            | {key: value for key, value in stretch.items() if value}
+        )
+
+    @property
+    def parent(self) -> Spec | None:
+        return self.origin if isinstance(self.origin, Spec) else None
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (f"{self.parent.key}.{STATE}",) if self.parent else ()
 
     @property
     def imports(self) -> tuple[str, ...]:
         return imports_of(self.training)
 
+    @property
+    def stop(self) -> int:
+        return self.pause or self.training.steps
+
     def new_log(self) -> TrainingLog:
         return self.training.new_log()
 
     def run(self, workspace: Workspace) -> Outcome:
-        log, score = self.new_log(), self.training.settings.score
-        is_deployed = self.epochs > 0 or score in ("greedy", "evaluation")
-        points = POINTS if score == "evaluation" else int(is_deployed)
-        if not self.training.settings.can_be_saved:
-            points, workspace = 0, dataclasses.replace(workspace, checkpoint=None)
+        log, settings = self.new_log(), self.training.settings
+        is_deployed = self.epochs > 0 or settings.score in ("greedy", "evaluation")
+        is_played_later = settings.can_be_saved and (is_deployed or self.keeps_state)
+        if not settings.can_be_saved:
+            workspace = dataclasses.replace(workspace, checkpoint=None)
         with new_trainer(self.training, workspace) as (training, trainer):
-            files: Files = {_point_file(0): saved_weights(trainer)} if points else {}
+            files: Files = {f"{_MOMENT}0": saved_weights(trainer)} if is_played_later else {}
+            inherited = self._inherit(trainer, log, files, workspace)
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
-            self._train(trainer, log, files, points, workspace)
-            measures, watch = log.summary(score), heartbeat(workspace, 1.0)
+            moments = moments_to_keep(training) if is_played_later else []
+            self._train(trainer, log, files, moments, workspace)
+            arrays = arrays_of(trainer) if self.keeps_state else {}
+            measures, watch = log.summary(settings.score), heartbeat(workspace, 1.0)
             if self.episodes:
                 played = play_episodes(training, trainer.policy, self.episodes, watch=watch)
                 measures |= _episode_measures(played)
-            earlier = [files.pop(_point_file(i)) for i in range(points)]
+            kept = {name: files.pop(name) for name in [*files] if name.startswith(_MOMENT)}
             if is_deployed:
-                measures |= deployment_measures(training, trainer, log, earlier, watch)
+                earlier = {int(name.removeprefix(_MOMENT)): kept.pop(name) for name in [*kept]}
+                measures |= deployment_measures(training, trainer, log, earlier, self.stop, watch)
+        if self.keeps_state:
+            counters = log.state() | {"earlier_seconds": measures["seconds"]}
+            files[STATE] = State(arrays, counters, kept, {}).to_bytes()
         device = training.device.partition(":")[0]
-        return Outcome(Measures(**measures, resumed=resumed, device=device), files)
+        return Outcome(Measures(**measures, **inherited, resumed=resumed, device=device), files)
+
+    def _inherit(
+        self, trainer: Trainer, log: TrainingLog, files: Files, workspace: Workspace
+    ) -> dict[str, Any]:
+        """Take over the state that this trial goes on from, and return what that had spent."""
+        if self.origin is None:
+            return {}
+        if isinstance(self.origin, SavedState):
+            state = read_state(self.origin.content)
+        else:
+            state = read_state(workspace.files[self.needs[0]])
+        if state is None:
+            raise ValueError("The state that this run should go on from is damaged.")
+        state.restore(trainer, log, files)
+        return {"inherited_steps": log.env_steps, "inherited_seconds": log.earlier_seconds}
 
     def _train(
-        self, trainer: Trainer, log: TrainingLog, files: Files, points: int, workspace: Workspace
+        self,
+        trainer: Trainer,
+        log: TrainingLog,
+        files: Files,
+        moments: list[int],
+        workspace: Workspace,
     ) -> None:
-        """Train, and put the weights of each epoch and of each point of the curve into `files`."""
-        report = _every(_REPORT_SECONDS, lambda: workspace.report(log.progress))
-        point, epoch = log.steps * points // log.total_steps + 1, 1
+        """Train, and put the weights of each epoch and of each of the `moments` into `files`."""
+        first, stop, epoch = log.steps, self.stop, 1
+        due = [steps for steps in moments if first < steps < stop]
+        report = _every(
+            _REPORT_SECONDS, lambda: workspace.report(min(1, (log.steps - first) / (stop - first)))
+        )
 
         def after_step() -> None:
-            """A point gets the weights as they are when it falls due, before any later update."""
-            nonlocal point
-            while point < points and log.steps * points >= point * log.total_steps:
-                files[_point_file(point)], point = saved_weights(trainer), point + 1
+            """A moment gets the weights as they are when it falls due, before any later update."""
+            while due and log.steps >= due[0]:
+                files[f"{_MOMENT}{due.pop(0)}"] = saved_weights(trainer)
             report()
 
         def save_epochs() -> None:
@@ -96,10 +169,15 @@ class TrainingSpec(Spec):
         if path := workspace.checkpoint:
             save = functools.partial(save_checkpoint, path, trainer, log, files, workspace.inputs)
             chores.append(_every(workspace.checkpoint_every, save))
+        if first >= stop:  # The last rollout of its parent, or of its checkpoint, reached this far.
+            save_epochs()
+            return
         with contextlib.closing(trainer.train(log)) as policies:
             for _ in policies:
                 for chore in chores:
                     chore()
+                if self.pause and log.steps >= self.pause:
+                    break
 
 
 def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> Trial:
@@ -116,12 +194,18 @@ def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> T
         explore=variant.explorer and variant.explorer.name,
         seed=seed,
         metric=settings.score,
-        steps=training.steps,
+        steps=spec.stop,
         step_unit=settings.step_unit,
         learning_starts=settings.warm_up_steps,
         **labels,
     )
     return Trial(dataclasses.replace(spec, training=training), named)
+
+
+def keep_only_state_of(folder: RunFolder, key: str | None) -> None:
+    """Delete the other trials' states, which are large. One that is needed again is made again."""
+    names = (path.name for path in folder.file(STATE).parent.glob(f"*.{STATE}"))
+    folder.discard([name for name in names if name != f"{key}.{STATE}"])
 
 
 def epoch_file(epoch: int, epochs: int) -> str:
@@ -172,10 +256,6 @@ def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
             due = time.monotonic() + seconds
 
     return when_due
-
-
-def _point_file(point: int) -> str:
-    return f"point-{point}.safetensors"
 
 
 def _episode_measures(episodes: list[Playthrough]) -> dict[str, float]:

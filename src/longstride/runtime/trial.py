@@ -1,5 +1,6 @@
 """A trial is a pure function of its spec, so any worker can run it and any study can reuse it."""
 
+import functools
 import math
 import threading
 import time
@@ -58,9 +59,14 @@ class Spec:
     def run(self, workspace: Workspace) -> Outcome:
         raise NotImplementedError
 
-    @property
+    @functools.cached_property
     def key(self) -> str:
         return digest(self.stored())
+
+    @property
+    def parent(self) -> "Spec | None":
+        """The trial that makes the files which this one needs, if that can simply be run again."""
+        return None
 
     @property
     def needs(self) -> tuple[str, ...]:

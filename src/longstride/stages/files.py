@@ -8,6 +8,7 @@ from typing import Any
 
 import tomli_w
 
+from longstride.envs.catalog import is_built_in
 from longstride.errors import InputError, choose, fold, unknown
 from longstride.experiments.behavior.study import default_learner
 from longstride.inputs import check_format, read_text
@@ -51,9 +52,13 @@ class Stage:
 
     def uses(self, setting: str) -> bool:
         """Tell whether a setting applies: it does unless it names another learner or strategy."""
-        default = COMMANDS[self.command].model_fields["learner"].default
+        envs = [str(env) for env in _listed(self.values.get("env", []))]
         if self.command == "behavior":
-            default = [default_learner(str(env)) for env in _listed(self.values.get("env", []))]
+            default = [default_learner(env) for env in envs]
+        elif self.command == "tune":
+            default = ["ppo"]
+        else:
+            default = ["a2c" if all(map(is_built_in, envs)) else "ppo"]
         users = _listed(self.values.get("learner", default))
         if self.command in ("search", "tune"):
             users = [*users, self.values.get("strategy", DEFAULT_STRATEGY)]

@@ -23,7 +23,7 @@ from longstride.studies.settings import Study
 
 MAX_TRIALS = 10**6
 MACRO_KEYS = ("macro", "start_from")
-PATH_KEYS = ("demos", "traces", "policy", "vec_normalize", "settings_file")
+PATH_KEYS = ("demos", "traces", "policy", "vec_normalize", "settings_file", "continue_from")
 STUDY_FORMAT = 1  # of study files
 _EMULATORS = {"atari": ["ale_py"], "doom": ["vizdoom"]}
 

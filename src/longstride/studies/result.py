@@ -94,7 +94,7 @@ def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
         "subject": run.header.subject,
         "runs": len(run.records),
         "runs_reused": sum(record.reused for record in run.records),
-        "env_steps": sum(record.measures.env_steps or 0 for record in run.records),
+        "env_steps": sum(record.measures.own_steps for record in run.records),
         "evaluation_env_steps": sum(e.measures.evaluation_env_steps or 0 for e in run.records),
         "finished": run.decisions.finished,
         "warnings": (*stale, *_trial_warnings(run.records, run.decisions.finished), *warnings),

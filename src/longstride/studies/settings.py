@@ -40,7 +40,8 @@ class Flag:
 
 
 Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
-LEARNER_HELP = "See `longstride list`, or give your own trainer as module:function."
+_LEARNERS = "See `longstride list`, or give your own trainer as module:function."
+LEARNER_HELP = f"{_LEARNERS} [default: ppo, and a2c on the papers' environments]"
 Learner = Annotated[Any, Flag("NAME", LEARNER_HELP)]
 Macros = Annotated[Any, Flag("MACRO", MACRO_HELP, is_repeatable=True)]
 Explore = Annotated[
@@ -208,7 +209,7 @@ class TuneStudy(TrainingStudy):
     kind = "tune"
 
     env: Env
-    learner: Learner = "ppo"
+    learner: Annotated[Any, Flag("NAME", f"auto races all of ours that fit. {_LEARNERS}")] = "ppo"
     steps: Annotated[
         PositiveCount | None,
         BeforeValidator(_none_if_auto),
@@ -249,7 +250,7 @@ class SearchStudy(Searching, TrainingStudy):
     kind = "search"
 
     env: Env
-    learner: Learner = "a2c"
+    learner: Learner = None
     explore: Explore = None
 
 
@@ -267,7 +268,7 @@ class TrainStudy(TrainingStudy):
     kind = "train"
 
     env: Env
-    learner: Learner = "a2c"
+    learner: Learner = None
     macro: Macros = None
     repeat: Annotated[Repeat, Flag("K", "The primitive steps that each action lasts.")] = 1
     durations: Annotated[Repeat, Flag("K", DURATIONS_HELP)] = 1
@@ -275,6 +276,13 @@ class TrainStudy(TrainingStudy):
     variant: Annotated[
         GivenVariant | None,
         Flag("FILE|DIR", "A variant file, or tune's folder, to train as advised."),
+    ] = None
+    continue_from: Annotated[
+        Annotated[Path, BeforeValidator(lambda found: getattr(found, "folder", found))] | None,
+        Flag("DIR", "A folder of tune or train, whose agent is trained for --steps more."),
+    ] = None
+    time: Annotated[
+        Seconds | None, Flag("TIME", "Train for about this long, such as 10m. --steps is a limit.")
     ] = None
 
     @model_validator(mode="before")
@@ -294,8 +302,7 @@ class TrainStudy(TrainingStudy):
         settings = origin.get("trained_with", origin["settings"].get(origin["learner"], {}))
         if fold(plugins.name_of(learner)) == fold(origin["learner"]):
             recipe["settings"] = settings
-        env = values.get("env")
-        if _task(env if isinstance(env, str) else plugins.name_of(env)) != _task(origin["env"]):
+        if task_of(values.get("env")) != task_of(origin["env"]):
             recipe.pop("env_args", None)
         elif codebook := origin.get("preparation", {}).get("codebook"):
             recipe.setdefault("actions", {each["name"]: each["action"] for each in codebook})
@@ -319,9 +326,9 @@ class TrainStudy(TrainingStudy):
         return flagged | (self.variant or {})
 
 
-def _task(env: str) -> str:
+def task_of(env: Any) -> str:
     """Return what all spellings of an environment share, as `ALE/Pong-v5` and `pong` do."""
-    return fold(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", env.strip()))
+    return fold(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", plugins.name_of(env).strip()))
 
 
 class CompareStudy(TrainingStudy):
@@ -334,9 +341,7 @@ class CompareStudy(TrainingStudy):
         Field(min_length=1),
         Flag("ENV...", ENV_HELP, is_repeatable=True, is_argument=True),
     ]
-    learner: Annotated[
-        Many[Any], Field(min_length=1), Flag("NAME", LEARNER_HELP, is_repeatable=True)
-    ] = ("a2c",)
+    learner: Annotated[Many[Any], Flag("NAME", LEARNER_HELP, is_repeatable=True)] = ()
     macro: Annotated[Any, Flag("MACRO", f"{MACRO_HELP} Each is a variant.", is_repeatable=True)] = (
         None
     )

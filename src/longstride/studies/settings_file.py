@@ -20,7 +20,7 @@ def with_settings_file(study: S) -> S:
         return study
     values: dict[str, Any] = dict(study)
     given = values["learner"] if isinstance(values["learner"], tuple) else [values["learner"]]
-    learners = [learner_name(each or "dqn") for each in given]
+    learners = [learner_name("ppo" if each in (None, "auto") else each) for each in given or [None]]
     settings_class = learner_kind(learners[0]).settings
     if len(learners) > 1 or settings_class.library != "sb3":
         raise InputError(

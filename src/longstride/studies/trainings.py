@@ -61,6 +61,11 @@ def environment_identity(study: TrainingStudy) -> dict[str, Any]:
     return identity
 
 
+def usual_learner(envs: Iterable[Environment]) -> str:
+    """Return the learner of a study that names none. The papers' environments get the paper's."""
+    return "a2c" if all(env.is_built_in for env in envs) else "ppo"
+
+
 def plain_training(
     study: TrainingStudy, env: Environment, learner: str, settings: Mapping[str, Any]
 ) -> Training:

@@ -11,7 +11,7 @@ from longstride.runtime.record import Record
 from longstride.runtime.trial import Trial
 from longstride.stats.verdicts import is_tie
 from longstride.studies.plan import Forecast, Procedure, stop_if_all_failed
-from longstride.tuning.clock import Clock
+from longstride.tuning.old_clock import Clock
 
 SEEDS = 2
 _GROWTH = 4  # from one length that is tried to the next

@@ -118,7 +118,9 @@ def _changes(entry: Entry, plain: Training, variant: Variant) -> dict[str, Any]:
     factors |= dict.fromkeys(settings.spans_of_decisions, decisions)
     if entry.most_updates and entry.learner == plain.learner:
         updates = plain.steps * settings.sample_reuse / settings.minibatch_size
-        factors["train_freq"] = min(max(1, updates / entry.most_updates), max(_MOST_THINNING, scale))
+        factors["train_freq"] = min(
+            max(1, updates / entry.most_updates), max(_MOST_THINNING, scale)
+        )
     for key, factor in entry.times.items():
         factors[key] = factors.get(key, 1) * factor
 

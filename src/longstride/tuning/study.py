@@ -56,8 +56,8 @@ from longstride.tuning.candidates import (
     opening,
     space_of,
 )
-from longstride.tuning.clock import AROUND_SECONDS, Clock, seconds_for
 from longstride.tuning.demos import read_demos
+from longstride.tuning.old_clock import AROUND_SECONDS, Clock, seconds_for
 from longstride.tuning.old_portfolio import name_of_settings, portfolio
 from longstride.tuning.race import DEFAULTS, FINALS, HEATS, SEEDS, Entry, Race, heat_entries
 from longstride.tuning.race_log import RaceSpec

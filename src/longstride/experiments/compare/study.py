@@ -29,6 +29,7 @@ from longstride.studies.trainings import (
     environment_identity,
     environments_of,
     plain_training,
+    usual_learner,
     variant_for,
 )
 from longstride.variant import Variant, VariantTable, as_table, variant_table
@@ -73,10 +74,11 @@ class _Cell(NamedTuple):
 
 
 def plan(study: CompareStudy, options: Options) -> Plan:
-    learners = list(dict.fromkeys(named := list(map(learner_name, study.learner))))
+    named = list(map(learner_name, study.learner))
+    envs = environments_of(study, study.envs)
+    learners = list(dict.fromkeys(named)) or [usual_learner(envs)]
     if len({getattr(each, "function", each) for each in named}) > len(learners):
         raise InputError("Two of the learners have one name. Give each function a name of its own.")
-    envs = environments_of(study, study.envs)
     by_env = [
         [cell for learner in learners for cell in _cells(study, env, learner, learners)]
         for env in envs

@@ -36,6 +36,7 @@ from longstride.studies.trainings import (
     environment_identity,
     environments_of,
     plain_training,
+    usual_learner,
     variant_for,
 )
 from longstride.variant import Variant
@@ -45,9 +46,9 @@ TrialOf = Callable[[Macro, int, str, int | None], Trial]
 
 
 def plan_search(study: SearchStudy, options: Options) -> Plan:
-    learner, scope = learner_name(study.learner), _scope(study)
-    settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
     [env] = environments_of(study, [study.env])
+    learner, scope = learner_name(study.learner or usual_learner([env])), _scope(study)
+    settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
     plain = plain_training(study, env, learner, settings[learner])
     refuse_if_continuous(plain, "macros to search")
     env, names = plain.coded or plain.env, plain.action_names

@@ -1,0 +1,74 @@
+"""Set up the further training of the agent in a `tune` or `train` folder, which is only read."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+from longstride.agents.trainer import Training
+from longstride.deploy.saved import agent_trial, environment_as_trained, known_environment
+from longstride.envs.environment import Environment
+from longstride.envs.stored_spaces import as_stored
+from longstride.errors import InputError
+from longstride.learners import with_settings
+from longstride.runtime.folder import open_run
+from longstride.runtime.stored import restore_training
+from longstride.runtime.training import STATE, SavedState
+from longstride.staleness import digest
+from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.settings import TrainStudy
+
+# These come from the folder, since the agent's weights, statistics and replay are shaped by them.
+_FIXED_FLAGS = ["learner", "macro", "repeat", "durations", "explore", "variant", "settings_file"]
+_FIXED_FLAGS += ["wrappers", "actions", "rescale"]
+_FIXED_SETTINGS = {"network", "net_arch", "policy", "policy_kwargs", "history", "optimizer"}
+_FIXED_SETTINGS |= {"normalize", "normalize_reward", "n_envs", "step_unit", "unit_features"}
+
+
+class Continuation(NamedTuple):
+    training: Training  # whose steps are those that it has had so far
+    state: SavedState
+
+
+def continuation_of(study: TrainStudy) -> Continuation:
+    assert study.continue_from is not None
+    for name in _FIXED_FLAGS:
+        if getattr(study, name) not in (None, (), TrainStudy.model_fields[name].default):
+            raise InputError(f"The agent goes on as it was trained, so {name} can't be given too.")
+    run = open_run(study.continue_from.expanduser())
+    record = agent_trial(run)
+    trial = run.folder.trial(record.key)
+    if STATE not in trial.files:
+        raise InputError(
+            f"{run.folder.path} is from an earlier Longstride, which kept no optimiser or replay, "
+            "so its agent can't go on. Train one anew with longstride train."
+        )
+    env = environment_as_trained(trial.spec["env"], study.env, study.env_args)
+    _refuse_other_spaces(known_environment(run, trial.spec), env)
+    training = restore_training(trial.spec, env)
+    changes = route_settings(study.settings, learner_keys(training.learner))[training.learner]
+    changed = with_settings(training, changes)
+    for name in sorted(_FIXED_SETTINGS & changes.keys()):
+        if getattr(changed.settings, name) != getattr(training.settings, name):
+            raise InputError(f"The agent's saved state depends on {name}, so that can't change.")
+    content = run.folder.read(f"{record.key}.{STATE}")
+    if explorer := training.variant.explorer:  # which is stored without its name
+        named = explorer._replace(name=record.labels.explore or "")
+        changed = dataclasses.replace(
+            changed, variant=dataclasses.replace(changed.variant, explorer=named)
+        )
+    return Continuation(changed, SavedState(digest(content), content))
+
+
+def _refuse_other_spaces(old: Environment, new: Environment) -> None:
+    for name, was, now in zip(("observation", "action"), _spaces(old), _spaces(new), strict=True):
+        if was != now:
+            raise InputError(
+                f"The agent can't go on with another {name} space. It was trained on {old.name}, "
+                f"which has {was}, but {new.name} has {now}."
+            )
+
+
+def _spaces(env: Environment) -> tuple[Any, Any]:
+    """Describe both spaces in a form that compares equal where an agent takes them as the same."""
+    if env.spaces is None:
+        return f"the shape {env.layout.shape}", f"the actions {', '.join(env.layout.action_names)}"
+    return as_stored(env.spaces.observations), as_stored(env.spaces.actions)
