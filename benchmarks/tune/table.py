@@ -47,7 +47,7 @@ def trainings_of(task: str) -> dict:
     name, arguments, steps = TASKS[task]
     study = TuneStudy(env=name, env_args=arguments, steps=steps)
     [env] = environments_of(study, [name])
-    return fitting_trainings(study, env, dict.fromkeys(raced_learners(), {"score": "evaluation"}))
+    return fitting_trainings(study, env, {key: {"score": "evaluation"} for key in raced_learners()})
 
 
 def run(task: str, bracket: str, name: str) -> dict | None:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from longstride.agents.log import Arrays, TrainingLog
+from longstride.agents.log import TrainingLog
 from longstride.agents.normalization import Normalizer
 from longstride.agents.off_policy import experiences
 from longstride.agents.pace import Pace
