@@ -21,7 +21,7 @@ _AS_SB3_BY_LEARNER = {
 }
 _LARGE = {"n_steps": 128, "batch_size": 512, "n_epochs": 10}  # rollouts of 2,048
 _LARGE |= {"normalize": True, "normalize_reward": True}
-_SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_starts": 100}
+_SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_starts": 128}
 
 
 class Case(NamedTuple):

@@ -40,6 +40,7 @@ class Constants(NamedTuple):
     log_prior: np.ndarray  # of each duration
     entropy_weights: np.ndarray  # the discounted steps of each duration, over the shortest one's
     target_entropy: float
+    pessimism: float
     tau: float
     policy_delay: int
 
@@ -161,6 +162,7 @@ def _constants(training: Training[SACSettings], is_bounded: np.ndarray) -> Const
         log_prior=np.log(1 / durations / (1 / durations).sum()),
         entropy_weights=np.array([(decay ** np.arange(each)).sum() for each in durations]),
         target_entropy=float(-len(is_bounded) if is_auto else settings.target_entropy),
+        pessimism=float(settings.pessimism),
         tau=float(settings.tau),
         policy_delay=settings.policy_delay,
     )
@@ -232,7 +234,9 @@ def gradient_steps(
             outputs, actor_tape = actor.forward(actor.put(inputs), np.arange(size))
             drawn = draw(outputs, noise[step, 1], constants)
             q_values, tape = critics.criticize(inputs, drawn.actions)
-            of_actions = critics.action_gradients(tape, _lower_critic_gradients(q_values, drawn))
+            of_actions = critics.action_gradients(
+                tape, _q_value_gradients(q_values, drawn, constants)
+            )
             gradients = _actor_gradients(
                 outputs, noise[step, 1], drawn, q_values, of_actions, t, constants
             )
@@ -288,9 +292,9 @@ def soft_values(
     values, n_durations = np.zeros(len(q_values)), len(constants.log_prior)
     for i in range(len(values)):
         for d in range(n_durations):
-            lower = min(q_values[i, d], q_values[i, n_durations + d])
+            q_value = _joint(q_values[i, d], q_values[i, n_durations + d], constants.pessimism)
             bonus = -temperature * constants.entropy_weights[d] * draws.log_probabilities[i]
-            values[i] += draws.duration_probabilities[i, d] * (lower + bonus)
+            values[i] += draws.duration_probabilities[i, d] * (q_value + bonus)
     return values
 
 
@@ -312,14 +316,16 @@ def _critic_loss(
 
 
 @compiled
-def _lower_critic_gradients(q_values: np.ndarray, draws: Draws) -> np.ndarray:
-    """Return the gradient of the actor's loss in the critics' outputs. Only the lower counts."""
+def _q_value_gradients(q_values: np.ndarray, draws: Draws, constants: Constants) -> np.ndarray:
+    """Return the gradient of the actor's loss in the critics' outputs."""
     n, n_durations = draws.duration_probabilities.shape
-    gradients = np.zeros(q_values.shape, np.float32)
+    gradients = np.empty(q_values.shape, np.float32)
     for i in range(n):
         for d in range(n_durations):
-            lower = d if q_values[i, d] <= q_values[i, n_durations + d] else n_durations + d
-            gradients[i, lower] = -draws.duration_probabilities[i, d] / n
+            is_lower = q_values[i, d] <= q_values[i, n_durations + d]
+            of_first = (1 + (constants.pessimism if is_lower else -constants.pessimism)) / 2
+            gradients[i, d] = -of_first * draws.duration_probabilities[i, d] / n
+            gradients[i, n_durations + d] = (of_first - 1) * draws.duration_probabilities[i, d] / n
     return gradients
 
 
@@ -349,9 +355,8 @@ def _actor_gradients(
             for d in range(n_durations):
                 surprise = constants.entropy_weights[d] * draws.log_probabilities[i]
                 surprise += math.log(p[d] + 1e-300) - constants.log_prior[d]
-                costs[d] = temperature * surprise - min(
-                    q_values[i, d], q_values[i, n_durations + d]
-                )
+                first, second = q_values[i, d], q_values[i, n_durations + d]
+                costs[d] = temperature * surprise - _joint(first, second, constants.pessimism)
                 expected_cost += p[d] * costs[d]
             for d in range(n_durations):
                 gradients[i, d] = p[d] * (costs[d] - expected_cost) / n
@@ -375,6 +380,12 @@ def _step_temperature(temperature: np.ndarray, gradient: float, rate: float) -> 
     mean = temperature[1] / (1 - first ** temperature[3])
     square = temperature[2] / (1 - second ** temperature[3])
     temperature[0] -= rate * mean / (math.sqrt(square) + 1e-8)
+
+
+@compiled
+def _joint(first: float, second: float, pessimism: float) -> float:
+    """Return the two critics' mean with a pessimism of 0, and the lower of them with 1."""
+    return (first + second - pessimism * abs(first - second)) / 2
 
 
 @compiled

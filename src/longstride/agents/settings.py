@@ -413,6 +413,7 @@ class SACSettings(ReplaySettings):
     exploration_fraction: Share = 0.5  # Sparse rewards are found while an explorer does most.
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01  # how far the target critics move at each step
     policy_delay: PositiveCount = 2  # critic steps for each step of the actor
+    pessimism: Share = 1.0  # With 1 it trusts the lower critic, and with 0 the mean of both.
     initial_temperature: Positive = 0.1
     target_entropy: float | Literal["auto"] = "auto"  # which is -1 for each dimension
 
