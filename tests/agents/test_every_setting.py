@@ -43,7 +43,13 @@ OTHER = {
     **{"target_kl": 1e-9, "sde_sample_freq": 1, "noise_type": "normal", "noise_std": 0.9},
     **{"target_entropy": 5.0, "policy_delay": 1, "target_policy_noise": 0.0},
     **{"target_noise_clip": 0.0, "precision": "bfloat16", "novelty": 3.0},
-    **{"history": 2, "n_step": 2, "warm_up": "uniform", "initial_temperature": 2.0},
+    **{
+        "pessimism": 0.5,
+        "history": 2,
+        "n_step": 2,
+        "warm_up": "uniform",
+        "initial_temperature": 2.0,
+    },
 }
 OTHER_FACETS = {
     **{"start": "explore", "mode": "hold", "macro": "0,0,1", "trigger": "counter", "rate": 0.6},

@@ -21,8 +21,8 @@ def interrupt_at(share):
 
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "sac", "q"])
 def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
-    made, path = training_of("toys:Dial" if learner == "sac" else "deep-sea", learner), Path("x")
-    steps = 5100 if learner == "sac" else 2000
+    env, steps = ("toys:Dial", 5100) if learner == "sac" else ("deep-sea", 2000)
+    made, path = training_of(env, learner, steps), Path("checkpoint")
     with build(made, (), 0, parse_explorer("monolithic", ())) as (training, first):
         list(first.train(log := new_log(training, steps)))
         save_checkpoint(path, first, log, {"epoch": b"weights"}, {})

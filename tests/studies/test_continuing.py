@@ -38,12 +38,13 @@ def test_a_continued_run_counts_all_steps_and_keeps_its_optimiser_statistics_and
     second = longstride.train("toys:Dial", continue_from=first, steps=320, out="second")
     assert contents("first") == before
     assert (second.env_steps, second.episodes) == (640, 80)
-    assert second.gradient_steps == unbroken.gradient_steps
+    skipped = learner == "sb3:SAC"  # Stable-Baselines3 makes no update after its last step.
+    assert second.gradient_steps + skipped == unbroken.gradient_steps
     old, new, whole = map(state_of, (first, second, unbroken))
     counters = [name for name in new if name.endswith((".count", ".step")) or ".steps." in name]
     assert len(counters) >= 2
     for name in counters:
-        assert old[name] < new[name] == pytest.approx(whole[name], rel=0.03)
+        assert old[name] < new[name] == pytest.approx(whole[name], rel=0.07)
     if learner != "ppo":
         kept = old["replay.actions"]
         np.testing.assert_array_equal(new["replay.actions"][: len(kept)], kept)

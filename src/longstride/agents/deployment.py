@@ -89,7 +89,8 @@ def deployment_measures(
     if training.settings.score == "evaluation":
         count = max(1, round(POINTS * stop / training.steps))
         moments = np.linspace(0, stop, count + 1)[1:]
-        measures["curve"] = np.interp(moments, *zip(*log.deployed_returns, strict=True)).tolist()
+        known_steps, known_returns = np.transpose(log.deployed_returns)
+        measures["curve"] = np.interp(moments, known_steps, known_returns).tolist()
         size = CURVE_POINTS // POINTS
         measures["training_curve"] = log.curve[: count * size]
         parts = (log.macro_curve[i * size : (i + 1) * size] for i in range(count))

@@ -39,7 +39,8 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         training = dataclasses.replace(training, threads=options.cores)
     spec = dataclasses.replace(spec, training=training, keeps_state=training.settings.can_be_saved)
     if study.time:
-        more = min(steps_in_time(training, study.time), more if study.steps else math.inf)
+        fitting = steps_in_time(training, study.time)
+        more = min(fitting, more) if study.steps else fitting
 
     def trial_of(stretch: TrainingSpec) -> Trial:
         return training_trial(stretch, "train", trial_seed(study.seed, "compare", 0))
@@ -79,7 +80,7 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         },
         runs=STRETCHES if study.time else 1,
         procedure=procedure,
-        workload=[(dataclasses.replace(training, steps=int(more)), 1)],
+        workload=[(dataclasses.replace(training, steps=more), 1)],
         seconds=study.time or math.inf,
         in_process=options.cluster is None,
     )
@@ -129,6 +130,9 @@ class TrainResult(Result):
 def read(run: Run) -> TrainResult:
     measures = run.records[-1].measures if run.records else Measures()
     steps, seconds = measures.env_steps, measures.seconds
+    # The last stretch's counts include all earlier ones, also those from another folder.
+    fields = common_fields(dataclasses.replace(run, records=run.records[-1:]))
+    fields["env_steps"] = steps or 0
     return TrainResult(
         score=measures.score,
         deployed_return=measures.deployed_return,
@@ -138,9 +142,7 @@ def read(run: Run) -> TrainResult:
         macro_share=measures.macro_share,
         explore_share=measures.explore_share,
         steps_per_second=steps / seconds if steps and seconds else None,
-        # Its steps include those from before it went on. Only the last stretch is of full length.
-        **common_fields(dataclasses.replace(run, records=run.records[-1:]))
-        | {"env_steps": steps or 0},
+        **fields,
     )
 
 
