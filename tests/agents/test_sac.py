@@ -59,25 +59,26 @@ def reference_losses(exact, batch, noise, temperature, entropy_weights, prior):
     n_durations, is_squashed = len(prior), torch.tensor([True, False, False])
     weights, log_prior = torch.tensor(entropy_weights), torch.tensor(prior).log()
 
-    def lower_and_cost(inputs, critics, draws):
+    def log_p_and_cost(inputs, critics, draws):
         outputs = exact.actor.body.outputs(torch.tensor(inputs))
         logits, mean, log_std = outputs.split([n_durations, 3, 3], 1)
         u = mean + log_std.exp() * torch.tensor(draws)
         jacobian = TanhTransform().log_abs_det_jacobian(u, u.tanh()) * is_squashed
         log_pi = (Normal(mean, log_std.exp()).log_prob(u) - jacobian).sum(1, keepdim=True)
         joined = torch.cat([torch.tensor(inputs), torch.where(is_squashed, u.tanh(), u)], 1)
-        lower = torch.minimum(*critics.body.outputs(joined).chunk(2, 1))
-        return logits.log_softmax(1), temperature * weights * log_pi - lower
+        both = torch.stack(critics.body.outputs(joined).chunk(2, 1))
+        q_values = torch.lerp(both.mean(0), both.min(0).values, exact.settings.pessimism)
+        return logits.log_softmax(1), temperature * weights * log_pi - q_values
 
     with torch.no_grad():
-        log_p, cost = lower_and_cost(batch.next_observations, exact.targets, noise[0])
+        log_p, cost = log_p_and_cost(batch.next_observations, exact.targets, noise[0])
         values = -(log_p.exp() * cost).sum(1)
         target = torch.tensor(batch.rewards) + torch.tensor(batch.discounts) * values
     joined = torch.tensor(np.hstack([batch.observations, batch.actions[:, :-1]]))
     taken = torch.arange(N), torch.tensor(batch.actions[:, -1]).long()
     both = exact.critics.body.outputs(joined).chunk(2, 1)
     critic_loss = sum((each[taken] - target).square().mean() / 2 for each in both)
-    log_p, cost = lower_and_cost(batch.observations, exact.critics, noise[1])
+    log_p, cost = log_p_and_cost(batch.observations, exact.critics, noise[1])
     actor_loss = (log_p.exp() * (cost + temperature * (log_p - log_prior))).sum(1).mean()
     return critic_loss, actor_loss
 
@@ -85,6 +86,7 @@ def reference_losses(exact, batch, noise, temperature, entropy_weights, prior):
 @pytest.mark.parametrize("kind", ["plain", "durations", "one-hot"])
 def test_the_compiled_gradients_are_autograds(kind, monkeypatch):
     settings = {"net_arch": [8, 24], "batch_size": N, "policy_delay": 1, "gamma": 0.5}
+    settings["pessimism"] = 1 if kind == "plain" else 0.3
     made = training_in_box(
         lambda: Aim(is_coded=kind == "one-hot"), "sac", initial_temperature=0.7, **settings
     )

@@ -402,6 +402,8 @@ class SACSettings(ReplaySettings):
     n_networks = 3  # the actor and twin critics
     n_target_networks = 2
     update_cost = 3
+    # Pessimism keeps a body from risking a fall. Without falls, it only hides rare rewards.
+    presets: ClassVar[Presets] = {"no early endings": {"pessimism": 0.0}}
 
     buffer_size: PositiveCount = 1_000_000
     batch_size: PositiveCount = 128
@@ -410,7 +412,7 @@ class SACSettings(ReplaySettings):
     max_grad_norm: Positive = 1e9
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
     warm_up: Literal["uniform", "explorer"] = "explorer"
-    exploration_fraction: Share = 0.5  # Sparse rewards are found while an explorer does most.
+    exploration_fraction: Share = 0.3  # Sparse rewards are found while an explorer does most.
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01  # how far the target critics move at each step
     policy_delay: PositiveCount = 2  # critic steps for each step of the actor
     pessimism: Share = 1.0  # With 1 it trusts the lower critic, and with 0 the mean of both.
@@ -435,6 +437,7 @@ def situations_of(env: Environment) -> list[str]:
         "user's vectors": is_users and not side,
         "user's small images": is_users and side > 0 and not has_pixels,
         "box": env.layout.box is not None,
+        "no early endings": 0 < env.time_limit <= env.episode_steps,  # in random play
         "pixels": has_pixels,
         env.name: env.family == "world",
     }
