@@ -17,7 +17,7 @@ from longstride.runtime.training import TrainingSpec
 from longstride.runtime.trial import Workspace
 from longstride.studies.settings import TuneStudy
 from longstride.studies.trainings import environments_of
-from longstride.tuning.contenders import fitting_trainings, raced_learners
+from longstride.tuning.contenders import field_of
 from longstride.tuning.portfolio import BRACKETS, fit, portfolio
 
 RESULTS = Path(__file__).parents[1] / "results" / "portfolio.jsonl"
@@ -47,7 +47,7 @@ def trainings_of(task: str) -> dict:
     name, arguments, steps = TASKS[task]
     study = TuneStudy(env=name, env_args=arguments, steps=steps)
     [env] = environments_of(study, [name])
-    return fitting_trainings(study, env, {key: {"score": "evaluation"} for key in raced_learners()})
+    return field_of(study, env).trainings
 
 
 def run(task: str, bracket: str, name: str) -> dict | None:

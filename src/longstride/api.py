@@ -91,7 +91,7 @@ def _perform_unstored(model: type[Study], **values: Any) -> Any:
 
 @_keywords_of(TuneStudy)
 def tune(env: EnvLike, **keywords: Any) -> TuneResult:
-    """Find the settings and strides with which `learner` does best on `env`, and confirm them.
+    """Find the learner, settings and strides that do best on `env`, and confirm them.
 
     `env` may also be a function that makes a Gymnasium environment, and `demos` a list of actions
     for each episode. `load_agent` and `wrap` take the result. The same call resumes.

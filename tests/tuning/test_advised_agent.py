@@ -2,17 +2,18 @@
 
 import dataclasses
 import statistics
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import planned, training_of
+from helpers import planned
 from toys import Match
 
 import longstride
+from longstride.deploy.saved import agent_trial
 from longstride.runtime.folder import open_run
-from longstride.runtime.record import with_role
-from longstride.tuning.old_portfolio import portfolio
+from longstride.runtime.record import Measures, with_role
 from longstride.tuning.result import read
 
 
@@ -53,7 +54,12 @@ def test_the_scores_are_means_over_fresh_seeds_and_the_agent_is_the_best_of_them
         return statistics.fmean(getattr(e.measures, measure) for e in with_role(records, role))
 
     assert (tuned.advice, tuned.score, tuned.baseline_score) == ("use", 1, mean("baseline"))
-    assert tuned.default_score == mean("pilot")
+    [defaults] = [
+        e
+        for e in records
+        if (e.labels.variant, e.labels.steps) == ("q", 4000) and e.labels.role == "race"
+    ]
+    assert tuned.default_score == defaults.measures.deployed_return
     assert tuned.untrained_score == mean("confirm", "untrained_return") < 1
     assert tuned.agent in [each.key for each in with_role(records, "confirm")]
     agent, env, state = longstride.load_agent(tuned), corridor(), None
@@ -66,21 +72,9 @@ def test_the_scores_are_means_over_fresh_seeds_and_the_agent_is_the_best_of_them
 
 def test_settings_that_were_given_stay_fixed(tuned):
     run = open_run(tuned.folder)
-    used = [run.folder.trial(each.key).spec["settings"] for each in run.records]
+    used = [run.folder.trial(each.key).spec["settings"] for each in run.records[:-1]]
     assert {each["gamma"] for each in used} == {tuned.settings["gamma"]} == {0.8}
-    assert len({each["learning_rate"] for each in used}) == 3
-
-
-@pytest.mark.parametrize("learner", ["a2c", "ppo", "dqn", "sb3:PPO", "sb3:DQN"])
-def test_the_portfolio_leaves_out_only_what_was_given(learner):
-    def raced(**given):
-        return {
-            key for each in portfolio(training_of("CartPole-v1", learner, **given)) for key in each
-        }
-
-    given = {"gamma": 0.99, "learning_rate": 1e-3}
-    assert given.keys() < raced()
-    assert raced(**given) == raced() - given.keys()
+    assert len({each["learning_rate"] for each in used}) > 1
 
 
 @pytest.mark.parametrize(
@@ -162,9 +156,60 @@ def test_observations_are_scaled_by_what_is_seen_and_not_by_their_bounds(bound, 
     assert longstride.train(make, variant=result.folder).score == 4
 
 
-def test_a_pilot_in_which_no_episode_ends_goes_on_to_longer_runs():
-    study = {"learner": "q", "settings": {"score": "greedy", "n_envs": 32}}
-    result = longstride.tune("maze-super-sparse", **study, budget=3, confirm=0, workers=1)
-    first = open_run(result.folder).records[0]
-    assert first.measures.episodes == 0
-    assert result.steps > first.labels.steps
+def test_a_crash_counts_against_the_variant(tuned):
+    run = open_run(tuned.folder)
+    first = with_role(run.records, "confirm")[0]
+    crashed = dataclasses.replace(first, is_finished=False, measures=Measures(), error="KeyError")
+    result = read(
+        dataclasses.replace(run, records=[crashed if e is first else e for e in run.records])
+    )
+    assert (result.verdict, result.advice) == ("helps", "keep-plain")
+    assert "crashed" in result.reason
+
+
+def test_the_agent_is_scored_on_episodes_that_did_not_choose_it(tuned):
+    *earlier, scored = open_run(tuned.folder).records
+    seeds = [{seed for seed, _ in each.measures.deployed_episodes} for each in (scored, *earlier)]
+    assert (tuned.agent_score, tuned.agent_steps >= 4000) == (scored.measures.deployed_return, True)
+    assert seeds[0].isdisjoint(set().union(*seeds[1:]) - {None})
+
+
+def test_a_larger_study_that_is_interrupted_leaves_the_agent_and_makes_discarded_states_again(
+    monkeypatch,
+):
+    study = {"learner": "q", "steps": 600, "confirm": 0, "workers": 1}
+    first = longstride.tune("FrozenLake-v1", **study, budget=3, out="run")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("longstride.tuning.race.promoted", mock.Mock(side_effect=KeyboardInterrupt))
+        longstride.tune("FrozenLake-v1", **study, budget=8, out="run")
+    assert agent_trial(open_run(first.folder)).key == first.agent
+    longstride.load_agent("run")
+    extended, fresh = (
+        longstride.tune("FrozenLake-v1", **study, budget=8, out=out) for out in ("run", "new")
+    )
+    assert (extended.agent, extended.agent_score) == (fresh.agent, fresh.agent_score)
+
+
+def test_a_huge_penalty_that_no_trained_agent_pays_hides_no_gain():
+    class Shop(Match):
+        def step(self, action):
+            observation, _, *rest = super().step(0)
+            return observation, [-1e4, 1.0, 1.5][action], *rest
+
+    def make():
+        env = Shop(gym.spaces.Discrete(2), [0, 1])
+        env.action_space = gym.spaces.Discrete(3)
+        return env
+
+    def learner(make_env, steps, seed):
+        """It finds the best action only with strides."""
+        env = make_env()
+        action = 2 if env.action_space.n > 3 else 1
+        while True:
+            env.reset()
+            while not any(env.step(action)[2:4]):
+                pass
+            yield lambda observation: action
+
+    result = longstride.tune(make, learner=learner, steps=200, workers=1)
+    assert (result.advice, result.score, result.baseline_score) == ("use", 6, 4)

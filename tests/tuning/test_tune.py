@@ -1,29 +1,48 @@
-import json
-import re
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import command, command_json, planned, stored_trials, training_of
-from toys import Script
+from toys import Dial, Match, Script
 
 import longstride
 from longstride.inputs import parse_seconds
 from longstride.runtime.folder import open_run
-from longstride.runtime.record import SOONER_OR_HIGHER, Labels, Measures, Record
+from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, with_role
 from longstride.runtime.trial import Workspace
+from longstride.studies.clock import Clock
 from longstride.studies.confirmation import ROLES
 from longstride.studies.costs import estimate
-from longstride.tuning.candidates import PLAIN_NAME
+from longstride.tuning.advice import is_judged_by_greedy
 from longstride.tuning.demos import read_demos
-from longstride.tuning.pilot import enough_steps
+from longstride.tuning.portfolio import BRACKETS
 from longstride.tuning.race_log import RaceSpec
-from longstride.tuning.result import is_judged_by_greedy
 
 LAKE = {"learner": "q", "env_args": {"is_slippery": False}, "steps": "8k", "budget": 10}
 CAR, SHORT = "MountainCarContinuous-v0", {"max_episode_steps": 50}
+
+
+class Slope(Dial):
+    """Pays the action itself, so an agent that learns slowly improves for a long time."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, action.item(), *rest
+
+
+class Recall(Match):
+    """Pays for naming the cue before the one that it shows. Episodes are 8 steps."""
+
+    def __init__(self):
+        super().__init__(gym.spaces.Discrete(2), [0, 1])
+
+    def step(self, action):
+        reward = float(self.t > 0 and action == self.before)
+        self.t, self.before = self.t + 1, self.cue
+        return self.show(), reward, self.t == 8, False, {}
 
 
 def lake():
@@ -34,25 +53,25 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
     result = longstride.tune("FrozenLake8x8-v1", **LAKE, out="run")
     assert (result.verdict, result.advice, result.gain.metric) == ("helps", "use", "auc+final")
     records = open_run(Path("run")).records
-    choosing = [each for each in records if each.labels.role not in ROLES]
-    confirming = records[len(choosing) :]
+    choosing = with_role(records, "race")
+    confirming = [each for each in records if each.labels.role in ROLES]
     assert not {e.labels.seed for e in choosing} & {e.labels.seed for e in confirming}
     assert {each.labels.steps for each in confirming} == {8000}
-    assert sum(each.measures.env_steps for each in choosing) <= 10.5 * 8000
+    assert sum(each.measures.own_steps for each in choosing) <= 10.5 * 8000
 
     for found in (result, "run", "run/variant.json", result.variant):
         assert len(longstride.wrap(lake(), found).get_action_meanings()[-1].split(",")) > 1
     command(shlex.split(result.next_command)[1:])
     assert "sb3:DQN" in result.sb3_command
     command([*shlex.split(result.sb3_command)[1:], "--dry-run"])
-    assert "Which kinds of variant helped" in Path("run/report.html").read_text()
+    assert "The race" in Path("run/report.html").read_text()
 
     before = stored_trials("run")
     assert longstride.tune("FrozenLake8x8-v1", **LAKE, out="run", workers=1) == result
     assert longstride.load("run") == result
     assert stored_trials("run") == before
     extended = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 14}, out="run")
-    assert extended.runs_reused >= 7  # the heats
+    assert extended.runs_reused >= 10  # the first rung
     assert extended.attempt == 2
 
 
@@ -65,14 +84,23 @@ def test_where_nothing_is_learnt_the_advice_is_more_steps_and_wrap_adds_nothing(
 
 def test_wrap_brings_the_codebook_and_the_rescaling_but_no_unconfirmed_variant():
     result = longstride.tune(
-        CAR, env_args=SHORT, steps="2k", budget=4, confirm=0, actions=3, rescale=True, out="run"
+        CAR,
+        learner="ppo",
+        env_args=SHORT,
+        steps="2k",
+        budget=2,
+        confirm=0,
+        actions=3,
+        rescale=True,
+        out="run",
     )
     assert result.advice != "use"
     env = longstride.wrap(gym.make(CAR), "run")
     assert env.action_space == gym.spaces.Discrete(3)
     assert env.observation_space.high.tolist() == [1, 1]
     records = open_run(Path("run")).records
-    assert max(e.measures.gradient_steps for e in records) == records[0].measures.gradient_steps
+    whole = [each.measures.gradient_steps for each in records if each.labels.steps == 2000]
+    assert max(whole) == whole[0]
 
 
 def test_wrap_repeats_in_a_box():
@@ -90,7 +118,7 @@ def test_wrap_repeats_in_a_box():
     ],
 )
 def test_a_learner_that_keeps_its_box_is_tuned_by_repeats(learner, settings):
-    sizes = {"steps": 200, "budget": 5, "confirm": 0, "workers": 1}
+    sizes = {"steps": 200, "budget": 8, "confirm": 0, "workers": 1}
     longstride.tune("toys:Dial", learner=learner, settings=settings, out="run", **sizes)
     records = open_run(Path("run")).records
     assert {each.status for each in records} == {"done"}
@@ -100,69 +128,102 @@ def test_a_learner_that_keeps_its_box_is_tuned_by_repeats(learner, settings):
 
 @pytest.fixture
 def step_takes(monkeypatch):
-    """Set the seconds that a plan expects a step to take, so that no test depends on a timing."""
+    """Give every step these seconds, in estimates and on the clock, so that no test is timed."""
 
     def expect(seconds):
-        monkeypatch.setattr("longstride.tuning.study.stepping_seconds", lambda training: seconds)
+        def left(clock):
+            spent = sum(each.measures.own_steps for each in open_run(clock._folder.path).records)
+            return max(0, clock.limit - spent * seconds)
+
+        for module in ("tuning.schedule", "studies.timed_run"):
+            monkeypatch.setattr(f"longstride.{module}.stepping_seconds", lambda training: seconds)
+            monkeypatch.setattr(f"longstride.{module}.learning_seconds", lambda training: 0)
+        for module in ("tuning.study", "tuning.agent", "studies.timed_run"):
+            monkeypatch.setattr(f"longstride.{module}.seconds_a_step", lambda measures: seconds)
+        monkeypatch.setattr(Clock, "left", property(left))
 
     return expect
 
 
-def test_what_a_time_limit_decided_is_repeated(step_takes):
-    step_takes(0)
-    given = LAKE | {"steps": "2k", "budget": 500, "confirm": 0, "workers": 2, "out": "run"}
-    first = longstride.tune("FrozenLake8x8-v1", **given, time="1s")
-    assert first.runs <= 6
-    ledger = json.loads(Path("run/ledger.json").read_text())
-    ledger["clock"]["within 1 s: budget"] = 10  # as on a much faster machine
-    Path("run/ledger.json").write_text(json.dumps(ledger))
-    assert longstride.tune("FrozenLake8x8-v1", **given, time=1).runs >= 10
+def steps_by_role(folder):
+    spent = Counter()
+    for each in open_run(Path(folder)).records:
+        spent[each.labels.role] += each.measures.own_steps
+    return spent
 
 
-def test_a_time_limit_does_not_outlast_its_command(step_takes):
-    step_takes(0)
-    given = {"learner": "q", "budget": 3, "confirm": 0, "workers": 1}
-    hurried = longstride.tune("maze", **given, time="1s", out="used")
-    again, fresh = (longstride.tune("maze", **given, out=out) for out in ("used", "new"))
-    assert hurried.steps < again.steps == fresh.steps
+def test_the_race_leaves_half_of_the_time_to_an_agent_that_improves_and_a_resume_decides_the_same(
+    step_takes,
+):
+    step_takes(1e-3)
+    study = {"learner": "ppo", "time": 60, "confirm": 0, "workers": 1, "out": "run"}
+    study |= {"steps": 1500, "settings": {"n_envs": 4, "learning_rate": 2e-5}}
+    result = longstride.tune(Slope, **study)
+    spent = steps_by_role("run")
+    assert 0 < spent["race"] <= 30_000 < spent["agent"] <= 60_000 - spent["race"]
+    assert result.agent_steps == pytest.approx(1500 + spent["agent"], rel=0.01)
+    assert result.agent_score > result.default_score
+    assert result.still_improving
+    step_takes(1e-9)
+    assert longstride.tune(Slope, **study) == result
 
 
-def test_a_time_that_cannot_be_kept_is_refused_with_one_that_can(step_takes):
-    step_takes(0.05)
-    with pytest.raises(longstride.InputError, match=r"Give --time \d+m or more") as refusal:
-        longstride.tune("CartPole-v1", time="3m", workers=2, out="run")
-    assert not Path("run").exists()
-    planned("tune", env="CartPole-v1", time=re.search(r"\d+m\b", str(refusal.value))[0], workers=2)
+def test_an_agent_that_has_stopped_improving_gets_no_more_time(step_takes):
+    step_takes(1e-6)
+    study = {"learner": "q", "steps": 400, "budget": 2, "confirm": 0, "workers": 1}
+    result = longstride.tune("toys:Strict", **study, time="1h", out="run")
+    assert steps_by_role("run")["agent"] == 400 + 800
+    assert (result.agent_steps, result.shortfalls) == (400, ())
+
+
+def test_a_time_that_cannot_pay_for_a_race_trains_one_agent_and_says_so(step_takes):
+    step_takes(0.02)
+    result = longstride.tune("CartPole-v1", time="2m", workers=1, out="run")
+    assert 4000 < steps_by_role("run")["agent"] == result.agent_steps <= 6000
+    assert (result.advice, result.verdict, result.variant) == (None, None, None)
+    assert "Nothing was compared" in result.sentence()
+    assert "below the 475" in result.agent_sentence()
+    further = command_json(" ".join(shlex.split(result.next_command)[1:]))
+    assert further["env_steps"] >= 3 * result.agent_steps
+    assert longstride.wrap(gym.make("CartPole-v1"), result).action_space.n == 2
 
 
 def test_a_dry_run_respects_the_time_limit(step_takes):
-    step_takes(1e-3)
+    step_takes(2e-4)
     free, limited = (
         estimate(planned("tune", env="CartPole-v1", time=time, workers=2), 2)
         for time in (None, "5m")
     )
-    assert limited.env_steps * 1e-3 / 2 <= 300 < free.env_steps * 1e-3 / 2
+    assert limited.env_steps * 2e-4 / 2 <= 150 < free.env_steps * 2e-4 / 2
     assert limited.estimated_seconds <= 300
 
 
 @pytest.mark.parametrize("env", [lambda: Script([0] * 1000), "MountainCarContinuous-v0"])
 def test_a_time_limit_never_makes_runs_too_short_to_end_an_episode(env, step_takes):
     step_takes(1e-3)
-    plan = planned("tune", env=env, time="7m", workers=2)
-    [(training, _)] = plan.workload
-    assert 30_000 < training.steps < 100_000  # for 16 environments, with episodes of 1,000
+    plan = planned("tune", env=env, time="14m", workers=2)
+    assert len(plan.trainings) > 1
+    assert 30_000 < plan.trainings[0].steps < 100_000  # for 16 environments, with episodes of 1,000
 
 
-def test_a_default_study_spends_20_runs_and_at_most_40_and_a_larger_budget_goes_on_from_it():
-    given = {"learner": "q", "env_args": {"max_episode_steps": 50}, "steps": "4k", "out": "run"}
-    result = longstride.tune("FrozenLake-v1", **given)
-    choosing = [each for each in open_run(Path("run")).records if each.labels.role not in ROLES]
-    assert 18 * 4000 <= sum(each.labels.steps for each in choosing) <= 20 * 4000
-    assert result.env_steps <= 40 * 4000
-    kinds = {each.labels.kind for each in choosing}
-    assert {"durations", "novelty", "explorer", "holds", "repeat", "plain"} <= kinds
-    longer = longstride.tune("FrozenLake-v1", **given, budget=36, confirm=0)
-    assert (longer.runs_reused, longer.runs) == (len(choosing), len(choosing) + 16)
+def test_a_default_study_spends_at_most_30_runs_and_its_brackets_as_much_as_each_other():
+    given = {"env_args": {"max_episode_steps": 50}, "steps": "4k", "out": "run"}
+    result = longstride.tune("FrozenLake-v1", learner="q", **given)
+    raced = with_role(open_run(Path("run")).records, "race")
+    spent = [sum(e.measures.own_steps for e in raced if e.labels.kind == b) for b in BRACKETS]
+    assert all(4.5 * 4000 <= each <= 7.1 * 4000 for each in spent)
+    assert result.env_steps <= 30 * 4000
+    assert [path.name.partition(".")[0] for path in Path("run/trials").glob("*.state.*")] == [
+        result.agent
+    ]
+
+
+def test_by_default_learners_are_raced_too_and_history_wins_where_memory_is_needed():
+    result = longstride.tune(Recall, steps=6000, confirm=0, out="run")
+    raced = with_role(open_run(Path("run")).records, "race")
+    assert {"ppo", "dqn"} <= {each.labels.learner for each in raced}
+    assert result.baseline_settings["history"] > 1
+    assert (result.learner, result.agent_score) == (result.baseline_learner, 7)
 
 
 def test_idle_workers_run_later_seeds_which_changes_no_result():
@@ -206,8 +267,7 @@ seeds = 2
         "macro" in chosen,
         chosen.get("durations", 1),
     )
-    kinds = {e.labels.kind: e.labels.macro for e in open_run(Path("run/cheap")).records}
-    assert kinds["mined from demos"] == "1,1,2"
+    assert "1,1,2" in {each.labels.macro for each in open_run(Path("run/cheap")).records}
 
 
 def test_demos_keep_the_better_half_and_need_no_mode():
@@ -248,21 +308,6 @@ def test_bad_input(given, message):
         longstride.tune("CartPole-v1", **given)
 
 
-def piloted(curve, episodes=1000):
-    measures = Measures(score=0, episodes=episodes, curve=list(curve))
-    return [Record("", Labels("pilot", steps=100_000), False, True, measures)] * 2
-
-
-def test_the_pilot_leaves_room_after_the_plain_agent_has_learnt():
-    def ramp(points):
-        return np.minimum(np.arange(1, 101) / points, 1)
-
-    assert enough_steps(piloted(ramp(25))) == pytest.approx(2.5 * 0.9 * 25_000, rel=0.05)
-    assert enough_steps(piloted(ramp(25), episodes=80)) == 80_000
-    assert enough_steps(piloted(ramp(95))) is None
-    assert enough_steps(piloted(np.zeros(100))) is None
-
-
 def test_a_run_of_the_race_notes_its_best_episodes():
     training = training_of("CartPole-v1", "a2c", 1000)
     measures = RaceSpec(training, epochs=0).run(Workspace()).measures
@@ -270,22 +315,15 @@ def test_a_run_of_the_race_notes_its_best_episodes():
 
 
 @pytest.mark.parametrize(
-    ("variant", "share", "by_greedy"),
-    [
-        ({"macro": "0,0"}, 0.02, False),
-        ({"explore": "switching"}, 0.3, True),
-        ({"macro": "0,0", "explore": "switching"}, 0.1, False),
-        ({"macro": "0,0", "explore": "switching"}, 0.05, True),
-    ],
+    ("variant", "learner", "by_greedy"),
+    [({"macro": "0,0"}, "q", False), ({"explore": "switching"}, "q", True), ({}, "dqn", True)],
 )
-def test_a_winner_that_explores_less_must_win_by_its_greedy_return(variant, share, by_greedy):
-    def run_of(name, share):
-        labels = Labels("search", "env", "q", name, macro="none", metric="auc")
-        return Record("", labels, False, True, measures=Measures(explore_share=share))
-
-    runs = [run_of(PLAIN_NAME, 0.1), run_of("winner", share), run_of("loser", 0.0)]
-    assert is_judged_by_greedy(variant, "winner", runs, "auc") == by_greedy
-    assert not is_judged_by_greedy(variant, "winner", runs, SOONER_OR_HIGHER)
+def test_a_winner_that_explores_otherwise_must_win_by_its_greedy_return(
+    variant, learner, by_greedy
+):
+    decisions = Decisions(variant=variant, learner=learner, baseline_learner="q")
+    assert is_judged_by_greedy(decisions, "auc") == by_greedy
+    assert not is_judged_by_greedy(decisions, SOONER_OR_HIGHER)
 
 
 def test_the_command_for_more_seeds_has_the_time_that_they_need():

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Generator, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
 import gymnasium as gym
@@ -62,6 +62,12 @@ class Training(Generic[S]):
                 "frames of your own environment, give --wrapper "
                 "gymnasium.wrappers:FrameStackObservation:stack_size=4."
             )
+
+    def with_steps(self, steps: int) -> "Training[S]":
+        return replace(self, steps=steps)
+
+    def with_seed(self, seed: int) -> "Training[S]":
+        return replace(self, seed=seed)
 
     @property
     def subject(self) -> str:

@@ -13,7 +13,7 @@ from longstride.envs.batch import Batch, Layout
 from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.codebook import is_float_box
 from longstride.envs.doom import DoomArgs, DoomBatch
-from longstride.envs.envpool import EnvpoolBatch, EnvpoolEnv, Task
+from longstride.envs.envpool import PREFIX, EnvpoolBatch, EnvpoolEnv, Task
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.maker import Maker
 from longstride.envs.notes import Spaces, preparation_notes
@@ -66,6 +66,13 @@ class Environment:
     def has_multi_actions(self) -> bool:
         """Tell whether its own action space is MultiDiscrete or MultiBinary."""
         return self.spaces is not None and is_multi_space(self.spaces.actions)
+
+    @property
+    def reward_threshold(self) -> float | None:
+        """Return the return at which Gymnasium counts the task as solved, if it is unchanged."""
+        spec = gym.registry.get(self.name.removeprefix(PREFIX))
+        is_changed = self.args or self.preparation.wrappers or self.maker is None
+        return None if spec is None or is_changed else spec.reward_threshold
 
     @property
     def is_built_in(self) -> bool:

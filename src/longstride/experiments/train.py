@@ -37,20 +37,22 @@ def plan(study: TrainStudy, options: Options) -> Plan:
     training, more = spec.training, spec.training.steps - done
     if not training.is_small and options.cluster is None:  # Threads only slow a small network down.
         training = dataclasses.replace(training, threads=options.cores)
+    training = training.with_seed(trial_seed(study.seed, "compare", 0))
     spec = dataclasses.replace(spec, training=training, keeps_state=training.settings.can_be_saved)
     if study.time:
         fitting = steps_in_time(training, study.time)
         more = min(fitting, more) if study.steps else fitting
 
     def trial_of(stretch: TrainingSpec) -> Trial:
-        return training_trial(stretch, "train", trial_seed(study.seed, "compare", 0))
+        return training_trial(stretch, "train", training.seed)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
         if study.time is None:
             stop_if_all_failed((yield [trial_of(spec)]))
             return
         most_steps = training.steps if study.steps else math.inf
-        last = yield from train_in_time(spec, done, most_steps, Clock(folder, study.time), trial_of)
+        clock = Clock(folder, study.time)
+        last, _ = yield from train_in_time(spec, done, most_steps, clock, trial_of)
         keep_only_state_of(folder, last.key)
 
     trial = trial_of(spec)
@@ -80,7 +82,7 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         },
         runs=STRETCHES if study.time else 1,
         procedure=procedure,
-        workload=[(dataclasses.replace(training, steps=more), 1)],
+        workload=[(training.with_steps(more), 1)],
         seconds=study.time or math.inf,
         in_process=options.cluster is None,
     )
@@ -102,7 +104,7 @@ def _continued(study: TrainStudy) -> tuple[TrainingSpec, int]:
     """
     training, state = continuation_of(study)
     steps = training.steps + study.scaled(study.steps or training.steps)
-    return TrainingSpec(dataclasses.replace(training, steps=steps), origin=state), training.steps
+    return TrainingSpec(training.with_steps(steps), origin=state), training.steps
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ class Labels:
     env: str = ""
     learner: str = ""
     variant: str = ""
-    kind: str = ""  # of `tune`'s variant
+    kind: str = ""  # the bracket, in `tune`'s race
     macro: str = ""
     indices: Sequence[int] = ()  # of a search's macro
     repeat: int = 1
@@ -163,11 +163,35 @@ class Effect:
 
 
 @dataclass(frozen=True)
+class Standing:
+    """How an entry of `tune`'s race did at a rung."""
+
+    name: str
+    bracket: str
+    score: float | None  # None if a run crashed or has no score
+    goes_on: bool  # to the next rung or, from the last, to the confirmation
+
+
+@dataclass(frozen=True)
+class Rung:
+    steps: int
+    standings: tuple[Standing, ...]
+
+
+@dataclass(frozen=True)
 class Decisions:
     winner: tuple[int, ...] | None = None  # a search's macro
-    steps: int | None = None  # of a run, as `tune`'s pilot chose them
-    variant: dict[str, Any] | None = None  # that `tune` chose; empty for the plain agent
-    name: str | None = None  # of that variant
-    settings: dict[str, Any] | None = None  # that `tune` chose for the plain agent
+    steps: int | None = None  # of a run of `tune`
+    rungs: tuple[Rung, ...] = ()
+    default_trials: tuple[str, ...] = ()  # the whole runs of the first plain entry
+    # The winner of the bracket with strides: its learner, its changes to the settings, and its
+    # variant with that one's name. The variant is empty where only a plain agent is left.
+    learner: str | None = None
+    settings: dict[str, Any] | None = None
+    variant: dict[str, Any] | None = None
+    name: str | None = None
+    baseline_learner: str | None = None  # of the winner of the plain bracket
+    baseline_settings: dict[str, Any] | None = None
+    agent: str | None = None  # the trial that is handed over
     effects: tuple[Effect, ...] = ()
     finished: bool = False

@@ -19,6 +19,7 @@ from longstride.search.strategy import DEFAULT_STRATEGY
 from longstride.studies.plan import MACRO_KEYS, PATH_KEYS, STUDY_FORMAT
 from longstride.studies.routing import setting_paths
 from longstride.studies.settings import COMMANDS, Options
+from longstride.tuning.contenders import raced_learners
 from longstride.variant import as_table
 
 BUILT_IN = Path(__file__).parent / "builtin"
@@ -56,7 +57,7 @@ class Stage:
         if self.command == "behavior":
             default = [default_learner(env) for env in envs]
         elif self.command == "tune":
-            default = ["ppo"]
+            default = raced_learners()
         else:
             default = ["a2c" if all(map(is_built_in, envs)) else "ppo"]
         users = _listed(self.values.get("learner", default))

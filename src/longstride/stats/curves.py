@@ -53,13 +53,18 @@ def rise_of(curves: Curves) -> float | None:
 
 
 def is_still_rising(curves: Curves) -> bool:
-    """Tell whether the runs' last fifth is clearly above the stretch just past their middle."""
-    if (rise := rise_of(curves)) is None:
+    """Tell whether the runs' last fifth is clearly above the stretch just past their middle.
+
+    A single run shows no noise between seeds, so there the size of the change alone decides.
+    """
+    known = np.array(scored := _scored(curves), dtype=float)
+    rise = float(_ends(scored)[0] - _starts(scored)[0]) if len(scored) == 1 else rise_of(curves)
+    if rise is None or rise <= 0:
         return False
-    known = np.array(_scored(curves), dtype=float)
     middle, late = (known[:, int(a * known.shape[1]) : int(b * known.shape[1])] for a, b in _LATE)
     changes = late.mean(axis=1) - middle.mean(axis=1)
-    return bool(changes.mean() > _SETTLED_WITHIN * rise) and is_above(changes, 0 * changes)
+    is_clear = len(changes) == 1 or is_above(changes, 0 * changes)
+    return bool(changes.mean() > _SETTLED_WITHIN * rise) and is_clear
 
 
 def _scored(curves: Curves) -> Curves:

@@ -21,18 +21,18 @@ _LOOKS = (Look(5, 0.005, 0.6), Look(10, 0.009, 0.3), Look(15, 0.010, 0.15), Look
 
 
 def looks_of(confirm: Confirm, most_seeds: int | None = None) -> tuple[Look, ...]:
-    """With a limit on the seeds, the last look that fits gets what the later ones would have had.
+    """With a limit on the seeds, the last look is at that limit, and gets all the error left.
 
-    >>> looks_of("auto", 10)[-1]
-    Look(seeds=10, helps_below=0.02, gives_up_above=1.0)
+    >>> looks_of("auto", 8)[-1]
+    Look(seeds=8, helps_below=0.02, gives_up_above=1.0)
     """
     if confirm != "auto":
         return (Look(confirm, (1 - LEVEL) / 2, 1.0),) if confirm else ()
     if most_seeds is None or most_seeds >= _LOOKS[-1].seeds:
         return _LOOKS
-    *earlier, last = [look for look in _LOOKS if look.seeds <= most_seeds]
+    earlier = [look for look in _LOOKS if look.seeds < most_seeds]
     left = (1 - LEVEL) / 2 - sum(look.helps_below for look in earlier)
-    return (*earlier, Look(last.seeds, round(left, 6), 1.0))
+    return (*earlier, Look(most_seeds, round(left, 6), 1.0))
 
 
 def most_seeds(confirm: Confirm) -> int:

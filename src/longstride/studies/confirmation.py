@@ -21,7 +21,7 @@ from longstride.runtime.record import (
 from longstride.runtime.trial import Trial
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
 from longstride.stats.curves import rise_of, speedup
-from longstride.stats.intervals import present
+from longstride.stats.intervals import Estimate, present
 from longstride.stats.sequential import Confirm, Look, gain_at, is_futile, is_settled, looks_of
 from longstride.stats.verdicts import Gain, Verdict, verdict
 from longstride.studies.commands import command_line
@@ -115,17 +115,19 @@ class Confirmation:
             "attempt": self.attempt,
         }
 
-    def advice_fields(self, run: Run, name: str, by_greedy: bool = False) -> dict[str, Any]:
+    def speedup(self) -> Estimate | None:
+        rise = rise_of(curves_from_start(self.baseline))
+        return speedup(curves_of(self.chosen), curves_of(self.baseline), rise)
+
+    def advice_fields(self, run: Run, name: str) -> dict[str, Any]:
         """Return an AdvisedResult's fields. The caller adds what follows `use` or `keep-plain`."""
-        evidence, steps = self.evidence(by_greedy), self.chosen[0].labels.steps
-        sooner = speedup(curves_of(self.chosen), curves_of(self.baseline), evidence.rise)
+        evidence, steps = self.evidence(), self.chosen[0].labels.steps
+        sooner = self.speedup()
         if not run.decisions.finished:
             return {"speedup": sooner}
         advice, kind, study, command = advise(evidence), run.header.kind, run.header.study, None
         if advice == "more-seeds":
-            seeds = seeds_to_settle(evidence)
-            time = study.get("time") and round(study["time"] * seeds / self.look.seeds)
-            command = command_line(kind, study, confirm=seeds, **({"time": time} if time else {}))
+            command = command_line(kind, study, confirm=seeds_to_settle(evidence))
         elif advice in ("more-steps", "fewer-steps"):
             command = rerun_command(kind, study, advice, steps)
         reason = reason_for(advice, evidence, name, sooner, steps)

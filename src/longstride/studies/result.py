@@ -112,7 +112,9 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
     for cause, count in Counter(cause_of(e.error) for e in records if e.error).most_common(3):
         warnings.append(f"{count} of {len(records)} runs failed and have no score: {cause}")
     # Runs that were meant to be short say nothing about the length of the others.
-    records = [e for e in records if e.labels.role != "pilot" and not e.measures.is_cut]
+    records = [
+        e for e in records if e.labels.role not in ("pilot", "race") and not e.measures.is_cut
+    ]
     if count := sum(record.status == "no score" for record in records):
         trained = any(record.measures.curve for record in records)
         why = f"no episode finished. {NO_EPISODE_ADVICE}" if trained else "fitness gave no number."
@@ -238,8 +240,8 @@ def length_reason(advice: Advice, steps: int) -> str:
 def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: int) -> str | None:
     """Return the command for the same study with longer or shorter runs."""
     changes = {"steps": _next_steps(advice, steps)}
-    if study.get("time") and advice == "more-steps":  # A time limit decides what length fits.
-        changes = (changes if study["steps"] else {}) | {"time": round(STEP_FACTOR * study["time"])}
+    if study.get("time") and advice == "more-steps":
+        changes["time"] = round(STEP_FACTOR * study["time"])
     return command_line(kind, {**study, "scale": None}, **changes) if steps else None
 
 

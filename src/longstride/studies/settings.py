@@ -24,7 +24,7 @@ MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; 
 DURATIONS_HELP = "The agent picks how long each action lasts: 1, 2, 4 and so on up to K steps."
 TRUST_HELP = "Let files name any code, beyond your own and environments, wrappers and networks."
 PAIRS = "KEY=VALUE"
-DEFAULT_BUDGET = 20
+DEFAULT_BUDGET = 14
 _RECIPE = ("learner", "steps", "env_args", "wrappers", "actions", "rescale")  # of `tune`'s folder
 
 
@@ -204,23 +204,24 @@ def _listed(value: Any) -> Any:
 
 
 class TuneStudy(TrainingStudy):
-    """Find the settings and strides that train the best agent, confirm them, and hand it over."""
+    """Race learners, settings and strides, confirm the best, and hand over its agent."""
 
     kind = "tune"
 
     env: Env
-    learner: Annotated[Any, Flag("NAME", f"auto races all of ours that fit. {_LEARNERS}")] = "ppo"
+    learner: Annotated[Any, Flag("NAME", f"auto races all of ours that fit. {_LEARNERS}")] = "auto"
     steps: Annotated[
         PositiveCount | None,
         BeforeValidator(_none_if_auto),
-        Flag("COUNT|auto", "Steps of each run. [default: auto, by a pilot]"),
+        Flag("COUNT|auto", "Steps of each run. [default: by environment and --time]"),
     ] = None
     budget: Annotated[
         Annotated[PositiveCount, Field(ge=2)] | None,
         Flag("RUNS", f"Runs' worth of steps before the confirmation. [default: {DEFAULT_BUDGET}]"),
     ] = None
     time: Annotated[
-        Seconds | None, Flag("TIME", "Wall time for all of it, such as 90s, 10m or 1.5h.")
+        Seconds | None,
+        Flag("TIME", "Wall time, such as 90s, 10m or 1.5h. Half of it trains the agent."),
     ] = None
     demos: Annotated[
         Any, BeforeValidator(_listed), Flag("FILE.csv", "Good episodes to mine macros from.")

@@ -8,6 +8,7 @@ the last. Each is an ordinary trial, whose steps the clock has put in the ledger
 import dataclasses
 import math
 from collections.abc import Callable
+from typing import Any
 
 from longstride.agents.trainer import Training
 from longstride.errors import InputError
@@ -45,8 +46,8 @@ def train_in_time(
     most_steps: float,
     clock: Clock,
     trial_of: Callable[[TrainingSpec], Trial],
-) -> Procedure[Record]:
-    """Train on from `done` steps until the time is up, and return the last stretch's record.
+) -> Procedure[tuple[TrainingSpec, Record]]:
+    """Train on from `done` steps until the time is up, and return the last stretch.
 
     A user's own trainer can't go on from a state. It is timed on one short run, and starts again.
     """
@@ -65,19 +66,18 @@ def train_in_time(
             stretch = _with_steps(spec, total, pause=pause, origin=origin, epochs=0)
         else:
             stretch = _with_steps(spec, pause)
-        stop_if_all_failed(records := (yield [trial := trial_of(stretch)]))
+        stop_if_all_failed(records := (yield [trial_of(stretch)]))
         measures = records[0].measures
         rate = seconds_a_step(measures)
         if ended := (measures.episodes or 0) - episodes:
             length = measures.own_steps / ended
         if settings.can_be_saved:
-            assert isinstance(trial.spec, TrainingSpec)
             spent = measures.decisions if settings.step_unit == "decision" else measures.env_steps
-            origin, done, episodes = trial.spec, spent or 0, measures.episodes or 0
-    stop_if_all_failed(records := (yield [trial_of(_with_steps(spec, total, origin=origin))]))
-    return records[0]
+            origin, done, episodes = stretch, spent or 0, measures.episodes or 0
+    last = _with_steps(spec, total, origin=origin)
+    stop_if_all_failed(records := (yield [trial_of(last)]))
+    return last, records[0]
 
 
-def _with_steps(spec: TrainingSpec, steps: int, **changes: object) -> TrainingSpec:
-    training = dataclasses.replace(spec.training, steps=steps)
-    return dataclasses.replace(spec, training=training, **changes)  # type: ignore[arg-type]
+def _with_steps(spec: TrainingSpec, steps: int, **changes: Any) -> TrainingSpec:
+    return dataclasses.replace(spec, training=spec.training.with_steps(steps), **changes)

@@ -1,20 +1,87 @@
-"""Choose the learners that `tune` may use on a task, and the recipes that it races for them."""
+"""The field of a race: the learners that `tune` may use on a task, and the recipes for them."""
 
 import contextlib
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from longstride.agents.trainer import Training
 from longstride.envs.environment import Environment
-from longstride.errors import InputError
-from longstride.learners import learner_kind
-from longstride.studies.settings import TrainingStudy
+from longstride.errors import InputError, fold
+from longstride.learners import learner_kind, learner_name
+from longstride.studies.routing import learner_keys, names_given, route_settings
+from longstride.studies.settings import TuneStudy
 from longstride.studies.trainings import plain_training
+from longstride.tuning.mined import Episodes, mined_recipes
 from longstride.tuning.portfolio import BRACKETS, Bracket, fit, portfolio
 from longstride.tuning.recipe import Recipe
 from longstride.variant import PLAIN
 
 AUTO = "auto"
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    name: str  # of the one learner that the user named, or AUTO
+    trainings: Mapping[str, Training]  # of each learner's plain agent
+    given: Mapping[str, Mapping[str, Any]]  # the user's settings, for each learner
+    is_tuned: bool = False  # The settings are from a file, and stay as they are.
+    notes: tuple[str, ...] = ()
+    demos: Episodes = ()
+
+    @property
+    def first(self) -> Training:
+        return next(iter(self.trainings.values()))
+
+    def with_demos(self, demos: Episodes) -> "Field":
+        return dataclasses.replace(self, demos=demos)
+
+    def with_steps(self, steps: int) -> "Field":
+        trainings = {learner: each.with_steps(steps) for learner, each in self.trainings.items()}
+        return dataclasses.replace(self, trainings=trainings)
+
+    def recipes(self) -> dict[Bracket, list[Recipe]]:
+        """Return each bracket's recipes, with the likeliest first. Macros from demos lead."""
+        plain, strides = (self._fitted(bracket) for bracket in BRACKETS)
+        from_demos = mined_recipes(plain[0], self.trainings[plain[0].learner], self.demos)
+        return {"plain": plain, "strides": [*from_demos, *strides]}
+
+    def _fitted(self, bracket: Bracket) -> list[Recipe]:
+        entries = list(portfolio()[bracket].values())
+        if self.name == AUTO:
+            own = (each for each in entries if each.learner in self.trainings)
+            return _distinct(bracket, (fit(each, self.trainings[each.learner]) for each in own))
+        # A named learner starts from its own settings, and borrows every entry that it can take.
+        plain, family = self.first, self.first.settings.family
+        entries.sort(key=lambda each: learner_kind(each.learner).settings.family != family)
+        fitted = [Recipe(plain.learner), *filter(None, (fit(each, plain) for each in entries))]
+        if self.is_tuned:
+            fitted = [each._replace(changes=()) for each in fitted]
+        return _distinct(bracket, fitted)
+
+
+def field_of(study: TuneStudy, env: Environment) -> Field:
+    is_auto = isinstance(study.learner, str) and fold(study.learner) == AUTO
+    learners = raced_learners() if is_auto else [learner_name(study.learner)]
+    given = route_settings(study.settings, learner_keys(*learners), named_only=["surrogate"])
+    notes = [
+        f"surrogate.{key} has no effect: only search has one." for key in given.pop("surrogate")
+    ]
+    if is_auto:
+        learners = _fitting_learners(study, env)
+        for other in [each for each in given if each not in learners]:
+            del given[other]
+            if any(fold(key.partition(".")[0]) == other for key in study.settings):
+                notes.append(
+                    f"The settings of {other} have no effect: it is not raced on {env.name}."
+                )
+    trainings = {
+        learner: plain_training(study, env, learner, {"score": "evaluation"} | given[learner])
+        for learner in learners
+    }
+    name, is_tuned = AUTO if is_auto else learners[0], study.settings_file is not None
+    field = Field(name, trainings, given, is_tuned, tuple(notes))
+    return field.with_steps(field.first.steps)
 
 
 def raced_learners() -> list[str]:
@@ -23,50 +90,33 @@ def raced_learners() -> list[str]:
     return list(dict.fromkeys(entry.learner for entry in entries))
 
 
-def fitting_trainings(
-    study: TrainingStudy, env: Environment, settings: Mapping[str, Mapping[str, Any]]
-) -> dict[str, Training]:
-    """Return the plain training of each learner in `settings` that fits the environment.
+def _fitting_learners(study: TuneStudy, env: Environment) -> list[str]:
+    """Return the learners that take the environment, and that have all the settings given.
 
-    One that would need a codebook is left out where another keeps the Box as it is. On images, so
-    is one with a replay, whose frames are too many to store at each rung. If no learner fits, the
-    first one's refusal is raised.
+    One that would need a codebook is left out where another keeps the Box as it is. On images only
+    on-policy learners are raced, since a replay's frames are too many to store at each rung.
     """
     trainings: dict[str, Training] = {}
-    for learner, given in settings.items():
+    for learner in raced_learners():
         with contextlib.suppress(InputError):
-            trainings[learner] = plain_training(study, env, learner, given)
-    if not trainings:
-        plain_training(study, env, *next(iter(settings.items())))
+            trainings[learner] = plain_training(study, env, learner, {})
     keeps_box = any(each.is_continuous for each in trainings.values())
-    suited = {
-        learner: each
+    suited = [
+        learner
         for learner, each in trainings.items()
         if each.is_continuous == keeps_box
         if each.settings.family == "on-policy" or not env.layout.image_side
-    }
-    return suited or trainings
+    ]
+
+    def has_all_settings(learner: str) -> bool:
+        names = set(names_given(study.settings, learner)) - {*raced_learners(), "surrogate"}
+        return names <= learner_kind(learner).settings.model_fields.keys()
+
+    # If none is left, the first one's refusal says why.
+    return [*filter(has_all_settings, suited)] or suited or raced_learners()[:1]
 
 
-def recipes_for_all(bracket: Bracket, trainings: Mapping[str, Training]) -> list[Recipe]:
-    """Fit each entry of a bracket to its own learner, where that is among the trainings."""
-    entries = (each for each in portfolio()[bracket].values() if each.learner in trainings)
-    return _distinct(bracket, [fit(each, trainings[each.learner]) for each in entries])
-
-
-def recipes_for_one(bracket: Bracket, plain: Training) -> list[Recipe]:
-    """Fit a bracket's entries to a learner that the user named, with those of its family first.
-
-    The plain bracket opens with the learner's settings as they are.
-    """
-    entries = sorted(
-        portfolio()[bracket].values(),
-        key=lambda entry: learner_kind(entry.learner).settings.family != plain.settings.family,
-    )
-    return _distinct(bracket, [Recipe(plain.learner), *(fit(each, plain) for each in entries)])
-
-
-def _distinct(bracket: Bracket, recipes: list[Recipe | None]) -> list[Recipe]:
+def _distinct(bracket: Bracket, recipes: Iterable[Recipe | None]) -> list[Recipe]:
     """Drop repeats, entries that didn't fit, and those that fitting left without a variant."""
     kept: list[Recipe] = []
     for recipe in recipes:

@@ -1,6 +1,5 @@
 """The files that `tune` hands over: the variant with its recipe, and the script that trains it."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,15 +30,18 @@ def wrapping(training: Training) -> dict[str, Any]:
 
 
 def files(
-    study: TuneStudy, plain: Training, fixed: Mapping[str, Any], result: TuneResult
+    study: TuneStudy,
+    trainings: Mapping[str, Training],
+    fixed: Mapping[str, Any],
+    result: TuneResult,
 ) -> dict[str, str]:
-    tuned = with_settings(
-        dataclasses.replace(plain, steps=result.steps or 0), result.tuned_settings
-    )
+    """Return the text of each file by its name. `trainings` has each learner's plain agent."""
+    plain = trainings[result.learner or ""]
+    tuned = with_settings(plain.with_steps(result.steps or 0), result.tuned_settings)
     found = result.to_json()
     origin = {
         **fixed,
-        **{key: found[key] for key in ("steps", "verdict", "gain", "advice", "agent")},
+        **{key: found[key] for key in ("learner", "steps", "verdict", "gain", "advice", "agent")},
         **result.wrapping,
         "env_args": plain.env.handed_args(study.env_args),
         "trained_with": as_plain(tuned.given),

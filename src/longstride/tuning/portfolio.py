@@ -69,8 +69,13 @@ def novelty_bonus(env: Environment) -> float:
 
     With much more, an agent would rather wander than finish.
     """
-    limit = env.args.get("max_episode_steps") or env.time_limit or _USUAL_TIME_LIMIT
-    return max(1 / limit, env.usual_reward) / 4
+    return max(1 / time_limit_of(env), env.usual_reward) / 4
+
+
+def time_limit_of(env: Environment) -> int:
+    """Return the most steps of an episode. Atari's limit is never reached, so it doesn't count."""
+    known = env.args.get("max_episode_steps") or env.time_limit
+    return known if known and env.family != "atari" else _USUAL_TIME_LIMIT
 
 
 def fit(entry: Entry, plain: Training) -> Recipe | None:

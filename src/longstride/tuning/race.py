@@ -1,150 +1,176 @@
-"""Race settings and variants by successive halving: many short heats, and then a few finalists.
+"""Race the recipes of both brackets by successive halving, over runs that go on.
 
-One run is too noisy to choose by, so a heat only decides who gets more. Every entry's n-th run has
-the same seed, which takes some luck out of the comparison.
+Every recipe's n-th run has the same seed, which takes some luck out of the comparison.
 """
 
-import itertools
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
-
-from longstride.runtime.record import Record, score_by
+from longstride.agents.trainer import Training
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.record import Decisions, Record, Rung, Standing, score_by
+from longstride.runtime.training import STATE, TrainingSpec, training_trial
+from longstride.runtime.trial import Trial
 from longstride.search.mining import is_memorised
+from longstride.seeds import trial_seed
 from longstride.stats.intervals import present
-from longstride.stats.verdicts import is_tie
-from longstride.tuning.candidates import VariantSpace, complexity, neighbours
-from longstride.tuning.old_portfolio import Changes
-from longstride.variant import PLAIN, Variant
+from longstride.studies.plan import Procedure, stop_if_all_failed
+from longstride.tuning.halving import RULE, promoted, ranking
+from longstride.tuning.mined import mined_recipes
+from longstride.tuning.portfolio import BRACKETS, Bracket
+from longstride.tuning.race_log import RaceSpec
+from longstride.tuning.recipe import Recipe
 
-HEATS, FINALS, SEEDS = 14, 12, 2  # runs of each round, and those of each finalist
-_MOST_SETTINGS = 5
-_NEGLIGIBLE = 0.01  # of what the best entry has learnt
-
-
-class Entry(NamedTuple):
-    changes: tuple[tuple[str, object], ...] = ()  # to the plain agent's settings
-    variant: Variant = PLAIN
+_MINED_FROM = 2  # runs, whose best episodes are mined
+_PLACES_FOR_A_MINED = 3  # of the second rung, for each recipe of mined macros that joins it
 
 
-DEFAULTS = Entry()
+@dataclass(eq=False)
+class Contender:
+    """A recipe in the race, with the latest stretch of each of its runs."""
+
+    recipe: Recipe
+    bracket: Bracket
+    n_runs: int
+    specs: list[TrainingSpec] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)
+
+    def standing(self, metric: str) -> tuple[float, float]:
+        """Return its mean score and, to break ties, its latest return in training.
+
+        It is out if a run crashed or has no score, or if its macro has memorised the answer.
+        """
+        scores = present(score_by(metric, each) for each in self.records)
+        has_memorised = any(
+            is_memorised(macro, each.measures.best_episodes)
+            for macro in self.recipe.variant.macros
+            for each in self.records
+        )
+        if len(scores) < self.n_runs or has_memorised:
+            return -math.inf, 0
+        curves = (present(each.measures.training_curve) for each in self.records)
+        in_training = [curve[-1] for curve in curves if len(curve)]
+        return statistics.fmean(scores), statistics.fmean(in_training or [-math.inf])
 
 
-def heat_entries(
-    settings: Sequence[Changes], variants: Sequence[Variant], count: int
-) -> list[Entry]:
-    """Return the defaults, and then variants and settings in turn."""
-    pairs = itertools.zip_longest(
-        [Entry(variant=each) for each in variants],
-        [Entry(tuple(each.items())) for each in settings[:_MOST_SETTINGS]],
-    )
-    return [DEFAULTS, *(entry for pair in pairs for entry in pair if entry is not None)][:count]
-
-
-@dataclass
+@dataclass(frozen=True)
 class Race:
+    trainings: Mapping[str, Training]  # of each learner's plain agent
+    recipes: Mapping[Bracket, Sequence[Recipe]]  # with the likeliest first
+    budget: float  # in runs' worth of steps, which the brackets share equally
     metric: str
-    space: VariantSpace
-    heats: dict[Entry, Record] = field(default_factory=dict)
-    runs: dict[Entry, list[Record]] = field(default_factory=lambda: defaultdict(list))  # whole ones
+    seed: int
 
-    def finalists(self, variants: Sequence[Variant]) -> list[Entry]:
-        """Return the entries for the finals, with the most needed first.
+    @property
+    def can_go_on(self) -> bool:
+        return all(each.settings.can_be_saved for each in self.trainings.values())
 
-        They are the defaults, the best settings, and with those the best variants and the macros
-        of the best episodes. `variants` stand in where there were no heats.
-        """
-        tuned = next(iter(self._qualifiers(e for e in self.heats if e.variant == PLAIN)), DEFAULTS)
-        best = [e.variant for e in self._qualifiers(e for e in self.heats if e.variant != PLAIN)]
-        best = best or list(variants)
-        mined = self._mined(self.heats.values())
-        order = dict.fromkeys([*best[:1], *mined[:1], *best[1:2], *mined[1:], *best[2:]])
-        first, *others = [Entry(tuned.changes, each) for each in order] or [DEFAULTS]
-        return list(dict.fromkeys([DEFAULTS, first, tuned, *others]))
+    def opening(self, bracket: Bracket) -> list[Contender]:
+        """Return a bracket's first rung. A budget beyond its recipes buys more seeds for each."""
+        recipes, places = self.recipes[bracket], RULE.most_entries(self.budget / 2, self.can_go_on)
+        n_runs = max(1, places // len(recipes)) if len(recipes) > 1 else 1
+        if bracket == "strides":  # A recipe that joins later has to catch up on the first rung.
+            places -= self._places_for_mined(places) * n_runs
+        return [Contender(recipe, bracket, n_runs) for recipe in recipes[: places // n_runs]]
 
-    def challengers(self, settings: Sequence[Changes], variants: Sequence[Variant]) -> list[Entry]:
-        """Return the runs of a further round: one for each leader, and two for each newcomer."""
-        changes, leaders = self._best_plain().changes, self._ranked(lambda e: e.variant != PLAIN)
-        near: list[Variant] = []
-        if leaders:
-            first, second = leaders[0], [*leaders, DEFAULTS][1]
-            usage = np.mean([e.measures.macro_usage for e in self.runs[first] if not e.error], 0)
-            near = self._mined(self.runs[first])[:1]
-            near += neighbours(first.variant, second.variant, self.space, usage.tolist())
-        in_heats = [e.variant for e in self._qualifiers(self.heats)]
-        tried = {PLAIN, *(entry.variant for entry in self.runs)}
-        new = [
-            Entry(changes, v)
-            for v in dict.fromkeys([*near, *in_heats, *variants])
-            if v not in tried
-        ]
-        plain = [*self._qualifiers(e for e in self.heats if e.variant == PLAIN)]
-        plain += [Entry(tuple(each.items())) for each in settings]
-        untried = [entry for entry in plain if entry not in self.runs]
-        return [*leaders[:1], Entry(changes), *[*new[:2], *untried[:1]] * SEEDS]
+    def widths(self, bracket: Bracket) -> list[int]:
+        """Return the number of recipes in each of a bracket's rungs."""
+        places = RULE.most_entries(self.budget / 2, self.can_go_on)
+        return RULE.widths(min(places, len(self.recipes[bracket])))
 
-    def winner(self) -> Entry:
-        """Return the best settings, and the simplest variant that is as good as the best."""
-        plain, ranked = self._best_plain(), self._ranked(lambda entry: entry.variant != PLAIN)
-        if not ranked:
-            return plain
-        # A variant is judged beside the plain agent that has the same settings, where that ran.
-        rival = Entry(ranked[0].changes) if Entry(ranked[0].changes) in self.runs else plain
-        return Entry(plain.changes, self._simplest([rival, *ranked]).variant)
+    @property
+    def most_trials(self) -> int:
+        return 2 * sum(RULE.widths(RULE.most_entries(self.budget / 2, self.can_go_on)))
 
-    def _best_plain(self) -> Entry:
-        return self._simplest(self._ranked(lambda entry: entry.variant == PLAIN) or [DEFAULTS])
+    def run(self, folder: RunFolder) -> Procedure[dict[Bracket, list[Contender]]]:
+        """Run the rungs, and return each bracket's finalists that have a score, the best first."""
+        racing = {bracket: self.opening(bracket) for bracket in BRACKETS}
+        rungs, first = list[Rung](), racing["plain"][0]
+        for number, share in enumerate(RULE.rungs):
+            everyone = [each for bracket in BRACKETS for each in racing[bracket]]
+            earlier = [record.key for each in everyone for record in each.records]
+            yield from self._train(everyone, number, share)
+            if is_last := number == len(RULE.rungs) - 1:
+                racing = {bracket: self._ranked(racing[bracket]) for bracket in BRACKETS}
+                ahead = [each for own in racing.values() for each in own[:1]]
+            else:
+                racing = self._next_rung(racing, number + 1)
+                ahead = [each for own in racing.values() for each in own]
+            out = [] if is_last else [each for each in everyone if each not in ahead]
+            keys = [*earlier, *(record.key for each in out for record in each.records)]
+            folder.discard(f"{key}.{STATE}" for key in keys)
+            rungs.append(self._rung(everyone, ahead))
+            yield Decisions(rungs=tuple(rungs))
+        if first in racing["plain"]:
+            yield Decisions(default_trials=tuple(each.key for each in first.records))
+        return racing
 
-    def _simplest(self, entries: Sequence[Entry]) -> Entry:
-        best = max(entries, key=self._mean)
-        start = present(each.measures.untrained_return for each in self.runs.get(best, ()))
-        top = self._mean(best)
-        enough = top - (_NEGLIGIBLE * max(top - start.mean(), 0) if len(start) else 0)
-        near = [e for e in entries if self._mean(e) >= enough or is_tie(self._mean(e), top)]
-        return min(near, key=lambda entry: (complexity(entry.variant), bool(entry.changes)))
+    def _train(self, contenders: list[Contender], number: int, share: float) -> Procedure[None]:
+        trials = [[self._trial(c, i, number, share) for i in range(c.n_runs)] for c in contenders]
+        stop_if_all_failed(records := (yield [trial for own in trials for trial in own]))
+        in_turn = iter(records)
+        for contender, own in zip(contenders, trials, strict=True):
+            contender.specs = [each.spec for each in own if isinstance(each.spec, TrainingSpec)]
+            contender.records = [next(in_turn) for _ in own]
 
-    def _ranked(self, is_wanted: Callable[[Entry], bool]) -> list[Entry]:
-        """Leave out an entry without a score, and one whose macro has memorised the answer."""
+    def _trial(self, contender: Contender, run: int, rung: int, share: float) -> Trial:
+        plain = self.trainings[contender.recipe.learner]
+        training, stop = contender.recipe.training(plain), math.ceil(round(share * plain.steps, 6))
+        if self.can_go_on:
+            spec = RaceSpec(
+                training,
+                epochs=int(share == 1),
+                pause=stop if stop < training.steps else None,
+                origin=contender.specs[run] if contender.specs else None,
+                keeps_state=True,
+            )
+        else:
+            spec = RaceSpec(training.with_steps(stop))
+        name = contender.recipe.name(plain.action_names)
+        seed = trial_seed(self.seed, "search", run)
+        return training_trial(spec, "race", seed, variant=name, kind=contender.bracket, batch=rung)
 
-        def is_sound(entry: Entry) -> bool:
-            played = (each.measures.best_episodes for each in self.runs[entry])
-            pairs = itertools.product(entry.variant.macros, played)
-            return self._mean(entry) > -math.inf and not any(itertools.starmap(is_memorised, pairs))
+    def _next_rung(
+        self, racing: Mapping[Bracket, list[Contender]], number: int
+    ) -> dict[Bracket, list[Contender]]:
+        joining = {"strides": self._mined(racing) if number == 1 else []}
+        following = {}
+        for bracket, own in racing.items():
+            late = joining.get(bracket, [])
+            standings = [each.standing(self.metric) for each in own]
+            places = self.widths(bracket)[number] - len(late)
+            following[bracket] = [*(own[index] for index in promoted(standings, places)), *late]
+        return following
 
-        return sorted(filter(is_sound, filter(is_wanted, self.runs)), key=lambda e: -self._mean(e))
+    def _mined(self, racing: Mapping[Bracket, list[Contender]]) -> list[Contender]:
+        """Return contenders that add macros from the best episodes to the best recipe so far."""
+        ranked = self._ranked([each for own in racing.values() for each in own])
+        best = [each for each in ranked if each.records[0].measures.best_episodes][:_MINED_FROM]
+        if not (best and racing["strides"]):
+            return []
+        episodes = [e for each in best for e in each.records[0].measures.best_episodes]
+        found = mined_recipes(best[0].recipe, self.trainings[best[0].recipe.learner], episodes)
+        new = [each for each in found if each not in self.recipes["strides"]]
+        places = self._places_for_mined(self.widths("strides")[0])
+        return [Contender(each, "strides", racing["strides"][0].n_runs) for each in new[:places]]
 
-    def _mean(self, entry: Entry) -> float:
-        scores = present(score_by(self.metric, each) for each in self.runs.get(entry, ()))
-        return statistics.fmean(scores) if len(scores) else -math.inf
+    def _places_for_mined(self, first_width: int) -> int:
+        can_mine = any(each.action_names for each in self.trainings.values())
+        width = RULE.widths(min(first_width, len(self.recipes["strides"])))[1]
+        return min(2, width // _PLACES_FOR_A_MINED) if can_mine else 0
 
-    def _qualifiers(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Rank heats by their score and by their end in turn, so that a slow start is not out.
+    def _ranked(self, contenders: list[Contender]) -> list[Contender]:
+        standings = [each.standing(self.metric) for each in contenders]
+        return [contenders[i] for i in ranking(standings) if standings[i][0] > -math.inf]
 
-        Where deployed agents tie, as when none has learnt yet, their training decides.
-        """
-        scored = [entry for entry in entries if self.heats[entry].measures.score is not None]
-        by_score = sorted(scored, key=lambda e: self._standing(self.heats[e]), reverse=True)
-        by_end = sorted(by_score, key=lambda entry: -_end_of(self.heats[entry]))
-        return list(dict.fromkeys(itertools.chain(*zip(by_score, by_end, strict=True))))
-
-    def _standing(self, record: Record) -> tuple[float, float]:
-        in_training = present(record.measures.training_curve)
-        score = score_by(self.metric, record)
-        return -math.inf if score is None else score, in_training[-1] if len(in_training) else 0
-
-    def _mined(self, records: Iterable[Record]) -> list[Variant]:
-        best = sorted(records, key=self._standing, reverse=True)
-        episodes = [each.measures.best_episodes for each in best if each.measures.best_episodes]
-        sets = self.space.mined([episode for own in episodes[:2] for episode in own])
-        return [self.space.make(macros=each) for each in sets]
-
-
-def _end_of(record: Record) -> float:
-    """Return the mean of the last third of a run's curve."""
-    curve = present(record.measures.curve)
-    return float(curve[-math.ceil(len(curve) / 3) :].mean())
+    def _rung(self, everyone: list[Contender], ahead: list[Contender]) -> Rung:
+        standings = []
+        for each in everyone:
+            score, _ = each.standing(self.metric)
+            name = each.records[0].labels.variant
+            standings.append(
+                Standing(name, each.bracket, score if score > -math.inf else None, each in ahead)
+            )
+        return Rung(everyone[0].records[0].labels.steps, tuple(standings))

@@ -1,138 +1,109 @@
 """The report of `tune`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
 from longstride.report.durations import duration_sections
-from longstride.report.figures import COLOURS, learning_curve, legend, look, panels, short
+from longstride.report.figures import COLOURS, legend, panels
 from longstride.report.frame import confirmation_section
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number
 from longstride.runtime.folder import Run
-from longstride.runtime.record import Record, curves_of, finished, score_by, with_role
-from longstride.stats.intervals import mean_interval
-from longstride.studies.confirmation import ROLES
-from longstride.tuning.candidates import PLAIN_NAME
-from longstride.tuning.old_portfolio import name_of_settings
+from longstride.runtime.record import Rung, Standing, with_role
+from longstride.tuning.migration import migrated
+from longstride.tuning.recipe import PLAIN_NAME
 from longstride.tuning.result import TuneResult
 
-_MOST_ENTRIES = 40
+_TITLES = {"plain": "Plain entries", "strides": "With strides, an explorer or novelty"}
+
+Path = dict[int, Standing]  # an entry's standing at each rung that it reached, by the rung's steps
 
 
 def page(result: TuneResult, run: Run) -> Page:
-    sections, metric = [], run.header.details["metric"]
-    if split := result.split():
-        sections.append(_agent(result, split))
+    run, sections = migrated(run), []
+    if result.returns() or result.agent:
+        sections.append(_agent(result))
     sides = {PLAIN_NAME: with_role(run.records, "baseline")}
     if chosen := with_role(run.records, "confirm"):
         sides[result.name or ""] = chosen
     if sides[PLAIN_NAME]:
-        sections.append(confirmation_section(sides, metric))
+        sections.append(confirmation_section(sides, run.header.details["metric"]))
     sections += duration_sections({result.name or "": chosen})
-    raced = [each for each in finished(run.records) if each.labels.role not in ROLES]
-    piloted = [e for e in raced if e.labels.role == "pilot" and e.labels.steps != result.steps]
-    if raced := [each for each in raced if each not in piloted]:
-        sections.append(_race(raced, result, metric))
-    if curves_of(piloted):
-        sections.append(_pilot(piloted, result.steps))
+    if run.decisions.rungs:
+        sections.append(_race(run.decisions.rungs))
     advice = result.reason, result.command()
     verdict = "helps" if result.advice == "use" else None
     title = f"Tuning: {result.subject}"
     return Page(title, result.sentence(), result.warnings, sections, verdict, *advice)
 
 
-def _agent(result: TuneResult, split: Sequence[tuple[str, float]]) -> Section:
+def _agent(result: TuneResult) -> Section:
     code = [f"agent = longstride.load_agent({str(result.folder)!r})"]
     code.append("action, state = agent.predict(observation, state, episode_start)")
-    text = (
-        "These are mean returns of evaluation episodes. The agent is the best of the advised "
-        "side's runs, and train.py beside this page trains it again."
-    )
+    text = [result.agent_sentence(), "train.py beside this page trains it again."]
     if not result.agent:  # It is the user's own trainer's.
         code = [f"python {result.folder}/train.py"]
-        text = "These are mean returns of evaluation episodes. train.py trains the advised agent."
     if result.sb3_command:
-        text += (
-            f" The verdict holds for {result.subject}. The last line tests it for another trainer."
-        )
+        text.append("The last line below tests the variant with Stable-Baselines3.")
         code += ["", result.sb3_command]
-    table = Table(["Agent", "Evaluation return"], [[name, number(each)] for name, each in split])
-    return Section(
-        "The agent, and where its gain came from", text, table=table, code="\n".join(code)
-    )
+    rows = [[name, number(each)] for name, each in result.returns()]
+    table = Table(["Agent", "Mean return on fresh seeds"], rows) if rows else None
+    return Section("The agent", " ".join(text).strip(), table=table, code="\n".join(code))
 
 
-def _mean(runs: Sequence[Record], metric: str) -> float | None:
-    return mean_interval(score_by(metric, each) for each in runs).mean
-
-
-def _grouped(
-    runs: Sequence[Record], key: Callable[[Record], str], metric: str
-) -> dict[str, list[Record]]:
-    """Group runs by `key`, with the highest mean score first."""
-    groups = defaultdict(list)
-    for each in runs:
-        groups[key(each)].append(each)
-    means = {name: _mean(each, metric) for name, each in groups.items()}
-    return {
-        n: groups[n] for n in sorted(groups, key=lambda n: (means[n] is None, -(means[n] or 0)))
-    }
-
-
-def _race(runs: Sequence[Record], result: TuneResult, metric: str) -> Section:
-    rounds = {
-        "heats": [each for each in runs if each.labels.steps != result.steps],
-        "finals": [each for each in runs if each.labels.steps == result.steps],
-    }
-    rounds = {name: own for name, own in rounds.items() if own}
-    groups = {
-        name: _grouped(own, lambda e: e.labels.variant, metric) for name, own in rounds.items()
-    }
-    names = list(dict.fromkeys(name for each in reversed(groups.values()) for name in each))
-    chosen = {result.name, name_of_settings(result.tuned_settings) or PLAIN_NAME}
-    chosen -= {PLAIN_NAME} if result.tuned_settings else set()
-    shown = names[:_MOST_ENTRIES]
-    figure, axes = panels(len(rounds), columns=2, height=0.32 * len(shown) + 0.6)
-    for each, (title, own) in zip(axes, groups.items(), strict=True):
-        for y, name in enumerate(shown):
-            scores = np.array([score_by(metric, run) for run in own.get(name, ())], dtype=float)
-            label, colour = ("chosen", COLOURS[2]) if name in chosen else ("a run", COLOURS[1])
-            each.plot(scores, [y] * len(scores), "o", color=colour, markersize=5, gid=label)
-        labels = [short(name, 44) for name in shown] if each is axes[0] else []
-        each.set_yticks(range(len(shown)), labels)
-        each.set(xlabel="score", ylim=(len(shown) - 0.5, -0.5))
-        each.set_title(f"The {title}: {rounds[title][0].labels.steps:,} steps")
-        each.grid(axis="y", alpha=0.3)
+def _race(rungs: Sequence[Rung]) -> Section:
+    paths: dict[str, dict[str, Path]] = {bracket: {} for bracket in _TITLES}
+    for rung in rungs:
+        for standing in rung.standings:
+            paths[standing.bracket].setdefault(standing.name, {})[rung.steps] = standing
+    steps = [rung.steps for rung in rungs]
+    figure, axes = panels(len(paths), columns=2)
+    axes[1].sharey(axes[0])
+    rows: list[list[str]] = []
+    for each, (bracket, own) in zip(axes, paths.items(), strict=True):
+        ordered = sorted(own.items(), key=lambda item: _how_far(item[1]), reverse=True)
+        _draw(each, [path for _, path in ordered], steps)
+        each.set_title(_TITLES[bracket])
+        rows.append([_TITLES[bracket]])
+        for name, path in ordered:
+            winner = " (the winner)" if _has_won(path, steps) else ""
+            rows.append(
+                [name + winner, *(number(path[n].score) if n in path else "" for n in steps)]
+            )
     legend(figure)
-    kinds = {
-        e.labels.variant: e.labels.kind if e.labels.role == "search" else "settings" for e in runs
-    }
-    rows = [
-        [name + " (chosen)" * (name in chosen), kinds[name]]
-        + [number(_mean(own[name], metric)) if name in own else "" for own in groups.values()]
-        for name in names
-    ]
     return Section(
-        "Which kinds of variant helped",
-        "In the heats each entry changes one thing. In the finals, variants have the best settings "
-        "of the heats. These runs made the choice, so the best of them are flattered, and no gain "
-        "is taken from them.",
-        {"kinds": figure},
-        Table(["Entry", "Kind", *(f"Score in the {name}" for name in groups)], rows),
+        "The race",
+        "Both brackets had the same budget. Each line is an entry, and ends at the last rung that "
+        "it reached. These runs made the choice, so the best of them are flattered, and no gain is "
+        "taken from them.",
+        {"race": figure},
+        Table(["Entry", *(f"Score at {each:,}" for each in steps)], rows),
     )
 
 
-def _pilot(runs: Sequence[Record], steps: int | None) -> Section:
-    figure, [axes] = panels(height=2.4)
-    for i, length in enumerate(sorted({each.labels.steps for each in runs})):
-        for each in (each for each in runs if each.labels.steps == length):
-            learning_curve(axes, [each], f"{length:,} steps", **look(i + 1))
-    if steps and steps <= axes.get_xlim()[1]:
-        axes.axvline(
-            steps, color=COLOURS[0], linestyle="--", linewidth=1, gid="the length of a run"
+def _how_far(path: Path) -> tuple[int, bool, float]:
+    last = path[max(path)]
+    return max(path), last.goes_on, -float("inf") if last.score is None else last.score
+
+
+def _has_won(path: Path, steps: Sequence[int]) -> bool:
+    return steps[-1] in path and path[steps[-1]].goes_on
+
+
+def _draw(axes: Axes, paths: Sequence[Path], steps: Sequence[int]) -> None:
+    for path in reversed(paths):
+        label, colour = "dropped at a rung", COLOURS[0]
+        if steps[-1] in path:
+            label, colour = (
+                ("the winner", COLOURS[2]) if _has_won(path, steps) else ("a finalist", COLOURS[1])
+            )
+        known = {n: each.score for n, each in path.items() if each.score is not None}
+        axes.plot(
+            [*known], [*known.values()], "o-", color=colour, markersize=4, linewidth=1.3, gid=label
         )
-    legend(figure)
-    text = "The plain agent, before the race. Each line is one seed."
-    return Section("The pilot", text, {"pilot": figure})
+    axes.set(
+        xlabel="primitive steps", ylabel="score so far", xticks=steps, xlim=(0, 1.05 * steps[-1])
+    )
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -1,333 +1,283 @@
 """`tune`, from top to bottom.
 
-1. A pilot trains the plain agent briefly, to learn how long a run must be.
-2. Ordinary settings, strides, explorers and novelty are raced, in heats and then in finals.
-3. The winner meets the plain agent with the best settings, on fresh seeds.
-4. The folder gets the variant, and the script that trains the advised agent again.
+1. The portfolio's entries are fitted to the task, in two brackets: plain ones, and ones with
+   strides, an explorer or novelty.
+2. Each bracket is raced by successive halving, on half of the budget.
+3. The two winners meet on fresh seeds, which gives the verdict and the advice.
+4. The best run of the advised side is the agent. Time that is left trains it on.
 """
 
-import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from longstride.agents.trainer import Training
 from longstride.envs.stored_spaces import stored_spaces
-from longstride.errors import InputError
-from longstride.learners import (
-    learner_kind,
-    learner_name,
-    refuse_if_continuous,
-    with_settings,
-    with_variant,
-)
-from longstride.macros.parsing import Macro
-from longstride.report.wording import duration
-from longstride.runtime.folder import Identity, RunFolder
-from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record
+from longstride.errors import InputError, StudyError
+from longstride.learners import learner_kind, refuse_if_continuous, with_variant
+from longstride.runtime.folder import Identity, RunFolder, open_run
+from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record, with_role
 from longstride.runtime.stored import stored_training
-from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.runtime.training import TrainingSpec, keep_only_state_of, training_trial
 from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.staleness import digest
 from longstride.stats.sequential import looks_of, most_seeds
+from longstride.studies.clock import Clock, seconds_a_step
 from longstride.studies.confirmation import confirm
-from longstride.studies.costs import learning_seconds, stepping_seconds
-from longstride.studies.plan import (
-    Forecast,
-    Plan,
-    Procedure,
-    limit_trials,
-    stop_if_all_failed,
-)
-from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.plan import Forecast, Plan, Procedure, limit_trials
 from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_plain
-from longstride.studies.trainings import environment_identity, environments_of, plain_training
-from longstride.tuning import handover, pilot
-from longstride.tuning.candidates import (
-    PLAIN_NAME,
-    Episodes,
-    VariantSpace,
-    kind_of,
-    name_of,
-    opening,
-    space_of,
-)
+from longstride.studies.timed_run import steps_in_time, train_in_time
+from longstride.studies.trainings import environment_identity, environments_of
+from longstride.tuning import handover, schedule
+from longstride.tuning.advice import advice_of, is_judged_by_greedy
+from longstride.tuning.agent import Trained, agent_trial, scoring_trial, train_on
+from longstride.tuning.contenders import AUTO, Field, field_of
 from longstride.tuning.demos import read_demos
-from longstride.tuning.old_clock import AROUND_SECONDS, Clock, seconds_for
-from longstride.tuning.old_portfolio import name_of_settings, portfolio
-from longstride.tuning.race import DEFAULTS, FINALS, HEATS, SEEDS, Entry, Race, heat_entries
-from longstride.tuning.race_log import RaceSpec
-from longstride.tuning.result import is_judged_by_greedy
-from longstride.variant import PLAIN, Variant, variant_table
+from longstride.tuning.portfolio import Bracket
+from longstride.tuning.race import Contender, Race
+from longstride.tuning.recipe import PLAIN_NAME, Recipe, name_of_variant
+from longstride.variant import PLAIN, variant_table
 
-DEFAULT_TOTAL = 40  # runs' worth of steps, with the confirmation
-_SETTINGS_FROM = 8  # the budget below which only variants are raced
-_HEATS_SHARE = 0.36  # of the budget
-_LEAST_BUDGET = 4  # that a time limit leaves
-_FEWEST_ROLLOUTS = 4  # in a run that a time limit has shortened
-_EVALUATION = 1.2  # times the seconds of training alone
+DEFAULT_TOTAL = 30  # runs' worth of steps, with the confirmation
+_MOST_STRETCHES = 30  # that train the agent on, each of which doubles its steps
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
-    learner = learner_name(study.learner)
-    settings = route_settings(study.settings, learner_keys(learner), named_only=["surrogate"])
     [env] = environments_of(study, [study.env])
-    can_choose = env.has_box_actions and learner_kind(learner).keeps_box == "without macros"
-    if study.demos is not None and can_choose and study.actions is None:
+    takes_codebook = learner_kind(str(study.learner)).keeps_box != "always"
+    if study.demos is not None and env.has_box_actions and study.actions is None and takes_codebook:
         study = study.model_copy(update={"actions": 3})  # the codebook that demos name
-    plain = plain_training(study, env, learner, {"score": "evaluation"} | settings[learner])
+    field = field_of(study, env)
+    plain = field.first
     if plain.settings.step_unit != "env":
         raise InputError("tune gives both sides the same primitive steps: step_unit must be env.")
     if study.demos is not None:
         refuse_if_continuous(plain, "macros from demos")
-    env, baseline = plain.env, with_variant(plain, PLAIN)
     demos = read_demos(study.demos, plain.action_names, env.name, study.roles)
-    tuning = Tuning(study, plain, demos, options.cores if options.cluster is None else None)
-    runs, steps = tuning.expected_size()
+    workers = options.cores if options.cluster is None else math.inf
+    tuning = Tuning(study, field.with_demos(demos), workers)
     fixed = {
         "kind": "tune",
         "env": env.name,
         **environment_identity(study),
-        "learner": learner,
+        "learner": field.name,
         "steps": study.steps or "auto",
-        "settings": as_plain({learner: settings[learner]}),
+        "settings": as_plain(field.given),
         "demos": digest(demos) if demos else None,
         "seed": study.seed,
     }
-
+    trainings = field.trainings.items()
     return Plan(
-        name=f"tune {env.name} {learner}",
+        name=f"tune {env.name} {field.name}",
         study=study,
-        identity=Identity(fixed, {"training": stored_training(baseline)}),
+        identity=Identity(
+            fixed, {k: stored_training(with_variant(t, PLAIN)) for k, t in trainings}
+        ),
         details={
-            "subject": plain.subject,
+            "subject": env.name if field.name == AUTO else plain.subject,
             "metric": tuning.metric,
             "most_seeds": tuning.most_seeds,
-            "wrapping": handover.wrapping(plain),
-            "spaces": stored_spaces(env),
-            "given": as_plain(plain.given),
-            "env_args": env.handed_args(study.env_args),
-            "used": {learner: as_plain(plain.settings.model_dump())},
+            "reward_threshold": plain.env.reward_threshold,
+            "spaces": stored_spaces(plain.env),
+            "env_args": plain.env.handed_args(study.env_args),
+            "wrappings": {learner: handover.wrapping(each) for learner, each in trainings},
+            "givens": {learner: as_plain(each.given) for learner, each in trainings},
+            "used": {learner: as_plain(each.settings.model_dump()) for learner, each in trainings},
         },
-        runs=runs,
+        runs=limit_trials(tuning.most_trials),
         procedure=tuning.procedure,
-        notes=tuple(
-            f"surrogate.{key} has no effect: only search has one." for key in settings["surrogate"]
-        ),
-        workload=[(dataclasses.replace(baseline, steps=steps), runs)],
-        batches=[min(runs, tuning.budget), max(0, runs - tuning.budget)],
+        notes=field.notes,
+        workload=tuning.workload(),
         seconds=study.time or math.inf,
-        outputs=functools.partial(handover.files, study, plain, fixed),
+        outputs=functools.partial(handover.files, study, field.trainings, fixed),
     )
-
-
-@dataclass
-class _Progress:
-    """How far one run of the study has got."""
-
-    folder: RunFolder
-    clock: Clock
-    steps: int = 0  # of each run
-    records: list[Record] = dataclasses.field(default_factory=list)  # that took part in choosing
-
-    @property
-    def spent(self) -> float:
-        """In whole runs."""
-        return sum(each.labels.steps for each in self.records) / self.steps
 
 
 @dataclass(frozen=True)
 class Tuning:
     study: TuneStudy
-    plain: Training
-    demos: Episodes
-    workers: int | None  # None on a cluster
+    field: Field
+    workers: float  # A cluster is taken to have enough for any batch.
 
     def procedure(self, folder: RunFolder) -> Procedure[None]:
-        guess = self._seconds_a_step if self.study.time else 0.0
-        at = _Progress(
-            folder, Clock(folder, self.study.time, self.workers, guess), self.plain.steps
-        )
-        if self.study.steps is None:
-            yield from self._pilot(at)
-        yield Decisions(steps=at.steps)
-        winner = yield from self._race(at)
-        settings, chosen = dict(winner.changes), winner.variant
-        table, name = variant_table(chosen, self._names), name_of(chosen, self._names)
-        yield Decisions(settings=settings, variant=table, name=name)
-        plain = with_settings(dataclasses.replace(self.plain, steps=at.steps), settings)
-        yield from self._confirm(at, plain, chosen)
+        clock = Clock(folder, self.study.time) if self.study.time else None
+        budget, steps = self.size
+        if clock:
+            budget, steps = clock.decide("budget", budget), clock.decide("steps", steps)
+        if clock and not budget:
+            agent = yield from self._train_one_agent(clock, steps)
+        else:
+            yield Decisions(steps=steps)
+            race = self._race(budget, steps)
+            finalists = yield from race.run(folder)
+            candidates = yield from self._confirm(folder, race, finalists, clock)
+            agent = max(candidates, key=lambda each: each.deployed_return)
+            if clock and race.can_go_on:
+                agent = yield from train_on(agent, clock)
+        can_be_handed_over = self.field.first.settings.can_be_saved and not agent.record.error
+        if can_be_handed_over:
+            yield [scoring_trial(agent)]
+            yield Decisions(agent=agent.record.key)
+        keep_only_state_of(folder, agent.record.key)
 
-    def _pilot(self, at: _Progress) -> Procedure[None]:
-        def trials_of(steps: int) -> list[Trial]:
-            return [self._trial(DEFAULTS, steps, "pilot", i) for i in range(pilot.SEEDS)]
+    def _race(self, budget: int, steps: int) -> Race:
+        field = self.field.with_steps(steps)
+        return Race(field.trainings, field.recipes(), budget, self.metric, self.study.seed)
 
-        lengths = self._least_steps, self.plain.steps
-        at.steps, at.records = yield from pilot.run_pilot(
-            trials_of, *lengths, at.clock, self.most_runs
-        )
+    def _confirm(
+        self,
+        folder: RunFolder,
+        race: Race,
+        finalists: Mapping[Bracket, list[Contender]],
+        clock: Clock | None,
+    ) -> Procedure[list[Trained]]:
+        """Train the brackets' winners on fresh seeds, and return the runs of the advised side."""
+        if not finalists["plain"]:
+            raise StudyError(
+                "No run without strides has a score, so there is nothing to compare with."
+            )
+        baseline, rival = finalists["plain"][0], next(iter(finalists["strides"]), None)
 
-    def _race(self, at: _Progress) -> Procedure[Entry]:
-        race, confirming = Race(self.metric, self._space), 2 * self._first_seeds
-        fitting = at.clock.most_runs("budget", self.budget + confirming, at.steps) - confirming
-        budget = min(self.budget, max(fitting, _LEAST_BUDGET))
-        # A settings file is tuned already.
-        is_open = budget >= _SETTINGS_FROM and not self.study.settings_file
-        settings = portfolio(self.plain) if is_open else []
-        variants = opening(self._space, self.demos)
+        def has_time_for(decision: str, runs: int) -> bool:
+            if clock is None:
+                return True
+            spare = clock.left - (1 - schedule.RACE_SHARE) * clock.limit
+            latest = (each.records[0] for each in (baseline, rival) if each)
+            rate = statistics.fmean(seconds_a_step(each.measures) for each in latest)
+            seconds = max(1, math.ceil(runs / self.workers)) * rate * baseline.specs[0].stop
+            return bool(clock.decide(decision, seconds <= spare))
 
-        short = min(at.steps, max(at.steps // 2, self._least_steps))
-        count = min(HEATS, int(_HEATS_SHARE * budget * at.steps / short))
-        if count > 2:
-            entries = heat_entries(settings, variants, count)
-            yield Forecast("", len(entries) + min(FINALS, budget) + confirming)
-            trials = [self._trial(each, short, "search", pilot.SEEDS, batch=0) for each in entries]
-            race.heats = dict(zip(entries, (yield from self._run(at, trials)), strict=True))
+        first_seeds = self._first_seeds
+        is_confirmed = first_seeds > 0 and has_time_for("confirmation", 2 * first_seeds)
+        if (
+            rival
+            and not is_confirmed
+            and rival.standing(self.metric) <= baseline.standing(self.metric)
+        ):
+            rival = None
+        yield _choice(race, baseline.recipe, rival.recipe if rival else None)
+        raced = [Trained(*run) for run in zip(baseline.specs, baseline.records, strict=True)]
+        if not is_confirmed:
+            return raced
 
-        runs = min(FINALS, max(2, int(budget - at.spent)))
-        finalists = race.finalists(variants)[: max(2, runs // SEEDS if race.heats else runs - 1)]
-        entries = list(itertools.islice(itertools.cycle(finalists), runs))
-        cost = duration(
-            at.clock.capped(at.clock.seconds_for(budget - at.spent + confirming, at.steps))
-        )
-        said = f"Runs have {at.steps:,} steps. The rest will take about {cost}."
-        yield Forecast(said if at.records else "", round(budget - at.spent) + confirming)
-        for batch in itertools.count(1):
-            trials = []
-            for i, entry in enumerate(entries):
-                number = pilot.SEEDS + 1 + len(race.runs[entry]) + entries[:i].count(entry)
-                role = "pilot" if entry == DEFAULTS else "search"
-                trials.append(self._trial(entry, at.steps, role, number, batch=batch))
-            for entry, record in zip(entries, (yield from self._run(at, trials)), strict=True):
-                race.runs[entry].append(record)
-            entries = race.challengers(settings, variants)
-            if at.spent + len(entries) > budget or not at.clock.allows(
-                f"batch {batch + 1}", len(entries), confirming, steps=at.steps
-            ):
-                break
-        return race.winner()
-
-    def _run(self, at: _Progress, trials: list[Trial]) -> Procedure[list[Record]]:
-        stop_if_all_failed(records := (yield trials))
-        at.clock.watch(records)
-        at.records += records
-        return records
-
-    def _trial(self, entry: Entry, steps: int, role: str, number: int, **labels: Any) -> Trial:
-        changes, variant = dict(entry.changes), entry.variant
-        plain = with_settings(dataclasses.replace(self.plain, steps=steps), changes)
-        name = name_of(variant, self._names)
-        if variant == PLAIN and role == "search":
-            role, name = "settings", name_of_settings(changes) or PLAIN_NAME
-        is_heat = labels.get("batch") == 0  # Any other run may be handed over, so it keeps weights.
-        spec = RaceSpec(with_variant(plain, variant), epochs=0 if is_heat else 1)
-        seed = trial_seed(self.study.seed, "search", number)
-        kind = kind_of(variant, self._from_demos)
-        return training_trial(spec, role, seed, variant=name, kind=kind, **labels)
-
-    def _confirm(self, at: _Progress, plain: Training, chosen: Variant) -> Procedure[None]:
-        """Train both sides on fresh seeds. If the plain agent won, it alone is trained."""
-        sides = {"confirm": chosen, "baseline": PLAIN}
+        series, specs = len(folder.asked()), dict[str, TrainingSpec]()
+        recipes = {"baseline": baseline.recipe, "confirm": (rival or baseline).recipe}
 
         def seed_of(number: int) -> int:
-            return trial_seed(self.study.seed, "confirm", number, series=len(at.records))
+            return trial_seed(self.study.seed, "confirm", number, series=series)
 
         def trial_of(role: str, seed: int) -> Trial:
-            spec = TrainingSpec(with_variant(plain, sides[role]))
-            return training_trial(spec, role, seed, variant=name_of(sides[role], self._names))
+            plain = race.trainings[recipes[role].learner]
+            spec = TrainingSpec(recipes[role].training(plain), keeps_state=race.can_go_on)
+            trial = training_trial(spec, role, seed, variant=recipes[role].name(plain.action_names))
+            assert isinstance(trial.spec, TrainingSpec)
+            specs[trial.spec.key] = trial.spec
+            return trial
 
         def may_add(so_far: Sequence[Record], runs: int) -> bool:
-            return at.clock.allows(f"seeds after {len(so_far) // 2}", runs, steps=at.steps)
+            return has_time_for(f"seeds after {len(so_far) // 2}", runs)
 
-        yield Forecast("", self._first_seeds * (1 if chosen == PLAIN else 2))
-        if chosen == PLAIN:
-            yield [trial_of("baseline", seed_of(i)) for i in range(self._first_seeds)]
-            return
-
-        table, name = variant_table(chosen, self._names), name_of(chosen, self._names)
-        yield from confirm(
-            at.folder,
-            self.study.confirm,
-            seed_of,
-            trial_of,
-            metric=self.metric,
-            by_greedy=is_judged_by_greedy(table, name, at.records, self.metric),
-            may_add=may_add,
-            most_seeds=self.most_seeds,
+        yield Forecast("", first_seeds * (2 if rival else 1) + 1)
+        if rival is None:
+            yield [trial_of("baseline", seed_of(i)) for i in range(first_seeds)]
+        else:
+            yield from confirm(
+                folder,
+                self.study.confirm,
+                seed_of,
+                trial_of,
+                metric=self.metric,
+                by_greedy=is_judged_by_greedy(folder.decisions(), self.metric),
+                may_add=may_add,
+                most_seeds=self.most_seeds,
+            )
+        run = open_run(folder.path)
+        side = with_role(
+            run.records, "confirm" if advice_of(run)["advice"] == "use" else "baseline"
         )
+        return [Trained(specs[each.key], each) for each in side if not each.error] or raced
+
+    def _train_one_agent(self, clock: Clock, steps: int) -> Procedure[Trained]:
+        """Give all of the time to the portfolio's first plain entry, and compare nothing."""
+        field = self.field.with_steps(steps)
+        recipe = field.recipes()["plain"][0]
+        plain = field.trainings[recipe.learner]
+        training = recipe.training(plain).with_seed(trial_seed(self.study.seed, "confirm", 0))
+        yield Decisions(baseline_learner=recipe.learner, baseline_settings=dict(recipe.changes))
+        spec = TrainingSpec(training, keeps_state=training.settings.can_be_saved)
+        trial_of = functools.partial(agent_trial, name=recipe.name(plain.action_names))
+        agent = Trained(*(yield from train_in_time(spec, 0, math.inf, clock, trial_of)))
+        yield Decisions(steps=agent.spec.training.steps, variant={}, name=PLAIN_NAME)
+        return agent
 
     # What it will cost
 
-    @property
-    def budget(self) -> int:
-        return self.study.budget or DEFAULT_BUDGET
+    @functools.cached_property
+    def size(self) -> schedule.Size:
+        """Return the race's budget and the steps of a run, as far as the time allows."""
+        study, plain = self.study, self.field.first
+        wanted = schedule.Size(study.budget or DEFAULT_BUDGET, plain.steps)
+        if study.time is None:
+            return wanted
+        alone = steps_in_time(plain, study.time)  # which refuses a time that is too short for that
+        shortest = plain.steps if study.steps else schedule.least_steps(plain)
+        rate = schedule.expected_seconds_a_step(self._openers(self._race(*wanted)))
+        size = schedule.size_in_time(
+            wanted, shortest, 2 * self._first_seeds, study.time, rate, self.workers
+        )
+        return size if size.budget else schedule.Size(0, alone)
+
+    def workload(self) -> list[tuple[Training, int]]:
+        """Return trainings that stand for the study's runs, with as many steps in all."""
+        budget, steps = self.size
+        openers = self._openers(self._race(budget, steps))
+        if not budget:
+            return [(openers[0], 1)]
+        runs = budget + 2 * (self.most_seeds or most_seeds(self.study.confirm))
+        counts = (len(range(i, runs, len(openers))) for i in range(len(openers)))
+        return list(zip(openers, counts, strict=True))
+
+    def _openers(self, race: Race) -> list[Training]:
+        """Return the trainings of the first rung, from each bracket in turn."""
+        pairs = itertools.zip_longest(race.opening("plain"), race.opening("strides"))
+        recipes = [each.recipe for pair in pairs for each in pair if each]
+        return [each.training(race.trainings[each.learner]) for each in recipes]
 
     @property
-    def most_runs(self) -> int:
-        """The most that the study can spend, in whole runs' worth of steps."""
-        return self.budget + 2 * (self.most_seeds or most_seeds(self.study.confirm))
+    def most_trials(self) -> int:
+        confirming = 2 * (self.most_seeds or most_seeds(self.study.confirm))
+        stretches = _MOST_STRETCHES if self.study.time else 0
+        return self._race(*self.size).most_trials + confirming + stretches + 1
 
     @property
     def most_seeds(self) -> int | None:
-        """A side of a default study's confirmation."""
+        """Return the seeds a side that a default study's confirmation may take."""
         is_default = self.study.budget is None and self.study.confirm == "auto"
-        return (DEFAULT_TOTAL - self.budget) // 2 if is_default else None
-
-    def expected_size(self) -> tuple[int, int]:
-        """Return the runs and the steps of each. A time limit that can't be kept is refused."""
-        runs, steps, limit = limit_trials(self.most_runs), self.plain.steps, self.study.time
-        if limit is None or self.workers is None:
-            return runs, steps
-        cost = functools.partial(seconds_for, rate=self._seconds_a_step, workers=self.workers)
-        least = self.study.steps or min(steps, self._least_steps)
-        fewest = min(self.budget, _LEAST_BUDGET) + 2 * self._first_seeds
-        if (needed := AROUND_SECONDS + cost(fewest, least)) > max(1.25 * limit, limit + 15):
-            raise InputError(
-                f"This needs about {duration(needed)}, for {fewest} runs of {least:,} steps, and "
-                f"the time limit is {duration(limit)}. Give --time {math.ceil(needed / 60)}m or "
-                "more, or more workers."
-            )
-        left = max(0, limit - AROUND_SECONDS)
-        if self.study.steps is None:
-            steps = min(steps, max(least, int(left / cost(min(runs, pilot.FEWEST_RUNS), 1))))
-        return min(runs, max(fewest, int(left / cost(self.workers, steps)) * self.workers)), steps
+        return (DEFAULT_TOTAL - DEFAULT_BUDGET) // 2 if is_default else None
 
     @property
     def metric(self) -> str:
-        score = self.plain.settings.score
+        score = self.field.first.settings.score
         return SOONER_OR_HIGHER if score == "evaluation" else score
-
-    @property
-    def _names(self) -> tuple[str, ...]:
-        return self.plain.action_names
-
-    @functools.cached_property
-    def _from_demos(self) -> list[Macro]:
-        return [macro for each in self._space.mined(self.demos) for macro in each]
-
-    @functools.cached_property
-    def _space(self) -> VariantSpace:
-        return space_of(self.plain)
 
     @property
     def _first_seeds(self) -> int:
         return next((look.seeds for look in looks_of(self.study.confirm)), 0)
 
-    @property
-    def _least_steps(self) -> int:
-        """A run must have a few updates, and end an episode in each environment."""
-        now: dict[str, Any] = dict(self.plain.settings)
-        rounds = max(_FEWEST_ROLLOUTS * now.get("n_steps", 1), self.plain.env.episode_steps + 1)
-        return max(
-            rounds * now["n_envs"],
-            2 * now.get("learning_starts", 0),
-            32 * self.plain.env.episode_steps,
-        )
 
-    @functools.cached_property
-    def _seconds_a_step(self) -> float:
-        return _EVALUATION * (stepping_seconds(self.plain) + learning_seconds(self.plain))
+def _choice(race: Race, baseline: Recipe, rival: Recipe | None) -> Decisions:
+    """Return the record of the two winners. Without a rival, the plain one stands for both."""
+    chosen = rival or baseline
+    names = race.trainings[chosen.learner].action_names
+    return Decisions(
+        learner=chosen.learner,
+        settings=dict(chosen.changes),
+        variant=variant_table(chosen.variant, names),
+        name=name_of_variant(chosen.variant, names),
+        baseline_learner=baseline.learner,
+        baseline_settings=dict(baseline.changes),
+    )

@@ -1,0 +1,106 @@
+"""The agent that `tune` hands over: training it on while time is left, and scoring it afresh."""
+
+import dataclasses
+import itertools
+from typing import Any, NamedTuple
+
+from longstride.agents.deployment import fresh_measures
+from longstride.agents.trainer import load_weights
+from longstride.runtime.record import Labels, Measures, Record
+from longstride.runtime.training import (
+    STATE,
+    WEIGHTS,
+    TrainingSpec,
+    heartbeat,
+    new_trainer,
+    training_trial,
+)
+from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
+from longstride.studies.clock import Clock, seconds_a_step
+from longstride.studies.plan import Procedure
+
+_PATIENCE = 2  # stretches in a row that bring no better agent, after which training stops
+_SHORTEST = 0.1  # stretch that is worth starting, as a share of the steps so far
+_FOR_SCORING = 0.1  # of the steps, that the time must leave room for
+
+
+class Trained(NamedTuple):
+    """A finished run, whose agent could be handed over."""
+
+    spec: TrainingSpec
+    record: Record
+
+    @property
+    def deployed_return(self) -> float:
+        found = self.record.measures.deployed_return
+        return -float("inf") if found is None else found
+
+
+def agent_trial(spec: TrainingSpec, name: str) -> Trial:
+    return training_trial(spec, "agent", spec.training.seed, variant=name)
+
+
+def train_on(agent: Trained, clock: Clock) -> Procedure[Trained]:
+    """Double the agent's steps while time is left and it improves, and return its best moment."""
+    best, latest, in_vain = agent, agent, 0
+    for number in itertools.count():
+        done, rate = latest.spec.training.steps, seconds_a_step(latest.record.measures)
+        fitting = clock.decide(
+            f"agent {number}", (clock.left / rate - _FOR_SCORING * done) / (1 + _FOR_SCORING)
+        )
+        more = fitting if fitting < 1.5 * done else done
+        if more < _SHORTEST * done or in_vain == _PATIENCE:
+            break
+        training = latest.spec.training.with_steps(done + more)
+        spec = TrainingSpec(training, origin=latest.spec, keeps_state=True)
+        [record] = yield [agent_trial(spec, agent.record.labels.variant)]
+        if record.error:
+            break
+        latest = Trained(spec, record)
+        best, in_vain = (
+            (latest, 0) if latest.deployed_return > best.deployed_return else (best, in_vain + 1)
+        )
+    return best
+
+
+def scoring_trial(agent: Trained) -> Trial:
+    """Return the trial that plays the agent on episodes that took no part in choosing it."""
+    measures, labels = agent.record.measures, agent.record.labels
+    length = (measures.env_steps or 1) / (measures.episodes or 1)
+    spec = ScoringSpec(agent.spec, bool(measures.samples), round(length))
+    named = Labels("agent's score", labels.env, labels.learner, labels.variant, metric="evaluation")
+    return Trial(spec, named)
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoringSpec(Spec):
+    trained: TrainingSpec
+    samples: bool  # whether the agent is deployed as it samples
+    episode_steps: int  # about
+
+    def stored(self) -> dict[str, Any]:
+        return {
+            "parent": self.trained.key,
+            "samples": self.samples,
+            "episode_steps": self.episode_steps,
+        }
+
+    @property
+    def parent(self) -> Spec:
+        return self.trained
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """Ask for the state too, so that it is made again if a smaller study has discarded it."""
+        return tuple(f"{self.trained.key}.{ending}" for ending in (WEIGHTS, STATE))
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return self.trained.imports
+
+    def run(self, workspace: Workspace) -> Outcome:
+        with new_trainer(self.trained.training, workspace) as (training, trainer):
+            load_weights(trainer, workspace.files[self.needs[0]])
+            watch = heartbeat(workspace, 0.0)
+            measures = fresh_measures(training, trainer, self.samples, self.episode_steps, watch)
+        return Outcome(Measures(**measures))
