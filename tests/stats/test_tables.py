@@ -211,3 +211,23 @@ def test_lost_runs_count_as_the_worst_across_tasks():
     frame = pandas.DataFrame(rows, columns=["env", "variant", "seed", "score"])
     plain, mine = longstride.verdict(frame, baseline="plain").aggregate
     assert (plain.interquartile_mean.mean, mine.interquartile_mean.mean) == (0.5, 0)
+
+
+@pytest.mark.parametrize("name", ["Total", "TOTAL:", "Grand Total", "mine Total", "Average"])
+def test_a_row_that_sums_up_is_no_variant_task_or_run(name):
+    assert scores("variant,seed,score", [*RUNS, (name, "", 180)]) == POOLED
+    assert scores("agent,score", [*(run[::2] for run in RUNS), (name, 180)]) == POOLED
+    rows = [*zip("aaabbb", PLAIN, MINE, strict=True), (name, 60, 120)]
+    assert scores("game,plain,mine", rows) == by_task("a", "b")
+    rows = [*zip("uvwxyz", PLAIN, MINE, strict=True), (name, 60, 120)]
+    assert scores("run,plain,mine", rows) == POOLED
+
+
+def test_a_variant_may_be_called_as_a_statistic_is():
+    rows = [("plain", 1), ("plain", 2), ("max", 3), ("max", 4)]
+    assert scores("variant,score", rows)["", "max"] == [3, 4]
+    assert scores("variant,seed,score", [*RUNS, ("max", 0, 3)])["", "max"] == [3]
+    rows = [("plain", *PLAIN), ("mine", *MINE)]
+    assert scores(",0,1,2,3,4,5", [*rows, ("Total", *MINE)]) == POOLED
+    with pytest.raises(InputError, match="line 4: 'max' may be a variant"):
+        scores(",0,1,2,3,4,5", [*rows, ("max", *MINE)])

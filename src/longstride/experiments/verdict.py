@@ -44,12 +44,16 @@ def plan(study: VerdictStudy, options: Options) -> Plan:
                 Path("the table"), io.StringIO(given.to_csv(index=any(given.index.names)))
             )
             scores = read_scores(file, baseline, study.column, study.roles)
+    elif all(map(_paths, given.values())):
+        if study.roles not in ({}, {"env_id": "ignore"}):
+            raise InputError(
+                "Logs take only the role env_id=ignore. The others are for score files."
+            )
+        patterns = {str(name): _paths(value) for name, value in given.items()}
+        scores, metric, notes = read_logs(patterns, study.column, is_one_task=bool(study.roles))
+        subject, source = "the logs", f"{patterns} in {Path.cwd()}"
     elif study.roles:
         raise InputError("Roles are for the columns of a score file, and none is given.")
-    elif all(map(_paths, given.values())):
-        patterns = {str(name): _paths(value) for name, value in given.items()}
-        scores, metric, notes = read_logs(patterns, study.column)
-        subject, source = "the logs", f"{patterns} in {Path.cwd()}"
     else:
         scores = _given_scores(given)
     ordered = _baselines_first(scores, baseline or scores[0].variant)

@@ -20,6 +20,11 @@ _WORDS = {
 }
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _FILLERS = {"id", "idx", "index", "i", "n", "no", "nr", "num", "number", "name", "mean", "avg"}
+_TOTAL = re.compile(r"(.+ )?(sub)?totals?|sum|overall")
+_STATISTIC = re.compile(
+    r"((grand|overall) )?(mean|average|avg|median|iqm|min(imum)?|max(imum)?|count"
+    r"|sd|sem|std? ?(dev|err)|std|standard (deviation|error))"
+)
 
 
 def words_of(title: str) -> list[str]:
@@ -46,6 +51,21 @@ def kind_of(title: str) -> str:
     if fold(title) == "level0":  # which pandas calls a second index
         return "row"
     return "note" if kinds[-1] and "note" in kinds else kinds[-1]
+
+
+def is_total(cell: str) -> bool:
+    """Tell whether a cell labels a sum, as a spreadsheet's `Grand Total` or `plain Total` does."""
+    return _TOTAL.fullmatch(cell.casefold().strip(" :*")) is not None
+
+
+def is_summary(cell: str) -> bool:
+    """Tell whether a cell labels a sum or another statistic of other rows.
+
+    >>> [is_summary(cell) for cell in ("TOTAL:", "Std. dev.", "max-entropy", "sub_total")]
+    [True, True, False, False]
+    """
+    words = cell.casefold().replace(".", "").strip(" :*")
+    return is_total(cell) or _STATISTIC.fullmatch(words) is not None
 
 
 def groups_runs(

@@ -1,131 +1,86 @@
-"""Read one run's log: Monitor files, EvalCallback's evaluations.npz, or TensorBoard's events."""
+"""List the kinds of log, and read the two that have one file for a run."""
 
-import json
+import io
+import math
 import zipfile
-from collections import defaultdict
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from longstride.errors import InputError, require_extra, unknown
-from longstride.stats.csv_file import open_csv
+from longstride.errors import InputError, unknown
+from longstride.stats.csv_file import CsvFile, is_lost, number_reader, open_csv
+from longstride.stats.event_file import read_events
+from longstride.stats.monitor_file import read_monitors
+from longstride.stats.run_log import Log, refuse_steps_that_go_back
 
-_MOST_BYTES = 2**28  # of a Monitor file
-_EPISODES = 100  # that a point of a curve is the mean of, as in our own scores
-_USUAL_TAGS = ("eval/mean_reward", "rollout/ep_rew_mean", "charts/episodic_return")
-_RECORD_FRAME = 16  # bytes around each of TensorBoard's events
-
-
-class Log(NamedTuple):
-    steps: np.ndarray  # in order
-    returns: np.ndarray  # the score that the run had at each of them
-    is_cut: bool = False  # It ends in the middle of an entry.
-    about: str = ""
-
-
-def read_monitors(files: Sequence[Path], column: str) -> Log:
-    """Join the episodes of a run's environments, in the order in which they ended."""
-    read = [_monitor(path, "r" if column == "score" else column.lower()) for path in files]
-    episodes = np.concatenate([rows for rows, _ in read])
-    values, lengths, _ = episodes[np.argsort(episodes[:, 2], kind="stable")].T
-    about = f"the last {_EPISODES} episodes in the Monitor files"
-    return Log(lengths.cumsum(), _running_mean(values), any(is_cut for _, is_cut in read), about)
-
-
-def _monitor(path: Path, column: str) -> tuple[np.ndarray, bool]:
-    """Return each episode's value, length and time, and whether the last line is cut off."""
-    with open_csv(path, "Monitor file", _MOST_BYTES) as file:
-        text = file.file.read()
-        file.file.seek(0)
-        header = file.find_header(lambda titles: 3 * len({"r", "l", "t"} & set(titles)))
-    lines = text.splitlines()
-    is_cut = bool(lines) and text[-1] not in "\r\n"
-    rows = [
-        line
-        for line in lines[header.line : len(lines) - is_cut]
-        if line.strip(",;\t| ") and line != lines[header.line - 1] and not line.startswith("#{")
-    ]
-    if not rows:
-        return np.zeros((0, 3)), is_cut
-    if missing := [title for title in (column, "l", "t") if title not in header.titles]:
-        raise unknown(f"column of {path}", missing[0], header.cells)
-    if header.delimiter != ",":
-        rows = [row.replace(",", ".") for row in rows]
-    if column != "r":  # such as is_success
-        rows = [row.replace("True", "1").replace("False", "0") for row in rows]
-    columns = [header.titles.index(title) for title in (column, "l", "t")]
-    try:
-        table = np.loadtxt(
-            rows, delimiter=header.delimiter, usecols=columns, comments=None, quotechar='"', ndmin=2
-        )
-    except ValueError as error:
-        raise InputError(f"{path} has a row that is no episode: {error}") from None
-    # The clock starts again where a resumed run went on in the same file.
-    table[:, 2] = _start_of(lines[0]) + np.diff(table[:, 2], prepend=0).clip(min=0).cumsum()
-    return table, is_cut
-
-
-def _start_of(line: str) -> float:
-    try:
-        return float(json.loads(line.removeprefix("#"))["t_start"])
-    except (ValueError, KeyError, TypeError):
-        return 0.0
+_MOST_BYTES = 2**28  # of a progress.csv
+_STEPS = "time/total_timesteps"
+_USUAL_COLUMNS = ("rollout/ep_rew_mean", "eval/mean_reward")
 
 
 def read_evaluations(files: Sequence[Path], column: str) -> Log:
-    key = "results" if column == "score" else column
+    """Read the evaluations.npz of Stable-Baselines3's EvalCallback."""
+    path, key = _only(files), "results" if column == "score" else column
     try:
-        with np.load(files[0]) as arrays:
+        with np.load(path) as arrays:
             if key not in arrays or "timesteps" not in arrays:
-                raise unknown(
-                    f"array of {files[0]}", key if key not in arrays else "timesteps", arrays
-                )
+                raise unknown(f"array of {path}", key if key not in arrays else "timesteps", arrays)
             steps, results = arrays["timesteps"], arrays[key].astype(float)
     except InputError:
         raise
     except (EOFError, OSError, ValueError, zipfile.BadZipFile):  # It is rewritten whole each time.
-        return Log(np.zeros(0), np.zeros(0), is_cut=True)
+        return Log()
+    if len(steps) != len(results):
+        raise InputError(f"{path} has {len(steps)} timesteps, but {len(results)} rows of {key}.")
+    refuse_steps_that_go_back(path, steps)
     means = np.array([each.mean() for each in results])
-    return Log(steps, means, about="the last evaluation in evaluations.npz")
+    return Log(steps, means, "the last evaluation in evaluations.npz")
 
 
-def read_events(files: Sequence[Path], column: str) -> Log:
-    require_extra("tensorboard", "tensorboard")
-    from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.util.tensor_util import make_ndarray
+def read_progress(files: Sequence[Path], column: str) -> Log:
+    """Read the progress.csv of Stable-Baselines3's logger, whose rows each fill only some cells."""
+    with open_csv(path := _only(files), "progress file", _MOST_BYTES) as opened:
+        text = opened.file.read()
+    file = CsvFile(path, io.StringIO(text, newline=""))
+    header = file.find_header(lambda titles: 3 * (_STEPS in titles))
+    titles = header.titles
+    wanted = _USUAL_COLUMNS if column == "score" else [column.lower()]
+    if not (found := [title for title in wanted if title in titles]):
+        return Log(about=", ".join(header.cells))
+    if _STEPS not in titles:
+        raise file.error(header.line, f"the header lacks {_STEPS}")
+    at_step, at_value = titles.index(_STEPS), titles.index(found[0])
+    read_step = number_reader(header.delimiter, _STEPS)
+    read_value = number_reader(header.delimiter, found[0])
+    entries = []
 
-    by_tag: dict[str, list[tuple[int, float]]] = defaultdict(list)
-    unread = sum(path.stat().st_size for path in files)
-    for path in files:
-        for record in RawEventFileLoader(str(path)).Load():
-            unread -= len(record) + _RECORD_FRAME
-            event = Event.FromString(record)
-            for value in event.summary.value:
-                if value.HasField("simple_value"):
-                    by_tag[value.tag].append((event.step, value.simple_value))
-                elif (
-                    value.HasField("tensor")
-                    and (array := make_ndarray(value.tensor)).dtype.kind == "f"
-                ):
-                    by_tag[value.tag].append((event.step, float(array.mean())))
-    wanted = _USUAL_TAGS if column == "score" else [column]
-    tags = [tag for each in (column, *wanted) for tag in by_tag if tag.lower() == each.lower()]
-    if not tags:
-        return Log(np.zeros(0), np.zeros(0), unread > 0, ", ".join(by_tag))
-    steps, values = np.array(sorted(by_tag[tags[0]], key=lambda pair: pair[0])).T
-    if "episod" in tags[0].lower() and "mean" not in tags[0].lower():  # a value for each episode
-        return Log(steps, _running_mean(values), unread > 0, f"the last {_EPISODES} of {tags[0]}")
-    return Log(steps, values, unread > 0, f"the last value of {tags[0]}")
+    def take(row: list[str], line: int) -> None:
+        if cell := row[at_value].strip():
+            entries.append(
+                (read_step(row[at_step]), math.nan if is_lost(cell) else read_value(cell))
+            )
+
+    # A last line without an end may be cut off. The cells before its last one are whole.
+    unended = text[max(text.rfind("\n"), text.rfind("\r")) + 1 :]
+    is_cut = bool(unended) and unended.count(header.delimiter) <= max(at_step, at_value)
+    if is_cut:
+        file.file.truncate(len(text) - len(unended))
+    file.read_rows(header, take)
+    steps, values = np.array(entries).reshape(-1, 2).T
+    refuse_steps_that_go_back(path, steps)
+    return Log(steps, values, f"the last value of {found[0]}" if entries else "", is_cut=is_cut)
 
 
-def _running_mean(values: np.ndarray) -> np.ndarray:
-    sums = np.concatenate([[0], values.cumsum()])
-    ends = np.arange(1, len(sums))
-    starts = np.maximum(ends - _EPISODES, 0)
-    return (sums[ends] - sums[starts]) / (ends - starts)
+def _only(files: Sequence[Path]) -> Path:
+    if len(files) > 1:
+        raise InputError(
+            f"{files[0].parent} has both {files[0].name} and {files[1].name}. Give a pattern that "
+            "matches the files to score."
+        )
+    return files[0]
 
 
 class Format(NamedTuple):
@@ -133,8 +88,17 @@ class Format(NamedTuple):
     read: Callable[[Sequence[Path], str], Log]
     metric: str
 
+    def matches(self, path: Path) -> bool:
+        """Tell whether a path is a log of this kind."""
+        return fnmatch(path.name.lower(), self.pattern) and path.name[0] != "." and path.is_file()
 
-# Where runs have several, the first is taken.
+    def files_under(self, path: Path) -> list[Path]:
+        """Return the logs of this kind in a folder, at any depth, or the path if it is one."""
+        return sorted(filter(self.matches, path.rglob("*") if path.is_dir() else [path]))
+
+
 EVALUATIONS = Format("evaluations*.npz", read_evaluations, "evaluation")
 MONITOR = Format("*monitor*.csv", read_monitors, "final")
 EVENTS = Format("*tfevents*", read_events, "final")
+PROGRESS = Format("progress*.csv", read_progress, "final")
+FORMATS = (EVALUATIONS, MONITOR, EVENTS, PROGRESS)  # Where runs have several, the first is taken.

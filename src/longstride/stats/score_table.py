@@ -4,10 +4,11 @@ import dataclasses
 import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Mapping
 
-from longstride.errors import InputError, fold
-from longstride.stats.columns import kind_of, question, words_of
+from longstride.errors import InputError
+from longstride.stats.columns import is_summary, is_total, kind_of, question, words_of
 from longstride.stats.csv_file import CsvFile, Header, is_lost, is_number, label
 
 ROLES = ("variant", "seed", "env", "learner", "score", "last", "mean", "ignore")
@@ -21,7 +22,6 @@ _AS_WIDE = {
     "env": "for tasks",
     "last": "for steps, of which the last counts",
 }
-_SUMMARIES = {"mean", "average", "avg", "median", "std", "sd", "stdev", "min", "max", "total"}
 
 
 class NoBaseline(InputError):
@@ -113,9 +113,12 @@ def read_table(file: CsvFile, baseline: str, column: str, roles: Mapping[str, st
     table = _read(file, header, file.roles(header, titled, roles, ROLES))
     named = [c for c in table.columns if label(c.title, "title") == baseline and c.has_numbers]
     if named and not any(each.title.lower() == "variant" for each in table.having("variant")):
-        return _stack(table, _variant_columns(table, named[0]), "variant")
+        table = _without_summaries(table, baseline)
+        first = next(each for each in table.columns if each.title == named[0].title)
+        return _stack(table, _variant_columns(table, first), "variant")
     if not table.having("variant"):
         _variant_column(table, baseline).role = "variant"
+    table = _without_summaries(table, baseline)
     numeric = [each for each in table.having("") if each.has_numbers and any(each.cells)]
     runs = [c for c in numeric if c.title[-1].isdigit() and c.kind in ("seed", "score")]
     runs = runs or [each for each in numeric if each.title.isdigit()]
@@ -146,7 +149,7 @@ def _read(file: CsvFile, header: Header, roles: list[str]) -> ScoreTable:
         if all(map(is_lost, cells)):
             return kind_of(header.names[i]) == "seed"
         is_alone = sum(map(bool, cells)) == 1 and not is_number(cells[i])
-        return bool(rows) and is_number(rows[0][i]) and (is_alone or fold(cells[i]) in _SUMMARIES)
+        return bool(rows) and is_number(rows[0][i]) and (is_alone or is_summary(cells[i]))
 
     def take(row: list[str], line: int) -> None:
         cells = [cell.strip() for cell in row] + [""] * (width - len(row))
@@ -160,6 +163,41 @@ def _read(file: CsvFile, header: Header, roles: list[str]) -> ScoreTable:
         raise InputError(f"{file.path} has no scores: {_LAYOUTS}.")
     columns = map(Column, header.names, map(list, zip(*rows, strict=False)), roles)
     return ScoreTable(file, header, list(columns), lines)
+
+
+def _without_summaries(table: ScoreTable, baseline: str) -> ScoreTable:
+    """Leave out the rows that sum up others, such as a `Total` in place of a variant or a task.
+
+    A variant or a task may be called `max` too. It then has several runs, or a run with a number.
+    """
+    unknown = table.having("")
+    seeds = table.having("seed") + [c for c in unknown if c.kind in ("seed", "row")]
+    names = table.having("variant", "env", "learner")
+    names += [c for c in unknown if c.kind in ("env", "agent")]
+    if (first := table.columns[0]) not in (*seeds, *names) and first.kind != "note":
+        names.append(first)
+    rows = range(len(table.lines))
+    groups = [tuple(each.labels[row] for each in names) for row in rows]
+    sizes = Counter(groups)
+
+    def sums_up(row: int) -> bool:
+        if any(is_summary(each.cells[row]) for each in seeds):
+            return True
+        holders = [c for c in names if is_summary(c.cells[row]) and c.labels[row] != baseline]
+        if not holders or sizes[groups[row]] > 1:
+            return False
+        if is_total(cell := holders[0].cells[row]):
+            return True
+        if any(each.kind == "seed" and is_number(each.cells[row]) for each in seeds):
+            return False
+        if holders[0].role == "variant" and max(sizes.values()) == 1:
+            cause = f"{cell!r} may be a variant, or sum up the others. Rename it or delete the row"
+            raise table.error(cause, row)
+        return True
+
+    if not (kept := [row for row in rows if not sums_up(row)]):
+        raise table.error("every row sums up others, and none is a run")
+    return table.rows(kept)
 
 
 def _variant_column(table: ScoreTable, baseline: str) -> Column:
