@@ -216,6 +216,8 @@ def test_lost_runs_count_as_the_worst_across_tasks():
 @pytest.mark.parametrize("name", ["Total", "TOTAL:", "Grand Total", "mine Total", "Average"])
 def test_a_row_that_sums_up_is_no_variant_task_or_run(name):
     assert scores("variant,seed,score", [*RUNS, (name, "", 180)]) == POOLED
+    rows = [*RUNS[:6], (name, "", 60), *RUNS[6:], (name, "", 120)]
+    assert scores("variant,seed,score", rows) == POOLED
     assert scores("agent,score", [*(run[::2] for run in RUNS), (name, 180)]) == POOLED
     rows = [*zip("aaabbb", PLAIN, MINE, strict=True), (name, 60, 120)]
     assert scores("game,plain,mine", rows) == by_task("a", "b")

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from longstride.errors import InputError
 from longstride.stats.log_formats import MONITOR
-from longstride.stats.monitor_file import env_ids, without_evaluations
+from longstride.stats.monitor_file import env_ids, names_evaluation, without_evaluations
 
 _OR_POOL = "To take them all as one task, give --role env_id=ignore."
 
 
 def tasks_of(variants: Mapping[str, Mapping[Path, Sequence[Path]]]) -> dict[Path, str]:
-    """Return each run's environment, or nothing where all runs are of one.
+    """Return each run's environment, or an empty table where all runs are of one.
 
     `variants` has the files of each variant's runs. A run's Monitor files name its environment.
     Where they don't, an id in its path does, since the RL Zoo and CleanRL put one there.
@@ -42,8 +42,11 @@ def tasks_of(variants: Mapping[str, Mapping[Path, Sequence[Path]]]) -> dict[Path
 def _logged_id(run: Path, files: Sequence[Path]) -> str:
     """Return the id in a run's Monitor files, also where its scores come from another log."""
     monitors = [path for path in files if MONITOR.matches(path)]
-    if not monitors:
-        monitors = list(filter(MONITOR.matches, (run if run.is_dir() else run.parent).iterdir()))
+    if not monitors and run.is_dir():
+        below = MONITOR.files_under(run)
+        monitors = [path for path in below if not names_evaluation(str(path.relative_to(run)))]
+    elif not monitors:
+        monitors = list(filter(MONITOR.matches, run.parent.iterdir()))
     ids = sorted({each for path in without_evaluations(monitors) for each in env_ids(path)})
     if len(ids) > 1:
         raise InputError(

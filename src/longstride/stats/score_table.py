@@ -168,7 +168,7 @@ def _read(file: CsvFile, header: Header, roles: list[str]) -> ScoreTable:
 def _without_summaries(table: ScoreTable, baseline: str) -> ScoreTable:
     """Leave out the rows that sum up others, such as a `Total` in place of a variant or a task.
 
-    A variant or a task may be called `max` too. It then has several runs, or a run with a number.
+    A variant or a task may be called `max` too. Its rows then name their runs, or it has several.
     """
     unknown = table.having("")
     seeds = table.having("seed") + [c for c in unknown if c.kind in ("seed", "row")]
@@ -178,19 +178,27 @@ def _without_summaries(table: ScoreTable, baseline: str) -> ScoreTable:
         names.append(first)
     rows = range(len(table.lines))
     groups = [tuple(each.labels[row] for each in names) for row in rows]
-    sizes = Counter(groups)
+    lacks_seed = [
+        any(is_lost(each.cells[row]) for each in seeds if each.kind != "row") for row in rows
+    ]
+    sizes = Counter(groups[row] for row in rows if not lacks_seed[row])
+    has_seeds = any(each.kind != "row" for each in seeds)
 
     def sums_up(row: int) -> bool:
         if any(is_summary(each.cells[row]) for each in seeds):
             return True
         holders = [c for c in names if is_summary(c.cells[row]) and c.labels[row] != baseline]
-        if not holders or sizes[groups[row]] > 1:
+        if not holders:
             return False
-        if is_total(cell := holders[0].cells[row]):
+        if lacks_seed[row]:
             return True
-        if any(each.kind == "seed" and is_number(each.cells[row]) for each in seeds):
+        cell, is_variant = holders[0].cells[row], holders[0].role == "variant"
+        recurs = sizes[groups[row]] > 1
+        if is_total(cell):
+            return not (is_variant and recurs and has_seeds)
+        if has_seeds or recurs:
             return False
-        if holders[0].role == "variant" and max(sizes.values()) == 1:
+        if is_variant and max(sizes.values()) == 1:
             cause = f"{cell!r} may be a variant, or sum up the others. Rename it or delete the row"
             raise table.error(cause, row)
         return True
