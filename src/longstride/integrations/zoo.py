@@ -9,6 +9,19 @@ from longstride.errors import InputError
 
 _LINEAR = re.compile(r"lin_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNORECASE)
 _NORMALIZES = {"norm_obs": "normalize", "norm_reward": "normalize_reward"}
+# The keys of a Zoo entry that are no settings of a learner, with what stands for each here.
+STUDY_KEYS = {
+    "n_timesteps": "--steps, or steps= in Python",
+    "env_kwargs": "--env-arg, or env_args= in Python",
+    "env_wrapper": "--wrapper, or wrappers= in Python",
+    "frame_stack": "the wrapper longstride:StackFrames",
+}
+
+
+def refuse_study_key(key: str) -> None:
+    """Refuse a key such as `n_timesteps` as a learner's setting, and say what to give instead."""
+    if key in STUDY_KEYS:
+        raise InputError(f"The RL Zoo's {key} is no setting of a learner. Give {STUDY_KEYS[key]}.")
 
 
 def linear_start(value: Any) -> float | None:
@@ -23,7 +36,6 @@ def from_zoo(learner: str, given: Mapping[str, Any], keys: Collection[str]) -> d
     >>> from_zoo("ppo", {"learning_rate": "lin_3e-4"}, ["learning_rate", "lr_schedule"])
     {'learning_rate': 0.0003, 'lr_schedule': 'linear'}
     """
-
     ours = dict(given)
     for key in ("policy_kwargs", "normalize"):
         if isinstance(text := ours.get(key), str) and text.lstrip().startswith(("dict(", "{")):
@@ -34,7 +46,8 @@ def from_zoo(learner: str, given: Mapping[str, Any], keys: Collection[str]) -> d
         if ours.setdefault("lr_schedule", "linear") != "linear":
             raise InputError(f"learning_rate={given['learning_rate']} needs lr_schedule=linear.")
         ours["learning_rate"] = rate
-    if linear_start(ours.get("clip_range")) is not None and not learner.startswith("sb3:"):
+    schedules_clipping = "clip_range_vf" in keys  # Stable-Baselines3's two ranges take schedules.
+    if linear_start(ours.get("clip_range")) is not None and not schedules_clipping:
         raise InputError(f"{learner}'s clip_range is constant. Give a number, or use sb3:PPO.")
     if isinstance(pair := ours.get("train_freq"), list | tuple) and list(pair[1:]) == ["step"]:
         ours["train_freq"] = pair[0]

@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,9 +31,42 @@ class Entry(NamedTuple):
     settings: dict[str, Any]  # for the learner, which refuses any key that it doesn't know
 
 
+class _Loader(yaml.SafeLoader):
+    """Reads the Python tags in a config.yml that the Zoo saved as plain data, and runs nothing."""
+
+    def pairs(self, node: yaml.SequenceNode) -> OrderedDict[Any, Any]:
+        return OrderedDict(*self.construct_sequence(node, deep=True))
+
+    def dotted_name(self, name: str, node: yaml.Node) -> str:
+        return ":".join(name.rsplit(".", 1))
+
+
+_TAG = "tag:yaml.org,2002:python/"
+_Loader.add_constructor(_TAG + "object/apply:collections.OrderedDict", _Loader.pairs)
+_Loader.add_constructor(_TAG + "tuple", _Loader.construct_yaml_seq)
+_Loader.add_multi_constructor(_TAG + "name:", _Loader.dotted_name)
+
+
 def read_entry(path: Path, env: str, is_atari: bool, changes: Mapping[str, Any]) -> Entry:
-    """Return the entry for `env`, or else the one for Atari or the default, with `changes`."""
-    entries = _entries(path)
+    """Return the file's entry for `env`, with `changes`. A saved config.yml is a single entry."""
+    entry, place = _load(path), str(path)
+    if not isinstance(entry, OrderedDict) and "n_timesteps" not in entry:
+        entries = {str(name): each for name, each in entry.items()}
+        name = _entry_name(path, entries, env, is_atari)
+        entry, place = entries[name], f"{path}, in {name}"
+    try:
+        if not isinstance(entry, dict):
+            raise InputError("It is no table of settings.")
+        _refuse_if_huge(entry)
+        return _translated(
+            {str(k).strip().lower(): v for k, v in entry.items()} | dict(changes), is_atari
+        )
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def _entry_name(path: Path, entries: Collection[str], env: str, is_atari: bool) -> str:
+    """Return the name of the entry for `env`, or else of the one for Atari or the default."""
     wanted = re.sub(r"^.*:", "", env.strip())
     names = [name for name in entries if fold(wanted) == fold(name)]
     if not re.search(r"-v\d+$", wanted):  # Without a version, an id means the newest.
@@ -42,25 +76,17 @@ def read_entry(path: Path, env: str, is_atari: bool, changes: Mapping[str, Any])
     names += [name for name in ["atari"] * is_atari + ["default"] if name in entries]
     if not names:
         raise unknown(f"entry of {path}", wanted, entries)
-    try:
-        if not isinstance(entry := entries[names[0]], dict):
-            raise InputError("It is no table of settings.")
-        _refuse_if_huge(entry)
-        return _translated(
-            {str(k).strip().lower(): v for k, v in entry.items()} | dict(changes), is_atari
-        )
-    except InputError as error:
-        raise InputError(f"{path}, in {names[0]}: {error}") from None
+    return names[0]
 
 
-def _entries(path: Path) -> dict[str, Any]:
+def _load(path: Path) -> dict[Any, Any]:
     try:
-        entries = yaml.safe_load(read_text(path, "settings file"))
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        loaded = yaml.load(read_text(path, "settings file"), _Loader)
+    except (yaml.YAMLError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(entries, dict):
+    if not isinstance(loaded, dict):
         raise InputError(f"{path} has no entries. Write each as an id, with its settings below it.")
-    return {str(name): entry for name, entry in entries.items()}
+    return loaded
 
 
 def _refuse_if_huge(entry: Any) -> None:
@@ -83,6 +109,8 @@ def _translated(entry: dict[str, Any], is_atari: bool) -> Entry:
     if "normalize" in settings:
         value = settings.pop("normalize")
         both = value if isinstance(value, Mapping) else {"norm_obs": value, "norm_reward": value}
+        if "gamma" in settings:  # The Zoo copies it into this table, and saves it there too.
+            both = {key: flag for key, flag in both.items() if key != "gamma"}
         settings = normalizes(both) | settings
     if isinstance(policy := settings.get("policy"), str) and ":" not in policy:
         settings["policy"] = ":".join(policy.rsplit(".", 1))

@@ -7,12 +7,13 @@ from longstride import plugins
 from longstride.envs import atari
 from longstride.envs.users import find_id
 from longstride.errors import InputError
+from longstride.integrations.zoo import STUDY_KEYS
 from longstride.integrations.zoo_file import read_entry
 from longstride.learners import learner_kind, learner_name
 from longstride.studies.settings import TrainingStudy
 
 S = TypeVar("S", bound=TrainingStudy)
-_OF_THE_ENTRY = ("normalize", "n_timesteps", "frame_stack", "env_wrapper", "env_kwargs")
+_OF_THE_ENTRY = ("normalize", *STUDY_KEYS)
 
 
 def with_settings_file(study: S) -> S:
