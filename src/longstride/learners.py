@@ -37,7 +37,7 @@ from longstride.integrations.sb3_settings import (
     SB3TD3Settings,
     without_sde,
 )
-from longstride.integrations.zoo import from_zoo
+from longstride.integrations.zoo import from_zoo, refuse_study_key
 from longstride.macros.execution import choices_of
 from longstride.variant import Variant
 
@@ -259,6 +259,7 @@ def _can_learn(kind: LearnerKind, env: Environment) -> bool:
 
 def refuse_setting_of_others(key: str, learners: Collection[str]) -> None:
     """Refuse a setting that none of these built-in learners has, if another one has it."""
+    refuse_study_key(key)
     own = [name for learner in learners for name in LEARNERS[learner].settings.model_fields]
 
     def has_it(kind: LearnerKind) -> bool:

@@ -1,12 +1,14 @@
 """The RL Zoo's files, and its spellings of settings."""
 
 import re
+from collections import OrderedDict
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+import yaml
 from helpers import build, command_json, new_log, planned, training_of
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
@@ -66,6 +68,9 @@ def test_a_falling_clip_range_is_read_back_from_a_run_folder():
     [
         ("ppo", {"clip_range": "lin_0.2"}, "use sb3:PPO"),
         ("sb3:PPO", {"clip_range": "lin_0"}, "a positive number"),
+        ("sb3:PPO", {"n_timesteps": 1000}, "Give --steps, or steps="),
+        ("ppo", {"n_timesteps": 1000}, "Give --steps, or steps="),
+        ("sb3:PPO", {"env_kwargs": {}}, "Give --env-arg"),
         ("sb3:PPO", {"use_sde": True}, "needs a Box"),
         ("sb3:PPO", {"learning_rate": "lin_1", "lr_schedule": "constant"}, "lr_schedule=linear"),
         ("sb3:A2C", {"normalize": {"clip_obs": 5}}, "not clip_obs"),
@@ -129,6 +134,20 @@ def test_atari_and_other_environments_get_their_own_entries():
     assert (other.steps, other.settings.normalize) == (10**4, False)
 
 
+def test_the_config_that_the_zoo_saves_beside_an_agent_is_an_entry():
+    saved = OrderedDict(
+        gamma=0.9,
+        n_timesteps=1e3,
+        normalize={"norm_obs": False, "gamma": 0.9},
+        policy_kwargs={"net_arch": (8, 4), "activation_fn": torch.nn.ReLU},
+    )
+    training = from_file("CartPole-v1", yaml.dump(saved))
+    settings = training.settings
+    assert (training.steps, settings.gamma) == (1000, 0.9)
+    assert (settings.normalize, settings.normalize_reward) == (False, True)
+    assert settings.policy_kwargs == {"net_arch": [8, 4], "activation_fn": torch.nn.ReLU}
+
+
 def test_what_is_given_goes_over_the_entry():
     given = {"normalize": False, "learning_rate": 0.5, "policy_kwargs.net_arch": [4]}
     training = from_file("Pendulum-v1", steps=64, settings=given)
@@ -149,6 +168,8 @@ def test_what_is_given_goes_over_the_entry():
         ("{env_wrapper: os.system}", "--trust"),
         ("{policy_kwargs: \"dict(a=open('made', 'w'))\"}", "never run as code"),
         ("!!python/object/apply:os.mkdir [made]", "not valid YAML"),
+        ("!!python/object/apply:collections.OrderedDict [3]", "not valid YAML"),
+        ("{env_wrapper: !!python/name:os.system ''}", "--trust"),
         ("&loop {env_wrapper: [*loop]}", "over 10,000 values"),
     ],
 )
