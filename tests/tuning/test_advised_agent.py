@@ -110,7 +110,13 @@ def test_holds_that_only_walk_further_at_random_are_not_advised():
     frozen = {"learning_rate": 1e-12, "n_envs": 4}
     study = {"learner": "a2c", "env_args": {"length": 16}, "steps": 800, "budget": 7}
     result = longstride.tune(corridor, **study, settings=frozen)
-    assert max(each.measures.training_curve[-1] for each in open_run(result.folder).records) > 0.5
+    assert (
+        max(
+            each.measures.training_curve[-1]
+            for each in with_role(open_run(result.folder).records, "race")
+        )
+        > 0.5
+    )
     assert result.advice != "use"
 
 

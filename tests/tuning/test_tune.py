@@ -76,8 +76,11 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
 
 
 def test_where_nothing_is_learnt_the_advice_is_more_steps_and_wrap_adds_nothing():
-    found = command_json("tune toys:Script --learner a2c --steps 300 --budget 6 --out run")
-    assert (found["variant"], found["verdict"], found["advice"]) == (None, None, "more-steps")
+    found = command_json(
+        "tune toys:Script --learner a2c --steps 300 --budget 2 --confirm 2 --out run"
+    )
+    assert (found["verdict"], found["advice"]) == ("inconclusive", "more-steps")
+    assert "no better than untrained" in found["shortfalls"][0]
     assert "--steps 900" in found["next_command"]
     assert longstride.wrap(gym.make("Acrobot-v1"), "run").action_space.n == 3
 
@@ -171,7 +174,7 @@ def test_the_race_leaves_half_of_the_time_to_an_agent_that_improves_and_a_resume
 def test_an_agent_that_has_stopped_improving_gets_no_more_time(step_takes):
     step_takes(1e-6)
     study = {"learner": "q", "steps": 400, "budget": 2, "confirm": 0, "workers": 1}
-    result = longstride.tune("toys:Strict", **study, time="1h", out="run")
+    result = longstride.tune("deep-sea", env_args={"size": 2}, **study, time="1h", out="run")
     assert steps_by_role("run")["agent"] == 400 + 800
     assert (result.agent_steps, result.shortfalls) == (400, ())
 

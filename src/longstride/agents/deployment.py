@@ -99,11 +99,10 @@ def deployment_measures(
 
 
 def fresh_measures(
-    training: Training, trainer: Trainer, samples: bool, length: float, watch: Watch
+    training: Training, trainer: Trainer, samples: bool, count: int, length: int, watch: Watch
 ) -> dict[str, Any]:
     """Play a trained agent on episodes that no other measure uses. `length` is an episode's."""
-    started, player = time.perf_counter(), _Player(training, trainer, int(length), watch)
-    count = _affordable(_FOR_THE_END * training.steps, length, 3, 96)
+    started, player = time.perf_counter(), _Player(training, trainer, length, watch)
     played = player.play(count, _FRESH, samples)
     return {
         "score": (deployed := statistics.fmean(_returns(played))),

@@ -16,7 +16,7 @@ from longstride.runtime.record import (
     deployed_returns,
     finished,
 )
-from longstride.stats.advice import advise, seeds_to_settle
+from longstride.stats.advice import Evidence, advise, seeds_to_settle, smallest_useful_gain
 from longstride.stats.curves import is_above, rise_of
 from longstride.stats.intervals import measure_mean, present
 from longstride.stats.verdicts import is_tie
@@ -25,6 +25,7 @@ from longstride.studies.confirmation import Confirmation, confirmation_of
 from longstride.studies.result import length_reason, reason_for, rerun_command
 from longstride.tuning.recipe import name_of_settings
 
+_FEWEST_FOR_A_TIE = 5  # seeds a side
 _TIME_FACTOR = 3  # for a study that had no time to confirm its choice
 
 
@@ -69,6 +70,8 @@ def _after(confirmation: Confirmation, run: Run) -> dict[str, Any]:
     if advice in ("more-steps", "fewer-steps"):
         return _other_length(run, advice)
     found = {"advice": advice, "reason": reason_for(advice, evidence, name, confirmation.speedup())}
+    if advice == "more-seeds" and _is_a_tie(evidence):
+        return _keep_plain(decisions, f"the lead of {name} is within the noise between runs.")
     if advice == "more-seeds":
         seeds = seeds_to_settle(evidence)
         time = (
@@ -95,6 +98,15 @@ def _after(confirmation: Confirmation, run: Run) -> dict[str, Any]:
         by = interval_in_words(evidence.deployed)
         return _keep_plain(decisions, f"{name} starts faster but may end lower, by {by}.")
     return found
+
+
+def _is_a_tie(evidence: Evidence) -> bool:
+    """Tell whether the gain is too small, beside the noise between runs, to be worth more seeds.
+
+    A few seeds can't tell, since a success may be rare.
+    """
+    is_small = (evidence.gain.mean or 0) < smallest_useful_gain(evidence)
+    return is_small and len(evidence.scores) >= _FEWEST_FOR_A_TIE
 
 
 def has_learnt(records: Sequence[Record]) -> bool:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from typing import Any, NamedTuple
 
 from longstride.agents.deployment import fresh_measures
@@ -16,12 +17,14 @@ from longstride.runtime.training import (
     training_trial,
 )
 from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
+from longstride.stats.intervals import measure_mean, present
 from longstride.studies.clock import Clock, seconds_a_step
 from longstride.studies.plan import Procedure
 
-_PATIENCE = 2  # stretches in a row that bring no better agent, after which training stops
+_PATIENCE = 2  # stretches in a row that bring no clearly better agent, after which training stops
 _SHORTEST = 0.1  # stretch that is worth starting, as a share of the steps so far
 _FOR_SCORING = 0.1  # of the steps, that the time must leave room for
+_FEWEST_IF_HURRIED, _FEWEST, _MOST = 3, 20, 100  # episodes that score the agent
 
 
 class Trained(NamedTuple):
@@ -33,7 +36,13 @@ class Trained(NamedTuple):
     @property
     def deployed_return(self) -> float:
         found = self.record.measures.deployed_return
-        return -float("inf") if found is None else found
+        return -math.inf if found is None else found
+
+    @property
+    def error(self) -> float:
+        """Return the standard error of the deployed return, over its episodes."""
+        returns = present(each for _, each in self.record.measures.deployed_episodes)
+        return measure_mean(returns).error or 0
 
 
 def agent_trial(spec: TrainingSpec, name: str) -> Trial:
@@ -57,17 +66,19 @@ def train_on(agent: Trained, clock: Clock) -> Procedure[Trained]:
         if record.error:
             break
         latest = Trained(spec, record)
-        best, in_vain = (
-            (latest, 0) if latest.deployed_return > best.deployed_return else (best, in_vain + 1)
-        )
+        gain = latest.deployed_return - best.deployed_return
+        in_vain = 0 if gain > math.hypot(latest.error, best.error) else in_vain + 1
+        best = latest if gain > 0 else best
     return best
 
 
-def scoring_trial(agent: Trained) -> Trial:
+def scoring_trial(agent: Trained, is_hurried: bool) -> Trial:
     """Return the trial that plays the agent on episodes that took no part in choosing it."""
     measures, labels = agent.record.measures, agent.record.labels
     length = (measures.env_steps or 1) / (measures.episodes or 1)
-    spec = ScoringSpec(agent.spec, bool(measures.samples), round(length))
+    affordable = int(_FOR_SCORING * (measures.episodes or 0))
+    count = min(max(affordable, _FEWEST_IF_HURRIED if is_hurried else _FEWEST), _MOST)
+    spec = ScoringSpec(agent.spec, bool(measures.samples), count, round(length))
     named = Labels("agent's score", labels.env, labels.learner, labels.variant, metric="evaluation")
     return Trial(spec, named)
 
@@ -76,12 +87,14 @@ def scoring_trial(agent: Trained) -> Trial:
 class ScoringSpec(Spec):
     trained: TrainingSpec
     samples: bool  # whether the agent is deployed as it samples
+    episodes: int
     episode_steps: int  # about
 
     def stored(self) -> dict[str, Any]:
         return {
             "parent": self.trained.key,
             "samples": self.samples,
+            "episodes": self.episodes,
             "episode_steps": self.episode_steps,
         }
 
@@ -102,5 +115,7 @@ class ScoringSpec(Spec):
         with new_trainer(self.trained.training, workspace) as (training, trainer):
             load_weights(trainer, workspace.files[self.needs[0]])
             watch = heartbeat(workspace, 0.0)
-            measures = fresh_measures(training, trainer, self.samples, self.episode_steps, watch)
+            measures = fresh_measures(
+                training, trainer, self.samples, self.episodes, self.episode_steps, watch
+            )
         return Outcome(Measures(**measures))

@@ -68,7 +68,7 @@ class TuneResult(ConfirmedResult):
             return f"The tuning of {self.subject} has not chosen a variant yet."
         if self.variant_learner is None:
             return f"Nothing was compared for {self.subject}."
-        if self.variant is None and self.advice == "more-steps":
+        if self.advice == "more-steps" and self.verdict != "helps":
             return f"Runs of {self.steps:,} steps are too short to tune {self.subject}."
         if self.variant is None:
             return f"No variant that was tried beat the plain agent for {self.subject}."
@@ -225,7 +225,7 @@ def _commands(
     details, steps, found = run.header.details, run.decisions.steps or 0, dict[str, Any]()
     study = run.header.study | {"env_args": details.get("env_args", run.header.study["env_args"])}
     study |= {"time": None, "learner": learner}
-    if fields["agent_score"] is not None:
+    if fields["agent_score"] is not None and fields["agent_steps"]:
         further = {
             "continue_from": str(run.folder.path),
             "steps": (STEP_FACTOR - 1) * fields["agent_steps"],

@@ -120,7 +120,7 @@ class Tuning:
                 agent = yield from train_on(agent, clock)
         can_be_handed_over = self.field.first.settings.can_be_saved and not agent.record.error
         if can_be_handed_over:
-            yield [scoring_trial(agent)]
+            yield [scoring_trial(agent, is_hurried=clock is not None)]
             yield Decisions(agent=agent.record.key)
         keep_only_state_of(folder, agent.record.key)
 
