@@ -53,6 +53,7 @@ class Training(Generic[S]):
     seed: int = 0
     threads: int = 1
     device: str = "cpu"
+    has_rivals: bool = True  # It is compared with others, so it must spend its whole budget.
 
     def __post_init__(self) -> None:
         if self.history is not None and has_large_images(self.env.layout):

@@ -239,7 +239,7 @@ def _check_observation(
             raise InputError(f"{what} is missing. Return every part of {space}.") from None
         if is_text(part.space) or part.space.shape is None:
             continue
-        if fault := _fault(part.space, value):
+        if fault := fault_in(part.space, value):
             raise InputError(
                 f"{what} {fault}, but its space is {part.space}. Make the two agree, or pass "
                 "--unchecked to train all the same."
@@ -248,7 +248,7 @@ def _check_observation(
             overshoots[part.name] = f"{what} held {outlier}, a little outside {part.space}."
 
 
-def _fault(space: spaces.Space, value: Any) -> str | None:
+def fault_in(space: spaces.Space, value: Any) -> str | None:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):

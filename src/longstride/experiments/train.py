@@ -92,6 +92,7 @@ def _new(study: TrainStudy) -> TrainingSpec:
     settings = route_settings(study.settings, learner_keys(learner))[learner]
     settings |= route_settings(table.pop("settings", {}), learner_keys(learner))[learner]
     plain = plain_training(study, env, learner, settings)
+    plain = dataclasses.replace(plain, has_rivals=False)
     return TrainingSpec(with_variant(plain, variant_for(plain, table)))
 
 

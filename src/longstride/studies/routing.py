@@ -73,7 +73,7 @@ def _key(name: str) -> str:
 def setting_paths(table: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
     for key, value in table.items():
         path = [part.strip() for part in key.split(".")]
-        if isinstance(value, Mapping) and value:
+        if isinstance(value, Mapping) and value and all(isinstance(k, str) for k in value):
             yield from (([*path, *rest], leaf) for rest, leaf in setting_paths(value))
         else:
             yield path, value
