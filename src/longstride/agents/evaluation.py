@@ -63,6 +63,8 @@ def play_episodes(
     n_envs = min(count, 4 if explorer and explorer.bandit else 256 if training.env.world else 16)
     if training.settings.n_envs == 1 and training.env.maker is not None:
         n_envs = 1  # Some simulators run only once in a process.
+    if training.settings.library == "own":
+        n_envs = 1  # The user's policy may keep the memory of an episode in itself.
     quotas = np.array([len(range(i, count, n_envs)) for i in range(n_envs)])
 
     env = training.env.for_evaluation()

@@ -4,13 +4,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from longstride.agents.policy import Deterministic, Policy, Prediction, allowed_only
 from longstride.agents.trainer import Training
-from longstride.envs.actions import layers
 from longstride.errors import InputError
+from longstride.integrations.own_wrappers import TrainerWrappers
 from longstride.seeds import generator
 
 
@@ -48,7 +47,7 @@ class _Asked(NamedTuple):
 class OwnPolicy(Policy):
     """Anything with Stable-Baselines3's `predict`, or a function from observation to action."""
 
-    def __init__(self, yielded: Any, training: Training) -> None:
+    def __init__(self, yielded: Any, training: Training, wrappers: TrainerWrappers) -> None:
         self._act = getattr(yielded, "predict", yielded)
         if not callable(self._act):
             raise InputError(
@@ -59,7 +58,7 @@ class OwnPolicy(Policy):
         self.is_stochastic = "deterministic" in self._takes
         self._normalizer = getattr(yielded, "get_vec_normalize_env", lambda: None)()
         self._shape = () if training.strides.box is None else (-1,)
-        _refuse_changed_observations(yielded)
+        self._wrappers = wrappers
 
     def blank_memory(self, count: int) -> np.ndarray:
         return np.zeros(count, object)
@@ -72,7 +71,7 @@ class OwnPolicy(Policy):
     ) -> Prediction:
         """The memory of an episode is 0 at its start, and then a table with the policy's state."""
         assert memory is not None
-        kept = np.array([each or {"state": None} for each in memory], object)
+        kept = np.array([each or {"state": None, "is_start": True} for each in memory], object)
         allowed = [None] * len(kept) if masks is None else masks
 
         def ask(deterministic: bool) -> np.ndarray:
@@ -84,25 +83,13 @@ class OwnPolicy(Policy):
     def _action(self, seen: Any, mask: Any, kept: dict[str, Any], deterministic: bool) -> Any:
         offered = {
             "state": kept["state"],
-            "episode_start": np.array([kept["state"] is None]),
+            "episode_start": np.array([kept.pop("is_start", False)]),
             "deterministic": deterministic,
             "action_masks": mask,
         }
-        seen = self._normalizer.normalize_obs(seen) if self._normalizer else seen
-        action = self._act(seen, **{key: offered[key] for key in offered.keys() & self._takes})
+        with self._wrappers.applied_by_policy():
+            seen = self._normalizer.normalize_obs(seen) if self._normalizer else seen
+            action = self._act(seen, **{key: offered[key] for key in offered.keys() & self._takes})
         if isinstance(action, tuple):
             action, kept["state"] = action
         return np.reshape(action.tolist() if hasattr(action, "tolist") else action, self._shape)
-
-
-def _refuse_changed_observations(model: Any) -> None:
-    """A model would be played on observations that it has never seen."""
-    for env in getattr(getattr(getattr(model, "env", None), "unwrapped", None), "envs", [])[:1]:
-        for layer in layers(env):
-            if type(layer).__module__.startswith("longstride."):  # Here make_env() begins.
-                return
-            if isinstance(layer, gym.ObservationWrapper):
-                raise InputError(
-                    f"The learner puts {type(layer).__name__} around make_env(), but its model is "
-                    "played on the observations of make_env(). Give that wrapper as --wrapper."
-                )

@@ -12,6 +12,7 @@ from longstride.envs.environment import Environment
 from longstride.errors import InputError
 
 OURS = ("score", "action_masks")  # Every other setting is a keyword of the function.
+STOPPED_EARLY = "stopped early, after"  # The words of a failure that no comparison can go on from.
 
 
 class OwnLearner(str):

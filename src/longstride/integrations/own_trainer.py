@@ -10,14 +10,14 @@ import mmap
 import os
 import statistics
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from longstride.agents.deployment import POINTS, episodes_for_a_point
-from longstride.agents.evaluation import play_episodes
+from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import Arrays, Training
@@ -26,11 +26,13 @@ from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.treatment import with_plain_spaces
 from longstride.errors import InputError
 from longstride.integrations.own_policy import OwnPolicy, RandomPolicy
-from longstride.integrations.own_settings import OwnSettings
+from longstride.integrations.own_settings import STOPPED_EARLY, OwnSettings
+from longstride.integrations.own_wrappers import TrainerWrappers
 from longstride.integrations.recording import EPISODE, RecordReturns
 from longstride.seeds import env_seeds, seeded_globals
 
 _MOST_IDLE_YIELDS = 100
+_NEGLIGIBLE = 0.01  # of the budget
 _IN_SUBPROCESS = (
     "The learner makes its environments in other processes, where their steps can't be counted. "
     "Use DummyVecEnv or SyncVectorEnv: Longstride gives the other cores to other runs."
@@ -49,6 +51,8 @@ class OwnTrainer:
     def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
         training, settings = self.training, self.training.settings
         log.gradient_steps, has_yielded, idle, before = None, False, 0, 0
+        updates: list[int] = []  # the steps between one policy and the next
+        is_tried = False
         self._score(log, 0)
         log.start_clock()
         with contextlib.closing(make_env := _Envs(training, log, self._score_if_due)):
@@ -59,7 +63,11 @@ class OwnTrainer:
                 raise InputError(f"The learner {training.learner} gave no generator.")
             with contextlib.suppress(_Spent), contextlib.closing(policies):
                 for yielded in policies:
-                    self.policy, has_yielded = OwnPolicy(yielded, training), True
+                    self.policy, has_yielded = OwnPolicy(yielded, training, make_env.wrappers), True
+                    if not is_tried and (is_tried := make_env.wrappers.change_anything):
+                        with _unless_refused():  # A refusal should not wait for training's end.
+                            self._play(log, 0, count=1, longest=1)
+                    updates.append(log.steps - before)
                     idle, before = (idle + 1 if log.steps == before else 0), log.steps
                     if idle == 1 and not log.steps:  # It shows us its untrained policy.
                         self._score(log, 0)
@@ -76,6 +84,15 @@ class OwnTrainer:
                 f"The learner {training.learner} yielded no policy within its {log.total_steps:,} "
                 "steps. Have it yield after each update, or give it more steps."
             )
+        # A trainer may leave out the update that no longer fits, as `steps // batch_size` does.
+        # The first is no guide to that, since it may include a warm-up.
+        allowed = max([_NEGLIGIBLE * log.total_steps, *[each for each in updates if each][1:]])
+        if training.has_rivals and not make_env.is_spent and log.total_steps - log.steps > allowed:
+            raise InputError(
+                f"The learner {training.learner} {STOPPED_EARLY} {log.steps:,} of its "
+                f"{log.total_steps:,} steps, so an agent with strides would get more steps than "
+                "the plain one. Have it train until Longstride ends it, as in `while True:`."
+            )
         log.complete_curve()
 
     def _score_if_due(self, log: TrainingLog, point: int) -> None:
@@ -84,30 +101,33 @@ class OwnTrainer:
             log.evaluations[point] = log.evaluations[0]
         elif is_due:
             log.evaluations[point] = None
-            # A simulator may refuse a second copy. Any other fault recurs in the last evaluation.
-            with contextlib.suppress(Exception):
+            with _unless_refused():
                 self._score(log, point)
 
     def _score(self, log: TrainingLog, point: int) -> None:
+        length = log.longest_episode or self.training.env.episode_steps
+        played = self._play(log, point, episodes_for_a_point(self.training, length))
+        log.evaluations[point] = statistics.fmean(sum(each.rewards) for each in played)
+
+    def _play(
+        self, log: TrainingLog, point: int, count: int, longest: int | None = None
+    ) -> list[Playthrough]:
         """Play the policy, and leave the generators that the trainer draws from as they were."""
         torch = sys.modules.get("torch")
-        count = episodes_for_a_point(
-            self.training, log.longest_episode or self.training.env.episode_steps
-        )
         with (
             seeded_globals(self.training.seed + point),
             torch.random.fork_rng([]) if torch else contextlib.nullcontext(),
             log.evaluating() as watch,
         ):
-            played = play_episodes(
+            return play_episodes(
                 self.training,
                 self.policy,
                 count,
                 deterministic=True,
                 stream=POINTS + point,
+                longest=longest,
                 watch=watch,
             )
-        log.evaluations[point] = statistics.fmean(sum(each.rewards) for each in played)
 
     def weights(self) -> Arrays:
         return {}
@@ -118,6 +138,20 @@ class OwnTrainer:
         raise TypeError("A policy of the user's own trainer can't be loaded.")
 
 
+@contextlib.contextmanager
+def _unless_refused() -> Iterator[None]:
+    """Skip an evaluation that fails during training, since a simulator may refuse a second copy.
+
+    Any other fault recurs in the last evaluation. Only our own refusals end the run at once.
+    """
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception:
+        return
+
+
 class _Envs:
     """The function `make_env`. All of its environments draw on one budget."""
 
@@ -126,6 +160,7 @@ class _Envs:
     ) -> None:
         self.training, self.log, self._before_step = training, log, before_step
         self.made: list[gym.Env] = []
+        self.wrappers = TrainerWrappers()
         self._steps = 0  # primitive ones, with those of a macro in progress
         self._home, self._was_forked = os.getpid(), mmap.mmap(-1, 1)  # which forks share
 
@@ -137,9 +172,13 @@ class _Envs:
         self.made.append(_Logged(training.with_strides(env), self, member))
         return self.made[-1]
 
+    @property
+    def is_spent(self) -> bool:
+        return self._steps >= self.log.total_steps
+
     def take_step(self) -> None:
         self._refuse_other_process()
-        if self._steps >= self.log.total_steps:
+        if self.is_spent:
             raise _Spent
         # The point that this step would pass is the last that the policy may be scored at.
         self._before_step(self.log, ((self._steps + 1) * POINTS - 1) // self.log.total_steps)
@@ -181,6 +220,7 @@ class _Logged(gym.Wrapper):
     def __init__(self, env: gym.Env, envs: _Envs, member: int) -> None:
         super().__init__(env)
         self._envs, self._member, self._is_seeded = envs, member, False
+        self._is_first_step = True  # of an episode
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         # Trainers use seed + i, which the run with the next seed would use too.
@@ -190,15 +230,21 @@ class _Logged(gym.Wrapper):
             seed_spaces(self.env, seed)
         if not self._is_seeded:
             self.action_space.seed(seed)
-        self._is_seeded = True
+        self._is_seeded = self._is_first_step = True
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> Any:
+        if self._is_first_step:
+            self._envs.wrappers.find()
+            self._is_first_step = False
         *outcome, info = self.env.step(action)
         episodes = [info.pop(EPISODE)] if EPISODE in info else []
         choice = np.zeros(1, int) if self._envs.training.is_continuous else np.reshape(action, 1)
         self._envs.log.record(choice, np.array([info["env_steps"]]), episodes, first=self._member)
         return *outcome, info
 
-    def action_masks(self) -> np.ndarray:
+    def action_masks(self) -> np.ndarray | None:
+        """Return the allowed actions, or None in a Box, which has no masks."""
+        if not self.env.has_wrapper_attr("action_masks"):
+            return None
         return self.env.get_wrapper_attr("action_masks")()
