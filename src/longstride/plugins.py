@@ -1,6 +1,8 @@
 """Load users' own code by `module:Name`, with the current folder importable."""
 
+import functools
 import importlib
+import inspect
 import sys
 import traceback
 from pathlib import Path
@@ -44,6 +46,8 @@ def load(reference: Any, what: str) -> Any:
 def find(reference: str) -> tuple[ModuleType, str, Any]:
     """Return the module, the name and any callable of `module:Name`, unless `trust` refuses it."""
     module_name, _, name = (part.strip() for part in reference.partition(":"))
+    if "<" in name:
+        raise InputError(why_not_importable(reference))
     trust.check_import(module_name, name)
     module = import_module(module_name)
     if not callable(code := getattr(module, name, None)):
@@ -57,14 +61,41 @@ def callables(module: ModuleType) -> list[str]:
 
 
 def name_of(code: Any) -> str:
-    """Return the `module:Name` of a class or function."""
+    """Return the `module:Name` of a class or function.
+
+    Where that name would find something else, it ends in a mark, as Python's own `<lambda>` does.
+
+    >>> name_of(functools.partial(round, ndigits=2))
+    'builtins:round<partial>'
+    """
     if isinstance(code, str):
         return code
-    code = getattr(code, "func", code)  # functools.partial
-    named = code if hasattr(code, "__qualname__") else type(code)
-    return f"{named.__module__}:{named.__qualname__}"
+    if isinstance(code, functools.partial):
+        return name_of(code.func) + ("<partial>" if code.args or code.keywords else "")
+    if not hasattr(code, "__qualname__"):
+        return f"{name_of(type(code))}<object>"
+    name = f"{code.__module__}:{code.__qualname__}"
+    if inspect.ismethod(code):
+        return f"{name}<method>"
+    # A decorator copies the name of a function, which its module may still hold as it was.
+    found = getattr(sys.modules.get(code.__module__), code.__qualname__, None)
+    is_decorated = found is not None and found is not code and found is inspect.unwrap(code)
+    return f"{name}<decorated>" if is_decorated else name
 
 
 def is_importable(name: str) -> bool:
     """Tell whether another process could find this `module:Name`, as it can't a script's code."""
     return "__main__" not in name and "<" not in name
+
+
+def why_not_importable(name: str) -> str:
+    if name.endswith("<partial>"):
+        cause = "is a functools.partial, whose arguments a name can't hold"
+    elif "<" in name:
+        cause = "is a callable that has no name of its own in a module"
+    else:
+        cause = "was defined in a script, which no other can import"
+    return (
+        f"{name} {cause}, so it can't be found again. Write it as a function or class in a "
+        "module, and give that."
+    )

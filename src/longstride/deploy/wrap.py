@@ -7,11 +7,12 @@ from typing import Any
 
 import gymnasium as gym
 
+from longstride.envs.actions import layers
 from longstride.envs.preparation import Preparation, prepared
 from longstride.errors import InputError
 from longstride.inputs import read_json
 from longstride.macros.file import read_provenance
-from longstride.macros.wrappers import RepeatActions, with_strides
+from longstride.macros.wrappers import MacroActions, RepeatActions, with_strides
 from longstride.trust import only_own_code
 from longstride.variant import VariantTable, as_table, origin_of, variant_path
 
@@ -38,7 +39,10 @@ def wrap(env: gym.Env, found: Any, *, trust: bool = False) -> gym.Env:
     with only_own_code(found, trust=trust):
         env = prepared(env, Preparation.from_json(origin.get("preparation")))
     if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat", "durations"}:
-        return env
+        # Strides beneath the variant, such as the Zoo's FrameSkip, are part of the task. A study
+        # counted each of their actions as one step, so `info["env_steps"]` must say the same.
+        is_strided = any(isinstance(each, MacroActions | RepeatActions) for each in layers(env))
+        return RepeatActions(env, 1) if origin and is_strided else env
     rules = {key: origin[key] for key in ("gamma", "action_masks") if key in origin}
     if table.get("macro") and "macro_actions" in origin:  # The baseline kept its Box.
         rules["actions"] = origin["macro_actions"]

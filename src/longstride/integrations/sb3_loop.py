@@ -37,10 +37,11 @@ def learn(model: M, steps: int, *, pace: Literal["decision", "step"] = "decision
 def updates(model: Any, settings: Settings, log: TrainingLog) -> Generator[None, None, None]:
     """Train until the log is finished, and yield after each rollout and its updates."""
     is_paced = settings.pace == "step"
+    has_strides = model.env.has_attr("longest_choice")  # Otherwise "env_steps" is not ours.
 
     def on_step(step: dict[str, Any], _: dict[str, Any]) -> bool:
         infos = step["infos"]
-        durations = np.array([info.get("env_steps", 1) for info in infos])
+        durations = np.array([info.get("env_steps", 1) if has_strides else 1 for info in infos])
         episodes = [info[EPISODE] for info in infos if EPISODE in info]
         modes = model.exploration.exploring if hasattr(model, "exploration") else None
         log.record(step["actions"], durations, episodes, modes)

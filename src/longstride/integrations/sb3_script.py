@@ -3,15 +3,14 @@
 import contextlib
 from typing import Any
 
-import gymnasium as gym
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 
-from longstride import plugins
 from longstride.agents.trainer import Training
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.envs.treatment import with_plain_spaces
+from longstride.integrations.literals import Source
 from longstride.integrations.sb3 import NOISES, algorithm_of, model_arguments, policy_of
 from longstride.integrations.sb3_normalize import (
     RawMonitor,
@@ -20,6 +19,7 @@ from longstride.integrations.sb3_normalize import (
     normalizer_arguments,
 )
 from longstride.integrations.sb3_settings import SB3BoxSettings, SB3Settings
+from longstride.integrations.script_env import make_env_call, renumbering
 
 _SCRIPT = """\
 import sys
@@ -50,20 +50,15 @@ model = {algorithm}(
 def sb3_script(training: Training[SB3Settings]) -> str:
     """Write the training out. The script lies beside the `variant.json` that has its strides."""
     settings, variant, env = training.settings, training.variant, training.env
-    imports = {"from stable_baselines3.common.vec_env import DummyVecEnv"}
+    source = Source()
+    imports = source.imports
+    imports.add("from stable_baselines3.common.vec_env import DummyVecEnv")
 
     def code(value: Any) -> str:
-        if isinstance(value, dict):
-            return "{" + ", ".join(f"{key!r}: {code(each)}" for key, each in value.items()) + "}"
         if isinstance(value, LinearSchedule):
-            return f"{code(LinearSchedule)}({value.start!r}, 0, 1)"
-        if not callable(value):
-            return repr(value)
-        module, _, name = plugins.name_of(value).partition(":")
-
-        is_torchs = module.startswith("torch.nn.")
-        imports.add(f"from {'torch.nn' if is_torchs else module} import {name.partition('.')[0]}")
-        return name
+            ends = (value.start, value.end, value.end_fraction)
+            return f"{source.of(LinearSchedule)}{source.of(ends)}"
+        return source.of(value)
 
     with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
         observations, actions = made.observation_space, training.strides.box or made.action_space
@@ -76,11 +71,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         spread = f"np.zeros({actions.shape}), np.full({actions.shape}, {settings.noise_std!r})"
         arguments["action_noise"] = f"{code(NOISES[settings.noise_type])}({spread})"
 
-    keywords = "".join(  # A key may come from a file, and must not become code.
-        f", {key}={code(value)}" if key.isidentifier() else f", **{code({key: value})}"
-        for key, value in env.args.items()
-    )
-    raw = f"longstride.make_env({env.name!r}{keywords})"
+    raw = make_env_call(env, source)
     if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
         imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
         raw = f"ClipRewardEnv({monitor}({raw}))"
@@ -88,15 +79,8 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
     if not variant.has_strides and settings.takes_masks:
         lines.append("env = longstride.MacroActions(env, [])  # for its action_masks()")
-    elif (
-        not variant.macros
-        and variant.durations == 1
-        and isinstance(actions, gym.spaces.Discrete)
-        and actions.start
-    ):
-        imports.add("import gymnasium as gym")
-        from_0 = f"lambda action: action + {actions.start}, gym.spaces.Discrete({actions.n})"
-        lines.append(f"env = gym.wrappers.TransformAction(env, {from_0})")
+    else:
+        lines += renumbering(training, actions, source)
     lines.append("return env" if settings.clip_rewards else f"return {monitor}(env)")
 
     envs = f"DummyVecEnv([make_env] * {settings.n_envs})"
@@ -116,7 +100,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     ]
     explorer = variant.explorer and f"longstride.add_explorer(model, {variant.explorer.name!r})\n"
     return _SCRIPT.format(
-        imports="\n".join(sorted(imports, key=lambda line: (line[0] == "f", line))),
+        imports=source.import_lines(),
         steps=training.steps,
         make_env="\n".join(f"    {line}" for line in lines),
         envs=envs,

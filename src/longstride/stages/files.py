@@ -17,6 +17,7 @@ from longstride.macros.parsing import inline_file, is_path
 from longstride.search.strategies import STRATEGIES
 from longstride.search.strategy import DEFAULT_STRATEGY
 from longstride.studies.plan import MACRO_KEYS, PATH_KEYS, STUDY_FORMAT
+from longstride.studies.python_values import for_toml, from_toml
 from longstride.studies.routing import setting_paths
 from longstride.studies.settings import COMMANDS, Options
 from longstride.variant import as_table
@@ -83,7 +84,7 @@ class StudyFile:
         for stage in self.stages:
             values = map_macros(stage.values, inline_file)
             values |= {"scale": scale * values.get("scale", 1)} if scale else {}
-            stages.append({"name": stage.name, "command": stage.command, **values})
+            stages.append({"name": stage.name, "command": stage.command, **for_toml(values)})
         return tomli_w.dumps({"format": STUDY_FORMAT, "name": self.name, "stage": stages})
 
 
@@ -100,7 +101,7 @@ def read_study(source: str | Path, overrides: Mapping[str, Any] | None = None) -
         path = built_in_studies()[choose("study", str(source), built_in_studies())]
     text = read_text(path, "study file")
     try:
-        top = _tidy(tomllib.loads(text))
+        top = _tidy(from_toml(tomllib.loads(text)))
         check_format(top.pop("format", STUDY_FORMAT), STUDY_FORMAT, path)
         name, about = str(top.pop("name", path.stem)), str(top.pop("about", ""))
         options = {key: top.pop(key) for key in Options.model_fields if key in top}

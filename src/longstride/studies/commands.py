@@ -1,5 +1,6 @@
 """Write a study's settings as the command line that runs it."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -8,8 +9,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from longstride import plugins
+from longstride.errors import InputError
+from longstride.inputs import parse_pairs
+from longstride.integrations.literals import Source, is_same
+from longstride.studies.python_values import PYTHON_ONLY
 from longstride.studies.routing import setting_paths
-from longstride.studies.settings import COMMANDS, PAIRS, Flag, flags_of
+from longstride.studies.settings import COMMANDS, PAIRS, Flag, as_plain, flags_of
 
 _FUNCTIONS = {"search": "find_macro"}
 
@@ -19,7 +24,8 @@ def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
 
     Where only Python can give its values, return the call with the arguments to change.
     """
-    if kind in COMMANDS:
+    python_only = study.get(PYTHON_ONLY, [])
+    if kind in COMMANDS and not python_only:
         fields, flags = COMMANDS[kind].model_fields, flags_of(COMMANDS[kind])
         stated = {
             name: value
@@ -34,8 +40,22 @@ def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
             words = [word for name in order for word in _words(name, flags[name], stated[name])]
             if None not in words:
                 return " ".join(map(quoted, ["longstride", kind, *filter(None, words)]))
-    arguments = "".join(f", {name}={value!r}" for name, value in changes.items())
+    arguments = "".join(f", {name}={_source(name, changes[name], python_only)}" for name in changes)
     return f"longstride.{_FUNCTIONS.get(kind, kind)}(...{arguments})"
+
+
+def _source(field: str, value: Any, python_only: list[list[str | None]]) -> str:
+    """Write a changed argument in Python, with `...` for each part that only the user has."""
+    value = as_plain(value)
+    if not isinstance(value, dict):
+        is_lost = [field, None] in python_only or (isinstance(value, str) and not _text(value))
+        return "..." if is_lost else Source().of(value)
+    lost = {str(key).lower() for place, key in python_only if place == field}
+    items = (
+        f"{key!r}: {'...' if key.lower() in lost else _source('', each, [])}"
+        for key, each in value.items()
+    )
+    return "{" + ", ".join(items) + "}"
 
 
 def quoted(word: str) -> str:
@@ -77,8 +97,22 @@ def _text(value: Any) -> str | None:
 
 
 def _pair(key: str, value: Any) -> str | None:
-    if value is None or isinstance(value, dict) or _text(str(value)) is None:
+    """Return KEY=VALUE in a form that is read back as the same value, or None if it has none."""
+    if _text(str(value)) is None:
         return None
-    if isinstance(value, str) and value.isidentifier() and value.lower() not in ("true", "false"):
-        return f"{key}={value}"
-    return f"{key}={json.dumps(value)}"  # which is TOML too
+    value = as_plain(value)
+    bare = [value] if isinstance(value, str) and value.isidentifier() else []
+    for text in [*bare, _toml(value)]:
+        with contextlib.suppress(InputError):
+            if is_same(parse_pairs([f"{key}={text}"]), {key: value}):
+                return f"{key}={text}"
+    return None
+
+
+def _toml(value: Any) -> str:
+    """Write a value as TOML on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return repr(value) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

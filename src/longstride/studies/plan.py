@@ -12,6 +12,7 @@ import tomli_w
 from longstride import plugins
 from longstride.agents.trainer import Training
 from longstride.errors import InputError, StudyError
+from longstride.integrations.own_settings import STOPPED_EARLY
 from longstride.learners import learner_kind
 from longstride.macros.parsing import NO_MACRO, inline_file
 from longstride.runtime.folder import Identity, RunFolder
@@ -19,6 +20,7 @@ from longstride.runtime.identity import Claim
 from longstride.runtime.record import Decisions, Record, cause_of
 from longstride.runtime.trial import Trial
 from longstride.staleness import Inputs, UserCode, longstride_inputs, package_inputs
+from longstride.studies.python_values import exact_fields
 from longstride.studies.settings import Study
 
 MAX_TRIALS = 10**6
@@ -127,6 +129,8 @@ def study_toml(study: Study) -> str:
     """Return the study file that repeats a study, with macros inlined in place of their files."""
 
     def inlined(value: Any, key: str = "") -> Any:
+        if key in ("settings", "env_args", "wrappers"):  # whose keys are the user's
+            return value
         if isinstance(value, dict):
             is_macros = key in MACRO_KEYS
             return {
@@ -138,6 +142,7 @@ def study_toml(study: Study) -> str:
 
     given = study.model_fields_set
     values = {k: v for k, v in study.plain().items() if k in given or "traces" not in given}
+    values |= {key: value for key, value in exact_fields(study).items() if key in values}
     values = {key: value for key, value in values.items() if value not in ([], {})}
     defaults = {key: field.default for key, field in type(study).model_fields.items()}
     values = {k: v for k, v in values.items() if v is not False or defaults[k] is True}
@@ -153,5 +158,9 @@ def limit_trials(count: int) -> int:
 
 
 def stop_if_all_failed(records: Sequence[Record]) -> None:
+    """Stop a study that has no runs left, or whose runs can't be given equal budgets."""
+    for record in records:
+        if STOPPED_EARLY in (cause := cause_of(record.error) if record.error else ""):
+            raise StudyError(cause)
     if records and all(record.error for record in records):
         raise StudyError(f"Every run failed: {cause_of(records[0].error or '')}")

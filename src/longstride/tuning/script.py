@@ -5,9 +5,10 @@ from typing import Any
 
 from longstride import plugins
 from longstride.agents.trainer import Training
+from longstride.integrations.literals import Source, UnwritableError, checked_name
+from longstride.integrations.own_script import own_script
 from longstride.learners import with_variant
 from longstride.studies.plan import code_in
-from longstride.studies.settings import as_plain
 from longstride.studies.trainings import variant_for
 from longstride.variant import VariantTable
 
@@ -15,7 +16,7 @@ _HEAD = '''"""Train the agent that `longstride tune` advised. Raise STEPS to tra
 
 '''
 _OURS = """\
-import longstride
+{imports}import longstride
 
 STEPS = {steps:_}  # primitive steps
 
@@ -25,74 +26,58 @@ result = longstride.train(
 agent = longstride.load_agent(result)
 print(result.sentence())
 """
-_OWN = """\
+_WITH_IMPORTS = """\
 import sys
-from pathlib import Path
 
 sys.path.insert(0, "")  # for modules of your own in the current folder
 
-import gymnasium as gym
-from {module} import {function}
+{imports}
 
-import longstride
-
-STEPS = {steps:_}  # primitive steps
-
-
-class Counted(gym.Wrapper):
-    steps = 0
-
-    def step(self, action):
-        Counted.steps += 1
-        return self.env.step(action)
-
-
-def make_env():
-    env = Counted(longstride.make_env({env!r}, **{env_args!r}))
-    return longstride.wrap(env, Path(__file__).parent, trust=True)
-
-
-for model in {function}(make_env, STEPS, 0, **{keywords!r}):
-    if Counted.steps >= STEPS:
-        break
 """
-_UNNAMED = """\
+_STOPS = """\
 raise SystemExit(
-    {name!r} " was defined in the script that called tune, so no other can import it. "
-    "Put it in a module, or call longstride.train(env, variant=FOLDER) with this folder."
+    "This script can't train what was confirmed. "
+    {cause!r}
+    " Or call longstride.train with the arguments that tune got, and variant= this folder."
 )
 """
 
 
 def script_of(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -> str:
-    """Return the script. `tuned` has the advised settings, and `origin` is variant.json's."""
-    return _HEAD + _script(tuned, advised, origin)
+    """Return the script. `tuned` has the advised settings, and `origin` is variant.json's.
 
-
-def _script(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -> str:
-    code = [tuned.env.name, *(wrapper.name for wrapper in tuned.env.preparation.wrappers)]
-    for each in code_in(dict(tuned.settings)):  # A partial or an object has no name of its own.
-        code.append(plugins.name_of(each) + ("" if hasattr(each, "__qualname__") else " <object>"))
-    if unnamed := [name for name in code if not plugins.is_importable(name)]:
-        return _UNNAMED.format(name=unnamed[0])
-    if tuned.settings.library == "own":
-        module, _, function = tuned.learner.partition(":")
-        named = {"module": module, "function": function, "env": tuned.env.name}
-        values = {"env_args": dict(tuned.env.args), "keywords": as_plain(tuned.settings.keywords)}
-        return _OWN.format(steps=tuned.steps, **named, **values)
-    if tuned.settings.library == "sb3":
+    If a value can't be written down, the script says so and stops.
+    """
+    try:
+        if tuned.settings.library == "longstride":
+            return _HEAD + _our_script(tuned, advised, origin)
+        training = with_variant(tuned, variant_for(tuned, advised))
+        if tuned.settings.library == "own":
+            return _HEAD + own_script(training)
         from longstride.integrations.sb3_script import sb3_script
 
-        return sb3_script(with_variant(tuned, variant_for(tuned, advised)))
-    keywords = {
-        key: origin.get(key) for key in ("learner", "env_args", "wrappers", "actions", "rescale")
-    }
-    keywords |= {"settings": origin["trained_with"], "variant": advised}
+        return _HEAD + sb3_script(training)
+    except UnwritableError as error:
+        return _HEAD + _STOPS.format(cause=str(error))
+
+
+def _our_script(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -> str:
+    for code in code_in(dict(tuned.settings)):  # The settings give it by name.
+        checked_name(plugins.name_of(code))
+    wrappers = [
+        {checked_name(each.name): dict(each.args)} if each.args else checked_name(each.name)
+        for each in tuned.env.preparation.wrappers
+    ]
+    keywords = {key: origin.get(key) for key in ("learner", "env_args", "actions", "rescale")}
+    keywords |= {"wrappers": wrappers, "settings": origin["trained_with"], "variant": advised}
+    source = Source()
     arguments = [
-        repr(tuned.env.name),
-        *(f"{k}={v!r}" for k, v in keywords.items() if v),
+        repr(checked_name(tuned.env.name)),
+        *(f"{key}={source.of(value)}" for key, value in keywords.items() if value),
         "steps=STEPS",
     ]
     return _OURS.format(
-        steps=tuned.steps, arguments="\n".join(f"    {each}," for each in arguments)
+        imports=_WITH_IMPORTS.format(imports=source.import_lines()) if source.imports else "",
+        steps=tuned.steps,
+        arguments="\n".join(f"    {each}," for each in arguments),
     )
