@@ -25,6 +25,7 @@ from longstride.studies.costs import hints
 from longstride.studies.memory import refuse_beyond_memory, workers_in_memory, workers_on_gpus
 from longstride.studies.notes import environment_notes, idle_notes, start_lines
 from longstride.studies.plan import Ahead, Forecast, Phase, Plan, study_toml
+from longstride.studies.python_values import stored_study
 from longstride.studies.settings import COMMANDS, Options
 from longstride.version import __version__
 
@@ -89,7 +90,8 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
         # Only with --unchecked can anything have changed here.
         changed = [] if plan.claim.inputs else changed_inputs(folder.recorded_inputs(), plan.inputs)
         earlier = tuple(f"another state of {name}" for name in changed)
-        folder.begin(Header(study.kind, study.plain(), plan.identity, details, versions(), earlier))
+        stored = stored_study(study)
+        folder.begin(Header(study.kind, stored, plan.identity, details, versions(), earlier))
         if study_file:
             folder.write("study.toml", study_file)
         if options.progress:
