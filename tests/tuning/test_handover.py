@@ -74,7 +74,7 @@ def test_the_script_runs_in_a_new_process(env, variant, study):
 def test_our_learners_script_trains_the_advised_agent():
     study = {"settings": {"gamma": 0.9, "n_envs": 4}, "actions": 5, **SHORT}
     names = runpy.run_path(handed_over("Pendulum-v1", {"macro": "0*3"}, **study))
-    played = {float(names["agent"].predict(each)[0][0]) for each in np.eye(3, dtype=np.float32)}
+    played = set(names["agent"].predict(np.eye(3, dtype=np.float32))[0].flat)
     assert played <= {-2, -1, 0, 1, 2}
     assert '"gamma": 0.9' in (names["result"].folder / "study.json").read_text()
     assert names["STEPS"] == 256

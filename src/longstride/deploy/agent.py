@@ -1,63 +1,28 @@
 """A trained agent, which plays on the plain environment one primitive step at a time."""
 
-import os
-import warnings
-from pathlib import Path
+import functools
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Training
-from longstride.deploy.saved import (
-    agent_trial,
-    is_deterministic,
-    known_environment,
-    saved_policy,
-)
+from longstride.agents.trainer import Training, load_weights
+from longstride.deploy.entry_wrappers import EntryWrappers, Progress
+from longstride.deploy.observations import fits, refuse_faults, rows_of
 from longstride.envs.actions import as_mask, mask_in, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
-from longstride.envs.observations import encoding, is_text, parts_of
-from longstride.envs.own_statistics import frozen_statistics, own_statistics, with_shared_statistics
+from longstride.envs.observations import encoding
 from longstride.envs.preparation import Preparation
 from longstride.envs.treatment import observation_converter, treated, with_plain_spaces
 from longstride.errors import InputError
-from longstride.runtime.folder import open_run
-from longstride.runtime.stored import restore_training
+from longstride.runtime.training import new_trainer
+from longstride.runtime.trial import Workspace
 from longstride.seeds import generator
-from longstride.trust import only_own_code
 
-
-def load_agent(found: Any, *, env: gym.Env | None = None, trust: bool = False) -> "Agent":
-    """Return the trained agent of a `tune` or `train` result, or of its run folder.
-
-    For `tune` it is the best of the advised side's confirmation runs. If it trained under your own
-    NormalizeObservation, give the `env` that it will play, which gets those statistics. With
-    `trust`, the folder may name any code, beyond your own and environment, wrapper and network
-    classes.
-    """
-    folder = getattr(found, "folder", found)
-    if not isinstance(folder, str | os.PathLike):
-        raise InputError(
-            f"load_agent takes a result of tune or train, or its folder, not {found!r}."
-        )
-    run = open_run(Path(folder).expanduser())
-    record = agent_trial(run)
-    spec = run.folder.trial(record.key).spec
-    with only_own_code(found, trust=trust):
-        training = restore_training(spec, known_environment(run, spec))
-    with saved_policy(run, record, training) as policy, frozen_statistics():
-        if env is not None:
-            with_shared_statistics(env)
-        elif own_statistics():
-            warnings.warn(
-                "This agent needs the statistics that your NormalizeObservation had in training. "
-                "Give load_agent env=, the environment that it will play.",
-                stacklevel=2,
-            )
-        return Agent(training, policy, deterministic=is_deterministic(record, policy))
+_LEFT_OUT: Any = ...  # the default of an argument for which None has a meaning of its own
 
 
 class State(NamedTuple):
@@ -70,10 +35,28 @@ class State(NamedTuple):
 
 
 class Agent:
-    """It applies the normalisation, codebook, macros and history that it was trained with."""
+    """It applies the normalisation, codebook, macros and history that it was trained with.
 
-    def __init__(self, training: Training, policy: Policy, *, deterministic: bool) -> None:
-        self.deterministic = deterministic
+    Attributes:
+        deterministic: Whether it takes its likeliest action, unless `predict` is told otherwise.
+        checks: Whether it refuses observations outside their space. It always refuses NaN.
+        lacks_statistics: Whether its NormalizeObservation has yet to get those of training.
+    """
+
+    def __init__(
+        self,
+        training: Training,
+        policy: Policy,
+        weights: bytes = b"",
+        wrappers: EntryWrappers | None = None,
+        *,
+        deterministic: bool,
+        checks: bool = True,
+    ) -> None:
+        """`weights` are the policy's, as they were saved, and are only needed for pickling."""
+        self.deterministic, self.checks, self.lacks_statistics = deterministic, checks, False
+        self._training, self._weights, self._wrappers = training, weights, wrappers
+        self._was_state_left_out = False
         self._policy, self._strides = policy, training.strides
         self._layout, self._has_masks = training.env.layout, training.settings.action_masks
         self._history = training.history
@@ -85,7 +68,9 @@ class Agent:
             bare.observation_space, bare.action_space = made.observation_space, made.action_space
         else:
             bare.observation_space, bare.action_space = env.spaces
-        self.observation_space, self.action_space = bare.observation_space, bare.action_space
+        self._seen_space, self._own_actions = bare.observation_space, bare.action_space
+        played = wrappers.env.unwrapped if wrappers else bare
+        self.observation_space, self.action_space = played.observation_space, played.action_space
         self._coded = Preparation(codebook=preparation.codebook).apply(bare)
         seen = treated(bare, preparation.observations)
         self._encoding = (
@@ -96,28 +81,120 @@ class Agent:
     def predict(
         self,
         observation: Any,
-        state: State | None = None,
+        state: Any = _LEFT_OUT,
         episode_start: Any = None,
         deterministic: bool | None = None,
-        action_masks: Any = None,
-    ) -> tuple[Any, State]:
+        action_masks: Any = _LEFT_OUT,
+    ) -> tuple[Any, Any]:
         """Return a primitive action and the state for the next call, as Stable-Baselines3 does.
 
         Args:
             observation: One observation of the environment, or a batch of them.
             state: What the last call returned, which holds the macro in progress and the history.
-            episode_start: True where an episode starts, which drops both.
+                None starts afresh. An agent that has a state refuses to play on without it.
+            episode_start: True where an episode starts, which drops the state.
             deterministic: Whether to take the likeliest action. By default, as it was scored.
-            action_masks: The allowed actions, as sb3-contrib's MaskablePPO takes them.
+            action_masks: The allowed actions, as sb3-contrib's MaskablePPO takes them, or None at
+                a step that has no mask. An agent that was trained with masks needs them.
         """
-        observations, is_batch = self._split(observation)
-        count, masks = len(observations), self._masks(action_masks, observations)
+        if self.lacks_statistics:
+            raise InputError(
+                "This agent needs the statistics that your NormalizeObservation had in training. "
+                "Give load_agent env=, the environment that it will play."
+            )
+        # An observation that only fits above the wrappers has been through them already.
+        is_plain = fits(self.observation_space, observation)
+        is_wrapped = not is_plain and fits(self._seen_space, observation)
+        wrappers = None if is_wrapped else self._wrappers
+        space = self._seen_space if is_wrapped else self.observation_space
+        observations, is_batch = rows_of(space, observation)
+        for each in observations:
+            refuse_faults(space, each, self.checks)
+        count = len(observations)
+        starts = np.asarray(episode_start, bool).ravel()
+        if len(starts) not in (1, count):
+            raise InputError(f"episode_start is of {len(starts)} episodes, and there are {count}.")
+        starts = np.broadcast_to(starts, count)
+        masks = self._given_masks(action_masks, space, observations)
+        state = self._given_state(state, starts, has_wrappers=wrappers is not None)
+        is_likeliest = self.deterministic if deterministic is None else deterministic
+        if wrappers is None:
+            actions, state = self._act(observations, state, starts, is_likeliest, masks)
+        else:
+            actions, state = self._act_through(
+                wrappers, observations, state, starts, is_likeliest, masks
+            )
+        return actions if is_batch else actions[0], state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the weights in place of the policy, which may hold compiled code."""
+        names = ("deterministic", "checks", "lacks_statistics", "_rng")
+        parts = cloudpickle.dumps((self._training, self._weights, self._wrappers))
+        return _rebuilt, (parts,), {name: getattr(self, name) for name in names}
+
+    def _given_state(self, state: Any, starts: np.ndarray, has_wrappers: bool) -> Any:
+        """Return the state. One call may leave it out, but a second has dropped the first's."""
+        is_left_out, blank = state is _LEFT_OUT, self._blank(1)
+        has_state = self._strides.longest > 1 or blank.memory.size or blank.past.size
+        is_dropped = is_left_out and self._was_state_left_out and not starts.all()
+        if is_dropped and (has_state or has_wrappers):
+            raise InputError(
+                "This agent keeps its macro in progress, its history or its memory in a state. "
+                "Begin each episode with state = None, and at each step call "
+                "action, state = agent.predict(observation, state)."
+            )
+        self._was_state_left_out = is_left_out
+        if is_left_out or state is None:
+            return None
+        if not isinstance(state, list if has_wrappers else State):
+            raise InputError(f"The state is what predict last returned, or None, not {state!r}.")
+        if (count := len(state.played if isinstance(state, State) else state)) != len(starts):
+            raise InputError(f"The state is of {count} episodes, and there are {len(starts)}.")
+        return state
+
+    def _act_through(
+        self,
+        wrappers: EntryWrappers,
+        observations: list[Any],
+        state: list[Progress] | None,
+        starts: np.ndarray,
+        is_likeliest: bool,
+        masks: np.ndarray | None,
+    ) -> tuple[np.ndarray, list[Progress]]:
+        """Take each episode's plain observation through the wrappers, and its action back."""
+
+        def decide(mask: np.ndarray | None, seen: Any, own: State | None) -> tuple[Any, State]:
+            try:
+                refuse_faults(self._seen_space, seen, self.checks)
+            except InputError as error:
+                raise wrappers.refusal(str(error)) from error
+            one = None if mask is None else mask[None]
+            actions, own = self._act([seen], own, np.zeros(1, bool), is_likeliest, one)
+            return actions[0], own
+
+        outcomes = []
+        for i, observation in enumerate(observations):
+            progress = None if state is None or starts[i] else state[i]
+            mask = None if masks is None else masks[i]
+            outcomes.append(
+                wrappers.advance(progress, observation, mask, functools.partial(decide, mask))
+            )
+        return np.array([action for action, _ in outcomes]), [each for _, each in outcomes]
+
+    def _act(
+        self,
+        observations: list[Any],
+        state: State | None,
+        starts: np.ndarray,
+        is_likeliest: bool,
+        given_masks: np.ndarray | None,
+    ) -> tuple[np.ndarray, State]:
+        """Go on with each episode's decision, or make a new one where that has ended."""
+        count, masks = len(observations), self._masks(given_masks)
         actions, played, memory, past = map(
             np.array, self._blank(count) if state is None else state
         )
-        if len(played) != count:
-            raise InputError(f"The state is of {len(played)} episodes, and there are {count}.")
-        starts = np.broadcast_to(np.asarray(episode_start, bool).ravel(), count) | (state is None)
+        starts = starts | (state is None)
         memory[starts] = past[starts] = 0
         seen = self._encoded(observations)
         if self._history is not None:
@@ -129,10 +206,11 @@ class Agent:
                 decides[i] = not self._strides.permits(masks[[i]], following)[0]
         if decides.any():
             allowed = None if masks is None else self._strides.allowed(masks[decides])
+            if allowed is not None and not self._strides.can_choose(allowed):
+                raise InputError("The action mask allows no action.")
             distribution, _, remembered = self._policy.predict(
                 seen[decides], allowed, memory[decides]
             )
-            is_likeliest = self.deterministic if deterministic is None else deterministic
             actions[decides] = (
                 distribution.mode() if is_likeliest else distribution.sample(self._rng)
             )
@@ -143,28 +221,12 @@ class Agent:
         if self._history is not None:
             past = self._history.pasts(seen, np.array(primitives))
         own = np.array([self._own_action(each) for each in primitives])
-        return own if is_batch else own[0], State(actions, played + 1, memory, past)
+        return own, State(actions, played + 1, memory, past)
 
     def _blank(self, count: int) -> State:
         played = np.zeros(count, np.int64)
         past = np.zeros((count, 0)) if self._history is None else self._history.blank(count)
         return State(self._strides.blank(count), played, self._policy.blank_memory(count), past)
-
-    def _split(self, observation: Any) -> tuple[list[Any], bool]:
-        """Return each observation of a batch, or the single one, and whether it was a batch."""
-        part = next(each for each in parts_of(self.observation_space) if not is_text(each.space))
-        try:
-            shape = np.shape(part.of(observation))
-        except (LookupError, TypeError, ValueError):
-            shape = None
-        if shape == part.space.shape:
-            return [observation], False
-        if not shape or shape[1:] != part.space.shape:
-            raise InputError(
-                f"The agent observes {self.observation_space}, which this is not. Play it on the "
-                "environment as longstride.make_env gives it, inside the study's wrappers."
-            )
-        return [_row(observation, self.observation_space, i) for i in range(shape[0])], True
 
     def _encoded(self, observations: list[Any]) -> np.ndarray:
         shape, dtype, last = self._encoding or ((), "object", None)
@@ -173,18 +235,34 @@ class Agent:
             encoded[i] = last(each) if last else each
         return encoded
 
-    def _masks(self, given: Any, observations: list[Any]) -> np.ndarray | None:
-        if given is None and self._has_masks and observes_mask(self.observation_space):
-            given = [mask_in(each) for each in observations]
-        elif given is None and self._has_masks:
-            warnings.warn(
-                "This agent was trained and scored with action masks, so without them it may take "
-                'forbidden actions. Give predict action_masks=, such as info["action_mask"].',
-                stacklevel=3,
-            )
-        if (flat := as_mask(given)) is None or self._layout.box is not None:
+    def _given_masks(
+        self, given: Any, space: gym.Space, observations: list[Any]
+    ) -> np.ndarray | None:
+        """Return a row of allowed primitive actions for each observation, or None for no masks."""
+        if self._layout.box is not None:
             return None
-        masks = flat.reshape(len(observations), -1)
+        if (given is None or given is _LEFT_OUT) and self._has_masks and observes_mask(space):
+            given = [mask_in(each) for each in observations]
+        if given is _LEFT_OUT and self._has_masks:
+            raise InputError(
+                "This agent was trained and scored with action masks, and would take forbidden "
+                'actions without them. Give predict action_masks=, such as info["action_mask"].'
+            )
+        if given is _LEFT_OUT or (flat := as_mask(given)) is None:
+            return None
+        width, rest = divmod(flat.size, len(observations))
+        actions = self._own_actions
+        if rest or (isinstance(actions, gym.spaces.Discrete) and width != actions.n):
+            raise InputError(
+                f"action_masks has {flat.size} entries, which don't fit {len(observations)} "
+                f"observations and the actions {actions}."
+            )
+        return flat.reshape(len(observations), -1)
+
+    def _masks(self, masks: np.ndarray | None) -> np.ndarray | None:
+        """Turn masks of the environment's own actions into masks of the agent's."""
+        if masks is None:
+            return None
         if isinstance(self._coded, CodebookActions):
             return np.array([self._coded.allowed_by(each) for each in masks])
         if (categoricals := self._layout.categoricals) is not None:
@@ -196,12 +274,12 @@ class Agent:
             return self._coded.action(primitive)
         if (categoricals := self._layout.categoricals) is not None:
             return categoricals.actions(primitive)[0]
-        return primitive + getattr(self.action_space, "start", 0)
+        return primitive + getattr(self._own_actions, "start", 0)
 
 
-def _row(batch: Any, space: gym.Space, i: int) -> Any:
-    if isinstance(space, gym.spaces.Dict):
-        return {key: _row(batch[key], each, i) for key, each in space.items() if key in batch}
-    if isinstance(space, gym.spaces.Tuple):
-        return tuple(_row(part, each, i) for part, each in zip(batch, space, strict=True))
-    return batch[i]
+def _rebuilt(parts: bytes) -> Agent:
+    """Make a pickled agent again. Unpickling then restores its attributes."""
+    training, weights, wrappers = cloudpickle.loads(parts)
+    with new_trainer(training, Workspace("cpu")) as (_, trainer):
+        load_weights(trainer, weights)
+        return Agent(training, trainer.policy, weights, wrappers, deterministic=True)

@@ -1,9 +1,12 @@
 """Record one episode of a trained agent as a GIF, with its macros and explore steps marked."""
 
 import contextlib
+import ctypes.util
 import dataclasses
 import io
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +16,7 @@ from PIL import Image, ImageDraw
 
 from longstride.agents.evaluation import Playthrough, play_episodes
 from longstride.agents.trainer import Training
+from longstride.deploy.loading import training_to_play
 from longstride.deploy.saved import (
     advised_trial,
     environment_as_trained,
@@ -29,7 +33,6 @@ from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.files import write_atomically
 from longstride.runtime.folder import Run, open_run
 from longstride.runtime.record import Record
-from longstride.runtime.stored import restore_training
 from longstride.staleness import changed_inputs
 from longstride.trust import only_own_code
 
@@ -65,6 +68,7 @@ def film_agent(
     stored = run.folder.trial(record.key)
     if changed := changed_inputs(stored.inputs.items(), {}):
         logger.warning("This agent was trained before %s changed.", changed[0])
+    _draw_off_screen()
     with only_own_code(explore, trust=trust):
         _check_rendering(env := environment_as_trained(stored.spec["env"]))
         if explore and env.layout.categoricals is not None:
@@ -72,7 +76,7 @@ def film_agent(
                 "This agent has a categorical for each dimension of its actions, so it has no "
                 "choices for an explorer to make. Train it with a codebook, such as --actions 3."
             )
-        training = dataclasses.replace(restore_training(stored.spec, env), seed=seed)
+        training = dataclasses.replace(training_to_play(stored.spec, env), seed=seed)
     has_explorer = run.header.kind != "tune" and learner_kind(training.learner).takes_explorer
     explorer = training.explorer if has_explorer else None
     if explore:
@@ -124,14 +128,30 @@ def _pick_trial(run: Run, asked: str | None) -> Record:
     )
 
 
+def _draw_off_screen() -> None:
+    """Without a display, have MuJoCo draw with a library that needs none, unless the user chose."""
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if sys.platform != "linux" or has_display or "MUJOCO_GL" in os.environ:
+        return
+    for library in ("EGL", "OSMesa"):
+        if ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = library.lower()
+            return
+
+
 def _check_rendering(env: Environment) -> None:
     if env.maker is None:
         return
     try:
         with contextlib.closing(env.open([0], render=True)) as batch:
             if batch.render().ndim != 3:
-                raise TypeError("render() gave no RGB picture")
+                raise TypeError("with this render_mode, render() gave no RGB picture")
     except Exception as error:
+        if "mujoco" in sys.modules and "render_mode" not in str(error):
+            raise InputError(
+                f"MuJoCo can't draw {env.name}: {error}. Without a display, install EGL or OSMesa "
+                "(libegl1 or libosmesa6 on Debian), and set MUJOCO_GL to egl or osmesa."
+            ) from error
         raise InputError(
             f'{env.name} must take render_mode="rgb_array" to be filmed: {error}'
         ) from error

@@ -2,7 +2,7 @@
 
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
@@ -17,17 +17,27 @@ _FEATURES = 256  # of each image, as in Stable-Baselines3's CombinedExtractor
 
 def extractor_arguments(training: Training[SB3Settings]) -> dict[str, type]:
     """Return `policy_kwargs` for our extractor, or none if SB3's Nature CNN takes every image."""
-    env = training.env
-    if not (
-        env.spaces and env.preparation.observations.images and training.settings.policy == "auto"
-    ):
+    env, policy = training.env, training.settings.policy
+    if env.spaces is None:
         return {}
-    fits = [
-        holds_bytes(part.space) and min(shape[1:]) >= FITS_FROM["nature"]
-        for part in parts_of(env.spaces.observations)
-        if (shape := picture_shape(part.space))
-    ]
-    return {} if all(fits) else {"features_extractor_class": ImageExtractor}
+    treatment = env.preparation.observations
+    parts = [each for each in parts_of(env.spaces.observations) if each.name not in treatment.codes]
+    unfit = [each.space for each in parts if not _fits_nature(each.space)]
+    # In a Dict, SB3 gives every image of bytes to its Nature CNN, however small the image is.
+    is_dict = isinstance(env.spaces.observations, spaces.Dict)
+    would_fail = is_dict and any(map(is_image_space, unfit))
+    has_others = treatment.images and any(map(picture_shape, unfit))
+    if policy == "auto":
+        is_needed = would_fail or has_others
+    else:
+        is_needed = would_fail and policy in ("MultiInputPolicy", "MultiInputLstmPolicy")
+    is_chosen = "features_extractor_class" in training.settings.policy_kwargs
+    return {"features_extractor_class": ImageExtractor} if is_needed and not is_chosen else {}
+
+
+def _fits_nature(space: spaces.Space) -> bool:
+    shape = picture_shape(space)
+    return shape is not None and holds_bytes(space) and min(shape[1:]) >= FITS_FROM["nature"]
 
 
 class ImageExtractor(BaseFeaturesExtractor):
