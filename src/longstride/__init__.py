@@ -9,7 +9,7 @@ from longstride.version import __version__
 
 if TYPE_CHECKING:
     from longstride.api import behavior, compare, find_macro, optimize, run, train, tune, verdict
-    from longstride.deploy.agent import load_agent
+    from longstride.deploy.loading import load_agent
     from longstride.deploy.wrap import wrap
     from longstride.dispatch import load
     from longstride.envs.catalog import make_env
@@ -51,7 +51,7 @@ _HOMES = {
     "add_explorer": "integrations.sb3_explorer",
     "learn": "integrations.sb3_loop",
     "load": "dispatch",
-    "load_agent": "deploy.agent",
+    "load_agent": "deploy.loading",
     "make_env": "envs.catalog",
     "wrap": "deploy.wrap",
     "make_explorer": "exploration.explorer",

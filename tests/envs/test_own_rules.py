@@ -84,7 +84,7 @@ def test_a_learner_that_cannot_obey_a_mask_is_refused_unless_told_to_ignore_it()
 def test_an_agent_that_was_trained_with_masks_asks_for_them():
     options = {"steps": 200, "workers": 1, "progress": False}
     agent = longstride.load_agent(longstride.train(Guarded, out="a", **options))
-    with pytest.warns(match="action_masks="):
+    with pytest.raises(longstride.InputError, match="action_masks="):
         agent.predict(0)
     agent = longstride.load_agent(longstride.train(InObservation, out="b", **options))
     assert agent.predict({"action_mask": np.array([0, 0, 1], np.int8), "state": 0})[0] == 2
@@ -161,8 +161,8 @@ def standardized():
 
 def test_a_saved_agent_has_the_statistics_of_the_users_own_normaliser():
     result = longstride.train(standardized, steps=2000, workers=1, progress=False)
-    with pytest.warns(UserWarning, match="env="):
-        longstride.load_agent(result)
+    with pytest.raises(longstride.InputError, match="env="):
+        longstride.load_agent(result).predict(np.zeros(3, np.float32))
     agent = longstride.load_agent(result, env=(env := standardized()))
     seed, recorded = open_run(result.folder).records[0].measures.deployed_episodes[0]
     observation, total = env.reset(seed=seed)[0], 0
