@@ -1,6 +1,7 @@
 """Runs that go on from where they stopped: in one folder, from another folder, and for a time."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 
 import gymnasium as gym
@@ -144,3 +145,20 @@ def test_the_default_learner_is_ppo_except_on_the_papers_environments(command):
         for env in ("CartPole-v1", "maze")
     ]
     assert learners == ["ppo", "a2c"]
+
+
+def test_a_zoo_entrys_wrappers_stay_with_an_agent_that_goes_on():
+    entry = "CartPole-v1: {policy: MlpPolicy, n_timesteps: 10, frame_stack: 2}"
+    Path("a2c.yml").write_text(entry)
+    longstride.train("CartPole-v1", learner="sb3:A2C", settings="a2c.yml", out="first")
+    second = longstride.train("CartPole-v1", continue_from="first")
+    shutil.rmtree("first")
+    assert longstride.load_agent(second).predict(np.zeros(4, np.float32), None)[0] in (0, 1)
+
+
+def test_an_argument_that_a_folder_cannot_hold_exactly_must_be_given_again():
+    study = {"env": "toys:Script", "steps": 16, "env_args": {"rewards": (1, 2)}}
+    first = longstride.train(**study)
+    with pytest.raises(longstride.InputError, match="argument rewards exactly"):
+        longstride.train("toys:Script", continue_from=first)
+    assert longstride.train(**study, continue_from=first).deployed_return == 3

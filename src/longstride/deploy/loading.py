@@ -112,9 +112,11 @@ def _entry_wrappers(
     run: Run, stored: Mapping[str, Any], copies: list[gym.Env]
 ) -> EntryWrappers | None:
     """Return the wrappers that the agent applies itself, which begin with an RL Zoo entry's."""
-    wrappers, study = Preparation.from_json(stored.get("preparation")).wrappers, _first_study(run)
-    n_given = len(study.get("wrappers") or ())
-    if not study.get("settings_file") or len(wrappers) == n_given:
+    wrappers, study = Preparation.from_json(stored.get("preparation")).wrappers, run.header.study
+    # Formats 1 and 2 don't count them, but list the wrappers that the user gave beside the file.
+    unlisted = len(wrappers) - len(study.get("wrappers") or ()) if study.get("settings_file") else 0
+    n_given = len(wrappers) - run.header.details.get("entry_wrappers", unlisted)
+    if n_given == len(wrappers):
         return None
     if copies:
         lacking = _lacking(wrappers, copies[0])
@@ -132,15 +134,6 @@ def _entry_wrappers(
     assert maker is not None
     with contextlib.closing(maker()) as plain:
         return EntryWrappers(wrappers, plain)
-
-
-def _first_study(run: Run) -> Mapping[str, Any]:
-    """Return the settings of the study that began the agent's training, if its folder is there."""
-    earlier = run.header.study.get("continue_from")
-    if earlier and Path(earlier).expanduser().resolve() != run.folder.path.resolve():
-        with contextlib.suppress(InputError, RecursionError):
-            return _first_study(open_run(Path(earlier).expanduser()))
-    return run.header.study
 
 
 def _lacking(wrappers: tuple[Wrapper, ...], env: gym.Env) -> tuple[Wrapper, ...]:

@@ -89,10 +89,7 @@ def environment_as_trained(
     """
     name = stored["name"]
     if given is None and not plugins.is_importable(name):
-        raise InputError(
-            f"{name} was defined in the script that trained it, so it can't be found again. "
-            "Put it in a module, and train it as module:factory."
-        )
+        raise InputError(plugins.why_not_importable(name))
     is_same = given is None or task_of(given) == task_of(name)
     preparation = Preparation.from_json(stored.get("preparation"))
     handling = Handling(preparation.wrappers, checks=False, stored=preparation)

@@ -14,7 +14,7 @@ from longstride.runtime.stored import restore_training
 from longstride.runtime.training import STATE, SavedState
 from longstride.staleness import digest
 from longstride.studies.routing import learner_keys, route_settings
-from longstride.studies.settings import TrainStudy
+from longstride.studies.settings import TrainStudy, refuse_inexact, task_of
 
 # These come from the folder, since the agent's weights, statistics and replay are shaped by them.
 _FIXED_FLAGS = ["learner", "macro", "repeat", "durations", "explore", "variant", "settings_file"]
@@ -26,6 +26,7 @@ _FIXED_SETTINGS |= {"normalize", "normalize_reward", "n_envs", "step_unit", "uni
 class Continuation(NamedTuple):
     training: Training  # whose steps are those that it has had so far
     state: SavedState
+    entry_wrappers: int  # how many of its first wrappers are an RL Zoo entry's
 
 
 def continuation_of(study: TrainStudy) -> Continuation:
@@ -41,6 +42,9 @@ def continuation_of(study: TrainStudy) -> Continuation:
             f"{run.folder.path} is from an earlier Longstride, which kept no optimiser or replay, "
             "so its agent can't go on. Train one anew with longstride train."
         )
+    details = run.header.details
+    if task_of(study.env) == task_of(trial.spec["env"]["name"]):
+        refuse_inexact(details["inexact_args"], study.env_args)
     env = environment_as_trained(trial.spec["env"], study.env, study.env_args)
     _refuse_other_spaces(known_environment(run, trial.spec), env)
     training = restore_training(trial.spec, env)
@@ -55,7 +59,7 @@ def continuation_of(study: TrainStudy) -> Continuation:
         changed = dataclasses.replace(
             changed, variant=dataclasses.replace(changed.variant, explorer=named)
         )
-    return Continuation(changed, SavedState(digest(content), content))
+    return Continuation(changed, SavedState(digest(content), content), details["entry_wrappers"])
 
 
 def _refuse_other_spaces(old: Environment, new: Environment) -> None:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
+from typing import Any
 
-from longstride.envs.stored_spaces import stored_spaces
 from longstride.experiments.continuation import continuation_of
 from longstride.learners import learner_name, with_variant
 from longstride.macros.parsing import NO_MACRO
@@ -24,6 +24,7 @@ from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, TrainStudy, as_plain
 from longstride.studies.timed_run import STRETCHES, steps_in_time, train_in_time
 from longstride.studies.trainings import (
+    environment_details,
     environment_identity,
     environments_of,
     plain_training,
@@ -33,7 +34,7 @@ from longstride.studies.trainings import (
 
 
 def plan(study: TrainStudy, options: Options) -> Plan:
-    spec, done = _continued(study) if study.continue_from else (_new(study), 0)
+    spec, done, details = _continued(study) if study.continue_from else (_new(study), 0, {})
     training, more = spec.training, spec.training.steps - done
     if not training.is_small and options.cluster is None:  # Threads only slow a small network down.
         training = dataclasses.replace(training, threads=options.cores)
@@ -77,7 +78,8 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         identity=Identity(fixed, {"training": trial.spec.stored()}),
         details={
             "subject": training.subject,
-            "spaces": stored_spaces(training.env),
+            **environment_details(study, training.env),
+            **details,
             "used": {training.learner: trial.spec.stored()},
         },
         runs=STRETCHES if study.time else 1,
@@ -98,14 +100,15 @@ def _new(study: TrainStudy) -> TrainingSpec:
     return TrainingSpec(with_variant(plain, variant_for(plain, table)))
 
 
-def _continued(study: TrainStudy) -> tuple[TrainingSpec, int]:
-    """Return the spec that goes on from another folder's agent, and the steps that it has had.
+def _continued(study: TrainStudy) -> tuple[TrainingSpec, int, dict[str, Any]]:
+    """Return the spec that goes on from another folder's agent, its steps so far and its details.
 
     Without `steps`, it is trained for as many again.
     """
-    training, state = continuation_of(study)
+    training, state, entry_wrappers = continuation_of(study)
     steps = training.steps + study.scaled(study.steps or training.steps)
-    return TrainingSpec(training.with_steps(steps), origin=state), training.steps
+    spec = TrainingSpec(training.with_steps(steps), origin=state)
+    return spec, training.steps, {"entry_wrappers": entry_wrappers}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

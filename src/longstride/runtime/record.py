@@ -68,7 +68,7 @@ class Measures:
     resumed: bool | None = None
     device: str | None = None
     is_cut: bool = False  # In format 1, it was stopped early, and its score is an estimate.
-    macro_usage: Sequence[float] = ()  # each macro's share of the late decisions
+    macro_usage: Sequence[float] = ()  # In formats 1 and 2, each macro's share of late decisions.
     best_episodes: Sequence[Sequence[int]] = ()  # their primitive actions
     played: int | None = None  # episodes, by a trial that gives traces and no score
     visits: Sequence[Sequence[float]] = ()  # to each cell of a grid, an episode

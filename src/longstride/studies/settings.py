@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -118,6 +118,7 @@ class TrainingStudy(Study):
     ] = False
     unchecked: Unchecked = False
     scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
+    entry_wrappers: int | None = None  # how many of the first wrappers are an RL Zoo entry's
 
     @property
     def has_macros(self) -> bool:
@@ -299,14 +300,18 @@ class TrainStudy(TrainingStudy):
         if origin.get("kind") != "tune":
             return values | {"variant": found}
         recipe = {key: origin[key] for key in _RECIPE if key in origin}
+        if "wrappers" not in values:
+            recipe["entry_wrappers"] = origin.get("entry_wrappers")
         learner = values.get("learner", origin["learner"])
         settings = origin.get("trained_with", origin["settings"].get(origin["learner"], {}))
         if fold(plugins.name_of(learner)) == fold(origin["learner"]):
             recipe["settings"] = settings
         if task_of(values.get("env")) != task_of(origin["env"]):
             recipe.pop("env_args", None)
-        elif codebook := origin.get("preparation", {}).get("codebook"):
-            recipe.setdefault("actions", {each["name"]: each["action"] for each in codebook})
+        else:
+            refuse_inexact(origin.get("inexact_args", ()), values.get("env_args", {}))
+            if codebook := origin.get("preparation", {}).get("codebook"):
+                recipe.setdefault("actions", {each["name"]: each["action"] for each in codebook})
         tables = {
             key: recipe.get(key, {}) | dict(values.get(key, {})) for key in ("settings", "env_args")
         }
@@ -325,6 +330,15 @@ class TrainStudy(TrainingStudy):
         if twice := flagged.keys() & (self.variant or {}).keys():
             raise InputError(f"The variant has its own {min(twice)}, so that can't be given too.")
         return flagged | (self.variant or {})
+
+
+def refuse_inexact(names: Collection[str], given: Mapping[str, Any]) -> None:
+    """Refuse to reuse stored environment arguments that JSON has changed, as it does a tuple."""
+    if lost := [name for name in names if name not in given]:
+        raise InputError(
+            f"A run folder can't hold the environment argument {lost[0]} exactly. Give it again, "
+            "in env_args."
+        )
 
 
 def task_of(env: Any) -> str:

@@ -40,6 +40,7 @@ def with_settings_file(study: S) -> S:
     filled = {
         "steps": study.steps or entry.steps,
         "wrappers": (*entry.wrappers, *study.wrappers),
+        "entry_wrappers": len(entry.wrappers),
         "env_args": entry.env_args | study.env_args,
         "settings": entry.settings | own,
     }

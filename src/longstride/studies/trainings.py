@@ -8,11 +8,13 @@ from longstride.agents.trainer import Training
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
 from longstride.envs.preparation import Preparation, Wrapper
+from longstride.envs.stored_spaces import stored_spaces
 from longstride.envs.users import Handling
 from longstride.errors import InputError
 from longstride.exploration.settings import (
     split_explorer,
 )
+from longstride.integrations.literals import survives_json
 from longstride.learners import (
     learner_kind,
     learners_that,
@@ -59,6 +61,15 @@ def environment_identity(study: TrainingStudy) -> dict[str, Any]:
     if study.rescale:
         identity["rescale"] = True
     return identity
+
+
+def environment_details(study: TrainingStudy, env: Environment) -> dict[str, Any]:
+    """Return what a folder records so that its agent can be opened, and trained on."""
+    return {
+        "spaces": stored_spaces(env),
+        "entry_wrappers": study.entry_wrappers or 0,
+        "inexact_args": [key for key, value in env.args.items() if not survives_json(value)],
+    }
 
 
 def usual_learner(envs: Iterable[Environment]) -> str:

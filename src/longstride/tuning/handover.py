@@ -7,6 +7,7 @@ from longstride import variant as variant_file
 from longstride.agents.trainer import Training
 from longstride.learners import with_settings
 from longstride.studies.settings import TuneStudy, as_plain
+from longstride.studies.trainings import environment_details
 from longstride.tuning.result import TuneResult
 from longstride.tuning.script import script_of
 from longstride.variant import variant_json
@@ -44,6 +45,7 @@ def files(
         **{key: found[key] for key in ("learner", "steps", "verdict", "gain", "advice", "agent")},
         **result.wrapping,
         "env_args": plain.env.handed_args(study.env_args),
+        **{k: v for k, v in environment_details(study, plain.env).items() if v and k != "spaces"},
         "trained_with": as_plain(tuned.given),
     }
     advised = result.variant if result.variant and result.advice == "use" else {}

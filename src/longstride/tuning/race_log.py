@@ -20,11 +20,9 @@ _LONGEST_KEPT = 1000  # primitive steps of an episode
 class RaceLog(TrainingLog):
     def __init__(self, training: Training) -> None:
         super().__init__(*training.log_arguments)
-        self._macros = slice(n := training.env.layout.n_actions, n + len(training.variant.macros))
         self._choices = training.choices
         self._playing: dict[int, list[int]] = defaultdict(list)
         self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
-        self._uses = np.zeros(len(self._choices))  # weighted towards the end of the run
 
     def record(
         self,
@@ -37,8 +35,6 @@ class RaceLog(TrainingLog):
         super().record(choices, durations, episodes, exploring, first)
         if not self._choices:  # A space that is kept whole has no macros to count or to mine.
             return
-        meant = None if exploring is None else ~exploring
-        self._uses += np.bincount(choices, meant, len(self._uses)) * self.progress**2
         decisions = zip(choices.tolist(), durations.tolist(), strict=True)
         for member, (choice, steps) in enumerate(decisions, first):
             if len(actions := self._playing[member]) < _LONGEST_KEPT:
@@ -50,7 +46,6 @@ class RaceLog(TrainingLog):
 
     def summary(self, metric: str) -> dict[str, Any]:
         return super().summary(metric) | {
-            "macro_usage": (self._uses / (self._uses.sum() or 1))[self._macros].tolist(),
             "best_episodes": [each[-1] for each in sorted(self._best, reverse=True)],
         }
 

@@ -15,7 +15,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from longstride.agents.trainer import Training
-from longstride.envs.stored_spaces import stored_spaces
 from longstride.errors import InputError, StudyError
 from longstride.learners import learner_kind, refuse_if_continuous, with_variant
 from longstride.runtime.folder import Identity, RunFolder, open_run
@@ -31,7 +30,7 @@ from longstride.studies.confirmation import confirm
 from longstride.studies.plan import Forecast, Plan, Procedure, limit_trials
 from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_plain
 from longstride.studies.timed_run import steps_in_time, train_in_time
-from longstride.studies.trainings import environment_identity, environments_of
+from longstride.studies.trainings import environment_details, environment_identity, environments_of
 from longstride.tuning import handover, schedule
 from longstride.tuning.advice import advice_of, is_judged_by_greedy
 from longstride.tuning.agent import Trained, agent_trial, scoring_trial, train_on
@@ -82,7 +81,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "metric": tuning.metric,
             "most_seeds": tuning.most_seeds,
             "reward_threshold": plain.env.reward_threshold,
-            "spaces": stored_spaces(plain.env),
+            **environment_details(study, plain.env),
             "env_args": plain.env.handed_args(study.env_args),
             "wrappings": {learner: handover.wrapping(each) for learner, each in trainings},
             "givens": {learner: as_plain(each.given) for learner, each in trainings},
