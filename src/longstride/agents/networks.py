@@ -96,7 +96,8 @@ def image_trunk(name: str, layout: Layout) -> nn.Sequential:
 
 def n_outputs(module: nn.Module, layout: Layout) -> int:
     with torch.no_grad():
-        return module(torch.from_numpy(np.zeros((2, *layout.shape), layout.dtype))).shape[1]
+        dtype = torch.uint8 if layout.dtype == "uint8" else torch.float32
+        return module(torch.zeros((2, *layout.shape), dtype=dtype)).shape[1]
 
 
 def torso(

@@ -81,6 +81,7 @@ class TabularQ:
 
 def _keys(observations: np.ndarray) -> list[bytes]:
     rows = observations.reshape(len(observations), math.prod(observations.shape[1:]))
+    rows = rows.astype(np.float32, copy=False)  # as a saved table has them
     if rows.shape[1] < _SPARSE_FROM:
         return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
     places = [each.nonzero()[0].astype(np.int32) for each in rows != 0]
