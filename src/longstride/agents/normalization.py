@@ -1,7 +1,10 @@
 """Make a network's inputs and rewards, with running statistics as in VecNormalize.
 
-    observation = clip((observation - mean) / sqrt(variance + 1e-8), -10, 10)
-    reward      = clip(reward / sqrt(variance of the discounted return + 1e-8), -10, 10)
+    observation = clip((observation - mean) / sqrt(variance), -10, 10)
+    reward      = clip(reward / sqrt(variance of the discounted return), -10, 10)
+
+Unlike VecNormalize's, the statistics have no prior and next to no epsilon, since either would have
+a unit. Outliers are also winsorised: they count as if they lay only so far from the mean.
 
 Only training moves the statistics. Scores come from the raw rewards, which don't pass through here.
 """
@@ -15,7 +18,11 @@ from longstride.agents.compiled import compiled
 from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Arrays, Training
 
-_CLIP, _EPSILON = 10.0, 1e-8
+_CLIP = 10.0
+_EPSILON = 1e-30  # It only keeps a constant feature from being divided by 0.
+_FARTHEST_REWARD = 100.0  # standard deviations. A rare prize is part of the task, so this is wide.
+_FIRST_OBSERVATIONS, _FIRST_STEPS = 1024, 64  # The first sample has at least this many of each.
+_EARLIER_EPSILON = 1e-8  # of agents that were saved with a `var`, and not a `variance`
 
 
 class Normalizer:
@@ -26,11 +33,27 @@ class Normalizer:
         self._seen = _new_moments(math.prod(self._shape)) if settings.normalize else None
         self._returns = _new_moments(1) if settings.normalize_reward else None
         self._running_returns = np.zeros(settings.n_envs)
-        self._n_marks = training.n_marks
+        self._n_marks, self._history = training.n_marks, training.history
+        self._first_sample: list[np.ndarray] | None = []
+        self._first_steps = max(_FIRST_STEPS, _FIRST_OBSERVATIONS // settings.n_envs)
 
     def count_observations(self, observations: np.ndarray) -> None:
-        if self._seen is not None:
-            _count(self._seen, observations.reshape(len(observations), -1))
+        """Take in an observation of each environment.
+
+        An outlier among the very first has nothing to be compared with. So the statistics start
+        again once, from a first sample that is large enough to show its outliers.
+        """
+        if self._seen is None:
+            return
+        if self._history is not None:
+            observations = self._history.without_padding(observations)
+        rows = observations.reshape(len(observations), -1)
+        _count(self._seen, rows, _CLIP)
+        if self._first_sample is not None:
+            self._first_sample.append(rows)
+            if len(self._first_sample) == self._first_steps:
+                sample, self._first_sample = _winsorized(np.concatenate(self._first_sample)), None
+                self._seen[:2] = sample.mean(axis=0), sample.var(axis=0)
 
     def count_rewards(
         self, rewards: np.ndarray, discounts: np.ndarray, ends: np.ndarray
@@ -45,8 +68,9 @@ class Normalizer:
         return _marks(observations, self._n_marks) if self._n_marks else observations
 
     def standardized(self, packed: np.ndarray) -> np.ndarray:
+        """Return a network's inputs. Only here is float64 rounded, once its offset is gone."""
         if self._seen is None:
-            return packed
+            return packed.astype(np.float32) if packed.dtype == np.float64 else packed
         return _standardized(self._seen, packed.reshape(len(packed), -1)).reshape(packed.shape)
 
     def inputs(self, observations: np.ndarray) -> np.ndarray:
@@ -64,7 +88,12 @@ class Normalizer:
 
     def load(self, arrays: Arrays) -> None:
         for name, view in self._views():
-            view[...] = arrays[name]
+            if name.endswith(".variance") and name not in arrays:
+                view[...] = arrays[name.replace(".variance", ".var")] + _EARLIER_EPSILON
+            else:
+                view[...] = arrays[name]
+        if self._seen is not None and self._seen[2, 0] > 0:
+            self._first_sample = None
 
     def _reward_unit(self) -> float:
         assert self._returns is not None
@@ -75,23 +104,44 @@ class Normalizer:
         for name, moments, shape in both:
             if moments is not None:
                 yield f"normalizer.{name}.mean", moments[0].reshape(shape)
-                yield f"normalizer.{name}.var", moments[1].reshape(shape)
+                yield f"normalizer.{name}.variance", moments[1].reshape(shape)
                 yield f"normalizer.{name}.count", moments[2, :1].reshape(())
 
 
 def _new_moments(size: int) -> np.ndarray:
     """Return a row of means, one of variances, and one that starts with the count."""
-    return np.array([[0.0], [1.0], [1e-4]]).repeat(size, axis=1)
+    return np.array([[0.0], [1.0], [0.0]]).repeat(size, axis=1)
+
+
+def _winsorized(sample: np.ndarray) -> np.ndarray:
+    """Move each column's outliers to the nearer end of its middle 90%.
+
+    An outlier lies outside that range by over 10 times its width. A column that is mostly constant,
+    such as a rare flag, has no width to judge by, and is left as it is.
+    """
+    sample = sample.astype(float)
+    low, high = np.quantile(sample, [0.05, 0.95], axis=0)
+    nearest = sample.clip(low, high)
+    is_outlier = (high > low) & (np.abs(sample - nearest) > _CLIP * (high - low))
+    return np.where(is_outlier, nearest, sample)
 
 
 @compiled
-def _count(moments: np.ndarray, rows: np.ndarray) -> None:
-    """Add each row to the moments, by Welford's method."""
+def _count(moments: np.ndarray, rows: np.ndarray, farthest: float) -> None:
+    """Add each row to the moments, by Welford's method.
+
+    A value counts as at most `farthest` standard deviations from the mean, unless its feature has
+    been constant so far.
+    """
+    limits = np.full(rows.shape[1], np.inf)
+    for j in range(len(limits)):
+        if moments[2, 0] > 0 and moments[1, j] > _EPSILON:
+            limits[j] = farthest * math.sqrt(moments[1, j])
     for i in range(len(rows)):
         moments[2, 0] += 1
         weight = 1 / moments[2, 0]
         for j in range(rows.shape[1]):
-            change = rows[i, j] - moments[0, j]
+            change = _clipped(rows[i, j] - moments[0, j], limits[j])
             moments[0, j] += weight * change
             moments[1, j] = (1 - weight) * (moments[1, j] + weight * change * change)
 
@@ -106,11 +156,14 @@ def _count_rewards(
 ) -> np.ndarray:
     scaled = np.empty(rewards.shape)
     for t in range(len(rewards)):
+        largest = np.inf
+        if moments[2, 0] > 0 and moments[1, 0] > _EPSILON:
+            largest = abs(moments[0, 0]) + _FARTHEST_REWARD * math.sqrt(moments[1, 0])
         for i in range(len(returns)):
-            returns[i] += rewards[t, i]
-        _count(moments, returns.reshape(-1, 1))
+            returns[i] += _clipped(rewards[t, i], largest)
+        _count(moments, returns.reshape(-1, 1), np.inf)
         for i in range(len(returns)):
-            scaled[t, i] = _clipped(rewards[t, i] / math.sqrt(moments[1, 0] + _EPSILON))
+            scaled[t, i] = _clipped(rewards[t, i] / math.sqrt(moments[1, 0] + _EPSILON), _CLIP)
             returns[i] = 0.0 if ends[t, i] else discounts[t, i] * returns[i]
     return scaled
 
@@ -123,13 +176,13 @@ def _standardized(moments: np.ndarray, rows: np.ndarray) -> np.ndarray:
         scales[j] = 1 / math.sqrt(moments[1, j] + _EPSILON)
     for i in range(len(rows)):
         for j in range(len(scales)):
-            standard[i, j] = _clipped((rows[i, j] - means[j]) * scales[j])
+            standard[i, j] = _clipped((rows[i, j] - means[j]) * scales[j], _CLIP)
     return standard
 
 
 @compiled
-def _clipped(x: float) -> float:
-    return _CLIP if x > _CLIP else -_CLIP if x < -_CLIP else x  # which lets a NaN through
+def _clipped(x: float, limit: float) -> float:
+    return limit if x > limit else -limit if x < -limit else x  # which lets a NaN through
 
 
 @compiled

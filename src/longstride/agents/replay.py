@@ -38,7 +38,7 @@ class Replay:
         self.shape = (2 * training.n_marks,) if training.n_marks else layout.shape
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
-        shape, dtype = ((), object) if layout.is_image else (self.shape, np.float32)
+        shape, dtype = ((), object) if layout.is_image else (self.shape, layout.dtype)
         actions: np.ndarray
         if training.is_continuous:  # The last number is the index of the action's duration.
             actions = np.empty((capacity, training.n_dimensions + 1), np.float32)

@@ -34,7 +34,7 @@ class Layout:
     n_actions: int
     action_names: tuple[str, ...]  # the indices as text, where the environment has no names
     shape: tuple[int, ...]  # of one observation: (features,) or (channels, height, width)
-    dtype: str = "float32"  # or "uint8", for pixels that run from 0 to 255
+    dtype: str = "float32"  # "uint8" for pixels from 0 to 255, "float64" where float32 would round
     finite: bool = False  # observations are discrete, so a table can hold them
     has_goal: bool = False  # an episode terminates only by reaching the goal
     sees_ending: bool = True  # false where there is no frame after a termination

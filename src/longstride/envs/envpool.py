@@ -260,7 +260,7 @@ def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | 
 
     def encode(observations: Any) -> np.ndarray:
         blocks = [convert(part.of(observations)) for part, convert in columns]
-        return np.concatenate(blocks, axis=1, dtype=np.float32)
+        return np.concatenate(blocks, axis=1, dtype=layout.dtype)
 
     return encode
 

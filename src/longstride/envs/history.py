@@ -36,23 +36,25 @@ class History:
         else:
             self._action_width, n_nonzero = layout.n_actions, 1
         self._past_width = (length - 1) * (self._width + self._action_width)
+        self._n_earlier = length - 1
+        self._dtype = "float32" if layout.dtype == "uint8" else layout.dtype
         most_nonzero = length * layout.most_marks + (length - 1) * n_nonzero
         self.layout = dataclasses.replace(
             layout,
             shape=(self._past_width + self._width, *layout.shape[1:]),
-            dtype="float32",
+            dtype=self._dtype,
             most_marks=most_nonzero if layout.most_marks else 0,
         )
 
     def blank(self, count: int) -> np.ndarray:
         """Return the past with which each of `count` episodes starts."""
-        return np.zeros((count, self._past_width, *self._inner.shape[1:]), np.float32)
+        return np.zeros((count, self._past_width, *self._inner.shape[1:]), self._dtype)
 
     def stacks(self, pasts: np.ndarray, observations: np.ndarray) -> np.ndarray:
         """Return what the agent sees. Bytes are scaled to 0..1, as a network would scale them."""
         if self._inner.dtype == "uint8":
             observations = observations / 255
-        return np.concatenate([pasts, observations], axis=1, dtype=np.float32)
+        return np.concatenate([pasts, observations], axis=1, dtype=self._dtype)
 
     def pasts(self, stacks: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Return the next step's pasts: drop the oldest step, and add these primitive actions."""
@@ -61,11 +63,22 @@ class History:
             planes = (*features.shape, *self._inner.shape[1:])
             features = np.broadcast_to(features[:, :, None, None], planes)
         kept = stacks[:, self._width + self._action_width :]
-        return np.concatenate([kept, features], axis=1, dtype=np.float32)
+        return np.concatenate([kept, features], axis=1, dtype=self._dtype)
 
     def newest(self, stacks: np.ndarray) -> np.ndarray:
         """Return the newest observation of each stack."""
         return stacks[:, self._past_width :]
+
+    def without_padding(self, stacks: np.ndarray) -> np.ndarray:
+        """Return the stacks with the newest observation in place of those before the episode.
+
+        This is for statistics, in which the zeros would hide readings that lie far from 0.
+        """
+        newest = self.newest(stacks).reshape(len(stacks), -1)
+        earlier = stacks[:, : self._past_width].reshape(len(stacks), self._n_earlier, -1).copy()
+        rows, steps = np.nonzero(~earlier.any(axis=2))
+        earlier[rows, steps, : newest.shape[1]] = newest[rows]
+        return np.hstack([earlier.reshape(len(stacks), -1), newest]).reshape(stacks.shape)
 
     def _features(self, actions: np.ndarray) -> np.ndarray:
         """Encode actions as one-hot vectors or, in a Box, as numbers from -1 to 1."""

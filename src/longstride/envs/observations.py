@@ -12,6 +12,7 @@ from longstride.errors import InputError
 
 SMALLEST_IMAGE = 5
 SMALLEST_PICTURE = 16  # below this, a table is more likely a board than a picture
+_LARGEST_EXACT = 2**24  # Past this, float32 skips whole numbers.
 _PIXEL_RANGES = [(0, 1), (-1, 1), (0, 255)]
 
 
@@ -44,6 +45,21 @@ def is_text(space: spaces.Space) -> bool:
 
 def holds_bytes(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
+
+
+def float_type(space: spaces.Space) -> str:
+    """Return the type of a vector that holds a space's values without rounding them.
+
+    A Dict with images stays in float32, since float64 would double the memory of its pixels.
+    """
+    boxes = [part.space for part in parts_of(space) if isinstance(part.space, spaces.Box)]
+    return "float64" if any(map(_needs_float64, boxes)) and not pictures_in(space) else "float32"
+
+
+def _needs_float64(box: spaces.Box) -> bool:
+    if box.low.dtype.kind == "f":
+        return box.low.dtype.itemsize > 4
+    return bool((np.abs(np.array([box.low, box.high], float)) > _LARGEST_EXACT).any())
 
 
 def has_channels_last(shape: tuple[int, ...]) -> bool:
@@ -99,7 +115,7 @@ def encoding(space: spaces.Space) -> Encoding:
         if image := _image_encoding(space):
             return image
         if len(space.shape) == 1 and not holds_bytes(space):
-            return Encoding(space.shape, "float32", None)
+            return Encoding(space.shape, float_type(space), None)
     try:
         size = spaces.flatdim(space)
     except (ValueError, NotImplementedError):
@@ -111,7 +127,7 @@ def encoding(space: spaces.Space) -> Encoding:
     scales = np.concatenate(
         [np.full(spaces.flatdim(part), 1 / 255 if holds_bytes(part) else 1) for part in parts]
     )
-    return Encoding((size,), "float32", lambda value: spaces.flatten(space, value) * scales)
+    return Encoding((size,), float_type(space), lambda value: spaces.flatten(space, value) * scales)
 
 
 def pictures_in(space: spaces.Space) -> tuple[Picture, ...]:

@@ -15,6 +15,7 @@ from longstride.envs.goals import forbid_hindsight
 from longstride.envs.observations import (
     Part,
     channels_first,
+    float_type,
     holds_bytes,
     is_text,
     parts_of,
@@ -256,7 +257,7 @@ def _as_vector(env: gym.Env) -> gym.Env:
     low = np.concatenate([box.low * scale for box, scale in zip(boxes, scales, strict=True)])
     high = np.concatenate([box.high * scale for box, scale in zip(boxes, scales, strict=True)])
     is_small = low.dtype.kind in "iub" and np.abs([low, high]).max() < 128
-    dtype: Any = np.int8 if is_small else np.float32
+    dtype: Any = np.int8 if is_small else np.dtype(float_type(env.observation_space)).type
 
     def convert(value: Any) -> np.ndarray:
         vectors: list[Any] = [spaces.flatten(part.space, part.of(value)) for part in parts]

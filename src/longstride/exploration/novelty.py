@@ -8,7 +8,7 @@ from gymnasium.wrappers.utils import RunningMeanStd
 _DIMENSIONS = 6  # that longer vectors and images are projected to
 _CELLS_A_DEVIATION = 2
 _MOST_SAMPLES = 1024  # batches, after which the standard deviations are no longer estimated
-_LEAST_DEVIATION = 1e-6  # A feature that varies no more than this counts as constant.
+_LEAST_DEVIATION = 1e-15  # A feature that varies no more than this counts as constant.
 # A feature that gets this many deviations from its first value is rescaled to lie at the second.
 _FARTHEST, _RESCALED_TO = 32, 4
 _MOST_REMEMBERED = 4096  # cells of an episode
