@@ -18,6 +18,7 @@ def test_observations_and_rewards_are_those_of_vec_normalize():
 
     training = training_of(make, n_envs=2, gamma=0.9, **BOTH)
     ours, theirs = Normalizer(training), VecNormalize(DummyVecEnv([make] * 2), gamma=0.9)
+    theirs.obs_rms.count = theirs.ret_rms.count = 1e-30  # Ours have no prior.
     theirs.reset()
     with training.open([0, 1]) as executor:
         ours.count_observations(executor.observations)

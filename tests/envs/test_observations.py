@@ -83,13 +83,29 @@ def test_every_learner_trains_convolutions_on_them(kind, learner):
     assert any((after[name] != each).any() for name, each in before.items() if each.ndim == 4)
 
 
-@pytest.mark.parametrize(("high", "codes"), [(10, 11), (255, 16)])
-def test_cell_codes_are_one_hot_whatever_range_is_declared(high, codes):
+def test_declared_cell_codes_are_one_hot():
     grids = [np.uint8([[1, 2], [3, 8]])] * 2
-    env = resolve(lambda: Match(spaces.Box(0, high, (2, 2), np.uint8), grids))
+    env = resolve(lambda: Match(spaces.Box(0, 10, (2, 2), np.uint8), grids))
     [seen] = env.open([0]).observe()
-    assert seen.tolist() == np.eye(codes)[[1, 2, 3, 8]].ravel().tolist()
-    assert any("255" in note for note in env.notes) == (high == 255)
+    assert seen.tolist() == np.eye(11)[[1, 2, 3, 8]].ravel().tolist()
+
+
+@pytest.mark.parametrize("shape", [(4, 4), (8, 8, 3), (32, 32, 3)])
+def test_bytes_are_prepared_alike_however_dark_the_first_ones_are(shape):
+    def training(value):
+        cues = [np.full(shape, value, np.uint8)] * 2
+        return training_of(lambda: Match(spaces.Box(0, 255, shape, np.uint8), cues))
+
+    dark, bright = training(3), training(200)
+    assert (dark.layout, dark.settings, dark.env.notes) == (bright.layout, bright.settings, [])
+    assert not dark.env.preparation
+    assert dark.settings.normalize == (shape[0] < 16)
+
+
+def test_small_codes_that_are_declared_as_bytes_are_learnt():
+    grids = [np.uint8([[1, 2], [3, code]]) for code in (4, 5)]
+    space = spaces.Box(0, 255, (2, 2), np.uint8)
+    assert run_trial(lambda: Match(space, grids), steps=3000, gamma=0)["score"] > 3.5
 
 
 def test_minigrid_is_learnt_from_its_id_alone(capsys):

@@ -1,5 +1,6 @@
 """Score a trained agent as it would be deployed, in a small share of the steps that trained it."""
 
+import dataclasses
 import math
 import statistics
 import time
@@ -11,6 +12,8 @@ import numpy as np
 from longstride.agents.evaluation import Playthrough, Watch, play_episodes
 from longstride.agents.log import CURVE_POINTS, TrainingLog
 from longstride.agents.trainer import Trainer, Training, load_weights
+from longstride.envs.environment import Environment
+from longstride.errors import InputError
 from longstride.stats.intervals import mean_interval
 from longstride.stats.verdicts import is_tie
 
@@ -19,6 +22,7 @@ POINTS = 10  # of a curve of evaluation episodes
 # Each is a share of the steps of training.
 _FOR_CHOOSING, _FOR_THE_END, _FOR_THE_CURVE = 0.02, 0.05, 0.08
 _CHOOSING, _END, _CURVE, _FRESH = 1, 2, 3, 100  # streams of episodes, and each point has its own
+_PAST_THE_LIMIT, _FURTHER = 200, 8  # the stream that is played past our time limit, and how far
 _CLEARLY = 2  # standard errors
 _NEGLIGIBLE = 0.05  # of what the agent has learnt
 _LEARNT = 0.25  # of the lead of sampling, where strides could give it without any learning
@@ -59,7 +63,7 @@ def deployment_measures(
     longest, trial = log.longest_episode or log.env_steps, list[Playthrough]()
     if trainer.policy.is_stochastic and training.settings.score != "greedy":
         trial = player.play(_affordable(_FOR_CHOOSING * stop, longest, 3, 16), _CHOOSING, False)
-    cut = training.env.args["max_episode_steps"] if training.env.evaluation_limit else math.inf
+    cut = longest if training.env.evaluation_limit else math.inf
     samples = bool(trial) and must_sample(_returns(trial, cut), log, training.variant.has_strides)
     length = statistics.fmean(player.lengths or [longest])
     final = player.play(_affordable(_FOR_THE_END * stop, length, 3, 96), _END, samples)
@@ -81,7 +85,7 @@ def deployment_measures(
         "samples": samples,
         "greedy_return": statistics.fmean(_returns(trial)) if samples else deployed,
         "untrained_return": known[0],
-        "evaluation_env_steps": sum(player.lengths) + log.evaluation_steps,
+        "evaluation_env_steps": player.steps + log.evaluation_steps,
         "evaluation_seconds": time.perf_counter() - started + log.evaluation_seconds,
     }
     if training.settings.score in ("evaluation", "greedy"):
@@ -110,7 +114,7 @@ def fresh_measures(
         "deployed_return": deployed,
         "deployed_episodes": [(each.seed, sum(each.rewards)) for each in played],
         "samples": samples,
-        "evaluation_env_steps": sum(player.lengths),
+        "evaluation_env_steps": player.steps,
         "evaluation_seconds": time.perf_counter() - started,
     }
 
@@ -121,13 +125,49 @@ class _Player:
     def __init__(self, training: Training, trainer: Trainer, longest: int, watch: Watch) -> None:
         self._training, self._trainer, self._watch = training, trainer, watch
         self.lengths: list[int] = []
+        self.steps = 0
+        self._doubts_limit = training.env.lacks_time_limit
         self._patience = math.inf
         if training.env.family == "atari":  # where an agent that never fires stands still for hours
             self._patience = max(_ATARI_PATIENCE, 3 * longest)
 
     def play(self, count: int, stream: int, samples: bool) -> list[Playthrough]:
+        env = self._training.env
+        played = self._play(env, count, stream, samples)
+        limit = env.for_evaluation().args.get("max_episode_steps")
+        if self._doubts_limit and limit and any(sum(each.durations) >= limit for each in played):
+            self._doubts_limit = False
+            if own_limit := self._own_limit_past(limit, samples):
+                env = dataclasses.replace(env, evaluation_limit=own_limit)
+                self._training = dataclasses.replace(self._training, env=env)
+                played = self._play(env, count, stream, samples)
+        self.lengths += [sum(each.durations) for each in played]
+        return played
+
+    def _own_limit_past(self, limit: int, samples: bool) -> int | None:
+        """Play on past our time limit, and return the environment's own if it shows one.
+
+        A late failure is no limit: scoring only the agents that fail for longer would favour them.
+        """
+        env = self._training.env
+        further = dataclasses.replace(env, evaluation_limit=_FURTHER * limit)
+        [first] = self._play(further, 1, _PAST_THE_LIMIT, samples)
+        if not limit < (length := sum(first.durations)) < _FURTHER * limit:
+            return None
+        if not env.evaluation_limit:
+            raise InputError(
+                f"Random play ended no episode of {env.name}, so they were cut at {limit:,} steps. "
+                f"But the trained agent ends one after {length:,}. Give a time limit that leaves "
+                f"room for that, such as --env-arg max_episode_steps={2 * length}."
+            )
+        if not first.terminated:
+            return length
+        [second] = self._play(further, 1, _PAST_THE_LIMIT + 1, samples)
+        return length if sum(second.durations) == length else None
+
+    def _play(self, env: Environment, count: int, stream: int, samples: bool) -> list[Playthrough]:
         played = play_episodes(
-            self._training,
+            dataclasses.replace(self._training, env=env),
             self._trainer.policy,
             count,
             deterministic=not samples,
@@ -135,7 +175,7 @@ class _Player:
             watch=self._watch,
             stream=stream,
         )
-        self.lengths += [sum(each.durations) for each in played]
+        self.steps += sum(sum(each.durations) for each in played)
         return played
 
 

@@ -13,6 +13,7 @@ import safetensors.numpy
 from longstride.agents.log import TrainingLog
 from longstride.agents.policy import Policy
 from longstride.agents.settings import NetworkSettings, OurSettings, Settings
+from longstride.envs.actions import RefuseLateMasks
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.environment import Environment
 from longstride.envs.history import History, HistoryBatch, has_large_images
@@ -181,19 +182,23 @@ class Training(Generic[S]):
             # Nearly every stack is new, so novelty is judged by the newest observation alone.
             return episodic.bonuses(self.newest(before), self.newest(after), ends)
 
+        obeys_late_masks = isinstance(self.settings, OurSettings) and self.env.may_give_masks_later
         return Executor(
             batch if self.history is None else HistoryBatch(batch, self.history),
             self.strides,
             gamma=self.settings.gamma,
             discount=self.settings.discount,
             clip_rewards=self.settings.clip_rewards,
-            action_masks=self.settings.action_masks,
+            action_masks=self.settings.action_masks or obeys_late_masks,
             bonus=bonus if novelty else None,
         )
 
     def with_strides(self, env: gym.Env) -> gym.Env:
         """Apply the variant to one prepared environment, for an outside trainer."""
         variant, masks = self.variant, self.settings.action_masks
+        is_unprepared = self.settings.library == "sb3" and self.env.may_give_masks_later
+        if is_unprepared and "action_masks" not in self.given:
+            env = RefuseLateMasks(env, self.env.name)
         return with_strides(
             env, variant.macros, variant.repeat, variant.durations, action_masks=masks
         )

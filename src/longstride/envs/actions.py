@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.codebook import CodebookActions
+from longstride.errors import InputError
 
 MASK_KEYS = ("action_mask", "action_masks")  # of an `info`, or of a Dict observation
 _MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "valid_action_mask")
@@ -20,6 +21,11 @@ _MASK_METHODS = ("action_masks", "action_mask", "get_action_mask", "valid_action
 def discrete_actions(env: gym.Env) -> gym.spaces.Discrete:
     assert isinstance(env.action_space, gym.spaces.Discrete)
     return env.action_space
+
+
+def members_of(space: gym.spaces.Discrete, indices: Any) -> Any:
+    """Turn an index from 0, or an array of them, into members of the space, in its own dtype."""
+    return (np.asarray(indices, np.int64) + int(space.start)).astype(space.dtype)
 
 
 def index_names(n_actions: int) -> tuple[str, ...]:
@@ -33,7 +39,7 @@ def action_names(env: gym.Env, *, meanings_only: bool = False) -> tuple[str, ...
     if env.has_wrapper_attr("get_action_meanings"):
         found.append(tuple(map(str, env.get_wrapper_attr("get_action_meanings")())))
     if not meanings_only and not _changes_actions(env):
-        values = range(space.start, space.start + space.n)
+        values = range(int(space.start), int(space.start) + int(space.n))
         found += [tuple(table[v] for v in values if v in table) for table in _name_tables(env)]
     fitting = (names for names in found if len(set(names)) == len(names) == space.n)
     return next(fitting, index_names(int(space.n)))
@@ -73,6 +79,11 @@ def mask_in(table: Mapping[str, Any]) -> np.ndarray | None:
     return as_mask(next((table[key] for key in MASK_KEYS if key in table), None))
 
 
+def any_has_mask(infos: list[dict[str, Any]]) -> bool:
+    """Tell quickly whether any of these `info`s has a key for a mask."""
+    return any(infos) and not set().union(*infos).isdisjoint(MASK_KEYS)
+
+
 def _coded_mask(coded: CodebookActions, read: Callable, info: dict[str, Any]) -> np.ndarray | None:
     mask = None if isinstance(coded.env.action_space, gym.spaces.Box) else read(info)
     return None if mask is None else coded.allowed_by(mask)
@@ -102,6 +113,24 @@ class _MaskToInfo(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def step(self, action: Any) -> Any:
         observation, *outcome, info = self.env.step(action)
         return observation, *outcome, info | {"action_mask": mask_in(observation)}
+
+
+class RefuseLateMasks(gym.Wrapper):
+    """It stops a learner that was set up without masks, if the environment gives one after all."""
+
+    def __init__(self, env: gym.Env, name: str) -> None:
+        super().__init__(env)
+        self._name = name
+
+    def step(self, action: Any) -> Any:
+        outcome = self.env.step(action)
+        if any_has_mask([outcome[-1]]) and mask_in(outcome[-1]) is not None:
+            raise InputError(
+                f"{self._name} gave its first action mask only in training, too late for a learner "
+                "of Stable-Baselines3. Give a mask from reset on, or use ppo or dqn. If forbidden "
+                "actions do no harm there, give --set action_masks=false."
+            )
+        return outcome
 
 
 def observes_mask(space: gym.Space | None) -> bool:

@@ -39,7 +39,7 @@ class Layout:
     has_goal: bool = False  # an episode terminates only by reaching the goal
     sees_ending: bool = True  # false where there is no frame after a termination
     has_masks: bool = False
-    has_amounts: bool = False  # Some observations are quantities, and not pixels or one-hot codes.
+    has_amounts: bool = False  # Some observations have no known scale, unlike pixels and codes.
     most_marks: int = 0  # entries of a vector that aren't 0, where one-hot codes limit them
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
     box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
@@ -85,12 +85,13 @@ class Batch(Protocol):
     def observe(self) -> np.ndarray:
         """Return the current observation of every member: [n_envs, *shape]."""
 
-    def masks(self) -> np.ndarray:
+    def masks(self) -> np.ndarray | None:
         """Return which actions each member may take next: [n_envs, n_actions].
 
-        With categoricals, a row has an entry for each value of each dimension.
+        With categoricals, a row has an entry for each value of each dimension. Where the layout has
+        no masks it is None, unless a member gives one after all.
         """
-        raise TypeError("This environment has no action masks.")
+        return None
 
     def render(self) -> np.ndarray:
         """Draw the first member in RGB. The batch must be opened with `render=True`."""

@@ -1,5 +1,6 @@
 """Describe an environment as data, from which a worker can open a batch."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -8,22 +9,22 @@ from typing import Any, Literal
 
 import gymnasium as gym
 
+from longstride.envs import time_limit
 from longstride.envs.atari import AtariArgs, AtariBatch
 from longstride.envs.batch import Batch, Layout
 from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.codebook import is_float_box
 from longstride.envs.doom import DoomArgs, DoomBatch
 from longstride.envs.envpool import EnvpoolBatch, EnvpoolEnv, Task
+from longstride.envs.first_steps import MOST_STEPS, random_episode_steps
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.maker import Maker
 from longstride.envs.notes import Spaces, preparation_notes
 from longstride.envs.own_statistics import with_shared_statistics
 from longstride.envs.preparation import Preparation
 from longstride.envs.worlds import World, WorldBatch
+from longstride.seeds import seeded_globals
 from longstride.staleness import Inputs, UserCode
-
-_FEWEST_EPISODES = 64  # that fit in a run, where we set the time limit
-_LONGEST = 10_000  # time limit that we set
 
 
 class BuiltInFactory:
@@ -43,9 +44,8 @@ class Environment:
     spaces: Spaces | None = None
     cautions: tuple[str, ...] = ()  # from its first steps
     files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
-    needs_time_limit: int | None = None  # Without a limit of its own, it needs at least this one.
-    is_endless: bool = False  # as far as random play shows
-    evaluation_limit: int | None = None  # where the limit in `args` only cuts training's episodes
+    lacks_time_limit: bool = False  # of its own, so any limit in `args` is ours
+    evaluation_limit: int | None = None  # where the limit in `args` is only training's first
     episode_steps: int = 0  # of its first steps' longest episode, or its limit if none ended
     usual_reward: float = 0.0  # the mean size of those of its first few steps
     time_limit: int = 0  # that a user's environment declares
@@ -61,6 +61,12 @@ class Environment:
     @property
     def has_box_actions(self) -> bool:
         return self.spaces is not None and is_float_box(self.spaces.actions)
+
+    @property
+    def may_give_masks_later(self) -> bool:
+        """Tell whether it could still give a mask, though its first steps had none."""
+        can_give = self.maker is not None and not (self.has_box_actions or self.is_envpool)
+        return can_give and not self.layout.has_masks
 
     @property
     def has_multi_actions(self) -> bool:
@@ -108,29 +114,47 @@ class Environment:
         )
 
     def with_time_limit(self, run_steps: int) -> "Environment":
-        """Return the environment with a limit on its episodes, if it has none that can be seen.
-
-        Without one, an agent that never fails would finish no episode, and have no score. A good
-        agent may yet meet a limit that random play never came to, so evaluation goes on for longer.
-        """
-        if self.needs_time_limit is None:
+        """Return the environment with our limit on its episodes, if it showed none of its own."""
+        if not self.lacks_time_limit or self.evaluation_limit:
             return self
-        limit = max(min(max(run_steps // _FEWEST_EPISODES, 100), _LONGEST), self.needs_time_limit)
-        longer = 0 if self.is_endless else min(max(run_steps // 4, 1000), _LONGEST)
-        in_evaluation = f" in training, and at {longer:,} in evaluation" if longer > limit else ""
+        limit = time_limit.training_limit(run_steps, self.episode_steps)
+        longer = time_limit.evaluation_limit(run_steps, self.episode_steps)
+        rule = f"{limit:,} steps in training, and at {longer:,} in evaluation"
+        if not self.episode_steps:
+            rule = f"{limit:,} steps, unless a longer look shows that they have an end"
         note = (
             f"{self.name} has no time limit that Longstride can see, so its episodes are cut at "
-            f"{limit:,} steps{in_evaluation}. Give another as --env-arg max_episode_steps=N."
+            f"{rule}. Give another as --env-arg max_episode_steps=N."
         )
         return dataclasses.replace(
-            self._limited(limit),
-            needs_time_limit=None,
-            evaluation_limit=longer if longer > limit else None,
-            cautions=(note, *self.cautions),
+            self._limited(limit), evaluation_limit=longer, cautions=(note, *self.cautions)
+        )
+
+    def after_a_longer_look(self, run_steps: int) -> "Environment":
+        """Fit our time limit to one long random episode, if none ended in the first steps.
+
+        A trial does this and not the study, so that a slow simulator starts without waiting for it.
+        """
+        if not self.lacks_time_limit or not self.evaluation_limit or self.episode_steps:
+            return self
+        length, most_steps = 0, time_limit.steps_to_find_an_end(run_steps)
+        if most_steps > MOST_STEPS:  # The first steps have looked that far.
+            maker = self._limited(most_steps + 1).maker
+            assert maker is not None
+            with seeded_globals(0), contextlib.closing(self.preparation.apply(maker())) as env:
+                length = random_episode_steps(self.name, env, most_steps)
+        if not length:
+            return dataclasses.replace(self, evaluation_limit=None)
+        return dataclasses.replace(
+            self._limited(max(self.args["max_episode_steps"], 2 * length)),
+            evaluation_limit=max(self.evaluation_limit, 2 * length),
+            episode_steps=length,
         )
 
     def for_evaluation(self) -> "Environment":
-        return self._limited(self.evaluation_limit) if self.evaluation_limit else self
+        if not self.evaluation_limit:
+            return self
+        return dataclasses.replace(self._limited(self.evaluation_limit), evaluation_limit=None)
 
     def handed_args(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the arguments that make the same task again, given those of its study."""
@@ -146,7 +170,12 @@ class Environment:
     def make(self, **more: Any) -> gym.Env:
         """Make one copy of a user's environment, and apply its preparation."""
         assert self.maker is not None
-        return with_shared_statistics(self.preparation.apply(self.maker(**more)))
+        if self.evaluation_limit:
+            made = self.maker(max_episode_steps=self.evaluation_limit, **more)
+            made = time_limit.DoublingLimit(made, self.args["max_episode_steps"])
+        else:
+            made = self.maker(**more)
+        return with_shared_statistics(self.preparation.apply(made))
 
     def open(
         self, seeds: list[int], *, threads: int = 1, render: bool = False, raw: bool = False
@@ -160,7 +189,7 @@ class Environment:
                 assert isinstance(one, EnvpoolEnv)
                 return EnvpoolBatch(one, self.preparation, self.layout, seeds, threads)
             make = functools.partial(self.make, render_mode="rgb_array") if render else self.make
-            return GymnasiumBatch(make, seeds, raw)
+            return GymnasiumBatch(make, seeds, raw, self.layout.has_masks)
         if self.family == "doom":
             return DoomBatch(self.name, DoomArgs(**self.args), seeds, render)
         return AtariBatch(self.name, AtariArgs(**self.args), seeds, threads, render)

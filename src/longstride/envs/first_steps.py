@@ -2,16 +2,17 @@
 
 Gymnasium's own checker only warns of most of these faults, and refuses much that trains well, such
 as float64 in a float32 space. So a space's `contains` passes a value, and the rest is sorted here.
+
+What is found depends on counts of steps, and never on the clock or on whether faults are refused.
 """
 
+import contextlib
 import copy
 import hashlib
 import inspect
-import math
 import numbers
 import re
-import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,16 +20,16 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from longstride.envs.actions import discrete_actions, layers, mask_reader
+from longstride.envs.actions import discrete_actions, layers, mask_reader, members_of
 from longstride.envs.categoricals import Categoricals, argmax_of_each, is_multi_space
 from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.observations import Part, is_text, parts_of
 from longstride.errors import InputError
 
-# What is made of observations depends only on the steps that are always taken.
-_LEAST_STEPS, _MOST_STEPS, _SECONDS = 16, 256, 0.5
-_LONGEST_HORIZON = 10_100  # steps, in which two episodes of 5,000 end
-_DIGESTED = (16, 64, 256)  # A slow environment stops early, so each of these steps has a digest.
+_FIRST_FEW = 16  # steps, whose observations and rewards are kept
+_USUAL_STEPS = 256
+MOST_STEPS = 1000  # that are played in search of a time limit that isn't declared
+DIGESTED_STEPS = (16, 64)  # What the environment gave is digested after each of these counts.
 _OWN_LIMITS = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
 _PORT = "Port it to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
 _OLD_RESET = (
@@ -47,8 +48,6 @@ class FirstSteps:
     has_masks: bool = False
     has_time_limit: bool = False
     time_limit: int = 0  # the longest that it declares
-    is_endless: bool = False  # No episode ended in the whole horizon.
-
     usual_reward: float = 0.0
     longest_episode: int = 0  # of those that ended
     overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
@@ -87,7 +86,9 @@ def checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, 
     return outcome
 
 
-def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSteps:
+def take_first_steps(
+    name: str, env: gym.Env, *, checks: bool = True, most_steps: int = MOST_STEPS
+) -> FirstSteps:
     """Play random allowed actions in a Discrete, MultiDiscrete or MultiBinary space."""
     rng = np.random.default_rng(0)
     first = FirstSteps(time_limit=_declared_time_limit(env))
@@ -95,43 +96,37 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
     first.has_time_limit = first.time_limit > 0 or (
         isinstance(config, dict) and "duration" in config
     )
-    read_mask, lengths, started = mask_reader(env), [0], time.perf_counter()
-
-    given = hashlib.sha256()
+    read_mask, lengths, given = mask_reader(env), [0], hashlib.sha256()
 
     def see(observation: Any, *outcome: Any) -> None:
-        if checks:
+        with _refusing_faults(checks):
             _check_observation(name, env.observation_space, observation, first.overshoots)
-        if len(first.observations) < _LEAST_STEPS:
+        if len(first.observations) < _FIRST_FEW:
             first.observations.append(copy.deepcopy(observation))
         given.update(_as_bytes([observation, *outcome]))
 
     seed_spaces(env, 0)
     observation, info = checked_reset(name, env, seed=0)
     see(observation)
-    for count in range(_LONGEST_HORIZON):
+    for count in range(most_steps):
         # An episode that has not ended may yet show a time limit, so it is played for longer.
-        is_open = not first.has_time_limit and len(lengths) < 3
-        most_steps, seconds = (math.inf, 4 * _SECONDS) if is_open else (_MOST_STEPS, _SECONDS)
-        if count >= most_steps or (
-            count >= _LEAST_STEPS and time.perf_counter() - started > seconds
-        ):
+        if count >= _USUAL_STEPS and (first.has_time_limit or len(lengths) > 2):
             break
         mask = read_mask(info)
-        first.has_masks |= mask is not None and count < _LEAST_STEPS
+        first.has_masks |= mask is not None
         action, allowed = _random_action(name, env, mask, rng, checks)
         outcome = _step(name, env, action)
         if outcome is None:
             first.has_time_limit = True
             return first
         observation, reward, terminated, truncated, info = outcome
-        if count < _MOST_STEPS:  # The rest only look for the end of an episode, and must be quick.
-            if checks:
+        if count < _USUAL_STEPS:  # The rest only look for the end of an episode, and must be quick.
+            with _refusing_faults(checks):
                 _check_outcome(name, reward, terminated, truncated, info)
+                if count < _FIRST_FEW:
+                    first.usual_reward += abs(float(reward)) / _FIRST_FEW
             see(observation, reward, terminated, truncated, allowed)
-        if checks and count < _LEAST_STEPS:
-            first.usual_reward += abs(float(reward)) / _LEAST_STEPS
-        if count + 1 in _DIGESTED:
+        if count + 1 in DIGESTED_STEPS:
             first.digests[count + 1] = given.hexdigest()[:20]
         lengths[-1] += 1
         first.has_time_limit |= bool(truncated)
@@ -140,10 +135,36 @@ def take_first_steps(name: str, env: gym.Env, *, checks: bool = True) -> FirstSt
             see(observation)
             lengths.append(0)
     first.longest_episode = max(lengths[:-1], default=0)
-    first.is_endless = lengths == [_LONGEST_HORIZON]
     # Episodes that are all as long have a fixed horizon.
     first.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
     return first
+
+
+def random_episode_steps(name: str, env: gym.Env, most_steps: int) -> int:
+    """Return the length of one random episode, or 0 if it doesn't end within `most_steps`."""
+    rng, read_mask = np.random.default_rng(0), mask_reader(env)
+    seed_spaces(env, 0)
+    env.action_space.seed(0)
+    _, info = env.reset(seed=0)
+    for count in range(1, most_steps + 1):
+        if isinstance(env.action_space, spaces.Box):
+            action = env.action_space.sample()
+        else:
+            action, _ = _random_action(name, env, read_mask(info), rng, checks=False)
+        _, _, terminated, truncated, info = env.step(action)
+        if terminated or truncated:
+            return count
+    return 0
+
+
+@contextlib.contextmanager
+def _refusing_faults(checks: bool) -> Iterator[None]:
+    """Let a check's InputError through only with `checks`. The check itself runs either way."""
+    try:
+        yield
+    except InputError:
+        if checks:
+            raise
 
 
 def _as_bytes(value: Any) -> bytes:
@@ -186,7 +207,7 @@ def _random_action(
         return categoricals.actions(indices)[0], np.flatnonzero(mask)
     space = discrete_actions(env)
     allowed = _allowed(name, mask, int(space.n), checks)
-    return space.start + allowed[rng.integers(len(allowed))], allowed
+    return members_of(space, allowed[rng.integers(len(allowed))]), allowed
 
 
 def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.actions import layers, mask_reader
+from longstride.envs.actions import any_has_mask, layers, mask_in, mask_reader, members_of
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
 from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.observations import Encoding, encoding
@@ -24,10 +24,17 @@ def seed_spaces(env: gym.Env, seed: int) -> None:
 
 
 class GymnasiumBatch(Batch):
-    def __init__(self, make: Callable[[], gym.Env], seeds: list[int], raw: bool = False) -> None:
+    def __init__(
+        self,
+        make: Callable[[], gym.Env],
+        seeds: list[int],
+        raw: bool = False,
+        has_masks: bool = False,
+    ) -> None:
         """Make a copy for each seed.
 
-        With `raw`, observations are as outside trainers see them, in an array of objects.
+        With `raw`, observations are as outside trainers see them, in an array of objects. With
+        `has_masks`, a step that comes without a mask gets one that allows every action.
         """
         self.n_envs = len(seeds)
         self.envs = [with_plain_spaces(env) if raw else env for env in _copies(make, len(seeds))]
@@ -48,6 +55,8 @@ class GymnasiumBatch(Batch):
         self._tallies = list(filter(None, map(tally_raw_rewards, self.envs)))
         self._steps = [_without_order_check(env).step for env in self.envs]
         self._mask_readers = [mask_reader(env) for env in self.envs]
+        self._has_masks = has_masks
+        self._reads_only_info = all(read is mask_in for read in self._mask_readers)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags, observations, convert = [], [], self._observations, self._convert
@@ -64,7 +73,8 @@ class GymnasiumBatch(Batch):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
         self._rewards = rewards
         if self._tallies:
-            rewards = [self._tallies[member].take() for member in members.tolist()]
+            given = zip(members.tolist(), rewards, strict=True)
+            rewards = [self._tallies[member].take(reward) for member, reward in given]
         return np.array(rewards), np.array(flags)
 
     def for_learning(self, rewards: np.ndarray) -> np.ndarray:
@@ -77,8 +87,12 @@ class GymnasiumBatch(Batch):
     def observe(self) -> np.ndarray:
         return self._observations.copy()
 
-    def masks(self) -> np.ndarray:
+    def masks(self) -> np.ndarray | None:
+        if not self._has_masks and self._reads_only_info and not any_has_mask(self._infos):
+            return None
         masks = [read(info) for read, info in zip(self._mask_readers, self._infos, strict=True)]
+        if not self._has_masks and all(mask is None for mask in masks):
+            return None
         if (categoricals := self._categoricals) is not None:
             masks = [None if mask is None else categoricals.flat_mask(mask) for mask in masks]
             anything = np.ones(categoricals.n_entries, dtype=bool)
@@ -122,7 +136,7 @@ def _discrete_actions(env: gym.Env) -> np.ndarray | None:
     """
     if not isinstance(space := env.action_space, gym.spaces.Discrete):
         return None
-    actions = np.arange(space.start, space.start + space.n)
+    actions = members_of(space, np.arange(space.n))
     is_own = all(type(layer).__module__.startswith("gymnasium.") for layer in layers(env))
     is_plain = is_own and not any(isinstance(each, gym.ActionWrapper) for each in layers(env))
     return np.array(actions.tolist() if is_plain else list(actions), dtype=object)

@@ -116,7 +116,7 @@ class HistoryBatch(Batch):
     def observe(self) -> np.ndarray:
         return self._stacks.copy()
 
-    def masks(self) -> np.ndarray:
+    def masks(self) -> np.ndarray | None:
         return self._batch.masks()
 
     def _stack(self, members: np.ndarray, pasts: np.ndarray) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from gymnasium import spaces
 
 from longstride.envs.batch import Layout
-from longstride.envs.observations import holds_bytes, is_text, parts_of
+from longstride.envs.observations import is_text, parts_of
 from longstride.envs.preparation import Preparation
 
 _MOST_NAMES = 9
@@ -32,14 +32,6 @@ def preparation_notes(name: str, own: Spaces, preparation: Preparation) -> list[
             f"The text in the observations of {name} ({_texts(own)}) is left out, so a task that "
             "is told only in words can't be learnt."
         )
-    for part in parts_of(own.observations):
-        if holds_bytes(part.space) and len(preparation.observations.codes.get(part.name, ())) == 1:
-            notes.append(
-                f"The observation{f' {part.name!r}' if part.keys else ''} of {name} is declared to "
-                "run to 255, but its first values were small, so it is learnt as cell codes and "
-                "not as pixels. If they are codes, declare their true range; if they are pixels, "
-                "give them as floats."
-            )
     return notes
 
 

@@ -47,6 +47,17 @@ def holds_bytes(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
 
 
+def holds_amounts(space: spaces.Space) -> bool:
+    """Tell whether a space's values need standardising, since it doesn't declare their scale.
+
+    Bytes are scaled as pixels are. But a grid of bytes that is too small to be a picture may as
+    well hold small codes, which would then all be nearly black.
+    """
+    if not isinstance(space, spaces.Box):
+        return False
+    return not holds_bytes(space) or (len(space.shape) > 1 and picture_shape(space) is None)
+
+
 def float_type(space: spaces.Space) -> str:
     """Return the type of a vector that holds a space's values without rounding them.
 

@@ -82,7 +82,8 @@ def _stored(space: gym.Space) -> dict[str, Any]:
         case spaces.Tuple():
             return {"kind": "Tuple", "parts": [_stored(each) for each in space]}
         case spaces.Discrete():
-            return {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+            stored = {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
+            return stored | ({} if space.dtype == np.int64 else {"dtype": str(space.dtype)})
         case spaces.MultiDiscrete():
             return {
                 "kind": "MultiDiscrete",
@@ -114,7 +115,9 @@ def _space(stored: Mapping[str, Any]) -> gym.Space:
         case "Tuple":
             return spaces.Tuple(map(_space, stored["parts"]))
         case "Discrete":
-            return spaces.Discrete(stored["n"], start=stored["start"])
+            # Older versions of Gymnasium take no dtype.
+            typed = {"dtype": stored["dtype"]} if "dtype" in stored else {}
+            return spaces.Discrete(stored["n"], start=stored["start"], **typed)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(
                 stored["n"], stored.get("dtype", "int64"), start=stored["start"]

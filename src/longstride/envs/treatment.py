@@ -24,7 +24,7 @@ from longstride.envs.observations import (
 from longstride.errors import InputError
 
 _MOST_CODES = 32  # that a space may declare for a cell
-_BYTE_CODES = 16  # bytes that stay below this are codes: as pixels, they would all be black
+_BYTE_CODES = 16  # MiniGrid's codes stay below this, and no picture that it draws does
 _MINIGRID_CODES = (11, 6, 4)  # objects, colours and states
 _MOST_CODE_FEATURES = 2**16
 _LARGE_BOUND = 32
@@ -67,7 +67,7 @@ class _Converted(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
 
 
 def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -> Treatment:
-    """Choose a treatment. `seen` are the first observations, which tell cell codes from pixels."""
+    """Choose a treatment. The first observations, `seen`, tell MiniGrid's codes from pixels."""
     parts = list(parts_of(env.observation_space))
     if all(is_text(part.space) for part in parts):
         raise InputError(
@@ -147,10 +147,10 @@ def _codes(part: Part, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...
         return None
     if len(space.shape) < 2:
         return None
-    if holds_bytes(space):
-        if not 0 < max(np.max(part.of(each)) for each in seen) < _BYTE_CODES:
+    if holds_bytes(space):  # MiniGrid declares its codes as bytes. Others' bytes are what they say.
+        if not is_minigrid or not 0 < max(np.max(part.of(each)) for each in seen) < _BYTE_CODES:
             return None
-        codes = _MINIGRID_CODES if is_minigrid and space.shape[-1] == 3 else (_BYTE_CODES,)
+        codes = _MINIGRID_CODES if space.shape[-1] == 3 else (_BYTE_CODES,)
     else:
         codes = (int(space.high.max()) - int(space.low.min()) + 1,)
     fits = space.low.size * np.mean(codes) <= _MOST_CODE_FEATURES

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -17,12 +18,12 @@ from longstride.envs.batch import Layout
 from longstride.envs.categoricals import is_multi_space
 from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand_in_codebook
 from longstride.envs.environment import Environment
-from longstride.envs.first_steps import check_interface, take_first_steps
+from longstride.envs.first_steps import DIGESTED_STEPS, check_interface, take_first_steps
 from longstride.envs.maker import Maker, ids_asked_for, portable
 from longstride.envs.observations import (
     Part,
     encoding,
-    holds_bytes,
+    holds_amounts,
     is_finite,
     is_text,
     parts_of,
@@ -78,7 +79,8 @@ def examine(
         code = UserCode(maker.factory, *((each.code, each.args) for each in wrappers))
         with files_read() as files:
             # Some simulators run only once in a process, so the copies follow each other.
-            first, second = (_examine_copy(name, maker, wrappers, handling, code) for _ in range(2))
+            examine_copy = functools.partial(_examine_copy, name, maker, wrappers, handling, code)
+            first, second = examine_copy(), examine_copy(most_steps=max(DIGESTED_STEPS))
     code.forget_side_effects()
     # Steps that differ between two copies under one seed can't show a change.
     outcomes = dict(first.outcomes.items() & second.outcomes.items())
@@ -86,7 +88,12 @@ def examine(
 
 
 def _examine_copy(
-    name: str, maker: Maker, wrappers: tuple[Wrapper, ...], handling: Handling, code: UserCode
+    name: str,
+    maker: Maker,
+    wrappers: tuple[Wrapper, ...],
+    handling: Handling,
+    code: UserCode,
+    **count: int,
 ) -> Environment:
     with seeded_globals(0):
         with ids_asked_for() as asked:
@@ -100,7 +107,9 @@ def _examine_copy(
             coded = Preparation(codebook=codebook).apply(raw)
             # A mask may forbid all of a default codebook, so the whole space is played instead.
             plays_whole = is_multi_space(raw.action_space) and handling.actions is None
-            first = take_first_steps(name, raw if plays_whole else coded, checks=handling.checks)
+            first = take_first_steps(
+                name, raw if plays_whole else coded, checks=handling.checks, **count
+            )
             if handling.stored is not None:
                 treatment = handling.stored.observations
             else:
@@ -117,8 +126,7 @@ def _examine_copy(
         preparation=Preparation(wrappers, codebook, treatment),
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
         cautions=tuple(first.overshoots.values()),
-        needs_time_limit=None if first.has_time_limit else 2 * first.longest_episode,
-        is_endless=first.is_endless,
+        lacks_time_limit=not first.has_time_limit,
         episode_steps=first.longest_episode or first.time_limit,
         usual_reward=first.usual_reward,
         time_limit=first.time_limit,
@@ -170,7 +178,7 @@ def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
     """Describe an environment with Discrete actions, as a learner sees it after the treatment."""
     space = treated(coded, treatment).observation_space
     names, (shape, dtype, _) = action_names(coded), encoding(space)
-    boxes = [p for p in parts_of(coded.observation_space) if isinstance(p.space, gym.spaces.Box)]
+    uncoded = [p for p in parts_of(coded.observation_space) if p.name not in treatment.codes]
     return Layout(
         n_actions=len(names),
         action_names=names,
@@ -178,7 +186,7 @@ def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
         dtype=dtype,
         finite=is_finite(space) and dtype != "uint8",
         has_masks=has_masks,
-        has_amounts=any(not holds_bytes(p.space) and p.name not in treatment.codes for p in boxes),
+        has_amounts=any(holds_amounts(part.space) for part in uncoded),
         most_marks=sum(_most_marks(p, treatment) for p in parts_of(coded.observation_space)),
         pictures=pictures_in(space) if treatment.images else (),
     )
