@@ -144,5 +144,5 @@ class _QuotaBatch(Batch):
     def observe(self) -> np.ndarray:
         return self._batch.observe()
 
-    def masks(self) -> np.ndarray:
+    def masks(self) -> np.ndarray | None:
         return self._batch.masks()

@@ -252,8 +252,8 @@ class Executor:
             if not len(members):
                 return
             primitives = self._strides.primitives(actions[members], k)
-            if self._masked:
-                is_allowed = self._strides.permits(self.batch.masks()[members], primitives)
+            if self._masked and (masks := self.batch.masks()) is not None:
+                is_allowed = self._strides.permits(masks[members], primitives)
                 if not len(members := members[is_allowed]):
                     return
                 primitives = primitives[is_allowed]
@@ -265,8 +265,8 @@ class Executor:
 
     def _observe(self) -> None:
         self.observations = self.batch.observe()
-
-        self.masks = self._strides.allowed(self.batch.masks()) if self._masked else None
+        masks = self.batch.masks() if self._masked else None
+        self.masks = None if masks is None else self._strides.allowed(masks)
 
     def _restart(self, flags: np.ndarray) -> list[Episode]:
         members = (flags & GAME_OVER).nonzero()[0]
