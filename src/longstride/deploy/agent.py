@@ -16,7 +16,7 @@ from longstride.deploy.saved import (
     known_environment,
     saved_policy,
 )
-from longstride.envs.actions import as_mask, mask_in, observes_mask
+from longstride.envs.actions import as_mask, mask_in, members_of, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
 from longstride.envs.observations import encoding, is_text, parts_of
@@ -196,7 +196,9 @@ class Agent:
             return self._coded.action(primitive)
         if (categoricals := self._layout.categoricals) is not None:
             return categoricals.actions(primitive)[0]
-        return primitive + getattr(self.action_space, "start", 0)
+        return (
+            primitive if self._layout.box is not None else members_of(self.action_space, primitive)
+        )
 
 
 def _row(batch: Any, space: gym.Space, i: int) -> Any:

@@ -15,6 +15,7 @@ from longstride.envs.actions import (
     discrete_actions,
     index_names,
     mask_reader,
+    members_of,
     with_mask_in_info,
 )
 from longstride.envs.categoricals import Categoricals, is_multi_space
@@ -91,7 +92,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._coded, self._read_mask = coded, mask_reader(coded)
         self._choices = choices_of(len(self._names), self.macros, repeat)
         self._first_actions = [actions[0] for actions in self._choices]
-        self._primitives = list(discrete_actions(coded).start + np.arange(len(self._names)))
+        self._primitives = list(members_of(discrete_actions(coded), range(len(self._names))))
         self.longest_choice = max(map(len, self._choices))
         self._gamma = gamma
         self._stops_at_masks = action_masks
