@@ -25,7 +25,7 @@ class RecordReturns(gym.Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not np.isfinite(reward := float(reward)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
-        self._return += self._tally.take() if self._tally else reward
+        self._return += self._tally.take(reward) if self._tally else reward
         if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
             info = info | {EPISODE: Episode(self._member, self._return, terminated)}
             self._return = 0.0

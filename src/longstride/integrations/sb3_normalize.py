@@ -61,7 +61,7 @@ class RawMonitor(Monitor):
 
     def _raw(self, reward: SupportsFloat) -> SupportsFloat:
         self._reward = reward
-        return self._tally.take() if self._tally else reward
+        return self._tally.take(float(reward)) if self._tally else reward
 
     def step(self, action: Any) -> Any:
         observation, _, *rest = super().step(action)
