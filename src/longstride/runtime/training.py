@@ -225,6 +225,7 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
     All global state is seeded for as long as the trainer is in use.
     """
     make = pkgutil.resolve_name(learner_kind(training.learner).code)
+    training = dataclasses.replace(training, env=training.env.after_a_longer_look(training.steps))
     with contextlib.ExitStack() as stack:
         if training.uses_torch or (training.settings.has_network and workspace.device == "cuda"):
             device = torch_device(workspace.device, workspace.slot, training.is_small)
