@@ -135,7 +135,10 @@ class _Player:
         env = self._training.env
         played = self._play(env, count, stream, samples)
         limit = env.for_evaluation().args.get("max_episode_steps")
-        if self._doubts_limit and limit and any(sum(each.durations) >= limit for each in played):
+        cut = [sum(each.durations) >= limit for each in played] if limit else [False]
+        # Where episodes seem endless, one that is cut while others end is only a poor episode.
+        is_in_doubt = any(cut) if env.evaluation_limit else all(cut) and not samples
+        if limit and self._doubts_limit and is_in_doubt:
             self._doubts_limit = False
             if own_limit := self._own_limit_past(limit, samples):
                 env = dataclasses.replace(env, evaluation_limit=own_limit)
@@ -154,16 +157,16 @@ class _Player:
         [first] = self._play(further, 1, _PAST_THE_LIMIT, samples)
         if not limit < (length := sum(first.durations)) < _FURTHER * limit:
             return None
-        if not env.evaluation_limit:
+        [second] = self._play(further, 1, _PAST_THE_LIMIT + 1, samples)
+        if env.evaluation_limit:
+            return length if not first.terminated or sum(second.durations) == length else None
+        if limit < sum(second.durations) < _FURTHER * limit:
             raise InputError(
                 f"Random play ended no episode of {env.name}, so they were cut at {limit:,} steps. "
                 f"But the trained agent ends one after {length:,}. Give a time limit that leaves "
                 f"room for that, such as --env-arg max_episode_steps={2 * length}."
             )
-        if not first.terminated:
-            return length
-        [second] = self._play(further, 1, _PAST_THE_LIMIT + 1, samples)
-        return length if sum(second.durations) == length else None
+        return None
 
     def _play(self, env: Environment, count: int, stream: int, samples: bool) -> list[Playthrough]:
         played = play_episodes(
