@@ -11,7 +11,7 @@ from longstride.agents.policy import Policy
 from longstride.agents.trainer import Training, load_weights
 from longstride.deploy.entry_wrappers import EntryWrappers, Progress
 from longstride.deploy.observations import fits, refuse_faults, rows_of
-from longstride.envs.actions import as_mask, mask_in, observes_mask
+from longstride.envs.actions import as_mask, mask_in, members_of, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
 from longstride.envs.observations import encoding
@@ -274,7 +274,9 @@ class Agent:
             return self._coded.action(primitive)
         if (categoricals := self._layout.categoricals) is not None:
             return categoricals.actions(primitive)[0]
-        return primitive + getattr(self._own_actions, "start", 0)
+        return (
+            primitive if self._layout.box is not None else members_of(self._own_actions, primitive)
+        )
 
 
 def _rebuilt(parts: bytes) -> Agent:
