@@ -21,6 +21,7 @@ import re
 import sys
 import threading
 import time
+import traceback
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,6 +38,7 @@ from longstride.trust import is_users, is_users_path
 Inputs = dict[str, str]
 
 LONGSTRIDE = "Longstride itself"
+KERNEL_SUFFIXES = (".nbi", ".nbc", ".nbsum")  # Numba's cache is no input, wherever it is.
 _FILE = "the file "
 _MOST_BYTES = 2**30  # A larger file is known by its size and date.
 _PACKAGE = Path(__file__).parent.resolve()
@@ -99,9 +101,9 @@ class _Reads:
             return
         self._names[path] = None  # which also hides our own reading of it from the hook
         is_hidden = path.is_relative_to(Path.home()) and any(p[0] == "." for p in path.parts)
-        is_cache = is_hidden and not path.is_relative_to(Path.cwd())
-        is_kernel = path.suffix in (".nbi", ".nbc")  # of Numba's cache, wherever that is
-        if is_users_path(path) and not (is_cache or is_kernel):
+        # Libraries keep caches in the home's hidden folders, which differ from machine to machine.
+        is_cache = is_hidden and not path.is_relative_to(Path.cwd()) and not _user_is_reading()
+        if is_users_path(path) and not (is_cache or path.suffix in KERNEL_SUFFIXES):
             name, self.inputs[name] = _file_input(path)
             self._names[path] = name
 
@@ -118,6 +120,19 @@ class _Reads:
                 is_new = path.is_file() and path.stat().st_mtime >= self._started
                 if is_new or _file_digest(path) != self.inputs[name]:
                     del self.inputs[name]
+
+
+def _user_is_reading() -> bool:
+    """Tell whether the user's code asked for a read, and not Longstride or a library's import."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        file, home = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        if file.startswith("<frozen importlib"):
+            return False
+        if home != __name__ and home.startswith("longstride."):
+            return False
+        if not file.startswith("<frozen") and is_users_path(Path(file)):
+            return True
+    return False
 
 
 _watching: list[_Reads] = []
