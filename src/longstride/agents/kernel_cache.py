@@ -1,0 +1,96 @@
+"""Keep compiled kernels in Numba's cache, so that the cache can cost time but never a run.
+
+Numba chooses the folder: `NUMBA_CACHE_DIR`, or beside the source, or the user's cache folder. It
+names a function's files after the function, and trusts whatever they hold. So we add two things:
+
+- The name gets a digest of all that the machine code depends on. Then no file is stale, and
+  processes that write one file at the same time write the same code, so they need no lock.
+- The files get a checksum. Those that fail it are deleted before Numba reads them.
+"""
+
+import contextlib
+import functools
+import inspect
+import sys
+import zlib
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+
+from longstride.agents.log import Stopwatch
+from longstride.staleness import KERNEL_SUFFIXES, digest
+from longstride.version import __version__
+
+_MARK = "_longstride_"  # It tells our files from others in the folder.
+_PLATFORM = (sys.version, numba.__version__, llvmlite.binding.get_host_cpu_name())
+
+
+def cache_on_disk(kernel: Any) -> None:
+    """Make a kernel load each signature from the cache, or else compile it and save it there."""
+    function, compile_ = kernel.py_func, kernel.compile
+    sources = _digest_of_sources(Path(inspect.getfile(function)).parent)
+
+    def load_or_compile(signature: Any) -> Any:
+        if signature in kernel.signatures:
+            return compile_(signature)
+        started = Stopwatch.now()
+        key = digest([function.__module__, str(signature), _PLATFORM])
+        name = function.__qualname__ = f"{function.__name__}{_MARK}{sources}_{key[:12]}"
+        # The disk may be full or read-only. Numba raises RuntimeError if it finds no folder.
+        with contextlib.suppress(OSError, RuntimeError):
+            folder = Path(numba.njit(cache=True)(function).stats.cache_path)
+            _delete_if_damaged(folder, name)
+            kernel.enable_caching()  # which takes up the new name
+            compile_(signature)
+            if kernel.stats.cache_misses[signature]:
+                _checksum_file(folder, name).write_bytes(_checksum(_files_of(folder, name)))
+                _delete_outdated(folder, sources)
+        # This has work to do only if the cache was of no use. Numba keeps what it fails to save.
+        with contextlib.suppress(OSError):
+            compile_(signature)
+        Stopwatch.compiling += Stopwatch.now() - started
+        return compile_(signature)
+
+    kernel.compile = load_or_compile
+
+
+@functools.cache
+def _digest_of_sources(folder: Path) -> str:
+    """Return a digest of the folder's modules, from which kernels take constants and callees.
+
+    Numba by itself sees a change only in a kernel's own file.
+    """
+    sources = [digest(path.read_bytes()) for path in sorted(folder.glob("[!.]*.py"))]
+    return digest([__version__, sources])[:10]
+
+
+def _files_of(folder: Path, name: str) -> list[Path]:
+    """Return the index and the machine code that Numba has saved under this name."""
+    named = (path for path in folder.iterdir() if name in path.name)
+    return sorted(path for path in named if path.suffix in (".nbi", ".nbc"))
+
+
+def _checksum_file(folder: Path, name: str) -> Path:
+    return folder / f"{name}.nbsum"
+
+
+def _checksum(files: list[Path]) -> bytes:
+    return str([zlib.crc32(path.read_bytes()) for path in files]).encode()
+
+
+def _delete_if_damaged(folder: Path, name: str) -> None:
+    files = _files_of(folder, name)
+    with contextlib.suppress(OSError):
+        if _checksum_file(folder, name).read_bytes() == _checksum(files):
+            return
+    for path in files:
+        path.unlink(missing_ok=True)
+
+
+def _delete_outdated(folder: Path, sources: str) -> None:
+    """Delete the kernels of other source code, which each upgrade would leave behind."""
+    for path in folder.iterdir():
+        if _MARK in path.name and sources not in path.name and path.suffix in KERNEL_SUFFIXES:
+            path.unlink(missing_ok=True)
