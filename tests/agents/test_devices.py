@@ -1,13 +1,20 @@
+import importlib
+import sys
+import time
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from helpers import training_of, varied
+from helpers import build, new_log, training_of, varied
 from mock_gpu import mock_gpu
 from toys import Dial, Pictures, pictures
 
 import longstride
 from longstride.agents.autograd import tensor
-from longstride.runtime.devices import torch_device
+from longstride.agents.settings import NetworkSettings
+from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
+from longstride.runtime.devices import seeded_torch, torch_device
 from longstride.runtime.folder import open_run
 from longstride.runtime.training import TrainingSpec
 from longstride.runtime.trial import Workspace
@@ -53,3 +60,34 @@ def test_a_seed_decides_the_result_on_a_gpu(learner):
     first, second = (trial.run(Workspace("cuda")) for _ in range(2))
     assert first.measures.device == "cuda"
     assert first.files == second.files
+
+
+@pytest.mark.parametrize("starts_in_torch", [False, True])
+def test_a_checkpoint_of_one_engine_goes_on_in_the_other(starts_in_torch, monkeypatch):
+    made, path = training_of("CartPole-v1"), Path("checkpoint")
+    monkeypatch.setattr(NetworkSettings, "needs_torch", lambda *_: starts_in_torch)
+    with build(made) as (training, first):
+        list(first.train(log := new_log(training, 160)))
+        save_checkpoint(path, first, log, {}, {})
+    monkeypatch.setattr(NetworkSettings, "needs_torch", lambda *_: not starts_in_torch)
+    with build(made, seed=1) as (training, second):
+        log = new_log(training, 320)
+        assert restore_checkpoint(path, second, log, {}, {})
+        np.testing.assert_equal(second.state(), first.state())
+        list(second.train(log))
+    assert (log.env_steps, log.gradient_steps) == (320, 4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts how often threads sleep, as Linux does")
+def test_torchs_idle_threads_sleep_and_do_not_spin():
+    def sleeps():
+        usage = resource.getrusage
+        return usage(resource.RUSAGE_SELF).ru_nvcsw - usage(resource.RUSAGE_THREAD).ru_nvcsw
+
+    resource, numbers = importlib.import_module("resource"), torch.zeros(200_000)
+    with seeded_torch(0, 2, "cpu"):
+        before = sleeps()
+        for _ in range(100):
+            numbers.add_(1)  # Both threads work on this.
+            time.sleep(0.0002)  # A thread that spins outlasts this, and so never sleeps.
+        assert sleeps() - before >= 50

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Iterator
 
 from longstride.errors import InputError
+from longstride.runtime.openmp import without_spinning
 
 DEVICES = ("auto", "cpu", "cuda")
 
@@ -40,7 +41,8 @@ def seeded_torch(seed: int, threads: int, device: str) -> Iterator[None]:
     earlier_threads = torch.get_num_threads()
     gpus = [] if device == "cpu" else [device]
     exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
-    with torch.random.fork_rng(gpus), exact if gpus else contextlib.nullcontext():
+    patient = without_spinning() if threads > 1 else contextlib.nullcontext()
+    with patient, torch.random.fork_rng(gpus), exact if gpus else contextlib.nullcontext():
         torch.manual_seed(seed)
         torch.set_num_threads(threads)
         # The optimiser's averages for dead units decay into denormals, which are very slow.
