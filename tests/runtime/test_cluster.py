@@ -11,7 +11,9 @@ from distributed import Client
 from helpers import start, wait_until
 
 import longstride
-from longstride.runtime.trial import FitnessSpec
+from longstride.runtime.cluster import _claim_slot, attempt_on_dask
+from longstride.runtime.trial import FitnessSpec, Outcome, Workspace
+from longstride.runtime.worker import pickled
 
 MINE = """
 import os, psutil, traceback
@@ -48,12 +50,15 @@ def client(tmp_path):
     home.mkdir()
     dask = [Path(sys.executable).with_name("dask")]
     local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    variables = os.environ | {"DASK_TEMPORARY_DIRECTORY": str(home)}
     local += ["--scheduler-file", str(home / "scheduler.json")]
     lines = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * 2]
     with contextlib.ExitStack() as stack:
         processes = []
         for line in lines:
-            process = subprocess.Popen([*dask, *line, *local], cwd=home, stderr=subprocess.DEVNULL)
+            process = subprocess.Popen(
+                [*dask, *line, *local], cwd=home, env=variables, stderr=subprocess.DEVNULL
+            )
             stack.enter_context(process)
             stack.callback(process.kill)
             processes.append(process)
@@ -144,3 +149,26 @@ def test_a_trial_that_kills_its_process_costs_only_its_own_score(client, tmp_pat
     assert len(made := calls.read_text().splitlines()) == len(set(made)) == 4
     assert "1 of 4 runs failed" in found.warnings[0]
     assert len(client.nthreads()) == 2
+
+
+def test_each_dask_worker_of_a_machine_gives_its_trials_another_slot(client):
+    class Probe:
+        def run(self, workspace):
+            return Outcome(error=f"slot {workspace.slot}")
+
+    arguments = pickled((Probe(), Workspace())), "key", "topic", None
+    tasks = [
+        client.submit(attempt_on_dask, *arguments, workers=[each], pure=False)
+        for each in client.nthreads()
+    ]
+    assert sorted(outcome.error for _, outcome in client.gather(tasks)) == ["slot 0", "slot 1"]
+
+
+def test_a_machines_threads_get_slots_of_their_own_unless_their_gpus_differ(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    claims = [_claim_slot(tmp_path) for _ in range(3)]
+    assert [slot for slot, _ in claims] == [0, 1, 2]
+    claims[1][1].release()
+    assert _claim_slot(tmp_path)[0] == 1
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+    assert _claim_slot(tmp_path)[0] == 0

@@ -6,21 +6,26 @@ import logging
 import math
 import multiprocessing.connection
 import multiprocessing.util
+import os
 import queue
+import socket
 import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
+import filelock
 
 from longstride.errors import InputError, StudyError, require_extra
 from longstride.runtime.pools import POLL_SECONDS, Pool, Slots
 from longstride.runtime.supervisor import Supervisor
 from longstride.runtime.trial import Outcome, Spec, Workspace
 from longstride.runtime.worker import Report, Worker, pickled
+from longstride.staleness import digest
 from longstride.trust import is_users
 from longstride.version import __version__
 
@@ -29,6 +34,7 @@ _ANSWER_SECONDS = 120  # after which a silent scheduler counts as lost
 _CENSUS_SECONDS = 2
 _REPORT_SECONDS = 5
 _LEAST_QUEUE = 64  # an adaptive cluster grows with its queue
+_MOST_SLOTS = 256  # of one machine
 _LOST = (
     "The connection to the Dask scheduler is lost. Finished trials are intact, and the same "
     "command goes on from them."
@@ -247,7 +253,7 @@ def attempt_on_dask(
             reported = time.monotonic()
             worker.log_event(topic, (key, share))
 
-    child = _child_for(topic, limit)
+    child = _child_for(topic, limit, Path(worker.local_directory).parent)
     child.begin(payload, (), report)
     while (outcome := child.outcome()) is None:
         assert child.connection is not None
@@ -255,7 +261,7 @@ def attempt_on_dask(
     return worker.address, outcome
 
 
-def _child_for(topic: str, limit: float | None) -> Worker:
+def _child_for(topic: str, limit: float | None, scratch: Path) -> Worker:
     """Return this thread's child, which stays for the study's next trial."""
     if getattr(_of_thread, "topic", None) != topic:
         if hasattr(_of_thread, "close"):
@@ -263,8 +269,26 @@ def _child_for(topic: str, limit: float | None) -> Worker:
         # A nanny makes its worker a daemon, which may have no children lest they be left behind.
         # The supervisor sees to that.
         multiprocessing.current_process().daemon = False
+        if not hasattr(_of_thread, "slot"):
+            _of_thread.slot, _of_thread.lock = _claim_slot(scratch)
         supervisor = Supervisor()
-        _of_thread.topic, _of_thread.child = topic, Worker(supervisor, 0, limit)
+        _of_thread.topic, _of_thread.child = topic, Worker(supervisor, _of_thread.slot, limit)
         # It is called at exit too, before the worker waits for its children.
         _of_thread.close = multiprocessing.util.Finalize(None, supervisor.close, exitpriority=0)
     return _of_thread.child
+
+
+def _claim_slot(scratch: Path) -> tuple[int, filelock.BaseFileLock | None]:
+    """Return the lowest free slot, which decides a thread's GPU, and the lock that keeps it.
+
+    The threads of a machine's Dask workers count from 0, by locks in the scratch folder that they
+    share. A worker that was given GPUs of its own, as by dask-cuda or Slurm, counts by itself.
+    """
+    gpus = digest([socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES")])
+    with contextlib.suppress(OSError, NotImplementedError):  # The folder may have no locks.
+        for slot in range(_MOST_SLOTS):
+            lock = filelock.FileLock(scratch / f"longstride-{gpus}-{slot}.lock", thread_local=False)
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(blocking=False)
+                return slot, lock
+    return threading.get_native_id(), None  # Any number spreads the threads over the GPUs.

@@ -156,7 +156,7 @@ class Workers(Pool):
     def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
         if (slot := self._free_slot(key)) is None:
             return False
-        payload = pickled((spec, workspace.to_send(slot)))
+        payload = pickled((spec, workspace.to_send()))
         workspace.report(0.0)
         self._workers[slot].begin(payload, spec.imports, workspace.report)
         self._running[slot] = key

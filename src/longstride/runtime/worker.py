@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import faulthandler
+import functools
 import signal
 import sys
 import time
@@ -32,12 +33,12 @@ def pickled(value: object) -> bytes:
         ) from error
 
 
-def _attempt_pickled(payload: bytes, report: Report) -> Outcome:
+def _attempt_pickled(payload: bytes, slot: int, report: Report) -> Outcome:
     """Run a trial from its pickled spec and workspace. Unpickling imports the user's code."""
 
     def load() -> tuple[Spec, Workspace]:
         spec, workspace = cloudpickle.loads(payload)
-        return spec, dataclasses.replace(workspace, report=report)
+        return spec, dataclasses.replace(workspace, slot=slot, report=report)
 
     report(0.0)
     return attempt(load)
@@ -54,7 +55,8 @@ class Worker:
         if self.connection and _has_news(self.connection):  # it died while it was idle
             self.stop()
         if self.connection is None:
-            self.connection = self._supervisor.start(self._slot, _serve, imports)
+            serve = functools.partial(_serve, self._slot)
+            self.connection = self._supervisor.start(self._slot, serve, imports)
         self._report = report
         self._started: float | None = None
         with contextlib.suppress(OSError):  # `outcome` finds that it is dead
@@ -97,14 +99,14 @@ def _has_news(connection: Connection) -> bool:
         return True
 
 
-def _serve(connection: Connection) -> None:
+def _serve(slot: int, connection: Connection) -> None:
     with contextlib.suppress(RuntimeError):  # without a stderr
         faulthandler.enable()
     np.random.seed()  # forks would all draw the same numbers
     first_size = 0
     with contextlib.suppress(EOFError, ConnectionError):  # the coordinator is gone
         while True:
-            outcome = _attempt_pickled(connection.recv_bytes(), connection.send)
+            outcome = _attempt_pickled(connection.recv_bytes(), slot, connection.send)
             if sys.stdout:
                 sys.stdout.flush()  # a worker ends by being killed
             size = psutil.Process().memory_info().rss
