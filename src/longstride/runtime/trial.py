@@ -35,9 +35,9 @@ class Workspace:
     tensorboard: Path | None = None
     report: Callable[[float], None] = _tell_nobody  # takes the share of the trial that is done
 
-    def to_send(self, slot: int = 0) -> "Workspace":
+    def to_send(self) -> "Workspace":
         """Return a copy to send to another process, which has its own way to report."""
-        return replace(self, slot=slot, report=_tell_nobody)
+        return replace(self, report=_tell_nobody)
 
 
 @dataclass(frozen=True)
