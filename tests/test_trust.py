@@ -3,6 +3,7 @@
 import base64
 import json
 import pickle
+import py_compile
 import sys
 import zipfile
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 import stable_baselines3 as sb3
 import tomli_w
 import torch
-from helpers import planned
+from helpers import command_json, planned
 from typer.testing import CliRunner
 
 import longstride
@@ -214,3 +215,64 @@ def test_a_model_may_name_networks_optimisers_and_own_code():
     keywords = {"activation_fn": own.Activation, "optimizer_class": torch.optim.SGD}
     sb3.DQN("MlpPolicy", "CartPole-v1", policy_kwargs=keywords, buffer_size=9).learn(8).save("m")
     assert open_model(Path("m.zip").read_bytes()).model.policy_kwargs == keywords
+
+
+RUNS = "open('called', 'w').close()\ndef wrapper(env):\n    return env\n"
+
+
+@pytest.fixture
+def received(monkeypatch):
+    """Work in somebody's run folder."""
+    Path("received/trials").mkdir(parents=True)
+    Path("received/study.json").touch()
+    monkeypatch.chdir("received")
+    yield Path.cwd()
+    sys.modules.pop("extras", None)
+
+
+@pytest.mark.parametrize("place", [".", "trials"])
+@pytest.mark.parametrize("file", ["extras.py", "extras.pyc", "extras/__init__.pyc"])
+def test_no_form_of_module_runs_from_inside_a_run_folder(received, monkeypatch, place, file):
+    monkeypatch.chdir(place)
+    Path("source").write_text(RUNS)
+    py_compile.compile("source", file) if file.endswith("c") else Path("source").rename(file)
+    arguments = gym.make("CartPole-v1"), variant_file("extras:wrapper")
+    refused(longstride.wrap, *arguments, words="extras:wrapper.*run folder.*--trust")
+    assert str(Path.cwd()) not in sys.path
+    longstride.wrap(*arguments, trust=True)
+    assert Path("called").exists()
+
+
+def test_a_run_folder_on_the_path_is_refused_from_outside_too(received, monkeypatch):
+    Path("extras.py").write_text(RUNS)
+    monkeypatch.syspath_prepend(received)
+    monkeypatch.chdir("..")
+    file = variant_file("extras:wrapper")
+    refused(longstride.wrap, gym.make("CartPole-v1"), file, words="run folder")
+
+
+def test_naming_a_module_from_elsewhere_does_not_put_a_run_folder_on_the_path(received):
+    longstride.wrap(gym.make("CartPole-v1"), variant_file("installed:Plain"))
+    refused(longstride.wrap, gym.make("CartPole-v1"), variant_file("no:X"), words="no module")
+    assert str(received) not in sys.path
+
+
+def test_a_folder_named_like_a_module_of_python_does_not_let_that_run():
+    Path("this").mkdir()
+    refused(longstride.wrap, gym.make("CartPole-v1"), variant_file("this:s"), words="--trust")
+    assert "this" not in sys.modules
+
+
+@pytest.mark.parametrize("name", [".numba_config.yaml", "matplotlibrc"])
+def test_the_settings_of_a_library_in_a_run_folder_are_refused(received, name):
+    Path(name).touch()
+    refused(dry_run, "train", "CartPole-v1", words=name)
+    refused(CliRunner().invoke, app, ["report", "."], catch_exceptions=False, words=name)
+
+
+def test_no_file_of_a_run_folder_stands_in_for_a_library_in_a_command_or_its_workers(received):
+    for library in ("gymnasium", "loky", "multiprocessing", "numpy", "psutil", "typing"):
+        Path(f"{library}.py").write_text(RUNS)
+    line = "train cliffwalk --learner q --steps 200 --trial-time 100 --out ../again"
+    assert command_json(line)["env_steps"] >= 200
+    assert not Path("called").exists()

@@ -1,5 +1,15 @@
 """Find macro actions and exploration schedules that make an RL agent learn faster."""
 
+import sys
+
+# `python -m longstride` puts the current folder first on the path. That may be somebody's run
+# folder, whose files would stand in for libraries, so it goes before anything is imported.
+if sys.argv[:1] == ["-m"] and not sys.flags.safe_path:
+    _module = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
+    _is_our_home = __path__[0][: -len("/longstride")] == sys.path[0]
+    if _module == "longstride" and not _is_our_home:
+        del sys.path[0]
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

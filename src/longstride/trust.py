@@ -5,12 +5,14 @@ every name that it loads. So a name is checked however a file spelt it, and whic
 """
 
 import contextlib
+import importlib.util
 import os
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -26,6 +28,8 @@ _NOT_THE_USERS = (
 )
 # A wrapper is an Env, and a policy is a Module. A network comes with its optimiser.
 _BASES = (("gymnasium", "Env"), ("torch.nn", "Module"), ("torch.optim", "Optimizer"))
+# Libraries read these from the current folder, and each can name code to run.
+_SETTINGS_OF_LIBRARIES = (".numba_config.yaml", "matplotlibrc")
 
 
 class _Call(NamedTuple):
@@ -39,6 +43,8 @@ _call: ContextVar[_Call | None] = ContextVar("call", default=None)
 @contextlib.contextmanager
 def only_own_code(*given: Any, trust: bool = False) -> Iterator[None]:
     """In this block, take each name for a file's unless it is among what the user has `given`."""
+    if not trust:
+        refuse_settings_of_libraries()
     token = _call.set(_Call(trust, set(_texts(given))))
     try:
         yield
@@ -56,11 +62,38 @@ def check_import(module: str, name: str) -> None:
     if _is_given(module, name):
         return
     top, *inner = module.split(".")
-    path, is_here = Path(top, *inner), Path(top).is_dir() or Path(f"{top}.py").is_file()
-    is_in_run_folder = is_here and any((p / "study.json").exists() for p in (path, *path.parents))
-    is_pythons = top in sys.stdlib_module_names and not is_here
-    if is_in_run_folder or is_pythons or "__main__" in inner:
+    for folder in (Path.cwd(), *filter(is_users_path, map(Path, sys.path))):
+        if _find_in(folder, top) and (run := _run_folder_around(Path(folder, top, *inner))):
+            raise InputError(
+                f"A file names {module}:{name}, which lies in the run folder {run}. {HINT}"
+            )
+    here = _find_in(Path.cwd(), top)
+    is_pythons = top in sys.stdlib_module_names and not (here and here.has_location)
+    if is_pythons or "__main__" in inner:
         raise _refusal(module, name)
+
+
+def may_search_current_folder(module: str) -> bool:
+    """Tell whether the current folder may go on `sys.path`, to import a module that has passed.
+
+    There its files would stand in for any library. So a run folder goes there only for a module
+    that is nowhere else, which `check_import` lets pass only if the user has asked for it.
+    """
+    if _run_folder_around(Path.cwd()) is None:
+        return True
+    top = module.partition(".")[0]
+    is_elsewhere = top in sys.modules or importlib.util.find_spec(top) is not None
+    return not is_elsewhere and _find_in(Path.cwd(), top) is not None
+
+
+def refuse_settings_of_libraries() -> None:
+    """Refuse to work in a run folder that holds a file which Numba or Matplotlib would obey."""
+    for name in _SETTINGS_OF_LIBRARIES:
+        if Path(name).exists() and (run := _run_folder_around(Path.cwd())):
+            raise InputError(
+                f"The run folder {run} holds {name}, which can make a library run code. "
+                "Delete it, or work from another folder."
+            )
 
 
 def check_code(module: str, name: str) -> None:
@@ -84,6 +117,21 @@ def is_users_path(path: Path) -> bool:
     if {"site-packages", "dist-packages", "__pycache__"} & set(path.parts):
         return False
     return not any(map(path.resolve().is_relative_to, _NOT_THE_USERS))
+
+
+def _find_in(folder: Path, module: str) -> ModuleSpec | None:
+    """Find a top-level module in any form that Python imports, without running it."""
+    PathFinder.invalidate_caches()
+    return PathFinder.find_spec(module, [str(folder.absolute())])
+
+
+def _run_folder_around(path: Path) -> Path | None:
+    """Return the run folder that holds this path, or what it links to, if there is one."""
+    for each in (path.absolute(), path.resolve()):
+        for folder in (each, *each.parents):
+            if os.path.lexists(folder / "study.json"):
+                return folder
+    return None
 
 
 def _is_own(module: ModuleType, code: Any) -> bool:

@@ -199,3 +199,19 @@ def test_a_workers_death_is_put_in_words_without_signals_on_windows(monkeypatch)
     monkeypatch.setattr(sys, "platform", "win32")
     monkeypatch.delattr(signal, "SIGKILL")
     assert _death_in_words(-15) == " with exit status -15"
+
+
+def test_ctrl_c_as_the_first_worker_starts_is_an_interrupt(monkeypatch):
+    def interrupt(process):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("multiprocessing.process.BaseProcess.start", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        longstride.compare("cliffwalk", learner="q", repeat=2, steps=200, seeds=2)
+
+
+def test_the_safe_path_with_which_workers_start_is_not_left_to_the_users_code(monkeypatch):
+    monkeypatch.delenv("PYTHONSAFEPATH", raising=False)
+    probe = spec_type(lambda *_: "PYTHONSAFEPATH" in os.environ)
+    assert run_on_workers([probe(0)], 1)[0].measures.score == 0
+    assert "PYTHONSAFEPATH" not in os.environ

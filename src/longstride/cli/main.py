@@ -31,7 +31,7 @@ from longstride.studies.settings import (
     flags_of,
     option_flags,
 )
-from longstride.trust import only_own_code
+from longstride.trust import only_own_code, refuse_settings_of_libraries
 from longstride.version import __version__
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
@@ -155,6 +155,7 @@ def play(
 @app.command()
 def report(folder: Folder, as_json: Json = False) -> None:
     """Rebuild a study's report, also while it runs."""
+    refuse_settings_of_libraries()
     from longstride.cli import actions
 
     actions.perform(lambda: actions.report(folder), as_json)

@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -26,6 +27,9 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 FORKS = sys.platform == "linux"  # macOS's system libraries don't survive a fork
 _HAS_GROUPS = os.name == "posix"
 _CLOSE_SECONDS = 30
+_SAFE_PATH = "PYTHONSAFEPATH"
+_OURS = "longstride"  # the value of that variable where we have set it, and not the user
+_changing_variables = threading.Lock()  # Each thread of a Dask worker starts a supervisor.
 
 Serve = Callable[[Connection], None]
 
@@ -64,12 +68,32 @@ class Supervisor:
         self._control, theirs = multiprocessing.Pipe()
         with theirs:
             # Unlike the standard library's, loky's processes don't run the user's script again.
-            self._process = loky.backend.get_context("loky").Process(
+            process = loky.backend.get_context("loky").Process(
                 target=_supervise,
                 args=(theirs, os.getpid(), FORKS),
                 env=dict.fromkeys(_THREAD_VARIABLES, "1"),
             )
-            self._process.start()
+            _spawn(process)
+        self._process = process  # Only a process that has started can be joined.
+
+
+def _spawn(process: BaseProcess) -> None:
+    """Start a new Python, and loky's helpers with it, without the current folder on their path.
+
+    That may be somebody's run folder, whose `loky.py` would be imported in place of the library.
+    """
+    with _changing_variables:
+        os.environ[_SAFE_PATH] = os.environ.get(_SAFE_PATH) or _OURS
+        try:
+            process.start()
+        finally:
+            _unset_safe_path()
+
+
+def _unset_safe_path() -> None:
+    """Let the scripts that a user's environment starts import from their folder, as usual."""
+    if os.environ.get(_SAFE_PATH) == _OURS:
+        del os.environ[_SAFE_PATH]
 
 
 def _supervise(control: Connection, coordinator: int, forks: bool) -> None:
@@ -105,12 +129,16 @@ def _start(control: Connection, serve: Serve, imports: Sequence[str], forks: boo
         gc.freeze()  # Otherwise each worker's collector would copy the pages that they share.
         context = multiprocessing.get_context("fork") if forks else loky.backend.get_context("loky")
         worker = context.Process(target=_work, args=(serve, connection, control if forks else None))
-        worker.start()
+        if forks:
+            worker.start()
+        else:
+            _spawn(worker)
     return worker
 
 
 def _work(serve: Serve, connection: Connection, inherited: Connection | None) -> None:
     _leave_group(getattr(os, "setpgrp", None))
+    _unset_safe_path()
     if inherited is not None:
         inherited.close()
     if _HAS_GROUPS:  # A process that an environment starts must not keep the connection alive.
