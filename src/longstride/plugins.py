@@ -16,7 +16,7 @@ def import_module(name: str) -> ModuleType:
         raise InputError(f"{name!r} is not a module name. For my/code.py, write my.code.")
     if name in sys.modules:
         return sys.modules[name]
-    if (folder := str(Path.cwd())) not in sys.path:
+    if (folder := str(Path.cwd())) not in sys.path and trust.may_search_current_folder(name):
         sys.path.insert(0, folder)
     importlib.invalidate_caches()
     try:
