@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PROJECT := ".[atari,doom,minigrid,box2d,envpool,sb3,cluster,tensorboard,dev]"
+LOWEST := .venv/lowest
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-lowest lint
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[atari,doom,minigrid,box2d,envpool,sb3,cluster,tensorboard,dev]"
+	$(BIN)/pip install --constraint constraints.txt --editable $(PROJECT)
 	touch $@
 
 demo: $(INSTALLED)
@@ -17,6 +19,15 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src  # for the many commands that the tests start
 	$(BIN)/pytest --numprocesses 2
+
+# The tests, with each dependency at the lowest version that pyproject.toml allows. Use Python 3.11,
+# for which those versions have wheels. Set UV_TORCH_BACKEND=cpu to spare the download of CUDA.
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install uv
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable $(PROJECT)
+	$(LOWEST)/bin/python -m compileall -q src
+	$(LOWEST)/bin/pytest --numprocesses 2
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
