@@ -40,7 +40,7 @@ def cache_on_disk(kernel: Any) -> None:
         name = function.__qualname__ = f"{function.__name__}{_MARK}{sources}_{key[:12]}"
         # The disk may be full or read-only. Numba raises RuntimeError if it finds no folder.
         with contextlib.suppress(OSError, RuntimeError):
-            folder = Path(numba.njit(cache=True)(function).stats.cache_path)
+            folder = Path(str(numba.njit(cache=True)(function).stats.cache_path))
             _delete_if_damaged(folder, name)
             kernel.enable_caching()  # which takes up the new name
             compile_(signature)
