@@ -33,7 +33,7 @@ class RaceLog(TrainingLog):
         first: int = 0,
     ) -> None:
         super().record(choices, durations, episodes, exploring, first)
-        if not self._choices:  # A space that is kept whole has no macros to count or to mine.
+        if not self._choices:  # A space that is kept whole has no macros to mine.
             return
         decisions = zip(choices.tolist(), durations.tolist(), strict=True)
         for member, (choice, steps) in enumerate(decisions, first):
