@@ -11,7 +11,8 @@ from longstride.stats.sequential import gain_at, is_settled, looks_of
 from longstride.stats.verdicts import verdict
 
 STUDIES = 10_000
-SEEDS = (2, 3, 5, 10, "auto")
+SEEDS = (2, 3, 5, 10, "auto", "tune")
+TUNES_SEEDS = 8  # a side, at which a default `tune` stops
 
 
 def with_losses(rng, size, effect):
@@ -44,7 +45,7 @@ SCORES = {
 
 def confirm(draw, seeds, effect, rng, attempt=1):
     """Whether it says `helps`, the seeds that it took, and whether its interval has the truth."""
-    looks = looks_of(seeds)
+    looks = looks_of("auto", TUNES_SEEDS) if seeds == "tune" else looks_of(seeds)
     scores = list(draw(rng, looks[-1].seeds, effect))
     baseline = list((normal if draw is with_losses else draw)(rng, looks[-1].seeds, 0))
     for look in looks:

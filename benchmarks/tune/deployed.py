@@ -1,9 +1,10 @@
-"""Play the agent that `tune` hands over, and judge its advice on seeds that it never saw.
+"""Run `tune` on each task, and play the agent that it hands over in a plain loop.
 
     python -m benchmarks.tune.deployed run [--tasks WORD ...] [--seeds 0 1 2]
     python -m benchmarks.tune.deployed table
 
-Each run is `longstride tune ID --seed N`, and adds a line to results/deployed.jsonl.
+Each run is `longstride tune ID --seed N`, and adds a line to results/deployed.jsonl. A word picks
+the tasks that have it in their name or group.
 """
 
 import argparse
@@ -21,14 +22,14 @@ from longstride.runtime.folder import open_run
 from longstride.studies.confirmation import ROLES
 
 RESULTS = Path(__file__).parents[1] / "results" / "deployed.jsonl"
-EPISODES, JUDGING_SEEDS, JUDGING_ROOT = 100, 3, 1000
-REPORTED = ["steps", "advice", "name", "tuned_settings", "env_steps"]
-REPORTED += ["untrained_score", "default_score", "baseline_score", "score"]
+EPISODES = 100
+REPORTED = ["steps", "advice", "name", "variant_learner", "baseline_learner", "baseline_settings"]
+REPORTED += ["env_steps", "untrained_score", "baseline_score", "variant_score", "agent_score"]
 
 
-def played(task: str, agent=None, episodes: int = EPISODES) -> float:
+def played(task: str, agent=None, episodes: int = EPISODES, **env_args) -> float:
     """In a plain loop. Without an agent, the actions are random."""
-    env, total = longstride.make_env(task), 0.0
+    env, total = longstride.make_env(task, **env_args), 0.0
     env.action_space.seed(0)
     env.reset(seed=1_000_000)
     for _ in range(episodes):
@@ -42,40 +43,17 @@ def played(task: str, agent=None, episodes: int = EPISODES) -> float:
     return total / episodes
 
 
-def judged(task: Task, result, seed: int, folder: Path) -> dict[str, float]:
-    """The variant's gains over the tuned plain agent, on seeds of another root."""
-    settings = result.tuned_settings | {"score": "evaluation"}
-    compared = longstride.compare(
-        task.id,
-        learner="ppo",
-        variants=[result.variant],
-        settings=settings,
-        steps=result.steps,
-        seeds=JUDGING_SEEDS,
-        seed=JUDGING_ROOT + seed,
-        out=folder,
-        progress=False,
-    )
-    runs = open_run(compared.folder).records
-    means = [statistics.fmean(each.measures.curve) for each in runs]
-    sooner = statistics.fmean(means[1::2]) - statistics.fmean(means[::2])
-    return {"judged_final": compared.results[1].gain.mean, "judged_curve": sooner}
-
-
 def run(task: Task, seed: int, folder: Path) -> None:
-    started = time.monotonic()
-    result = longstride.tune(
-        task.id, steps=task.steps, seed=seed, out=folder / "tune", progress=False
-    )
-    row = {"task": task.id, "seed": seed, "seconds": round(time.monotonic() - started)}
+    started, env_args = time.monotonic(), task.more.get("env_args", {})
+    result = longstride.tune(task.id, steps=task.steps, seed=seed, out=folder, **task.more)
+    row = {"task": task.name, "seed": seed, "seconds": round(time.monotonic() - started)}
     row |= {name: getattr(result, name) for name in REPORTED}
     row |= {
-        "played": played(task.id, longstride.load_agent(result)),
-        "random": played(task.id, None, 20),
+        "gain": result.to_json()["gain"],
+        "played": played(task.id, longstride.load_agent(result), **env_args),
+        "random": played(task.id, None, 20, **env_args),
+        "batches": batches_of(open_run(result.folder).records),
     }
-    if result.advice == "use":
-        row |= judged(task, result, seed, folder / "judged")
-    row["batches"] = batches_of(open_run(result.folder).records)
     with RESULTS.open("a") as file:
         print(json.dumps(row), file=file)
 
@@ -88,7 +66,7 @@ def batches_of(records) -> list[list[float]]:
         return "confirm" if labels.role in ROLES else (labels.steps, labels.batch)
 
     return [
-        [round(each.measures.seconds + each.measures.evaluation_seconds, 2) for each in own]
+        [round(each.measures.own_seconds + each.measures.evaluation_seconds, 2) for each in own]
         for _, own in itertools.groupby(records, batch)
     ]
 
@@ -108,30 +86,28 @@ def recorded() -> list[dict]:
     return [json.loads(line) for line in RESULTS.read_text().splitlines()]
 
 
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{round(value, 3):.{4 if abs(value) > 999 else 3}g}"
+
+
 def table() -> None:
     rows = recorded()
-    print("| Task | Steps | Defaults | Settings | Variant | Played | Of the Zoo | Advice |")
-    print("|---|--:|--:|--:|--:|--:|--:|---|")
+    print("| Task | Steps | Best plain | Best with strides | Advice | Played | Published |")
+    print("|---|--:|---|---|---|--:|--:|")
     for task in TASKS:
-        for i, row in enumerate(
-            sorted((r for r in rows if r["task"] == task.id), key=lambda r: r["seed"])
-        ):
-            name = task.id.removeprefix("envpool:MiniGrid-") + " (held out)" * task.is_held_out
-            scores = [row["default_score"], row["baseline_score"], row["score"], row["played"]]
-            cells = [f"{round(each, 3):.3g}" for each in scores]
-            advice, cells[2] = row["advice"], cells[2] * (row["advice"] == "use")
-            if advice == "use":
-                advice = f"`{row['name']}` ({row['judged_curve']:+.2g}, {row['judged_final']:+.2g})"
-            way = (
-                f"{(row['played'] - row['random']) / (task.zoo - row['random']):.0%}"
-                if task.zoo
-                else ""
-            )
-            print(
-                "|",
-                " | ".join(["" if i else name, f"{row['steps'] // 1000}k", *cells, way, advice]),
-                "|",
-            )
+        for row in sorted((r for r in rows if r["task"] == task.name), key=lambda r: r["seed"]):
+            cells = [
+                task.name + " (held out)" * (task.group == "held out"),
+                f"{row['steps'] // 1000}k",
+                f"{_number(row['baseline_score'])} ({row['baseline_learner']})",
+                f"{_number(row['variant_score'])} ({row['variant_learner']}, `{row['name']}`)",
+                str(row["advice"]),
+                _number(row["played"]),
+                _number(task.published),
+            ]
+            print(f"| {' | '.join(cells)} |")
+    missing = [task.name for task in TASKS if all(row["task"] != task.name for row in rows)]
+    print(f"\nNot run: {', '.join(missing)}")
     for workers in (2, 8, 16):
         shares = [busy_share(row["batches"], workers) for row in rows]
         low, middle, high = min(shares), statistics.median(shares), max(shares)
@@ -150,6 +126,6 @@ if __name__ == "__main__":
     if args.command == "table":
         table()
     for seed, word in itertools.product(args.seeds, args.tasks) if args.command == "run" else ():
-        for task in (each for each in TASKS if word in each.id):
+        for task in (each for each in TASKS if word in f"{each.name} {each.group}"):
             with tempfile.TemporaryDirectory() as scratch:
                 run(task, seed, Path(scratch))

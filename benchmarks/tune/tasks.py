@@ -1,32 +1,63 @@
-"""The tasks that judge `tune`. The held-out half took no part in designing it."""
+"""The tasks that judge `tune`. Those that are held out had never been run when they were named."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Task(NamedTuple):
     id: str
-    is_held_out: bool
-    zoo: float | None = None  # the return of the RL Baselines3 Zoo's best published agent
-    steps: str | None = None  # only where the Zoo needs 500k or more
+    group: str
+    steps: str | None = None
+    published: float | None = None  # another agent's return. docs/benchmarks.md says whose.
+    more: dict[str, Any] = {}  # noqa: RUF012  Further arguments of `tune`.
+
+    @property
+    def name(self) -> str:
+        words = [self.id.rpartition(":")[2], *(f"{k}={v}" for k, v in self.more.items())]
+        return " ".join(words)
+
+
+def _pendulum_at(hertz: int) -> Task:
+    more = {"env_args": {"hertz": hertz}}
+    return Task("benchmarks.tune.custom:pendulum", "rates", f"{hertz}k", more=more)
 
 
 GRID = "envpool:MiniGrid-"
+_PUBLISHED_SAC_AT_500K = {
+    "PendulumSwingup": 498,
+    "CartpoleSwingupSparse": 805,
+    "HopperStand": 929,
+    "WalkerWalk": 897,
+    "BallInCupCatch": 976,
+    "CartpoleSwingup": 880,
+    "ReacherEasy": 948,
+    "CheetahRun": 686,
+    "FingerSpin": 880,
+}
 TASKS = [
-    Task("CartPole-v1", False, 500),
-    Task("Pendulum-v1", False, -172),
-    Task("MountainCarContinuous-v0", False, 94.7),
-    Task("MountainCar-v0", False, -101),
-    Task("Acrobot-v1", False, -73.5),
-    Task(f"{GRID}DoorKey-5x5-v0", False, 0.96),
-    Task("LunarLander-v3", True, 242, "300k"),
-    Task("LunarLanderContinuous-v3", True, 271, "300k"),
-    Task(f"{GRID}Unlock-v0", True, 0.96),
-    Task(f"{GRID}KeyCorridorS3R1-v0", True, 0.95, "300k"),
-    Task(f"{GRID}FourRooms-v0", True, 0.57, "500k"),
+    *(Task(f"envpool:{k}-v1", "dm_control", "200k", v) for k, v in _PUBLISHED_SAC_AT_500K.items()),
+    Task("maze", "maze"),
+    Task("maze", "maze", more={"learner": "a2c"}),
+    *map(_pendulum_at, (20, 200, 1000)),
+    Task("popgym:popgym-RepeatPreviousEasy-v0", "memory"),
+    Task("Hopper-v5", "timed", published=2410, more={"time": "10m"}),
+    Task("CartPole-v1", "zoo", published=500),
+    Task("Pendulum-v1", "zoo", published=-172),
+    Task("MountainCarContinuous-v0", "zoo", published=94.7),
+    Task("MountainCar-v0", "zoo", published=-101),
+    Task("Acrobot-v1", "zoo", published=-73.5),
+    Task("LunarLander-v3", "zoo", "300k", 242),
+    Task("LunarLanderContinuous-v3", "zoo", "300k", 271),
+    Task(f"{GRID}DoorKey-5x5-v0", "zoo", published=0.96),
+    Task(f"{GRID}Unlock-v0", "zoo", published=0.96),
+    Task(f"{GRID}KeyCorridorS3R1-v0", "zoo", "300k", 0.95),
+    Task(f"{GRID}FourRooms-v0", "zoo", "500k", 0.57),
+    Task("envpool:PointMassEasy-v1", "held out", "200k"),
+    Task("envpool:FingerTurnEasy-v1", "held out", "200k"),
+    Task("popgym:popgym-CountRecallEasy-v0", "held out"),
 ]
 HARD = [  # The Zoo's agents score 0 after 10M steps.
-    Task("MiniGrid-MultiRoom-N4-S5-v0", False, steps="1M"),
-    Task(f"{GRID}MultiRoom-N4-S5-v0", False, steps="1M"),
-    Task(f"{GRID}LockedRoom-v0", True, steps="10M"),
-    Task(f"{GRID}ObstructedMaze-2Dlh-v0", True, steps="10M"),
+    Task("MiniGrid-MultiRoom-N4-S5-v0", "hard", "1M"),
+    Task(f"{GRID}MultiRoom-N4-S5-v0", "hard", "1M"),
+    Task(f"{GRID}LockedRoom-v0", "hard", "10M"),
+    Task(f"{GRID}ObstructedMaze-2Dlh-v0", "hard", "10M"),
 ]
