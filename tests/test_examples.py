@@ -12,7 +12,7 @@ PRINTS = {
     "sb3_with_tune.py": r"return: [1-5]\d\d\n",
     "own_fitness.py": r"\) helps \+\d",
     "trainer_sb3.py": r"no macro +\d+.*\n +repeat 4 +\d+",
-    "trainer_single_file.py": r"untrained\n.*\n +\d{2,3}\S* +with those, on fresh seeds",
+    "trainer_single_file.py": r"untrained\n +\d{2,3}\S* +the best plain agent(?![\s\S]*too short)",
     "explorer_in_own_loop.py": r"explore steps: ([5-9]|1[0-4])\.\d%",
     "own_trigger.py": r"explore steps: 1[0-6]\.\d%",
 }

@@ -93,7 +93,9 @@ def test_a_plain_agent_is_the_same_under_both_paces(name):
     (first, log), (second, paced_log) = (
         train(training_of(name, pace=pace)) for pace in ("decision", "step")
     )
-    np.testing.assert_equal(first.state(), second.state())
+    # Stable-Baselines3 may be stopped before it stores the last step, which it never learns from.
+    learnt = ({k: v for k, v in e.state().items() if "replay." not in k} for e in (first, second))
+    np.testing.assert_equal(*learnt)
     assert log.curve == paced_log.curve
     assert log.gradient_steps == paced_log.gradient_steps == PLAIN[name][1]
 

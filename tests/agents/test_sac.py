@@ -9,7 +9,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from helpers import build, gradient_of, training_in_box, use_torch, varied, with_noise
+from helpers import build, gradient_of, new_log, training_in_box, use_torch, varied, with_noise
 from PIL import Image
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
@@ -229,3 +229,22 @@ def test_what_it_cannot_take_is_refused_with_what_can():
         longstride.train("CartPole-v1", learner="sac")
     with pytest.raises(longstride.InputError, match=r"no macros.*ppo"):
         longstride.train("Pendulum-v1", learner="sac", explore="macro:0,1")
+
+
+def test_a_replay_of_one_hot_observations_goes_from_either_engine_to_the_other(monkeypatch):
+    made = training_in_box(lambda: Aim(is_coded=True), "sac", net_arch=[8]).with_steps(64)
+    with new_trainer(made, Workspace("cpu")) as (training, learner):
+        list(learner.train(new_log(training, 64)))
+    as_marks = learner.state()
+    with monkeypatch.context() as patch:
+        use_torch(patch)
+        with new_trainer(made, Workspace("cpu")) as (_, other):
+            other.load(as_marks)
+            whole = other.state()
+    places = as_marks["replay.observations"][:, 0].astype(int)
+    assert len(set(places)) > 1
+    np.testing.assert_equal(whole["replay.observations"], np.eye(40)[places])
+    with new_trainer(made, Workspace("cpu")) as (_, back):
+        back.load(whole)
+        for name in ("replay.observations", "replay.next_observations"):
+            np.testing.assert_equal(back.state()[name], as_marks[name])

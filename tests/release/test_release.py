@@ -58,6 +58,11 @@ def test_a_released_folder_loads_reports_and_plays(name):
     if name == "75b93a3/tune-box":  # It rescaled by default, which now takes a flag.
         command = expected["result"]["next_command"]
         expected["result"]["next_command"] = command.replace(" --set", " --rescale --set", 1)
+    if name.endswith("/tune-box"):  # It raced only ppo by default, which now takes a flag.
+        command = expected["result"]["next_command"]
+        expected["result"]["next_command"] = command.replace(" --steps", " --learner ppo --steps")
+    if name == "5d50bad/tune-box":  # It has one seed, whose rise used not to be judged at all.
+        expected["result"]["still_improving"] = True
     assert_holds(json.loads(json.dumps(result.to_json())), expected["result"])
     write_report(result)
     assert "</html>" in (folder / "report.html").read_text("utf-8")

@@ -11,6 +11,7 @@ from longstride import dispatch
 from longstride.deploy.play import film_agent
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runtime.files import write_atomically
+from longstride.runtime.training import WEIGHTS
 from longstride.studies import launch
 from longstride.tuning.race_log import RaceSpec
 
@@ -49,7 +50,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_trial_is_trained_again(damage, warned):
     whole = train()
-    trial, weights = sorted(Path("run/trials").iterdir())
+    [trial], [weights] = (Path("run/trials").glob(f"*.{end}") for end in ("json", WEIGHTS))
     DAMAGE[damage](trial, weights)
 
     if "bit" in damage or "cut" in damage:
@@ -144,7 +145,7 @@ def test_a_retry_never_rewrites_a_finished_search_but_mends_an_unfinished_one(wa
 
 def test_a_retry_never_rewrites_a_finished_tune(monkeypatch):
     def run(self, workspace, run=RaceSpec.run):
-        if self.training.seed % 3 == 0:
+        if self.training.variant.macros:
             raise RuntimeError("flaky")
         return run(self, workspace)
 

@@ -162,8 +162,11 @@ def test_observations_are_scaled_by_what_is_seen_and_not_by_their_bounds(bound, 
     assert longstride.train(make, variant=result.folder).score == 4
 
 
-def test_a_crash_counts_against_the_variant(tuned):
-    run = open_run(tuned.folder)
+def test_a_crash_counts_against_the_variant():
+    study = {"learner": "q", "settings": {"gamma": 0.8, "n_envs": 2}, "steps": 4000, "budget": 9}
+    whole = longstride.tune(corridor, **study, confirm=7, workers=1)
+    assert whole.advice == "use"
+    run = open_run(whole.folder)
     first = with_role(run.records, "confirm")[0]
     crashed = dataclasses.replace(first, is_finished=False, measures=Measures(), error="KeyError")
     result = read(

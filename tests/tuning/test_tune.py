@@ -174,7 +174,7 @@ def test_the_race_leaves_half_of_the_time_to_an_agent_that_improves_and_a_resume
 def test_an_agent_that_has_stopped_improving_gets_no_more_time(step_takes):
     step_takes(1e-6)
     study = {"learner": "q", "steps": 400, "budget": 2, "confirm": 0, "workers": 1}
-    result = longstride.tune("deep-sea", env_args={"size": 2}, **study, time="1h", out="run")
+    result = longstride.tune("deep-sea", env_args={"size": 3}, **study, time="1h", out="run")
     assert steps_by_role("run")["agent"] == 400 + 800
     assert (result.agent_steps, result.shortfalls) == (400, ())
 
@@ -252,7 +252,7 @@ name = "cheap"
 command = "tune"
 env = "FrozenLake8x8-v1"
 budget = 6
-confirm = 0
+confirm = 2
 demos = [[1, 1, 2, 1, 1, 2, 1, 1, 2]]
 
 [[stage]]
@@ -331,7 +331,7 @@ def test_a_winner_that_explores_otherwise_must_win_by_its_greedy_return(
 
 def test_the_command_for_more_seeds_has_the_time_that_they_need():
     study = LAKE | {"budget": 4, "confirm": 2, "time": 600}
-    result = longstride.tune("FrozenLake8x8-v1", **study, workers=1, progress=False)
+    result = longstride.tune("FrozenLake-v1", **study, workers=1, progress=False)
     assert result.advice == "more-seeds"
     words = shlex.split(result.next_command)
     seeds, time = (float(words[words.index(flag) + 1]) for flag in ("--confirm", "--time"))

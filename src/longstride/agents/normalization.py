@@ -65,7 +65,7 @@ class Normalizer:
 
     def packed(self, observations: np.ndarray) -> np.ndarray:
         """Return one-hot observations as the marks that a sparse first layer takes."""
-        return _marks(observations, self._n_marks) if self._n_marks else observations
+        return marks_of(observations, self._n_marks) if self._n_marks else observations
 
     def standardized(self, packed: np.ndarray) -> np.ndarray:
         """Return a network's inputs. Only here is float64 rounded, once its offset is gone."""
@@ -186,7 +186,7 @@ def _clipped(x: float, limit: float) -> float:
 
 
 @compiled
-def _marks(rows: np.ndarray, count: int) -> np.ndarray:
+def marks_of(rows: np.ndarray, count: int) -> np.ndarray:
     """List the places of each row that aren't 0, and then their values. The rest is padding."""
     marks = np.zeros((len(rows), 2 * count), np.float32)
     for i in range(len(rows)):
@@ -198,3 +198,11 @@ def _marks(rows: np.ndarray, count: int) -> np.ndarray:
                 marks[i, k], marks[i, count + k] = j, rows[i, j]
                 k += 1
     return marks
+
+
+def rows_of(marks: np.ndarray, width: int) -> np.ndarray:
+    """Return the whole rows that `marks_of` made these marks from."""
+    places, values = np.split(marks, 2, axis=1)
+    rows = np.zeros((len(marks), width), np.float32)
+    np.add.at(rows, (np.arange(len(marks))[:, None], places.astype(int)), values)
+    return rows

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longstride.agents.compiled import compiled
+from longstride.agents.normalization import marks_of, rows_of
 from longstride.agents.settings import ReplaySettings
 from longstride.agents.trainer import Arrays, Training
 from longstride.macros.execution import Transition
@@ -113,14 +114,26 @@ class Replay:
         ends = arrays["replay.ends"]
         rows = np.roll(np.arange(len(ends)), -arrays["replay.oldest"][0])[-self._capacity :]
         own = Replayed._make(column[: len(rows)] for column in self._columns)
-        own.observations[:] = self._packed(saved.observations[rows])
+        own.observations[:] = self._restored(saved.observations[rows])
         own.next_observations[: -self._n_envs] = own.observations[self._n_envs :]
         finals = saved.next_observations[(ends.cumsum() - 1)[rows[ends[rows]]]]
-        own.next_observations[ends[rows]] = self._packed(finals)
+        own.next_observations[ends[rows]] = self._restored(finals)
         for name in ("actions", "rewards", "discounts", "next_masks"):
             getattr(own, name)[:] = getattr(saved, name)[rows]
         self._ends[: len(rows)], self._added = ends[rows], len(rows)
         self._latest.clear()
+
+    def _restored(self, saved: np.ndarray) -> np.ndarray:
+        """Return saved observations as this replay keeps them.
+
+        The compiled engine keeps one-hot observations as marks, and torch keeps them whole. A run
+        that goes on with the other engine has to convert them.
+        """
+        if saved.shape[1:] == self.shape:
+            return self._packed(saved)
+        if saved.shape[1:] == self._layout.shape:
+            return marks_of(saved, self._layout.most_marks)
+        return rows_of(saved, self._layout.shape[0])
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
         if not self._layout.is_image:

@@ -1,7 +1,8 @@
 """Soft Actor-Critic (Haarnoja et al. 2018), with a learnt temperature T.
 
 The actor draws u from a Gaussian, and plays a = tanh(u), scaled to the Box. A dimension that lacks
-a bound plays u itself. Q is the lower of two critics, and Q' is the lower of their slow copies.
+a bound plays u itself. Q joins the values of two critics, and Q' those of their slow copies. With a
+`pessimism` of 1 it is the lower of the two, as in the paper, and with 0 it is their mean.
 
     critic loss      = mean((Q_i(s, a) - r - discount V(s'))^2) / 2, for each critic i
     V(s')            = Q'(s', a') - T log pi(a'|s'), where the actor draws a'

@@ -33,7 +33,8 @@ def diagnose(variants: Sequence[Curves]) -> Length | None:
         return None
     starts, ends = [_starts(each) for each in scored], [_ends(each) for each in scored]
     lowest = min(starts, key=np.mean)
-    if not any(is_above(end, lowest) for end in ends):
+    # With very few seeds, it may take the variants' runs together to show a rise.
+    if not any(is_above(end, lowest) for end in [*ends, np.concatenate(ends)]):
         return "too short"
 
     level = max(end.mean() for end in ends)
