@@ -1,4 +1,4 @@
-"""Pendulum at other control rates, and without its velocity."""
+"""Pendulum at other control rates."""
 
 import gymnasium as gym
 
@@ -8,9 +8,3 @@ def pendulum(hertz: int = 20) -> gym.Env:
     env = gym.make("Pendulum-v1", max_episode_steps=10 * hertz, disable_env_checker=True)
     env.unwrapped.dt = 1 / hertz
     return gym.wrappers.TransformReward(env, lambda reward: reward * 20 / hertz)
-
-
-def blind_pendulum() -> gym.Env:
-    """It shows only its angle, so an agent has to remember where it was."""
-    space = gym.spaces.Box(-1, 1, (2,))
-    return gym.wrappers.TransformObservation(pendulum(), lambda seen: seen[:2], space)

@@ -35,10 +35,6 @@ TASKS = {  # each one's environment, its arguments, and the steps of a run
     "MountainCarContinuous": ("envpool:MountainCarContinuous-v0", {}, 40_000),
     "maze-sparse": ("maze-sparse", {}, 80_000),
     "Pendulum at 100 Hz": ("benchmarks.tune.custom:pendulum", {"hertz": 100}, 100_000),
-    "LunarLander": ("envpool:LunarLander-v3", {}, 100_000),
-    "Pendulum without velocity": ("benchmarks.tune.custom:blind_pendulum", {}, 20_000),
-    "Acrobot": ("envpool:Acrobot-v1", {}, 40_000),
-    "ReacherHard": ("envpool:ReacherHard-v1", {}, 100_000),
 }
 
 
