@@ -178,6 +178,7 @@ def test_a_crash_counts_against_the_variant():
 
 def test_the_agent_is_scored_on_episodes_that_did_not_choose_it(tuned):
     *earlier, scored = open_run(tuned.folder).records
+    assert scored.measures.env_steps == 0
     seeds = [{seed for seed, _ in each.measures.deployed_episodes} for each in (scored, *earlier)]
     assert (tuned.agent_score, tuned.agent_steps >= 4000) == (scored.measures.deployed_return, True)
     assert seeds[0].isdisjoint(set().union(*seeds[1:]) - {None})

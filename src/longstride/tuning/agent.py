@@ -118,4 +118,4 @@ class ScoringSpec(Spec):
             measures = fresh_measures(
                 training, trainer, self.samples, self.episodes, self.episode_steps, watch
             )
-        return Outcome(Measures(**measures))
+        return Outcome(Measures(env_steps=0, **measures))
