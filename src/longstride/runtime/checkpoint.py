@@ -37,7 +37,7 @@ class State(NamedTuple):
         counters = json.dumps({"log": self.log, "inputs": self.inputs}).encode()
         contents = {_FILE + name: each for name, each in self.files.items()} | {_COUNTERS: counters}
         arrays = self.arrays | {k: np.frombuffer(v, np.uint8) for k, v in contents.items()}
-        return safetensors.numpy.save(arrays | {_CHECKSUM: np.array([_checksum(arrays)])})
+        return _as_safetensors(arrays | {_CHECKSUM: np.array([_checksum(arrays)])})
 
     def restore(self, trainer: Trainer, log: TrainingLog, files: Files) -> None:
         trainer.load(take_statistics(self.arrays))
@@ -89,6 +89,18 @@ def restore_checkpoint(
     inputs |= state.inputs
     state.restore(trainer, log, files)
     return True
+
+
+def _as_safetensors(arrays: Arrays) -> bytes:
+    """Return what `safetensors.numpy.save` would, without its second copy of a large replay."""
+    header, start = {}, 0
+    for name, each in arrays.items():
+        dtype = "BOOL" if each.dtype == bool else f"{each.dtype.kind.upper()}{8 * each.itemsize}"
+        offsets = [start, start := start + each.nbytes]
+        header[name] = {"dtype": dtype, "shape": each.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    contents = (np.ascontiguousarray(each).data for each in arrays.values())
+    return b"".join([len(text).to_bytes(8, "little"), text, *contents])
 
 
 def _checksum(arrays: Arrays) -> int:
