@@ -14,7 +14,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	touch $@
 
 demo: $(INSTALLED)
-	$(BIN)/longstride tune MountainCarContinuous-v0 --steps 16k --out runs/demo
+	$(BIN)/longstride tune envpool:CartpoleSwingupSparse-v1 --steps 200k --out runs/demo
 
 test: $(INSTALLED)
 	$(BIN)/python -m compileall -q src  # for the many commands that the tests start

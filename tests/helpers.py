@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import psutil
 
@@ -25,6 +26,8 @@ from longstride.variant import Variant, as_table
 
 COMMAND = [sys.executable, "-m", "longstride"]
 RAW = {"normalize": False, "normalize_reward": False}  # for tests that work out exact numbers
+
+TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))  # the newest version
 
 
 def training_of(env, learner="a2c", steps=1000, env_args=None, **settings):

@@ -2,7 +2,7 @@
 
     python -m benchmarks.tune.hard [WORD ...] [--plain]
 
-The bonus is the smaller of the two that `tune` tries: a quarter of the goal, over an episode's steps.
+The bonus is the smaller one that `tune` tries: a quarter of the goal, over an episode's steps.
 """
 
 import argparse

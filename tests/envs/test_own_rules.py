@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
-from helpers import build, run_trial, training_of
+from helpers import TAXI, build, run_trial, training_of
 
 import longstride
 from longstride.agents import evaluation
@@ -77,8 +77,8 @@ def test_no_forbidden_action_is_sent_by_default(env, learner):
 
 def test_a_learner_that_cannot_obey_a_mask_is_refused_unless_told_to_ignore_it():
     with pytest.raises(longstride.InputError, match="MaskablePPO"):
-        training_of("Taxi-v4", "sb3:DQN")
-    assert not training_of("Taxi-v4", "sb3:DQN", action_masks=False).settings.action_masks
+        training_of(TAXI, "sb3:DQN")
+    assert not training_of(TAXI, "sb3:DQN", action_masks=False).settings.action_masks
 
 
 def test_an_agent_that_was_trained_with_masks_asks_for_them():

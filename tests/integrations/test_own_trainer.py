@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
-from helpers import command_json
+from helpers import TAXI, command_json
 
 import longstride
 from longstride.runtime.folder import open_run
@@ -120,7 +120,7 @@ def test_a_model_is_played_with_its_own_statistics_memory_and_masks():
             yield Model()
 
     ages = []
-    longstride.train("Taxi-v4", learner=learner, steps=20, env_args={"max_episode_steps": 3})
+    longstride.train(TAXI, learner=learner, steps=20, env_args={"max_episode_steps": 3})
     assert ages[:6] == [0, 1, 2] * 2
 
 

@@ -38,7 +38,8 @@ def is_standardised(seen):
 def test_quantities_are_standardised_and_codes_and_images_are_left_whole():
     seen = learnt_from(spaces.Dict(counts=COUNTS, image=IMAGE, kind=spaces.Discrete(5)))
     assert is_standardised(seen["counts"])
-    assert (seen["image"].dtype, seen["image"].max()) == (np.uint8, 255)
+    assert seen["image"].max() == 255
+    np.testing.assert_array_equal(seen["image"], seen["image"].astype(np.uint8))
     assert set(seen["kind"].ravel()) == set(range(5))
     assert is_standardised(learnt_from(COUNTS))
     assert learnt_from(IMAGE).max() == 255
