@@ -286,14 +286,21 @@ def _predict(
 
 
 @compiled
+def _copy_columns(matrix: np.ndarray, first: int, count: int) -> np.ndarray:
+    """Return some columns as a contiguous matrix, which is what a matrix product needs."""
+    columns = np.empty((len(matrix), count), np.float32)
+    for i in range(len(matrix)):
+        for j in range(count):
+            columns[i, j] = matrix[i, first + j]
+    return columns
+
+
+@compiled
 def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, gradients: np.ndarray) -> None:
     """For y = x W + b and dL/dy = D:  dL/dW = x' D,  dL/db = the sum of D's rows,  dL/dx = D W'."""
     n, gradient, used = len(gradients), net.gradient, 0
     for head in range(len(net.layers)):
-        d = np.empty((n, net.layers[head, -1, 2]), np.float32)
-        for i in range(n):
-            for j in range(d.shape[1]):
-                d[i, j] = gradients[i, used + j]
+        d = _copy_columns(gradients, used, net.layers[head, -1, 2])
         used += d.shape[1]
         for layer in range(net.layers.shape[1] - 1, -1, -1):
             start, n_in, n_out, column = net.layers[head, layer]
@@ -319,10 +326,7 @@ def _action_gradients(net: MLP, activations: np.ndarray, gradients: np.ndarray) 
     n, used = len(gradients), 0
     of_actions = np.zeros((n, net.n_actions_in), np.float32)
     for head in range(len(net.layers)):
-        d = np.empty((n, net.layers[head, -1, 2]), np.float32)
-        for i in range(n):
-            for j in range(d.shape[1]):
-                d[i, j] = gradients[i, used + j]
+        d = _copy_columns(gradients, used, net.layers[head, -1, 2])
         used += d.shape[1]
         for layer in range(net.layers.shape[1] - 1, -1, -1):
             start, n_in, n_out, column = net.layers[head, layer]

@@ -236,7 +236,7 @@ class Tuning:
         openers = self._openers(self._race(budget, steps))
         if not budget:
             return [(openers[0], 1)]
-        runs = budget + 2 * (self.most_seeds or most_seeds(self.study.confirm))
+        runs = budget + self._most_confirming
         counts = (len(range(i, runs, len(openers))) for i in range(len(openers)))
         return list(zip(openers, counts, strict=True))
 
@@ -248,9 +248,13 @@ class Tuning:
 
     @property
     def most_trials(self) -> int:
-        confirming = 2 * (self.most_seeds or most_seeds(self.study.confirm))
         stretches = _MOST_STRETCHES if self.study.time else 0
-        return self._race(*self.size).most_trials + confirming + stretches + 1
+        return self._race(*self.size).most_trials + self._most_confirming + stretches + 1
+
+    @property
+    def _most_confirming(self) -> int:
+        """Return the most runs that the confirmation may take, on both sides together."""
+        return 2 * (self.most_seeds or most_seeds(self.study.confirm))
 
     @property
     def most_seeds(self) -> int | None:
