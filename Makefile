@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-PROJECT := ".[atari,doom,minigrid,box2d,envpool,sb3,cluster,tensorboard,dev]"
+PROJECT := ".[atari,doom,minigrid,box2d,envpool,sb3,onnx,cluster,tensorboard,dev]"
 LOWEST := .venv/lowest
 
 .PHONY: install demo test test-lowest lint

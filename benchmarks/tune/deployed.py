@@ -3,14 +3,15 @@
     python -m benchmarks.tune.deployed run [--tasks WORD ...] [--seeds 0 1 2]
     python -m benchmarks.tune.deployed table
 
-Each run is `longstride tune ID --seed N`, and adds a line to results/deployed.jsonl. A word picks
-the tasks that have it in their name or group.
+Each run is `longstride tune ID --seed N`, and adds a line to results/deployed.jsonl unless that
+has one already. A word picks the tasks that have it in their name or group.
 """
 
 import argparse
 import heapq
 import itertools
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -43,10 +44,17 @@ def played(task: str, agent=None, episodes: int = EPISODES, **env_args) -> float
     return total / episodes
 
 
+def cpu_seconds() -> float:
+    """Return the processor time of this process, and of its descendants that have ended."""
+    return sum(os.times()[:4])
+
+
 def run(task: Task, seed: int, folder: Path) -> None:
     started, env_args = time.monotonic(), task.more.get("env_args", {})
+    cpu_before = cpu_seconds()
     result = longstride.tune(task.id, steps=task.steps, seed=seed, out=folder, **task.more)
     row = {"task": task.name, "seed": seed, "seconds": round(time.monotonic() - started)}
+    row["cpu_seconds"] = round(cpu_seconds() - cpu_before)
     row |= {name: getattr(result, name) for name in REPORTED}
     row |= {
         "gain": result.to_json()["gain"],
@@ -127,5 +135,7 @@ if __name__ == "__main__":
         table()
     for seed, word in itertools.product(args.seeds, args.tasks) if args.command == "run" else ():
         for task in (each for each in TASKS if word in f"{each.name} {each.group}"):
+            if any((row["task"], row["seed"]) == (task.name, seed) for row in recorded()):
+                continue
             with tempfile.TemporaryDirectory() as scratch:
                 run(task, seed, Path(scratch))

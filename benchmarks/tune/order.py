@@ -2,8 +2,8 @@
 
     python -m benchmarks.tune.order [--write]
 
-An entry's worth on a task is its return at the end, as a share of the way from the untrained level
-to the task's best entry. With --write, portfolio.toml is put in the order that this finds.
+An entry's worth on a task is the score that `tune` would give it, as a share of the way from the untrained level
+to the task's best entry. With --write, the order that this finds goes into order.toml.
 """
 
 import argparse
@@ -12,6 +12,8 @@ import statistics
 from collections import defaultdict
 from importlib import resources
 from pathlib import Path
+
+import tomli_w
 
 from benchmarks.tune.table import recorded
 from longstride.studies.settings import DEFAULT_BUDGET
@@ -28,6 +30,11 @@ RULES = [
 ]
 
 
+def score_after(row: dict, points: int) -> float:
+    """Return the score that `tune` gives a run after so many of its curve's ten points."""
+    return (statistics.fmean(row["curve"][1 : points + 1]) + row["curve"][points]) / 2
+
+
 def table() -> dict[str, dict[str, dict]]:
     """Return the rows by task and entry, each with its worth."""
     rows = defaultdict(dict)
@@ -35,9 +42,9 @@ def table() -> dict[str, dict[str, dict]]:
         rows[row["task"]][row["entry"]] = row
     for own in rows.values():
         start = statistics.median(row["curve"][0] for row in own.values())
-        ends = {name: statistics.fmean(row["curve"][-2:]) for name, row in own.items()}
+        scores = {name: score_after(row, points=10) for name, row in own.items()}
         for name, row in own.items():
-            row["worth"] = max(0, ends[name] - start) / ((max(ends.values()) - start) or 1)
+            row["worth"] = max(0, scores[name] - start) / ((max(scores.values()) - start) or 1)
     return rows
 
 
@@ -68,7 +75,7 @@ def raced(rule: Rule, rows: list[dict], budget: float) -> float:
         points = round(10 * share)
         standings = [
             (
-                (statistics.fmean(row["curve"][1 : points + 1]) + row["curve"][points]) / 2,
+                score_after(row, points),
                 -math.inf if (last := row["in_training"][points - 1]) is None else last,
             )
             for row in rows
@@ -79,32 +86,43 @@ def raced(rule: Rule, rows: list[dict], budget: float) -> float:
     return rows[0]["worth"]
 
 
+def kind_of(rows: dict) -> str:
+    """Return the kind of actions of the task that has these rows."""
+    return "continuous" if "sac" in rows else "discrete"
+
+
+def order_for(kind: str, bracket: str, tasks: list[dict]) -> list[str]:
+    """Return a bracket's order, as learnt from the tasks that have this kind of actions."""
+    return ordered(list(portfolio()[bracket]), [each for each in tasks if kind_of(each) == kind])
+
+
 def left_out(rule: Rule, rows: dict, budget: float) -> float:
     """Return the mean worth of the winners, where each task is raced in the others' order."""
     worths = []
     for task, own in rows.items():
         others = [each for name, each in rows.items() if name != task]
         for bracket in BRACKETS:
-            order = ordered(list(portfolio()[bracket]), others)
+            order = order_for(kind_of(own), bracket, others)
             worths.append(raced(rule, [own[name] for name in order if name in own], budget / 2))
     return statistics.fmean(worths)
 
 
-def write(orders: dict[str, list[str]]) -> None:
-    path = Path(str(resources.files("longstride.tuning") / "portfolio.toml"))
-    text = path.read_text()
-    lines = {line.partition(" = ")[0]: line for line in text.splitlines()}
-    tables = ["\n".join([f"[{b}]", *map(lines.get, orders[b])]) + "\n" for b in BRACKETS]
-    path.write_text(text.partition("[plain]")[0] + "\n".join(tables))
+def write_order(tasks: list[dict]) -> None:
+    orders = {
+        kind: {bracket: order_for(kind, bracket, tasks) for bracket in BRACKETS}
+        for kind in ("continuous", "discrete")
+    }
+    path = Path(str(resources.files("longstride.tuning") / "order.toml"))
+    heading = "# Written by `python -m benchmarks.tune.order --write`.\n\n"
+    path.write_text(heading + tomli_w.dumps(orders))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true")
     rows = table()
-    orders = {b: ordered(list(portfolio()[b]), list(rows.values())) for b in BRACKETS}
     if parser.parse_args().write:
-        write(orders)
+        write_order(list(rows.values()))
     print(f"| Rungs | Kept | Entries | Budget {DEFAULT_BUDGET} | Budget 6 |\n{'|---' * 5}|")
     for rule in RULES:
         worths = [f"{left_out(rule, rows, budget):.3f}" for budget in (DEFAULT_BUDGET, 6)]
@@ -114,7 +132,7 @@ def main() -> None:
     print(f"\n| Task | Best plain | Best with strides |\n{'|---' * 3}|")
     for task, own in rows.items():
         bests = (
-            max((e for e in orders[b] if e in own), key=lambda e: own[e]["worth"]) for b in BRACKETS
+            max((e for e in portfolio()[b] if e in own), key=lambda e: own[e]["curve"][-1]) for b in BRACKETS
         )
         cells = [f"{name}: {own[name]['curve'][-1]:g}" for name in bests]
         print(f"| {task} | {' | '.join(cells)} |")

@@ -33,7 +33,7 @@ def test_a_mined_macro_was_played_twice(episodes, longest):
 def test_mined_macros_go_beyond_32_steps_only_in_long_episodes():
     def lengths(limit):
         plain = training_of("maze", "ppo", env_args={"max_episode_steps": limit})
-        recipes = mined_recipes(Recipe("ppo"), plain, [[0] * 6400])
+        recipes = mined_recipes(Recipe("ppo"), Recipe("ppo"), plain, [[0] * 6400])
         return [len(each.variant.macros[0]) for each in recipes]
 
     assert (lengths(50), lengths(1000)) == ([4, 32], [4, 64])

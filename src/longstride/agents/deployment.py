@@ -39,9 +39,9 @@ def moments_to_keep(training: Training) -> list[int]:
         return [0]
     length = training.env.episode_steps or 1
     most = _affordable(_FOR_THE_CURVE * training.steps, length, 3, POINTS)
-    return [
-        -(-point * training.steps // POINTS) for point in range(0, POINTS, math.ceil(POINTS / most))
-    ]
+    # Every such spacing includes the sixth point, with which `is_still_rising` compares the end.
+    spacing = min(math.ceil(POINTS / most), 3)
+    return [-(-point * training.steps // POINTS) for point in range(0, POINTS, spacing)[:most]]
 
 
 def deployment_measures(

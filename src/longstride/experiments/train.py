@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from typing import Any
 
 from longstride.experiments.continuation import continuation_of
@@ -34,6 +35,7 @@ from longstride.studies.trainings import (
 
 
 def plan(study: TrainStudy, options: Options) -> Plan:
+    started = time.monotonic()
     spec, done, details = _continued(study) if study.continue_from else (_new(study), 0, {})
     training, more = spec.training, spec.training.steps - done
     if not training.is_small and options.cluster is None:  # Threads only slow a small network down.
@@ -43,6 +45,7 @@ def plan(study: TrainStudy, options: Options) -> Plan:
     if study.time:
         fitting = steps_in_time(training, study.time)
         more = min(fitting, more) if study.steps else fitting
+    spent = time.monotonic() - started
 
     def trial_of(stretch: TrainingSpec) -> Trial:
         return training_trial(stretch, "train", training.seed)
@@ -52,7 +55,7 @@ def plan(study: TrainStudy, options: Options) -> Plan:
             stop_if_all_failed((yield [trial_of(spec)]))
             return
         most_steps = training.steps if study.steps else math.inf
-        clock = Clock(folder, study.time)
+        clock = Clock(folder, study.time, spent)
         last, _ = yield from train_in_time(spec, done, most_steps, clock, trial_of)
         keep_only_state_of(folder, last.key)
 

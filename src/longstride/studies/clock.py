@@ -13,10 +13,12 @@ AROUND_SECONDS = 6  # to start, and to write the report
 class Clock:
     """The only way by which wall time enters a study's decisions."""
 
-    def __init__(self, folder: RunFolder, limit: float) -> None:
+    def __init__(self, folder: RunFolder, limit: float, spent: float) -> None:
+        """`spent` is the seconds that checking the study took, which count against the limit."""
         self._folder, self.limit = folder, limit
         self._scope = f"within {limit:g} s"
-        self._started = time.monotonic() - read_ledger(folder).clock.get(f"{self._scope}: s", 0)
+        before = read_ledger(folder).clock.get(f"{self._scope}: s", spent)
+        self._started = time.monotonic() - before
 
     @property
     def left(self) -> float:

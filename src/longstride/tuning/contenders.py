@@ -13,7 +13,7 @@ from longstride.studies.routing import learner_keys, names_given, route_settings
 from longstride.studies.settings import TuneStudy
 from longstride.studies.trainings import plain_training
 from longstride.tuning.mined import Episodes, mined_recipes
-from longstride.tuning.portfolio import BRACKETS, Bracket, fit, portfolio
+from longstride.tuning.portfolio import BRACKETS, Bracket, entries_in_order, fit, portfolio
 from longstride.tuning.recipe import Recipe
 from longstride.variant import PLAIN
 
@@ -43,11 +43,12 @@ class Field:
     def recipes(self) -> dict[Bracket, list[Recipe]]:
         """Return each bracket's recipes, with the likeliest first. Macros from demos lead."""
         plain, strides = (self._fitted(bracket) for bracket in BRACKETS)
-        from_demos = mined_recipes(plain[0], self.trainings[plain[0].learner], self.demos)
+        first = plain[0]
+        from_demos = mined_recipes(first, first, self.trainings[first.learner], self.demos)
         return {"plain": plain, "strides": [*from_demos, *strides]}
 
     def _fitted(self, bracket: Bracket) -> list[Recipe]:
-        entries = list(portfolio()[bracket].values())
+        entries = entries_in_order(bracket, self.first.is_continuous)
         if self.name == AUTO:
             own = (each for each in entries if each.learner in self.trainings)
             return _distinct(bracket, (fit(each, self.trainings[each.learner]) for each in own))

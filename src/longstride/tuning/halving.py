@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 
 class Rule(NamedTuple):
-    rungs: tuple[float, ...] = (0.3, 0.6, 1.0)  # as shares of a run
+    rungs: tuple[float, ...] = (0.5, 1.0)  # as shares of a run
     keeps: float = 0.5  # the share of a rung's entries that go on
 
     def widths(self, first: int) -> list[int]:

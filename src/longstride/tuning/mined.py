@@ -18,8 +18,10 @@ _SHORT, _LONG, _LONGEST = 4, 32, 256  # steps of a macro
 _HOLDS_FROM = 3  # steps, from which one action is written as LEFT*3
 
 
-def mined_recipes(like: Recipe, plain: Training, episodes: Episodes) -> list[Recipe]:
-    """Return the recipe with a set of short macros as its strides, and with a set of longer ones.
+def mined_recipes(
+    for_short: Recipe, for_long: Recipe, plain: Training, episodes: Episodes
+) -> list[Recipe]:
+    """Give one recipe a set of short macros as its strides, and another a set of longer ones.
 
     The longer ones may last an eighth of an episode. A macro that has memorised the answer is left
     out.
@@ -28,7 +30,8 @@ def mined_recipes(like: Recipe, plain: Training, episodes: Episodes) -> list[Rec
         return []
     settings = {"pace": "step"} if can_pace(plain) else {}
     recipes: list[Recipe] = []
-    for longest in (_SHORT, int(np.clip(time_limit_of(plain.env) / 8, _LONG, _LONGEST))):
+    long = int(np.clip(time_limit_of(plain.env) / 8, _LONG, _LONGEST))
+    for like, longest in ((for_short, _SHORT), (for_long, long)):
         macros = [
             each for each in mine(episodes, _MACROS, longest) if not is_memorised(each, episodes)
         ]

@@ -49,9 +49,23 @@ class Entry(Model):
 
 @functools.cache
 def portfolio() -> dict[Bracket, dict[str, Entry]]:
-    """Return each bracket's entries by name, with the most useful first."""
-    tables = tomllib.loads(resources.files(__package__).joinpath("portfolio.toml").read_text())
+    """Return each bracket's entries by name."""
+    tables = _read("portfolio.toml")
     return {b: {name: Entry(**row) for name, row in tables[b].items()} for b in BRACKETS}
+
+
+def entries_in_order(bracket: Bracket, is_continuous: bool) -> list[Entry]:
+    """Return a bracket's entries, with the most useful first.
+
+    Other learners fit continuous actions than discrete ones, so each kind has its own order.
+    """
+    names = _read("order.toml")["continuous" if is_continuous else "discrete"][bracket]
+    return [portfolio()[bracket][name] for name in names]
+
+
+@functools.cache
+def _read(file_name: str) -> dict[str, Any]:
+    return tomllib.loads(resources.files(__package__).joinpath(file_name).read_text())
 
 
 def time_scale(env: Environment) -> float:

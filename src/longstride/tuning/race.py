@@ -24,7 +24,7 @@ from longstride.tuning.race_log import RaceSpec
 from longstride.tuning.recipe import Recipe
 
 _MINED_FROM = 2  # runs, whose best episodes are mined
-_PLACES_FOR_A_MINED = 3  # of the second rung, for each recipe of mined macros that joins it
+_PLACES_FOR_A_MINED = 2  # of the second rung, for each recipe of mined macros that joins it
 
 
 @dataclass(eq=False)
@@ -145,13 +145,19 @@ class Race:
         return following
 
     def _mined(self, racing: Mapping[Bracket, list[Contender]]) -> list[Contender]:
-        """Return contenders that add macros from the best episodes to the best recipe so far."""
+        """Return contenders whose macros are mined from the best episodes so far.
+
+        The leader's own settings may lead by luck. So they get only the longer macros, and the
+        short ones go to the first plain entry of the same learner.
+        """
         ranked = self._ranked([each for own in racing.values() for each in own])
         best = [each for each in ranked if each.records[0].measures.best_episodes][:_MINED_FROM]
         if not (best and racing["strides"]):
             return []
         episodes = [e for each in best for e in each.records[0].measures.best_episodes]
-        found = mined_recipes(best[0].recipe, self.trainings[best[0].recipe.learner], episodes)
+        leader = best[0].recipe
+        usual = next(each for each in self.recipes["plain"] if each.learner == leader.learner)
+        found = mined_recipes(usual, leader, self.trainings[leader.learner], episodes)
         new = [each for each in found if each not in self.recipes["strides"]]
         places = self._places_for_mined(self.widths("strides")[0])
         return [Contender(each, "strides", racing["strides"][0].n_runs) for each in new[:places]]

@@ -11,6 +11,7 @@ import functools
 import itertools
 import math
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ _MOST_STRETCHES = 30  # that train the agent on, each of which doubles its steps
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
+    started = time.monotonic()
     [env] = environments_of(study, [study.env])
     takes_codebook = learner_kind(str(study.learner)).keeps_box != "always"
     if study.demos is not None and env.has_box_actions and study.actions is None and takes_codebook:
@@ -88,7 +90,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "used": {learner: as_plain(each.settings.model_dump()) for learner, each in trainings},
         },
         runs=limit_trials(tuning.most_trials),
-        procedure=tuning.procedure,
+        procedure=functools.partial(tuning.procedure, spent=time.monotonic() - started),
         notes=field.notes,
         workload=tuning.workload(),
         seconds=study.time or math.inf,
@@ -102,8 +104,8 @@ class Tuning:
     field: Field
     workers: float  # A cluster is taken to have enough for any batch.
 
-    def procedure(self, folder: RunFolder) -> Procedure[None]:
-        clock = Clock(folder, self.study.time) if self.study.time else None
+    def procedure(self, folder: RunFolder, spent: float) -> Procedure[None]:
+        clock = Clock(folder, self.study.time, spent) if self.study.time else None
         budget, steps = self.size
         if clock:
             budget, steps = clock.decide("budget", budget), clock.decide("steps", steps)
