@@ -12,8 +12,8 @@ from longstride.runtime.trial import Workspace
 
 
 def interrupt_at(share):
-    def report(done):
-        if done >= share:
+    def report(status):
+        if status.share >= share:
             raise KeyboardInterrupt
 
     return report

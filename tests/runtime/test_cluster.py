@@ -122,7 +122,7 @@ def test_a_cluster_survives_a_bad_worker_and_a_hang_and_says_what_it_has_lost(cl
             assert any("lost all its workers" in said for said in study.stderr)
             client.close()
             scheduler.kill()
-            said = [each for each in study.stderr if "0/1 runs" not in each]
+            said = [each for each in study.stderr if not each.startswith("train maze q: ")]
             assert study.wait(60) == 1
         finally:
             study.kill()

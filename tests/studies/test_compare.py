@@ -106,3 +106,12 @@ def test_steps_to_a_threshold():
     assert steps_to_reach([None, 0.2, 0.6, 0.4], 0.5, budget=1000) == 750
     assert median_steps([100, None, 300]) == 300
     assert median_steps([100, None]) is None
+
+
+def test_a_long_macro_pads_no_other_row_and_an_evaluation_score_is_shown_once():
+    study = {"learner": "q", "steps": 200, "seeds": 2, "settings": {"score": "evaluation"}}
+    result = longstride.compare("deep-sea", macro="LEFT,RIGHT," * 20 + "LEFT", **study, workers=1)
+    lines = [line for line in result.lines() if not line.startswith("Next:")]
+    assert max(map(len, lines)) < 80
+    assert "deployed" not in " ".join(lines)
+    assert "Deployed return" not in (result.folder / "report.html").read_text("utf-8")

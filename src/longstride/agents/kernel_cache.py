@@ -42,18 +42,27 @@ def cache_on_disk(kernel: Any) -> None:
         with contextlib.suppress(OSError, RuntimeError):
             folder = Path(str(numba.njit(cache=True)(function).stats.cache_path))
             _delete_if_damaged(folder, name)
+            if not _files_of(folder, name):
+                _announce_compiling()
             kernel.enable_caching()  # which takes up the new name
             compile_(signature)
             if kernel.stats.cache_misses[signature]:
                 _checksum_file(folder, name).write_bytes(_checksum(_files_of(folder, name)))
                 _delete_outdated(folder, sources)
         # This has work to do only if the cache was of no use. Numba keeps what it fails to save.
+        if signature not in kernel.signatures:
+            _announce_compiling()
         with contextlib.suppress(OSError):
             compile_(signature)
         Stopwatch.compiling += Stopwatch.now() - started
         return compile_(signature)
 
     kernel.compile = load_or_compile
+
+
+def _announce_compiling() -> None:
+    if Stopwatch.on_compile:
+        Stopwatch.on_compile()
 
 
 @functools.cache

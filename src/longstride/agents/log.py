@@ -40,6 +40,7 @@ class Stopwatch:
     """The time that this process has spent on its work, and not on compiling or loading kernels."""
 
     compiling = 0.0
+    on_compile: Callable[[], None] | None = None  # called before a kernel is compiled, not loaded
 
     @classmethod
     def now(cls) -> float:

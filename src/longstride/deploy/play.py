@@ -1,21 +1,12 @@
 """Record one episode of a trained agent as a GIF, with its macros and explore steps marked."""
 
 import contextlib
-import ctypes.util
 import dataclasses
-import io
 import logging
-import os
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageDraw
-
-from longstride.agents.evaluation import Playthrough, play_episodes
-from longstride.agents.trainer import Training
 from longstride.deploy.loading import training_to_play
 from longstride.deploy.saved import (
     advised_trial,
@@ -24,21 +15,17 @@ from longstride.deploy.saved import (
     saved_policy,
     with_weights,
 )
-from longstride.envs.batch import Batch
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, unknown
 from longstride.exploration.settings import parse_explorer
 from longstride.learners import learner_kind, refuse_unless_explorable
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.files import write_atomically
+from longstride.runtime.film import draw_off_screen, film_episode
 from longstride.runtime.folder import Run, open_run
 from longstride.runtime.record import Record
 from longstride.staleness import changed_inputs
 from longstride.trust import only_own_code
-
-_WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
-_MOST_DIMENSIONS = 8  # of an action, that a caption has room for
-_COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +55,7 @@ def film_agent(
     stored = run.folder.trial(record.key)
     if changed := changed_inputs(stored.inputs.items(), {}):
         logger.warning("This agent was trained before %s changed.", changed[0])
-    _draw_off_screen()
+    draw_off_screen()
     with only_own_code(explore, trust=trust):
         _check_rendering(env := environment_as_trained(stored.spec["env"]))
         if explore and env.layout.categoricals is not None:
@@ -84,34 +71,15 @@ def film_agent(
         explorer = parse_explorer(
             explore, env.layout.action_names, training.variant.macros
         ).settings
-    pictures: list[Image.Image] = []
-
-    def film(batch: Batch, members: np.ndarray) -> None:
-        pixels = batch.render()
-        height = round(pixels.shape[0] * _WIDTH / pixels.shape[1])
-        pictures.append(Image.fromarray(pixels).resize((_WIDTH, height)).quantize(128, method=2))
-
     with saved_policy(run, record, training) as policy:
-        [episode] = play_episodes(
-            training,
-            policy,
-            1,
-            deterministic=is_deterministic(record, policy),
-            explorer=explorer,
-            longest=steps,
-            watch=film,
-            render=True,
+        gif, episode = film_episode(
+            training, policy, is_deterministic(record, policy), steps, explorer
         )
-
-    frames = map(_captioned, pictures, _captions(episode, training))
-    gif = io.BytesIO()
-    timing = {"duration": _FRAME_MILLISECONDS, "loop": 0}
-    next(frames).save(gif, "GIF", save_all=True, append_images=frames, **timing)
     try:
-        write_atomically(out, gif.getvalue())
+        write_atomically(out, gif)
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
-    return Film(out, record.key, sum(episode.rewards), len(pictures))
+    return Film(out, record.key, sum(episode.rewards), sum(episode.durations))
 
 
 def _pick_trial(run: Run, asked: str | None) -> Record:
@@ -126,17 +94,6 @@ def _pick_trial(run: Run, asked: str | None) -> Record:
         saved.values(),
         key=lambda e: (e.labels.macro, e.labels.repeat, e.labels.durations) == (NO_MACRO, 1, 1),
     )
-
-
-def _draw_off_screen() -> None:
-    """Without a display, have MuJoCo draw with a library that needs none, unless the user chose."""
-    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    if sys.platform != "linux" or has_display or "MUJOCO_GL" in os.environ:
-        return
-    for library in ("EGL", "OSMesa"):
-        if ctypes.util.find_library(library):
-            os.environ["MUJOCO_GL"] = library.lower()
-            return
 
 
 def _check_rendering(env: Environment) -> None:
@@ -155,45 +112,3 @@ def _check_rendering(env: Environment) -> None:
         raise InputError(
             f'{env.name} must take render_mode="rgb_array" to be filmed: {error}'
         ) from error
-
-
-def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
-    """Yield the colour and the text of each primitive step."""
-    names, choices = training.env.layout.action_names, training.choices
-    step, total = 0, 0.0
-    for i, action in enumerate(episode.actions):
-        total += episode.rewards[i]
-        for k in range(episode.durations[i]):
-            step += 1
-            colour = _COLOURS[""]
-            if not choices:
-                words = [_whole_action_in_words(action, training)]
-                if training.variant.durations > 1 and episode.durations[i] > 1:
-                    colour = _COLOURS["macro"]
-                    words.append(f"held {k + 1}/{episode.durations[i]}")
-            else:
-                words = [names[choices[action][k]]]
-                if action >= len(names):
-                    colour = _COLOURS["macro"]
-                    words.append(f"macro {k + 1}/{len(choices[action])}")
-            if episode.exploring[i]:
-                colour = _COLOURS["explore"]
-                words.insert(1, "explore")
-            yield colour, "   ".join(words) + f"\nstep {step}   return {total:.4g}"
-
-
-def _whole_action_in_words(action: list[float], training: Training) -> str:
-    """Return the first numbers of an action in a Box, MultiDiscrete or MultiBinary space."""
-    if (categoricals := training.env.layout.categoricals) is None:
-        numbers = [f"{each:+.2f}" for each in action[: training.n_dimensions]]
-    else:
-        indices = training.strides.primitives(np.array([action]), 0)
-        numbers = [str(each) for each in categoricals.actions(indices).flat]
-    return " ".join(numbers[:_MOST_DIMENSIONS])
-
-
-def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:
-    frame = Image.new("RGB", (_WIDTH, picture.height + _CAPTION_HEIGHT), caption[0])
-    frame.paste(picture)
-    ImageDraw.Draw(frame).text((8, picture.height + 3), caption[1], "white", font_size=13)
-    return frame

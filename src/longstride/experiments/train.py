@@ -11,16 +11,20 @@ from longstride.macros.parsing import NO_MACRO
 from longstride.report.diagnostics import diagnostic_sections
 from longstride.report.durations import duration_sections
 from longstride.report.figures import learning_curve, look, panels
+from longstride.report.frame import agent_section
+from longstride.report.glossary import score_in_words
 from longstride.report.page import Page, Section, Table
-from longstride.report.wording import number, percent
+from longstride.report.wording import number, paragraph, percent
+from longstride.runtime.film import FilmSpec
 from longstride.runtime.folder import Identity, Run, RunFolder
+from longstride.runtime.progress import Phase
 from longstride.runtime.record import Measures, curves_of
 from longstride.runtime.training import TrainingSpec, keep_only_state_of, training_trial
 from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.studies.clock import Clock
 from longstride.studies.plan import Plan, Procedure, stop_if_all_failed
-from longstride.studies.result import Result, common_fields
+from longstride.studies.result import Result, common_fields, uses_of_agent
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, TrainStudy, as_plain
 from longstride.studies.timed_run import STRETCHES, steps_in_time, train_in_time
@@ -32,6 +36,8 @@ from longstride.studies.trainings import (
     usual_learner,
     variant_for,
 )
+
+_FILMED_FROM = 20_000  # steps. A shorter run may take less time than starting a worker to film it.
 
 
 def plan(study: TrainStudy, options: Options) -> Plan:
@@ -51,13 +57,17 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         return training_trial(stretch, "train", training.seed)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
+        yield Phase(runs=1, is_one_agent=True)
         if study.time is None:
-            stop_if_all_failed((yield [trial_of(spec)]))
-            return
-        most_steps = training.steps if study.steps else math.inf
-        clock = Clock(folder, study.time, spent)
-        last, _ = yield from train_in_time(spec, done, most_steps, clock, trial_of)
-        keep_only_state_of(folder, last.key)
+            stop_if_all_failed(records := (yield [trial_of(spec)]))
+            agent = records[0]
+        else:
+            most_steps = training.steps if study.steps else math.inf
+            clock = Clock(folder, study.time, spent)
+            _, agent = yield from train_in_time(spec, done, most_steps, clock, trial_of)
+            keep_only_state_of(folder, agent.key)
+        if spec.keeps_state and (agent.measures.env_steps or 0) >= _FILMED_FROM:
+            yield FilmSpec(training, agent)
 
     trial = trial_of(spec)
     fixed = {
@@ -124,16 +134,26 @@ class TrainResult(Result):
     macro_share: float | None  # of the decisions, as is the explore share
     explore_share: float | None
     steps_per_second: float | None = dataclasses.field(compare=False)  # without start-up
+    learner: str = ""
+    metric: str = "final"  # what the score is
 
     def sentence(self) -> str:
         if self.score is None:
             return f"The run of {self.subject} has no score{'' if self.finished else ' yet'}."
-        deployed = f" Deployed, it earns {number(self.deployed_return)}."
-        is_news = self.deployed_return not in (None, self.score)
-        return (
-            f"The run of {self.subject} scored {number(self.score)} after {self.env_steps:,} "
-            f"primitive steps and {self.episodes:,} episodes.{deployed if is_news else ''}"
-        )
+        after = f"after {self.env_steps:,} primitive steps and {self.episodes:,} episodes"
+        score, meaning = number(self.score), score_in_words(self.metric)
+        if self.deployed_return is None:
+            return f"The run of {self.subject} scored {score} {after}. {meaning}"
+        earns = number(self.deployed_return)
+        sentence = f"Your agent, {self.subject}, earns {earns} an episode {after} of training."
+        return sentence if earns == score else f"{sentence} Its run scored {score}. {meaning}"
+
+    def uses(self) -> dict[str, str]:
+        return uses_of_agent(self.folder, self.learner) if self.score is not None else {}
+
+    def lines(self) -> list[str]:
+        uses = [f"{purpose}:\n  {code}" for purpose, code in self.uses().items()]
+        return [*paragraph(self.sentence()), *uses]
 
 
 def read(run: Run) -> TrainResult:
@@ -142,6 +162,11 @@ def read(run: Run) -> TrainResult:
     # The last stretch's counts include all earlier ones, also those from another folder.
     fields = common_fields(dataclasses.replace(run, records=run.records[-1:]))
     fields["env_steps"] = steps or 0
+    if run.records:
+        fields |= {
+            "learner": run.records[-1].labels.learner,
+            "metric": run.records[-1].labels.metric,
+        }
     return TrainResult(
         score=measures.score,
         deployed_return=measures.deployed_return,
@@ -157,6 +182,8 @@ def read(run: Run) -> TrainResult:
 
 def page(result: TrainResult, run: Run) -> Page:
     records, sections = run.records[-1:], []
+    if uses := result.uses():
+        sections.append(agent_section(run, records[0].key, uses))
     if curves_of(records):
         macro = records[0].labels.macro
         names = ["curve"] if macro == NO_MACRO else ["curve", "macro_curve"]

@@ -8,6 +8,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
 
+from longstride.macros.parsing import NO_MACRO
 from longstride.report.figures import (
     learning_curve,
     legend,
@@ -17,9 +18,11 @@ from longstride.report.figures import (
     short,
     style,
 )
+from longstride.report.glossary import score_in_words, terms_in
 from longstride.report.page import Page, Section, Table, write_page
 from longstride.report.tables import GainRow, write_gain_tables, write_trial_tables
-from longstride.report.wording import interval, number
+from longstride.report.wording import MISSING, interval, number
+from longstride.runtime.film import film_name
 from longstride.runtime.folder import Header, Run
 from longstride.runtime.record import (
     Effect,
@@ -40,9 +43,26 @@ def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> N
     write_gain_tables(run.folder.path, gains)
     with style():
         page = draw()
-        sections = [*page.sections, *_effect_sections(run.decisions.effects), _settings(run.header)]
+        sections = [*page.sections, *_effect_sections(run.decisions.effects)]
+        sections += [*_glossary_sections(page, run), _settings(run.header)]
         title = page.title + _environment_arguments(run.header)
         write_page(dataclasses.replace(page, title=title, sections=sections), run.folder.path)
+
+
+def _glossary_sections(page: Page, run: Run) -> list[Section]:
+    has_macros = any(each.labels.macro not in ("", NO_MACRO) for each in run.records)
+    terms = terms_in([*page.texts(), "macro" * has_macros])
+    return [Section("The words on this page", glossary=terms)] if terms else []
+
+
+def agent_section(run: Run, key: str | None, uses: Mapping[str, str]) -> Section:
+    """Show the film of this trial's agent, if it has one, and the code for each of its `uses`."""
+    path = run.folder.path / film_name(key or "")
+    film = path.read_bytes() if path.is_file() else b""
+    film = film if film.startswith(b"GIF8") else b""
+    text = "The film shows one episode, or its start, so its return may differ from the mean."
+    code = "\n\n".join(f"# {purpose}\n{code}" for purpose, code in uses.items())
+    return Section("Your agent", text if film else "", film=film, code=code)
 
 
 def _environment_arguments(header: Header) -> str:
@@ -100,23 +120,29 @@ def _draw(effects: Sequence[Effect]) -> Figure:
     return figure
 
 
-def confirmation_section(sides: Mapping[str, Sequence[Record]], metric: str = "") -> Section:
-    """Build the confirmation's section. `sides` has the plain and the chosen runs, by name."""
+def confirmation_section(
+    sides: Mapping[str, Sequence[Record]], metric: str = "", chosen: int | None = None
+) -> Section:
+    """Build the confirmation's section. `sides` has the plain runs and the winner's, by name."""
     has_curves = any(map(curves_of, sides.values()))
-    figure, axes = panels(1 + has_curves)
+    figure, axes = panels(1 + has_curves, columns=1, height=2.2)
     rows, scores = [], {name: [score_by(metric, e) for e in runs] for name, runs in sides.items()}
     for i, (name, records) in enumerate(sides.items()):
         if has_curves:
             learning_curve(axes[0], records, name, **look(i))
         by_seed = [number(score_by(metric, e)) if e.status == "done" else e.status for e in records]
         score, deployed = map(mean_interval, (scores[name], deployed_returns(records)))
-        rows.append([name, interval(score), interval(deployed), ", ".join(by_seed)])
-    seed_scores(axes[-1], dict(zip(["plain", "chosen"], scores.values(), strict=False)))
+        rows.append([name, interval(deployed), interval(score), ", ".join(by_seed)])
+    seed_scores(axes[-1], dict(zip(["plain", "with strides"], scores.values(), strict=False)))
     legend(figure)
-    return Section(
-        "Confirmation",
-        "The search's choice was frozen, and then trained on seeds that no search run used, as was "
-        "the plain agent. Bands, bars and brackets are 95% t intervals over seeds.",
-        {"confirmation": figure},
-        Table(["Variant", "Mean score", "Deployed return", "Score of each seed"], rows),
-    )
+    columns = ["Agent", "Return after training", "Score", "Score of each seed"]
+    if all(deployed in (score, MISSING) for _, deployed, score, _ in rows):
+        columns, *rows = ([row[0], *row[2:]] for row in [columns, *rows])
+    labels = next(iter(sides.values()))[0].labels
+    text = [
+        "Each side was trained anew, on seeds that took no part in choosing it.",
+        score_in_words(metric or labels.metric) if has_curves else "",
+        "Numbers are means over the seeds. Bands, bars and brackets are 95% t intervals.",
+    ]
+    table = Table(columns, rows, chosen)
+    return Section("Confirmation", " ".join(filter(None, text)), {"confirmation": figure}, table)

@@ -1,4 +1,7 @@
-"""Format numbers and intervals, in the same way for the terminal and the report."""
+"""Format numbers, intervals and names, in the same way for the terminal and the report."""
+
+import re
+import textwrap
 
 from longstride.stats.intervals import Estimate
 from longstride.stats.verdicts import Gain
@@ -45,6 +48,20 @@ def interval_in_words(gain: Gain) -> str:
     return (
         mean if gain.low is None else f"{mean} ({confidence(gain.level)} interval {low} to {high})"
     )
+
+
+def brief(text: str) -> str:
+    """Cut the middle out of any very long word, such as a macro.
+
+    >>> brief("q with " + "LEFT,UP," * 30 + "FIRE and repeat 2")
+    'q with LEFT,UP,LEFT,UP,LEFT,UP,LEFT,U…P,LEFT,UP,FIRE and repeat 2'
+    """
+    return re.sub(r"(?<!\S)(\S{30})\S{6,}(\S{14})", r"\1…\2", text)
+
+
+def paragraph(text: str, indent: str = "") -> list[str]:
+    """Break a text into lines that fit a terminal. All but the first begin with `indent`."""
+    return textwrap.wrap(text, 79, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def duration(seconds: float) -> str:

@@ -23,8 +23,8 @@ import filelock
 from longstride.errors import InputError, StudyError, require_extra
 from longstride.runtime.pools import POLL_SECONDS, Pool, Slots
 from longstride.runtime.supervisor import Supervisor
-from longstride.runtime.trial import Outcome, Spec, Workspace
-from longstride.runtime.worker import Report, Worker, pickled
+from longstride.runtime.trial import Outcome, Report, Spec, Status, Workspace
+from longstride.runtime.worker import Worker, pickled
 from longstride.staleness import digest
 from longstride.trust import is_users
 from longstride.version import __version__
@@ -65,7 +65,7 @@ class Cluster(Pool):
         self._tasks: dict[str, _Task] = {}
         self._slots: Slots[str] = Slots()
         # Dask's threads put a trial's progress here, and None when a trial ends.
-        self._news: queue.SimpleQueue[tuple[str, float] | None] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[tuple[str, Sequence[Any]] | None] = queue.SimpleQueue()
         self._topic = f"longstride-{uuid.uuid4().hex}"
         self._client.subscribe_topic(self._topic, lambda event: self._news.put(event[1]))
         try:
@@ -93,7 +93,7 @@ class Cluster(Pool):
             news = self._news.get(timeout=POLL_SECONDS)
             while True:
                 if news and news[0] in self._tasks:
-                    self._tasks[news[0]].report(news[1])
+                    self._tasks[news[0]].report(Status(*news[1]))
                 news = self._news.get_nowait()
         self._raise_if_lost()
         if time.monotonic() > self._counted + _CENSUS_SECONDS:
@@ -245,13 +245,15 @@ def attempt_on_dask(
     """
     from distributed import get_worker
 
-    worker, reported = get_worker(), -math.inf
+    worker, reported, last = get_worker(), -math.inf, Status()
 
-    def report(share: float) -> None:
-        nonlocal reported
-        if time.monotonic() >= reported + _REPORT_SECONDS:
-            reported = time.monotonic()
-            worker.log_event(topic, (key, share))
+    def report(status: Status) -> None:
+        nonlocal reported, last
+        has_changed = (status.is_compiling, not status.steps) != (last.is_compiling, not last.steps)
+        is_news = has_changed or (status.share == 1 and status != last)
+        if is_news or time.monotonic() >= reported + _REPORT_SECONDS:
+            reported, last = time.monotonic(), status
+            worker.log_event(topic, (key, tuple(status)))
 
     child = _child_for(topic, limit, Path(worker.local_directory).parent)
     child.begin(payload, (), report)

@@ -9,7 +9,7 @@ from typing import Generic, Protocol, TypeVar
 
 from longstride.runtime.record import cause_of
 from longstride.runtime.supervisor import Supervisor
-from longstride.runtime.trial import Outcome, Spec, Workspace, attempt
+from longstride.runtime.trial import Outcome, Spec, Status, Workspace, attempt
 from longstride.runtime.worker import Worker, pickled
 
 POLL_SECONDS = 0.5
@@ -120,7 +120,7 @@ class ThisProcess(Pool):
         return not self._ended
 
     def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
-        workspace.report(0.0)
+        workspace.report(Status())
         self._ended[key] = attempt(lambda: (spec, workspace))
         return True
 
@@ -157,7 +157,7 @@ class Workers(Pool):
         if (slot := self._free_slot(key)) is None:
             return False
         payload = pickled((spec, workspace.to_send()))
-        workspace.report(0.0)
+        workspace.report(Status())
         self._workers[slot].begin(payload, spec.imports, workspace.report)
         self._running[slot] = key
         return True

@@ -15,7 +15,7 @@ from longstride.runtime.pools import Pool
 from longstride.runtime.progress import Activity, Progress
 from longstride.runtime.record import Record, cause_of
 from longstride.runtime.tensorboard import log_folder, write_curves
-from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
+from longstride.runtime.trial import Outcome, Spec, Status, Trial, Workspace
 from longstride.staleness import Inputs
 
 logger = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Runner:
     settled: Collection[str] = ()  # trials that stay failed
     _shown_errors: set[str] = field(default_factory=set)
     _ran_ahead: set[str] = field(default_factory=set)
+    _awaited: dict[str, Record] = field(default_factory=dict)
     _activity: Activity = field(default_factory=Activity)
 
     def run(self, trials: Sequence[Trial], ahead: Sequence[Trial] = ()) -> list[Record]:
@@ -53,8 +54,12 @@ class Runner:
         self.folder.note_trials(asked)
         reused = sum(each.reused for each in asked)
         early = sum(key in self._ran_ahead and key not in missing for key in keys)
-        self.progress.count(reused=reused, finished=early)
+        self.progress.count(asked=len(asked), reused=reused, finished=early)
         self._ran_ahead -= set(keys)
+        self._awaited = {each.key: each for each in asked if each.key in missing}
+        for each in asked:
+            if each.key not in missing:
+                self.progress.note_ended(self.folder.with_outcome(each))
         if missing:
             missing |= self._for_idle_workers(ahead, self.pool.width - len(missing))
         logs = {}
@@ -133,8 +138,9 @@ class Runner:
             report=functools.partial(self._report, key, spec.quiet_seconds),
         )
 
-    def _report(self, key: str, quiet_seconds: float, share: float) -> None:
-        self._activity.note(key, quiet_seconds, share)
+    def _report(self, key: str, quiet_seconds: float, status: Status) -> None:
+        self._activity.note(key, quiet_seconds, status.share)
+        self.progress.note_status(status)
         self.progress.update(self._activity.partly_done())
 
     def _checkpoint(self, key: str) -> Path | None:
@@ -148,6 +154,8 @@ class Runner:
             with contextlib.suppress(OSError):  # the trial is stored, so nothing reads it again
                 checkpoint.unlink()
         self.progress.count(finished=key not in self._ran_ahead)
+        if key in self._awaited:
+            self.progress.note_ended(self.folder.with_outcome(self._awaited.pop(key)))
         if outcome.error and (cause := cause_of(outcome.error)) not in self._shown_errors:
             self._shown_errors.add(cause)
             logger.warning("Trial %s failed, and has no score:\n%s", key, outcome.error.rstrip())

@@ -31,7 +31,7 @@ from longstride.runtime.folder import RunFolder
 from longstride.runtime.record import Labels, Measures
 from longstride.runtime.stored import stored_training
 from longstride.runtime.tensorboard import curve_writer
-from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
+from longstride.runtime.trial import Outcome, Spec, Status, Trial, Workspace
 from longstride.seeds import seeded_globals
 
 WEIGHTS = "weights.safetensors"
@@ -146,15 +146,21 @@ class TrainingSpec(Spec):
         """Train, and put the weights of each epoch and of each of the `moments` into `files`."""
         first, stop, epoch = log.steps, self.stop, 1
         due = [steps for steps in moments if first < steps < stop]
-        report = _every(
-            _REPORT_SECONDS, lambda: workspace.report(min(1, (log.steps - first) / (stop - first)))
-        )
+        earlier_seconds = log.seconds
+
+        def report() -> None:
+            share = min(1, (log.steps - first) / (stop - first))
+            recent = statistics.fmean(log.last_returns) if log.last_returns else None
+            speed = (log.steps - first) / max(log.seconds - earlier_seconds, 1e-3)
+            workspace.report(Status(share, log.steps, log.total_steps, recent, speed))
+
+        report_if_due = _every(_REPORT_SECONDS, report)
 
         def after_step() -> None:
             """A moment gets the weights as they are when it falls due, before any later update."""
             while due and log.steps >= due[0]:
                 files[f"{_MOMENT}{due.pop(0)}"] = saved_weights(trainer)
-            report()
+            report_if_due()
 
         def save_epochs() -> None:
             nonlocal epoch
@@ -178,6 +184,7 @@ class TrainingSpec(Spec):
                     chore()
                 if self.pause and log.steps >= self.pause:
                     break
+        report()
 
 
 def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> Trial:
@@ -243,7 +250,7 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
 
 def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:
     """Return a function to call at each step of play, to show that the trial has not stalled."""
-    beat = _every(_REPORT_SECONDS, lambda: workspace.report(share))
+    beat = _every(_REPORT_SECONDS, lambda: workspace.report(Status(share)))
     return lambda *step: beat()
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from longstride.agents.log import Stopwatch
 from longstride.macros.parsing import Macro
 from longstride.runtime.record import Labels, Measures
 from longstride.staleness import Inputs, digest, files_read
@@ -18,7 +19,21 @@ from longstride.staleness import Inputs, digest, files_read
 _ONE_AT_A_TIME = threading.RLock()
 
 
-def _tell_nobody(share: float) -> None:
+class Status(NamedTuple):
+    """What a running trial reports of itself. It gives its steps only while it trains."""
+
+    share: float = 0.0  # of the trial that is done
+    steps: int = 0  # of its whole run so far, with those of the trials that it goes on from
+    total_steps: int = 0
+    recent_return: float | None = None  # the mean of the last training episodes
+    steps_per_second: float = 0.0
+    is_compiling: bool = False
+
+
+Report = Callable[[Status], None]
+
+
+def _tell_nobody(status: Status) -> None:
     return None
 
 
@@ -33,7 +48,7 @@ class Workspace:
     checkpoint: Path | None = None
     checkpoint_every: float = 120  # seconds
     tensorboard: Path | None = None
-    report: Callable[[float], None] = _tell_nobody  # takes the share of the trial that is done
+    report: Report = _tell_nobody
 
     def to_send(self) -> "Workspace":
         """Return a copy to send to another process, which has its own way to report."""
@@ -93,9 +108,12 @@ def attempt(load: Callable[[], tuple[Spec, Workspace]]) -> Outcome:
         try:
             spec, workspace = load()
             inputs |= workspace.inputs | inputs
+            Stopwatch.on_compile = lambda: workspace.report(Status(is_compiling=True))
             return replace(spec.run(replace(workspace, inputs=inputs)), inputs=inputs)
         except (Exception, SystemExit):
             return Outcome(error=traceback.format_exc())
+        finally:
+            Stopwatch.on_compile = None
 
 
 Fitness = Callable[[Macro, int], float | None]

@@ -7,7 +7,7 @@ import functools
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 import cloudpickle
@@ -16,11 +16,9 @@ import psutil
 
 from longstride.errors import InputError
 from longstride.runtime.supervisor import Supervisor
-from longstride.runtime.trial import Outcome, Spec, Workspace, attempt
+from longstride.runtime.trial import Outcome, Report, Spec, Status, Workspace, attempt
 
 _LEAK_BYTES = 300 * 2**20  # a worker that has grown by so much since its first trial is replaced
-
-Report = Callable[[float], None]
 
 
 def pickled(value: object) -> bytes:
@@ -40,7 +38,7 @@ def _attempt_pickled(payload: bytes, slot: int, report: Report) -> Outcome:
         spec, workspace = cloudpickle.loads(payload)
         return spec, dataclasses.replace(workspace, slot=slot, report=report)
 
-    report(0.0)
+    report(Status())
     return attempt(load)
 
 
@@ -70,7 +68,7 @@ class Worker:
                 message = self.connection.recv()
             except (EOFError, OSError):
                 return Outcome(error=f"The worker died{_death_in_words(self.stop())}.")
-            if isinstance(message, tuple):
+            if not isinstance(message, Status):
                 outcome, leaks = message
                 if leaks:
                     self.stop()

@@ -8,15 +8,16 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from longstride.errors import InputError, choose, printable, require_extra
+from longstride.errors import InputError, StudyError, choose, printable, require_extra
 from longstride.runtime.cluster import Cluster
 from longstride.runtime.devices import DEVICES, torch_device
 from longstride.runtime.files import locked
+from longstride.runtime.film import FilmSpec, film_name, try_to_film
 from longstride.runtime.folder import Header, Run, RunFolder, open_run
 from longstride.runtime.identity import default_folder, refuse_other_study
 from longstride.runtime.ledger import settle_failures
 from longstride.runtime.pools import Pool, ThisProcess, Workers
-from longstride.runtime.progress import Progress
+from longstride.runtime.progress import Phase, Progress
 from longstride.runtime.record import Decisions, Record
 from longstride.runtime.runner import Runner
 from longstride.runtime.worker import pickled
@@ -24,7 +25,7 @@ from longstride.staleness import changed_inputs
 from longstride.studies.costs import hints
 from longstride.studies.memory import refuse_beyond_memory, workers_in_memory, workers_on_gpus
 from longstride.studies.notes import environment_notes, idle_notes, start_lines
-from longstride.studies.plan import Ahead, Forecast, Phase, Plan, study_toml
+from longstride.studies.plan import Ahead, Plan, study_toml
 from longstride.studies.python_values import stored_study
 from longstride.studies.settings import COMMANDS, Options
 from longstride.version import __version__
@@ -96,7 +97,8 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
             folder.write("study.toml", study_file)
         if options.progress:
             say([*start_lines(plan), *hints(plan, options)])
-        with Progress(plan.name, plan.runs, shown=options.progress and plan.runs > 0) as progress:
+        shown = options.progress and plan.runs > 0
+        with Progress(plan.name, plan.runs, shown=shown, limit=plan.seconds) as progress:
             runner = Runner(
                 folder,
                 pool,
@@ -109,23 +111,37 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
                 settled,
             )
             try:
-                _drive(plan, runner)
+                film = _drive(plan, runner)
             finally:
                 plan.forget_side_effects()
         settle_failures(folder)
         result = read(open_run(folder.path))
         for name, content in plan.outputs(result).items():
             folder.write(name, content)
+        if film and not (folder.path / film_name(film.agent.key)).exists():
+            _film(film, folder, pool)
     return result
+
+
+def _film(spec: FilmSpec, folder: RunFolder, pool: Pool) -> None:
+    """Film the agent in a worker. The study is complete, so a failure costs only the film."""
+    apart = Workers(1) if isinstance(pool, ThisProcess) else pool
+    with contextlib.suppress(InputError, StudyError), contextlib.ExitStack() as stack:
+        if apart is not pool:
+            stack.callback(apart.close)
+        try_to_film(spec, folder, apart)
 
 
 def say(lines: Iterable[str]) -> None:
     sys.stderr.writelines(f"{printable(line)}\n" for line in lines)
 
 
-def _drive(plan: Plan, runner: Runner) -> None:
-    """Answer each batch with its records. A resumed study is answered from its folder."""
-    procedure, ahead = plan.procedure(runner.folder), Ahead([])
+def _drive(plan: Plan, runner: Runner) -> FilmSpec | None:
+    """Answer each batch with its records, and return the film that the study asks for, if any.
+
+    A resumed study is answered from its folder.
+    """
+    procedure, ahead, film = plan.procedure(runner.folder), Ahead([]), None
     with contextlib.suppress(StopIteration):
         asked = next(procedure)
         while True:
@@ -133,15 +149,16 @@ def _drive(plan: Plan, runner: Runner) -> None:
             if isinstance(asked, Decisions):
                 runner.folder.note_decisions(asked)
             elif isinstance(asked, Phase):
-                runner.progress.phase(asked.name, asked.runs)
-            elif isinstance(asked, Forecast):
-                runner.progress.expect(asked.runs_left, asked.text)
+                runner.progress.phase(asked)
+            elif isinstance(asked, FilmSpec):
+                film = asked
             elif isinstance(asked, Ahead):
                 ahead = asked
             else:
                 records, ahead = runner.run(asked, ahead.trials), Ahead([])
             asked = procedure.send(records)
     runner.folder.note_decisions(Decisions(finished=True))
+    return film
 
 
 def _is_in_process(plan: Plan, options: Options) -> bool:

@@ -15,8 +15,10 @@ from longstride.errors import InputError, StudyError
 from longstride.integrations.own_settings import STOPPED_EARLY
 from longstride.learners import learner_kind
 from longstride.macros.parsing import NO_MACRO, inline_file
+from longstride.runtime.film import FilmSpec
 from longstride.runtime.folder import Identity, RunFolder
 from longstride.runtime.identity import Claim
+from longstride.runtime.progress import Phase
 from longstride.runtime.record import Decisions, Record, cause_of
 from longstride.runtime.trial import Trial
 from longstride.staleness import Inputs, UserCode, longstride_inputs, package_inputs
@@ -30,20 +32,6 @@ STUDY_FORMAT = 1  # of study files
 _EMULATORS = {"atari": ["ale_py"], "doom": ["vizdoom"]}
 
 
-class Phase(NamedTuple):
-    """A group of runs that the progress bar times apart from those before and after it."""
-
-    name: str
-    runs: int
-
-
-class Forecast(NamedTuple):
-    """A running study's updated estimate of its remaining cost."""
-
-    text: str
-    runs_left: int
-
-
 class Ahead(NamedTuple):
     """Trials that may be asked for after the next batch. Running them early changes no outcome."""
 
@@ -51,8 +39,9 @@ class Ahead(NamedTuple):
 
 
 T = TypeVar("T")
-# A study yields a batch of trials, and is sent their records. It also yields what it decides.
-Procedure = Generator[list[Trial] | Decisions | Phase | Forecast | Ahead, list[Record], T]
+# A study yields a batch of trials, and is sent their records. It also yields what it decides,
+# the phase that it enters, and the agent to film once it has finished.
+Procedure = Generator[list[Trial] | Decisions | Phase | Ahead | FilmSpec, list[Record], T]
 
 
 @dataclass(frozen=True)

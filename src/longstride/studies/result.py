@@ -6,9 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from longstride.learners import LEARNERS
+from longstride.report.glossary import METHODS, terms_in
 from longstride.report.page import render
 from longstride.report.tables import GainRow, gain_cells
-from longstride.report.wording import interval_in_words, number
+from longstride.report.wording import interval_in_words, number, paragraph
 from longstride.runtime.folder import Run
 from longstride.runtime.record import (
     Record,
@@ -78,6 +80,24 @@ class Result:
         cells = gain_cells(rows) if (rows := self.gain_rows()) else []
         shown = {"warnings": self.warnings, "folder": self.folder}
         return render("notebook.html", lines=lines, command=command, cells=cells, **shown)
+
+
+def uses_of_agent(folder: Path | None, learner: str | None) -> dict[str, str]:
+    """Return the code for each thing that can be done with a folder's agent, by its purpose."""
+    if folder is None or learner not in LEARNERS:  # The user's own trainer leaves no agent.
+        return {}
+    uses = {"Use it in Python": f"agent = longstride.load_agent({str(folder)!r})"}
+    settings = LEARNERS[learner].settings
+    if settings.library == "longstride" and settings.has_network:
+        uses["Export it as ONNX"] = f"longstride export {quoted(str(folder))}"
+    return uses
+
+
+def glossary_lines(texts: Sequence[str]) -> list[str]:
+    """Explain the kinds of stride and of exploring that these lines of a summary name."""
+    terms = terms_in(texts, METHODS).items()
+    lines = [line for term, meaning in terms for line in paragraph(f"{term}: {meaning}", "  ")]
+    return ["", *lines] if lines else []
 
 
 def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:

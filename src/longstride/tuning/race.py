@@ -3,13 +3,16 @@
 Every recipe's n-th run has the same seed, which takes some luck out of the comparison.
 """
 
+import functools
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from longstride.agents.trainer import Training
+from longstride.report import wording
 from longstride.runtime.folder import RunFolder
+from longstride.runtime.progress import Phase
 from longstride.runtime.record import Decisions, Record, Rung, Standing, score_by
 from longstride.runtime.training import STATE, TrainingSpec, training_trial
 from longstride.runtime.trial import Trial
@@ -109,11 +112,30 @@ class Race:
 
     def _train(self, contenders: list[Contender], number: int, share: float) -> Procedure[None]:
         trials = [[self._trial(c, i, number, share) for i in range(c.n_runs)] for c in contenders]
+        leaders = functools.partial(self._leaders, contenders, trials)
+        yield Phase(f"rung {number + 1} of {len(RULE.rungs)}", notes=leaders)
         stop_if_all_failed(records := (yield [trial for own in trials for trial in own]))
         in_turn = iter(records)
         for contender, own in zip(contenders, trials, strict=True):
             contender.specs = [each.spec for each in own if isinstance(each.spec, TrainingSpec)]
             contender.records = [next(in_turn) for _ in own]
+
+    def _leaders(
+        self, contenders: list[Contender], trials: list[list[Trial]], ended: Sequence[Record]
+    ) -> list[str]:
+        """Name each bracket's leader in this rung so far, or else its leader in the last one."""
+        by_key = {record.key: record for record in ended}
+        so_far = [
+            replace(each, records=[by_key[t.spec.key] for t in own if t.spec.key in by_key])
+            for each, own in zip(contenders, trials, strict=True)
+        ]
+        ranked, lines = [*self._ranked(so_far), *self._ranked(contenders)], []
+        for bracket in BRACKETS:
+            if leader := next((each for each in ranked if each.bracket == bracket), None):
+                score = wording.number(leader.standing(self.metric)[0])
+                name = leader.records[0].labels.variant
+                lines.append(f"  {bracket + ' leader':<14}  score {score:<7} {name}")
+        return lines
 
     def _trial(self, contender: Contender, run: int, rung: int, share: float) -> Trial:
         plain = self.trainings[contender.recipe.learner]

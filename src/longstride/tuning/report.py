@@ -1,109 +1,133 @@
-"""The report of `tune`."""
+"""The report of `tune`: the agent, what strides added, and the race that chose the two sides."""
 
-from collections.abc import Sequence
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
 
-from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter
+from matplotlib.figure import Figure
 
 from longstride.report.durations import duration_sections
-from longstride.report.figures import COLOURS, legend, panels
-from longstride.report.frame import confirmation_section
+from longstride.report.figures import COLOURS, panels, short
+from longstride.report.frame import agent_section, confirmation_section
+from longstride.report.glossary import score_in_words
 from longstride.report.page import Page, Section, Table
-from longstride.report.wording import number
+from longstride.report.wording import brief, number
 from longstride.runtime.folder import Run
 from longstride.runtime.record import Rung, Standing, with_role
 from longstride.tuning.migration import migrated
-from longstride.tuning.recipe import PLAIN_NAME
 from longstride.tuning.result import TuneResult
 
-_TITLES = {"plain": "Plain entries", "strides": "With strides, an explorer or novelty"}
+_TITLES = {"plain": "Plain entries", "strides": "Entries with strides"}
+_MINED = "Entries that join later have macros from the best episodes so far. "
+_PALE = "#b4b9c2"
 
-Path = dict[int, Standing]  # an entry's standing at each rung that it reached, by the rung's steps
+Path = dict[int, Standing]  # an entry's standing at each rung that it reached, by the rung's index
 
 
 def page(result: TuneResult, run: Run) -> Page:
-    run, sections = migrated(run), []
-    if result.returns() or result.agent:
-        sections.append(_agent(result))
-    sides = {PLAIN_NAME: with_role(run.records, "baseline")}
-    if chosen := with_role(run.records, "confirm"):
-        sides[result.name or ""] = chosen
-    if sides[PLAIN_NAME]:
-        sections.append(confirmation_section(sides, run.header.details["metric"]))
-    sections += duration_sections({result.name or "": chosen})
-    if run.decisions.rungs:
-        sections.append(_race(run.decisions.rungs))
-    advice = result.reason, result.command()
-    verdict = "helps" if result.advice == "use" else None
-    title = f"Tuning: {result.subject}"
-    return Page(title, result.sentence(), result.warnings, sections, verdict, *advice)
-
-
-def _agent(result: TuneResult) -> Section:
-    code = [f"agent = longstride.load_agent({str(result.folder)!r})"]
-    code.append("action, state = agent.predict(observation, state, episode_start)")
-    text = [result.agent_sentence(), "train.py beside this page trains it again."]
-    if not result.agent:  # It is the user's own trainer's.
-        code = [f"python {result.folder}/train.py"]
-    if result.sb3_command:
-        text.append("The last line below tests the variant with Stable-Baselines3.")
-        code += ["", result.sb3_command]
-    rows = [[name, number(each)] for name, each in result.returns()]
-    table = Table(["Agent", "Mean return on fresh seeds"], rows) if rows else None
-    return Section("The agent", " ".join(text).strip(), table=table, code="\n".join(code))
-
-
-def _race(rungs: Sequence[Rung]) -> Section:
-    paths: dict[str, dict[str, Path]] = {bracket: {} for bracket in _TITLES}
-    for rung in rungs:
-        for standing in rung.standings:
-            paths[standing.bracket].setdefault(standing.name, {})[rung.steps] = standing
-    steps = [rung.steps for rung in rungs]
-    figure, axes = panels(len(paths), columns=2)
-    axes[1].sharey(axes[0])
-    rows: list[list[str]] = []
-    for each, (bracket, own) in zip(axes, paths.items(), strict=True):
-        ordered = sorted(own.items(), key=lambda item: _how_far(item[1]), reverse=True)
-        _draw(each, [path for _, path in ordered], steps)
-        each.set_title(_TITLES[bracket])
-        rows.append([_TITLES[bracket]])
-        for name, path in ordered:
-            winner = " (the winner)" if _has_won(path, steps) else ""
-            rows.append(
-                [name + winner, *(number(path[n].score) if n in path else "" for n in steps)]
-            )
-    legend(figure)
-    return Section(
-        "The race",
-        "Both brackets had the same budget. Each line is an entry, and ends at the last rung that "
-        "it reached. These runs made the choice, so the best of them are flattered, and no gain is "
-        "taken from them.",
-        {"race": figure},
-        Table(["Entry", *(f"Score at {each:,}" for each in steps)], rows),
+    run, steps, sections = migrated(run), result.next_steps(), []
+    purpose = next(iter(steps), "")
+    command = steps.pop(purpose, None)
+    if steps:
+        sections.append(agent_section(run, result.agent, steps))
+    if is_confirmed := bool(with_role(run.records, "baseline")):
+        sections.append(_confirmation(result, run))
+    if rungs := run.decisions.rungs:
+        marks_chosen = result.finished and not is_confirmed
+        sections.append(_race(rungs, run.header.details["metric"], marks_chosen))
+    sections += duration_sections({brief(result.name or ""): with_role(run.records, "confirm")})
+    return Page(
+        f"Tuning: {result.subject}",
+        result.strides_sentence(),
+        result.warnings,
+        sections,
+        verdict="helps" if result.advice == "use" else None,
+        advice=result.readable(result.reason),
+        command=command,
+        purpose=purpose,
+        lead=result.agent_sentence(),
     )
+
+
+def _confirmation(result: TuneResult, run: Run) -> Section:
+    sides = {
+        f"{side}: {runs[0].labels.variant}": runs
+        for side, role in (("Plain", "baseline"), ("With strides", "confirm"))
+        if (runs := with_role(run.records, role))
+    }
+    chosen = int(result.advice == "use") if result.finished else None
+    section = confirmation_section(sides, run.header.details["metric"], chosen)
+    text = [section.text, result.why_the_agent_differs()]
+    if result.untrained_score is not None:
+        text.append(f"Untrained, the chosen side's return is {number(result.untrained_score)}.")
+    return dataclasses.replace(section, title="What strides added", text=" ".join(text))
+
+
+def _race(rungs: Sequence[Rung], metric: str, marks_chosen: bool) -> Section:
+    """Build the race's section. Without a confirmation, the plain winner is the chosen row."""
+    paths: dict[str, dict[str, Path]] = {}
+    for index, rung in enumerate(rungs):
+        for each in rung.standings:
+            paths.setdefault(each.bracket, {}).setdefault(each.name, {})[index] = each
+    ordered = {
+        bracket: sorted(own.values(), key=_how_far, reverse=True) for bracket, own in paths.items()
+    }
+    rows: list[Sequence[str]] = []
+    chosen = None
+    for bracket, own in ordered.items():
+        rows.append(_TITLES[bracket])
+        for path in own:
+            has_won = _has_won(path, len(rungs))
+            if marks_chosen and has_won and bracket == "plain":
+                chosen = len(rows)
+            scores = [number(path[i].score) if i in path else "" for i in range(len(rungs))]
+            outcome = "won its bracket" if has_won else f"left at rung {max(path) + 1}"
+            if path[max(path)].goes_on and not has_won:
+                outcome = "goes on"
+            rows.append([path[max(path)].name, *scores, outcome])
+    columns = ["Entry", *(f"Score at rung {i + 1}" for i in range(len(rungs))), "Outcome"]
+    text = (
+        "Plain entries and entries with strides raced in two brackets with the same budget. Each "
+        "line is an entry, and runs as far as it got. Each bracket's likeliest entry gets past "
+        "the first rung whatever its score. "
+        f"{_MINED * any(0 not in path for own in ordered.values() for path in own)}"
+        f"{score_in_words(metric)} The best of many runs is partly lucky, so these scores "
+        "differ from those on fresh seeds, and no gain is taken from them."
+    )
+    return Section("The race", text, {"race": _draw(ordered, rungs)}, Table(columns, rows, chosen))
 
 
 def _how_far(path: Path) -> tuple[int, bool, float]:
     last = path[max(path)]
-    return max(path), last.goes_on, -float("inf") if last.score is None else last.score
+    return max(path), last.goes_on, -math.inf if last.score is None else last.score
 
 
-def _has_won(path: Path, steps: Sequence[int]) -> bool:
-    return steps[-1] in path and path[steps[-1]].goes_on
+def _has_won(path: Path, n_rungs: int) -> bool:
+    return n_rungs - 1 in path and path[n_rungs - 1].goes_on
 
 
-def _draw(axes: Axes, paths: Sequence[Path], steps: Sequence[int]) -> None:
-    for path in reversed(paths):
-        label, colour = "dropped at a rung", COLOURS[0]
-        if steps[-1] in path:
-            label, colour = (
-                ("the winner", COLOURS[2]) if _has_won(path, steps) else ("a finalist", COLOURS[1])
-            )
-        known = {n: each.score for n, each in path.items() if each.score is not None}
-        axes.plot(
-            [*known], [*known.values()], "o-", color=colour, markersize=4, linewidth=1.3, gid=label
-        )
-    axes.set(
-        xlabel="primitive steps", ylabel="score so far", xticks=steps, xlim=(0, 1.05 * steps[-1])
-    )
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+def _draw(brackets: Mapping[str, Sequence[Path]], rungs: Sequence[Rung]) -> Figure:
+    """Draw a line for each entry, through its score at each rung that it reached."""
+    names, end = list[str](), len(rungs)
+    figure, [axes] = panels(height=0.24 * sum(1 + len(own) for own in brackets.values()))
+    for series, (bracket, paths) in enumerate(brackets.items()):
+        axes.text(-0.5, len(names), _TITLES[bracket], va="center", weight="bold")
+        names.append("")
+        for path in paths:
+            y, has_won = len(names), _has_won(path, end)
+            colour = COLOURS[series] if end - 1 in path else _PALE
+            start = -0.5 if min(path) == 0 else min(path) - 0.3  # A mined macro joins later.
+            stop = end - 0.3 if has_won else max(path)
+            axes.plot([start, stop], [y, y], color=colour, linewidth=3 if has_won else 1.5)
+            axes.plot([stop] * has_won, [y] * has_won, "*", color=colour, markersize=13)
+            box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour}
+            for x, each in path.items():
+                axes.text(x, y, number(each.score), ha="center", va="center", size=8, bbox=box)
+            names.append(short(path[max(path)].name, 44))
+    ticks = [f"rung {i + 1}\n{rung.steps:,} steps" for i, rung in enumerate(rungs)]
+    axes.set_xticks([*range(end), end - 0.3], [*ticks, "winner"])
+    axes.set_yticks(range(len(names)), names, size=8)
+    axes.set(xlim=(-0.5, end - 0.1), ylim=(len(names) - 0.4, -0.6))
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    return figure

@@ -1,12 +1,14 @@
 """The result of `tune`: the agent, what it scores, and what strides added to the best plain one."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from longstride.learners import learner_kind
+from longstride.report.glossary import score_in_words
 from longstride.report.tables import GainRow
-from longstride.report.wording import interval_in_words, number
+from longstride.report.wording import brief, interval_in_words, number, paragraph
 from longstride.runtime.folder import Run
 from longstride.runtime.record import (
     SOONER_OR_HIGHER,
@@ -14,21 +16,23 @@ from longstride.runtime.record import (
     Record,
     curves_from_start,
     finished,
+    score_by,
     with_role,
 )
 from longstride.stats.advice import STEP_FACTOR
 from longstride.stats.curves import is_still_rising
 from longstride.stats.intervals import mean_interval, measure_mean, present
 from longstride.stats.verdicts import Gain, gain, is_tie
-from longstride.studies.commands import command_line
+from longstride.studies.commands import command_line, quoted
 from longstride.studies.confirmation import Confirmation, ConfirmedResult, confirmation_of
-from longstride.studies.result import common_fields, train_command
+from longstride.studies.result import common_fields, glossary_lines, train_command, uses_of_agent
 from longstride.tuning.advice import advice_of
 from longstride.tuning.migration import migrated
-from longstride.tuning.recipe import PLAIN_NAME, name_of_settings
+from longstride.tuning.recipe import PLAIN_NAME
 from longstride.variant import VariantTable
 
 _CLEARLY = 2  # standard errors
+_LONGER = 1.1  # times a run's steps, which its last rollout alone would not reach
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,6 +54,7 @@ class TuneResult(ConfirmedResult):
     variant_score: float | None = None  # of the best with strides, on fresh seeds
     default_score: float | None = None  # of the first plain entry, in the race
     untrained_score: float | None = None  # of the advised side
+    plain_scores: tuple[float | None, ...] = ()  # one a fresh seed, even where it had no rival
     # The agent that `load_agent` opens.
     agent: str | None = None  # its trial
     agent_steps: int | None = None
@@ -81,48 +86,114 @@ class TuneResult(ConfirmedResult):
             claim += f" The greedy policy's gain is {interval_in_words(self.greedy_gain)}."
         return claim
 
-    def returns(self) -> list[tuple[str, float]]:
-        """List the mean returns of both sides, on seeds that took no part in choosing them."""
-        changes = name_of_settings(self.baseline_settings)
-        scores = [
-            ("untrained", self.untrained_score),
-            (
-                f"the best plain agent: {self.baseline_learner}{changes and f' ({changes})'}",
-                self.baseline_score,
-            ),
-            (f"the best with strides: {self.variant_learner} with {self.name}", self.variant_score),
+    def readable(self, text: str) -> str:
+        """Shorten the variant's name in a text, and say that it is macros where it spells them."""
+        if self.name and "macro" in (self.variant or {}) and not self.name.startswith("holds:"):
+            kind = "macros" if "+" in self.name else "macro"
+            text = re.sub(rf"(?<!\S)(?={re.escape(self.name)}(?!\w))", f"the {kind} ", text)
+        return brief(text)
+
+    def returns(self) -> list[tuple[str, float, bool]]:
+        """List each side's name, its mean return on fresh seeds, and whether it was chosen."""
+        history = self.baseline_settings.get("history", 1)
+        plain = f"{self.baseline_learner}{f' (history={history})' if history > 1 else ''}"
+        strided, is_used = (
+            self.readable(f"{self.variant_learner} with {self.name}"),
+            self.advice == "use",
+        )
+        sides = [
+            ("untrained", self.untrained_score, False),
+            (f"the best plain agent: {plain}", self.baseline_score, not is_used),
+            (f"the best with strides: {strided}", self.variant_score, is_used),
         ]
-        known = [(name, score) for name, score in scores if score is not None]
-        unseen = 1e-4 * max((abs(score) for _, score in known), default=0)
-        return [(name, score if abs(score) > unseen else 0.0) for name, score in known]
+        known = [(name, score, is_chosen) for name, score, is_chosen in sides if score is not None]
+        unseen = 1e-4 * max((abs(score) for _, score, _ in known), default=0)
+        return [(name, x if abs(x) > unseen else 0.0, is_chosen) for name, x, is_chosen in known]
 
     def agent_sentence(self) -> str:
         """Say what the handed-over agent earns, and whether that is poor."""
         if self.agent_score is None:
             return " ".join(self.shortfalls)
-        strides = f" with {self.name}" if self.advice == "use" else ""
-        earns = f"earns {number(self.agent_score)} after {self.agent_steps:,} steps"
-        return " ".join([f"Your agent, {self.learner}{strides}, {earns}.", *self.shortfalls])
+        name = (
+            f"{self.learner} with {self.name}" if self.advice == "use" else f"plain {self.learner}"
+        )
+        earns = f"earns {number(self.agent_score)} an episode after {self.agent_steps:,} steps"
+        return " ".join(
+            [f"Your agent, {self.readable(name)}, {earns} of training.", *self.shortfalls]
+        )
+
+    def strides_sentence(self) -> str:
+        """Say what strides added to the best plain agent, and how that was measured."""
+        if self.gain is None or self.gain.low is None or self.advice is None:
+            return self.readable(self.sentence())
+        if self.advice == "more-steps":
+            return "The runs were too short to tell what strides add."
+        openings = {"use": "Strides helped.", "keep-plain": "Strides added nothing worth using."}
+        said = [
+            openings.get(self.advice, "It is not clear yet what strides add."),
+            f"Their gain in score over the best plain agent is {interval_in_words(self.gain)}.",
+            score_in_words(self.gain.metric),
+        ]
+        if self.greedy_gain and self.gain.metric != SOONER_OR_HIGHER:
+            said.append(f"The greedy policy's gain is {interval_in_words(self.greedy_gain)}.")
+        return " ".join(said)
+
+    def why_the_agent_differs(self) -> str:
+        """Explain why the agent's return is not the mean of its side, where it isn't."""
+        if None in (self.agent_score, self.score) or number(self.agent_score) == number(self.score):
+            return ""
+        is_longer = (self.agent_steps or 0) > _LONGER * (self.steps or 0)
+        return (
+            f"Your agent's {number(self.agent_score)} differs from its side's mean of "
+            f"{number(self.score)} because it is the best of those runs, "
+            f"{'trained on and then ' if is_longer else ''}scored on new episodes."
+        )
+
+    def next_steps(self) -> dict[str, str]:
+        """Return the code for each thing to do next, by its purpose, with the most useful first."""
+        steps: dict[str, str | None] = {}
+        if is_open := self.advice not in ("use", "keep-plain", None):
+            steps["Settle what strides add"] = self.command()
+        if self.shortfalls:
+            steps["Train it for longer"] = self.continue_command
+        if self.agent:
+            steps |= uses_of_agent(self.folder, self.learner)
+        if not is_open and self.next_command != self.continue_command:
+            steps["Train it again"] = self.command()
+        if self.finished and self.folder:
+            steps["Train it again from a script"] = (
+                f"python {quoted(str(self.folder / 'train.py'))}"
+            )
+        steps["Test the strides with Stable-Baselines3"] = self.sb3_command
+        return {purpose: code for purpose, code in steps.items() if code}
 
     def lines(self) -> list[str]:
-        lines = []
-        if returns := self.returns():
-            lines.append(f"Mean return on fresh seeds, after {self.steps:,} steps:")
-            lines += [f"  {number(score):>8}  {name}" for name, score in returns]
-        lines += filter(None, [self.sentence(), self.reason, self.agent_sentence()])
-        if self.next_command:
-            lines.append(f"Next:   {self.command()}")
-        if self.shortfalls and self.continue_command not in (None, self.next_command):
-            lines.append(f"To train this agent for longer: {self.continue_command}")
-        if self.sb3_command:
-            lines.append(f"To confirm it with Stable-Baselines3: {self.sb3_command}")
-        if self.agent and self.folder:
-            lines.append(f"Agent:  longstride.load_agent({str(self.folder)!r})")
-        if self.finished and self.folder:
-            lines.append(f"Recipe: {self.folder / 'train.py'}")
-        return lines
+        parts = [
+            paragraph(self.agent_sentence()),
+            [*paragraph(self.strides_sentence()), *paragraph(self.readable(self.reason))],
+            self._table_lines(),
+        ]
+        prose = [line for part in parts if part for line in [*part, ""]]
+        steps = [f"{purpose}:\n  {code}" for purpose, code in self.next_steps().items()]
+        paces = ["pace" for each in steps if '"pace"' in each]
+        return [*prose, *steps, *glossary_lines([*prose, *paces]), ""]
+
+    def _table_lines(self) -> list[str]:
+        if not (returns := self.returns()):
+            return []
+        lines = [f"Mean return on fresh seeds, after {self.steps:,} steps:"]
+        for name, score, is_chosen in returns:
+            lines += paragraph(f"  {number(score):>8}  {name}{' (chosen)' * is_chosen}", " " * 12)
+        return [*lines, *paragraph(self.why_the_agent_differs())]
+
+    def _repr_html_(self) -> str:
+        said = [self.agent_sentence(), self.strides_sentence(), self.readable(self.reason)]
+        return self._as_html([*filter(None, said)], self.command())
 
     def gain_rows(self) -> list[GainRow]:
+        if self.gain is None and self.finished:  # No variant met the plain agent on fresh seeds.
+            env, learner = self.subject.rpartition(" on ")[2], self.baseline_learner or ""
+            return [GainRow(env, learner, PLAIN_NAME, self.plain_scores, advice=self.advice)]
         rows = self.rows_of(self.name or "", PLAIN_NAME, self.greedy_gain)
         learners = self.baseline_learner, self.variant_learner
         return [row._replace(learner=each or "") for row, each in zip(rows, learners, strict=False)]
@@ -183,9 +254,11 @@ def _gains(confirmation: Confirmation, variant: VariantTable) -> dict[str, Any]:
 
 def _scores(run: Run, side: Sequence[Record]) -> dict[str, Any]:
     """Return the mean returns on fresh seeds. None of them comes from a run that chose a side."""
+    plain = with_role(run.records, "baseline")
     return {
         "score": _mean("deployed_return", side),
-        "baseline_score": _mean("deployed_return", with_role(run.records, "baseline")),
+        "plain_scores": tuple(score_by(run.header.details["metric"], each) for each in plain),
+        "baseline_score": _mean("deployed_return", plain),
         "variant_score": _mean("deployed_return", with_role(run.records, "confirm")),
         "untrained_score": _mean("untrained_return", side),
     }

@@ -18,7 +18,9 @@ from dataclasses import dataclass
 from longstride.agents.trainer import Training
 from longstride.errors import InputError, StudyError
 from longstride.learners import learner_kind, refuse_if_continuous, with_variant
+from longstride.runtime.film import FilmSpec
 from longstride.runtime.folder import Identity, RunFolder, open_run
+from longstride.runtime.progress import Phase
 from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record, with_role
 from longstride.runtime.stored import stored_training
 from longstride.runtime.training import TrainingSpec, keep_only_state_of, training_trial
@@ -28,7 +30,7 @@ from longstride.staleness import digest
 from longstride.stats.sequential import looks_of, most_seeds
 from longstride.studies.clock import Clock, seconds_a_step
 from longstride.studies.confirmation import confirm
-from longstride.studies.plan import Forecast, Plan, Procedure, limit_trials
+from longstride.studies.plan import Plan, Procedure, limit_trials
 from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_plain
 from longstride.studies.timed_run import steps_in_time, train_in_time
 from longstride.studies.trainings import environment_details, environment_identity, environments_of
@@ -44,6 +46,7 @@ from longstride.variant import PLAIN, variant_table
 
 DEFAULT_TOTAL = 30  # runs' worth of steps, with the confirmation
 _MOST_STRETCHES = 30  # that train the agent on, each of which doubles its steps
+_TRAINING = Phase("training the agent", is_one_agent=True)
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
@@ -110,6 +113,7 @@ class Tuning:
         if clock:
             budget, steps = clock.decide("budget", budget), clock.decide("steps", steps)
         if clock and not budget:
+            yield _TRAINING
             agent = yield from self._train_one_agent(clock, steps)
         else:
             yield Decisions(steps=steps)
@@ -118,11 +122,14 @@ class Tuning:
             candidates = yield from self._confirm(folder, race, finalists, clock)
             agent = max(candidates, key=lambda each: each.deployed_return)
             if clock and race.can_go_on:
+                yield _TRAINING
                 agent = yield from train_on(agent, clock)
         can_be_handed_over = self.field.first.settings.can_be_saved and not agent.record.error
         if can_be_handed_over:
+            yield Phase("scoring the agent")
             yield [scoring_trial(agent, is_hurried=clock is not None)]
             yield Decisions(agent=agent.record.key)
+            yield FilmSpec(agent.spec.training, agent.record)
         keep_only_state_of(folder, agent.record.key)
 
     def _race(self, budget: int, steps: int) -> Race:
@@ -182,7 +189,8 @@ class Tuning:
         def may_add(so_far: Sequence[Record], runs: int) -> bool:
             return has_time_for(f"seeds after {len(so_far) // 2}", runs)
 
-        yield Forecast("", first_seeds * (2 if rival else 1) + 1)
+        names = [f"  {e.bracket:<7}  {e.records[0].labels.variant}" for e in (baseline, rival) if e]
+        yield Phase("confirming on fresh seeds", notes=lambda ended: names)
         if rival is None:
             yield [trial_of("baseline", seed_of(i)) for i in range(first_seeds)]
         else:

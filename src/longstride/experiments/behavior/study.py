@@ -20,6 +20,7 @@ from longstride.integrations.own_settings import OwnLearner
 from longstride.learners import learner_name, refuse_unless_explorable, with_variant
 from longstride.runtime.episodes import EpisodesSpec, LoggedSpec
 from longstride.runtime.folder import Identity, RunFolder
+from longstride.runtime.progress import Phase
 from longstride.runtime.record import Labels
 from longstride.runtime.stored import stored_training
 from longstride.runtime.training import TrainingSpec, epoch_file, training_trial
@@ -28,7 +29,7 @@ from longstride.seeds import trial_seed
 from longstride.staleness import digest
 from longstride.stats.behavior import AnalysisSettings
 from longstride.stats.traces import read_trace_file
-from longstride.studies.plan import Phase, Plan, Procedure, limit_trials, stop_if_all_failed
+from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import BehaviorStudy, Options, as_plain
 from longstride.studies.trainings import (

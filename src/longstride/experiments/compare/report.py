@@ -20,9 +20,11 @@ from longstride.report.figures import (
     short,
     wrapped,
 )
+from longstride.report.glossary import score_in_words
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import (
     MISSING,
+    brief,
     interval,
     number,
     percent,
@@ -45,7 +47,7 @@ def page(result: CompareResult, run: Run) -> Page:
     if curves_of(records):
         sections.append(_curves(records, series))
     if rows:
-        sections.append(_scores(rows, series))
+        sections.append(_scores(rows, series, result.metric))
     places = grid_of(records).items()
     sections += duration_sections(
         {f"{name}, {place_of(*place)}": runs for place, own in places for name, runs in own.items()}
@@ -62,8 +64,8 @@ def page(result: CompareResult, run: Run) -> Page:
         sections.append(_aggregate(result.aggregate, series))
     title = f"Comparison: {result.subject}"
     verdict = "helps" if result.advice == "use" else None
-    advice = result.reason, result.command()
-    return Page(title, result.sentence(), result.warnings, sections, verdict, *advice)
+    advice = brief(result.reason), result.command()
+    return Page(title, brief(result.sentence()), result.warnings, sections, verdict, *advice)
 
 
 def _matrix(rows: Sequence[Comparison]) -> Section:
@@ -110,7 +112,8 @@ def _seeds(rows: Sequence[Comparison], series: Mapping[str, int]) -> Figure:
     return figure
 
 
-def _scores(rows: Sequence[Comparison], series: Mapping[str, int]) -> Section:
+def _scores(rows: Sequence[Comparison], series: Mapping[str, int], metric: str) -> Section:
+    repeats_score = all(row.deployed_return.mean in (None, row.score.mean) for row in rows)
     columns = [
         "Seeds scored",
         "Score",
@@ -129,7 +132,7 @@ def _scores(rows: Sequence[Comparison], series: Mapping[str, int]) -> Section:
             interval(row.score),
             interval(row.gain, signed=True) if row.gain else "",
             row.verdict_text(),
-            "" if row.deployed_return.mean is None else interval(row.deployed_return),
+            "" if repeats_score else interval(row.deployed_return),
             interval(row.speedup) if row.speedup else "",
             row.advice or "",
             percent(row.macro_share) if row.macro else "",
@@ -140,8 +143,9 @@ def _scores(rows: Sequence[Comparison], series: Mapping[str, int]) -> Section:
     ]
     return Section(
         "Scores and verdicts",
-        "Gains have Welch's 95% interval. Verdicts are Holm-corrected over the whole study, with "
-        "the uncorrected one beside any that it changes. Shares are of the decisions in training.",
+        f"{score_in_words(metric)} Gains have Welch's 95% interval. Verdicts are Holm-corrected "
+        "over the whole study, with the uncorrected one beside any that it changes. Shares are of "
+        "the decisions in training.",
         {"scores": _seeds(rows, series)},
         _by_variant(rows, columns, lines),
     )

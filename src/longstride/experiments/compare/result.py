@@ -14,8 +14,10 @@ from longstride.experiments.compare.rows import (
     grid_of,
     place_of,
 )
+from longstride.macros.parsing import NO_MACRO
+from longstride.report.glossary import score_in_words
 from longstride.report.tables import GainRow
-from longstride.report.wording import interval, interval_in_words, number
+from longstride.report.wording import brief, interval, interval_in_words, number, paragraph
 from longstride.runtime.folder import Run
 from longstride.stats.advice import Advice, Evidence, seeds_to_settle
 from longstride.stats.intervals import mean_interval
@@ -23,6 +25,7 @@ from longstride.studies.commands import command_line
 from longstride.studies.result import (
     AdvisedResult,
     common_fields,
+    glossary_lines,
     length_warnings,
     pace_warnings,
     reason_for,
@@ -30,12 +33,15 @@ from longstride.studies.result import (
     train_command,
 )
 
+_WIDEST_NAME = 24  # that shares a line of the summary with its numbers
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CompareResult(AdvisedResult):
     results: tuple[Comparison, ...]
     aggregate: tuple[Aggregate, ...]  # empty for one environment
     leader: int | None = None  # the index in `results` of the variant that the advice is about
+    metric: str = ""  # what the scores are, unless they were logged elsewhere
 
     def sentence(self) -> str:
         if self.leader is None:
@@ -61,21 +67,30 @@ class CompareResult(AdvisedResult):
         )
 
     def lines(self) -> list[str]:
-        width = max((len(each.variant) for each in self.results), default=0)
-        lines = []
-        for each in self.results:
-            line = f"  {each.variant:<{width}}  {number(each.score.mean):>7}"
+        names = [brief(each.variant) for each in self.results]
+        width = max((len(name) for name in names if len(name) <= _WIDEST_NAME), default=0)
+        lines, notes = [], [score_in_words(self.metric)]
+        for name, each in zip(names, self.results, strict=True):
             if each.gain is None:
                 place = place_of(each.env, each.learner) or self.subject
                 lines.append(f"{place}: score, and gain [95% interval]")
-            else:
+            if len(name) > width:  # It gets a line of its own, so that it pads no other row.
+                lines, name = [*lines, f"  {name}"], ""
+            line = f"  {name:<{width}}  {number(each.score.mean):>7}"
+            if each.gain:
                 line += f"  {interval(each.gain, signed=True)}  {each.verdict_text()}"
             if each.greedy_gain and each.greedy_gain.mean is not None:
                 line += f"; greedy {interval(each.greedy_gain, signed=True)}  {each.greedy_verdict}"
-            elif each.deployed_return.mean is not None:
+                notes.append("Greedy is the gain after training, without exploring.")
+            elif each.deployed_return.mean not in (None, each.score.mean):
                 line += f"; deployed {number(each.deployed_return.mean)}"
+                notes.append("Deployed is the mean return of its agent after training.")
             lines.append(line)
-        return [*lines, *super().lines()]
+        for text in (" ".join(dict.fromkeys(notes)).strip(), self.sentence(), self.reason):
+            lines += paragraph(brief(text))
+        lines += [f"Next:   {self.command()}"] if self.next_command else []
+        macros = ["macro" for each in self.results if each.macro]
+        return [*lines, *glossary_lines([*macros, *(n for n in names if n != NO_MACRO)])]
 
     def gain_rows(self) -> list[GainRow]:
         return [
@@ -115,6 +130,7 @@ def read(run: Run) -> CompareResult:
             fields |= _advice_fields(run, rows, leader, evidence, steps)
     return CompareResult(
         results=rows,
+        metric=run.records[0].labels.metric if run.header.kind == "compare" and rows else "",
         aggregate=aggregate(rows, details.get("macros_by_env", {})),
         **fields,
         **common_fields(run, [*length_warnings(undecided), *pace_warnings(cases)]),

@@ -1,0 +1,166 @@
+"""Film an episode as a GIF, for `play` and for a report, with its strides and exploring marked."""
+
+import ctypes.util
+import dataclasses
+import io
+import itertools
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from longstride.agents.evaluation import Playthrough, play_episodes
+from longstride.agents.policy import Policy
+from longstride.agents.trainer import Training, load_weights
+from longstride.envs.batch import Batch
+from longstride.exploration.settings import ExplorerSettings
+from longstride.runtime.folder import RunFolder
+from longstride.runtime.pools import Pool
+from longstride.runtime.record import Record
+from longstride.runtime.training import WEIGHTS, imports_of, new_trainer
+from longstride.runtime.trial import Outcome, Spec, Workspace
+
+_WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
+_MOST_DIMENSIONS = 8  # of an action, that a caption has room for
+_COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
+_MOST_STEPS, _MOST_FRAMES, _MOST_SECONDS = 1000, 100, 20  # of a report's film
+
+
+@dataclasses.dataclass(frozen=True)
+class FilmSpec(Spec):
+    """The filming of a trained agent for the report. It is no part of the study's result."""
+
+    training: Training
+    agent: Record
+
+    @property
+    def imports(self) -> tuple[str, ...]:
+        return imports_of(self.training)
+
+    def run(self, workspace: Workspace) -> Outcome:
+        # Renderers are talkative, and this is the last thing that its worker does.
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 1)
+            os.dup2(nowhere.fileno(), 2)
+        draw_off_screen()
+        measures = self.agent.measures
+        length = (measures.env_steps or 1) / (measures.episodes or 1)
+        every = math.ceil(min(length, _MOST_STEPS) / _MOST_FRAMES)
+        with new_trainer(self.training, workspace) as (training, trainer):
+            load_weights(trainer, workspace.files[WEIGHTS])
+            gif, _ = film_episode(
+                training, trainer.policy, not measures.samples, every * _MOST_FRAMES, every=every
+            )
+        return Outcome(files={"gif": gif})
+
+
+def film_name(key: str) -> str:
+    """Return the place in a run folder of the film of this trial's agent."""
+    return f"figures/film-{key}.gif"
+
+
+def try_to_film(spec: FilmSpec, folder: RunFolder, pool: Pool) -> None:
+    """Put the agent's film in the folder, unless the environment fails to draw it in time.
+
+    The pool must run it in another process, where a crash does no harm, and must then be closed.
+    """
+    key, deadline = spec.agent.key, time.monotonic() + _MOST_SECONDS
+    pool.offer("film", spec, Workspace("cpu", files={WEIGHTS: folder.read(f"{key}.{WEIGHTS}")}))
+    while time.monotonic() < deadline:
+        if outcome := pool.poll().get("film"):
+            if outcome.files:
+                folder.write(film_name(key), outcome.files["gif"])
+            return
+
+
+def film_episode(
+    training: Training,
+    policy: Policy,
+    deterministic: bool,
+    longest: int,
+    explorer: ExplorerSettings | None = None,
+    every: int = 1,
+) -> tuple[bytes, Playthrough]:
+    """Play an episode of at most `longest` steps, and return a GIF of one step in `every`."""
+    pictures: list[Image.Image] = []
+    steps = itertools.count()
+
+    def film(batch: Batch, members: np.ndarray) -> None:
+        if next(steps) % every == 0:
+            pixels = batch.render()
+            size = _WIDTH, round(pixels.shape[0] * _WIDTH / pixels.shape[1])
+            pictures.append(Image.fromarray(pixels).resize(size).quantize(128, method=2))
+
+    [episode] = play_episodes(
+        training,
+        policy,
+        1,
+        deterministic=deterministic,
+        explorer=explorer,
+        longest=longest,
+        watch=film,
+        render=True,
+    )
+    captions = itertools.islice(_captions(episode, training), 0, None, every)
+    frames, gif = map(_captioned, pictures, captions), io.BytesIO()
+    timing = {"duration": _FRAME_MILLISECONDS, "loop": 0}
+    next(frames).save(gif, "GIF", save_all=True, append_images=frames, **timing)
+    return gif.getvalue(), episode
+
+
+def draw_off_screen() -> None:
+    """Without a display, have MuJoCo draw with a library that needs none, unless the user chose."""
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if sys.platform != "linux" or has_display or "MUJOCO_GL" in os.environ:
+        return
+    for library in ("EGL", "OSMesa"):
+        if ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = library.lower()
+            return
+
+
+def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
+    """Yield the colour and the text of each primitive step."""
+    names, choices = training.env.layout.action_names, training.choices
+    step, total = 0, 0.0
+    for i, action in enumerate(episode.actions):
+        total += episode.rewards[i]
+        for k in range(episode.durations[i]):
+            step += 1
+            colour = _COLOURS[""]
+            if not choices:
+                words = [_whole_action_in_words(action, training)]
+                if training.variant.durations > 1 and episode.durations[i] > 1:
+                    colour = _COLOURS["macro"]
+                    words.append(f"held {k + 1}/{episode.durations[i]}")
+            else:
+                words = [names[choices[action][k]]]
+                if action >= len(names):
+                    colour = _COLOURS["macro"]
+                    words.append(f"macro {k + 1}/{len(choices[action])}")
+            if episode.exploring[i]:
+                colour = _COLOURS["explore"]
+                words.insert(1, "explore")
+            yield colour, "   ".join(words) + f"\nstep {step}   return {total:.4g}"
+
+
+def _whole_action_in_words(action: list[float], training: Training) -> str:
+    """Return the first numbers of an action in a Box, MultiDiscrete or MultiBinary space."""
+    if (categoricals := training.env.layout.categoricals) is None:
+        numbers = [f"{each:+.2f}" for each in action[: training.n_dimensions]]
+    else:
+        indices = training.strides.primitives(np.array([action]), 0)
+        numbers = [str(each) for each in categoricals.actions(indices).flat]
+    return " ".join(numbers[:_MOST_DIMENSIONS])
+
+
+def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:
+    frame = Image.new("RGB", (_WIDTH, picture.height + _CAPTION_HEIGHT), caption[0])
+    frame.paste(picture)
+    ImageDraw.Draw(frame).text((8, picture.height + 3), caption[1], "white", font_size=13)
+    return frame
