@@ -126,7 +126,7 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
 def _film(spec: FilmSpec, folder: RunFolder, pool: Pool) -> None:
     """Film the agent in a worker. The study is complete, so a failure costs only the film."""
     apart = Workers(1) if isinstance(pool, ThisProcess) else pool
-    with contextlib.suppress(InputError, StudyError), contextlib.ExitStack() as stack:
+    with contextlib.suppress(InputError, StudyError, OSError), contextlib.ExitStack() as stack:
         if apart is not pool:
             stack.callback(apart.close)
         try_to_film(spec, folder, apart)
