@@ -19,8 +19,11 @@ from longstride.agents.trainer import Arrays, Training
 from longstride.seeds import generator
 
 _LINE = 16  # floats in a cache line. Rows that straddle lines take half as long again.
+_MANY = 128  # inputs, from which it pays to skip those that are 0
 _ZERO, _ONE, _LOWEST = np.float32(0), np.float32(1), np.float32(-np.inf)
 _TINY = np.float32(1e-30)  # Averages that decay further become denormal, which is very slow.
+
+_Kind = tuple[int, bool, bool, bool]  # an MLP's n_log_stds, is_tanh, is_sparse and skips_zeros
 
 
 class MLP(NamedTuple):
@@ -39,12 +42,13 @@ class MLP(NamedTuple):
     n_log_stds: int  # the last weights, which are outputs as they are
     is_tanh: bool  # or else ReLU
     is_sparse: bool  # An input lists the places that aren't 0, and then their values.
+    skips_zeros: bool  # Inputs come whole, but most are 0, so the first layer sums rows too.
     is_adam: bool  # or else TensorFlow's RMSprop
     epsilon: float
     max_grad_norm: float
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        kind = self.n_log_stds, self.is_tanh, self.is_sparse
+        kind = self.n_log_stds, self.is_tanh, self.is_sparse, self.skips_zeros
         return _predict(self.weights, self.layers, kind, inputs)
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
@@ -54,11 +58,11 @@ class MLP(NamedTuple):
         return inputs
 
     def forward(self, inputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-        kind = self.n_log_stds, self.is_tanh, self.is_sparse
+        kind = self.n_log_stds, self.is_tanh, self.is_sparse, self.skips_zeros
         return _forward(self.weights, self.layers, kind, _rows_of(inputs, rows))
 
     def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
-        kind = self.n_log_stds, self.is_tanh, self.is_sparse
+        kind = self.n_log_stds, self.is_tanh, self.is_sparse, self.skips_zeros
         joined = _joined(inputs, actions, self.layers[0, 0, 1], self.is_sparse)
         return _forward(self.weights, self.layers, kind, joined)
 
@@ -130,7 +134,7 @@ def new_mlp(training: Training[NetworkSettings], architecture: Architecture) -> 
     """Build the architecture with the settings' hidden layers, and draw its first weights."""
     settings, heads = training.settings, architecture.heads
     rng = generator(training.seed, f"weights of {heads[0].name}")
-    n_inputs = training.layout.shape[0] + architecture.n_actions_in
+    n_inputs = math.prod(training.layout.shape) + architecture.n_actions_in
     blocks, layers, start, column = [], [], 0, 0
     for head in heads:
         sizes = [n_inputs, *settings.net_arch, head.n_outputs]
@@ -162,6 +166,7 @@ def new_mlp(training: Training[NetworkSettings], architecture: Architecture) -> 
         n_log_stds=int(architecture.n_log_stds),
         is_tanh=architecture.activation == "tanh",
         is_sparse=training.n_marks > 0,
+        skips_zeros=training.layout.is_binary and not settings.normalize and n_inputs >= _MANY,
         is_adam=settings.optimizer == "adam",
         epsilon=float(settings.optimizer_eps),
         max_grad_norm=float(settings.max_grad_norm),
@@ -239,9 +244,10 @@ def _joined(inputs: np.ndarray, actions: np.ndarray, size: int, is_sparse: bool)
 
 @compiled
 def _forward(
-    weights: np.ndarray, layers: np.ndarray, kind: tuple[int, bool, bool], inputs: np.ndarray
+    weights: np.ndarray, layers: np.ndarray, kind: _Kind, inputs: np.ndarray
 ) -> tuple[np.ndarray, Any]:
-    n, (n_heads, depth, _), (n_log_stds, is_tanh, is_sparse) = len(inputs), layers.shape, kind
+    n, (n_heads, depth, _) = len(inputs), layers.shape
+    n_log_stds, is_tanh, is_sparse, skips_zeros = kind
     activations = np.empty(n * (layers[-1, -1, 2] + layers[-1, -1, 3]), np.float32)
     n_outputs = 0
     for head in range(n_heads):
@@ -249,12 +255,14 @@ def _forward(
     outputs, filled = np.empty((n, n_outputs + n_log_stds), np.float32), 0
     if is_sparse:
         inputs = _changes(inputs)
+    elif skips_zeros:
+        inputs = _changes_of_whole_rows(inputs)
     for head in range(n_heads):
         x = inputs
         for layer in range(depth):
             start, n_in, n_out, column = layers[head, layer]
             w, y = _matrix(weights, start, n_in, n_out), _matrix(activations, n * column, n, n_out)
-            if is_sparse and layer == 0:
+            if (is_sparse or skips_zeros) and layer == 0:
                 _sum_rows(x, w, y)
             else:
                 np.dot(x, w, y)
@@ -280,7 +288,7 @@ def _forward(
 
 @compiled
 def _predict(
-    weights: np.ndarray, layers: np.ndarray, kind: tuple[int, bool, bool], inputs: np.ndarray
+    weights: np.ndarray, layers: np.ndarray, kind: _Kind, inputs: np.ndarray
 ) -> np.ndarray:
     return _forward(weights, layers, kind, inputs)[0]
 
@@ -308,7 +316,7 @@ def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, gradients: 
             of_weights = _matrix(gradient, start, n_in, n_out)
             of_bias = gradient[start + n_in * n_out : start + (n_in + 1) * n_out]
             _sum_columns(d, 0, of_bias)
-            if net.is_sparse and layer == 0:
+            if (net.is_sparse or net.skips_zeros) and layer == 0:
                 _spread_rows(x, d, of_bias, of_weights)
             else:
                 np.dot(x.T, d, of_weights)
@@ -392,6 +400,28 @@ def _changes(marks: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def _changes_of_whole_rows(rows: np.ndarray) -> np.ndarray:
+    """Return what `_changes` does, for inputs that are whole rows and not lists of places."""
+    n, width = rows.shape
+    first, count = rows[0], np.count_nonzero(rows[0])
+    for i in range(1, n):
+        for j in range(width):
+            count += rows[i, j] != first[j]
+    changes, size = np.zeros((count, 5), np.float32), 0
+    differing, before = np.empty(width + 1, np.uint32), np.zeros(width, np.float32)
+    for i in range(n):
+        row, found = rows[i], np.uint32(0)
+        for j in range(width):
+            differing[found] = j
+            found += np.uint32(row[j] != before[j])
+        for j in differing[:found]:
+            changes[size, 0], changes[size, 1], changes[size, 2] = i, j, row[j] - before[j]
+            size += 1
+        before = first
+    return changes[:size]
+
+
+@compiled
 def _sum_rows(changes: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
     """Set y = x W for a sparse x, by summing the rows of W that it marks."""
     y[:] = 0
@@ -419,8 +449,9 @@ def _spread_rows(
         value, old_value = changes[c, 2], changes[c, 4]
         for j in range(len(own)):
             row[j] += value * own[j]
-        for j in range(len(own)):
-            old_row[j] -= old_value * own[j]
+        if old_value != 0:
+            for j in range(len(own)):
+                old_row[j] -= old_value * own[j]
 
 
 @compiled

@@ -34,6 +34,8 @@ class Normalizer:
         self._returns = _new_moments(1) if settings.normalize_reward else None
         self._running_returns = np.zeros(settings.n_envs)
         self._n_marks, self._history = training.n_marks, training.history
+        self._is_binary = training.layout.is_binary
+        self._flattens = training.layout.is_image and not training.uses_torch
         self._first_sample: list[np.ndarray] | None = []
         self._first_steps = max(_FIRST_STEPS, _FIRST_OBSERVATIONS // settings.n_envs)
 
@@ -64,14 +66,20 @@ class Normalizer:
         return _count_rewards(self._returns, self._running_returns, rewards, discounts, ends)
 
     def packed(self, observations: np.ndarray) -> np.ndarray:
-        """Return one-hot observations as the marks that a sparse first layer takes."""
+        """Return observations in a compact form: booleans as bytes, and one-hot codes as marks."""
+        if self._is_binary:
+            return observations.astype(np.int8)
         return marks_of(observations, self._n_marks) if self._n_marks else observations
 
     def standardized(self, packed: np.ndarray) -> np.ndarray:
         """Return a network's inputs. Only here is float64 rounded, once its offset is gone."""
-        if self._seen is None:
-            return packed.astype(np.float32) if packed.dtype == np.float64 else packed
-        return _standardized(self._seen, packed.reshape(len(packed), -1)).reshape(packed.shape)
+        shape = (len(packed), -1) if self._flattens else packed.shape
+        if self._seen is not None:
+            return _standardized(self._seen, packed.reshape(len(packed), -1)).reshape(shape)
+        if packed.dtype != np.uint8:
+            return packed.astype(np.float32, copy=False).reshape(shape)
+        # Pixels reach torch as bytes, which it scales itself.
+        return packed.reshape(shape) / np.float32(255) if self._flattens else packed
 
     def inputs(self, observations: np.ndarray) -> np.ndarray:
         return self.standardized(self.packed(observations))

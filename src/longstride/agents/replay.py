@@ -39,7 +39,9 @@ class Replay:
         self.shape = (2 * training.n_marks,) if training.n_marks else layout.shape
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
-        shape, dtype = ((), object) if layout.is_image else (self.shape, layout.dtype)
+        self._shares_frames = layout.is_image and not layout.is_binary
+        number_type = "int8" if layout.is_binary else layout.dtype
+        shape, dtype = ((), object) if self._shares_frames else (self.shape, number_type)
         actions: np.ndarray
         if training.is_continuous:  # The last number is the index of the action's duration.
             actions = np.empty((capacity, training.n_dimensions + 1), np.float32)
@@ -136,7 +138,7 @@ class Replay:
         return rows_of(saved, self._layout.shape[0])
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
-        if not self._layout.is_image:
+        if not self._shares_frames:
             return observations
         stacks = np.empty(len(observations), dtype=object)
         for member, image in enumerate(observations):

@@ -199,7 +199,7 @@ class NetworkSettings(OurSettings):
         return self.network == "mlp"
 
     def needs_torch(self, layout: Layout) -> bool:
-        return self.network != "mlp" or layout.is_image
+        return self.network != "mlp"
 
     def rate_at(self, progress: float) -> float:
         return self.learning_rate * (1.0 - progress if self.lr_schedule == "linear" else 1.0)

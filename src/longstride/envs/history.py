@@ -43,6 +43,7 @@ class History:
             layout,
             shape=(self._past_width + self._width, *layout.shape[1:]),
             dtype=self._dtype,
+            is_binary=layout.is_binary and layout.box is None,
             most_marks=most_nonzero if layout.most_marks else 0,
         )
 

@@ -47,13 +47,19 @@ def holds_bytes(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
 
 
+def holds_booleans(space: spaces.Space) -> bool:
+    """Tell whether a space declares that each of its numbers is 0 or 1."""
+    is_boolean_box = isinstance(space, spaces.Box) and space.dtype == bool
+    return is_boolean_box or isinstance(space, spaces.MultiBinary)
+
+
 def holds_amounts(space: spaces.Space) -> bool:
     """Tell whether a space's values need standardising, since it doesn't declare their scale.
 
     Bytes are scaled as pixels are. But a grid of bytes that is too small to be a picture may as
     well hold small codes, which would then all be nearly black.
     """
-    if not isinstance(space, spaces.Box):
+    if not isinstance(space, spaces.Box) or holds_booleans(space):
         return False
     return not holds_bytes(space) or (len(space.shape) > 1 and picture_shape(space) is None)
 

@@ -35,6 +35,7 @@ WELL_KNOWN = (
     Package("popgym", "popgym", "popgym-"),
     Package("vizdoom.gymnasium_wrapper", "vizdoom", "Vizdoom"),
     Package("tetris_gymnasium.envs", "tetris-gymnasium", "tetris_gymnasium/"),
+    Package("minatar", "MinAtar", "MinAtar/"),
     Package("shimmy", "shimmy", "dm_control/|bsuite/"),
 )
 
@@ -49,10 +50,6 @@ def is_installed(package: Package) -> bool:
 
 def import_owner(env_id: str) -> None:
     """Import the installed package that registers the id, if there is one."""
-    if package := package_of(env_id):
-        if is_installed(package):
-            plugins.import_module(package.module)
-        return
     # Gymnasium called these plug-ins until its version 1.0. Each is named after its namespace.
     for plug_in in importlib.metadata.entry_points(group="gymnasium.envs"):
         if env_id.casefold().startswith(f"{plug_in.name.casefold()}/"):
@@ -64,7 +61,10 @@ def import_owner(env_id: str) -> None:
                 if callable(register := plug_in.load()):
                     register()
             return
-    if module := next(_modules_that_register(env_id), None):
+    if package := package_of(env_id):
+        if is_installed(package):
+            plugins.import_module(package.module)
+    elif module := next(_modules_that_register(env_id), None):
         plugins.import_module(module)
 
 

@@ -24,6 +24,7 @@ from longstride.envs.observations import (
     Part,
     encoding,
     holds_amounts,
+    holds_booleans,
     is_finite,
     is_text,
     parts_of,
@@ -187,6 +188,7 @@ def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
         finite=is_finite(space) and dtype != "uint8",
         has_masks=has_masks,
         has_amounts=any(holds_amounts(part.space) for part in uncoded),
+        is_binary=holds_booleans(space),
         most_marks=sum(_most_marks(p, treatment) for p in parts_of(coded.observation_space)),
         pictures=pictures_in(space) if treatment.images else (),
     )

@@ -1,6 +1,7 @@
 """Estimate the memory that trials take, and how many of them this machine can hold at once."""
 
 import contextlib
+import importlib.util
 import itertools
 import logging
 import math
@@ -79,7 +80,8 @@ def workers_on_gpus(plan: Plan, workers: int, device: str) -> int:
 
 
 def gpu_bytes() -> list[int]:
-    if not (shutil.which("nvidia-smi") or shutil.which("rocm-smi")):
+    has_driver = shutil.which("nvidia-smi") or shutil.which("rocm-smi")
+    if not has_driver or importlib.util.find_spec("torch") is None:
         return []  # which spares this process the import of torch
     import torch
 
@@ -133,6 +135,8 @@ def _buffer_bytes(training: Training) -> int:
         return copies * rollout * (observation + 32) + decisions * 2 * observation
     if settings.family != "replay":
         return rollout * (2 * observation + 8 * layout.n_actions)
+    if layout.is_binary:  # A transition has two observations, with a byte for each number.
+        return decisions * (2 * math.prod(layout.shape) + 4 * training.n_dimensions + 16)
     if not layout.is_image:  # A transition has two observations and a Box's action, in float32.
         return decisions * (4 * (2 * math.prod(layout.shape) + training.n_dimensions) + 16)
     # An emulator's stack gains a frame with each primitive step, so a macro brings several.
