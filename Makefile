@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 PROJECT := ".[atari,doom,minigrid,box2d,envpool,sb3,onnx,cluster,tensorboard,dev]"
 LOWEST := .venv/lowest
 
-.PHONY: install demo test test-lowest lint
+.PHONY: install demo test test-lowest test-wheel lint
 
 install: $(INSTALLED)
 
@@ -28,6 +28,9 @@ test-lowest:
 	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable $(PROJECT)
 	$(LOWEST)/bin/python -m compileall -q src
 	$(LOWEST)/bin/pytest --numprocesses 2
+
+test-wheel:
+	$(PYTHON) .ci/try_wheel.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -20,6 +20,7 @@ from longstride.experiments.search import result as search_result
 from longstride.experiments.search import study as search
 from longstride.report.frame import write_all
 from longstride.report.page import Page, Section
+from longstride.runtime.devices import require_torch_for
 from longstride.runtime.folder import HEADER, Run, RunFolder, open_run
 from longstride.studies.launch import carry_out
 from longstride.studies.plan import Plan
@@ -54,6 +55,8 @@ _KINDS = {
 def plan_of(study: Study, options: Options) -> Plan:
     filled = with_settings_file(study) if isinstance(study, TrainingStudy) else study
     plan = _KINDS[study.kind].plan(filled, options)
+    for training in plan.trainings:
+        require_torch_for(training)
     return plan if filled is study else dataclasses.replace(plan, study=study)
 
 

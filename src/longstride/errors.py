@@ -63,11 +63,11 @@ def choose(what: str, name: str, valid: Iterable[str]) -> str:
     raise unknown(what, name, names)
 
 
-def require_extra(extra: str, *modules: str) -> None:
+def require_extra(extra: str, *modules: str, subject: str = "This") -> None:
     """Raise an error that gives the install command, unless an optional dependency is installed."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(
-                f"This needs {module}, which comes with the {extra} extra. "
+                f"{subject} needs {module}, which comes with the {extra} extra. "
                 f'In your Longstride checkout, run: pip install ".[{extra}]"'
             )

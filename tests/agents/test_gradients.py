@@ -31,6 +31,16 @@ def grid():
     return Match(space, [space.sample() for _ in range(3)])
 
 
+def boolean_grid():
+    rng = np.random.default_rng(0)
+    return Match(spaces.Box(0, 1, (6, 6, 4), bool), list(rng.random((3, 6, 6, 4)) < 0.1))
+
+
+def small_picture():
+    space = spaces.Box(0, 255, (16, 16, 1), np.uint8, seed=0)
+    return Match(space, [space.sample() for _ in range(3)])
+
+
 def reference_loss(outputs, samples, played):
     masks, choices, points, advantages, returns = map(torch.tensor, samples[:5])
     logits, means, values, log_stds = outputs.split(
@@ -80,7 +90,7 @@ def test_ppos_gradient_is_autograds(kind):
         np.testing.assert_allclose(gradient_of(network)[name], expected, rtol=1e-3, atol=1e-6)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", grid])
+@pytest.mark.parametrize("env", ["CartPole-v1", grid, boolean_grid, small_picture])
 @pytest.mark.parametrize(
     ("learner", "settings"),
     [
@@ -90,10 +100,13 @@ def test_ppos_gradient_is_autograds(kind):
     ],
 )
 def test_both_engines_train_to_the_same_weights(env, learner, settings, monkeypatch):
-    made, explorer = training_of(env, learner, **settings), parse_explorer("monolithic", ())
+    made = training_of(env, learner, network="mlp", **settings)
+    explorer = parse_explorer("monolithic", ())
 
     def trained(start=None):
         with build(made, ((0, 1),), 0, explorer) as (training, agent):
+            if start is None:
+                assert agent.network.skips_zeros == (env is boolean_grid)
             agent.load(start := start or agent.weights())
             if learner == "dqn":
                 agent.copy_to_target()

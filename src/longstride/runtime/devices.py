@@ -5,7 +5,8 @@ import ctypes
 import platform
 from collections.abc import Iterator
 
-from longstride.errors import InputError
+from longstride.agents.trainer import Training
+from longstride.errors import InputError, require_extra
 from longstride.runtime.openmp import without_spinning
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -20,11 +21,19 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
 
 
+def require_torch_for(training: Training) -> None:
+    """Refuse a training that needs torch where that is not installed."""
+    if training.uses_torch:
+        network = training.settings.network_in_words(training.env)
+        require_extra("torch", "torch", subject=f"{training.subject}, with {network},")
+
+
 def torch_device(asked: str, slot: int, is_small: bool) -> str:
     """Choose a device. Workers take the GPUs in turn.
 
     `auto` leaves small networks on the CPU, which is quicker for them.
     """
+    require_extra("torch", "torch", subject="A GPU")
     import torch
 
     if asked == "cpu" or (asked == "auto" and (is_small or not torch.cuda.is_available())):

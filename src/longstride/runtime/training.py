@@ -26,7 +26,7 @@ from longstride.runtime.checkpoint import (
     restore_checkpoint,
     save_checkpoint,
 )
-from longstride.runtime.devices import keep_freed_memory, seeded_torch, torch_device
+from longstride.runtime.devices import keep_freed_memory, require_torch_for, seeded_torch, torch_device
 from longstride.runtime.folder import RunFolder
 from longstride.runtime.record import Labels, Measures
 from longstride.runtime.stored import stored_training
@@ -231,6 +231,7 @@ def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Trai
 
     All global state is seeded for as long as the trainer is in use.
     """
+    require_torch_for(training)
     make = pkgutil.resolve_name(learner_kind(training.learner).code)
     training = dataclasses.replace(training, env=training.env.after_a_longer_look(training.steps))
     with contextlib.ExitStack() as stack:
