@@ -20,12 +20,16 @@ from longstride.agents.settings import DQNSettings
 from longstride.agents.trainer import Arrays, Training
 
 
+def q_network(training: Training) -> Architecture:
+    """Describe the network, which has a Q-value for each choice."""
+    # Stored agents have their weights under these numbers, as torch's Sequential gives them.
+    return Architecture((Head("1", training.n_choices),), ("0.0", "0.1"))
+
+
 class DQN(ReplayLearner[DQNSettings]):
     def __init__(self, training: Training[DQNSettings]) -> None:
         super().__init__(training)
-        # Stored agents have their weights under these numbers, as torch's Sequential gives them.
-        architecture = Architecture((Head("1", training.n_choices),), ("0.0", "0.1"))
-        self.network = new_network(training, architecture)
+        self.network = new_network(training, q_network(training))
         self.target = self.network.frozen_copy()
         self.policy = QPolicy(self.q_values)
         self._greedy = greedy(self.q_values)

@@ -31,7 +31,7 @@ from longstride.agents.trainer import Arrays, Training
 from longstride.envs.box_scale import scale_of
 from longstride.macros.durations import TimedBox, durations_up_to
 
-_LOWEST_LOG_STD, _HIGHEST_LOG_STD = -20.0, 2.0
+LOWEST_LOG_STD, HIGHEST_LOG_STD = -20.0, 2.0
 
 
 class Constants(NamedTuple):
@@ -54,6 +54,13 @@ class Draws(NamedTuple):
     duration_probabilities: np.ndarray
 
 
+def actor_network(training: Training) -> Architecture:
+    """Describe the actor, which gives the durations' logits, the means, and then each log(std)."""
+    log_prior = _log_prior(training)
+    head = Head("actor.head", len(log_prior) + 2 * training.n_dimensions, 1, (*log_prior,))
+    return Architecture((head,), ("actor.trunk", "actor.neck"))
+
+
 class SAC(ReplayLearner[SACSettings]):
     def __init__(self, training: Training[SACSettings]) -> None:
         super().__init__(training)
@@ -64,9 +71,7 @@ class SAC(ReplayLearner[SACSettings]):
         self.constants = _constants(training, self._scale.is_bounded)
         n_durations = len(self.constants.log_prior)
 
-        # The actor gives the durations' logits, the means, and then each log(std).
-        actor = Head("actor.head", n_durations + 2 * n_dimensions, 1, (*self.constants.log_prior,))
-        self.actor = new_network(training, Architecture((actor,), ("actor.trunk", "actor.neck")))
+        self.actor = new_network(training, actor_network(training))
         twins = Head("critics.first", n_durations), Head("critics.second", n_durations)
         self.critics = new_network(
             training,
@@ -154,13 +159,18 @@ class SAC(ReplayLearner[SACSettings]):
         self.load_replay(arrays)
 
 
+def _log_prior(training: Training) -> np.ndarray:
+    weights = 1 / np.array(durations_up_to(training.variant.durations))
+    return np.log(weights / weights.sum())
+
+
 def _constants(training: Training[SACSettings], is_bounded: np.ndarray) -> Constants:
     settings, durations = training.settings, np.array(durations_up_to(training.variant.durations))
     decay = settings.gamma**training.variant.repeat if settings.discount == "step" else 1.0
     is_auto = settings.target_entropy == "auto"
     return Constants(
         is_squashed=is_bounded,
-        log_prior=np.log(1 / durations / (1 / durations).sum()),
+        log_prior=_log_prior(training),
         entropy_weights=np.array([(decay ** np.arange(each)).sum() for each in durations]),
         target_entropy=float(-len(is_bounded) if is_auto else settings.target_entropy),
         pessimism=float(settings.pessimism),
@@ -391,7 +401,7 @@ def _joint(first: float, second: float, pessimism: float) -> float:
 
 @compiled
 def _clamped(log_std: float) -> np.float32:
-    return np.float32(min(max(log_std, _LOWEST_LOG_STD), _HIGHEST_LOG_STD))
+    return np.float32(min(max(log_std, LOWEST_LOG_STD), HIGHEST_LOG_STD))
 
 
 @compiled

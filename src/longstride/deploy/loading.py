@@ -45,12 +45,7 @@ def load_agent(found: Any, *, env: Any = None, trust: bool = False) -> Agent:
         trust: Whether the folder may name any code, beyond your own and environment, wrapper and
             network classes.
     """
-    folder = getattr(found, "folder", found)
-    if not isinstance(folder, str | os.PathLike):
-        raise InputError(
-            f"load_agent takes a result of tune or train, or its folder, not {found!r}."
-        )
-    run = open_run(Path(folder).expanduser())
+    run = run_of(found, "load_agent")
     record = agent_trial(run)
     spec, copies = run.folder.trial(record.key).spec, _copies_in(env)
     with only_own_code(found, trust=trust):
@@ -75,6 +70,14 @@ def load_agent(found: Any, *, env: Any = None, trust: bool = False) -> Agent:
                 )
             agent.lacks_statistics = False
     return agent
+
+
+def run_of(found: Any, caller: str) -> Run:
+    """Open the run folder of a result, or the folder that is given."""
+    folder = getattr(found, "folder", found)
+    if not isinstance(folder, str | os.PathLike):
+        raise InputError(f"{caller} takes a result of tune or train, or its folder, not {found!r}.")
+    return open_run(Path(folder).expanduser())
 
 
 def training_to_play(spec: Mapping[str, Any], env: Environment) -> Training:

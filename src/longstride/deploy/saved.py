@@ -8,7 +8,7 @@ from typing import Any
 from longstride import plugins
 from longstride import variant as variant_file
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Training, load_weights
+from longstride.agents.trainer import Trainer, Training, load_weights
 from longstride.envs.catalog import EnvLike, resolve
 from longstride.envs.environment import Environment
 from longstride.envs.preparation import Preparation
@@ -104,9 +104,16 @@ def environment_as_trained(
 
 
 @contextlib.contextmanager
-def saved_policy(run: Run, record: Record, training: Training) -> Iterator[Policy]:
+def saved_trainer(run: Run, record: Record, training: Training) -> Iterator[Trainer]:
+    """Give a trainer that has loaded the trial's weights."""
     with new_trainer(training, Workspace("cpu")) as (_, trainer):
         load_weights(trainer, run.folder.read(f"{record.key}.{WEIGHTS}"))
+        yield trainer
+
+
+@contextlib.contextmanager
+def saved_policy(run: Run, record: Record, training: Training) -> Iterator[Policy]:
+    with saved_trainer(run, record, training) as trainer:
         yield trainer.policy
 
 

@@ -221,10 +221,15 @@ def _picture(space: spaces.Box) -> _Treated:
     return _Treated(spaces.Box(convert(space.low), convert(space.high)), convert)
 
 
-def _rescaled(space: spaces.Box) -> _Treated:
+def rescaling(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """Return the middle and the scale with which `rescale` maps x to (x - middle) * scale."""
     changes = bounded(space)
     low, high = np.where(changes, space.low, -1), np.where(changes, space.high, 1)
-    middle, scale = ((low + high) / 2).astype(space.dtype), (2 / (high - low)).astype(space.dtype)
+    return ((low + high) / 2).astype(space.dtype), (2 / (high - low)).astype(space.dtype)
+
+
+def _rescaled(space: spaces.Box) -> _Treated:
+    changes, (middle, scale) = bounded(space), rescaling(space)
     ends = np.where(changes, -1, space.low), np.where(changes, 1, space.high)
     rescaled = spaces.Box(*ends, dtype=space.low.dtype.type)
     return _Treated(rescaled, lambda vector: (vector - middle) * scale)
