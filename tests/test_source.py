@@ -16,8 +16,8 @@ FILES = {
 }
 # Each may import only those after it. docs/architecture.md has the same list.
 ORDER = """
-    __main__ __init__ cli api stages dispatch tuning experiments deploy studies report runtime
-    learners integrations agents variant search exploration stats macros envs
+    __main__ __init__ cli api stages dispatch tuning experiments exporting deploy studies report
+    runtime learners integrations agents variant search exploration stats macros envs
     staleness inputs plugins trust seeds errors version
 """.split()  # noqa: SIM905
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from longstride.envs.catalog import make_env
     from longstride.envs.frames import StackFrames
     from longstride.exploration.explorer import make_explorer
+    from longstride.exporting.export import export
     from longstride.integrations.sb3_explorer import add_explorer
     from longstride.integrations.sb3_loop import learn
     from longstride.macros.wrappers import MacroActions, RepeatActions
@@ -39,6 +40,7 @@ __all__ = [
     "add_explorer",
     "behavior",
     "compare",
+    "export",
     "find_macro",
     "learn",
     "load",
@@ -59,6 +61,7 @@ _HOMES = {
     "RepeatActions": "macros.wrappers",
     "StackFrames": "envs.frames",
     "add_explorer": "integrations.sb3_explorer",
+    "export": "exporting.export",
     "learn": "integrations.sb3_loop",
     "load": "dispatch",
     "load_agent": "deploy.loading",

@@ -23,6 +23,7 @@ from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
 from longstride.errors import exit_as_error, printable
 from longstride.exploration.settings import EXPLORERS
+from longstride.exporting.export import export_agent
 from longstride.learners import LEARNERS
 from longstride.report.wording import duration
 from longstride.search.strategies import STRATEGIES
@@ -92,6 +93,14 @@ def play(
     film = film_agent(folder.expanduser(), trial, steps, seed, out, explore, trust=trust)
     line = f"Played {film.env_steps} steps for a return of {film.score:g}: {film.path}"
     return Summary(dataclasses.asdict(film) | {"path": str(film.path)}, [line])
+
+
+def export(folder: Path, out: Path | None, trust: bool) -> Summary:
+    exported = export_agent(folder, out, trust=trust)
+    acts = "samples its actions" if exported.samples else "takes the likeliest action"
+    line = f"Wrote {exported.path}, which {acts} and was checked against load_agent. To run it:"
+    data = dataclasses.asdict(exported) | {"path": str(exported.path)}
+    return Summary(data, [line, "", exported.example])
 
 
 def list_built_ins() -> Summary:

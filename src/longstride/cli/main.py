@@ -153,6 +153,21 @@ def play(
 
 
 @app.command()
+def export(
+    folder: Folder,
+    out: Annotated[Path | None, option("--out", "FILE", "[default: DIR/agent.onnx]")] = None,
+    trust: Annotated[bool, Option("--trust", help=TRUST_HELP)] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a trained agent as one ONNX file, which runs without Longstride."""
+    if not trust:
+        refuse_settings_of_libraries()
+    from longstride.cli import actions
+
+    actions.perform(lambda: actions.export(folder, out, trust), as_json)
+
+
+@app.command()
 def report(folder: Folder, as_json: Json = False) -> None:
     """Rebuild a study's report, also while it runs."""
     refuse_settings_of_libraries()

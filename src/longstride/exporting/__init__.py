@@ -1,0 +1,1 @@
+"""Write a trained agent as one ONNX file, which plays without Longstride."""

@@ -1,0 +1,131 @@
+"""Check in onnxruntime that an exported agent acts as the agent of `load_agent` does.
+
+Both get the same random observations and masks, so the check needs no environment.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from gymnasium import spaces
+
+from longstride.agents.trainer import Arrays, Training
+from longstride.deploy.agent import Agent
+from longstride.envs.box_scale import scale_of
+from longstride.errors import StudyError
+from longstride.exporting import masks
+from longstride.exporting.observations import observed_parts
+
+# Two libraries may round a near tie differently, and the rest of that episode then differs.
+_EPISODES, _MOST_PARTED = 16, 2
+_FEWEST_STEPS, _MOST_STEPS = 16, 256
+_DRAWS = 400
+_TOLERANCE = 1e-3  # of a continuous action, as a share of its size plus the radius of its Box
+
+
+def check_likeliest(content: bytes, agent: Agent, training: Training) -> None:
+    """Refuse a model unless it takes the agent's likeliest actions over whole episodes."""
+    session, rng = _session(content), np.random.default_rng(0)
+    state, own_state = _blank_state(session, _EPISODES), None
+    has_parted = np.zeros(_EPISODES, bool)
+    memory = training.settings.history + 2 * training.strides.longest
+    for _ in range(min(_FEWEST_STEPS + memory, _MOST_STEPS)):
+        inputs = _random_inputs(agent, training, _EPISODES, rng)
+        actions, state = session.run(["action", "next_state"], inputs | {"state": state})
+        expected, own_state = _predict(agent, inputs, own_state, deterministic=True)
+        is_close = np.abs(_rows(actions) - _rows(expected)) <= _slack(expected, training)
+        has_parted |= ~is_close.all(axis=1)
+    if has_parted.sum() > _MOST_PARTED:
+        raise _failure(f"took other actions in {has_parted.sum()} of {_EPISODES} episodes")
+
+
+def check_samples(content: bytes, agent: Agent, training: Training) -> None:
+    """Refuse a model unless its draws for one observation are distributed as the agent's are.
+
+    This is a Kolmogorov-Smirnov test for each dimension, which allows a distance of a quarter.
+    Equal distributions exceed that in fewer than one of 10^10 tests.
+    """
+    session, one = _session(content), _random_inputs(agent, training, 1, np.random.default_rng(0))
+    inputs = {name: each.repeat(_DRAWS, axis=0) for name, each in one.items()}
+    [actions] = session.run(["action"], inputs | {"state": _blank_state(session, _DRAWS)})
+    expected, _ = _predict(agent, inputs, None, deterministic=False)
+    ours, theirs, gap = np.sort(_rows(actions), 0), np.sort(_rows(expected), 0), _DRAWS // 4
+    for lower, upper in (ours[:-gap], theirs[gap:]), (theirs[:-gap], ours[gap:]):
+        if not (lower <= upper + _slack(upper, training)).all():
+            raise _failure("drew its actions from another distribution")
+
+
+def _session(content: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def _blank_state(session: onnxruntime.InferenceSession, count: int) -> np.ndarray:
+    return np.zeros((count, session.get_inputs()[-1].shape[1]), np.float32)
+
+
+def _random_inputs(
+    agent: Agent, training: Training, count: int, rng: np.random.Generator
+) -> Arrays:
+    """Draw a batch for every input but the state. Each mask allows some action."""
+    parts = observed_parts(agent.observation_space)
+    inputs = {name: _random_values(part.space, count, rng) for name, part in parts.items()}
+    if (world := training.env.world) is not None:  # Its agents take only its one-hot vectors.
+        inputs = {"observation": rng.choice(world.observations, count)}
+    if training.settings.action_masks:
+        needed = masks.needed_entries(agent.action_space, training)
+        mask = (rng.random((count, len(needed))) < 0.7) | needed[:, 0]
+        if (categoricals := training.env.layout.categoricals) is not None:
+            mask[:, categoricals.entries(np.zeros_like(categoricals.sizes))] = True
+        if not (names := masks.observed_mask_inputs(agent.observation_space)):
+            inputs[masks.MASK] = mask
+        for name in names:
+            piece, mask = np.hsplit(mask, [inputs[name][0].size])
+            inputs[name] = piece.reshape(inputs[name].shape).astype(inputs[name].dtype)
+    return inputs
+
+
+def _random_values(space: spaces.Space, count: int, rng: np.random.Generator) -> np.ndarray:
+    shape = (count, *(space.shape or ()))
+    if isinstance(space, spaces.Box):
+        centre, radius, _ = scale_of(space)
+        values = (centre + radius * rng.uniform(-1, 1, (count, len(centre)))).reshape(shape)
+        return (values if space.low.dtype.kind == "f" else values.round()).astype(space.dtype)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        return (space.start + rng.integers(sizes, size=shape)).astype(space.dtype)
+    return rng.integers(2, size=shape).astype(space.dtype)
+
+
+def _predict(agent: Agent, inputs: Arrays, state: Any, deterministic: bool) -> tuple[Any, Any]:
+    """Give the graph's inputs to the agent, in the form in which an environment gives them."""
+    space = agent.observation_space
+    by_keys = {part.keys: inputs[name] for name, part in observed_parts(space).items()}
+
+    def nested(space: spaces.Space, keys: tuple[Any, ...]) -> Any:
+        if isinstance(space, spaces.Dict):
+            return {key: nested(each, (*keys, key)) for key, each in space.items()}
+        if isinstance(space, spaces.Tuple):
+            return tuple(nested(each, (*keys, i)) for i, each in enumerate(space))
+        return by_keys.get(keys, [""] * _DRAWS)  # Text has no input, and the agent ignores it.
+
+    mask = None if masks.observed_mask_inputs(space) else inputs.get(masks.MASK)
+    return agent.predict(nested(space, ()), state, deterministic=deterministic, action_masks=mask)
+
+
+def _rows(actions: np.ndarray) -> np.ndarray:
+    return actions.reshape(len(actions), -1).astype(float)
+
+
+def _slack(actions: np.ndarray, training: Training) -> np.ndarray | float:
+    """Return how far rounding may move each number of these actions. Discrete ones can't move."""
+    box = training.env.layout.box
+    return 0.0 if box is None else _TOLERANCE * (np.abs(_rows(actions)) + scale_of(box).radius)
+
+
+def _failure(difference: str) -> StudyError:
+    return StudyError(
+        f"The exported agent {difference} than load_agent's, so no file was written. This is a "
+        "fault in Longstride's export. load_agent still plays the agent."
+    )

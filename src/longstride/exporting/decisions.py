@@ -1,0 +1,86 @@
+"""Turn the network's outputs into a decision, by the mode of the policy or by a draw from it.
+
+A row of outputs has the logits or Q-values first, and those of the durations are the last of them.
+In a Box the means follow and then, for SAC, each log(std).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from longstride.agents.architecture import Architecture
+from longstride.agents.sac import HIGHEST_LOG_STD, LOWEST_LOG_STD
+from longstride.agents.settings import SACSettings
+from longstride.agents.trainer import Arrays, Training
+from longstride.envs.box_scale import scale_of
+from longstride.exporting.graph import Graph
+from longstride.macros.durations import durations_up_to
+
+
+class Head(NamedTuple):
+    """The outputs of the policy's head, with what is needed to read them."""
+
+    outputs: str
+    architecture: Architecture
+    weights: Arrays
+    samples: bool  # or else it takes the mode
+
+
+def choice(graph: Graph, head: Head, allowed: str | None, training: Training) -> str:
+    """Return the index of an action or a macro. A mask forbids a macro by its first action."""
+    if allowed is not None:
+        allowed = graph.add("Gather", allowed, [each[0] for each in training.choices], axis=1)
+    return graph.add("ArgMax", _scores(graph, head.outputs, allowed, head.samples), axis=1)
+
+
+def combination(graph: Graph, head: Head, allowed: str | None, sizes: np.ndarray) -> str:
+    """Return an index for each dimension of a MultiDiscrete or MultiBinary space."""
+    scores = _scores(graph, graph.columns(head.outputs, 0, sizes.sum()), allowed, head.samples)
+    # Each dimension gets a row of its own, and a short one is padded with its last score.
+    firsts, steps = sizes.cumsum() - sizes, np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
+    rows = graph.add("Gather", scores, firsts[:, None] + steps, axis=1)
+    return graph.add("ArgMax", rows, axis=2, keepdims=0)
+
+
+def continuous_action(graph: Graph, head: Head, training: Training) -> str:
+    """Return a flat action, scaled to the Box and clipped to its bounds."""
+    box, n_dimensions = training.env.layout.box, training.n_dimensions
+    assert box is not None
+    (centre, radius, is_bounded), policy = scale_of(box), head.architecture.heads[0]
+    is_sac = isinstance(training.settings, SACSettings)
+    first = policy.n_outputs - n_dimensions * (2 if is_sac else 1)
+    x = graph.columns(head.outputs, first, first + n_dimensions)
+    if head.samples:
+        std: str | np.ndarray
+        if is_sac:
+            log_std = graph.columns(head.outputs, first + n_dimensions, policy.n_outputs)
+            bounds = np.float32(LOWEST_LOG_STD), np.float32(HIGHEST_LOG_STD)
+            std = graph.add("Exp", graph.add("Clip", log_std, *bounds))
+        else:
+            std = np.exp(head.weights[f"{policy.name}.log_std"])
+        x = graph.add("Add", x, graph.add("Mul", graph.add("RandomNormalLike", x), std))
+    if is_sac:
+        x = graph.add("Where", is_bounded, graph.add("Tanh", x), x)
+    x = graph.add("Add", graph.add("Mul", x, np.float32(radius)), np.float32(centre))
+    with np.errstate(over="ignore"):  # A float64 bound that is too large becomes infinite.
+        low, high = np.float32(box.low.ravel()), np.float32(box.high.ravel())
+    return graph.add("Min", graph.add("Max", x, low), high)
+
+
+def hold_length(graph: Graph, head: Head, training: Training) -> str | np.ndarray:
+    """Return the primitive steps for which a combination or a continuous action is held."""
+    lengths = training.variant.repeat * np.array(durations_up_to(training.variant.durations), "f4")
+    if len(lengths) == 1:
+        return lengths
+    logits = graph.columns(head.outputs, training.n_choices - len(lengths), training.n_choices)
+    index = graph.add("ArgMax", _scores(graph, logits, None, head.samples), axis=1)
+    return graph.add("Gather", lengths, index)
+
+
+def _scores(graph: Graph, logits: str, allowed: str | None, samples: bool) -> str:
+    """Return scores whose argmax is the mode, or with Gumbel noise a draw from the softmax."""
+    if samples:
+        uniform = graph.add("RandomUniformLike", logits, low=1e-20)  # whose log is finite
+        exponential = graph.add("Neg", graph.add("Log", uniform))
+        logits = graph.add("Sub", logits, graph.add("Log", exponential))
+    return logits if allowed is None else graph.add("Where", allowed, logits, np.float32(-np.inf))

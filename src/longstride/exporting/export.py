@@ -1,0 +1,102 @@
+"""Export the agent of a run folder: build its graph, check it, and only then write the file."""
+
+import dataclasses
+import json
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from longstride.deploy.agent import Agent
+from longstride.deploy.loading import run_of, training_to_play
+from longstride.deploy.saved import agent_trial, is_deterministic, known_environment, saved_trainer
+from longstride.envs.own_statistics import own_statistics
+from longstride.errors import InputError, require_extra
+from longstride.runtime.files import write_atomically
+from longstride.trust import only_own_code
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    """A file that was written, and what its user should know."""
+
+    path: Path
+    samples: bool  # or else it takes the likeliest action
+    example: str  # a program that runs the file
+    notes: list[str]  # on what the file lacks
+
+
+def export(found: Any, path: str | os.PathLike | None = None, *, trust: bool = False) -> Path:
+    """Write the agent of a `tune` or `train` result as one ONNX file, and return the file's path.
+
+    The file is written only if it acts as `load_agent`'s agent does. Whatever can't go inside it,
+    such as a wrapper, is named in a warning.
+
+    Args:
+        found: The result, or its folder.
+        path: The file to write. By default it is `agent.onnx` in that folder.
+        trust: Whether the folder may name any code, as for `load_agent`.
+    """
+    return export_agent(found, path, trust=trust).path
+
+
+def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> Exported:
+    """Do what `export` does, and return all that the command prints."""
+    require_extra("onnx", "onnx", "onnxruntime")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Otherwise it reports to its makers.
+    from longstride.exporting import check, model, notes
+
+    run = run_of(found, "export")
+    out = _destination(path, run.folder.path)
+    record = agent_trial(run)
+    spec = run.folder.trial(record.key).spec
+    _refuse_unless_exportable(spec, list(model.ARCHITECTURES))
+    with only_own_code(found, trust=trust):
+        trained = training_to_play(spec, known_environment(run, spec))
+    in_float32 = trained.settings.model_copy(update={"precision": "float32"})
+    training = dataclasses.replace(trained, settings=in_float32)
+    with saved_trainer(run, record, training) as trainer:
+        samples = not is_deterministic(record, trainer.policy)
+        agent = Agent(training, trainer.policy, deterministic=not samples, checks=False)
+        weights, statistics = trainer.weights(), own_statistics()
+        metadata = {name: json.dumps(each.tolist()) for name, each in statistics.items()}
+        graph = model.agent_graph(agent, training, weights, samples=False)
+        check.check_likeliest(content := graph.serialized(metadata), agent, training)
+        if samples:  # Its graph differs from the one just checked only by the noise.
+            graph = model.agent_graph(agent, training, weights, samples=True)
+            check.check_samples(content := graph.serialized(metadata), agent, training)
+    try:
+        write_atomically(out, content)
+    except OSError as error:
+        raise InputError(f"Can't write {out}: {error.strerror}.") from error
+    outside = list(notes.left_outside(spec["env"], trained, statistics))
+    for note in outside:
+        logger.warning("%s", note)
+    return Exported(out, samples, notes.example(out, graph.inputs), outside)
+
+
+def _destination(path: str | os.PathLike | None, folder: Path) -> Path:
+    if path is None:
+        return folder / "agent.onnx"
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".onnx":
+        raise InputError(f"The agent is written as ONNX, so {path} needs the ending .onnx.")
+    return Path(path).expanduser()
+
+
+def _refuse_unless_exportable(spec: Mapping[str, Any], learners: list[str]) -> None:
+    learner = spec["learner"]
+    if learner not in learners:
+        is_outside = learner.startswith("sb3:")
+        reason = "its policy is Stable-Baselines3's code" if is_outside else "it has no network"
+        raise InputError(
+            f"An agent of {learner} can't be exported, because {reason}. Play it with load_agent, "
+            f"or train one of these: {', '.join(learners)}."
+        )
+    if isinstance(network := spec["settings"].get("network"), Mapping):
+        raise InputError(
+            f"This agent can't be exported, because its network {network['name']} is your own "
+            "Python code. Play it with load_agent, or train it with a built-in network."
+        )

@@ -1,0 +1,62 @@
+"""Keep an agent's earlier observations and actions in the state, as `envs/history.py` does.
+
+The state is float32. So a float64 number is kept as three float32 numbers that sum to it exactly,
+since rounding would wipe out a reading that varies little around a large offset.
+"""
+
+import math
+
+import numpy as np
+
+from longstride.agents.trainer import Training
+from longstride.envs.box_scale import scale_of
+from longstride.exporting.graph import Graph
+from longstride.exporting.observations import float_type
+
+_TERMS = {"float32": 1, "float64": 3}
+
+
+def past_width(training: Training) -> int:
+    """Return the number of the state's columns that hold the past."""
+    return _past_size(training) * _TERMS[float_type(training)]
+
+
+def stacked(graph: Graph, past: str, features: str, training: Training) -> str:
+    """Return what the agent sees: the past that the state holds, and then the newest features."""
+    if (dtype := float_type(training)) == "float64":
+        terms = graph.reshape(graph.cast(past, dtype), [_TERMS[dtype], _past_size(training)])
+        past = graph.add("ReduceSum", terms, [1], keepdims=0)
+    return graph.join([past, features])
+
+
+def next_past(graph: Graph, stack: str, primitive: str, training: Training) -> str:
+    """Return the next state's past: drop the oldest step, and add this primitive action."""
+    dtype, one_step = float_type(training), _past_size(training) // (training.settings.history - 1)
+    kept = graph.columns(stack, one_step, math.prod(training.layout.shape))
+    rest = graph.join([kept, graph.cast(_action_features(graph, primitive, training), dtype)])
+    terms = [graph.cast(rest, np.float32)]
+    while len(terms) < _TERMS[dtype]:
+        rest = graph.add("Sub", rest, graph.cast(terms[-1], dtype))
+        terms.append(graph.cast(rest, np.float32))
+    return graph.join(terms)
+
+
+def _past_size(training: Training) -> int:
+    return math.prod(training.layout.shape) - math.prod(training.env.layout.shape)
+
+
+def _action_features(graph: Graph, primitive: str, training: Training) -> str:
+    """Encode an action as one-hot vectors or, in a Box, as numbers from -1 to 1."""
+    layout = training.env.layout
+    if layout.box is not None:
+        centre, radius, _ = scale_of(layout.box)
+        features = graph.add("Sub", primitive, np.float32(centre))
+        features = graph.add("Div", features, np.float32(np.where(radius > 0, radius, 1)))
+        width = len(centre)
+    else:
+        sizes = layout.categoricals.sizes if layout.categoricals else np.array([layout.n_actions])
+        features, width = graph.one_hot(primitive, sizes), int(sizes.sum())
+    if layout.is_image:  # Each number fills a channel.
+        channels = graph.add("Expand", graph.reshape(features, [width, 1, 1]), layout.shape[1:])
+        return graph.add("Flatten", channels)
+    return features

@@ -1,0 +1,69 @@
+"""Tell the user how to run an exported agent, and what had to stay outside its file."""
+
+import importlib.util
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from longstride.agents.trainer import Arrays, Training
+from longstride.envs import atari
+from longstride.envs.preparation import Preparation
+from longstride.envs.registration import DOOMS
+from longstride.exporting.graph import Port
+
+
+def example(path: Path, inputs: Sequence[Port]) -> str:
+    """Return a short program that takes one step, with placeholders for the observation."""
+    *observed, state = inputs
+    placeholders = [
+        f"    {_quoted(name)}: np.ones({(1, *map(int, shape))}, {_quoted(np.dtype(dtype))}),"
+        for name, dtype, shape in observed
+    ]
+    lines = [
+        "import numpy as np",
+        "import onnxruntime",
+        "",
+        f"session = onnxruntime.InferenceSession({_quoted(path)})",
+        f'state = np.zeros((1, {state.shape[0]}), "float32")  # anew for each episode',
+        "inputs = {  # at each step, from your environment",
+        *placeholders,
+        "}",
+        'action, state = session.run(["action", "next_state"], inputs | {"state": state})',
+    ]
+    return "\n".join(lines)
+
+
+def left_outside(
+    stored: Mapping[str, Any], training: Training, statistics: Arrays
+) -> Iterator[str]:
+    """Yield a note on each part of the agent that the file lacks. `stored` is its environment."""
+    name = stored["name"]
+    if name in DOOMS or (importlib.util.find_spec("ale_py") and name in atari.games()):
+        arguments = "".join(f", {key}={value!r}" for key, value in stored["args"].items())
+        yield (
+            "The emulator's frame preprocessing is not in the file: skipping, greying, resizing "
+            f"and stacking. Give it frames as longstride.make_env({name!r}{arguments}) does."
+        )
+    if wrappers := Preparation.from_json(stored.get("preparation")).wrappers:
+        named = [each.name + (f" with {dict(each.args)}" if each.args else "") for each in wrappers]
+        yield (
+            "Wrappers are Python code, so they are not in the file. Play it on the environment "
+            f"inside these, from the innermost: {'; '.join(named)}."
+        )
+    if statistics:
+        yield (
+            "Your NormalizeObservation is not in the file, and must apply the statistics of "
+            f"training. The file's metadata has them as JSON: {', '.join(statistics)}."
+        )
+    if training.settings.uses_bfloat16 and not training.is_small:
+        yield (
+            "The agent trained in bfloat16, and the file computes in float32. It was checked "
+            "against the same weights in float32, so close decisions may differ from load_agent's."
+        )
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(str(value), ensure_ascii=False)

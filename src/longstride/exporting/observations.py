@@ -1,0 +1,122 @@
+"""Preprocess raw observations in the graph, as `envs/treatment.py` and `encoding` do in Python.
+
+The result is one flat row for each observation. An image lies in it with its channels first.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from longstride.agents.normalization import _CLIP, _EPSILON
+from longstride.agents.trainer import Arrays, Training
+from longstride.envs.observations import (
+    Part,
+    has_channels_last,
+    holds_bytes,
+    is_text,
+    parts_of,
+    picture_shape,
+)
+from longstride.envs.treatment import bounded, rescaling, treated_part
+from longstride.errors import InputError
+from longstride.exporting.graph import Graph, port_of
+
+_ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+_RESERVED = ("state", "next_state", "action")
+
+
+def observed_parts(space: spaces.Space) -> dict[str, Part]:
+    """Return the parts of an observation by the names of their inputs. Text has no input.
+
+    >>> bit = spaces.Discrete(2)
+    >>> list(observed_parts(spaces.Dict(goal=bit, state=bit))), list(observed_parts(bit))
+    (['goal', 'observation.state'], ['observation'])
+    """
+    named = {}
+    for part in parts_of(space):
+        if is_text(part.space):
+            continue
+        if not isinstance(part.space, _ARRAYS):
+            raise InputError(f"The observation {part.space} is no array, so ONNX can't take it.")
+        if isinstance(space, spaces.Dict) and part.name not in _RESERVED:
+            named[part.name] = part
+        else:
+            named[f"observation.{part.name}" if part.keys else "observation"] = part
+    return named
+
+
+def preprocessed(graph: Graph, space: spaces.Space, training: Training) -> str:
+    """Add an input for each part of the observation, and return their joined features."""
+    features = []
+    for name, part in observed_parts(space).items():
+        x = graph.input(port_of(name, part.space))
+        features.append(graph.cast(_features(graph, x, part, training), float_type(training)))
+    return graph.join(features)
+
+
+def float_type(training: Training) -> str:
+    """Return the type that the features have until they are normalised."""
+    return "float64" if training.layout.dtype == "float64" else "float32"
+
+
+def normalized(graph: Graph, x: str, weights: Arrays) -> str:
+    """Standardise the features by the statistics of training, if the agent has any."""
+    if "normalizer.seen.mean" not in weights:
+        return graph.cast(x, np.float32)
+    mean, variance = (weights[f"normalizer.seen.{each}"].ravel() for each in ("mean", "variance"))
+    x = graph.add("Sub", graph.cast(x, np.float64), mean)
+    x = graph.cast(graph.add("Mul", x, 1 / np.sqrt(variance + _EPSILON)), np.float32)
+    return graph.add("Clip", x, np.float32(-_CLIP), np.float32(_CLIP))
+
+
+def _features(graph: Graph, x: str, part: Part, training: Training) -> str:
+    space, treatment = part.space, training.env.preparation.observations
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        return graph.one_hot(_counted_from(graph, x, space.start), sizes)
+    if isinstance(space, spaces.Box):
+        if part.name in treatment.codes:
+            return _cell_codes(graph, x, space, treatment.codes[part.name])
+        if treatment.images and picture_shape(space):
+            x = _channels_first(graph, x, space.shape)
+            if not holds_bytes(space) and space.high.max() == 255:
+                x = graph.add("Div", graph.cast(x, np.float32), np.float32(255))
+        elif treatment.rescale and bounded(space).any():
+            middle, scale = rescaling(space)
+            x = graph.add("Mul", graph.add("Sub", x, middle), scale)
+    if training.env.layout.is_image:
+        x = _channels_first(graph, x, treated_part(part, treatment).space.shape or ())
+    # The normaliser takes a plain image's bytes as they are. All other bytes are scaled to 0..1.
+    if holds_bytes(space) and not (
+        training.layout.dtype == "uint8" and training.settings.normalize
+    ):
+        x = graph.add("Mul", graph.cast(x, np.float64), 1 / 255)
+    return graph.reshape(x, [math.prod(space.shape or ())])
+
+
+def _counted_from(graph: Graph, x: str, lowest: np.ndarray | np.integer) -> str:
+    indices = graph.cast(graph.add("Flatten", x), np.int64)
+    return graph.add("Sub", indices, np.ravel(lowest).astype(np.int64))
+
+
+def _cell_codes(graph: Graph, x: str, space: spaces.Box, codes: Sequence[int]) -> str:
+    """Encode each cell's code as one-hot. A code past the last wraps round, with a higher mark."""
+    counts = np.broadcast_to(codes, space.shape).ravel()
+    indices = _counted_from(graph, x, space.low.min())
+    places = graph.add("Mod", indices, counts)
+    laps = graph.add("Div", graph.add("Sub", indices, places), counts)
+    marks = graph.cast(graph.add("Add", laps, 1), np.float32)
+    zeros = graph.add("Mul", graph.columns(marks, 0, 1), np.zeros(counts.sum(), np.float32))
+    columns = graph.add("Add", places, counts.cumsum() - counts)
+    return graph.add("ScatterElements", zeros, columns, marks, axis=1)
+
+
+def _channels_first(graph: Graph, x: str, shape: tuple[int, ...]) -> str:
+    x = graph.reshape(x, shape)
+    if len(shape) == 4:  # stacked colour frames
+        return graph.add("Transpose", x, perm=[0, 1, 4, 2, 3])
+    if len(shape) == 3 and has_channels_last(shape):
+        return graph.add("Transpose", x, perm=[0, 3, 1, 2])
+    return x
