@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+import torch
 from gymnasium import spaces
 from helpers import contents, training_of
 from scipy import stats
@@ -37,6 +38,15 @@ MULTI = spaces.MultiDiscrete([3, 2], start=[-1, 5])
 CODES = spaces.Box(1, 4, (3, 3), np.int64)
 FAR = spaces.Box(1e9, 1e9 + 1, (2,), np.float64)
 NARROW = spaces.Box(0.1, 0.2, (3,))
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On such small images, torch's threads would only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
 
 
 def pixels(*shape):
@@ -294,8 +304,6 @@ def test_an_emulators_preprocessing_and_a_lower_precision_are_named():
 
 
 def own_network(shape):
-    import torch
-
     return torch.nn.Linear(shape[0], 3)
 
 
