@@ -18,8 +18,8 @@ from longstride.agents.compiled import compiled
 from longstride.agents.settings import NetworkSettings
 from longstride.agents.trainer import Arrays, Training
 
-_CLIP = 10.0
-_EPSILON = 1e-30  # It only keeps a constant feature from being divided by 0.
+CLIP = 10.0
+EPSILON = 1e-30  # It only keeps a constant feature from being divided by 0.
 _FARTHEST_REWARD = 100.0  # standard deviations. A rare prize is part of the task, so this is wide.
 _FIRST_OBSERVATIONS, _FIRST_STEPS = 1024, 64  # The first sample has at least this many of each.
 _EARLIER_EPSILON = 1e-8  # of agents that were saved with a `var`, and not a `variance`
@@ -50,7 +50,7 @@ class Normalizer:
         if self._history is not None:
             observations = self._history.without_padding(observations)
         rows = observations.reshape(len(observations), -1)
-        _count(self._seen, rows, _CLIP)
+        _count(self._seen, rows, CLIP)
         if self._first_sample is not None:
             self._first_sample.append(rows)
             if len(self._first_sample) == self._first_steps:
@@ -85,7 +85,7 @@ class Normalizer:
         return self.standardized(self.packed(observations))
 
     def rewards(self, raw: np.ndarray) -> np.ndarray:
-        return raw if self._returns is None else (raw / self._reward_unit()).clip(-_CLIP, _CLIP)
+        return raw if self._returns is None else (raw / self._reward_unit()).clip(-CLIP, CLIP)
 
     def raw_values(self, values: np.ndarray) -> np.ndarray:
         """Convert learnt values to the raw rewards' unit, in which explorers compare the two."""
@@ -105,7 +105,7 @@ class Normalizer:
 
     def _reward_unit(self) -> float:
         assert self._returns is not None
-        return math.sqrt(self._returns[1, 0] + _EPSILON)
+        return math.sqrt(self._returns[1, 0] + EPSILON)
 
     def _views(self) -> Iterator[tuple[str, np.ndarray]]:
         both = ("seen", self._seen, self._shape), ("returns", self._returns, ())
@@ -130,7 +130,7 @@ def _winsorized(sample: np.ndarray) -> np.ndarray:
     sample = sample.astype(float)
     low, high = np.quantile(sample, [0.05, 0.95], axis=0)
     nearest = sample.clip(low, high)
-    is_outlier = (high > low) & (np.abs(sample - nearest) > _CLIP * (high - low))
+    is_outlier = (high > low) & (np.abs(sample - nearest) > CLIP * (high - low))
     return np.where(is_outlier, nearest, sample)
 
 
@@ -143,7 +143,7 @@ def _count(moments: np.ndarray, rows: np.ndarray, farthest: float) -> None:
     """
     limits = np.full(rows.shape[1], np.inf)
     for j in range(len(limits)):
-        if moments[2, 0] > 0 and moments[1, j] > _EPSILON:
+        if moments[2, 0] > 0 and moments[1, j] > EPSILON:
             limits[j] = farthest * math.sqrt(moments[1, j])
     for i in range(len(rows)):
         moments[2, 0] += 1
@@ -165,13 +165,13 @@ def _count_rewards(
     scaled = np.empty(rewards.shape)
     for t in range(len(rewards)):
         largest = np.inf
-        if moments[2, 0] > 0 and moments[1, 0] > _EPSILON:
+        if moments[2, 0] > 0 and moments[1, 0] > EPSILON:
             largest = abs(moments[0, 0]) + _FARTHEST_REWARD * math.sqrt(moments[1, 0])
         for i in range(len(returns)):
             returns[i] += _clipped(rewards[t, i], largest)
         _count(moments, returns.reshape(-1, 1), np.inf)
         for i in range(len(returns)):
-            scaled[t, i] = _clipped(rewards[t, i] / math.sqrt(moments[1, 0] + _EPSILON), _CLIP)
+            scaled[t, i] = _clipped(rewards[t, i] / math.sqrt(moments[1, 0] + EPSILON), CLIP)
             returns[i] = 0.0 if ends[t, i] else discounts[t, i] * returns[i]
     return scaled
 
@@ -181,10 +181,10 @@ def _standardized(moments: np.ndarray, rows: np.ndarray) -> np.ndarray:
     standard = np.empty(rows.shape, np.float32)
     means, scales = moments[0], np.empty(rows.shape[1])
     for j in range(len(scales)):
-        scales[j] = 1 / math.sqrt(moments[1, j] + _EPSILON)
+        scales[j] = 1 / math.sqrt(moments[1, j] + EPSILON)
     for i in range(len(rows)):
         for j in range(len(scales)):
-            standard[i, j] = _clipped((rows[i, j] - means[j]) * scales[j], _CLIP)
+            standard[i, j] = _clipped((rows[i, j] - means[j]) * scales[j], CLIP)
     return standard
 
 

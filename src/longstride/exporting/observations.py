@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium import spaces
 
-from longstride.agents.normalization import _CLIP, _EPSILON
+from longstride.agents.normalization import CLIP, EPSILON
 from longstride.agents.trainer import Arrays, Training
 from longstride.envs.observations import (
     Part,
@@ -67,8 +67,8 @@ def normalized(graph: Graph, x: str, weights: Arrays) -> str:
         return graph.cast(x, np.float32)
     mean, variance = (weights[f"normalizer.seen.{each}"].ravel() for each in ("mean", "variance"))
     x = graph.add("Sub", graph.cast(x, np.float64), mean)
-    x = graph.cast(graph.add("Mul", x, 1 / np.sqrt(variance + _EPSILON)), np.float32)
-    return graph.add("Clip", x, np.float32(-_CLIP), np.float32(_CLIP))
+    x = graph.cast(graph.add("Mul", x, 1 / np.sqrt(variance + EPSILON)), np.float32)
+    return graph.add("Clip", x, np.float32(-CLIP), np.float32(CLIP))
 
 
 def _features(graph: Graph, x: str, part: Part, training: Training) -> str:
