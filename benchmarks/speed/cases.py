@@ -22,6 +22,7 @@ _AS_SB3_BY_LEARNER = {
 _LARGE = {"n_steps": 128, "batch_size": 512, "n_epochs": 10}  # rollouts of 2,048
 _LARGE |= {"normalize": True, "normalize_reward": True}
 _SMALL_SAC = {"net_arch": [64, 64], "batch_size": 128, "learning_starts": 128}
+_MINATAR_DQN = {"network": "mlp", "n_envs": 16, "gradient_steps": 1, "buffer_size": 20_000}
 
 
 class Case(NamedTuple):
@@ -47,6 +48,8 @@ CASES = {
     "pendulum-sac": Case("Pendulum-v1", "sac", 3000, _SMALL_SAC),
     "maze-a2c": Case("maze", "a2c", 20_000),
     "maze-ppo": Case("maze", "ppo", 20_480),
+    "minatar-ppo": Case("MinAtar/Seaquest-v1", "ppo", 20_480, {"network": "mlp"}),
+    "minatar-dqn": Case("MinAtar/Seaquest-v1", "dqn", 12_000, _MINATAR_DQN),
     "breakout-a2c": Case("Breakout", "a2c", 1280),
     "breakout-ppo": Case("Breakout", "ppo", 2048),
     "breakout-dqn": Case("Breakout", "dqn", 400, {"learning_starts": 32}),

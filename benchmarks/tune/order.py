@@ -2,8 +2,8 @@
 
     python -m benchmarks.tune.order [--write]
 
-An entry's worth on a task is the score that `tune` would give it, as a share of the way from the untrained level
-to the task's best entry. With --write, the order that this finds goes into order.toml.
+An entry's worth on a task is the score that `tune` would give it, as a share of the way from the
+untrained level to the task's best entry. With --write, the order goes into order.toml.
 """
 
 import argparse
@@ -132,7 +132,8 @@ def main() -> None:
     print(f"\n| Task | Best plain | Best with strides |\n{'|---' * 3}|")
     for task, own in rows.items():
         bests = (
-            max((e for e in portfolio()[b] if e in own), key=lambda e: own[e]["curve"][-1]) for b in BRACKETS
+            max((e for e in portfolio()[b] if e in own), key=lambda e: own[e]["curve"][-1])
+            for b in BRACKETS
         )
         cells = [f"{name}: {own[name]['curve'][-1]:g}" for name in bests]
         print(f"| {task} | {' | '.join(cells)} |")

@@ -143,6 +143,8 @@ def test_the_whole_file_is_checked_before_any_training(old, new, message):
 
 @pytest.mark.parametrize("name", built_in_studies())
 def test_the_scale_changes_steps_and_episodes_and_nothing_else(name):
+    if "minatar" in name:
+        pytest.importorskip("minatar", reason="It is GPL, so only the benchmarks install it.")
     full, small = (check_study(name, scale=scale).chosen for scale in (None, 0.1))
     for (_, large), (_, scaled) in zip(full, small, strict=True):
         assert scaled.runs == large.runs
