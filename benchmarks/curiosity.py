@@ -16,26 +16,26 @@ import torch
 
 from longstride.envs.catalog import resolve
 from longstride.runtime.folder import RunFolder
-from longstride.runtime.stored import restore_training
+from longstride.runtime.stored import restore_config
 from longstride.runtime.training import WEIGHTS, new_trainer
 from longstride.runtime.trial import Workspace
-from longstride.studies.settings import TrainingStudy
-from longstride.studies.trainings import plain_training
+from longstride.studies.configs import plain_config
+from longstride.studies.settings import EnvironmentStudy
 
 UPDATES, EVERY = 1500, 250
 
 
 def untrained(unit_features: bool):
     settings = {"n_envs": 10, "n_steps": 5, "unit_features": unit_features}
-    training = plain_training(TrainingStudy(), resolve("doom"), "curiosity", settings)
-    return new_trainer(training, Workspace("cpu"))
+    config = plain_config(EnvironmentStudy(), resolve("doom"), "curiosity", settings)
+    return new_trainer(config, Workspace("cpu"))
 
 
 @torch.no_grad()
-def play(training, learner, rollouts: int, first_seed: int = 0) -> list:
-    n_envs = training.settings.n_envs
-    log = dataclasses.replace(training, steps=10**9).new_log()
-    with training.open(list(range(first_seed, first_seed + n_envs))) as executor:
+def play(config, learner, rollouts: int, first_seed: int = 0) -> list:
+    n_envs = config.settings.n_envs
+    log = dataclasses.replace(config, steps=10**9).new_log()
+    with config.open(list(range(first_seed, first_seed + n_envs))) as executor:
         return [learner.collect(executor, log) for _ in range(rollouts)]
 
 
@@ -50,17 +50,17 @@ def measure(learner, rollouts: list) -> str:
 
 def train_the_module() -> None:
     with untrained(True) as built:
-        training = play(*built, 220)
+        config = play(*built, 220)
     with untrained(True) as built:
         held_out = play(*built, 20, first_seed=10)
     print("inverse loss / mean bonus after", *range(EVERY, UPDATES + 1, EVERY), sep=" | ")
     for unit_features in (False, True):
         cells, rng = [], np.random.default_rng(0)
         with untrained(unit_features) as (_, learner):
-            for i, pick in enumerate(rng.integers(len(training), size=UPDATES), 1):
+            for i, pick in enumerate(rng.integers(len(config), size=UPDATES), 1):
                 learner.network.optimizer.gradient.zero_()
-                learner.bonuses_and_loss(training[pick])[1].backward()
-                learner.network.descend(learner.settings.learning_rate)
+                learner.bonuses_and_loss(config[pick])[1].backward()
+                learner.network.optimizer_step(learner.settings.learning_rate)
                 if i % EVERY == 0:
                     cells.append(measure(learner, held_out))
         print(f"unit_features={unit_features}", *cells, sep=" | ")
@@ -70,13 +70,13 @@ def examine(folder: RunFolder) -> None:
     print("macro | score | inverse loss / mean bonus | mean value | policy's entropy")
     for record in (record for record in folder.records() if record.is_finished):
         spec = folder.trial(record.key).spec
-        stored = restore_training(spec, resolve(spec["env"]["name"], spec["env"]["args"]))
-        with new_trainer(stored, Workspace("cpu")) as (training, learner):
+        stored = restore_config(spec, resolve(spec["env"]["name"], spec["env"]["args"]))
+        with new_trainer(stored, Workspace("cpu")) as (config, learner):
             learner.load(safetensors.numpy.load_file(folder.file(f"{record.key}.{WEIGHTS}")))
-            rollouts = play(training, learner, 25)
+            rollouts = play(config, learner, 25)
             outputs = torch.cat([torch.as_tensor(rollout.outputs) for rollout in rollouts])
             entropy = torch.distributions.Categorical(logits=outputs[..., :-1]).entropy().mean()
-            spread = f"{entropy:.2f} of {np.log(training.n_choices):.2f}"
+            spread = f"{entropy:.2f} of {np.log(config.n_choices):.2f}"
             value = outputs[..., -1].mean()
             cells = f"{record.measures.score:.3f}", measure(learner, rollouts), f"{value:.2f}"
             print(record.labels.macro, *cells, spread, sep=" | ")

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from longstride.stats.sequential import gain_at, is_settled, looks_of
+from longstride.stats.sequential import gain_at, interim_analyses, is_settled
 from longstride.stats.verdicts import verdict
 
 STUDIES = 10_000
@@ -45,15 +45,17 @@ SCORES = {
 
 def confirm(draw, seeds, effect, rng, attempt=1):
     """Whether it says `helps`, the seeds that it took, and whether its interval has the truth."""
-    looks = looks_of("auto", TUNES_SEEDS) if seeds == "tune" else looks_of(seeds)
-    scores = list(draw(rng, looks[-1].seeds, effect))
-    baseline = list((normal if draw is with_losses else draw)(rng, looks[-1].seeds, 0))
-    for look in looks:
-        gain = gain_at(look, attempt, scores[: look.seeds], baseline[: look.seeds], "final")
-        if is_settled(look, gain):
+    analyses = interim_analyses("auto", TUNES_SEEDS) if seeds == "tune" else interim_analyses(seeds)
+    scores = list(draw(rng, analyses[-1].seeds, effect))
+    baseline = list((normal if draw is with_losses else draw)(rng, analyses[-1].seeds, 0))
+    for analysis in analyses:
+        gain = gain_at(
+            analysis, attempt, scores[: analysis.seeds], baseline[: analysis.seeds], "final"
+        )
+        if is_settled(analysis, gain):
             break
     covers = gain.low is not None and gain.low <= effect <= gain.high
-    return verdict(gain) == "helps", look.seeds, covers
+    return verdict(gain) == "helps", analysis.seeds, covers
 
 
 def simulate(draw, seeds, effect):

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from longstride.report.figures import curve_band, legend, look, panels, style
+from longstride.report.figures import curve_band, legend, line_style, panels, style
 
 DOCS = Path(__file__).parent
 STEPS = 2_000_000
@@ -23,7 +23,7 @@ with style():
     for env, learner, variant, _, *points in rows:
         axes = axes_of_tasks[tasks.index((env, learner))]
         returns = [float(point) if point else None for point in points]
-        curve_band(axes, [returns], STEPS, NAMES[variant], **look(list(NAMES).index(variant)))
+        curve_band(axes, [returns], STEPS, NAMES[variant], **line_style(list(NAMES).index(variant)))
     for axes, (env, learner) in zip(axes_of_tasks, tasks, strict=True):
         axes.set(title=f"{learner} on {env}", ylim=(-0.25, 1))
         axes.set(xlabel="primitive steps", ylabel="return (last 100 episodes)")

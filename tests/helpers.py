@@ -16,12 +16,12 @@ from longstride.envs.catalog import resolve
 from longstride.exploration.settings import parse_explorer
 from longstride.learners import with_variant
 from longstride.runtime.episodes import TRACES, EpisodesSpec
-from longstride.runtime.training import TrainingSpec, new_trainer
+from longstride.runtime.training import RunSpec, new_trainer
 from longstride.runtime.trial import Workspace
 from longstride.search.strategy import proposals, winner_of
 from longstride.stats.traces import load_traces
-from longstride.studies.settings import COMMANDS, TrainingStudy, checked
-from longstride.studies.trainings import plain_training, variant_for
+from longstride.studies.configs import plain_config, variant_for
+from longstride.studies.settings import COMMANDS, EnvironmentStudy, checked
 from longstride.variant import Variant, as_table
 
 COMMAND = [sys.executable, "-m", "longstride"]
@@ -30,19 +30,19 @@ RAW = {"normalize": False, "normalize_reward": False}  # for tests that work out
 TAXI = max(name for name in gym.registry if name.startswith("Taxi-"))  # the newest version
 
 
-def training_of(env, learner="a2c", steps=1000, env_args=None, **settings):
-    study = TrainingStudy(steps=steps, env_args=env_args or {})
-    return plain_training(study, resolve(env, env_args), learner, settings)
+def config_of(env, learner="a2c", steps=1000, env_args=None, **settings):
+    study = EnvironmentStudy(steps=steps, env_args=env_args or {})
+    return plain_config(study, resolve(env, env_args), learner, settings)
 
 
-def varied(training, **table):
-    return with_variant(training, variant_for(training, as_table(table)))
+def varied(config, **table):
+    return with_variant(config, variant_for(config, as_table(table)))
 
 
-def build(training, macros=(), seed=0, explorer=None):
+def build(config, macros=(), seed=0, explorer=None):
     """The context of an untrained trainer."""
-    variant = dataclasses.replace(training.variant, macros=macros, explorer=explorer)
-    return new_trainer(dataclasses.replace(training, variant=variant, seed=seed), Workspace("cpu"))
+    variant = dataclasses.replace(config.variant, macros=macros, explorer=explorer)
+    return new_trainer(dataclasses.replace(config, variant=variant, seed=seed), Workspace("cpu"))
 
 
 def use_torch(monkeypatch):
@@ -64,10 +64,10 @@ def with_noise(network, scale):
 
 
 def run_trial(env, learner="a2c", steps=1000, macros=(), seed=0, explore=None, repeat=1, **more):
-    training = varied(
-        training_of(env, learner, steps, **more), macro=macros, explore=explore, repeat=repeat
+    config = varied(
+        config_of(env, learner, steps, **more), macro=macros, explore=explore, repeat=repeat
     )
-    spec = TrainingSpec(dataclasses.replace(training, seed=seed))
+    spec = RunSpec(dataclasses.replace(config, seed=seed))
     return dataclasses.asdict(spec.run(Workspace()).measures)
 
 
@@ -75,18 +75,18 @@ def planned(command, **values):
     return plan_of(*checked(COMMANDS[command], values, "key"))
 
 
-def training_in_box(env, learner="ppo", steps=1000, **settings):
+def config_in_box(env, learner="ppo", steps=1000, **settings):
     """As `train` has it, which needs no codebook."""
-    return planned("train", env=env, learner=learner, steps=steps, settings=settings).trainings[0]
+    return planned("train", env=env, learner=learner, steps=steps, settings=settings).configs[0]
 
 
 def saved_agents_returns(env, policy, statistics=None, explore="greedy"):
     """Of 40 episodes, as `behavior` plays them, but in this process."""
     plan = planned("behavior", envs=env, policy=policy, vec_normalize=statistics)
-    [(training, _)] = plan.evaluation
+    [(config, _)] = plan.evaluation
     variant = Variant(explorer=parse_explorer(explore, ()))
     files = Path(f"{policy}.zip").read_bytes(), statistics and Path(statistics).read_bytes()
-    spec = EpisodesSpec(dataclasses.replace(training, variant=variant), None, 40, *files)
+    spec = EpisodesSpec(dataclasses.replace(config, variant=variant), None, 40, *files)
     return load_traces(spec.run(Workspace()).files[TRACES]).rewards.reshape(40, -1).sum(axis=1)
 
 
@@ -96,8 +96,8 @@ def search(strategy, space, budget, evaluate):
     return winner_of(strategy, space)
 
 
-def new_log(training, budget=10**9):
-    return dataclasses.replace(training, steps=budget).new_log()
+def new_log(config, budget=10**9):
+    return dataclasses.replace(config, steps=budget).new_log()
 
 
 def command(line, status=0):

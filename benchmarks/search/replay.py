@@ -15,7 +15,7 @@ import numpy as np
 from matplotlib.ticker import NullLocator
 
 from benchmarks.search.tasks import SEARCH_SEEDS, TABLES, TASKS
-from longstride.report.figures import legend, look, panels, style
+from longstride.report.figures import legend, line_style, panels, style
 from longstride.search.strategies import STRATEGIES
 from longstride.search.strategy import SearchSpace
 from longstride.stats.verdicts import gain, verdict
@@ -90,7 +90,7 @@ def draw(shares: dict[str, dict[str, np.ndarray]], path: str) -> None:
         figure, axes = panels(len(shares), height=2.3)
         for each, (task, by_name) in zip(axes, shares.items(), strict=True):
             for i, name in enumerate(COMPARED):
-                each.plot(BUDGETS, by_name[name], marker="o", gid=name, **look(i))
+                each.plot(BUDGETS, by_name[name], marker="o", gid=name, **line_style(i))
             each.plot(BUDGETS, by_name[CEILING], ":", color="black", gid=CEILING)
             title = task + " (held out)" * (task in TASKS and TASKS[task].held_out)
             each.set(title=title, xscale="log", xlabel="training runs", ylabel="share of best gain")

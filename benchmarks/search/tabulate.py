@@ -20,17 +20,17 @@ from longstride.runtime.pools import Workers
 from longstride.runtime.progress import Progress
 from longstride.runtime.record import scores_of
 from longstride.runtime.runner import Runner
-from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.runtime.training import RunSpec, training_trial
 from longstride.seeds import trial_seed
-from longstride.studies.settings import TrainingStudy
-from longstride.studies.trainings import plain_training
+from longstride.studies.configs import plain_config
+from longstride.studies.settings import EnvironmentStudy
 from longstride.variant import Variant
 
 
 def tabulate(name: str) -> None:
     task = TASKS[name]
-    study = TrainingStudy(steps=task.steps, env_args=task.env_args)
-    plain = plain_training(study, resolve(task.env, task.env_args), task.learner, task.settings)
+    study = EnvironmentStudy(steps=task.steps, env_args=task.env_args)
+    plain = plain_config(study, resolve(task.env, task.env_args), task.learner, task.settings)
 
     macros = [(), *every_macro(plain.env.layout.n_actions, task.max_length)]
     folder = RunFolder(Path("runs", "ground-truth", name))
@@ -46,7 +46,7 @@ def tabulate(name: str) -> None:
             seeds = [trial_seed(0, "search", column * len(macros) + i) for i in range(len(macros))]
             trials = [
                 training_trial(
-                    TrainingSpec(with_variant(plain, Variant((macro,) if macro else ())), 0),
+                    RunSpec(with_variant(plain, Variant((macro,) if macro else ())), 0),
                     "search",
                     seed,
                 )

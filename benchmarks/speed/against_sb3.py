@@ -28,8 +28,8 @@ def main() -> None:
         # With an emulator, SB3 gets the faster of its vector environments. Otherwise pipes lose.
         short = case._replace(learner="a2c", steps=case.steps // 8, settings={})
         processes = (
-            case.training().uses_torch
-            and case.training().settings.n_envs > 1
+            case.config().uses_torch
+            and case.config().settings.n_envs > 1
             and max(
                 (False, True),
                 key=lambda choice: on_one_core(time_sb3, short, choice).steps_per_second,

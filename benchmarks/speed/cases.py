@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from longstride.agents.settings import DQNSettings, PPOSettings, SACSettings
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import resolve
 from longstride.envs.registration import gymnasium_id
 from longstride.learners import with_variant
+from longstride.studies.configs import plain_config, variant_for
 from longstride.studies.settings import TrainStudy
-from longstride.studies.trainings import plain_training, variant_for
 
 _AS_SB3 = {"normalize": False, "normalize_reward": False}
 _AS_SB3_BY_LEARNER = {
@@ -31,10 +31,10 @@ class Case(NamedTuple):
     steps: int
     settings: dict[str, Any] = {}  # noqa: RUF012
 
-    def training(self, macros: Any = ()) -> Training:
+    def config(self, macros: Any = ()) -> RunConfig:
         study = TrainStudy(env=self.env, steps=self.steps, macro=macros or None)
         settings = _AS_SB3 | _AS_SB3_BY_LEARNER.get(self.learner, {}) | self.settings
-        plain = plain_training(study, resolve(self.env), self.learner, settings)
+        plain = plain_config(study, resolve(self.env), self.learner, settings)
         return with_variant(plain, variant_for(plain, {"macro": macros}))
 
 
@@ -57,30 +57,30 @@ CASES = {
 }
 
 
-def sb3_model(training: Training, seed: int = 0, processes: bool = False) -> Any:
+def sb3_model(config: RunConfig, seed: int = 0, processes: bool = False) -> Any:
     """With the training's network, settings and number of gradient steps."""
     import stable_baselines3 as sb3
     from stable_baselines3.common import vec_env
     from stable_baselines3.common.env_util import make_vec_env
 
-    ours: Any = training.settings
+    ours: Any = config.settings
     vector = {"vec_env_cls": vec_env.SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
-    make = functools.partial(_sb3_env, training)
+    make = functools.partial(_sb3_env, config)
     envs = make_vec_env(make, ours.n_envs, seed, **vector if processes else {})
-    if training.env.family == "atari":
+    if config.env.family == "atari":
         envs = vec_env.VecFrameStack(envs, 4)
     if ours.normalize:
         envs = vec_env.VecNormalize(envs, norm_reward=ours.normalize_reward, gamma=ours.gamma)
     policy = "MlpPolicy" if ours.network == "mlp" else "CnnPolicy"
-    algorithm = getattr(sb3, training.learner.upper())
-    return algorithm(policy, envs, seed=seed, **algorithm_arguments(training))
+    algorithm = getattr(sb3, config.learner.upper())
+    return algorithm(policy, envs, seed=seed, **algorithm_arguments(config))
 
 
-def algorithm_arguments(training: Training) -> dict[str, Any]:
+def algorithm_arguments(config: RunConfig) -> dict[str, Any]:
     from stable_baselines3.common import utils
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
-    ours: Any = training.settings
+    ours: Any = config.settings
     names = ["gamma", "max_grad_norm"]
     policy: dict[str, Any] = {"optimizer_kwargs": {"eps": ours.optimizer_eps}}
     if ours.network == "mlp":
@@ -113,8 +113,8 @@ def algorithm_arguments(training: Training) -> dict[str, Any]:
     return {name: getattr(ours, name) for name in names} | more
 
 
-def _sb3_env(training: Training) -> gym.Env:
-    env = training.env
+def _sb3_env(config: RunConfig) -> gym.Env:
+    env = config.env
     if env.family == "atari":
         import ale_py
         from stable_baselines3.common.atari_wrappers import AtariWrapper

@@ -33,25 +33,25 @@ def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def time_ours(case: Case, macros: tuple = ()) -> Timing:
-    training = case.training(macros)
+    config = case.config(macros)
     # A first stretch loads the kernels, as SBX gets one to compile in.
     for steps in (case.steps // 4, case.steps):
-        log = dataclasses.replace(training, steps=steps).new_log()
-        with new_trainer(training, Workspace("cpu")) as (_, learner):
+        log = dataclasses.replace(config, steps=steps).new_log()
+        with new_trainer(config, Workspace("cpu")) as (_, learner):
             ends = [log.seconds for _ in learner.train(log) if log.finished]
     return Timing(log.env_steps / ends[0], _peak_mib())
 
 
 def environments_rate(case: Case) -> float:
     """Of the same copies under random actions, with no learner."""
-    training, rng = case.training(), np.random.default_rng(0)
-    members = np.arange(training.settings.n_envs)
+    config, rng = case.config(), np.random.default_rng(0)
+    members = np.arange(config.settings.n_envs)
     shape = (case.steps // len(members), len(members))
-    if training.is_continuous:
-        every = rng.uniform(-1, 1, (*shape, training.n_dimensions)).astype(np.float32)
+    if config.is_continuous:
+        every = rng.uniform(-1, 1, (*shape, config.n_dimensions)).astype(np.float32)
     else:
-        every = rng.integers(training.n_choices, size=shape)
-    with contextlib.closing(training.env.open(members.tolist())) as batch:
+        every = rng.integers(config.n_choices, size=shape)
+    with contextlib.closing(config.env.open(members.tolist())) as batch:
         started = time.perf_counter()
         for actions in every:
             if len(ended := (batch.step(members, actions)[1] & GAME_OVER).nonzero()[0]):
@@ -64,7 +64,7 @@ def time_sb3(case: Case, processes: bool) -> Timing:
 
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
-    model, starts = sb3_model(case.training(), processes=processes), []
+    model, starts = sb3_model(case.config(), processes=processes), []
     # The clock starts after the first step, so that opening and resetting are left out here too.
     model.learn(case.steps, lambda *_: bool(starts or starts.append(time.perf_counter()) or True))
     seconds = time.perf_counter() - starts[0]
@@ -79,15 +79,15 @@ def replay_bytes(case: Case) -> tuple[float, float]:
     from longstride.agents.off_policy import experiences
     from longstride.agents.replay import Replay
 
-    training, steps = case.training(), 2000
-    log = dataclasses.replace(training, steps=steps).new_log()
-    with new_trainer(training, Workspace("cpu")):
+    config, steps = case.config(), 2000
+    log = dataclasses.replace(config, steps=steps).new_log()
+    with new_trainer(config, Workspace("cpu")):
         tracemalloc.start()
-        replay = Replay(steps, training)
-        for experience in experiences(training, log, None, warm_up_steps=steps):
+        replay = Replay(steps, config)
+        for experience in experiences(config, log, None, warm_up_steps=steps):
             replay.add(*experience, experience.outcome.next_observations)
         ours = tracemalloc.get_traced_memory()[0] / steps
-    buffer = sb3_model(training).replay_buffer
+    buffer = sb3_model(config).replay_buffer
     return ours, sum(
         getattr(part, "nbytes", 0) for part in vars(buffer).values()
     ) / buffer.buffer_size

@@ -12,7 +12,7 @@ import loky
 from benchmarks.speed.cases import Case, sb3_model
 from longstride.agents.settings import NetworkSettings
 from longstride.report.wording import interval
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 from longstride.stats.intervals import mean_interval
 from longstride.stats.verdicts import gain
@@ -27,7 +27,7 @@ CASES = [
 
 
 def our_score(case: Case, seed: int) -> float:
-    spec = TrainingSpec(dataclasses.replace(case.training(), seed=seed), epochs=0)
+    spec = RunSpec(dataclasses.replace(case.config(), seed=seed), epochs=0)
     return spec.run(Workspace("cpu")).measures.score
 
 
@@ -38,7 +38,7 @@ def torch_score(case: Case, seed: int) -> float:
 
 def sb3_score(case: Case, seed: int) -> float:
     """The mean of the last 100 episodes."""
-    model = sb3_model(case.training(), seed * 1000 % 2**31).learn(case.steps)
+    model = sb3_model(case.config(), seed * 1000 % 2**31).learn(case.steps)
     return statistics.fmean(episode["r"] for episode in model.ep_info_buffer)
 
 

@@ -26,12 +26,12 @@ def sbx_rate(case):
     import sbx
     from stable_baselines3.common.env_util import make_vec_env
 
-    training = case.training()
-    arguments = algorithm_arguments(training)
-    arguments["policy_kwargs"] = {"net_arch": list(training.settings.net_arch)}
+    config = case.config()
+    arguments = algorithm_arguments(config)
+    arguments["policy_kwargs"] = {"net_arch": list(config.settings.net_arch)}
     if case.learner == "dqn":
         del arguments["max_grad_norm"]  # it doesn't clip
-    envs = make_vec_env(case.env, training.settings.n_envs, seed=0)
+    envs = make_vec_env(case.env, config.settings.n_envs, seed=0)
     return rate_of(getattr(sbx, case.learner.upper())("MlpPolicy", envs, **arguments), case.steps)
 
 
@@ -40,7 +40,7 @@ def rltools_rate(case):
     import gymnasium as gym
     import rltools
 
-    ours = case.training().settings
+    ours = case.config().settings
     trainer = rltools.PPO(
         lambda: gym.wrappers.RescaleAction(gym.make(case.env, disable_env_checker=True), -1, 1),
         enable_evaluation=False,
@@ -62,7 +62,7 @@ def rltools_sac_rate(case):
     import gymnasium as gym
     import rltools
 
-    ours = case.training().settings
+    ours = case.config().settings
     trainer = rltools.SAC(
         lambda: gym.wrappers.RescaleAction(gym.make(case.env, disable_env_checker=True), -1, 1),
         enable_evaluation=False,
@@ -86,9 +86,9 @@ def sb3_on_envpool_rate(case):
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import VecEnv
 
-    training = case.training()
-    layout, n_envs = training.env.layout, training.settings.n_envs
-    executor = training.executor(training.env.open(list(range(n_envs))))
+    config = case.config()
+    layout, n_envs = config.env.layout, config.settings.n_envs
+    executor = config.executor(config.env.open(list(range(n_envs))))
 
     class Pooled(VecEnv):
         close = set_attr = env_method = env_is_wrapped = None
@@ -114,7 +114,7 @@ def sb3_on_envpool_rate(case):
     envs = Pooled(
         n_envs, spaces.Box(-np.inf, np.inf, layout.shape), spaces.Discrete(layout.n_actions)
     )
-    return rate_of(PPO("MlpPolicy", envs, **algorithm_arguments(training)), case.steps)
+    return rate_of(PPO("MlpPolicy", envs, **algorithm_arguments(config)), case.steps)
 
 
 PEERS = [

@@ -13,10 +13,10 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import cache
 from pathlib import Path
 
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
+from longstride.studies.configs import environments_of
 from longstride.studies.settings import TuneStudy
-from longstride.studies.trainings import environments_of
 from longstride.tuning.contenders import field_of
 from longstride.tuning.portfolio import BRACKETS, fit, portfolio
 
@@ -39,21 +39,21 @@ TASKS = {  # each one's environment, its arguments, and the steps of a run
 
 
 @cache
-def trainings_of(task: str) -> dict:
+def configs_of(task: str) -> dict:
     name, arguments, steps = TASKS[task]
     study = TuneStudy(env=name, env_args=arguments, steps=steps)
     [env] = environments_of(study, [name])
-    return field_of(study, env).trainings
+    return field_of(study, env).configs
 
 
 def run(task: str, bracket: str, name: str) -> dict | None:
     """Return the row of one run, or None if the entry doesn't fit the task."""
     entry = portfolio()[bracket][name]
-    plain = trainings_of(task).get(entry.learner)
+    plain = configs_of(task).get(entry.learner)
     if plain is None or (recipe := fit(entry, plain)) is None:
         return None
     started = time.process_time()
-    spec = TrainingSpec(dataclasses.replace(recipe.training(plain), seed=SEED))
+    spec = RunSpec(dataclasses.replace(recipe.config(plain), seed=SEED))
     measures = spec.run(Workspace("cpu")).measures
     return {
         "task": task,

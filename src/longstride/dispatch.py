@@ -25,7 +25,7 @@ from longstride.runtime.folder import HEADER, Run, RunFolder, open_run
 from longstride.studies.launch import carry_out
 from longstride.studies.plan import Plan
 from longstride.studies.result import AdvisedResult, Result
-from longstride.studies.settings import Options, Study, TrainingStudy
+from longstride.studies.settings import EnvironmentStudy, Options, Study
 from longstride.studies.settings_file import with_settings_file
 from longstride.trust import accepted_code
 from longstride.tuning import report as tune_report
@@ -53,10 +53,10 @@ _KINDS = {
 
 
 def plan_of(study: Study, options: Options) -> Plan:
-    filled = with_settings_file(study) if isinstance(study, TrainingStudy) else study
+    filled = with_settings_file(study) if isinstance(study, EnvironmentStudy) else study
     plan = _KINDS[study.kind].plan(filled, options)
-    for training in plan.trainings:
-        require_torch_for(training)
+    for config in plan.configs:
+        require_torch_for(config)
     return plan if filled is study else dataclasses.replace(plan, study=study)
 
 

@@ -20,7 +20,7 @@ from longstride.agents.settings import (
     SACSettings,
     Settings,
 )
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, choose, require_extra
 from longstride.exploration.settings import parse_explorer
@@ -273,13 +273,13 @@ def refuse_setting_of_others(key: str, learners: Collection[str]) -> None:
         )
 
 
-def with_settings(training: Training, changes: Mapping[str, Any]) -> Training:
-    given = {**training.given, **changes}
-    settings = resolve_settings(training.learner, training.env, given)
-    return dataclasses.replace(training, settings=settings, given=given)
+def with_settings(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
+    given = {**config.given, **changes}
+    settings = resolve_settings(config.learner, config.env, given)
+    return dataclasses.replace(config, settings=settings, given=given)
 
 
-def with_variant(plain: Training, variant: Variant, share: float | None = None) -> Training:
+def with_variant(plain: RunConfig, variant: Variant, share: float | None = None) -> RunConfig:
     """Apply a variant to the plain agent's training, or refuse it if the learner can't take it.
 
     A learner that needs an explorer gets its default one. A blind explorer falls back on the
@@ -325,20 +325,20 @@ def refuse_unless_takes_explorer(learner: str, explorer: str) -> None:
         )
 
 
-def refuse_if_continuous(training: Training, what: str) -> None:
-    if training.is_continuous and not training.coded:
-        others = learners_that(lambda kind: kind.keeps_box == "without macros", training.learner)
+def refuse_if_continuous(config: RunConfig, what: str) -> None:
+    if config.is_continuous and not config.coded:
+        others = learners_that(lambda kind: kind.keeps_box == "without macros", config.learner)
         raise InputError(
-            f"{training.learner} keeps the Box of actions as it is, so it has no {what}. Try "
+            f"{config.learner} keeps the Box of actions as it is, so it has no {what}. Try "
             f"longstride compare with --repeat 2 --repeat 4, or give {others} a codebook with "
             "--actions 3."
         )
 
 
-def refuse_unless_explorable(training: Training) -> None:
+def refuse_unless_explorable(config: RunConfig) -> None:
     """Refuse to play an agent under an explorer, where it is another library's and keeps a Box."""
-    if training.settings.library != "longstride":
-        refuse_if_continuous(training, "choices for an explorer to make")
+    if config.settings.library != "longstride":
+        refuse_if_continuous(config, "choices for an explorer to make")
 
 
 def _network(network: Any, env: Environment) -> Any:
@@ -353,26 +353,26 @@ def _network(network: Any, env: Environment) -> Any:
     return name
 
 
-def idle_settings(training: Training) -> dict[str, str]:
+def idle_settings(config: RunConfig) -> dict[str, str]:
     """Map each setting that has no effect on this training to the reason why."""
-    settings = training.settings
-    reasons = settings.idle(training.explorer)
-    if not training.variant.has_strides and settings.family != "own":
+    settings = config.settings
+    reasons = settings.idle(config.explorer)
+    if not config.variant.has_strides and settings.family != "own":
         reasons |= dict.fromkeys(FOR_STRIDES, "no agent has strides")
     return reasons
 
 
-def why_never_updated(training: Training) -> str | None:
+def why_never_updated(config: RunConfig) -> str | None:
     """Say why an on-policy learner learns nothing, if its steps all fit in its first rollout."""
-    settings = training.settings
+    settings = config.settings
     rollout = settings.rollout_size
     if settings.pace == "decision" and settings.step_unit == "env":
         # An untrained policy takes each choice about as often.
-        rollout *= statistics.fmean([*map(len, training.choices)] or [training.variant.repeat])
+        rollout *= statistics.fmean([*map(len, config.choices)] or [config.variant.repeat])
     outcome = settings.why_one_rollout_is_wasted()
-    if training.steps > rollout or outcome is None:
+    if config.steps > rollout or outcome is None:
         return None
     return (
-        f"{training.learner} learns nothing in {training.steps:,} steps: they fit in one rollout, "
+        f"{config.learner} learns nothing in {config.steps:,} steps: they fit in one rollout, "
         f"so it {outcome}. Raise the steps, or lower n_steps or n_envs."
     )

@@ -5,10 +5,10 @@ import pytest
 from helpers import (
     RAW,
     build,
+    config_in_box,
+    config_of,
     gradient_of,
     new_log,
-    training_in_box,
-    training_of,
     use_torch,
     with_noise,
 )
@@ -24,16 +24,16 @@ def test_advantages_gradients_and_weights(name, path, monkeypatch):
         use_torch(monkeypatch)
 
     make = cartpole_in_a_box if box else pictures if path == "cnn" else short_cartpole
-    of = training_in_box if box else training_of
+    of = config_in_box if box else config_of
     made = of(make, name, n_envs=N_ENVS, **RAW, **SHARED, **ONLY[name])
     with (
-        build(made, (), 0) as (training, learner),
-        training.open([0, 1, 2, 3]) as envs,
+        build(made, (), 0) as (config, learner),
+        config.open([0, 1, 2, 3]) as envs,
     ):
-        assert training.uses_torch == (path != "compiled")
+        assert config.uses_torch == (path != "compiled")
         with_noise(learner.network, 0.01)
         model = sb3_twin(name, make, learner)
-        rollout = learner.collect(envs, new_log(training))
+        rollout = learner.collect(envs, new_log(config))
         assert set(rollout.discounts[rollout.ends]) == {0, 0.95}
 
         fill_buffer(model, rollout)

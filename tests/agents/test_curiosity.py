@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import build, new_log, planned, run_trial, training_of
+from helpers import build, config_of, new_log, planned, run_trial
 from toys import Match, Script
 
 from longstride.agents.curiosity import CuriosityModule
 from longstride.agents.on_policy import Rollout
-from longstride.runtime.stored import restore_training, stored_training
+from longstride.runtime.stored import restore_config, stored_config
 from longstride.studies.notes import idle_notes
 
 
@@ -29,13 +29,13 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
         rollout_of(states[:2], [0, 1], states[1::-1]),
         rollout_of(states[2:3], [0], states[3:]),
     )
-    made = training_of(lambda: Match(space, states), "curiosity", learning_rate=1e-3)
+    made = config_of(lambda: Match(space, states), "curiosity", learning_rate=1e-3)
     with build(made, (), 0) as (_, learner):
         first = learner.bonuses_and_loss(familiar)[0].mean()
         for _ in range(150):
             learner.network.optimizer.gradient.zero_()
             learner.bonuses_and_loss(familiar)[1].backward()
-            learner.network.descend(1e-3)
+            learner.network.optimizer_step(1e-3)
         later, novel = (learner.bonuses_and_loss(rollout)[0].mean() for rollout in (familiar, new))
     assert later < first / 10
     assert novel > 10 * later
@@ -44,13 +44,13 @@ def test_the_bonus_falls_on_a_transition_seen_often_and_stays_higher_on_a_new_on
 @pytest.mark.parametrize("unit", [False, True])
 def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(unit):
     settings = {"n_envs": 2, "n_steps": 7, "unit_features": unit, "normalize": False}
-    made = training_of(lambda: Script([0, 0, 0]), "curiosity", **settings)
+    made = config_of(lambda: Script([0, 0, 0]), "curiosity", **settings)
     with (
-        build(made, ((0, 1),), 0) as (training, learner),
-        training.open([0, 1]) as envs,
+        build(made, ((0, 1),), 0) as (config, learner),
+        config.open([0, 1]) as envs,
     ):
         torch.nn.init.normal_(learner.curiosity.encoder[0].bias)  # so that no phi is 0
-        rollout = learner.collect(envs, new_log(training))
+        rollout = learner.collect(envs, new_log(config))
         bonuses, loss = learner.bonuses_and_loss(rollout)
     following = np.roll(rollout.inputs, -1, axis=0)
     following[rollout.is_last] = rollout.last_inputs
@@ -72,20 +72,18 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(uni
 
 @pytest.mark.parametrize(("ending", "is_paid"), [("terminated", False), ("truncated", True)])
 def test_a_missing_frame_earns_no_bonus(ending, is_paid):
-    made = training_of(lambda: Script([0], ending), "curiosity")
+    made = config_of(lambda: Script([0], ending), "curiosity")
     layout = dataclasses.replace(made.env.layout, sees_ending=False)
     made = dataclasses.replace(made, env=dataclasses.replace(made.env, layout=layout))
-    with build(made, (), 0) as (training, learner), training.open([0]) as envs:
-        assert (
-            learner.bonuses_and_loss(learner.collect(envs, new_log(training)))[0].any() == is_paid
-        )
+    with build(made, (), 0) as (config, learner), config.open([0]) as envs:
+        assert learner.bonuses_and_loss(learner.collect(envs, new_log(config)))[0].any() == is_paid
 
 
 def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
     space = spaces.Box(0, 255, (4, 42, 42), np.uint8, seed=0)
     states = np.array([space.sample() for _ in range(2)])
     rollout = rollout_of(states, [0, 1], states[::-1])
-    with build(training_of(lambda: Match(space, states), "curiosity"), (), 0) as (
+    with build(config_of(lambda: Match(space, states), "curiosity"), (), 0) as (
         _,
         learner,
     ):
@@ -96,14 +94,14 @@ def test_on_images_the_bonus_does_not_grow_with_the_encoders_weights():
 
 
 def test_a_stored_trial_without_unit_features_is_restored_without_them():
-    training = training_of("doom", "curiosity")
-    stored = stored_training(training)
+    config = config_of("doom", "curiosity")
+    stored = stored_config(config)
     assert stored["settings"].pop("unit_features")
-    assert not restore_training(stored, training.env).settings.unit_features
+    assert not restore_config(stored, config.env).settings.unit_features
 
 
 def test_doom_frames_become_288_features():
-    module = CuriosityModule(training_of("doom", "curiosity").env.layout, 5)
+    module = CuriosityModule(config_of("doom", "curiosity").env.layout, 5)
     assert module.encoder(torch.zeros(1, 4, 42, 42, dtype=torch.uint8)).shape == (1, 288)
 
 

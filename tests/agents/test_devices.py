@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import build, new_log, training_of, varied
+from helpers import build, config_of, new_log, varied
 from mock_gpu import mock_gpu
 from toys import Dial, Pictures, pictures
 
@@ -16,7 +16,7 @@ from longstride.agents.settings import NetworkSettings
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 from longstride.runtime.devices import seeded_torch, torch_device
 from longstride.runtime.folder import open_run
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 
 
@@ -55,8 +55,8 @@ def test_every_network_learner_trains_on_a_mock_gpu_and_its_agent_opens_on_the_c
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn"])
 def test_a_seed_decides_the_result_on_a_gpu(learner):
-    made = training_of(pictures, learner, **{"learning_starts": 100} if learner == "dqn" else {})
-    trial = TrainingSpec(varied(made, macro="0,1"))
+    made = config_of(pictures, learner, **{"learning_starts": 100} if learner == "dqn" else {})
+    trial = RunSpec(varied(made, macro="0,1"))
     first, second = (trial.run(Workspace("cuda")) for _ in range(2))
     assert first.measures.device == "cuda"
     assert first.files == second.files
@@ -64,14 +64,14 @@ def test_a_seed_decides_the_result_on_a_gpu(learner):
 
 @pytest.mark.parametrize("starts_in_torch", [False, True])
 def test_a_checkpoint_of_one_engine_goes_on_in_the_other(starts_in_torch, monkeypatch):
-    made, path = training_of("CartPole-v1"), Path("checkpoint")
+    made, path = config_of("CartPole-v1"), Path("checkpoint")
     monkeypatch.setattr(NetworkSettings, "needs_torch", lambda *_: starts_in_torch)
-    with build(made) as (training, first):
-        list(first.train(log := new_log(training, 160)))
+    with build(made) as (config, first):
+        list(first.train(log := new_log(config, 160)))
         save_checkpoint(path, first, log, {}, {})
     monkeypatch.setattr(NetworkSettings, "needs_torch", lambda *_: not starts_in_torch)
-    with build(made, seed=1) as (training, second):
-        log = new_log(training, 320)
+    with build(made, seed=1) as (config, second):
+        log = new_log(config, 320)
         assert restore_checkpoint(path, second, log, {}, {})
         np.testing.assert_equal(second.state(), first.state())
         list(second.train(log))

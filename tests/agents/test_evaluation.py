@@ -1,68 +1,124 @@
-import itertools
+"""Scores of evaluation episodes, played as the agent would be deployed."""
+
+import types
 
 import gymnasium as gym
-import numpy as np
 import pytest
-from helpers import build, planned, training_of
-from toys import Endless, Script
+from helpers import config_of, run_trial, varied
+from toys import Match, Simulator
 
-from longstride.agents.evaluation import play_episodes
-from longstride.agents.policy import Categorical, Gaussian
-from longstride.exploration.bandit import Bandit
-from longstride.exploration.settings import parse_explorer
-
-
-def play(make, count, **options):
-    with build(training_of(make), (), 0) as (training, learner):
-        return play_episodes(training, learner.policy, count, **options)
+import longstride
+from longstride.agents import evaluation
+from longstride.agents.evaluation import POINTS, must_sample
+from longstride.runtime.training import WEIGHTS, RunSpec
+from longstride.runtime.trial import Workspace
 
 
-def test_short_episodes_are_not_favoured():
-    lengths = itertools.cycle([1, 100])
-    episodes = play(lambda: Script([0] * next(lengths)), 40)
-    assert sorted(len(episode.actions) for episode in episodes) == [1] * 20 + [100] * 20
+def cues():
+    return Match(gym.spaces.Discrete(2), [0, 1])
 
 
-def test_an_episode_that_would_never_end_is_cut():
-    [episode] = play(Endless, 1, longest=50)
-    assert (sum(episode.rewards), episode.terminated) == (50, False)
+def outcome(config):
+    return RunSpec(varied(config)).run(Workspace("cpu"))
 
 
-def test_a_bandit_hears_of_returns_before_most_of_its_picks(monkeypatch):
-    calls = []
-    monkeypatch.setattr(Bandit, "pick", lambda self: calls.append("pick") or 0)
-    monkeypatch.setattr(Bandit, "update", lambda self, arm, value: calls.append("update"))
-    made = training_of("deep-sea", "q")
-    with build(made) as (training, trainer):
-        play_episodes(
-            training, trainer.policy, 100, explorer=parse_explorer("adaptive", ()).settings
-        )
-    assert calls.index("update") <= 4
+class Sticky(gym.Env):
+    """Pays for changing the action, and shows nothing. So only a policy that samples earns."""
 
+    observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
 
-def test_each_distribution_samples_around_its_mode():
-    rng, box = np.random.default_rng(0), gym.spaces.Box(0, 4, (1,))
-    categorical = Categorical(np.tile([0, np.log(3), -np.inf], (20_000, 1)))
-    assert np.bincount(categorical.sample(rng)) / 20_000 == pytest.approx([0.25, 0.75], abs=0.01)
-    assert categorical.mode()[0] == 1
-    gaussian = Gaussian(np.full((20_000, 1), 0.5), np.full((20_000, 1), 2.0))
-    assert (gaussian.sample(rng).mean(), gaussian.sample(rng).std()) == pytest.approx(
-        (0.5, 2), abs=0.05
-    )
-    squashed = gaussian._replace(squashed_into=box)
-    assert squashed.mode()[0, 0] == pytest.approx(2 + 2 * np.tanh(0.5))
-    assert 0 < squashed.sample(rng).min() < squashed.sample(rng).max() < 4
+    def reset(self, *, seed=None, options=None):
+        self.actions = []
+        return 0, {}
+
+    def step(self, action):
+        self.actions.append(action)
+        return 0, float(len(set(self.actions[-2:])) - 1), len(self.actions) == 11, False, {}
 
 
 @pytest.mark.parametrize(
     ("learner", "settings"),
-    [("PPO", {}), ("PPO", {"use_sde": True}), ("SAC", {}), ("SAC", {"use_sde": True}), ("TD3", {})],
+    [
+        ("ppo", {"n_envs": 2, "n_epochs": 2}),
+        ("dqn", {"learning_starts": 100, "train_freq": 8, "net_arch": [8]}),
+        ("sb3:PPO", {"n_steps": 64, "n_epochs": 1, "normalize": True}),
+    ],
 )
-def test_a_policy_in_a_box_has_the_mode_that_stable_baselines3_predicts(learner, settings):
-    plan = planned("train", env="Pendulum-v1", learner=f"sb3:{learner}", settings=settings)
-    seen = np.random.default_rng(0).normal(size=(5, 3)).astype(np.float32)
-    with build(plan.trainings[0]) as (training, trainer):
-        theirs = trainer.model.predict(seen, deterministic=True)[0]
-        assert trainer.policy.predict(seen).distribution.mode() == pytest.approx(theirs, abs=1e-6)
-        [episode] = play_episodes(training, trainer.policy, 1, longest=5)
-    assert np.shape(episode.actions) == (5, 1)
+def test_evaluation_changes_nothing_in_training(learner, settings):
+    plain, evaluated = (
+        outcome(config_of("CartPole-v1", learner, 400, score=score, **settings))
+        for score in ("final", "evaluation")
+    )
+    assert evaluated.files == plain.files
+    assert list(evaluated.files) == [WEIGHTS]
+    assert evaluated.measures.training_curve == plain.measures.curve
+    assert evaluated.measures.score == plain.measures.deployed_return
+
+
+def test_its_steps_are_reported_and_are_not_in_the_budget():
+    steps = []
+
+    def counted():
+        return gym.wrappers.TransformReward(cues(), lambda reward: steps.append(1) or reward)
+
+    config = config_of(counted, "a2c", 3200, score="evaluation")
+    steps.clear()
+    measures = outcome(config).measures
+    assert measures.env_steps == 3200
+    assert 0 < measures.evaluation_env_steps == len(steps) - 3200 <= 3200 / 5
+
+
+def test_the_curve_is_of_the_likeliest_action():
+    found = run_trial(
+        cues, "q", 2000, explore="monolithic:epsilon=0.5", score="evaluation", gamma=0
+    )
+    assert found["curve"] == [4] * POINTS
+    assert found["training_curve"][-1] == pytest.approx(3, abs=0.3)  # 1 in 4 actions is wrong
+
+
+@pytest.mark.parametrize(("env", "samples"), [(Sticky, True), (cues, False)])
+def test_an_agent_samples_only_where_that_is_clearly_better(env, samples):
+    result = longstride.train(env, steps=2400, settings={"score": "evaluation"})
+    assert longstride.load_agent(result).deterministic != samples
+    assert result.score > 3
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "likeliest", "has_strides", "expected"),
+    [
+        pytest.param([0, 0], [9, 11] * 10, [0] * 5, False, True, id="clearly better"),
+        pytest.param([0, 0], [9, 11] * 10, [0] * 5, True, True, id="learnt with strides"),
+        pytest.param([9, 11], [9, 11] * 10, [0] * 5, True, False, id="strides reach it at random"),
+        pytest.param([0, 0], [0, 20] * 10, [8] * 5, False, False, id="within the noise"),
+        pytest.param([0, 0], [100] * 20, [99] * 5, False, False, id="negligible"),
+        pytest.param([0, 0], [9, 11] * 10, [20] * 5, False, False, id="worse"),
+        pytest.param([0], [10], [0] * 5, False, False, id="one episode"),
+    ],
+)
+def test_when_an_agent_must_sample(first, last, likeliest, has_strides, expected):
+    log = types.SimpleNamespace(first_returns=first, last_returns=last)
+    assert must_sample(likeliest, log, has_strides) == expected
+
+
+@pytest.mark.parametrize("learner", ["a2c", "q", "sb3:A2C"])
+def test_a_simulator_that_runs_once_in_a_process_is_evaluated(learner):
+    found = run_trial(Simulator, learner, 200, n_envs=1, score="evaluation")
+    assert len(found["deployed_episodes"]) >= 3
+    assert not Simulator.is_running
+
+
+def test_both_sides_are_played_at_the_same_points_however_long_their_episodes(monkeypatch):
+    play, streams = evaluation.play_episodes, []
+
+    def spy(*args, stream, **rules):
+        streams[-1].append(stream)
+        return play(*args, stream=stream, **rules)
+
+    monkeypatch.setattr(evaluation, "play_episodes", spy)
+    scores = []
+    for rate in (1e-9, 3e-3):
+        streams.append([])
+        settings = {"score": "evaluation", "learning_rate": rate}
+        scores.append(outcome(config_of("CartPole-v1", "ppo", 12_000, **settings)).measures.score)
+    assert scores[1] > 200 > scores[0]
+    assert streams[0] == streams[1]

@@ -13,11 +13,11 @@ import longstride
 from longstride.envs.catalog import resolve
 from longstride.exploration.settings import ExplorerSettings, idle_facets
 from longstride.learners import LEARNERS, idle_settings
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
+from longstride.studies.configs import plain_config
 from longstride.studies.notes import idle_notes
-from longstride.studies.settings import TrainingStudy
-from longstride.studies.trainings import plain_training
+from longstride.studies.settings import EnvironmentStudy
 
 
 def network(shape):
@@ -111,13 +111,13 @@ def wheel(**args):
 
 
 def agent(learner, settings, steps=STEPS, explore=None, **env_args):
-    plain = plain_training(TrainingStudy(steps=steps), wheel(**env_args), learner, settings)
+    plain = plain_config(EnvironmentStudy(steps=steps), wheel(**env_args), learner, settings)
     stride = {"repeat": 2} if plain.is_continuous else {"macro": "0,1"}
     return varied(plain, explore=explore, **stride)
 
 
 def outcome(agent):
-    done = TrainingSpec(agent).run(Workspace("cpu"))
+    done = RunSpec(agent).run(Workspace("cpu"))
     return dataclasses.replace(done.measures, seconds=0, evaluation_seconds=0), done.files
 
 

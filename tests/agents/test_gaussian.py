@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import build, new_log, planned, training_in_box
+from helpers import build, config_in_box, new_log, planned
 
 import longstride
 
@@ -36,10 +36,10 @@ def test_the_environment_gets_a_clipped_action_and_the_loss_the_unclipped_one(
             received.append(np.array(action))
             return 0, 0.0, True, False, {}
 
-    made = training_in_box(Recorder, n_envs=1, n_steps=400)
-    with build(made) as (training, learner), training.open([0]) as envs:
+    made = config_in_box(Recorder, n_envs=1, n_steps=400)
+    with build(made) as (config, learner), config.open([0]) as envs:
         received.clear()
-        drawn = learner.samples(learner.collect(envs, new_log(training))).continuous_actions
+        drawn = learner.samples(learner.collect(envs, new_log(config))).continuous_actions
     # An untrained policy is a standard normal, where the Box is -1..1.
     assert drawn.mean(axis=0) == pytest.approx([0, 0], abs=0.15)
     assert drawn.std(axis=0) == pytest.approx([1, 1], abs=0.15)
@@ -65,4 +65,4 @@ def test_the_likeliest_action_comes_to_be_one_that_no_codebook_has(learner):
     ],
 )
 def test_a_codebook_is_only_for_macros_and_q_learners(study, is_continuous):
-    assert planned("train", env="toys:Dial", **study).trainings[0].is_continuous == is_continuous
+    assert planned("train", env="toys:Dial", **study).configs[0].is_continuous == is_continuous

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from helpers import build, gradient_of, new_log, training_in_box, training_of, use_torch, with_noise
+from helpers import build, config_in_box, config_of, gradient_of, new_log, use_torch, with_noise
 from torch.distributions import Categorical, Normal
 from toys import Match, cartpole_in_a_box
 
@@ -61,21 +61,21 @@ def reference_loss(outputs, samples, played):
 @pytest.mark.parametrize("kind", ["plain", "masks and macros", "gaussian", "cell codes"])
 def test_ppos_gradient_is_autograds(kind):
     env = {"gaussian": cartpole_in_a_box, "cell codes": grid}.get(kind, "CartPole-v1")
-    made = (training_in_box if kind == "gaussian" else training_of)(env, "ppo", **SETTINGS)
+    made = (config_in_box if kind == "gaussian" else config_of)(env, "ppo", **SETTINGS)
     rng, rows = np.random.default_rng(0), np.arange(N)
-    with build(made, ((0, 1), (1, 1)) if "macros" in kind else ()) as (training, learner):
-        assert bool(training.n_marks) == (kind == "cell codes")
-        with training.open(list(range(N))) as executor:
+    with build(made, ((0, 1), (1, 1)) if "macros" in kind else ()) as (config, learner):
+        assert bool(config.n_nonzero) == (kind == "cell codes")
+        with config.open(list(range(N))) as executor:
             seen, (network, exact) = (
                 executor.observations,
-                (learner.network, TorchNetwork(training, actor_critic(training))),
+                (learner.network, TorchNetwork(config, actor_critic(config))),
             )
     with_noise(network, 0.3)
     exact.load(network.arrays())
-    choices = rng.integers(max(training.n_choices, 1), size=(N, 1))
-    masks = rng.random((N, training.n_choices)) < (0.5 if "masks" in kind else 1)
-    masks |= choices == np.arange(training.n_choices)
-    points = rng.standard_normal((N, training.n_dimensions), np.float32)
+    choices = rng.integers(max(config.n_choices, 1), size=(N, 1))
+    masks = rng.random((N, config.n_choices)) < (0.5 if "masks" in kind else 1)
+    masks |= choices == np.arange(config.n_choices)
+    points = rng.standard_normal((N, config.n_dimensions), np.float32)
     samples = Samples(
         masks, choices, points, *rng.standard_normal((2, N), np.float32), learner.edges
     )
@@ -100,17 +100,17 @@ def test_ppos_gradient_is_autograds(kind):
     ],
 )
 def test_both_engines_train_to_the_same_weights(env, learner, settings, monkeypatch):
-    made = training_of(env, learner, network="mlp", **settings)
+    made = config_of(env, learner, network="mlp", **settings)
     explorer = parse_explorer("monolithic", ())
 
     def trained(start=None):
-        with build(made, ((0, 1),), 0, explorer) as (training, agent):
+        with build(made, ((0, 1),), 0, explorer) as (config, agent):
             if start is None:
                 assert agent.network.skips_zeros == (env is boolean_grid)
             agent.load(start := start or agent.weights())
             if learner == "dqn":
                 agent.copy_to_target()
-            list(agent.train(new_log(training, 250)))
+            list(agent.train(new_log(config, 250)))
         return start, agent.weights()
 
     start, compiled = trained()

@@ -1,12 +1,12 @@
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.macros.execution import Episode
 
 
 def logged(returns, n_envs=1):
     """A log of one step for each return, where None finishes no episode."""
-    log = TrainingLog(len(returns), "env", n_envs, first_macro=2)
+    log = RunLog(len(returns), "env", n_envs, first_macro=2)
     for value in returns:
         episodes = [] if value is None else [Episode(0, value, True)]
         log.record(np.array([0]), np.array([1]), episodes)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch
-from helpers import build, gradient_of, new_log, run_trial, training_of, use_torch, with_noise
+from helpers import build, config_of, gradient_of, new_log, run_trial, use_torch, with_noise
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from toys import Script, pictures, short_cartpole
@@ -20,15 +20,15 @@ from longstride.exploration.settings import EXPLORERS, parse_explorer
 RANDOM = parse_explorer("monolithic:rate=1", ())
 
 
-def random_experience(training, count):
-    stream = experiences(training, new_log(training), None, warm_up_steps=10**9)
+def random_experience(config, count):
+    stream = experiences(config, new_log(config), None, warm_up_steps=10**9)
     with contextlib.closing(stream):
         return list(itertools.islice(stream, count))
 
 
-def one_batch(training):
-    replay = Replay(32, training)
-    for experience in random_experience(training, 32):
+def one_batch(config):
+    replay = Replay(32, config)
+    for experience in random_experience(config, 32):
         replay.add(*experience, experience.outcome.next_observations)
     return replay.take(np.arange(32))
 
@@ -38,10 +38,10 @@ def test_the_gradient_is_stable_baselines3s(path, monkeypatch):
     if path == "autograd":
         use_torch(monkeypatch)
     make = pictures if path == "cnn" else short_cartpole
-    made = training_of(make, "dqn", n_envs=1, net_arch=[64, 64], normalize=False, n_step=1)
-    with build(made, (), 0, RANDOM) as (training, learner):
+    made = config_of(make, "dqn", n_envs=1, net_arch=[64, 64], normalize=False, n_step=1)
+    with build(made, (), 0, RANDOM) as (config, learner):
         with_noise(learner.network, 0.02)  # so that the target network differs
-        batch = one_batch(training)
+        batch = one_batch(config)
         model = sb3.DQN("CnnPolicy" if path == "cnn" else "MlpPolicy", make(), buffer_size=32)
         model.set_logger(Logger(None, []))
         for ours, theirs in [(learner.network, model.q_net), (learner.target, model.q_net_target)]:
@@ -66,13 +66,13 @@ def test_the_gradient_is_stable_baselines3s(path, monkeypatch):
 
 @pytest.mark.parametrize(("double", "target"), [(False, 1 + 0.5 * 9), (True, 1 + 0.5 * 2)])
 def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choice(double, target):
-    made = training_of(
+    made = config_of(
         lambda: Script([1] * 99), "dqn", n_envs=1, net_arch=[], gamma=0.5, double_q=double, n_step=1
     )
-    with build(made, (), 0, RANDOM) as (training, learner):
+    with build(made, (), 0, RANDOM) as (config, learner):
         for network, values in [(learner.network, [0, 0.1, 0]), (learner.target, [9, 2, 0])]:
             network.load({"1.0.weight": 0, "1.0.bias": values})
-        batch = one_batch(training)._replace(actions=np.zeros(32, int))
+        batch = one_batch(config)._replace(actions=np.zeros(32, int))
         # Rewards are shifted so that the error is 0.25, where Huber's loss is still a square.
         batch = batch._replace(rewards=batch.rewards - np.float32(target + 0.25))
         learner.update(batch, 0.0)
@@ -80,10 +80,10 @@ def test_double_dqn_takes_the_target_networks_value_of_the_online_networks_choic
 
 
 def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
-    made = training_of("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
-    with build(made, ((2, 3), (3,) * 6), 0, RANDOM) as (training, _):
-        steps = random_experience(training, 90)
-    replay, naive = Replay(100, training), []
+    made = config_of("Seaquest", "dqn", env_args={"max_episode_steps": 45}, n_envs=3)
+    with build(made, ((2, 3), (3,) * 6), 0, RANDOM) as (config, _):
+        steps = random_experience(config, 90)
+    replay, naive = Replay(100, config), []
     for experience in steps:
         replay.add(*experience, experience.outcome.next_observations)
         seen, choices, step = experience
@@ -105,10 +105,10 @@ def test_compact_replay_equals_a_naive_one_and_keeps_each_frame_once():
 def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch):
     copies = []
     monkeypatch.setattr(dqn.DQN, "copy_to_target", lambda self: copies.append(log.steps))
-    made = training_of("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
-    with build(made, (), 0, RANDOM) as (training, learner):
-        list(learner.train(log := new_log(training, 350)))
-    with build(made, (), 0, RANDOM) as (training, resumed):
+    made = config_of("toys:Endless", "dqn", n_envs=7, target_update_interval=100)
+    with build(made, (), 0, RANDOM) as (config, learner):
+        list(learner.train(log := new_log(config, 350)))
+    with build(made, (), 0, RANDOM) as (config, resumed):
         log.total_steps = 700
         list(resumed.train(log))
     assert copies == [105, 203, 301, 406, 504, 602, 700]
@@ -121,10 +121,10 @@ def test_dqn_learns_to_balance_with_its_defaults():
 
 
 def test_tabular_q_converges_to_the_exact_values_of_a_macro():
-    made = training_of("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
-    with build(made, ((1, 1, 1),), 0, RANDOM) as (training, learner):
-        list(learner.train(new_log(training, 5000)))
-    [values] = learner.q_values(training.env.world.observations[:1])
+    made = config_of("deep-sea", "q", env_args={"size": 3}, gamma=0.5)
+    with build(made, ((1, 1, 1),), 0, RANDOM) as (config, learner):
+        list(learner.train(new_log(config, 5000)))
+    [values] = learner.q_values(config.env.world.observations[:1])
     cost = 0.01 / 3
     assert values == pytest.approx([0, -cost + 0.5 * (1 - 2 * cost), 1 - 3 * cost], abs=1e-6)
 

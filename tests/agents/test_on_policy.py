@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import RAW, build, new_log, run_trial, training_of
+from helpers import RAW, build, config_of, new_log, run_trial
 from toys import Script
 
 from longstride.agents.returns import advantages
@@ -12,12 +12,12 @@ from longstride.agents.returns import advantages
 @pytest.mark.parametrize(("ending", "target"), [("truncated", 10), ("terminated", 1)])
 def test_a_target_uses_the_final_observation_and_never_the_next_episode(ending, target):
     settings = {"gamma": 0.9, "n_envs": 1, "n_steps": 3, "net_arch": []}
-    made = training_of(lambda: Script([1], ending), **settings, **RAW)
-    with build(made, (), 0) as (training, learner), training.open([0]) as envs:
+    made = config_of(lambda: Script([1], ending), **settings, **RAW)
+    with build(made, (), 0) as (config, learner), config.open([0]) as envs:
         # V is 100 at the start, where the observation is 0, and 10 at the end, where it is 1.
         value = {"network.value.0.weight": -90, "network.value.0.bias": 100}
         learner.load(learner.weights() | value)
-        samples = learner.samples(learner.collect(envs, new_log(training)))
+        samples = learner.samples(learner.collect(envs, new_log(config)))
     assert samples.returns.tolist() == [target] * 3
 
 
@@ -61,4 +61,4 @@ def test_atari_gets_the_papers_table_s1():
     ppo = {"n_steps": 128, "vf_coef": 0.5, "max_grad_norm": 0.5, "learning_rate": 3e-4}
     for learner, own in {"a2c": a2c, "ppo": ppo}.items():
         expected = common | own | {"lr_schedule": "linear", "clip_rewards": True}
-        assert expected.items() <= dict(training_of("Pong", learner).settings).items()
+        assert expected.items() <= dict(config_of("Pong", learner).settings).items()

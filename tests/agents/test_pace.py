@@ -11,7 +11,7 @@ from toys import Match, pictures, short_cartpole
 import longstride
 from longstride import plugins
 from longstride.agents.pace import minibatch_bounds
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import resolve
 from longstride.exploration.settings import parse_explorer
 from longstride.learners import LEARNERS, resolve_settings, with_variant
@@ -56,27 +56,27 @@ class Endless(gym.Env):
         return int(action), float(action), False, False, {}
 
 
-def training_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
+def config_of(learner, make=short_cartpole, macros=(), repeat=1, **given):
     env = resolve(make, None)
     defaults = PLAIN[learner][0] if learner in PLAIN else {}
     settings = resolve_settings(learner, env, {"n_envs": 2} | defaults | given)
     explorer = (
         parse_explorer("monolithic:rate=0.5", ()) if LEARNERS[learner].default_explorer else None
     )
-    return Training(env, learner, settings, 199, variant=Variant(macros, repeat, explorer))
+    return RunConfig(env, learner, settings, 199, variant=Variant(macros, repeat, explorer))
 
 
-def build(training):
+def build(config):
     torch.manual_seed(0)
-    return plugins.load(LEARNERS[training.learner].code, "learner")(training)
+    return plugins.load(LEARNERS[config.learner].code, "learner")(config)
 
 
-def refuse_unsupported(training):
-    with_variant(training, training.variant)
+def refuse_unsupported(config):
+    with_variant(config, config.variant)
 
 
-def train(training, steps=199):
-    learner, log = build(training), new_log(training, steps)
+def train(config, steps=199):
+    learner, log = build(config), new_log(config, steps)
     list(learner.train(log))
     return learner, log
 
@@ -91,7 +91,7 @@ def adam_steps(learner):
 @pytest.mark.parametrize("name", PLAIN)
 def test_a_plain_agent_is_the_same_under_both_paces(name):
     (first, log), (second, paced_log) = (
-        train(training_of(name, pace=pace)) for pace in ("decision", "step")
+        train(config_of(name, pace=pace)) for pace in ("decision", "step")
     )
     # Stable-Baselines3 may be stopped before it stores the last step, which it never learns from.
     learnt = ({k: v for k, v in e.state().items() if "replay." not in k} for e in (first, second))
@@ -112,7 +112,7 @@ def test_a_plain_agent_is_the_same_under_both_paces(name):
     ids=["macros", "repeat", "longer than a rollout", "longer than the budget"],
 )
 def test_by_step_a_variant_gets_exactly_the_plain_agents_gradient_steps(name, variant):
-    learner, log = train(training_of(name, pace="step", **variant))
+    learner, log = train(config_of(name, pace="step", **variant))
     assert log.decisions < 160
     assert log.gradient_steps == adam_steps(learner) == PLAIN[name][1]
 
@@ -123,22 +123,22 @@ def test_by_step_a_variant_gets_exactly_the_plain_agents_gradient_steps(name, va
     [("a2c", 4), ("ppo", 2 * 10), ("dqn", 2 * 6), ("sb3:PPO", 2 * 9), ("q", None)],
 )
 def test_by_decision_a_repeat_of_four_gets_a_quarter_of_the_rounds(name, gradient_steps):
-    _, log = train(training_of(name, Endless, repeat=4))
+    _, log = train(config_of(name, Endless, repeat=4))
     assert (log.decisions, log.env_steps, log.macro_decisions) == (50, 200, 0)
     assert log.gradient_steps == gradient_steps
 
 
 @pytest.mark.parametrize("name", ["a2c", "curiosity", "ppo"])
 def test_a_convolutional_network_learns_from_one_rollout_several_times(name):
-    _, log = train(training_of(name, pictures, repeat=7, pace="step", n_steps=2), 24)
+    _, log = train(config_of(name, pictures, repeat=7, pace="step", n_steps=2), 24)
     assert log.decisions < 2 * 6  # so there are fewer rollouts than the plain agent's 6
     assert log.gradient_steps == 6 * (2 if name == "ppo" else 1)
 
 
 @pytest.mark.parametrize("name", ["a2c", "ppo", "sb3:PPO"])
 def test_a_resumed_variant_keeps_to_the_plain_agents_rollouts(name):
-    training = training_of(name, Endless, repeat=3, pace="step")
-    first, second, log = build(training), build(training), new_log(training, training.steps)
+    config = config_of(name, Endless, repeat=3, pace="step")
+    first, second, log = build(config), build(config), new_log(config, config.steps)
 
     next(policy for policy in first.train(log) if log.env_steps > 100)
     second.load(first.state())
@@ -150,12 +150,12 @@ def test_sb3_paces_dict_observations_and_rollouts_of_one_decision():
     cues = [{"cue": np.array([value], np.float32)} for value in (0, 1)]
     space = spaces.Dict(cue=spaces.Box(0, 1, (1,)))
     given = {"n_envs": 1, "n_steps": 2, "normalize_advantage": True, "pace": "step"}
-    _, log = train(training_of("sb3:A2C", lambda: Match(space, cues), repeat=4, **given))
+    _, log = train(config_of("sb3:A2C", lambda: Match(space, cues), repeat=4, **given))
     assert log.gradient_steps == 99
 
 
 def test_sb3s_dqn_takes_one_gradient_step_for_each_primitive_step_if_told_to():
-    _, log = train(training_of("sb3:DQN", repeat=3, pace="step", gradient_steps=-1))
+    _, log = train(config_of("sb3:DQN", repeat=3, pace="step", gradient_steps=-1))
     assert log.gradient_steps == 22 * 4 * 2
 
 
@@ -180,12 +180,12 @@ def test_minibatches_shrink_with_the_rollout_and_keep_their_number(size, expecte
     ],
 )
 def test_a_pace_that_cannot_be_kept_is_refused_by_name(name, given, reason):
-    refuse_unsupported(training_of(name, Endless, **given))
+    refuse_unsupported(config_of(name, Endless, **given))
     with pytest.raises(longstride.InputError, match=f"{name} can't use pace=step.*{reason}"):
-        refuse_unsupported(training_of(name, Endless, pace="step", **given))
+        refuse_unsupported(config_of(name, Endless, pace="step", **given))
 
 
 @pytest.mark.parametrize("repeat", [0, 1001])
 def test_a_repeat_of_zero_or_past_the_macro_limit_is_refused(repeat):
     with pytest.raises(longstride.InputError, match="from 1 to 1,000"):
-        refuse_unsupported(training_of("ppo", repeat=repeat))
+        refuse_unsupported(config_of("ppo", repeat=repeat))

@@ -5,7 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import new_log, training_in_box, training_of, varied
+from helpers import config_in_box, config_of, new_log, varied
 from hypothesis import given
 from hypothesis import strategies as st
 from toys import Script
@@ -15,9 +15,9 @@ from longstride.agents.replay import Replay
 from longstride.macros.execution import Transition
 
 
-def warm_up(training, count):
-    by_explorer = training.settings.warm_up == "explorer"
-    stream = experiences(training, new_log(training), None, 10**9, by_explorer)
+def warm_up(config, count):
+    by_explorer = config.settings.warm_up == "explorer"
+    stream = experiences(config, new_log(config), None, 10**9, by_explorer)
     with contextlib.closing(stream):
         return list(itertools.islice(stream, count))
 
@@ -25,10 +25,10 @@ def warm_up(training, count):
 @pytest.mark.parametrize(("ending", "goes_on"), [("terminated", 0), ("truncated", 1)])
 def test_a_target_stops_at_the_episodes_end_and_takes_each_decisions_discount(ending, goes_on):
     settings = {"n_envs": 1, "n_step": 3, "gamma": 0.5, "discount": "step"}
-    plain = training_of(lambda: Script([1, 2, 4, 8, 16], ending), "dqn", **settings)
-    training, macro = varied(plain, macro="0,1"), 3
-    replay = Replay(9, training)
-    with training.open([0]) as executor:
+    plain = config_of(lambda: Script([1, 2, 4, 8, 16], ending), "dqn", **settings)
+    config, macro = varied(plain, macro="0,1"), 3
+    replay = Replay(9, config)
+    with config.open([0]) as executor:
         for choice in (0, macro, 0, 0, 0):  # The last begins another episode.
             seen, step = executor.observations, executor.step(actions := np.array([choice]))
             replay.add(seen, actions, step, step.next_observations)
@@ -40,7 +40,7 @@ def test_a_target_stops_at_the_episodes_end_and_takes_each_decisions_discount(en
 
 @given(st.integers(1, 3), st.integers(1, 5), st.integers(3, 20), st.integers(1, 15))
 def test_the_ring_equals_a_list_for_each_environment(n_envs, n_step, capacity, rounds):
-    replay = Replay(capacity, training_of("cliffwalk", "dqn", n_envs=n_envs, n_step=n_step))
+    replay = Replay(capacity, config_of("cliffwalk", "dqn", n_envs=n_envs, n_step=n_step))
     rng = np.random.default_rng(rounds)
     rewards, discounts = rng.random((2, rounds, n_envs))
     ends = rng.random((rounds, n_envs)) < 0.3
@@ -62,20 +62,20 @@ def test_the_ring_equals_a_list_for_each_environment(n_envs, n_step, capacity, r
 @pytest.mark.parametrize(("env", "repeats"), [("MountainCar-v0", 0.8), ("maze", 1 / 3)])
 def test_dqn_warms_up_as_its_explorer_does_except_on_the_papers_tasks(env, repeats):
     """A hold of ez-greedy lasts 3.2 steps on average, and the next is the same 1 time in 3."""
-    training = varied(training_of(env, "dqn"), explore="ez-greedy")
-    actions = np.array([each.actions for each in warm_up(training, 1000)])
+    config = varied(config_of(env, "dqn"), explore="ez-greedy")
+    actions = np.array([each.actions for each in warm_up(config, 1000)])
     assert (actions[1:] == actions[:-1]).mean() == pytest.approx(repeats, abs=0.03)
-    assert training.settings.n_step == (1 if env == "maze" else 3)
+    assert config.settings.n_step == (1 if env == "maze" else 3)
 
 
 def test_a_warm_up_with_a_macro_tries_other_actions_too():
-    training = varied(training_of("MountainCar-v0", "dqn"), explore="macro:0,0")
-    actions = np.array([each.actions for each in warm_up(training, 500)])
+    config = varied(config_of("MountainCar-v0", "dqn"), explore="macro:0,0")
+    actions = np.array([each.actions for each in warm_up(config, 500)])
     assert (actions == 0).mean() == pytest.approx(1 / 2 + 1 / 6, abs=0.03)
 
 
 def test_in_a_box_holds_are_of_corners_and_other_explore_steps_are_uniform():
-    plain = training_in_box("Pendulum-v1", "sac")
+    plain = config_in_box("Pendulum-v1", "sac")
     held, uniform = (
         np.array([each.actions for each in warm_up(varied(plain, explore=name), 500)])
         for name in ("ez-greedy", "switching")

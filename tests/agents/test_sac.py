@@ -9,7 +9,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from helpers import build, gradient_of, new_log, training_in_box, use_torch, varied, with_noise
+from helpers import build, config_in_box, gradient_of, new_log, use_torch, varied, with_noise
 from PIL import Image
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
@@ -45,9 +45,9 @@ class Aim(gym.Env):
         return self.observation_space.sample(), reward, False, self.t == 8, {}
 
 
-def random_batch(training, learner, seen):
+def random_batch(config, learner, seen):
     rng, n_durations = np.random.default_rng(0), len(learner.constants.log_prior)
-    actions = rng.uniform(-1, 1, (N, training.n_dimensions + 1)).astype(np.float32)
+    actions = rng.uniform(-1, 1, (N, config.n_dimensions + 1)).astype(np.float32)
     actions[:, -1] = rng.integers(n_durations, size=N)
     discounts = np.float32(0.9 * (rng.random(N) < 0.7))
     rewards = rng.standard_normal(N, np.float32)
@@ -87,18 +87,18 @@ def reference_losses(exact, batch, noise, temperature, entropy_weights, prior):
 def test_the_compiled_gradients_are_autograds(kind, monkeypatch):
     settings = {"net_arch": [8, 24], "batch_size": N, "policy_delay": 1, "gamma": 0.5}
     settings["pessimism"] = 1 if kind == "plain" else 0.3
-    made = training_in_box(
+    made = config_in_box(
         lambda: Aim(is_coded=kind == "one-hot"), "sac", initial_temperature=0.7, **settings
     )
     made = varied(made, durations=4 if kind == "durations" else 1)
     weights, prior = ([1, 1.5, 1.875], [4 / 7, 2 / 7, 1 / 7]) if kind == "durations" else ([1], [1])
     noise = np.random.default_rng(1).standard_normal((1, 2, N, 3), np.float32)
-    with new_trainer(made, Workspace("cpu")) as (training, learner), made.open([*range(N)]) as envs:
-        assert bool(training.n_marks) == (kind == "one-hot")
+    with new_trainer(made, Workspace("cpu")) as (config, learner), made.open([*range(N)]) as envs:
+        assert bool(config.n_nonzero) == (kind == "one-hot")
         with_noise(learner.actor, 0.2)
         with_noise(learner.critics, 0.2)
-        batch = random_batch(training, learner, envs.observations)
-        packed = random_batch(training, learner, learner.normalizer.packed(envs.observations))
+        batch = random_batch(config, learner, envs.observations)
+        packed = random_batch(config, learner, learner.normalizer.packed(envs.observations))
     state = learner.state()
     networks = learner.actor, learner.critics, learner.targets, learner.temperature
     loss, _, _ = sac.gradient_steps(*networks, packed, noise, learner.constants, 0.0)
@@ -132,7 +132,7 @@ def test_updates_are_stable_baselines3s(engine, monkeypatch):
         return Aim((2, -4), (10, 0))
 
     settings = {"batch_size": N, "tau": 0.2, "learning_rate": 3e-3}
-    made = training_in_box(make, "sac", net_arch=[16, 16], policy_delay=1, **settings)
+    made = config_in_box(make, "sac", net_arch=[16, 16], policy_delay=1, **settings)
     model = sb3.SAC(
         "MlpPolicy",
         make(),
@@ -144,11 +144,11 @@ def test_updates_are_stable_baselines3s(engine, monkeypatch):
     )
     model.set_logger(Logger(None, []))
     theirs = [*model.policy.parameters()]
-    with build(made) as (training, learner), made.open([*range(N)]) as envs:
+    with build(made) as (config, learner), made.open([*range(N)]) as envs:
         with_noise(learner.critics, 0.05)  # so that their targets differ
         for parameter, ours in zip(theirs, start := as_sb3_has_them(learner), strict=True):
             parameter.data.copy_(torch.tensor(ours))
-        batch = random_batch(training, learner, envs.observations)
+        batch = random_batch(config, learner, envs.observations)
         noise = copy.deepcopy(learner.rng).standard_normal((5, 2, N, 2), np.float32)
         diagnostics = learner.update(Replayed(*(np.concatenate([c] * 5) for c in batch)), 3e-3)
 
@@ -232,9 +232,9 @@ def test_what_it_cannot_take_is_refused_with_what_can():
 
 
 def test_a_replay_of_one_hot_observations_goes_from_either_engine_to_the_other(monkeypatch):
-    made = training_in_box(lambda: Aim(is_coded=True), "sac", net_arch=[8]).with_steps(64)
-    with new_trainer(made, Workspace("cpu")) as (training, learner):
-        list(learner.train(new_log(training, 64)))
+    made = config_in_box(lambda: Aim(is_coded=True), "sac", net_arch=[8]).with_steps(64)
+    with new_trainer(made, Workspace("cpu")) as (config, learner):
+        list(learner.train(new_log(config, 64)))
     as_marks = learner.state()
     with monkeypatch.context() as patch:
         use_torch(patch)

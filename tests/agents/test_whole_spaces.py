@@ -15,13 +15,13 @@ from toys import cartpole_in_a_box
 import longstride
 from longstride.agents.actor_critic import log_likelihoods
 from longstride.agents.autograd import TorchNetwork
-from longstride.agents.evaluation import play_episodes
+from longstride.agents.episodes import play_episodes
 from longstride.agents.on_policy import actor_critic
 from longstride.agents.ppo import PPO, epochs
 from longstride.deploy.play import film_agent
 from longstride.envs.envpool import EnvpoolBatch
-from longstride.envs.preparation import Preparation
-from longstride.runtime.training import TrainingSpec
+from longstride.envs.preprocessing import Preprocessing
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 
 QUIET = {"workers": 1, "progress": False}
@@ -75,13 +75,13 @@ class Keyboard(gym.Env):
         return 0, float(action.mean()), True, False, {}
 
 
-def training_for(env, learner="ppo", steps=1000, settings=None, **more):
+def config_for(env, learner="ppo", steps=1000, settings=None, **more):
     plan = planned("train", env=env, learner=learner, steps=steps, settings=settings or {}, **more)
-    return plan.trainings[0]
+    return plan.configs[0]
 
 
-def deployed_return(training):
-    return TrainingSpec(training).run(Workspace()).measures.deployed_return
+def deployed_return(config):
+    return RunSpec(config).run(Workspace()).measures.deployed_return
 
 
 @pytest.mark.parametrize(
@@ -89,12 +89,12 @@ def deployed_return(training):
     [("a2c", {}), ("ppo", {"repeat": 2}), ("ppo", {"durations": 4, "explore": "persistent"})],
 )
 def test_every_dial_is_learnt_and_no_forbidden_value_is_sent(learner, more):
-    assert deployed_return(training_for(Dials, learner, 8000, **more)) == 8
+    assert deployed_return(config_for(Dials, learner, 8000, **more)) == 8
 
 
 def test_the_torch_engine_learns_the_dials_too(monkeypatch):
     use_torch(monkeypatch)
-    assert deployed_return(training_for(Dials, steps=4000, settings={"n_epochs": 4})) == 8
+    assert deployed_return(config_for(Dials, steps=4000, settings={"n_epochs": 4})) == 8
 
 
 @pytest.mark.parametrize("env", [Dials, cartpole_in_a_box, "CartPole-v1"])
@@ -107,12 +107,12 @@ def test_ppos_gradient_is_autograds_with_and_without_durations(env, durations):
         "n_steps": 8,
         "max_grad_norm": 1e9,
     }
-    training = training_for(env, settings=settings, durations=durations)
-    learner, exact = PPO(training), TorchNetwork(training, actor_critic(training))
+    config = config_for(env, settings=settings, durations=durations)
+    learner, exact = PPO(config), TorchNetwork(config, actor_critic(config))
     with_noise(network := learner.network, 0.3)
     exact.load(network.arrays())
-    with training.open(list(range(16))) as executor:
-        rollout = learner.collect(executor, training.new_log())
+    with config.open(list(range(16))) as executor:
+        rollout = learner.collect(executor, config.new_log())
     samples, inputs = learner.samples(rollout), np.concatenate(rollout.inputs)
     rows = np.arange(len(inputs))
     old = log_likelihoods(network.predict(inputs), samples, rows)
@@ -148,11 +148,11 @@ def test_ppos_gradient_is_autograds_with_and_without_durations(env, durations):
 
 
 def test_macros_actions_demos_and_other_learners_still_get_a_codebook(tmp_path):
-    assert not training_for(Dials).env.preparation.codebook
+    assert not config_for(Dials).env.preprocessing.codebook
     for more in ({"macro": "holds:2"}, {"actions": 2}, {"learner": "dqn"}):
-        assert training_for(Dials, **more).env.preparation.codebook
+        assert config_for(Dials, **more).env.preprocessing.codebook
     (tmp_path / "demos.csv").write_text("episode,action\n0,MID\n0,MID\n0,D0_1\n")
-    assert planned("tune", env=Dials, demos="demos.csv").trainings[0].env.preparation.codebook
+    assert planned("tune", env=Dials, demos="demos.csv").configs[0].env.preprocessing.codebook
 
 
 def test_a_space_too_large_for_a_codebook_trains_whole_and_other_learners_refuse_it():
@@ -161,7 +161,7 @@ def test_a_space_too_large_for_a_codebook_trains_whole_and_other_learners_refuse
     assert agent.action_space == Keyboard.action_space
     assert Keyboard.action_space.contains(agent.predict(0)[0])
     with pytest.raises(longstride.InputError, match="ppo and a2c need no codebook"):
-        training_for(Keyboard, "dqn")
+        config_for(Keyboard, "dqn")
 
 
 def test_the_loaded_agent_plays_as_it_was_scored_and_can_be_filmed():
@@ -182,9 +182,9 @@ def test_the_loaded_agent_plays_as_it_was_scored_and_can_be_filmed():
 
 @pytest.mark.parametrize("variant", [{"repeat": 3}, {"repeat": 2, "durations": 4}])
 def test_wrap_plays_a_decision_as_training_does(variant):
-    training = varied(training_for(Dials), **variant)
-    episodes = play_episodes(training, PPO(training).policy, 16)
-    env, categoricals = longstride.wrap(Dials(), variant), training.env.layout.categoricals
+    config = varied(config_for(Dials), **variant)
+    episodes = play_episodes(config, PPO(config).policy, 16)
+    env, categoricals = longstride.wrap(Dials(), variant), config.env.layout.categoricals
     lengths = set()
     for each in episodes:
         env.reset(seed=each.seed)
@@ -194,16 +194,16 @@ def test_wrap_plays_a_decision_as_training_does(variant):
             assert env.action_space.contains(action)
             _, earned, _, _, info = env.step(action)
             assert (earned, info["env_steps"]) == (reward, steps)
-            assert len(env.action_masks()) == training.n_choices
+            assert len(env.action_masks()) == config.n_choices
             lengths.add(steps)
     assert {1, 2} <= lengths  # Masks cut some holds short, and not others.
 
 
 def test_envpool_is_sent_members_of_the_space(monkeypatch):
     sent = []
-    env = training_for("envpool:CartPole-v1").env
-    layout = dataclasses.replace(env.layout, categoricals=training_for(Dials).layout.categoricals)
-    with contextlib.closing(EnvpoolBatch(env.maker(), Preparation(), layout, [0], 1)) as batch:
+    env = config_for("envpool:CartPole-v1").env
+    layout = dataclasses.replace(env.layout, categoricals=config_for(Dials).layout.categoricals)
+    with contextlib.closing(EnvpoolBatch(env.maker(), Preprocessing(), layout, [0], 1)) as batch:
         outcome = np.zeros(1), np.zeros(1, int)
         monkeypatch.setattr(batch._pool, "step", lambda _, actions: sent.append(actions) or outcome)
         batch.step(np.array([0]), np.array([[0, 1, 3, 1]]))

@@ -15,7 +15,7 @@ import pytest
 import safetensors.numpy
 import torch
 from gymnasium import spaces
-from helpers import contents, training_of
+from helpers import config_of, contents
 from scipy import stats
 from typer.testing import CliRunner
 
@@ -103,7 +103,7 @@ def trained(env, learner="a2c", settings=None, *, samples=False, **study):
     settings = {"n_envs": 2} | replay | (settings or {})
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("longstride.runtime.training.saved_weights", stirred_weights)
-        patch.setattr("longstride.agents.deployment.must_sample", lambda *_: samples)
+        patch.setattr("longstride.agents.evaluation.must_sample", lambda *_: samples)
         patch.setattr("longstride.dispatch.write_report", lambda *_, **__: None)
         study |= {"steps": 40, "workers": 1, "progress": False}
         return longstride.train(env, learner=learner, settings=settings, **study)
@@ -297,8 +297,8 @@ def test_wrappers_are_named_and_their_statistics_are_in_the_metadata(warned):
 
 
 def test_an_emulators_preprocessing_and_a_lower_precision_are_named():
-    training = training_of("Pong", env_args={"screen_size": 42}, precision="bfloat16")
-    frames, precision = left_outside(training.env.describe(), training, {})
+    config = config_of("Pong", env_args={"screen_size": 42}, precision="bfloat16")
+    frames, precision = left_outside(config.env.describe(), config, {})
     assert "make_env('Pong'" in frames and "screen_size=42" in frames
     assert "bfloat16" in precision
 
@@ -330,10 +330,10 @@ def test_a_failed_check_leaves_the_earlier_file(monkeypatch, samples):
     longstride.export(result)
     before, build, is_faulty = contents(), model.agent_graph, samples
 
-    def faulty(agent, training, weights, *, samples):
+    def faulty(agent, config, weights, *, samples):
         wrong = {"network.policy.4.bias": weights["network.policy.4.bias"] + 1}
         return build(
-            agent, training, weights | (wrong if samples == is_faulty else {}), samples=samples
+            agent, config, weights | (wrong if samples == is_faulty else {}), samples=samples
         )
 
     monkeypatch.setattr(model, "agent_graph", faulty)

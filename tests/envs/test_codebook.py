@@ -120,10 +120,10 @@ def test_pendulum_trains_from_its_id_and_is_played_with_its_codebook():
 def test_a_learner_that_keeps_the_box_finds_an_action_that_no_codebook_has(learner, settings):
     settings = {"learning_rate": 0.01, "gamma": 0} | settings
     plan = planned("train", env=Dial, learner=learner, steps=640, repeat=2, settings=settings)
-    [(training, _)] = plan.workload
-    assert training.is_continuous
-    with build(training) as (_, trained):
-        list(trained.train(log := new_log(training, 640)))
+    [(config, _)] = plan.workload
+    assert config.is_continuous
+    with build(config) as (_, trained):
+        list(trained.train(log := new_log(config, 640)))
         assert trained.policy.predict(np.zeros((1, 1), np.float32))[
             0
         ].mode().item() == pytest.approx(0.5, abs=0.2)
@@ -132,7 +132,7 @@ def test_a_learner_that_keeps_the_box_finds_an_action_that_no_codebook_has(learn
 
 def test_sb3_ppo_takes_the_codebook_where_a_variant_has_macros():
     plan = planned("compare", envs=Dial, learner="sb3:PPO", macro="LOW,HIGH")
-    assert [training.n_choices for training, _ in plan.workload] == [3, 4]
+    assert [config.n_choices for config, _ in plan.workload] == [3, 4]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from longstride.envs.batch import TERMINATED, TRUNCATED
 from longstride.envs.catalog import resolve
 from longstride.envs.envpool import EnvpoolBatch
 from longstride.envs.gymnasium_batch import GymnasiumBatch
-from longstride.envs.users import Handling
+from longstride.envs.users import PreprocessingOptions
 
 ONE = np.array([0])
 
@@ -42,7 +42,7 @@ def play(batch, n_actions, steps, favoured=0):
 )
 def test_a_deterministic_task_goes_exactly_as_its_gymnasium_twin(name, args, favoured):
     pooled, twin = resolve(f"envpool:{name}", args), resolve(name, args)
-    assert (pooled.layout, pooled.preparation) == (twin.layout, twin.preparation)
+    assert (pooled.layout, pooled.preprocessing) == (twin.layout, twin.preprocessing)
     ours, theirs = (
         play(env.open([1, 2, 3]), env.layout.n_actions, 1500, favoured) for env in (pooled, twin)
     )
@@ -92,7 +92,7 @@ def test_a_time_limit_can_be_longer_than_envpools_own():
     ["MiniGrid-DoorKey-6x6-v0", "Pendulum-v1", "MountainCar-v0", "FrozenLake-v1", "Breakout-v5"],
 )
 def test_one_pool_equals_copies_that_are_each_prepared_by_gymnasiums_wrappers(name):
-    env = resolve(f"envpool:{name}", {"max_episode_steps": 20}, Handling(rescale=True))
+    env = resolve(f"envpool:{name}", {"max_episode_steps": 20}, PreprocessingOptions(rescale=True))
     seeds = [5, 2**31 + 9, 2]
     pooled, copies = env.open(seeds), GymnasiumBatch(env.make, seeds)
     assert isinstance(pooled, EnvpoolBatch)

@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import build, command, new_log, planned, run_trial, training_of
+from helpers import build, command, config_of, new_log, planned, run_trial
 from toys import Script, Simulator
 
 import longstride
@@ -84,7 +84,7 @@ def test_a_small_overshoot_is_only_noted():
     ],
 )
 def test_an_environment_without_a_time_limit_gets_one_and_a_note(env, args, is_imposed):
-    made = training_of(env, steps=64_000, env_args=args).env
+    made = config_of(env, steps=64_000, env_args=args).env
     limit = max(1000, 2 * made.episode_steps)  # which leaves room for the episodes that were seen
     assert made.args == ({"max_episode_steps": limit} if is_imposed else args)
     assert any(f"cut at {limit:,} steps" in note for note in made.notes) == is_imposed
@@ -127,7 +127,7 @@ def test_a_homemade_environment_trains_the_same_from_the_same_seed(learner):
 
 
 def test_sb3_keeps_the_last_observation_of_an_environment_that_reuses_its_array():
-    training = training_of(lambda: Script([0] * 3, "truncated"), "sb3:DQN", steps=6)
-    with build(training) as (_, learner):
-        list(learner.train(new_log(training, 6)))
+    config = config_of(lambda: Script([0] * 3, "truncated"), "sb3:DQN", steps=6)
+    with build(config) as (_, learner):
+        list(learner.train(new_log(config, 6)))
     assert learner.model.replay_buffer.next_observations[:4].ravel().tolist() == [1, 2, 3, 1]

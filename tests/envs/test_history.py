@@ -9,7 +9,7 @@ from helpers import planned, varied
 import longstride
 from longstride.agents.ppo import PPO
 from longstride.deploy.agent import Agent
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 
 
@@ -52,9 +52,9 @@ NUMBER, TWO = spaces.Box(0, 6, (1,)), spaces.Discrete(2)
 GRID = spaces.Box(0, 255, (10, 10, 2), np.uint8)
 
 
-def training_for(env, learner="ppo", steps=1000, variant=None, **settings):
+def config_for(env, learner="ppo", steps=1000, variant=None, **settings):
     values = {"env": env, "learner": learner, "steps": steps, "settings": settings}
-    return planned("train", **values, **variant or {}).trainings[0]
+    return planned("train", **values, **variant or {}).configs[0]
 
 
 def counter(observations=NUMBER, actions=TWO):
@@ -62,13 +62,13 @@ def counter(observations=NUMBER, actions=TWO):
 
 
 def test_a_macro_is_stacked_step_by_step_and_a_new_episode_starts_from_zeros():
-    training = training_for(counter(), variant={"macro": "0,1,1,0"}, history=3)
-    with training.open([0]) as executor:
+    config = config_for(counter(), variant={"macro": "0,1,1,0"}, history=3)
+    with config.open([0]) as executor:
         assert executor.observations.tolist() == [[0, 0, 0, 0, 0, 0, 1]]
         assert executor.step(np.array([2])).next_observations.tolist() == [[3, 0, 1, 4, 1, 0, 5]]
         assert executor.step(np.array([1])).next_observations.tolist() == [[4, 1, 0, 5, 0, 1, 6]]
         assert executor.observations.tolist() == [[0, 0, 0, 0, 0, 0, 1]]
-    assert training.layout.shape == (7,)
+    assert config.layout.shape == (7,)
 
 
 @pytest.mark.parametrize(
@@ -79,33 +79,33 @@ def test_a_macro_is_stacked_step_by_step_and_a_new_episode_starts_from_zeros():
     ],
 )
 def test_actions_are_scaled_or_one_hot(space, action, features):
-    with training_for(counter(actions=space), history=2).open([0]) as executor:
+    with config_for(counter(actions=space), history=2).open([0]) as executor:
         assert executor.step(np.array([action])).next_observations.tolist() == [[1, *features, 2]]
 
 
 def test_a_small_grid_is_stacked_as_channels_and_a_large_image_is_refused():
-    training = training_for(counter(GRID), history=2)
-    with training.open([0]) as executor:
+    config = config_for(counter(GRID), history=2)
+    with config.open([0]) as executor:
         [stack] = executor.step(np.array([1])).next_observations
-    assert stack.shape == training.layout.shape == (6, 10, 10)
+    assert stack.shape == config.layout.shape == (6, 10, 10)
     assert stack[:, 3, 4] * 255 == pytest.approx([42, 42, 0, 255, 85, 85])
     with pytest.raises(longstride.InputError, match="image of 16 pixels"):
-        training_for(counter(spaces.Box(0, 255, (16, 16, 3), np.uint8)), history=2)
+        config_for(counter(spaces.Box(0, 255, (16, 16, 3), np.uint8)), history=2)
 
 
 def test_minigrid_keeps_its_sparse_first_layer():
-    plain = training_for("MiniGrid-Empty-5x5-v0")
-    training = varied(plain, settings={"history": 3})
-    assert training.n_marks == 3 * plain.n_marks + 2 > 2
-    with training.open([0]) as executor:
+    plain = config_for("MiniGrid-Empty-5x5-v0")
+    config = varied(plain, settings={"history": 3})
+    assert config.n_nonzero == 3 * plain.n_nonzero + 2 > 2
+    with config.open([0]) as executor:
         stacks = [executor.step(np.array([0])).next_observations for _ in range(2)][-1]
-    assert np.count_nonzero(stacks) == training.n_marks
-    assert PPO(training).policy.predict(stacks).values.shape == (1,)
+    assert np.count_nonzero(stacks) == config.n_nonzero
+    assert PPO(config).policy.predict(stacks).values.shape == (1,)
 
 
 def test_novelty_is_judged_by_the_newest_observation():
     def rewards(history):
-        with training_for(Recall, history=history, novelty=5.0).open([0]) as executor:
+        with config_for(Recall, history=history, novelty=5.0).open([0]) as executor:
             return [executor.step(np.array([0])).rewards[0] for _ in range(9)]
 
     assert rewards(3) == rewards(1)
@@ -115,17 +115,17 @@ def test_novelty_is_judged_by_the_newest_observation():
 @pytest.mark.parametrize("observations", [NUMBER, GRID])
 def test_other_learners_train_with_a_history(learner, observations):
     more = {"learning_starts": 16, "batch_size": 4} if learner == "dqn" else {}
-    training = training_for(counter(observations), learner, 30, history=2, n_envs=2, **more)
-    assert TrainingSpec(training).run(Workspace()).measures.gradient_steps > 0
+    config = config_for(counter(observations), learner, 30, history=2, n_envs=2, **more)
+    assert RunSpec(config).run(Workspace()).measures.gradient_steps > 0
 
 
 @pytest.mark.parametrize("actions", [TWO, spaces.Box(0, 8, (2,)), spaces.MultiBinary(2)])
 def test_the_agent_stacks_what_training_does(actions, monkeypatch):
-    training = training_for(counter(actions=actions), variant={"durations": 2}, history=3)
-    policy, seen = PPO(training).policy, []
+    config = config_for(counter(actions=actions), variant={"durations": 2}, history=3)
+    policy, seen = PPO(config).policy, []
     predict = policy.predict
     monkeypatch.setattr(policy, "predict", lambda *given: seen.append(given[0]) or predict(*given))
-    agent, env = Agent(training, policy, deterministic=False), Counter(NUMBER, actions)
+    agent, env = Agent(config, policy, deterministic=False), Counter(NUMBER, actions)
     decisions, state = [], None
     for _ in range(3):
         observation, _ = env.reset()
@@ -134,7 +134,7 @@ def test_the_agent_stacks_what_training_does(actions, monkeypatch):
             observation = env.step(action)[0]
             decisions += [state.actions] * int(state.played[0] == 1)
     assert len(decisions) < 15
-    with training.open([0]) as executor:
+    with config.open([0]) as executor:
         for stacks, decision in zip(seen, decisions, strict=True):
             np.testing.assert_array_equal(executor.observations, stacks)
             executor.step(decision)

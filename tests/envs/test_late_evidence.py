@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import build, run_trial, training_of
+from helpers import build, config_of, run_trial
 
 import longstride
 from longstride.envs.catalog import resolve
-from longstride.envs.users import Handling
+from longstride.envs.users import PreprocessingOptions
 
 
 class Clock(gym.Env):
@@ -41,13 +41,15 @@ def test_the_first_steps_depend_on_neither_the_clock_nor_the_checks(monkeypatch)
     expected = findings(resolve(Clock, {"length": 1000}))
     assert expected[:2] == (1000, 1)
     monkeypatch.setattr(time, "perf_counter", itertools.count().__next__)
-    assert findings(resolve(Clock, {"length": 1000}, Handling(checks=False))) == expected
+    assert (
+        findings(resolve(Clock, {"length": 1000}, PreprocessingOptions(checks=False))) == expected
+    )
 
 
 @pytest.mark.parametrize(("args", "steps"), [({"max_episode_steps": 500}, 320), ({}, 1064)])
 def test_a_study_starts_after_a_small_count_of_steps(args, steps):
     before = Clock.all_steps
-    training_of(Clock, steps=1_000_000, env_args=args)
+    config_of(Clock, steps=1_000_000, env_args=args)
     assert Clock.all_steps - before == steps
 
 
@@ -65,7 +67,7 @@ class Balance(Clock):
 
 
 def test_the_limit_of_training_doubles_until_episodes_end_by_themselves():
-    env, lengths = training_of(lambda: Balance(500)).env.make(), []
+    env, lengths = config_of(lambda: Balance(500)).env.make(), []
     for _ in range(5):
         env.reset()
         lengths.append(next(n for n in itertools.count(1) if any(env.step(0)[2:4])))
@@ -116,8 +118,8 @@ def test_a_mask_is_obeyed_however_late_it_first_comes(learner, start):
 
 
 def test_a_learner_that_cannot_obey_a_late_mask_stops_at_it():
-    training = training_of(lambda: LateMask(300), "sb3:DQN", 400, n_envs=1, learning_starts=399)
-    with build(training) as (made, trainer), pytest.raises(longstride.InputError, match="mask"):
+    config = config_of(lambda: LateMask(300), "sb3:DQN", 400, n_envs=1, learning_starts=399)
+    with build(config) as (made, trainer), pytest.raises(longstride.InputError, match="mask"):
         list(trainer.train(made.new_log()))
 
 

@@ -5,18 +5,18 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import build, new_log, planned, run_trial, training_of
+from helpers import build, config_of, new_log, planned, run_trial
 from toys import Match
 
 import longstride
 from longstride.agents.autograd import has_bfloat16
 from longstride.envs.catalog import resolve
-from longstride.envs.preparation import Preparation, prepared
+from longstride.envs.preprocessing import Preprocessing, preprocessed
 from longstride.exploration.settings import parse_explorer
+from longstride.studies.configs import environments_of
 from longstride.studies.costs import hints
 from longstride.studies.notes import idle_notes, start_lines
-from longstride.studies.settings import Options, TrainingStudy
-from longstride.studies.trainings import environments_of
+from longstride.studies.settings import EnvironmentStudy, Options
 
 
 def dark_and_bright(space):
@@ -41,7 +41,7 @@ IMAGES = {
 @pytest.mark.parametrize("kind", IMAGES)
 def test_images_are_learnt_by_convolutions(kind):
     settings = {"optimizer": "adam", "learning_rate": 1e-3, "gamma": 0, "n_steps": 2}
-    assert training_of(lambda: Match(*IMAGES[kind])).settings.network == "pathak"
+    assert config_of(lambda: Match(*IMAGES[kind])).settings.network == "pathak"
     assert run_trial(lambda: Match(*IMAGES[kind]), steps=3000, **settings)["score"] > 3.5
 
 
@@ -57,15 +57,15 @@ def test_bfloat16_rounds_the_shared_layers_and_keeps_float32_weights(learner):
     outputs = []
     for precision in ("float32", "bfloat16"):
         settings = {"learning_starts": 4, "batch_size": 4} if learner == "dqn" else {}
-        training = training_of("Breakout", learner, 12, n_envs=1, precision=precision, **settings)
+        config = config_of("Breakout", learner, 12, n_envs=1, precision=precision, **settings)
         explorer = parse_explorer("monolithic", ()) if learner == "dqn" else None
-        with build(training, explorer=explorer) as (_, trained):
-            seen = training.env.open([0]).observe()
+        with build(config, explorer=explorer) as (_, trained):
+            seen = config.env.open([0]).observe()
             is_q = learner == "dqn"
             outputs.append(
                 trained.q_values(seen) if is_q else trained.policy.predict(seen)[0].logits
             )
-            list(trained.train(new_log(training, 12)))
+            list(trained.train(new_log(config, 12)))
             assert {each.dtype.name for each in trained.weights().values()} == {"float32"}
     assert 0 < np.abs(outputs[0] - outputs[1]).max() < 0.05 * np.abs(outputs[0]).max()
 
@@ -74,11 +74,11 @@ def test_bfloat16_rounds_the_shared_layers_and_keeps_float32_weights(learner):
 @pytest.mark.parametrize("kind", ["grey floats", "the cue in a Dict's image"])
 def test_every_learner_trains_convolutions_on_them(kind, learner):
     settings = {"learning_starts": 8, "batch_size": 4} if "dqn" in learner.lower() else {}
-    training = training_of(lambda: Match(*IMAGES[kind]), learner, 24, n_envs=1, **settings)
+    config = config_of(lambda: Match(*IMAGES[kind]), learner, 24, n_envs=1, **settings)
     explorer = parse_explorer("monolithic", ()) if learner == "dqn" else None
-    with build(training, explorer=explorer) as (_, trained):
+    with build(config, explorer=explorer) as (_, trained):
         before = trained.weights()
-        list(trained.train(new_log(training, 24)))
+        list(trained.train(new_log(config, 24)))
         after = trained.weights()
     assert any((after[name] != each).any() for name, each in before.items() if each.ndim == 4)
 
@@ -92,13 +92,13 @@ def test_declared_cell_codes_are_one_hot():
 
 @pytest.mark.parametrize("shape", [(4, 4), (8, 8, 3), (32, 32, 3)])
 def test_bytes_are_prepared_alike_however_dark_the_first_ones_are(shape):
-    def training(value):
+    def config(value):
         cues = [np.full(shape, value, np.uint8)] * 2
-        return training_of(lambda: Match(spaces.Box(0, 255, shape, np.uint8), cues))
+        return config_of(lambda: Match(spaces.Box(0, 255, shape, np.uint8), cues))
 
-    dark, bright = training(3), training(200)
+    dark, bright = config(3), config(200)
     assert (dark.layout, dark.settings, dark.env.notes) == (bright.layout, bright.settings, [])
-    assert not dark.env.preparation
+    assert not dark.env.preprocessing
     assert dark.settings.normalize == (shape[0] < 16)
 
 
@@ -171,9 +171,9 @@ def test_wrappers_apply_in_order_and_titles_show_the_arguments():
 
 
 def test_a_stored_preparation_gives_any_trainer_what_our_learners_saw():
-    [env] = environments_of(TrainingStudy(rescale=True), ["MountainCarContinuous-v0"])
-    stored = Preparation.from_json(json.loads(json.dumps(env.preparation.to_json())))
-    outside = prepared(gym.make("MountainCarContinuous-v0"), stored)
+    [env] = environments_of(EnvironmentStudy(rescale=True), ["MountainCarContinuous-v0"])
+    stored = Preprocessing.from_json(json.loads(json.dumps(env.preprocessing.to_json())))
+    outside = preprocessed(gym.make("MountainCarContinuous-v0"), stored)
     position, _ = gym.make("MountainCarContinuous-v0").reset(seed=3)[0]
     assert outside.reset(seed=3)[0] == pytest.approx([(position + 0.3) / 0.9, 0])
     assert outside.reset(seed=3)[0] == pytest.approx(env.open([3]).observe()[0])
@@ -181,10 +181,10 @@ def test_a_stored_preparation_gives_any_trainer_what_our_learners_saw():
 
 
 def test_a_table_stores_only_the_states_that_it_met():
-    training = training_of(lambda: Match(spaces.Discrete(20_000), [7, 19_999]), "q", 800, gamma=0)
+    config = config_of(lambda: Match(spaces.Discrete(20_000), [7, 19_999]), "q", 800, gamma=0)
     explorer = parse_explorer("monolithic", ())
-    with build(training, explorer=explorer) as (_, trained), build(training) as (_, loaded):
-        list(trained.train(new_log(training, 800)))
+    with build(config, explorer=explorer) as (_, trained), build(config) as (_, loaded):
+        list(trained.train(new_log(config, 800)))
         loaded.load(weights := trained.weights())
     assert sum(each.nbytes for each in weights.values()) < 100
     cues = np.float32([np.arange(20_000) == 7, np.arange(20_000) == 19_999])

@@ -4,10 +4,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
-from helpers import TAXI, build, run_trial, training_of
+from helpers import TAXI, build, config_of, run_trial
 
 import longstride
-from longstride.agents import evaluation
+from longstride.agents import episodes as playing
 from longstride.runtime.folder import open_run
 
 ALLOWED = np.array([1, 1, 0], np.int8)
@@ -77,8 +77,8 @@ def test_no_forbidden_action_is_sent_by_default(env, learner):
 
 def test_a_learner_that_cannot_obey_a_mask_is_refused_unless_told_to_ignore_it():
     with pytest.raises(longstride.InputError, match="MaskablePPO"):
-        training_of(TAXI, "sb3:DQN")
-    assert not training_of(TAXI, "sb3:DQN", action_masks=False).settings.action_masks
+        config_of(TAXI, "sb3:DQN")
+    assert not config_of(TAXI, "sb3:DQN", action_masks=False).settings.action_masks
 
 
 def test_an_agent_that_was_trained_with_masks_asks_for_them():
@@ -102,26 +102,26 @@ def test_scores_are_raw_under_a_wrapper_that_normalises_rewards(learner):
 
 
 def test_the_learner_still_gets_the_normalised_rewards():
-    training, env = training_of(normalized), normalized()
+    config, env = config_of(normalized), normalized()
     env.reset(seed=0)
-    step = training.executor(training.env.open([0])).step(np.array([0]))
+    step = config.executor(config.env.open([0])).step(np.array([0]))
     assert (step.rewards[0], step.raw_rewards[0]) == (env.step(0)[1], -1)
 
 
 @pytest.mark.parametrize(("env", "steps"), [("MountainCar-v0", 200), ("maze-super-sparse", 300)])
 def test_evaluation_runs_to_the_environments_own_limit(env, steps, monkeypatch):
-    monkeypatch.setattr(evaluation, "_LONGEST_EPISODE", 10)
-    training = training_of(env)
-    with build(training) as (_, trainer):
-        [played] = evaluation.play_episodes(training, trainer.policy, 1)
+    monkeypatch.setattr(playing, "_LONGEST_EPISODE", 10)
+    config = config_of(env)
+    with build(config) as (_, trainer):
+        [played] = playing.play_episodes(config, trainer.policy, 1)
     assert sum(played.durations) == steps
 
 
 def test_patience_runs_out_only_without_rewards():
     for env, steps in (("MountainCar-v0", 200), ("downwalk", 2)):
-        training = training_of(env)
-        with build(training) as (_, trainer):
-            [played] = evaluation.play_episodes(training, trainer.policy, 1, patience=2)
+        config = config_of(env)
+        with build(config) as (_, trainer):
+            [played] = playing.play_episodes(config, trainer.policy, 1, patience=2)
         assert sum(played.durations) == steps
 
 
@@ -146,10 +146,10 @@ def test_scores_are_those_that_the_users_own_monitor_records():
 
 
 def test_evaluation_has_the_statistics_of_the_users_own_normaliser():
-    training = training_of(lambda: gym.wrappers.NormalizeObservation(gym.make("MountainCar-v0")))
+    config = config_of(lambda: gym.wrappers.NormalizeObservation(gym.make("MountainCar-v0")))
     counts = []
     for _ in range(2):  # No trial starts with another's.
-        with build(training) as (made, trainer):
+        with build(config) as (made, trainer):
             list(trainer.train(made.new_log()))
             counts.append(made.env.make().obs_rms.count)
     assert counts[0] == counts[1] > 1000

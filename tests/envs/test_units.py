@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import run_trial, training_of
+from helpers import config_of, run_trial
 from toys import Match
 
 import longstride
@@ -15,7 +15,7 @@ READING = spaces.Box(-np.inf, np.inf, (1,), np.float64)
 
 
 def normalizer(**settings):
-    return Normalizer(training_of(lambda: Match(READING, [np.zeros(1)] * 2), "ppo", **settings))
+    return Normalizer(config_of(lambda: Match(READING, [np.zeros(1)] * 2), "ppo", **settings))
 
 
 def counted(readings):
@@ -99,9 +99,9 @@ def test_the_last_bit_of_a_timestamp_is_learnt(kind, learner, settings):
 
 
 def test_the_zeros_before_an_episode_stay_out_of_a_historys_statistics():
-    training = training_of(lambda: Match(READING, TIMES), history=2)
-    made = Normalizer(training)
-    with training.open([*range(16)]) as executor:
+    config = config_of(lambda: Match(READING, TIMES), history=2)
+    made = Normalizer(config)
+    with config.open([*range(16)]) as executor:
         for _ in range(8):
             made.count_observations(executor.observations)
             executor.step(np.zeros(16, int))

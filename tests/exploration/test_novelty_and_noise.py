@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import planned, run_trial, training_of
+from helpers import config_of, planned, run_trial
 from scipy import stats
 from toys import Script
 
@@ -27,7 +27,7 @@ def test_persistent_noise_is_kept_and_each_step_still_has_the_policys_distributi
 
 def test_persistent_noise_is_for_policy_gradients_whose_baseline_has_none():
     plan = planned("compare", envs="maze", learner="ppo", explore="persistent")
-    assert [bool(each.explorer) for each in plan.trainings[:2]] == [False, True]
+    assert [bool(each.explorer) for each in plan.configs[:2]] == [False, True]
     with pytest.raises(longstride.InputError, match="Use a2c, ppo or curiosity"):
         longstride.train("maze", learner="q", explore="persistent")
     with pytest.raises(longstride.InputError, match="for training"):
@@ -66,7 +66,7 @@ def test_nearby_points_share_a_cell_and_an_endless_episode_has_bounded_memory(mo
 
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "q"])
 def test_the_learner_gets_the_bonus_and_no_score_does(learner):
-    with training_of("deep-sea", learner, novelty=7).open([0]) as executor:
+    with config_of("deep-sea", learner, novelty=7).open([0]) as executor:
         step = executor.step(np.zeros(1, int))
     assert (step.rewards, step.raw_rewards) == (7, 0)
     if learner != "q":

@@ -6,7 +6,7 @@ import pytest
 from helpers import planned
 
 from longstride.agents.ppo import PPO
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 
 
@@ -40,9 +40,9 @@ class Still(gym.Env):
 def test_with_durations_each_choice_is_played_as_often_as_the_policy_says():
     settings = {"n_envs": 64, "n_steps": 150, "pace": "decision"}
     values = {"durations": 4, "explore": "persistent:duration=4", "settings": settings}
-    [training] = planned("train", env=Still, learner="ppo", steps=10**6, **values).trainings
-    with training.open(list(range(64))) as executor:
-        choices = PPO(training).collect(executor, training.new_log()).choices
+    [config] = planned("train", env=Still, learner="ppo", steps=10**6, **values).configs
+    with config.open(list(range(64))) as executor:
+        choices = PPO(config).collect(executor, config.new_log()).choices
     # An untrained policy is its prior, in which the durations 1, 2 and 4 have the weights 1 / d.
     shares = np.bincount(choices.ravel()) / choices.size
     assert shares == pytest.approx([4 / 7, 2 / 7, 1 / 7], abs=0.03)
@@ -52,4 +52,4 @@ def test_with_durations_each_choice_is_played_as_often_as_the_policy_says():
 @pytest.mark.parametrize(("explore", "expected"), [("persistent", 1), (None, 30 / 256)])
 def test_ppo_learns_a_corridor_only_with_persistent_noise(explore, expected):
     plan = planned("train", env=Corridor, learner="ppo", steps=8000, explore=explore)
-    assert TrainingSpec(plan.trainings[0]).run(Workspace()).measures.deployed_return == expected
+    assert RunSpec(plan.configs[0]).run(Workspace()).measures.deployed_return == expected

@@ -7,11 +7,11 @@ import pytest
 import stable_baselines3 as sb3
 import torch
 from gymnasium import spaces
-from helpers import build, new_log, run_trial, training_of
+from helpers import build, config_of, new_log, run_trial
 from toys import Match, Script
 
 import longstride
-from longstride.agents.evaluation import play_episodes
+from longstride.agents.episodes import play_episodes
 from longstride.learners import LEARNERS
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 
@@ -40,23 +40,23 @@ def test_the_users_settings_reach_sb3_and_survive_a_checkpoint():
     space = spaces.Dict(cue=spaces.Box(0, 200, (1,)))
     cues = [{"cue": np.array([value], np.float32)} for value in (100, 101)]
     kwargs = {"net_arch": [7], "activation_fn": "nn.ReLU"}
-    made = training_of(
+    made = config_of(
         lambda: Match(space, cues),
         "sb3:A2C",
         policy_kwargs=kwargs,
         normalize=True,
         learning_rate=0.02,
     )
-    with build(made, (), 0) as (training, learner):
-        list(learner.train(log := new_log(training, 1200)))
+    with build(made, (), 0) as (config, learner):
+        list(learner.train(log := new_log(config, 1200)))
         save_checkpoint(Path("saved"), learner, log, {}, {})
     first, activation = learner.model.policy.mlp_extractor.policy_net
     assert (first.out_features, type(activation)) == (7, torch.nn.ReLU)
-    with build(made, (), 1) as (training, again):
-        restore_checkpoint(Path("saved"), again, log := new_log(training, 1250), {}, {})
+    with build(made, (), 1) as (config, again):
+        restore_checkpoint(Path("saved"), again, log := new_log(config, 1250), {}, {})
         np.testing.assert_equal(again.state(), learner.state())
         assert (
-            np.mean([sum(each.rewards) for each in play_episodes(training, again.policy, 20)]) > 3.5
+            np.mean([sum(each.rewards) for each in play_episodes(config, again.policy, 20)]) > 3.5
         )
         list(again.train(log))
     assert log.env_steps == 1250
@@ -91,8 +91,8 @@ def test_a_saved_model_is_analysed_under_explorers():
 def test_observations_that_sb3s_own_policies_refuse_are_trained_on_and_played(space):
     space.seed(0)
     states = [space.sample(), space.sample()]
-    made = training_of(lambda: Match(space, states), "sb3:A2C")
-    with build(made, (), 0) as (training, learner):
-        list(learner.train(log := new_log(training, 50)))
+    made = config_of(lambda: Match(space, states), "sb3:A2C")
+    with build(made, (), 0) as (config, learner):
+        list(learner.train(log := new_log(config, 50)))
         assert log.env_steps == 50
-        assert len(play_episodes(training, learner.policy, 2)) == 2
+        assert len(play_episodes(config, learner.policy, 2)) == 2

@@ -6,10 +6,10 @@ import pytest
 import sb3_contrib
 import torch
 from gymnasium import spaces
-from helpers import build, new_log, planned, run_trial, saved_agents_returns, training_of
+from helpers import build, config_of, new_log, planned, run_trial, saved_agents_returns
 
 import longstride
-from longstride.agents.evaluation import play_episodes
+from longstride.agents.episodes import play_episodes
 from longstride.learners import LEARNERS
 
 
@@ -66,7 +66,7 @@ def test_maskable_ppo_can_do_without_masks():
 
 def test_maskable_ppo_refuses_a_minibatch_of_one_which_would_make_its_weights_nan():
     with pytest.raises(longstride.InputError, match="minibatch of one"):
-        training_of(OneAllowed, "sb3:MaskablePPO", n_steps=65)
+        config_of(OneAllowed, "sb3:MaskablePPO", n_steps=65)
 
 
 def test_a_saved_maskable_ppo_plays_with_masks():
@@ -77,10 +77,10 @@ def test_a_saved_maskable_ppo_plays_with_masks():
 def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
     settings = {"n_envs": 8, "n_steps": 8, "n_epochs": 4, "learning_rate": 0.01}
     kwargs = {"lstm_hidden_size": 16, "net_arch": []}
-    made = training_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs, **settings)
-    with build(made) as (training, learner):
-        list(learner.train(new_log(training, 1500)))
-        played = play_episodes(training, learner.policy, 64)
+    made = config_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs, **settings)
+    with build(made) as (config, learner):
+        list(learner.train(new_log(config, 1500)))
+        played = play_episodes(config, learner.policy, 64)
     assert np.mean([sum(each.rewards) for each in played]) > 0.9  # 0.5 without a memory
 
     learner.model.save("agent")
@@ -89,7 +89,7 @@ def test_recurrent_ppo_learns_to_remember_and_plays_with_its_memory():
 
 def test_a_recurrent_policy_gives_what_sb3_contrib_gives():
     kwargs = {"lstm_hidden_size": 5, "n_lstm_layers": 2}
-    with build(training_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs)) as (_, learner):
+    with build(config_of(Recall, "sb3:RecurrentPPO", policy_kwargs=kwargs)) as (_, learner):
         policy, memories = learner.model.policy, learner.policy.blank_memory(3)
     states, starts = (torch.zeros(2, 3, 5),) * 2, torch.zeros(3)
     for seen in np.array([[0, 1, 2], [2, 2, 0], [1, 0, 0]]):
@@ -106,7 +106,7 @@ def test_recurrent_ppo_refuses_to_be_paced_by_step():
 
 def test_qrdqn_plays_the_choices_that_sb3_contrib_predicts():
     seen = np.random.default_rng(0).normal(size=(50, 4)).astype(np.float32)
-    with build(training_of("CartPole-v1", "sb3:QRDQN")) as (_, learner):
+    with build(config_of("CartPole-v1", "sb3:QRDQN")) as (_, learner):
         choices = learner.policy.predict(seen).distribution.mode()
     assert 0 < choices.mean() < 1
     np.testing.assert_array_equal(choices, learner.model.predict(seen, deterministic=True)[0])

@@ -68,8 +68,8 @@ def test_without_an_explorer_sb3s_own_epsilon_greedy_stays():
     takers = {name: kind.default_explorer for name, kind in LEARNERS.items() if kind.takes_explorer}
     without = dict.fromkeys(["sac", "sb3:DQN", "sb3:QRDQN"])
     assert takers == {"dqn": "monolithic", "q": "monolithic", **without}
-    [(training, _)] = planned("train", env="maze", learner="sb3:DQN").workload
-    assert training.explorer is None
+    [(config, _)] = planned("train", env="maze", learner="sb3:DQN").workload
+    assert config.explorer is None
     with pytest.raises(longstride.InputError, match="Use dqn, sac, q, sb3:DQN or sb3:QRDQN"):
         planned("train", env="maze", learner="sb3:PPO", explore="switching")
 

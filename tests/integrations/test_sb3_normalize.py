@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import build, training_of
+from helpers import build, config_of
 
 import longstride
 
@@ -24,9 +24,9 @@ def showing(space):
 
 
 def learnt_from(space):
-    training = training_of(showing(space), "sb3:A2C", 65, normalize=True, n_steps=32)
-    with build(training) as (_, trainer):
-        next(run := trainer.train(training.new_log()))
+    config = config_of(showing(space), "sb3:A2C", 65, normalize=True, n_steps=32)
+    with build(config) as (_, trainer):
+        next(run := trainer.train(config.new_log()))
         run.close()
         return trainer.model.rollout_buffer.observations
 

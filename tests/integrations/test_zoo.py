@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from helpers import build, command_json, new_log, planned, training_of
+from helpers import build, command_json, config_of, new_log, planned
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 from toys import Script, pictures
 
 import longstride
-from longstride.runtime.stored import restore_training, stored_training
+from longstride.runtime.stored import restore_config, stored_config
 
 
 @pytest.mark.parametrize(
@@ -42,25 +42,23 @@ from longstride.runtime.stored import restore_training, stored_training
     ],
 )
 def test_their_spelling_is_the_same_trial_as_ours(learner, theirs, ours):
-    first, second = (
-        stored_training(training_of("maze", learner, **each)) for each in (theirs, ours)
-    )
+    first, second = (stored_config(config_of("maze", learner, **each)) for each in (theirs, ours))
     assert repr(first) == repr(second)
-    assert first != stored_training(training_of("maze", learner))
+    assert first != stored_config(config_of("maze", learner))
 
 
 @pytest.mark.parametrize("value", ["lin_0.2", lambda remaining: 0.2 * remaining])
 def test_a_clip_range_falls_over_the_budget(value):
-    made = training_of(Script, "sb3:PPO", n_steps=64, n_epochs=1, clip_range=value)
-    with build(made) as (training, learner):
-        list(learner.train(new_log(training, 80)))
+    made = config_of(Script, "sb3:PPO", n_steps=64, n_epochs=1, clip_range=value)
+    with build(made) as (config, learner):
+        list(learner.train(new_log(config, 80)))
     assert learner.model.logger.name_to_value["train/clip_range"] == pytest.approx(0.2 * 16 / 80)
 
 
 def test_a_falling_clip_range_is_read_back_from_a_run_folder():
-    made = training_of("maze", "sb3:PPO", clip_range_vf="lin_0.2")
-    stored = stored_training(made)
-    assert restore_training(stored, made.env).settings == made.settings
+    made = config_of("maze", "sb3:PPO", clip_range_vf="lin_0.2")
+    stored = stored_config(made)
+    assert restore_config(stored, made.env).settings == made.settings
 
 
 @pytest.mark.parametrize(
@@ -112,18 +110,18 @@ CartPole-v1:
 
 def from_file(env, text=FILE, learner="sb3:PPO", **more):
     Path("ppo.yml").write_text(text)
-    return planned("train", env=env, learner=learner, settings_file="ppo.yml", **more).trainings[0]
+    return planned("train", env=env, learner=learner, settings_file="ppo.yml", **more).configs[0]
 
 
 def test_an_entry_is_taken_whole():
-    with build(from_file("cartpole")) as (training, learner):
+    with build(from_file("cartpole")) as (config, learner):
         model = learner.model
-    assert (training.steps, model.n_envs, model.learning_rate) == (128, 2, 3e-4)
+    assert (config.steps, model.n_envs, model.learning_rate) == (128, 2, 3e-4)
     assert (learner.normalizer.norm_obs, learner.normalizer.norm_reward) == (True, True)
     assert str(model.policy.mlp_extractor.policy_net[0]).startswith(
         "Linear(in_features=12, out_features=8"
     )
-    env = training.env.make()
+    env = config.env.make()
     env.reset(seed=0)
     assert env.step(0)[1:] == (0, False, False, {"env_steps": 2})
 
@@ -141,18 +139,18 @@ def test_the_config_that_the_zoo_saves_beside_an_agent_is_an_entry():
         normalize={"norm_obs": False, "gamma": 0.9},
         policy_kwargs={"net_arch": (8, 4), "activation_fn": torch.nn.ReLU},
     )
-    training = from_file("CartPole-v1", yaml.dump(saved))
-    settings = training.settings
-    assert (training.steps, settings.gamma) == (1000, 0.9)
+    config = from_file("CartPole-v1", yaml.dump(saved))
+    settings = config.settings
+    assert (config.steps, settings.gamma) == (1000, 0.9)
     assert (settings.normalize, settings.normalize_reward) == (False, True)
     assert settings.policy_kwargs == {"net_arch": [8, 4], "activation_fn": torch.nn.ReLU}
 
 
 def test_what_is_given_goes_over_the_entry():
     given = {"normalize": False, "learning_rate": 0.5, "policy_kwargs.net_arch": [4]}
-    training = from_file("Pendulum-v1", steps=64, settings=given)
-    settings = training.settings
-    assert (training.steps, settings.normalize_reward, settings.lr_schedule) == (
+    config = from_file("Pendulum-v1", steps=64, settings=given)
+    settings = config.settings
+    assert (config.steps, settings.normalize_reward, settings.lr_schedule) == (
         64,
         False,
         "constant",
@@ -191,7 +189,7 @@ def test_frames_are_stacked_as_vec_frame_stack_does(make):
 def test_a_variant_with_macros_gives_up_the_box_where_the_baseline_has_gsde():
     Path("ppo.yml").write_text(FILE)
     study = {"learner": "sb3:PPO", "settings": "ppo.yml"}
-    plain, held = planned("compare", envs="Pendulum-v1", macro="holds:4", **study).trainings[:2]
+    plain, held = planned("compare", envs="Pendulum-v1", macro="holds:4", **study).configs[:2]
     assert (plain.is_continuous, plain.settings.use_sde) == (True, True)
     assert (held.n_choices, held.settings.use_sde) == (6, False)
     result = longstride.train("Pendulum-v1", macro="holds:4", **study)

@@ -10,10 +10,10 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from toys import Script, StrictByMethod
 
 import longstride
-from longstride.envs.preparation import Preparation, prepared
-from longstride.envs.treatment import Treatment
+from longstride.envs.observation_steps import ObservationSteps
+from longstride.envs.preprocessing import Preprocessing, preprocessed
 
-RESCALED = Preparation(observations=Treatment(rescale=True))
+RESCALED = Preprocessing(observations=ObservationSteps(rescale=True))
 
 
 @pytest.mark.parametrize("twin_of", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
@@ -22,7 +22,9 @@ RESCALED = Preparation(observations=Treatment(rescale=True))
     [
         lambda: longstride.MacroActions(gym.make("Pendulum-v1"), "0*3"),
         lambda: longstride.wrap(gym.make("Pendulum-v1"), {"repeat": 3}),
-        lambda: longstride.wrap(prepared(gym.make("MountainCar-v0"), RESCALED), {"macro": "0,2"}),
+        lambda: longstride.wrap(
+            preprocessed(gym.make("MountainCar-v0"), RESCALED), {"macro": "0,2"}
+        ),
         lambda: longstride.wrap(gym.make("Blackjack-v1"), {}),
     ],
 )

@@ -14,35 +14,35 @@ from longstride.runtime.folder import open_run
 
 
 def timed(env, learner="ppo", durations=8, **more):
-    return planned("train", env=env, learner=learner, durations=durations, **more).trainings[0]
+    return planned("train", env=env, learner=learner, durations=durations, **more).configs[0]
 
 
 def test_the_discount_and_the_count_are_of_the_steps_that_were_taken():
-    training = timed(lambda: Script([1, 1, 1], "truncated"), settings={"gamma": 0.5})
-    with training.open([0]) as executor:
-        step = executor.step(np.array([training.n_choices - 1]))
-    assert len(training.choices[-1]) == 8
+    config = timed(lambda: Script([1, 1, 1], "truncated"), settings={"gamma": 0.5})
+    with config.open([0]) as executor:
+        step = executor.step(np.array([config.n_choices - 1]))
+    assert len(config.choices[-1]) == 8
     assert (step.durations, step.rewards, step.discounts) == (3, 1.75, 0.125)
 
 
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
 def test_an_untrained_agent_spends_as_many_steps_in_each_duration(env):
-    with build(timed(env, settings={"n_steps": 2000} | RAW)) as (training, learner):
-        log = new_log(training, 10**6)
-        with training.open(list(range(16))) as executor:
+    with build(timed(env, settings={"n_steps": 2000} | RAW)) as (config, learner):
+        log = new_log(config, 10**6)
+        with config.open(list(range(16))) as executor:
             learner.collect(executor, log)
     assert log.summary("final")["duration_curve"][0] == pytest.approx([0.25] * 4, abs=0.03)
 
 
 @pytest.mark.parametrize("env", ["Acrobot-v1", "Pendulum-v1"])
 def test_wrap_plays_the_same_steps_as_our_learners_get(env):
-    training, wrapped = timed(env), longstride.wrap(gym.make(env), {"durations": 8})
+    config, wrapped = timed(env), longstride.wrap(gym.make(env), {"durations": 8})
     wrapped = pickle.loads(pickle.dumps(wrapped))
-    assert wrapped.action_space == (training.strides.box or gym.spaces.Discrete(12))
+    assert wrapped.action_space == (config.strides.box or gym.spaces.Discrete(12))
     wrapped.action_space.seed(0)
     wrapped.reset(seed=0)
     lengths = set()
-    with training.open([0]) as executor:
+    with config.open([0]) as executor:
         for _ in range(40):
             observation, reward, _, _, info = wrapped.step(action := wrapped.action_space.sample())
             step = executor.step(np.array([action]))

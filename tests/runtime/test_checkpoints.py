@@ -2,12 +2,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import build, command_json, new_log, start, training_of, wait_until
+from helpers import build, command_json, config_of, new_log, start, wait_until
 
 from longstride.agents.settings import NetworkSettings
 from longstride.exploration.settings import parse_explorer
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 
 
@@ -22,15 +22,13 @@ def interrupt_at(share):
 @pytest.mark.parametrize("learner", ["a2c", "ppo", "curiosity", "dqn", "sac", "q"])
 def test_a_checkpoint_holds_the_weights_the_optimiser_and_the_counters(learner):
     env, steps = ("toys:Dial", 5100) if learner == "sac" else ("deep-sea", 2000)
-    made, path = training_of(env, learner, steps), Path("checkpoint")
-    with build(made, (), 0, parse_explorer("monolithic", ())) as (training, first):
-        list(first.train(log := new_log(training, steps)))
+    made, path = config_of(env, learner, steps), Path("checkpoint")
+    with build(made, (), 0, parse_explorer("monolithic", ())) as (config, first):
+        list(first.train(log := new_log(config, steps)))
         save_checkpoint(path, first, log, {"epoch": b"weights"}, {})
-    with build(made, (), 1) as (training, second):
+    with build(made, (), 1) as (config, second):
         untrained = {name: array.copy() for name, array in second.state().items()}
-        assert restore_checkpoint(
-            path, second, restored := new_log(training, steps), files := {}, {}
-        )
+        assert restore_checkpoint(path, second, restored := new_log(config, steps), files := {}, {})
     assert not all(np.array_equal(untrained.get(k), each) for k, each in first.state().items())
     assert restored.env_steps >= steps
     assert files == {"epoch": b"weights"}
@@ -44,7 +42,7 @@ def test_the_learning_rate_schedule_runs_on_across_an_interruption(monkeypatch):
     monkeypatch.setattr("longstride.runtime.training._REPORT_SECONDS", 0)
     shares = []
     monkeypatch.setattr(NetworkSettings, "rate_at", lambda self, at: shares.append(at) or 1e-3)
-    trial = TrainingSpec(training_of("maze", steps=800, lr_schedule="linear"))
+    trial = RunSpec(config_of("maze", steps=800, lr_schedule="linear"))
     saving = {"checkpoint": Path("checkpoint"), "checkpoint_every": 0}
     with pytest.raises(KeyboardInterrupt):
         trial.run(Workspace(report=interrupt_at(0.5), **saving))

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import build, new_log, training_of
+from helpers import build, config_of, new_log
 
 import longstride
 from longstride import dispatch
@@ -94,8 +94,8 @@ def test_a_damaged_header_is_named_and_its_way_on_keeps_the_trials():
 
 def test_a_damaged_checkpoint_is_not_gone_on_from(warned):
     path = Path("checkpoint")
-    with build(training_of("deep-sea", "a2c")) as (training, learner):
-        save_checkpoint(path, learner, log := new_log(training), {}, {})
+    with build(config_of("deep-sea", "a2c")) as (config, learner):
+        save_checkpoint(path, learner, log := new_log(config), {}, {})
         flip_last_byte(path)
         assert not restore_checkpoint(path, learner, log, {}, {})
     assert "damaged" in warned.text
@@ -145,7 +145,7 @@ def test_a_retry_never_rewrites_a_finished_search_but_mends_an_unfinished_one(wa
 
 def test_a_retry_never_rewrites_a_finished_tune(monkeypatch):
     def run(self, workspace, run=RaceSpec.run):
-        if self.training.variant.macros:
+        if self.config.variant.macros:
             raise RuntimeError("flaky")
         return run(self, workspace)
 

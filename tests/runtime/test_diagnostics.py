@@ -8,7 +8,7 @@ import numpy as np
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import longstride
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.q import TabularQ
 from longstride.runtime.folder import RunFolder
 from longstride.runtime.tensorboard import curve_writer
@@ -24,7 +24,7 @@ def logged_steps(folder, tag):
 
 
 def test_each_point_has_one_value_of_each_name_also_across_a_checkpoint():
-    log = TrainingLog(1000, "env", 1, None)
+    log = RunLog(1000, "env", 1, None)
     advance(log, 10)
     log.record_diagnostics({"value_loss": np.float32(2)})
     advance(log, 5)
@@ -32,7 +32,7 @@ def test_each_point_has_one_value_of_each_name_also_across_a_checkpoint():
     advance(log, 15)
     assert log.wants_diagnostics
     log.record_diagnostics({"value_loss": math.nan, "entropy": 0.5})
-    resumed = TrainingLog(1000, "env", 1, None)
+    resumed = RunLog(1000, "env", 1, None)
     resumed.load(json.loads(json.dumps(log.state())))
     advance(resumed, 10)
     assert resumed.summary("final")["diagnostics"] == {
@@ -42,7 +42,7 @@ def test_each_point_has_one_value_of_each_name_also_across_a_checkpoint():
 
 
 def test_a_running_trial_logs_each_point_once():
-    log = TrainingLog(1000, "env", 1, None)
+    log = RunLog(1000, "env", 1, None)
     write = curve_writer(Path("events"), log)
     for _ in range(2):
         log.record_diagnostics({"entropy": 1.0})

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import build, new_log, planned, training_of
+from helpers import build, config_of, new_log, planned
 from scipy.sparse import csr_array
 from toys import Script, Simulator
 
@@ -181,8 +181,8 @@ def test_what_is_first_read_late_in_training_counts(reading, change, trial_time,
 
 def test_a_checkpoint_from_before_a_change_is_not_gone_on_from(warned):
     path = Path("checkpoint")
-    with build(training_of("deep-sea")) as (training, trainer):
-        save_checkpoint(path, trainer, log := new_log(training), {}, {"PAY": "a"})
+    with build(config_of("deep-sea")) as (config, trainer):
+        save_checkpoint(path, trainer, log := new_log(config), {}, {"PAY": "a"})
         assert restore_checkpoint(path, trainer, log, {}, {"PAY": "a"})
         assert not restore_checkpoint(path, trainer, log, {}, {"PAY": "b"})
     assert "PAY has changed" in warned.text

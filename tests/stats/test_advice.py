@@ -3,7 +3,7 @@ import pytest
 
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
 from longstride.stats.curves import is_still_rising, rise_of, speedup
-from longstride.stats.sequential import gain_at, is_settled, looks_of
+from longstride.stats.sequential import gain_at, interim_analyses, is_settled
 from longstride.stats.verdicts import gain, verdict
 
 NOISE = np.array([-1.0, -0.5, 0, 0.5, 1])
@@ -82,11 +82,13 @@ def test_only_a_curve_that_has_not_settled_is_still_rising():
 
 def stopped_at(effect, rng):
     scores, baseline = rng.normal(effect, 1, 20), rng.normal(0, 1, 20)
-    for look in looks_of("auto"):
-        measured = gain_at(look, 1, scores[: look.seeds], baseline[: look.seeds], "final")
-        if is_settled(look, measured):
+    for analysis in interim_analyses("auto"):
+        measured = gain_at(
+            analysis, 1, scores[: analysis.seeds], baseline[: analysis.seeds], "final"
+        )
+        if is_settled(analysis, measured):
             break
-    return look.seeds, verdict(measured) == "helps", measured.low <= effect <= measured.high
+    return analysis.seeds, verdict(measured) == "helps", measured.low <= effect <= measured.high
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,7 @@ def test_confirming_in_steps(effect, most_seeds, wins):
 
 
 def test_all_attempts_together_stay_under_five_percent():
-    [look] = looks_of(10)
-    levels = [gain_at(look, attempt, [], [], "final").level for attempt in range(1, 100)]
+    [analysis] = interim_analyses(10)
+    levels = [gain_at(analysis, attempt, [], [], "final").level for attempt in range(1, 100)]
     assert levels[:3] == [0.95, 0.98, 0.99]
     assert sum((1 - level) / 2 for level in levels) < 0.05

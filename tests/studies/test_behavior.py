@@ -96,7 +96,7 @@ def test_explorers_are_compared_at_equal_shares_on_deep_sea():
     assert result.results[0].explore_share == pytest.approx(0.1, abs=0.005)
     # The others reach their share only in long episodes, so ask what they aim at.
     plan = planned("compare", envs="deep-sea", learner="q", explore=explorers)
-    assert [training.explorer.share for training, _ in plan.workload] == [0.1] * 3
+    assert [config.explorer.share for config, _ in plan.workload] == [0.1] * 3
 
 
 @pytest.mark.parametrize(("shuffle", "paid"), [(False, True), (True, False)])

@@ -7,12 +7,12 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import build, command_json, contents, new_log, planned, training_of, varied
+from helpers import build, command_json, config_of, contents, new_log, planned, varied
 
 import longstride
 from longstride.runtime.checkpoint import read_state
 from longstride.runtime.folder import open_run
-from longstride.runtime.training import STATE, TrainingSpec
+from longstride.runtime.training import STATE, RunSpec
 from longstride.runtime.trial import Workspace
 from longstride.studies.clock import Clock
 
@@ -68,9 +68,9 @@ def test_a_restored_replay_gives_the_same_transitions(env, capacity):
         made = gym.make("CartPole-v1")
         return gym.wrappers.TransformObservation(made, lambda x: np.resize(x, space.shape), space)
 
-    made = training_of(small_image if env == "small image" else env, "dqn", buffer_size=capacity)
-    with build(made, explorer=varied(made).variant.explorer) as (training, first):
-        list(first.train(new_log(training, 400)))
+    made = config_of(small_image if env == "small image" else env, "dqn", buffer_size=capacity)
+    with build(made, explorer=varied(made).variant.explorer) as (config, first):
+        list(first.train(new_log(config, 400)))
     with build(made) as (_, second):
         second.load(first.state())
     count = len(first.replay)
@@ -79,8 +79,8 @@ def test_a_restored_replay_gives_the_same_transitions(env, capacity):
 
 
 def test_stretches_of_one_run_share_its_schedule_and_its_curve():
-    training = training_of("maze", "ppo", 10_240, score="evaluation")
-    first = TrainingSpec(training, pause=5120, keeps_state=True)
+    config = config_of("maze", "ppo", 10_240, score="evaluation")
+    first = RunSpec(config, pause=5120, keeps_state=True)
     half = first.run(Workspace())
     second = dataclasses.replace(first, pause=None, origin=first)
     whole = second.run(Workspace(files={second.needs[0]: half.files[STATE]})).measures
@@ -119,7 +119,7 @@ def test_a_timed_run_plans_its_steps_from_its_speed_and_a_resume_decides_the_sam
         )
 
     monkeypatch.setattr(Clock, "left", property(left))
-    monkeypatch.setattr("longstride.studies.timed_run.stepping_seconds", lambda training: 3e-4)
+    monkeypatch.setattr("longstride.studies.timed_run.stepping_seconds", lambda config: 3e-4)
     monkeypatch.setattr("longstride.studies.timed_run.seconds_a_step", lambda measures: 1e-3)
     result = longstride.train("CartPole-v1", time="20s", out="run")
     assert 18_000 < result.env_steps <= 20_000
@@ -130,7 +130,7 @@ def test_a_timed_run_plans_its_steps_from_its_speed_and_a_resume_decides_the_sam
 
 
 def test_a_time_in_which_no_agent_can_be_scored_is_refused_with_one_that_fits(monkeypatch):
-    monkeypatch.setattr("longstride.studies.timed_run.stepping_seconds", lambda training: 0.5)
+    monkeypatch.setattr("longstride.studies.timed_run.stepping_seconds", lambda config: 0.5)
     with pytest.raises(longstride.InputError, match=r"Give --time 27m or more"):
         longstride.train("Pendulum-v1", time="3m", out="run")
     assert not Path("run").exists()
@@ -141,8 +141,7 @@ def test_the_default_learner_is_ppo_except_on_the_papers_environments(command):
     key = "envs" if command == "compare" else "env"
     more = {"repeat": 2} if command == "compare" else {}
     learners = [
-        planned(command, **{key: env}, **more).trainings[0].learner
-        for env in ("CartPole-v1", "maze")
+        planned(command, **{key: env}, **more).configs[0].learner for env in ("CartPole-v1", "maze")
     ]
     assert learners == ["ppo", "a2c"]
 

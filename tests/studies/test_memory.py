@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from helpers import build, planned, training_of
+from helpers import build, config_of, planned
 
 from longstride import InputError
 from longstride.studies import memory
@@ -33,10 +33,10 @@ def test_rollouts_networks_and_batches_count(learner, settings):
 
 @pytest.mark.parametrize("network", ["mlp", "nature", "pathak", "small"])
 def test_the_weights_are_counted_as_the_real_network_has_them(network):
-    training = training_of("toys:pictures", "dqn", network=network, batch_size=1)
-    with build(training) as (_, learner):
+    config = config_of("toys:pictures", "dqn", network=network, batch_size=1)
+    with build(config) as (_, learner):
         real = 4 * learner.network.optimizer.weights.nbytes
-    assert 0.5 * real < memory._network_bytes(training) < 1.8 * real
+    assert 0.5 * real < memory._network_bytes(config) < 1.8 * real
 
 
 @pytest.mark.usefixtures("_one_gib")

@@ -62,9 +62,9 @@ def from_study_file(study):
 def run_script(monkeypatch, **values):
     """Run the train.py that `tune` would hand over. In it, `longstride.train` only takes notes."""
     study, options = study_of(**values)
-    [training] = plan_of(study, options).trainings
-    origin = {"env_args": study.env_args, "trained_with": as_plain(training.given)}
-    Path("train.py").write_text(script_of(training, {}, origin), "utf-8")
+    [config] = plan_of(study, options).configs
+    origin = {"env_args": study.env_args, "trained_with": as_plain(config.given)}
+    Path("train.py").write_text(script_of(config, {}, origin), "utf-8")
     Path("variant.json").write_text('{"origin": {"advice": "keep-plain"}}')
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(longstride, "train", lambda env, **keywords: sys.exit(keywords))

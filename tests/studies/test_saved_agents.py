@@ -87,8 +87,8 @@ def test_a_model_sees_observations_as_it_did_in_training():
         return Match(space, np.arange(2).repeat(4).reshape(2, 2, 2))
 
     sb3.A2C("MlpPolicy", codes()).save("agent")
-    [(training, _)] = planned("behavior", envs=codes, policy="agent").evaluation
-    assert np.prod(training.env.layout.shape) == 4
+    [(config, _)] = planned("behavior", envs=codes, policy="agent").evaluation
+    assert np.prod(config.env.layout.shape) == 4
 
 
 def from_gym(name, **attributes):

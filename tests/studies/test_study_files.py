@@ -8,7 +8,7 @@ from longstride.envs.catalog import resolve
 from longstride.macros.file import macros_json
 from longstride.macros.parsing import parse_macros
 from longstride.macros.published import PUBLISHED
-from longstride.runtime.stored import stored_training
+from longstride.runtime.stored import stored_config
 from longstride.stages import run
 from longstride.stages.files import built_in_studies
 from longstride.studies.plan import study_toml
@@ -149,7 +149,7 @@ def test_the_scale_changes_steps_and_episodes_and_nothing_else(name):
     for (_, large), (_, scaled) in zip(full, small, strict=True):
         assert scaled.runs == large.runs
         for (before, _), (after, _) in zip(large.workload, scaled.workload, strict=True):
-            assert stored_training(after) == stored_training(before) | {"steps": before.steps // 10}
+            assert stored_config(after) == stored_config(before) | {"steps": before.steps // 10}
 
         assert [n for _, n in scaled.evaluation] == [n // 10 for _, n in large.evaluation]
 

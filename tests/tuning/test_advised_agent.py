@@ -147,8 +147,8 @@ def test_the_recipe_has_the_preparation_and_no_variant_that_was_not_advised():
     study = {"env_args": {"max_episode_steps": 10}, "actions": 5, "rescale": True}
     study |= {"learner": "a2c", "steps": 320, "budget": 4, "confirm": 0}
     result = longstride.tune("Pendulum-v1", **study, workers=1)
-    [again] = planned("train", env="Pendulum-v1", variant=result.folder).trainings
-    assert again.env.preparation.to_json() == result.wrapping["preparation"]
+    [again] = planned("train", env="Pendulum-v1", variant=result.folder).configs
+    assert again.env.preprocessing.to_json() == result.wrapping["preparation"]
     assert (again.env.args, again.steps) == (study["env_args"], 320)
     assert not again.variant.has_strides
 

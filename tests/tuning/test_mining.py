@@ -1,5 +1,5 @@
 import numpy as np
-from helpers import training_of
+from helpers import config_of
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,7 +32,7 @@ def test_a_mined_macro_was_played_twice(episodes, longest):
 
 def test_mined_macros_go_beyond_32_steps_only_in_long_episodes():
     def lengths(limit):
-        plain = training_of("maze", "ppo", env_args={"max_episode_steps": limit})
+        plain = config_of("maze", "ppo", env_args={"max_episode_steps": limit})
         recipes = mined_recipes(Recipe("ppo"), Recipe("ppo"), plain, [[0] * 6400])
         return [len(each.variant.macros[0]) for each in recipes]
 

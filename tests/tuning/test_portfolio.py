@@ -19,14 +19,14 @@ def field(env, **study):
     return field_of(TuneStudy(env=env, **study), resolve(env))
 
 
-def trainings(of, bracket):
-    return [each.training(of.trainings[each.learner]) for each in of.recipes()[bracket]]
+def configs(of, bracket):
+    return [each.config(of.configs[each.learner]) for each in of.recipes()[bracket]]
 
 
-def horizon(training):
+def horizon(config):
     """In primitive steps."""
-    by_step = training.settings.discount == "step"
-    return 1 / (1 - training.settings.gamma ** (1 if by_step else 1 / training.variant.repeat))
+    by_step = config.settings.discount == "step"
+    return 1 / (1 - config.settings.gamma ** (1 if by_step else 1 / config.variant.repeat))
 
 
 def pendulum(episode_steps):
@@ -36,14 +36,14 @@ def pendulum(episode_steps):
 def test_an_entry_keeps_its_meaning_in_seconds_at_ten_times_the_control_rate():
     slow, fast = (field(pendulum(1000 * k), steps=400_000 * k) for k in (1, 10))
     for bracket in ("plain", "strides"):
-        for one, other in zip(trainings(slow, bracket), trainings(fast, bracket), strict=True):
+        for one, other in zip(configs(slow, bracket), configs(fast, bracket), strict=True):
             assert horizon(other) == pytest.approx(10 * horizon(one), rel=0.1)
             assert one.variant.repeat == 1 or other.variant.repeat == 10 * one.variant.repeat
 
 
 @pytest.mark.parametrize("env", [pendulum(1000), "MountainCar-v0"])
 def test_no_entry_with_a_repeat_or_durations_looks_further_ahead_than_a_plain_one(env):
-    plain, strides = (trainings(field(env), bracket) for bracket in ("plain", "strides"))
+    plain, strides = (configs(field(env), bracket) for bracket in ("plain", "strides"))
     for each in strides:
         rivals = [horizon(other) for other in plain if other.learner == each.learner]
         assert horizon(each) <= 1.05 * max(rivals)
@@ -72,7 +72,7 @@ def test_only_settings_that_were_given_stay_fixed(learner):
     ],
 )
 def test_auto_races_the_learners_that_fit_the_task_and_the_settings(env, study, learners):
-    assert field(env, **study).trainings.keys() == learners
+    assert field(env, **study).configs.keys() == learners
 
 
 def test_a_bad_setting_of_one_learner_is_refused_and_does_not_drop_it():

@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import command, command_json, planned, stored_trials, training_of
+from helpers import command, command_json, config_of, planned, stored_trials
 from toys import Dial, Match, Script
 
 import longstride
@@ -139,8 +139,8 @@ def step_takes(monkeypatch):
             return max(0, clock.limit - spent * seconds)
 
         for module in ("tuning.schedule", "studies.timed_run"):
-            monkeypatch.setattr(f"longstride.{module}.stepping_seconds", lambda training: seconds)
-            monkeypatch.setattr(f"longstride.{module}.learning_seconds", lambda training: 0)
+            monkeypatch.setattr(f"longstride.{module}.stepping_seconds", lambda config: seconds)
+            monkeypatch.setattr(f"longstride.{module}.learning_seconds", lambda config: 0)
         for module in ("tuning.study", "tuning.agent", "studies.timed_run"):
             monkeypatch.setattr(f"longstride.{module}.seconds_a_step", lambda measures: seconds)
         monkeypatch.setattr(Clock, "left", property(left))
@@ -205,8 +205,8 @@ def test_a_dry_run_respects_the_time_limit(step_takes):
 def test_a_time_limit_never_makes_runs_too_short_to_end_an_episode(env, step_takes):
     step_takes(1e-3)
     plan = planned("tune", env=env, time="14m", workers=2)
-    assert len(plan.trainings) > 1
-    assert 30_000 < plan.trainings[0].steps < 100_000  # for 16 environments, with episodes of 1,000
+    assert len(plan.configs) > 1
+    assert 30_000 < plan.configs[0].steps < 100_000  # for 16 environments, with episodes of 1,000
 
 
 def test_a_default_study_spends_at_most_30_runs_and_its_brackets_as_much_as_each_other():
@@ -312,8 +312,8 @@ def test_bad_input(given, message):
 
 
 def test_a_run_of_the_race_notes_its_best_episodes():
-    training = training_of("CartPole-v1", "a2c", 1000)
-    measures = RaceSpec(training, epochs=0).run(Workspace()).measures
+    config = config_of("CartPole-v1", "a2c", 1000)
+    measures = RaceSpec(config, epochs=0).run(Workspace()).measures
     assert len(measures.best_episodes[0]) >= measures.curve[-1]  # CartPole pays 1 a step
 
 

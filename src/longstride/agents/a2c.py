@@ -26,7 +26,7 @@ class A2C(OnPolicy[A2CSettings]):
     def update(self, rollout: Rollout, rate: float) -> Update:
         for _ in rollout.plain_sizes:
             samples, measures = self.differentiate(rollout)
-            self.network.descend(rate)
+            self.network.optimizer_step(rate)
         return Update(len(rollout.plain_sizes), samples, measures)
 
     def differentiate(self, rollout: Rollout) -> tuple[Samples, dict[str, float]]:

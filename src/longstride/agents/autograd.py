@@ -13,7 +13,7 @@ from longstride.agents import networks
 from longstride.agents.architecture import Architecture
 from longstride.agents.optimizer import Optimizer
 from longstride.agents.settings import NetworkSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 
 _CPU_INFO = Path("/proc/cpuinfo")
 
@@ -27,15 +27,15 @@ class TorchNetwork:
     """It follows the `Network` protocol. `more` are modules that its optimiser also trains."""
 
     def __init__(
-        self, training: Training[NetworkSettings], architecture: Architecture, **more: nn.Module
+        self, config: RunConfig[NetworkSettings], architecture: Architecture, **more: nn.Module
     ) -> None:
-        self._device, self._precision = training.device, training.settings.precision
+        self._device, self._precision = config.device, config.settings.precision
         self._architecture = architecture
-        self.body = networks.Body(architecture, training.layout, training.settings)
+        self.body = networks.Body(architecture, config.layout, config.settings)
         self.module = self.body.named(architecture)
         self.module.update(more)
-        networks.place(self.module, training.device)
-        self.optimizer = Optimizer(self.module, training.settings, architecture.heads[0].name)
+        networks.place(self.module, config.device)
+        self.optimizer = Optimizer(self.module, config.settings, architecture.heads[0].name)
         self._acted: list[Tensor] = []
 
     @torch.no_grad()
@@ -75,7 +75,7 @@ class TorchNetwork:
         [found] = torch.autograd.grad(tape.outputs, tape.actions, self.put(gradients))
         return found.numpy(force=True)
 
-    def descend(self, rate: float) -> None:
+    def optimizer_step(self, rate: float) -> None:
         self.optimizer.step(rate)
 
     def is_finite(self) -> bool:

@@ -23,7 +23,7 @@ from longstride.agents.actor_critic import Samples
 from longstride.agents.autograd import TorchNetwork, in_precision
 from longstride.agents.on_policy import Rollout, actor_critic, flat
 from longstride.agents.settings import CuriositySettings
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.batch import Layout
 
 _VECTOR_FEATURES = 16
@@ -62,13 +62,13 @@ class Curiosity(A2C):
     settings: CuriositySettings
     network: TorchNetwork
 
-    def __init__(self, training: Training[CuriositySettings]) -> None:
+    def __init__(self, config: RunConfig[CuriositySettings]) -> None:
         self.curiosity = CuriosityModule(
-            training.env.layout, training.n_choices, training.settings.unit_features
+            config.env.layout, config.n_choices, config.settings.unit_features
         )
-        network = TorchNetwork(training, actor_critic(training), curiosity=self.curiosity)
-        super().__init__(training, network)
-        precision = "float32" if training.is_small else training.settings.precision
+        network = TorchNetwork(config, actor_critic(config), curiosity=self.curiosity)
+        super().__init__(config, network)
+        precision = "float32" if config.is_small else config.settings.precision
         self._encode = in_precision(self.curiosity.encoder, precision)
 
     def differentiate(self, rollout: Rollout) -> tuple[Samples, dict[str, float]]:
@@ -87,13 +87,13 @@ class Curiosity(A2C):
         following = np.arange(len(choices)) + rollout.ends.shape[1]
         following[rollout.is_last.ravel()] = np.arange(len(choices), len(observations))
         # A history shows the last action, which would leave the inverse model nothing to learn.
-        phi = self._encode(put(self.training.newest(observations)))
+        phi = self._encode(put(self.config.newest(observations)))
         next_phi = phi.index_select(0, put(following))
         inverse, errors = self.curiosity(phi[: len(choices)], choices, next_phi)
         losses = torch.lerp(inverse, errors, self.settings.beta)
         # Where a termination has no frame, there is nothing to predict and nothing to pay.
         has_next_frame = (
-            ~rollout.ends | (rollout.discounts > 0) | self.training.env.layout.sees_ending
+            ~rollout.ends | (rollout.discounts > 0) | self.config.env.layout.sees_ending
         )
         weights = put(has_next_frame.ravel().astype(np.float32) / max(1, int(has_next_frame.sum())))
         forward_errors = (

@@ -17,19 +17,19 @@ from longstride.agents.policy import QPolicy
 from longstride.agents.replay import Replayed
 from longstride.agents.replay_learner import ReplayLearner
 from longstride.agents.settings import DQNSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 
 
-def q_network(training: Training) -> Architecture:
+def q_network(config: RunConfig) -> Architecture:
     """Describe the network, which has a Q-value for each choice."""
     # Stored agents have their weights under these numbers, as torch's Sequential gives them.
-    return Architecture((Head("1", training.n_choices),), ("0.0", "0.1"))
+    return Architecture((Head("1", config.n_choices),), ("0.0", "0.1"))
 
 
 class DQN(ReplayLearner[DQNSettings]):
-    def __init__(self, training: Training[DQNSettings]) -> None:
-        super().__init__(training)
-        self.network = new_network(training, q_network(training))
+    def __init__(self, config: RunConfig[DQNSettings]) -> None:
+        super().__init__(config)
+        self.network = new_network(config, q_network(config))
         self.target = self.network.frozen_copy()
         self.policy = QPolicy(self.q_values)
         self._greedy = greedy(self.q_values)
@@ -100,7 +100,7 @@ def gradient_steps(
         values, tape = network.forward(inputs, np.arange(start, start + len(following)))
         gradients, loss, q_value = _huber_loss(values, next_values, ranking, outcomes, start)
         network.backward(tape, gradients)
-        network.descend(rate)
+        network.optimizer_step(rate)
     return loss, q_value
 
 

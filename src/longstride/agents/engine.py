@@ -12,7 +12,7 @@ import numpy as np
 from longstride.agents.architecture import Architecture
 from longstride.agents.mlp import new_mlp
 from longstride.agents.settings import NetworkSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 
 
 class Network(Protocol):
@@ -39,7 +39,7 @@ class Network(Protocol):
     def action_gradients(self, tape: Any, gradients: np.ndarray) -> np.ndarray:
         """Return the loss's gradient in a critic's actions, given its gradient in each output."""
 
-    def descend(self, rate: float) -> None:
+    def optimizer_step(self, rate: float) -> None:
         """Clip the gradient, and take the optimiser's step."""
 
     def is_finite(self) -> bool:
@@ -61,13 +61,13 @@ class Network(Protocol):
         """Load the weights, and the optimiser's state if that is there too."""
 
 
-def new_network(training: Training[NetworkSettings], architecture: Architecture) -> Network:
+def new_network(config: RunConfig[NetworkSettings], architecture: Architecture) -> Network:
     """Build a network in the compiled engine if that can run it, and otherwise in torch."""
-    if not training.uses_torch:
-        return new_mlp(training, architecture)
+    if not config.uses_torch:
+        return new_mlp(config, architecture)
     from longstride.agents.autograd import TorchNetwork
 
-    return TorchNetwork(training, architecture)
+    return TorchNetwork(config, architecture)
 
 
 def refuse_if_diverged(network: Network) -> None:

@@ -47,7 +47,7 @@ class Stopwatch:
         return time.perf_counter() - cls.compiling
 
 
-class TrainingLog:
+class RunLog:
     def __init__(
         self,
         total_steps: int,

@@ -15,7 +15,7 @@ from numpy.polynomial import Polynomial
 from longstride.agents.architecture import Architecture
 from longstride.agents.compiled import compile_methods, compiled
 from longstride.agents.settings import ADAM_BETAS, RMSPROP_DECAY, NetworkSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.seeds import generator
 
 _LINE = 16  # floats in a cache line. Rows that straddle lines take half as long again.
@@ -72,8 +72,8 @@ class MLP(NamedTuple):
     def action_gradients(self, tape: Any, gradients: np.ndarray) -> np.ndarray:
         return _action_gradients(self, tape[1], gradients)
 
-    def descend(self, rate: float) -> None:
-        _descend(self, rate)
+    def optimizer_step(self, rate: float) -> None:
+        _optimizer_step(self, rate)
 
     def is_finite(self) -> bool:
         return math.isfinite(self.counters[1])
@@ -125,16 +125,16 @@ compile_methods(
     MLP.criticize,
     MLP.backward,
     MLP.action_gradients,
-    MLP.descend,
+    MLP.optimizer_step,
     MLP.follow,
 )
 
 
-def new_mlp(training: Training[NetworkSettings], architecture: Architecture) -> MLP:
+def new_mlp(config: RunConfig[NetworkSettings], architecture: Architecture) -> MLP:
     """Build the architecture with the settings' hidden layers, and draw its first weights."""
-    settings, heads = training.settings, architecture.heads
-    rng = generator(training.seed, f"weights of {heads[0].name}")
-    n_inputs = math.prod(training.layout.shape) + architecture.n_actions_in
+    settings, heads = config.settings, architecture.heads
+    rng = generator(config.seed, f"weights of {heads[0].name}")
+    n_inputs = math.prod(config.layout.shape) + architecture.n_actions_in
     blocks, layers, start, column = [], [], 0, 0
     for head in heads:
         sizes = [n_inputs, *settings.net_arch, head.n_outputs]
@@ -165,8 +165,8 @@ def new_mlp(training: Training[NetworkSettings], architecture: Architecture) -> 
         n_actions_in=int(architecture.n_actions_in),
         n_log_stds=int(architecture.n_log_stds),
         is_tanh=architecture.activation == "tanh",
-        is_sparse=training.n_marks > 0,
-        skips_zeros=training.layout.is_binary and not settings.normalize and n_inputs >= _MANY,
+        is_sparse=config.n_nonzero > 0,
+        skips_zeros=config.layout.is_binary and not settings.normalize and n_inputs >= _MANY,
         is_adam=settings.optimizer == "adam",
         epsilon=float(settings.optimizer_eps),
         max_grad_norm=float(settings.max_grad_norm),
@@ -455,7 +455,7 @@ def _spread_rows(
 
 
 @compiled
-def _descend(net: MLP, rate: float) -> None:
+def _optimizer_step(net: MLP, rate: float) -> None:
     weights, gradient, mean, square = net.weights, net.gradient, net.mean, net.square
     net.counters[0] += 1
     net.counters[1] = np.dot(gradient, gradient)

@@ -16,7 +16,7 @@ import numpy as np
 
 from longstride.agents.compiled import compiled
 from longstride.agents.settings import NetworkSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 
 CLIP = 10.0
 EPSILON = 1e-30  # It only keeps a constant feature from being divided by 0.
@@ -28,14 +28,14 @@ _EARLIER_EPSILON = 1e-8  # of agents that were saved with a `var`, and not a `va
 class Normalizer:
     """A normaliser of observations and rewards, each only if the settings ask for it."""
 
-    def __init__(self, training: Training[NetworkSettings]) -> None:
-        settings, self._shape = training.settings, training.layout.shape
+    def __init__(self, config: RunConfig[NetworkSettings]) -> None:
+        settings, self._shape = config.settings, config.layout.shape
         self._seen = _new_moments(math.prod(self._shape)) if settings.normalize else None
         self._returns = _new_moments(1) if settings.normalize_reward else None
         self._running_returns = np.zeros(settings.n_envs)
-        self._n_marks, self._history = training.n_marks, training.history
-        self._is_binary = training.layout.is_binary
-        self._flattens = training.layout.is_image and not training.uses_torch
+        self._n_nonzero, self._history = config.n_nonzero, config.history
+        self._is_binary = config.layout.is_binary
+        self._flattens = config.layout.is_image and not config.uses_torch
         self._first_sample: list[np.ndarray] | None = []
         self._first_steps = max(_FIRST_STEPS, _FIRST_OBSERVATIONS // settings.n_envs)
 
@@ -69,7 +69,7 @@ class Normalizer:
         """Return observations in a compact form: booleans as bytes, and one-hot codes as marks."""
         if self._is_binary:
             return observations.astype(np.int8)
-        return marks_of(observations, self._n_marks) if self._n_marks else observations
+        return to_sparse(observations, self._n_nonzero) if self._n_nonzero else observations
 
     def standardized(self, packed: np.ndarray) -> np.ndarray:
         """Return a network's inputs. Only here is float64 rounded, once its offset is gone."""
@@ -194,7 +194,7 @@ def _clipped(x: float, limit: float) -> float:
 
 
 @compiled
-def marks_of(rows: np.ndarray, count: int) -> np.ndarray:
+def to_sparse(rows: np.ndarray, count: int) -> np.ndarray:
     """List the places of each row that aren't 0, and then their values. The rest is padding."""
     marks = np.zeros((len(rows), 2 * count), np.float32)
     for i in range(len(rows)):
@@ -208,8 +208,8 @@ def marks_of(rows: np.ndarray, count: int) -> np.ndarray:
     return marks
 
 
-def rows_of(marks: np.ndarray, width: int) -> np.ndarray:
-    """Return the whole rows that `marks_of` made these marks from."""
+def to_dense(marks: np.ndarray, width: int) -> np.ndarray:
+    """Return the whole rows that `to_sparse` made these marks from."""
     places, values = np.split(marks, 2, axis=1)
     rows = np.zeros((len(marks), width), np.float32)
     np.add.at(rows, (np.arange(len(marks))[:, None], places.astype(int)), values)

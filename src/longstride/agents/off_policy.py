@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.policy import allowed_only
 from longstride.agents.settings import ExploringSettings
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.box_scale import scale_of
 from longstride.exploration.box_explorer import BoxExplorer
 from longstride.exploration.explorer import Explorer
@@ -27,8 +27,8 @@ class Experience(NamedTuple):
 
 
 def experiences(
-    training: Training[ExploringSettings],
-    log: TrainingLog,
+    config: RunConfig[ExploringSettings],
+    log: RunLog,
     act: Act,
     warm_up_steps: int = 0,
     warms_up_by_explorer: bool = False,
@@ -38,13 +38,13 @@ def experiences(
     The first `warm_up_steps` are all explore steps. They take uniformly random actions, or
     else explore in the explorer's own way, for instance by holding each action for a while.
     """
-    settings, explorer, final_share = training.settings, None, None
-    rng = generator(training.seed, "explorer", log.env_steps)
-    if training.explorer is not None:
-        explorer = new_explorer(training.explorer, settings.n_envs, training, rng)
+    settings, explorer, final_share = config.settings, None, None
+    rng = generator(config.seed, "explorer", log.env_steps)
+    if config.explorer is not None:
+        explorer = new_explorer(config.explorer, settings.n_envs, config, rng)
         final_share = explorer.share if settings.exploration_fraction > 0 else None
     warming_explorer = explorer.for_warm_up() if explorer and warms_up_by_explorer else None
-    with training.open(training.env_seeds(log)) as executor:
+    with config.open(config.env_seeds(log)) as executor:
         log.start_clock()
         while not log.finished:
             if explorer and final_share is not None:
@@ -55,13 +55,13 @@ def experiences(
                 final_share = final_share if left > 0 else None
             observations, masks = executor.observations, executor.masks
             if is_warming_up := log.steps < warm_up_steps:
-                actions, values = _random_actions(training, masks, rng), None
+                actions, values = _random_actions(config, masks, rng), None
             else:
                 actions, values = act(observations, masks)
             exploring = None
             if switcher := warming_explorer if is_warming_up else explorer:
                 actions, exploring = switcher.select(
-                    actions, values, masks=masks, observations=training.newest(observations)
+                    actions, values, masks=masks, observations=config.newest(observations)
                 )
             outcome = executor.step(actions)
             if switcher:
@@ -83,20 +83,20 @@ def greedy(q_values: Callable[[np.ndarray], np.ndarray]) -> Act:
 
 
 def new_explorer(
-    settings: ExplorerSettings, n_envs: int, training: Training, rng: np.random.Generator
+    settings: ExplorerSettings, n_envs: int, config: RunConfig, rng: np.random.Generator
 ) -> Explorer:
     """Make an explorer for the training's actions, whether they are discrete or continuous."""
-    if (box := training.layout.box) is not None:
+    if (box := config.layout.box) is not None:
         return BoxExplorer(settings, n_envs, scale_of(box), rng)
-    return Explorer(settings, n_envs, training.n_choices, rng)
+    return Explorer(settings, n_envs, config.n_choices, rng)
 
 
 def _random_actions(
-    training: Training, masks: np.ndarray | None, rng: np.random.Generator
+    config: RunConfig, masks: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
-    n_envs = training.settings.n_envs
-    if (box := training.strides.box) is None:
-        return allowed_only(rng.random((n_envs, training.n_choices)), masks).argmax(1)
+    n_envs = config.settings.n_envs
+    if (box := config.strides.box) is None:
+        return allowed_only(rng.random((n_envs, config.n_choices)), masks).argmax(1)
     centre, radius, _ = scale_of(box)
     return centre + radius * rng.uniform(-1, 1, (n_envs, len(centre)))
 

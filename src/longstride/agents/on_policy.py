@@ -9,7 +9,7 @@ import numpy as np
 from longstride.agents.actor_critic import Coefficients, Samples, sample
 from longstride.agents.architecture import Architecture, Head
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.normalization import Normalizer
 from longstride.agents.on_policy_diagnostics import explained_variance
 from longstride.agents.pace import Pace
@@ -24,7 +24,7 @@ from longstride.agents.policy import (
 )
 from longstride.agents.returns import advantages
 from longstride.agents.settings import A2CSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.box_scale import scale_of
 from longstride.exploration.noise import Noise
 from longstride.macros.durations import TimedBox
@@ -62,32 +62,32 @@ def flat(by_time: np.ndarray) -> np.ndarray:
     return by_time.reshape(by_time.shape[0] * by_time.shape[1], *by_time.shape[2:])
 
 
-def actor_critic(training: Training) -> Architecture:
+def actor_critic(config: RunConfig) -> Architecture:
     """Describe the network. Its outputs are the logits, the means, the value and each log(std)."""
-    n_outputs = training.n_choices + training.n_dimensions
-    policy = Head("network.policy", n_outputs, 0.01, first_biases=tuple(training.log_prior))
+    n_outputs = config.n_choices + config.n_dimensions
+    policy = Head("network.policy", n_outputs, 0.01, first_biases=tuple(config.log_prior))
     return Architecture(
         (policy, Head("network.value", 1)),
         ("network.trunk", "network.neck"),
         activation="tanh",
         is_orthogonal=True,
-        n_log_stds=training.n_dimensions,
-        reuses_acting=not training.settings.reuses_rollouts,
+        n_log_stds=config.n_dimensions,
+        reuses_acting=not config.settings.reuses_rollouts,
     )
 
 
 class NetworkPolicy(Policy):
     """The policy of an actor-critic: one categorical, several, or a Gaussian in a Box."""
 
-    def __init__(self, network: Network, normalizer: Normalizer, training: Training) -> None:
+    def __init__(self, network: Network, normalizer: Normalizer, config: RunConfig) -> None:
         self._network, self._normalizer = network, normalizer
-        self._n_logits, self._sizes = training.n_choices, training.categorical_sizes
-        self.value_column = training.n_choices + training.n_dimensions
-        self._is_multi = training.env.layout.categoricals is not None
-        box = training.env.layout.box
+        self._n_logits, self._sizes = config.n_choices, config.categorical_sizes
+        self.value_column = config.n_choices + config.n_dimensions
+        self._is_multi = config.env.layout.categoricals is not None
+        box = config.env.layout.box
         self._scale = None if box is None else scale_of(box)
         self._numbers = (
-            np.zeros(0) if box is None else TimedBox(box, training.variant.durations).centres
+            np.zeros(0) if box is None else TimedBox(box, config.variant.durations).centres
         )
 
     def predict(
@@ -121,18 +121,18 @@ class NetworkPolicy(Policy):
 
 
 class OnPolicy(abc.ABC, Generic[S]):
-    def __init__(self, training: Training[S], network: Network | None = None) -> None:
-        self.training, self.settings = training, (settings := training.settings)
-        self.network = network or new_network(training, actor_critic(training))
-        self.normalizer = Normalizer(training)
-        self.policy = NetworkPolicy(self.network, self.normalizer, training)
+    def __init__(self, config: RunConfig[S], network: Network | None = None) -> None:
+        self.config, self.settings = config, (settings := config.settings)
+        self.network = network or new_network(config, actor_critic(config))
+        self.normalizer = Normalizer(config)
+        self.policy = NetworkPolicy(self.network, self.normalizer, config)
         self.coefficients = Coefficients(
             float(settings.vf_coef),
             float(settings.ent_coef),
             settings.normalize_advantage,
-            training.log_prior,
+            config.log_prior,
         )
-        self.edges = np.append(0, training.categorical_sizes.cumsum())
+        self.edges = np.append(0, config.categorical_sizes.cumsum())
         self._reseed(0)
 
     @abc.abstractmethod
@@ -144,9 +144,9 @@ class OnPolicy(abc.ABC, Generic[S]):
         explained = explained_variance(update.samples.returns, update.samples.advantages)
         return update.measures | ({} if explained is None else {"explained_variance": explained})
 
-    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+    def train(self, log: RunLog) -> Generator[Policy, None, None]:
         self._reseed(log.env_steps)
-        with self.training.open(self.training.env_seeds(log)) as executor:
+        with self.config.open(self.config.env_seeds(log)) as executor:
             log.start_clock()
             while not log.finished:
                 rollout = self.collect(executor, log)
@@ -157,11 +157,11 @@ class OnPolicy(abc.ABC, Generic[S]):
                     log.record_diagnostics(self.diagnostics(rollout, update))
                 yield self.policy
 
-    def collect(self, executor: Executor, log: TrainingLog) -> Rollout:
+    def collect(self, executor: Executor, log: RunLog) -> Rollout:
         normalizer, decisions, steps = self.normalizer, [], []
         pace, n_steps = Pace(self.settings, log), self.settings.n_steps
         end = pace.end_of_rollout(n_steps)
-        anything = np.ones((executor.n_envs, self.training.n_choices), bool)
+        anything = np.ones((executor.n_envs, self.config.n_choices), bool)
         for noise in self._noise.draws(n_steps):
             normalizer.count_observations(executor.observations)
             inputs = normalizer.inputs(executor.observations)
@@ -191,10 +191,10 @@ class OnPolicy(abc.ABC, Generic[S]):
         )
 
     def _reseed(self, steps: int) -> None:
-        training = self.training
-        self.rng = generator(training.seed, "learner", steps)
-        shape = self.settings.n_envs, training.n_choices, training.n_dimensions
-        self._noise = Noise(shape, training.explorer, self.rng)
+        config = self.config
+        self.rng = generator(config.seed, "learner", steps)
+        shape = self.settings.n_envs, config.n_choices, config.n_dimensions
+        self._noise = Noise(shape, config.explorer, self.rng)
 
     def samples(self, rollout: Rollout) -> Samples:
         """Compute a rollout's advantages and returns."""

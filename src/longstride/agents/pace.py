@@ -9,14 +9,14 @@ several in one decision, and so makes the plain agent's updates.
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.settings import Settings
 
 
 class Pace:
     """A counter of a log's rounds from now on. They count from 1, and each is handed out once."""
 
-    def __init__(self, settings: Settings, log: TrainingLog) -> None:
+    def __init__(self, settings: Settings, log: RunLog) -> None:
         self._log, self._n_envs, self._by_step = log, settings.n_envs, settings.pace == "step"
         self.last_round = -(-log.total_steps // settings.n_envs)  # of the plain agent
         self._handed_out = self.round

@@ -71,7 +71,7 @@ def epochs(
                 outputs, samples, rows, weights, coefficients
             )
             network.backward(tape, gradients)
-            network.descend(rate)
+            network.optimizer_step(rate)
 
             kl, clip_fraction = policy_change(log_probs, old_log_probs, rows, clip_range)
             value_losses += value_loss

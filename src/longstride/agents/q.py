@@ -8,26 +8,26 @@ from collections.abc import Generator
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.off_policy import Experience, experiences, greedy
 from longstride.agents.policy import Policy, QPolicy
 from longstride.agents.settings import QSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.seeds import generator
 
 _SPARSE_FROM = 4096  # features, which are then mostly one-hot: a key lists only those that aren't 0
 
 
 class TabularQ:
-    def __init__(self, training: Training[QSettings]) -> None:
-        self.training = training
+    def __init__(self, config: RunConfig[QSettings]) -> None:
+        self.config = config
 
         self._table: dict[bytes, list[float]] = {}
         self.policy: Policy = QPolicy(self.q_values)
 
-    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+    def train(self, log: RunLog) -> Generator[Policy, None, None]:
         log.gradient_steps = None
-        stream = experiences(self.training, log, greedy(self.q_values))
+        stream = experiences(self.config, log, greedy(self.q_values))
         with contextlib.closing(stream):
             for experience in stream:
                 self.update(experience)
@@ -36,7 +36,7 @@ class TabularQ:
     def update(self, experience: Experience) -> None:
         """Apply Q(s, a) += rate (r + discount max Q(s', .) - Q(s, a)) per environment, in turn."""
         observations, choices, outcome = experience
-        rate, masks = self.training.settings.learning_rate, outcome.next_masks
+        rate, masks = self.config.settings.learning_rate, outcome.next_masks
         for row, choice, reward, discount, next_row, mask in zip(
             self._rows(observations),
             choices.tolist(),
@@ -54,7 +54,7 @@ class TabularQ:
 
     def weights(self) -> Arrays:
         keys, q = b"".join(self._table), np.array(list(self._table.values()))
-        if math.prod(shape := self.training.env.layout.shape) >= _SPARSE_FROM:
+        if math.prod(shape := self.config.env.layout.shape) >= _SPARSE_FROM:
             ends = np.cumsum([len(key) for key in self._table], dtype=np.int64)
             return {"keys": np.frombuffer(keys, np.uint8), "key_ends": ends, "q": q}
         return {"observations": np.frombuffer(keys, np.float32).reshape(-1, *shape), "q": q}
@@ -73,8 +73,8 @@ class TabularQ:
 
     def _new_row(self, key: bytes) -> list[float]:
         """A row starts the same whenever it is first met, so a saved table plays as it did."""
-        rng = generator(self.training.seed, "learner", zlib.crc32(key))
-        row = rng.normal(0, self.training.settings.initial_std, self.training.n_choices)
+        rng = generator(self.config.seed, "learner", zlib.crc32(key))
+        row = rng.normal(0, self.config.settings.initial_std, self.config.n_choices)
         self._table[key] = row.tolist()
         return self._table[key]
 

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from longstride.agents.compiled import compiled
-from longstride.agents.normalization import marks_of, rows_of
+from longstride.agents.normalization import to_dense, to_sparse
 from longstride.agents.settings import ReplaySettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.macros.execution import Transition
 
 
@@ -33,18 +33,18 @@ class Replay:
     only new frames take memory, and Python frees each with the last decision that holds it.
     """
 
-    def __init__(self, capacity: int, training: Training[ReplaySettings]) -> None:
-        self._capacity, self._layout = capacity, (layout := training.layout)
-        self._n_envs, self._n_step = training.settings.n_envs, training.settings.n_step
-        self.shape = (2 * training.n_marks,) if training.n_marks else layout.shape
+    def __init__(self, capacity: int, config: RunConfig[ReplaySettings]) -> None:
+        self._capacity, self._layout = capacity, (layout := config.layout)
+        self._n_envs, self._n_step = config.settings.n_envs, config.settings.n_step
+        self.shape = (2 * config.n_nonzero,) if config.n_nonzero else layout.shape
         self._added = 0
         self._latest: dict[int, tuple[bytes, ...]] = {}
         self._shares_frames = layout.is_image and not layout.is_binary
         number_type = "int8" if layout.is_binary else layout.dtype
         shape, dtype = ((), object) if self._shares_frames else (self.shape, number_type)
         actions: np.ndarray
-        if training.is_continuous:  # The last number is the index of the action's duration.
-            actions = np.empty((capacity, training.n_dimensions + 1), np.float32)
+        if config.is_continuous:  # The last number is the index of the action's duration.
+            actions = np.empty((capacity, config.n_dimensions + 1), np.float32)
         else:
             actions = np.empty(capacity, np.int64)
         self._columns = Replayed(
@@ -53,7 +53,7 @@ class Replay:
             rewards=np.empty(capacity, np.float32),
             discounts=np.empty(capacity, np.float32),
             next_observations=np.empty((capacity, *shape), dtype),
-            next_masks=np.empty((capacity, training.n_choices), bool),
+            next_masks=np.empty((capacity, config.n_choices), bool),
         )
         self._ends = np.empty(capacity, bool)
 
@@ -134,8 +134,8 @@ class Replay:
         if saved.shape[1:] == self.shape:
             return self._packed(saved)
         if saved.shape[1:] == self._layout.shape:
-            return marks_of(saved, self._layout.most_marks)
-        return rows_of(saved, self._layout.shape[0])
+            return to_sparse(saved, self._layout.most_nonzero)
+        return to_dense(saved, self._layout.shape[0])
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
         if not self._shares_frames:

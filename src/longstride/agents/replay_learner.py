@@ -9,14 +9,14 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.normalization import Normalizer
 from longstride.agents.off_policy import experiences
 from longstride.agents.pace import Pace
 from longstride.agents.policy import Policy
 from longstride.agents.replay import Replay, Replayed
 from longstride.agents.settings import ReplaySettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.seeds import generator
 
 S = TypeVar("S", bound=ReplaySettings)
@@ -26,10 +26,10 @@ _MOST_NUMBERS = 2**18  # in the observations of the minibatches that leave the r
 class ReplayLearner(abc.ABC, Generic[S]):
     policy: Policy
 
-    def __init__(self, training: Training[S]) -> None:
-        self.training, self.settings = training, training.settings
-        self.normalizer = Normalizer(training)
-        self.rng = generator(training.seed, "learner", 0)
+    def __init__(self, config: RunConfig[S]) -> None:
+        self.config, self.settings = config, config.settings
+        self.normalizer = Normalizer(config)
+        self.rng = generator(config.seed, "learner", 0)
 
     @abc.abstractmethod
     def act(
@@ -53,25 +53,25 @@ class ReplayLearner(abc.ABC, Generic[S]):
     def replay(self) -> Replay:
         """Return the replay buffer. It is made on first use, since an agent that plays has none."""
         settings = self.settings
-        most_decisions = self.training.steps + settings.n_envs
-        return Replay(min(settings.buffer_size, most_decisions), self.training)
+        most_decisions = self.config.steps + settings.n_envs
+        return Replay(min(settings.buffer_size, most_decisions), self.config)
 
     def replay_state(self) -> Arrays:
-        return self.replay.state() if self.settings.saves_replay(self.training.layout) else {}
+        return self.replay.state() if self.settings.saves_replay(self.config.layout) else {}
 
     def load_replay(self, arrays: Arrays) -> None:
         if "replay.ends" in arrays:
             self.replay.load(arrays)
 
-    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+    def train(self, log: RunLog) -> Generator[Policy, None, None]:
         settings, normalizer, replay = self.settings, self.normalizer, self.replay
-        self.rng = generator(self.training.seed, "learner", log.env_steps)
+        self.rng = generator(self.config.seed, "learner", log.env_steps)
         # A run that goes on without its replay first gathers some with its own policy.
         has_lost_replay = log.steps and not len(replay)
         refill = min(settings.learning_starts, settings.buffer_size) // 10 if has_lost_replay else 0
         pace, earlier_steps = Pace(settings, log), log.steps
         by_explorer = settings.warm_up == "explorer"
-        stream = experiences(self.training, log, self.act, settings.learning_starts, by_explorer)
+        stream = experiences(self.config, log, self.act, settings.learning_starts, by_explorer)
         with contextlib.closing(stream):
             for observations, actions, step in stream:
                 seen, following = map(normalizer.packed, (observations, step.next_observations))
@@ -84,7 +84,7 @@ class ReplayLearner(abc.ABC, Generic[S]):
                     self._learn(replay, updates * settings.gradient_steps, log)
                 yield self.policy
 
-    def _learn(self, replay: Replay, count: int, log: TrainingLog) -> None:
+    def _learn(self, replay: Replay, count: int, log: RunLog) -> None:
         settings = self.settings
         at_once = max(1, _MOST_NUMBERS // (settings.batch_size * math.prod(replay.shape)))
         for done in range(0, count, at_once):

@@ -27,7 +27,7 @@ from longstride.agents.policy import Policy, Prediction
 from longstride.agents.replay import Replayed
 from longstride.agents.replay_learner import ReplayLearner
 from longstride.agents.settings import ADAM_BETAS, SACSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.box_scale import scale_of
 from longstride.macros.durations import TimedBox, durations_up_to
 
@@ -54,34 +54,34 @@ class Draws(NamedTuple):
     duration_probabilities: np.ndarray
 
 
-def actor_network(training: Training) -> Architecture:
+def actor_network(config: RunConfig) -> Architecture:
     """Describe the actor, which gives the durations' logits, the means, and then each log(std)."""
-    log_prior = _log_prior(training)
-    head = Head("actor.head", len(log_prior) + 2 * training.n_dimensions, 1, (*log_prior,))
+    log_prior = _log_prior(config)
+    head = Head("actor.head", len(log_prior) + 2 * config.n_dimensions, 1, (*log_prior,))
     return Architecture((head,), ("actor.trunk", "actor.neck"))
 
 
 class SAC(ReplayLearner[SACSettings]):
-    def __init__(self, training: Training[SACSettings]) -> None:
-        super().__init__(training)
-        settings, box, n_dimensions = self.settings, training.layout.box, training.n_dimensions
+    def __init__(self, config: RunConfig[SACSettings]) -> None:
+        super().__init__(config)
+        settings, box, n_dimensions = self.settings, config.layout.box, config.n_dimensions
         assert box is not None
-        self._scale, self._timed = scale_of(box), TimedBox(box, training.variant.durations)
-        self._durations = durations_up_to(training.variant.durations)
-        self.constants = _constants(training, self._scale.is_bounded)
+        self._scale, self._timed = scale_of(box), TimedBox(box, config.variant.durations)
+        self._durations = durations_up_to(config.variant.durations)
+        self.constants = _constants(config, self._scale.is_bounded)
         n_durations = len(self.constants.log_prior)
 
-        self.actor = new_network(training, actor_network(training))
+        self.actor = new_network(config, actor_network(config))
         twins = Head("critics.first", n_durations), Head("critics.second", n_durations)
         self.critics = new_network(
-            training,
+            config,
             Architecture(twins, ("critics.trunk", "critics.neck"), n_actions_in=n_dimensions),
         )
         self.targets = self.critics.frozen_copy()
         # It holds log(T), Adam's two averages and its steps, and then the steps of the critics.
         self.temperature = np.array([math.log(settings.initial_temperature), 0, 0, 0, 0])
         self.policy = _ActorPolicy(self)
-        explorer = training.explorer
+        explorer = config.explorer
         self._needs_values = explorer is not None and not explorer.trigger_kind.is_blind
 
     def act(
@@ -159,18 +159,18 @@ class SAC(ReplayLearner[SACSettings]):
         self.load_replay(arrays)
 
 
-def _log_prior(training: Training) -> np.ndarray:
-    weights = 1 / np.array(durations_up_to(training.variant.durations))
+def _log_prior(config: RunConfig) -> np.ndarray:
+    weights = 1 / np.array(durations_up_to(config.variant.durations))
     return np.log(weights / weights.sum())
 
 
-def _constants(training: Training[SACSettings], is_bounded: np.ndarray) -> Constants:
-    settings, durations = training.settings, np.array(durations_up_to(training.variant.durations))
-    decay = settings.gamma**training.variant.repeat if settings.discount == "step" else 1.0
+def _constants(config: RunConfig[SACSettings], is_bounded: np.ndarray) -> Constants:
+    settings, durations = config.settings, np.array(durations_up_to(config.variant.durations))
+    decay = settings.gamma**config.variant.repeat if settings.discount == "step" else 1.0
     is_auto = settings.target_entropy == "auto"
     return Constants(
         is_squashed=is_bounded,
-        log_prior=_log_prior(training),
+        log_prior=_log_prior(config),
         entropy_weights=np.array([(decay ** np.arange(each)).sum() for each in durations]),
         target_entropy=float(-len(is_bounded) if is_auto else settings.target_entropy),
         pessimism=float(settings.pessimism),
@@ -237,7 +237,7 @@ def gradient_steps(
         q_values, tape = critics.criticize(inputs, batches.actions[start:stop, :-1].copy())
         gradients, loss, q_value = _critic_loss(q_values, next_values, batches, start)
         critics.backward(tape, gradients)
-        critics.descend(rate)
+        critics.optimizer_step(rate)
         entropy = -_mean(following.log_probabilities)
 
         temperature[4] += 1
@@ -252,7 +252,7 @@ def gradient_steps(
                 outputs, noise[step, 1], drawn, q_values, of_actions, t, constants
             )
             actor.backward(actor_tape, gradients)
-            actor.descend(rate)
+            actor.optimizer_step(rate)
             excess_entropy = -_mean(drawn.log_probabilities) - constants.target_entropy
             _step_temperature(temperature, excess_entropy, rate)
         targets.follow(critics, constants.tau)

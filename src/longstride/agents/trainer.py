@@ -1,4 +1,4 @@
-"""The Trainer protocol of every learner, and the `Training` that a trainer is made from."""
+"""The Trainer protocol of every learner, and the `RunConfig` that a trainer is made from."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 import safetensors.numpy
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.policy import Policy
 from longstride.agents.settings import NetworkSettings, OurSettings, Settings
 from longstride.envs.actions import RefuseLateMasks
@@ -41,7 +41,7 @@ _SPARSE_FROM = 32  # inputs, below which a dense product is as quick
 
 
 @dataclass(frozen=True)
-class Training(Generic[S]):
+class RunConfig(Generic[S]):
     """One learner on one environment, with one variant, a budget and a seed."""
 
     env: Environment
@@ -65,10 +65,10 @@ class Training(Generic[S]):
                 "gymnasium.wrappers:FrameStackObservation:stack_size=4."
             )
 
-    def with_steps(self, steps: int) -> "Training[S]":
+    def with_steps(self, steps: int) -> "RunConfig[S]":
         return replace(self, steps=steps)
 
-    def with_seed(self, seed: int) -> "Training[S]":
+    def with_seed(self, seed: int) -> "RunConfig[S]":
         return replace(self, seed=seed)
 
     @property
@@ -137,12 +137,12 @@ class Training(Generic[S]):
         return is_on_gpu or self.settings.needs_torch(self.env.layout)
 
     @property
-    def n_marks(self) -> int:
+    def n_nonzero(self) -> int:
         """The most entries of a sparse input that aren't 0, or 0 where inputs stay dense."""
         layout, settings = self.layout, self.settings
         is_normalized = isinstance(settings, NetworkSettings) and settings.normalize
-        is_sparse = 4 * layout.most_marks <= layout.shape[0] >= _SPARSE_FROM
-        return layout.most_marks if is_sparse and not (is_normalized or self.uses_torch) else 0
+        is_sparse = 4 * layout.most_nonzero <= layout.shape[0] >= _SPARSE_FROM
+        return layout.most_nonzero if is_sparse and not (is_normalized or self.uses_torch) else 0
 
     @property
     def strides(self) -> Strides:
@@ -167,8 +167,8 @@ class Training(Generic[S]):
         """Tell whether the learner is a table or an MLP, which is quicker on a CPU than a GPU."""
         return self.settings.is_small(self.env.layout)
 
-    def new_log(self) -> TrainingLog:
-        return TrainingLog(*self.log_arguments)
+    def new_log(self) -> RunLog:
+        return RunLog(*self.log_arguments)
 
     @property
     def log_arguments(self) -> tuple[Any, ...]:
@@ -178,7 +178,7 @@ class Training(Generic[S]):
         lengths = [variant.repeat * each for each in durations]
         return self.steps, settings.step_unit, settings.n_envs, first_macro, lengths
 
-    def env_seeds(self, log: TrainingLog) -> list[int]:
+    def env_seeds(self, log: RunLog) -> list[int]:
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
     def executor(self, batch: Batch, novelty: float = 0.0) -> Executor:
@@ -218,12 +218,12 @@ class Training(Generic[S]):
 
 
 class Trainer(Protocol):
-    """A learner made from a `Training`. It holds no environment open outside `train`."""
+    """A learner made from a `RunConfig`. It holds no environment open outside `train`."""
 
     @property
     def policy(self) -> Policy: ...
 
-    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
+    def train(self, log: RunLog) -> Generator[Policy, None, None]:
         """Train until the log is finished, and yield the policy wherever `state` is whole."""
 
     def weights(self) -> Arrays:

@@ -8,15 +8,19 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Training, load_weights
-from longstride.deploy.entry_wrappers import EntryWrappers, Progress
+from longstride.agents.trainer import RunConfig, load_weights
+from longstride.deploy.entry_wrappers import EntryWrappers, EpisodeState
 from longstride.deploy.observations import fits, refuse_faults, rows_of
 from longstride.envs.actions import as_mask, mask_in, members_of, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
+from longstride.envs.observation_steps import (
+    observation_converter,
+    preprocess_observations,
+    with_plain_spaces,
+)
 from longstride.envs.observations import encoding
-from longstride.envs.preparation import Preparation
-from longstride.envs.treatment import observation_converter, treated, with_plain_spaces
+from longstride.envs.preprocessing import Preprocessing
 from longstride.errors import InputError
 from longstride.runtime.training import new_trainer
 from longstride.runtime.trial import Workspace
@@ -25,7 +29,7 @@ from longstride.seeds import generator
 _LEFT_OUT: Any = ...  # the default of an argument for which None has a meaning of its own
 
 
-class State(NamedTuple):
+class AgentState(NamedTuple):
     """What an agent carries from one step to the next. Each array has a row for each episode."""
 
     actions: np.ndarray  # the decision in progress
@@ -45,7 +49,7 @@ class Agent:
 
     def __init__(
         self,
-        training: Training,
+        config: RunConfig,
         policy: Policy,
         weights: bytes = b"",
         wrappers: EntryWrappers | None = None,
@@ -55,13 +59,13 @@ class Agent:
     ) -> None:
         """`weights` are the policy's, as they were saved, and are only needed for pickling."""
         self.deterministic, self.checks, self.lacks_statistics = deterministic, checks, False
-        self._training, self._weights, self._wrappers = training, weights, wrappers
+        self._config, self._weights, self._wrappers = config, weights, wrappers
         self._was_state_left_out = False
-        self._policy, self._strides = policy, training.strides
-        self._layout, self._has_masks = training.env.layout, training.settings.action_masks
-        self._history = training.history
-        self._rng = generator(training.seed, "agent")
-        env, preparation = training.env, training.env.preparation
+        self._policy, self._strides = policy, config.strides
+        self._layout, self._has_masks = config.env.layout, config.settings.action_masks
+        self._history = config.history
+        self._rng = generator(config.seed, "agent")
+        env, preprocessing = config.env, config.env.preprocessing
         bare: Any = gym.Env()
         if env.spaces is None:
             made = as_gymnasium(env)
@@ -71,10 +75,10 @@ class Agent:
         self._seen_space, self._own_actions = bare.observation_space, bare.action_space
         played = wrappers.env.unwrapped if wrappers else bare
         self.observation_space, self.action_space = played.observation_space, played.action_space
-        self._coded = Preparation(codebook=preparation.codebook).apply(bare)
-        seen = treated(bare, preparation.observations)
+        self._coded = Preprocessing(codebook=preprocessing.codebook).apply(bare)
+        seen = preprocess_observations(bare, preprocessing.observations)
         self._encoding = (
-            None if training.settings.raw_observations else encoding(seen.observation_space)
+            None if config.settings.raw_observations else encoding(seen.observation_space)
         )
         self._convert = observation_converter(seen if self._encoding else with_plain_spaces(seen))
 
@@ -129,7 +133,7 @@ class Agent:
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the weights in place of the policy, which may hold compiled code."""
         names = ("deterministic", "checks", "lacks_statistics", "_rng")
-        parts = cloudpickle.dumps((self._training, self._weights, self._wrappers))
+        parts = cloudpickle.dumps((self._config, self._weights, self._wrappers))
         return _rebuilt, (parts,), {name: getattr(self, name) for name in names}
 
     def _given_state(self, state: Any, starts: np.ndarray, has_wrappers: bool) -> Any:
@@ -146,9 +150,9 @@ class Agent:
         self._was_state_left_out = is_left_out
         if is_left_out or state is None:
             return None
-        if not isinstance(state, list if has_wrappers else State):
+        if not isinstance(state, list if has_wrappers else AgentState):
             raise InputError(f"The state is what predict last returned, or None, not {state!r}.")
-        if (count := len(state.played if isinstance(state, State) else state)) != len(starts):
+        if (count := len(state.played if isinstance(state, AgentState) else state)) != len(starts):
             raise InputError(f"The state is of {count} episodes, and there are {len(starts)}.")
         return state
 
@@ -156,14 +160,16 @@ class Agent:
         self,
         wrappers: EntryWrappers,
         observations: list[Any],
-        state: list[Progress] | None,
+        state: list[EpisodeState] | None,
         starts: np.ndarray,
         is_likeliest: bool,
         masks: np.ndarray | None,
-    ) -> tuple[np.ndarray, list[Progress]]:
+    ) -> tuple[np.ndarray, list[EpisodeState]]:
         """Take each episode's plain observation through the wrappers, and its action back."""
 
-        def decide(mask: np.ndarray | None, seen: Any, own: State | None) -> tuple[Any, State]:
+        def decide(
+            mask: np.ndarray | None, seen: Any, own: AgentState | None
+        ) -> tuple[Any, AgentState]:
             try:
                 refuse_faults(self._seen_space, seen, self.checks)
             except InputError as error:
@@ -184,11 +190,11 @@ class Agent:
     def _act(
         self,
         observations: list[Any],
-        state: State | None,
+        state: AgentState | None,
         starts: np.ndarray,
         is_likeliest: bool,
         given_masks: np.ndarray | None,
-    ) -> tuple[np.ndarray, State]:
+    ) -> tuple[np.ndarray, AgentState]:
         """Go on with each episode's decision, or make a new one where that has ended."""
         count, masks = len(observations), self._masks(given_masks)
         actions, played, memory, past = map(
@@ -221,12 +227,14 @@ class Agent:
         if self._history is not None:
             past = self._history.pasts(seen, np.array(primitives))
         own = np.array([self._own_action(each) for each in primitives])
-        return own, State(actions, played + 1, memory, past)
+        return own, AgentState(actions, played + 1, memory, past)
 
-    def _blank(self, count: int) -> State:
+    def _blank(self, count: int) -> AgentState:
         played = np.zeros(count, np.int64)
         past = np.zeros((count, 0)) if self._history is None else self._history.blank(count)
-        return State(self._strides.blank(count), played, self._policy.blank_memory(count), past)
+        return AgentState(
+            self._strides.blank(count), played, self._policy.blank_memory(count), past
+        )
 
     def _encoded(self, observations: list[Any]) -> np.ndarray:
         shape, dtype, last = self._encoding or ((), "object", None)
@@ -281,7 +289,7 @@ class Agent:
 
 def _rebuilt(parts: bytes) -> Agent:
     """Make a pickled agent again. Unpickling then restores its attributes."""
-    training, weights, wrappers = cloudpickle.loads(parts)
-    with new_trainer(training, Workspace("cpu")) as (_, trainer):
+    config, weights, wrappers = cloudpickle.loads(parts)
+    with new_trainer(config, Workspace("cpu")) as (_, trainer):
         load_weights(trainer, weights)
-        return Agent(training, trainer.policy, weights, wrappers, deterministic=True)
+        return Agent(config, trainer.policy, weights, wrappers, deterministic=True)

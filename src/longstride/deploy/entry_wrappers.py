@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 
 from longstride.envs.actions import layers
-from longstride.envs.preparation import Wrapper
+from longstride.envs.preprocessing import Wrapper
 from longstride.errors import InputError
 
 
@@ -41,7 +41,7 @@ class _StandIn(gym.Env):
         return observation, math.nan, False, False, info
 
 
-class Progress(NamedTuple):
+class EpisodeState(NamedTuple):
     """How far the wrappers have got in one episode."""
 
     env: gym.Env  # as it was before the step in progress
@@ -64,23 +64,23 @@ class EntryWrappers:
 
     def advance(
         self,
-        progress: Progress | None,
+        progress: EpisodeState | None,
         observation: Any,
         mask: Any,
         decide: Callable[[Any, Any], tuple[Any, Any]],
-    ) -> tuple[Any, Progress]:
+    ) -> tuple[Any, EpisodeState]:
         """Return the action for the plain environment, and the progress after this observation.
 
         `progress` is None at an episode's start. `decide` takes a wrapped observation and a state,
         and returns an action for the wrappers and the next state.
         """
-        progress = progress or Progress(self.env)
+        progress = progress or EpisodeState(self.env)
         newest = (copy.deepcopy(observation), {} if mask is None else {"action_mask": mask})
         progress = progress._replace(seen=(*progress.seen, newest))
         try:
             env, wrapped = self._step(progress)
             action, state = decide(wrapped, progress.state)
-            self._step(progress := Progress(env, action, (), state))
+            self._step(progress := EpisodeState(env, action, (), state))
         except _NeedsStep as needed:
             return needed.args[0], progress
         raise self.refusal("they took no step in the environment")
@@ -91,7 +91,7 @@ class EntryWrappers:
             "environment yourself, and give it to load_agent as env=."
         )
 
-    def _step(self, progress: Progress) -> tuple[gym.Env, Any]:
+    def _step(self, progress: EpisodeState) -> tuple[gym.Env, Any]:
         """Try the step in progress on a copy, and return that copy and its observation."""
         constants = [self.env.unwrapped.spec]
         for layer in layers(progress.env):

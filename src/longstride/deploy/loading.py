@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from longstride import plugins
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.deploy.agent import Agent
 from longstride.deploy.entry_wrappers import EntryWrappers
 from longstride.deploy.saved import (
@@ -22,10 +22,10 @@ from longstride.deploy.saved import (
 from longstride.envs.actions import layers
 from longstride.envs.environment import Environment
 from longstride.envs.own_statistics import frozen_statistics, own_statistics, with_shared_statistics
-from longstride.envs.preparation import Preparation, Wrapper
+from longstride.envs.preprocessing import Preprocessing, Wrapper
 from longstride.errors import InputError
 from longstride.runtime.folder import Run, open_run
-from longstride.runtime.stored import restore_training
+from longstride.runtime.stored import restore_config
 from longstride.runtime.training import WEIGHTS
 from longstride.trust import only_own_code
 
@@ -49,11 +49,11 @@ def load_agent(found: Any, *, env: Any = None, trust: bool = False) -> Agent:
     record = agent_trial(run)
     spec, copies = run.folder.trial(record.key).spec, _copies_in(env)
     with only_own_code(found, trust=trust):
-        training = training_to_play(spec, known_environment(run, spec))
+        config = config_to_play(spec, known_environment(run, spec))
         wrappers = _entry_wrappers(run, spec["env"], copies)
-    with saved_policy(run, record, training) as policy, frozen_statistics():
+    with saved_policy(run, record, config) as policy, frozen_statistics():
         agent = Agent(
-            training,
+            config,
             policy,
             run.folder.read(f"{record.key}.{WEIGHTS}"),
             wrappers,
@@ -80,13 +80,13 @@ def run_of(found: Any, caller: str) -> Run:
     return open_run(Path(folder).expanduser())
 
 
-def training_to_play(spec: Mapping[str, Any], env: Environment) -> Training:
+def config_to_play(spec: Mapping[str, Any], env: Environment) -> RunConfig:
     """Restore a training. Play needs no schedules, whose code may not be found again."""
     settings = dict(spec["settings"])
     for name in _SCHEDULES:
         if isinstance(settings.get(name), dict):
             settings[name] = 0.1
-    return restore_training({**spec, "settings": settings}, env)
+    return restore_config({**spec, "settings": settings}, env)
 
 
 def _copies_in(env: Any) -> list[gym.Env]:
@@ -115,7 +115,7 @@ def _entry_wrappers(
     run: Run, stored: Mapping[str, Any], copies: list[gym.Env]
 ) -> EntryWrappers | None:
     """Return the wrappers that the agent applies itself, which begin with an RL Zoo entry's."""
-    wrappers, study = Preparation.from_json(stored.get("preparation")).wrappers, run.header.study
+    wrappers, study = Preprocessing.from_json(stored.get("preparation")).wrappers, run.header.study
     # Formats 1 and 2 don't count them, but list the wrappers that the user gave beside the file.
     unlisted = len(wrappers) - len(study.get("wrappers") or ()) if study.get("settings_file") else 0
     n_given = len(wrappers) - run.header.details.get("entry_wrappers", unlisted)

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from longstride.deploy.loading import training_to_play
+from longstride.deploy.loading import config_to_play
 from longstride.deploy.saved import (
     advised_trial,
     environment_as_trained,
@@ -63,17 +63,15 @@ def film_agent(
                 "This agent has a categorical for each dimension of its actions, so it has no "
                 "choices for an explorer to make. Train it with a codebook, such as --actions 3."
             )
-        training = dataclasses.replace(training_to_play(stored.spec, env), seed=seed)
-    has_explorer = run.header.kind != "tune" and learner_kind(training.learner).takes_explorer
-    explorer = training.explorer if has_explorer else None
+        config = dataclasses.replace(config_to_play(stored.spec, env), seed=seed)
+    has_explorer = run.header.kind != "tune" and learner_kind(config.learner).takes_explorer
+    explorer = config.explorer if has_explorer else None
     if explore:
-        refuse_unless_explorable(training)
-        explorer = parse_explorer(
-            explore, env.layout.action_names, training.variant.macros
-        ).settings
-    with saved_policy(run, record, training) as policy:
+        refuse_unless_explorable(config)
+        explorer = parse_explorer(explore, env.layout.action_names, config.variant.macros).settings
+    with saved_policy(run, record, config) as policy:
         gif, episode = film_episode(
-            training, policy, is_deterministic(record, policy), steps, explorer
+            config, policy, is_deterministic(record, policy), steps, explorer
         )
     try:
         write_atomically(out, gif)

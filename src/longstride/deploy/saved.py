@@ -8,12 +8,12 @@ from typing import Any
 from longstride import plugins
 from longstride import variant as variant_file
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Trainer, Training, load_weights
+from longstride.agents.trainer import RunConfig, Trainer, load_weights
 from longstride.envs.catalog import EnvLike, resolve
 from longstride.envs.environment import Environment
-from longstride.envs.preparation import Preparation
+from longstride.envs.preprocessing import Preprocessing
 from longstride.envs.stored_spaces import hollow_environment
-from longstride.envs.users import Handling
+from longstride.envs.users import PreprocessingOptions
 from longstride.errors import InputError
 from longstride.learners import LEARNERS
 from longstride.runtime.folder import Run
@@ -75,8 +75,8 @@ def advised_trial(run: Run) -> Record:
 def known_environment(run: Run, spec: Mapping[str, Any]) -> Environment:
     """Return a trial's environment as its networks need it, if possible without the user's code."""
     if stored := run.header.details.get("spaces"):
-        preparation = Preparation.from_json(spec["env"].get("preparation"))
-        return hollow_environment(spec["env"]["name"], stored, preparation)
+        preprocessing = Preprocessing.from_json(spec["env"].get("preparation"))
+        return hollow_environment(spec["env"]["name"], stored, preprocessing)
     return environment_as_trained(spec["env"])
 
 
@@ -91,29 +91,29 @@ def environment_as_trained(
     if given is None and not plugins.is_importable(name):
         raise InputError(plugins.why_not_importable(name))
     is_same = given is None or task_of(given) == task_of(name)
-    preparation = Preparation.from_json(stored.get("preparation"))
-    handling = Handling(preparation.wrappers, checks=False, stored=preparation)
-    env = resolve(given or name, {**(stored["args"] if is_same else {}), **(args or {})}, handling)
+    preprocessing = Preprocessing.from_json(stored.get("preparation"))
+    options = PreprocessingOptions(preprocessing.wrappers, checks=False, stored=preprocessing)
+    env = resolve(given or name, {**(stored["args"] if is_same else {}), **(args or {})}, options)
     if is_same:
         env = dataclasses.replace(env, evaluation_limit=stored.get("evaluation_limit"))
-    if preparation.codebook is None and env.has_box_actions:
+    if preprocessing.codebook is None and env.has_box_actions:
         return env.continuous()
-    if preparation.codebook is None and env.has_multi_actions:
+    if preprocessing.codebook is None and env.has_multi_actions:
         return env.categorical()
     return env
 
 
 @contextlib.contextmanager
-def saved_trainer(run: Run, record: Record, training: Training) -> Iterator[Trainer]:
+def saved_trainer(run: Run, record: Record, config: RunConfig) -> Iterator[Trainer]:
     """Give a trainer that has loaded the trial's weights."""
-    with new_trainer(training, Workspace("cpu")) as (_, trainer):
+    with new_trainer(config, Workspace("cpu")) as (_, trainer):
         load_weights(trainer, run.folder.read(f"{record.key}.{WEIGHTS}"))
         yield trainer
 
 
 @contextlib.contextmanager
-def saved_policy(run: Run, record: Record, training: Training) -> Iterator[Policy]:
-    with saved_trainer(run, record, training) as trainer:
+def saved_policy(run: Run, record: Record, config: RunConfig) -> Iterator[Policy]:
+    with saved_trainer(run, record, config) as trainer:
         yield trainer.policy
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 
 from longstride.envs.actions import layers
-from longstride.envs.preparation import Preparation, prepared
+from longstride.envs.preprocessing import Preprocessing, preprocessed
 from longstride.errors import InputError
 from longstride.inputs import read_json
 from longstride.macros.file import read_provenance
@@ -37,7 +37,7 @@ def wrap(env: gym.Env, found: Any, *, trust: bool = False) -> gym.Env:
         raise InputError(f"wrap takes one environment, as gym.make returns it, and not {env!r}.")
     table, origin = _advised(found)
     with only_own_code(found, trust=trust):
-        env = prepared(env, Preparation.from_json(origin.get("preparation")))
+        env = preprocessed(env, Preprocessing.from_json(origin.get("preparation")))
     if origin.get("advice", "use") != "use" or not table.keys() & {"macro", "repeat", "durations"}:
         # Strides beneath the variant, such as the Zoo's FrameSkip, are part of the task. A study
         # counted each of their actions as one step, so `info["env_steps"]` must say the same.
@@ -72,9 +72,9 @@ def _advised(found: Any) -> tuple[VariantTable, Mapping[str, Any]]:
     variant, content = as_table(path), read_json(path, "variant file")
     if isinstance(content, dict) and "macros" not in content:
         return variant, origin_of(path)
-    origins, preparation, _ = read_provenance(path)
+    origins, preprocessing, _ = read_provenance(path)
     is_unconfirmed = any(each.get("verdict", "helps") != "helps" for each in origins)
     return variant, {
-        "preparation": preparation.to_json(),
+        "preparation": preprocessing.to_json(),
         "advice": None if is_unconfirmed else "use",
     }

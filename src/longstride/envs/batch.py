@@ -41,7 +41,7 @@ class Layout:
     has_masks: bool = False
     has_amounts: bool = False  # Some observations have no known scale, unlike pixels and codes.
     is_binary: bool = False  # The space declares that every number of an observation is 0 or 1.
-    most_marks: int = 0  # entries of a vector that aren't 0, where one-hot codes limit them
+    most_nonzero: int = 0  # entries of a vector that aren't 0, where one-hot codes limit them
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
     box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
     categoricals: Categoricals | None = None  # the same, for MultiDiscrete or MultiBinary actions

@@ -21,7 +21,7 @@ from longstride.envs.envpool import PREFIX, find_task
 from longstride.envs.maker import Maker
 from longstride.envs.maze import maze
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, TIME_LIMITS, gymnasium_id
-from longstride.envs.users import Handling
+from longstride.envs.users import PreprocessingOptions
 from longstride.envs.worlds import World, WorldEnv
 from longstride.errors import InputError, fold, require_extra, unknown
 from longstride.inputs import Count, Model, PositiveCount, check
@@ -57,9 +57,9 @@ _WORLDS: dict[str, tuple[Callable[..., World], type[Model]]] = {
 
 
 def resolve(
-    env: EnvLike, args: Mapping[str, Any] | None = None, handling: Handling | None = None
+    env: EnvLike, args: Mapping[str, Any] | None = None, options: PreprocessingOptions | None = None
 ) -> Environment:
-    args, handling = dict(args or {}), handling or Handling()
+    args, options = dict(args or {}), options or PreprocessingOptions()
     if isinstance(env, gym.Env):
         raise InputError(
             "Each trial needs environments of its own, so give a function that makes one, "
@@ -73,12 +73,12 @@ def resolve(
             "For anything else, give a function that makes the environment."
         ) from error
     if not isinstance(env, str):
-        return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args, handling)
+        return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args, options)
     found = _find(env.strip(), args)
     if not isinstance(found, Environment):
-        return users.examine(*found, args, handling)
-    if handling.wrappers:
-        return users.examine(found.name, _WrappableBuiltIn(found.name), args, handling)
+        return users.examine(*found, args, options)
+    if options.wrappers:
+        return users.examine(found.name, _WrappableBuiltIn(found.name), args, options)
     return found
 
 
@@ -139,11 +139,11 @@ class _WrappableBuiltIn(BuiltInFactory):
 
 
 def resolve_all(
-    envs: Iterable[EnvLike], args: Mapping[str, Any], handling: Handling
+    envs: Iterable[EnvLike], args: Mapping[str, Any], options: PreprocessingOptions
 ) -> list[Environment]:
     """Resolve the environments, drop duplicates, and number those that share a name (lambdas)."""
-    resolved = [resolve(each, args, handling) for each in envs]
-    if handling.actions is not None and not any(env.preparation.codebook for env in resolved):
+    resolved = [resolve(each, args, options) for each in envs]
+    if options.actions is not None and not any(env.preprocessing.codebook for env in resolved):
         raise InputError(
             f"The actions of {resolved[0].name} are Discrete already, so actions can't be given."
         )

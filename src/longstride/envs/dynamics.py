@@ -36,7 +36,7 @@ def dynamics_of(env: Environment) -> Dynamics | None:
         starts = np.bincount(world.starts, minlength=len(world.rewards)) / len(world.starts)
         outcomes = world.next_states.ravel(), world.rewards.ravel(), world.terminates.ravel()
         return Dynamics(states, actions, np.ones(len(states)), *outcomes, starts)
-    if env.maker is None or env.preparation or env.has_multi_actions or not env.layout.finite:
+    if env.maker is None or env.preprocessing or env.has_multi_actions or not env.layout.finite:
         return None
     with contextlib.closing(env.make()) as made:
         core = made

@@ -19,9 +19,9 @@ from longstride.envs.envpool import PREFIX, EnvpoolBatch, EnvpoolEnv, Task
 from longstride.envs.first_steps import MOST_STEPS, random_episode_steps
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.maker import Maker
-from longstride.envs.notes import Spaces, preparation_notes
+from longstride.envs.notes import Spaces, preprocessing_notes
 from longstride.envs.own_statistics import with_shared_statistics
-from longstride.envs.preparation import Preparation
+from longstride.envs.preprocessing import Preprocessing
 from longstride.envs.worlds import World, WorldBatch
 from longstride.seeds import seeded_globals
 from longstride.staleness import Inputs, UserCode
@@ -40,7 +40,7 @@ class Environment:
     code: UserCode = field(default_factory=UserCode)
     world: World | None = None
     maker: Maker | None = None  # of a user's environment, before its preparation
-    preparation: Preparation = field(default_factory=Preparation)
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
     spaces: Spaces | None = None
     cautions: tuple[str, ...] = ()  # from its first steps
     files: Mapping[str, str] = field(default_factory=dict)  # that it read in its first steps
@@ -55,7 +55,9 @@ class Environment:
     @property
     def notes(self) -> list[str]:
         """Return the notes on preparation and the warnings that belong with its results."""
-        made = preparation_notes(self.name, self.spaces, self.preparation) if self.spaces else []
+        made = (
+            preprocessing_notes(self.name, self.spaces, self.preprocessing) if self.spaces else []
+        )
         return [*made, *self.cautions]
 
     @property
@@ -77,7 +79,7 @@ class Environment:
     def reward_threshold(self) -> float | None:
         """Return the return at which Gymnasium counts the task as solved, if it is unchanged."""
         spec = gym.registry.get(self.name.removeprefix(PREFIX))
-        is_changed = self.args or self.preparation.wrappers or self.maker is None
+        is_changed = self.args or self.preprocessing.wrappers or self.maker is None
         return None if spec is None or is_changed else spec.reward_threshold
 
     @property
@@ -98,7 +100,7 @@ class Environment:
     def describe(self) -> dict[str, Any]:
         """Return the description that identifies this environment in a trial's key."""
         more = {
-            "preparation": self.preparation.to_json(),
+            "preparation": self.preprocessing.to_json(),
             "evaluation_limit": self.evaluation_limit,
         }
         return {"name": self.name, "args": dict(self.args)} | {k: v for k, v in more.items() if v}
@@ -115,9 +117,9 @@ class Environment:
 
     def _without_codebook(self, **actions: Any) -> "Environment":
         layout = dataclasses.replace(self.layout, n_actions=0, action_names=(), **actions)
-        preparation = dataclasses.replace(self.preparation, codebook=None)
+        preprocessing = dataclasses.replace(self.preprocessing, codebook=None)
         return dataclasses.replace(
-            self, layout=layout, preparation=preparation, why_no_codebook=None
+            self, layout=layout, preprocessing=preprocessing, why_no_codebook=None
         )
 
     def with_time_limit(self, run_steps: int) -> "Environment":
@@ -137,7 +139,7 @@ class Environment:
             self._limited(limit), evaluation_limit=longer, cautions=(note, *self.cautions)
         )
 
-    def after_a_longer_look(self, run_steps: int) -> "Environment":
+    def with_measured_time_limit(self, run_steps: int) -> "Environment":
         """Fit our time limit to one long random episode, if none ended in the first steps.
 
         A trial does this and not the study, so that a slow simulator starts without waiting for it.
@@ -148,7 +150,7 @@ class Environment:
         if most_steps > MOST_STEPS:  # The first steps have looked that far.
             maker = self._limited(most_steps + 1).maker
             assert maker is not None
-            with seeded_globals(0), contextlib.closing(self.preparation.apply(maker())) as env:
+            with seeded_globals(0), contextlib.closing(self.preprocessing.apply(maker())) as env:
                 length = random_episode_steps(self.name, env, most_steps)
         if not length:
             return dataclasses.replace(self, evaluation_limit=None)
@@ -182,7 +184,7 @@ class Environment:
             made = time_limit.DoublingLimit(made, self.args["max_episode_steps"])
         else:
             made = self.maker(**more)
-        return with_shared_statistics(self.preparation.apply(made))
+        return with_shared_statistics(self.preprocessing.apply(made))
 
     def open(
         self, seeds: list[int], *, threads: int = 1, render: bool = False, raw: bool = False
@@ -191,10 +193,10 @@ class Environment:
             return WorldBatch(self.world, seeds)
         if self.maker is not None:
             # Wrappers and outside trainers need each copy as a Gymnasium environment.
-            if self.is_envpool and not (raw or self.preparation.wrappers):
+            if self.is_envpool and not (raw or self.preprocessing.wrappers):
                 one = self.maker(render_mode="rgb_array" if render else None).unwrapped
                 assert isinstance(one, EnvpoolEnv)
-                return EnvpoolBatch(one, self.preparation, self.layout, seeds, threads)
+                return EnvpoolBatch(one, self.preprocessing, self.layout, seeds, threads)
             make = functools.partial(self.make, render_mode="rgb_array") if render else self.make
             return GymnasiumBatch(make, seeds, raw, self.layout.has_masks)
         if self.family == "doom":

@@ -16,9 +16,14 @@ from gymnasium import spaces
 
 from longstride.envs import atari
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch, Layout
-from longstride.envs.observations import Part, encoding, holds_bytes, is_text, parts_of
-from longstride.envs.preparation import Preparation
-from longstride.envs.treatment import Treatment, observation_converter, treated, treated_part
+from longstride.envs.observation_steps import (
+    ObservationSteps,
+    observation_converter,
+    preprocess_observations,
+    preprocess_part,
+)
+from longstride.envs.observations import ObservationPart, encoding, holds_bytes, is_text, parts_of
+from longstride.envs.preprocessing import Preprocessing
 from longstride.errors import InputError, choose, require_extra
 
 PREFIX = "envpool:"
@@ -54,7 +59,7 @@ def find_task(name: str) -> Task:
     return Task(choose("envpool environment", name.strip(), envpool.list_all_envs()))
 
 
-class Pool:
+class NativePool:
     """Copies of an environment, each with its own seed. A new pool is already reset.
 
     envpool resets a copy on the step after its last, and ignores that step's action. Here a copy is
@@ -131,13 +136,13 @@ class EnvpoolEnv(gym.Env):
         if self.max_episode_steps and _family(task) in _PLAINLY_LIMITED:
             # envpool calls any ending on the last step a time-out, so it never sees that step.
             self.config["max_episode_steps"] = min(self.max_episode_steps + 1, _NO_LIMIT)
-        self._pool: Pool | None = None
+        self._pool: NativePool | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
         if seed is not None or self._pool is None:  # a pool takes its seed only as it is made
             drawn = int(self.np_random.integers(2**31))
-            self._pool = Pool(self, [drawn if seed is None else seed])
+            self._pool = NativePool(self, [drawn if seed is None else seed])
         else:
             self._pool.reset(self._ONLY)
         return self.observation(self._pool.observations, 0), {}
@@ -212,17 +217,19 @@ class EnvpoolBatch(Batch):
     def __init__(
         self,
         env: EnvpoolEnv,
-        preparation: Preparation,
+        preprocessing: Preprocessing,
         layout: Layout,
         seeds: list[int],
         threads: int,
     ) -> None:
         self.n_envs = len(seeds)
-        codebook, treatment = preparation.codebook, preparation.observations
+        codebook, observation_steps = preprocessing.codebook, preprocessing.observations
         self._actions = np.array(codebook.arrays(env.action_space)) if codebook else None
         self._categoricals = layout.categoricals
-        self._encode = _at_once(env, treatment, layout) or _one_by_one(env, treatment, self.n_envs)
-        self._pool = Pool(env, seeds, threads)
+        self._encode = _at_once(env, observation_steps, layout) or _one_by_one(
+            env, observation_steps, self.n_envs
+        )
+        self._pool = NativePool(env, seeds, threads)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._categoricals is not None:
@@ -247,7 +254,7 @@ class EnvpoolBatch(Batch):
         vars(self).pop("_pool", None)  # which ends its threads
 
 
-def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | None:
+def _at_once(env: EnvpoolEnv, observation_steps: ObservationSteps, layout: Layout) -> Encode | None:
     """Return an encoder that converts the whole batch at once, or None if that can't be done.
 
     The learner must see a vector, and each part of it must be a Box or a Discrete.
@@ -256,7 +263,7 @@ def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | 
     is_simple = all(isinstance(part.space, spaces.Box | spaces.Discrete) for part in parts)
     if layout.image_side or not is_simple:
         return None
-    columns = [(part, _columns(part, treatment)) for part in parts]
+    columns = [(part, _columns(part, observation_steps)) for part in parts]
 
     def encode(observations: Any) -> np.ndarray:
         blocks = [convert(part.of(observations)) for part, convert in columns]
@@ -265,18 +272,18 @@ def _at_once(env: EnvpoolEnv, treatment: Treatment, layout: Layout) -> Encode | 
     return encode
 
 
-def _columns(part: Part, treatment: Treatment) -> Encode:
+def _columns(part: ObservationPart, observation_steps: ObservationSteps) -> Encode:
     if isinstance(part.space, spaces.Discrete):
         states = part.space.start + np.arange(part.space.n)
         return lambda values: values[:, None] == states
-    space, convert = treated_part(part, treatment)
+    space, convert = preprocess_part(part, observation_steps)
     if holds_bytes(space):
         return lambda values: values.reshape(len(values), -1) * (1 / 255)
     return lambda values: convert(values).reshape(len(values), -1)
 
 
-def _one_by_one(env: EnvpoolEnv, treatment: Treatment, n_envs: int) -> Encode:
-    made = treated(env, treatment)
+def _one_by_one(env: EnvpoolEnv, observation_steps: ObservationSteps, n_envs: int) -> Encode:
+    made = preprocess_observations(env, observation_steps)
     shape, dtype, last = encoding(made.observation_space)
     convert = observation_converter(made)
 

@@ -23,7 +23,7 @@ from gymnasium import spaces
 from longstride.envs.actions import discrete_actions, layers, mask_reader, members_of
 from longstride.envs.categoricals import Categoricals, argmax_of_each, is_multi_space
 from longstride.envs.gymnasium_batch import seed_spaces
-from longstride.envs.observations import Part, is_text, parts_of
+from longstride.envs.observations import ObservationPart, is_text, parts_of
 from longstride.errors import InputError
 
 _FIRST_FEW = 16  # steps, whose observations and rewards are kept
@@ -295,7 +295,7 @@ def fault_in(space: spaces.Space, value: Any) -> str | None:
     return f"holds {np.broadcast_to(array, low.shape)[outside][0]:.4g}" if outside.any() else None
 
 
-def _out_of_bounds(part: Part, value: Any) -> str | None:
+def _out_of_bounds(part: ObservationPart, value: Any) -> str | None:
     if not isinstance(space := part.space, spaces.Box):
         return None
     array = np.broadcast_to(value, space.shape)

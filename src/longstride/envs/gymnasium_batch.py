@@ -11,9 +11,9 @@ import numpy as np
 from longstride.envs.actions import any_has_mask, layers, mask_in, mask_reader, members_of
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
 from longstride.envs.categoricals import Categoricals, is_multi_space
+from longstride.envs.observation_steps import with_plain_spaces
 from longstride.envs.observations import Encoding, encoding
 from longstride.envs.raw_rewards import tally_raw_rewards
-from longstride.envs.treatment import with_plain_spaces
 
 
 def seed_spaces(env: gym.Env, seed: int) -> None:

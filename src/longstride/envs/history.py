@@ -38,13 +38,13 @@ class History:
         self._past_width = (length - 1) * (self._width + self._action_width)
         self._n_earlier = length - 1
         self._dtype = "float32" if layout.dtype == "uint8" else layout.dtype
-        most_nonzero = length * layout.most_marks + (length - 1) * n_nonzero
+        most_nonzero = length * layout.most_nonzero + (length - 1) * n_nonzero
         self.layout = dataclasses.replace(
             layout,
             shape=(self._past_width + self._width, *layout.shape[1:]),
             dtype=self._dtype,
             is_binary=layout.is_binary and layout.box is None,
-            most_marks=most_nonzero if layout.most_marks else 0,
+            most_nonzero=most_nonzero if layout.most_nonzero else 0,
         )
 
     def blank(self, count: int) -> np.ndarray:

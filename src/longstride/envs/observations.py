@@ -16,7 +16,7 @@ _LARGEST_EXACT = 2**24  # Past this, float32 skips whole numbers.
 _PIXEL_RANGES = [(0, 1), (-1, 1), (0, 255)]
 
 
-class Part(NamedTuple):
+class ObservationPart(NamedTuple):
     keys: tuple[Any, ...]  # through Dicts and Tuples; none for the whole observation
     space: spaces.Space
 
@@ -30,12 +30,12 @@ class Part(NamedTuple):
         return observation
 
 
-def parts_of(space: spaces.Space, keys: tuple[Any, ...] = ()) -> Iterator[Part]:
+def parts_of(space: spaces.Space, keys: tuple[Any, ...] = ()) -> Iterator[ObservationPart]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, each in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from parts_of(each, (*keys, key))
     else:
-        yield Part(keys, space)
+        yield ObservationPart(keys, space)
 
 
 def is_text(space: spaces.Space) -> bool:

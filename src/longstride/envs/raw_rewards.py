@@ -20,7 +20,7 @@ _OF_RETURNS = {"discounted", "return", "returns", "ret", "g"}
 _NOT_OF_REWARDS = {"obs", "observation", "action", "noise"}
 
 
-class _Tap(gym.Wrapper):
+class _RewardRecorder(gym.Wrapper):
     """It lies beneath a wrapper that may normalise rewards, and adds up those that go into it.
 
     A wrapper that only has a variance counts as a normaliser once a step has moved that variance.
@@ -53,7 +53,7 @@ class _Tap(gym.Wrapper):
 class Tally:
     """The raw rewards of one environment."""
 
-    def __init__(self, taps: list[_Tap]) -> None:
+    def __init__(self, taps: list[_RewardRecorder]) -> None:
         self._taps = taps  # from the inside out
 
     def take(self, outermost: float) -> float:
@@ -72,7 +72,7 @@ def tally_raw_rewards(env: gym.Env) -> Tally | None:
         if isinstance(layer, gym.Wrapper) and (
             _declares_raw_rewards(layer) or _variances_of(layer)
         ):
-            layer.env = tap = _Tap(layer)
+            layer.env = tap = _RewardRecorder(layer)
             taps.append(tap)
     return Tally(taps) if taps else None
 

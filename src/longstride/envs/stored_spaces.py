@@ -12,7 +12,7 @@ from longstride.envs.environment import Environment
 from longstride.envs.maker import Maker
 from longstride.envs.notes import Spaces
 from longstride.envs.observations import is_text
-from longstride.envs.preparation import Preparation
+from longstride.envs.preprocessing import Preprocessing
 from longstride.envs.users import layout_of
 
 
@@ -43,21 +43,21 @@ def stored_spaces(env: Environment) -> dict[str, Any] | None:
 
 
 def hollow_environment(
-    name: str, stored: Mapping[str, Any], preparation: Preparation
+    name: str, stored: Mapping[str, Any], preprocessing: Preprocessing
 ) -> Environment:
     """Return the environment as a trainer needs it to build its networks."""
     raw = Hollow(stored)
-    codebook = preparation.codebook
+    codebook = preprocessing.codebook
     if keeps_space := codebook is None and not isinstance(raw.action_space, spaces.Discrete):
         codebook = stand_in_codebook(raw.action_space)
-    coded = Preparation(codebook=codebook).apply(raw)
+    coded = Preprocessing(codebook=codebook).apply(raw)
     env = Environment(
         name,
         "gymnasium",
         {},
-        layout_of(coded, preparation.observations, stored["has_masks"]),
+        layout_of(coded, preprocessing.observations, stored["has_masks"]),
         maker=Maker(Hollow, {"stored": stored}),
-        preparation=Preparation((), codebook, preparation.observations),
+        preprocessing=Preprocessing((), codebook, preprocessing.observations),
         spaces=Spaces(raw.observation_space, raw.action_space),
     )
     if not keeps_space:

@@ -20,8 +20,13 @@ from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand
 from longstride.envs.environment import Environment
 from longstride.envs.first_steps import DIGESTED_STEPS, check_interface, take_first_steps
 from longstride.envs.maker import Maker, ids_asked_for, portable
+from longstride.envs.observation_steps import (
+    ObservationSteps,
+    observation_steps_for,
+    preprocess_observations,
+)
 from longstride.envs.observations import (
-    Part,
+    ObservationPart,
     encoding,
     holds_amounts,
     holds_booleans,
@@ -30,22 +35,21 @@ from longstride.envs.observations import (
     parts_of,
     pictures_in,
 )
-from longstride.envs.preparation import Preparation, Wrapper
-from longstride.envs.treatment import Treatment, treated, treatment_for
+from longstride.envs.preprocessing import Preprocessing, Wrapper
 from longstride.errors import InputError, StudyError, unknown
 from longstride.seeds import seeded_globals
 from longstride.staleness import UserCode, files_read
 
 
 @dataclasses.dataclass(frozen=True)
-class Handling:
+class PreprocessingOptions:
     """What a study asks to be done with its environments."""
 
     wrappers: tuple[Wrapper, ...] = ()
     actions: Any = None  # as `codebook_for` takes it
     rescale: bool = False
     checks: bool = True
-    stored: Preparation | None = None  # its codebook and treatment are taken as they are
+    stored: Preprocessing | None = None  # its codebook and treatment are taken as they are
 
 
 def find_id(name: str) -> EnvSpec | None:
@@ -70,17 +74,20 @@ def find_in_module(reference: str) -> EnvSpec | Callable[..., gym.Env]:
 
 
 def examine(
-    name: str, factory: EnvSpec | Callable[..., gym.Env], args: Mapping, handling: Handling
+    name: str,
+    factory: EnvSpec | Callable[..., gym.Env],
+    args: Mapping,
+    options: PreprocessingOptions,
 ) -> Environment:
     """Check the environment, and learn whose code it runs and how it must be prepared."""
     _check_time_limit(args.get("max_episode_steps"))
     with _explained(name, args):
-        wrappers = tuple(wrapper.loaded() for wrapper in handling.wrappers)
+        wrappers = tuple(wrapper.loaded() for wrapper in options.wrappers)
         maker = Maker(portable(factory) if isinstance(factory, EnvSpec) else factory, args)
         code = UserCode(maker.factory, *((each.code, each.args) for each in wrappers))
         with files_read() as files:
             # Some simulators run only once in a process, so the copies follow each other.
-            examine_copy = functools.partial(_examine_copy, name, maker, wrappers, handling, code)
+            examine_copy = functools.partial(_examine_copy, name, maker, wrappers, options, code)
             first, second = examine_copy(), examine_copy(most_steps=max(DIGESTED_STEPS))
     code.forget_side_effects()
     # Steps that differ between two copies under one seed can't show a change.
@@ -92,31 +99,33 @@ def _examine_copy(
     name: str,
     maker: Maker,
     wrappers: tuple[Wrapper, ...],
-    handling: Handling,
+    options: PreprocessingOptions,
     code: UserCode,
     **count: int,
 ) -> Environment:
     with seeded_globals(0):
         with ids_asked_for() as asked:
             check_interface(name, made := maker())
-            raw = Preparation(wrappers).apply(made)
+            raw = Preprocessing(wrappers).apply(made)
         with contextlib.closing(raw):
             check_interface(name, raw)
             registered = tuple(map(portable, asked))
             code.add(*registered, *map(type, layers(raw)))
-            codebook, why_no_codebook = _codebook(raw.action_space, handling)
-            coded = Preparation(codebook=codebook).apply(raw)
+            codebook, why_no_codebook = _codebook(raw.action_space, options)
+            coded = Preprocessing(codebook=codebook).apply(raw)
             # A mask may forbid all of a default codebook, so the whole space is played instead.
-            plays_whole = is_multi_space(raw.action_space) and handling.actions is None
+            plays_whole = is_multi_space(raw.action_space) and options.actions is None
             first = take_first_steps(
-                name, raw if plays_whole else coded, checks=handling.checks, **count
+                name, raw if plays_whole else coded, checks=options.checks, **count
             )
-            if handling.stored is not None:
-                treatment = handling.stored.observations
+            if options.stored is not None:
+                observation_steps = options.stored.observations
             else:
-                treatment = treatment_for(coded, first.observations, rescale=handling.rescale)
+                observation_steps = observation_steps_for(
+                    coded, first.observations, rescale=options.rescale
+                )
 
-            layout = layout_of(coded, treatment, first.has_masks)
+            layout = layout_of(coded, observation_steps, first.has_masks)
     return Environment(
         name,
         "gymnasium",
@@ -124,7 +133,7 @@ def _examine_copy(
         layout,
         code,
         maker=dataclasses.replace(maker, registered=registered),
-        preparation=Preparation(wrappers, codebook, treatment),
+        preprocessing=Preprocessing(wrappers, codebook, observation_steps),
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
         cautions=tuple(first.overshoots.values()),
         lacks_time_limit=not first.has_time_limit,
@@ -136,16 +145,18 @@ def _examine_copy(
     )
 
 
-def _codebook(space: gym.Space, handling: Handling) -> tuple[Codebook | None, str | None]:
+def _codebook(
+    space: gym.Space, options: PreprocessingOptions
+) -> tuple[Codebook | None, str | None]:
     """For a space that no codebook fits, return a stand-in, and the reason."""
-    if handling.stored and handling.stored.codebook:
-        return handling.stored.codebook, None
+    if options.stored and options.stored.codebook:
+        return options.stored.codebook, None
     if isinstance(space, gym.spaces.Discrete):
         return None, None
     try:
-        return codebook_for(space, handling.actions), None
+        return codebook_for(space, options.actions), None
     except InputError as error:
-        if handling.actions is not None or not (is_float_box(space) or is_multi_space(space)):
+        if options.actions is not None or not (is_float_box(space) or is_multi_space(space)):
             raise
         return stand_in_codebook(space), f"{error} Without macros, ppo and a2c need no codebook."
 
@@ -175,11 +186,13 @@ def _explained(name: str, args: Mapping) -> Iterator[None]:
         raise StudyError(f"Making {name} failed:\n{traceback.format_exc()}") from error
 
 
-def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
+def layout_of(coded: gym.Env, observation_steps: ObservationSteps, has_masks: bool) -> Layout:
     """Describe an environment with Discrete actions, as a learner sees it after the treatment."""
-    space = treated(coded, treatment).observation_space
+    space = preprocess_observations(coded, observation_steps).observation_space
     names, (shape, dtype, _) = action_names(coded), encoding(space)
-    uncoded = [p for p in parts_of(coded.observation_space) if p.name not in treatment.codes]
+    uncoded = [
+        p for p in parts_of(coded.observation_space) if p.name not in observation_steps.codes
+    ]
     return Layout(
         n_actions=len(names),
         action_names=names,
@@ -189,16 +202,18 @@ def layout_of(coded: gym.Env, treatment: Treatment, has_masks: bool) -> Layout:
         has_masks=has_masks,
         has_amounts=any(holds_amounts(part.space) for part in uncoded),
         is_binary=holds_booleans(space),
-        most_marks=sum(_most_marks(p, treatment) for p in parts_of(coded.observation_space)),
-        pictures=pictures_in(space) if treatment.images else (),
+        most_nonzero=sum(
+            _most_nonzero(p, observation_steps) for p in parts_of(coded.observation_space)
+        ),
+        pictures=pictures_in(space) if observation_steps.images else (),
     )
 
 
-def _most_marks(part: Part, treatment: Treatment) -> int:
+def _most_nonzero(part: ObservationPart, observation_steps: ObservationSteps) -> int:
     space = part.space
-    if is_text(space) and treatment.without_text:
+    if is_text(space) and observation_steps.without_text:
         return 0
     is_coded = isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
-    if is_coded or part.name in treatment.codes:
+    if is_coded or part.name in observation_steps.codes:
         return math.prod(space.shape or ())
     return gym.spaces.flatdim(space)

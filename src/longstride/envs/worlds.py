@@ -34,7 +34,7 @@ class World:
             action_names=self.action_names,
             shape=self.observations.shape[1:],
             finite=True,
-            most_marks=int(np.count_nonzero(self.observations, axis=1).max()),
+            most_nonzero=int(np.count_nonzero(self.observations, axis=1).max()),
             has_goal=self.goal is not None,
         )
 

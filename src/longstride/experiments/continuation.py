@@ -3,14 +3,14 @@
 import dataclasses
 from typing import Any, NamedTuple
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.deploy.saved import agent_trial, environment_as_trained, known_environment
 from longstride.envs.environment import Environment
 from longstride.envs.stored_spaces import as_stored
 from longstride.errors import InputError
 from longstride.learners import with_settings
 from longstride.runtime.folder import open_run
-from longstride.runtime.stored import restore_training
+from longstride.runtime.stored import restore_config
 from longstride.runtime.training import STATE, SavedState
 from longstride.staleness import digest
 from longstride.studies.routing import learner_keys, route_settings
@@ -24,7 +24,7 @@ _FIXED_SETTINGS |= {"normalize", "normalize_reward", "n_envs", "step_unit", "uni
 
 
 class Continuation(NamedTuple):
-    training: Training  # whose steps are those that it has had so far
+    config: RunConfig  # whose steps are those that it has had so far
     state: SavedState
     entry_wrappers: int  # how many of its first wrappers are an RL Zoo entry's
 
@@ -47,14 +47,14 @@ def continuation_of(study: TrainStudy) -> Continuation:
         refuse_inexact(details["inexact_args"], study.env_args)
     env = environment_as_trained(trial.spec["env"], study.env, study.env_args)
     _refuse_other_spaces(known_environment(run, trial.spec), env)
-    training = restore_training(trial.spec, env)
-    changes = route_settings(study.settings, learner_keys(training.learner))[training.learner]
-    changed = with_settings(training, changes)
+    config = restore_config(trial.spec, env)
+    changes = route_settings(study.settings, learner_keys(config.learner))[config.learner]
+    changed = with_settings(config, changes)
     for name in sorted(_FIXED_SETTINGS & changes.keys()):
-        if getattr(changed.settings, name) != getattr(training.settings, name):
+        if getattr(changed.settings, name) != getattr(config.settings, name):
             raise InputError(f"The agent's saved state depends on {name}, so that can't change.")
     content = run.folder.read(f"{record.key}.{STATE}")
-    if explorer := training.variant.explorer:  # which is stored without its name
+    if explorer := config.variant.explorer:  # which is stored without its name
         named = explorer._replace(name=record.labels.explore or "")
         changed = dataclasses.replace(
             changed, variant=dataclasses.replace(changed.variant, explorer=named)

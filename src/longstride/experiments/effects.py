@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.dynamics import dynamics_of
 from longstride.envs.worlds import World
 from longstride.macros.execution import choices_of
@@ -15,7 +15,7 @@ from longstride.runtime.record import Effect, EffectMap
 from longstride.variant import Variant
 
 
-def effects(plain: Training, variants: Sequence[Variant]) -> tuple[Effect, ...]:
+def effects(plain: RunConfig, variants: Sequence[Variant]) -> tuple[Effect, ...]:
     """Compute the effects of each set of macros and repeat, if the transition table is known."""
     env, settings = plain.env, plain.settings
     names = env.layout.action_names

@@ -10,7 +10,7 @@ from longstride.learners import learner_name, with_variant
 from longstride.macros.parsing import NO_MACRO
 from longstride.report.diagnostics import diagnostic_sections
 from longstride.report.durations import duration_sections
-from longstride.report.figures import learning_curve, look, panels
+from longstride.report.figures import learning_curve, line_style, panels
 from longstride.report.frame import agent_section
 from longstride.report.glossary import score_in_words
 from longstride.report.page import Page, Section, Table
@@ -19,23 +19,23 @@ from longstride.runtime.film import FilmSpec
 from longstride.runtime.folder import Identity, Run, RunFolder
 from longstride.runtime.progress import Phase
 from longstride.runtime.record import Measures, curves_of
-from longstride.runtime.training import TrainingSpec, keep_only_state_of, training_trial
+from longstride.runtime.training import RunSpec, keep_only_state_of, training_trial
 from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.studies.clock import Clock
+from longstride.studies.configs import (
+    environment_details,
+    environment_identity,
+    environments_of,
+    plain_config,
+    usual_learner,
+    variant_for,
+)
 from longstride.studies.plan import Plan, Procedure, stop_if_all_failed
 from longstride.studies.result import Result, common_fields, uses_of_agent
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, TrainStudy, as_plain
 from longstride.studies.timed_run import STRETCHES, steps_in_time, train_in_time
-from longstride.studies.trainings import (
-    environment_details,
-    environment_identity,
-    environments_of,
-    plain_training,
-    usual_learner,
-    variant_for,
-)
 
 _FILMED_FROM = 20_000  # steps. A shorter run may take less time than starting a worker to film it.
 
@@ -43,18 +43,18 @@ _FILMED_FROM = 20_000  # steps. A shorter run may take less time than starting a
 def plan(study: TrainStudy, options: Options) -> Plan:
     started = time.monotonic()
     spec, done, details = _continued(study) if study.continue_from else (_new(study), 0, {})
-    training, more = spec.training, spec.training.steps - done
-    if not training.is_small and options.cluster is None:  # Threads only slow a small network down.
-        training = dataclasses.replace(training, threads=options.cores)
-    training = training.with_seed(trial_seed(study.seed, "compare", 0))
-    spec = dataclasses.replace(spec, training=training, keeps_state=training.settings.can_be_saved)
+    config, more = spec.config, spec.config.steps - done
+    if not config.is_small and options.cluster is None:  # Threads only slow a small network down.
+        config = dataclasses.replace(config, threads=options.cores)
+    config = config.with_seed(trial_seed(study.seed, "compare", 0))
+    spec = dataclasses.replace(spec, config=config, keeps_state=config.settings.can_be_saved)
     if study.time:
-        fitting = steps_in_time(training, study.time)
+        fitting = steps_in_time(config, study.time)
         more = min(fitting, more) if study.steps else fitting
     spent = time.monotonic() - started
 
-    def trial_of(stretch: TrainingSpec) -> Trial:
-        return training_trial(stretch, "train", training.seed)
+    def trial_of(stretch: RunSpec) -> Trial:
+        return training_trial(stretch, "train", config.seed)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
         yield Phase(runs=1, is_one_agent=True)
@@ -62,66 +62,66 @@ def plan(study: TrainStudy, options: Options) -> Plan:
             stop_if_all_failed(records := (yield [trial_of(spec)]))
             agent = records[0]
         else:
-            most_steps = training.steps if study.steps else math.inf
+            most_steps = config.steps if study.steps else math.inf
             clock = Clock(folder, study.time, spent)
             _, agent = yield from train_in_time(spec, done, most_steps, clock, trial_of)
             keep_only_state_of(folder, agent.key)
         if spec.keeps_state and (agent.measures.env_steps or 0) >= _FILMED_FROM:
-            yield FilmSpec(training, agent)
+            yield FilmSpec(config, agent)
 
     trial = trial_of(spec)
     fixed = {
         "kind": "train",
-        "env": training.env.name,
+        "env": config.env.name,
         **environment_identity(study),
-        "learner": training.learner,
-        "steps": training.steps,
-        "settings": as_plain(training.given),
+        "learner": config.learner,
+        "steps": config.steps,
+        "settings": as_plain(config.given),
         "seed": study.seed,
-        "macros": training.variant.macros,
-        "repeat": training.variant.repeat,
-        "durations": training.variant.durations,
+        "macros": config.variant.macros,
+        "repeat": config.variant.repeat,
+        "durations": config.variant.durations,
         "explore": trial.labels.explore,
         "time": study.time,
         "continues": trial.spec.stored().get("parent"),
     }
     return Plan(
-        name=f"train {training.env.name} {training.learner}",
+        name=f"train {config.env.name} {config.learner}",
         study=study,
         identity=Identity(fixed, {"training": trial.spec.stored()}),
         details={
-            "subject": training.subject,
-            **environment_details(study, training.env),
+            "subject": config.subject,
+            **environment_details(study, config.env),
             **details,
-            "used": {training.learner: trial.spec.stored()},
+            "used": {config.learner: trial.spec.stored()},
         },
         runs=STRETCHES if study.time else 1,
         procedure=procedure,
-        workload=[(training.with_steps(more), 1)],
+        workload=[(config.with_steps(more), 1)],
         seconds=study.time or math.inf,
         in_process=options.cluster is None,
     )
 
 
-def _new(study: TrainStudy) -> TrainingSpec:
+def _new(study: TrainStudy) -> RunSpec:
     [env], table = environments_of(study, [study.env]), study.whole_variant()
     learner = learner_name(study.learner or usual_learner([env]))
     settings = route_settings(study.settings, learner_keys(learner))[learner]
     settings |= route_settings(table.pop("settings", {}), learner_keys(learner))[learner]
-    plain = plain_training(study, env, learner, settings)
+    plain = plain_config(study, env, learner, settings)
     plain = dataclasses.replace(plain, has_rivals=False)
-    return TrainingSpec(with_variant(plain, variant_for(plain, table)))
+    return RunSpec(with_variant(plain, variant_for(plain, table)))
 
 
-def _continued(study: TrainStudy) -> tuple[TrainingSpec, int, dict[str, Any]]:
+def _continued(study: TrainStudy) -> tuple[RunSpec, int, dict[str, Any]]:
     """Return the spec that goes on from another folder's agent, its steps so far and its details.
 
     Without `steps`, it is trained for as many again.
     """
-    training, state, entry_wrappers = continuation_of(study)
-    steps = training.steps + study.scaled(study.steps or training.steps)
-    spec = TrainingSpec(training.with_steps(steps), origin=state)
-    return spec, training.steps, {"entry_wrappers": entry_wrappers}
+    config, state, entry_wrappers = continuation_of(study)
+    steps = config.steps + study.scaled(study.steps or config.steps)
+    spec = RunSpec(config.with_steps(steps), origin=state)
+    return spec, config.steps, {"entry_wrappers": entry_wrappers}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -189,7 +189,7 @@ def page(result: TrainResult, run: Run) -> Page:
         names = ["curve"] if macro == NO_MACRO else ["curve", "macro_curve"]
         figure, axes = panels(len(names))
         for each, name in zip(axes, names, strict=True):
-            learning_curve(each, records, macro, name, **look(1))
+            learning_curve(each, records, macro, name, **line_style(1))
         rows = [
             ["Macros", macro],
             ["Repeat", str(records[0].labels.repeat)],

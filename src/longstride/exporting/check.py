@@ -9,7 +9,7 @@ import numpy as np
 import onnxruntime
 from gymnasium import spaces
 
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.deploy.agent import Agent
 from longstride.envs.box_scale import scale_of
 from longstride.errors import StudyError
@@ -23,35 +23,35 @@ _DRAWS = 400
 _TOLERANCE = 1e-3  # of a continuous action, as a share of its size plus the radius of its Box
 
 
-def check_likeliest(content: bytes, agent: Agent, training: Training) -> None:
+def check_likeliest(content: bytes, agent: Agent, config: RunConfig) -> None:
     """Refuse a model unless it takes the agent's likeliest actions over whole episodes."""
     session, rng = _session(content), np.random.default_rng(0)
     state, own_state = _blank_state(session, _EPISODES), None
     has_parted = np.zeros(_EPISODES, bool)
-    memory = training.settings.history + 2 * training.strides.longest
+    memory = config.settings.history + 2 * config.strides.longest
     for _ in range(min(_FEWEST_STEPS + memory, _MOST_STEPS)):
-        inputs = _random_inputs(agent, training, _EPISODES, rng)
+        inputs = _random_inputs(agent, config, _EPISODES, rng)
         actions, state = session.run(["action", "next_state"], inputs | {"state": state})
         expected, own_state = _predict(agent, inputs, own_state, deterministic=True)
-        is_close = np.abs(_rows(actions) - _rows(expected)) <= _slack(expected, training)
+        is_close = np.abs(_rows(actions) - _rows(expected)) <= _slack(expected, config)
         has_parted |= ~is_close.all(axis=1)
     if has_parted.sum() > _MOST_PARTED:
         raise _failure(f"took other actions in {has_parted.sum()} of {_EPISODES} episodes")
 
 
-def check_samples(content: bytes, agent: Agent, training: Training) -> None:
+def check_samples(content: bytes, agent: Agent, config: RunConfig) -> None:
     """Refuse a model unless its draws for one observation are distributed as the agent's are.
 
     This is a Kolmogorov-Smirnov test for each dimension, which allows a distance of a quarter.
     Equal distributions exceed that in fewer than one of 10^10 tests.
     """
-    session, one = _session(content), _random_inputs(agent, training, 1, np.random.default_rng(0))
+    session, one = _session(content), _random_inputs(agent, config, 1, np.random.default_rng(0))
     inputs = {name: each.repeat(_DRAWS, axis=0) for name, each in one.items()}
     [actions] = session.run(["action"], inputs | {"state": _blank_state(session, _DRAWS)})
     expected, _ = _predict(agent, inputs, None, deterministic=False)
     ours, theirs, gap = np.sort(_rows(actions), 0), np.sort(_rows(expected), 0), _DRAWS // 4
     for lower, upper in (ours[:-gap], theirs[gap:]), (theirs[:-gap], ours[gap:]):
-        if not (lower <= upper + _slack(upper, training)).all():
+        if not (lower <= upper + _slack(upper, config)).all():
             raise _failure("drew its actions from another distribution")
 
 
@@ -65,18 +65,16 @@ def _blank_state(session: onnxruntime.InferenceSession, count: int) -> np.ndarra
     return np.zeros((count, session.get_inputs()[-1].shape[1]), np.float32)
 
 
-def _random_inputs(
-    agent: Agent, training: Training, count: int, rng: np.random.Generator
-) -> Arrays:
+def _random_inputs(agent: Agent, config: RunConfig, count: int, rng: np.random.Generator) -> Arrays:
     """Draw a batch for every input but the state. Each mask allows some action."""
     parts = observed_parts(agent.observation_space)
     inputs = {name: _random_values(part.space, count, rng) for name, part in parts.items()}
-    if (world := training.env.world) is not None:  # Its agents take only its one-hot vectors.
+    if (world := config.env.world) is not None:  # Its agents take only its one-hot vectors.
         inputs = {"observation": rng.choice(world.observations, count)}
-    if training.settings.action_masks:
-        needed = masks.needed_entries(agent.action_space, training)
+    if config.settings.action_masks:
+        needed = masks.needed_entries(agent.action_space, config)
         mask = (rng.random((count, len(needed))) < 0.7) | needed[:, 0]
-        if (categoricals := training.env.layout.categoricals) is not None:
+        if (categoricals := config.env.layout.categoricals) is not None:
             mask[:, categoricals.entries(np.zeros_like(categoricals.sizes))] = True
         if not (names := masks.observed_mask_inputs(agent.observation_space)):
             inputs[masks.MASK] = mask
@@ -118,9 +116,9 @@ def _rows(actions: np.ndarray) -> np.ndarray:
     return actions.reshape(len(actions), -1).astype(float)
 
 
-def _slack(actions: np.ndarray, training: Training) -> np.ndarray | float:
+def _slack(actions: np.ndarray, config: RunConfig) -> np.ndarray | float:
     """Return how far rounding may move each number of these actions. Discrete ones can't move."""
-    box = training.env.layout.box
+    box = config.env.layout.box
     return 0.0 if box is None else _TOLERANCE * (np.abs(_rows(actions)) + scale_of(box).radius)
 
 

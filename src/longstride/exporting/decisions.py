@@ -11,13 +11,13 @@ import numpy as np
 from longstride.agents.architecture import Architecture
 from longstride.agents.sac import HIGHEST_LOG_STD, LOWEST_LOG_STD
 from longstride.agents.settings import SACSettings
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.box_scale import scale_of
 from longstride.exporting.graph import Graph
 from longstride.macros.durations import durations_up_to
 
 
-class Head(NamedTuple):
+class PolicyHead(NamedTuple):
     """The outputs of the policy's head, with what is needed to read them."""
 
     outputs: str
@@ -26,14 +26,14 @@ class Head(NamedTuple):
     samples: bool  # or else it takes the mode
 
 
-def choice(graph: Graph, head: Head, allowed: str | None, training: Training) -> str:
+def choice(graph: Graph, head: PolicyHead, allowed: str | None, config: RunConfig) -> str:
     """Return the index of an action or a macro. A mask forbids a macro by its first action."""
     if allowed is not None:
-        allowed = graph.add("Gather", allowed, [each[0] for each in training.choices], axis=1)
+        allowed = graph.add("Gather", allowed, [each[0] for each in config.choices], axis=1)
     return graph.add("ArgMax", _scores(graph, head.outputs, allowed, head.samples), axis=1)
 
 
-def combination(graph: Graph, head: Head, allowed: str | None, sizes: np.ndarray) -> str:
+def combination(graph: Graph, head: PolicyHead, allowed: str | None, sizes: np.ndarray) -> str:
     """Return an index for each dimension of a MultiDiscrete or MultiBinary space."""
     scores = _scores(graph, graph.columns(head.outputs, 0, sizes.sum()), allowed, head.samples)
     # Each dimension gets a row of its own, and a short one is padded with its last score.
@@ -42,12 +42,12 @@ def combination(graph: Graph, head: Head, allowed: str | None, sizes: np.ndarray
     return graph.add("ArgMax", rows, axis=2, keepdims=0)
 
 
-def continuous_action(graph: Graph, head: Head, training: Training) -> str:
+def continuous_action(graph: Graph, head: PolicyHead, config: RunConfig) -> str:
     """Return a flat action, scaled to the Box and clipped to its bounds."""
-    box, n_dimensions = training.env.layout.box, training.n_dimensions
+    box, n_dimensions = config.env.layout.box, config.n_dimensions
     assert box is not None
     (centre, radius, is_bounded), policy = scale_of(box), head.architecture.heads[0]
-    is_sac = isinstance(training.settings, SACSettings)
+    is_sac = isinstance(config.settings, SACSettings)
     first = policy.n_outputs - n_dimensions * (2 if is_sac else 1)
     x = graph.columns(head.outputs, first, first + n_dimensions)
     if head.samples:
@@ -67,12 +67,12 @@ def continuous_action(graph: Graph, head: Head, training: Training) -> str:
     return graph.add("Min", graph.add("Max", x, low), high)
 
 
-def hold_length(graph: Graph, head: Head, training: Training) -> str | np.ndarray:
+def hold_length(graph: Graph, head: PolicyHead, config: RunConfig) -> str | np.ndarray:
     """Return the primitive steps for which a combination or a continuous action is held."""
-    lengths = training.variant.repeat * np.array(durations_up_to(training.variant.durations), "f4")
+    lengths = config.variant.repeat * np.array(durations_up_to(config.variant.durations), "f4")
     if len(lengths) == 1:
         return lengths
-    logits = graph.columns(head.outputs, training.n_choices - len(lengths), training.n_choices)
+    logits = graph.columns(head.outputs, config.n_choices - len(lengths), config.n_choices)
     index = graph.add("ArgMax", _scores(graph, logits, None, head.samples), axis=1)
     return graph.add("Gather", lengths, index)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from longstride.deploy.agent import Agent
-from longstride.deploy.loading import run_of, training_to_play
+from longstride.deploy.loading import config_to_play, run_of
 from longstride.deploy.saved import agent_trial, is_deterministic, known_environment, saved_trainer
 from longstride.envs.own_statistics import own_statistics
 from longstride.errors import InputError, require_extra
@@ -55,19 +55,19 @@ def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> 
     spec = run.folder.trial(record.key).spec
     _refuse_unless_exportable(spec, list(model.ARCHITECTURES))
     with only_own_code(found, trust=trust):
-        trained = training_to_play(spec, known_environment(run, spec))
+        trained = config_to_play(spec, known_environment(run, spec))
     in_float32 = trained.settings.model_copy(update={"precision": "float32"})
-    training = dataclasses.replace(trained, settings=in_float32)
-    with saved_trainer(run, record, training) as trainer:
+    config = dataclasses.replace(trained, settings=in_float32)
+    with saved_trainer(run, record, config) as trainer:
         samples = not is_deterministic(record, trainer.policy)
-        agent = Agent(training, trainer.policy, deterministic=not samples, checks=False)
+        agent = Agent(config, trainer.policy, deterministic=not samples, checks=False)
         weights, statistics = trainer.weights(), own_statistics()
         metadata = {name: json.dumps(each.tolist()) for name, each in statistics.items()}
-        graph = model.agent_graph(agent, training, weights, samples=False)
-        check.check_likeliest(content := graph.serialized(metadata), agent, training)
+        graph = model.agent_graph(agent, config, weights, samples=False)
+        check.check_likeliest(content := graph.serialized(metadata), agent, config)
         if samples:  # Its graph differs from the one just checked only by the noise.
-            graph = model.agent_graph(agent, training, weights, samples=True)
-            check.check_samples(content := graph.serialized(metadata), agent, training)
+            graph = model.agent_graph(agent, config, weights, samples=True)
+            check.check_samples(content := graph.serialized(metadata), agent, config)
     try:
         write_atomically(out, content)
     except OSError as error:

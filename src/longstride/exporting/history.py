@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.box_scale import scale_of
 from longstride.exporting.graph import Graph
 from longstride.exporting.observations import float_type
@@ -16,24 +16,24 @@ from longstride.exporting.observations import float_type
 _TERMS = {"float32": 1, "float64": 3}
 
 
-def past_width(training: Training) -> int:
+def past_width(config: RunConfig) -> int:
     """Return the number of the state's columns that hold the past."""
-    return _past_size(training) * _TERMS[float_type(training)]
+    return _past_size(config) * _TERMS[float_type(config)]
 
 
-def stacked(graph: Graph, past: str, features: str, training: Training) -> str:
+def stacked(graph: Graph, past: str, features: str, config: RunConfig) -> str:
     """Return what the agent sees: the past that the state holds, and then the newest features."""
-    if (dtype := float_type(training)) == "float64":
-        terms = graph.reshape(graph.cast(past, dtype), [_TERMS[dtype], _past_size(training)])
+    if (dtype := float_type(config)) == "float64":
+        terms = graph.reshape(graph.cast(past, dtype), [_TERMS[dtype], _past_size(config)])
         past = graph.add("ReduceSum", terms, [1], keepdims=0)
     return graph.join([past, features])
 
 
-def next_past(graph: Graph, stack: str, primitive: str, training: Training) -> str:
+def next_past(graph: Graph, stack: str, primitive: str, config: RunConfig) -> str:
     """Return the next state's past: drop the oldest step, and add this primitive action."""
-    dtype, one_step = float_type(training), _past_size(training) // (training.settings.history - 1)
-    kept = graph.columns(stack, one_step, math.prod(training.layout.shape))
-    rest = graph.join([kept, graph.cast(_action_features(graph, primitive, training), dtype)])
+    dtype, one_step = float_type(config), _past_size(config) // (config.settings.history - 1)
+    kept = graph.columns(stack, one_step, math.prod(config.layout.shape))
+    rest = graph.join([kept, graph.cast(_action_features(graph, primitive, config), dtype)])
     terms = [graph.cast(rest, np.float32)]
     while len(terms) < _TERMS[dtype]:
         rest = graph.add("Sub", rest, graph.cast(terms[-1], dtype))
@@ -41,13 +41,13 @@ def next_past(graph: Graph, stack: str, primitive: str, training: Training) -> s
     return graph.join(terms)
 
 
-def _past_size(training: Training) -> int:
-    return math.prod(training.layout.shape) - math.prod(training.env.layout.shape)
+def _past_size(config: RunConfig) -> int:
+    return math.prod(config.layout.shape) - math.prod(config.env.layout.shape)
 
 
-def _action_features(graph: Graph, primitive: str, training: Training) -> str:
+def _action_features(graph: Graph, primitive: str, config: RunConfig) -> str:
     """Encode an action as one-hot vectors or, in a Box, as numbers from -1 to 1."""
-    layout = training.env.layout
+    layout = config.env.layout
     if layout.box is not None:
         centre, radius, _ = scale_of(layout.box)
         features = graph.add("Sub", primitive, np.float32(centre))

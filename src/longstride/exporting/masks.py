@@ -6,7 +6,7 @@ A mask has an entry for each value of each dimension of the environment's own ac
 import numpy as np
 from gymnasium import spaces
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.deploy.agent import Agent
 from longstride.envs.actions import MASK_KEYS
 from longstride.envs.categoricals import Categoricals, is_multi_space
@@ -24,14 +24,14 @@ def observed_mask_inputs(space: spaces.Space) -> list[str]:
     return []
 
 
-def needed_entries(space: spaces.Space, training: Training) -> np.ndarray:
+def needed_entries(space: spaces.Space, config: RunConfig) -> np.ndarray:
     """Mark the entries of a mask that must be true for each primitive action: [entries, actions].
 
     An agent with a categorical for each dimension has an action for each entry.
     """
-    codebook = training.env.preparation.codebook
+    codebook = config.env.preprocessing.codebook
     if not is_multi_space(space):
-        return np.eye(training.env.layout.n_actions, dtype=bool)
+        return np.eye(config.env.layout.n_actions, dtype=bool)
     categoricals = Categoricals(space)
     if codebook is None:
         return np.eye(categoricals.n_entries, dtype=bool)
@@ -41,14 +41,14 @@ def needed_entries(space: spaces.Space, training: Training) -> np.ndarray:
     return needed
 
 
-def allowed_primitives(graph: Graph, agent: Agent, training: Training) -> str:
+def allowed_primitives(graph: Graph, agent: Agent, config: RunConfig) -> str:
     """Add the mask's input unless it is observed, and return which primitive actions it allows."""
-    needed = needed_entries(agent.action_space, training)
+    needed = needed_entries(agent.action_space, config)
     if names := observed_mask_inputs(agent.observation_space):
         mask = graph.join([graph.cast(graph.add("Flatten", name), bool) for name in names])
     else:
         mask = graph.input(Port(MASK, bool, (len(needed),)))
-    if training.env.preparation.codebook is None:
+    if config.env.preprocessing.codebook is None:
         return mask
     forbidden = graph.cast(graph.add("Not", mask), np.float32)
     return graph.add("Equal", graph.add("MatMul", forbidden, np.float32(needed)), np.float32(0))

@@ -12,17 +12,17 @@ from longstride.agents.architecture import Architecture
 from longstride.agents.dqn import q_network
 from longstride.agents.on_policy import actor_critic
 from longstride.agents.sac import actor_network
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.deploy.agent import Agent
 from longstride.envs.actions import members_of
 from longstride.exporting import history, masks, strides
-from longstride.exporting.decisions import Head
+from longstride.exporting.decisions import PolicyHead
 from longstride.exporting.graph import Graph, Port, port_of
 from longstride.exporting.network import policy_outputs
 from longstride.exporting.observations import normalized, preprocessed
 
 # The learners that can be exported, each with the network that picks its actions.
-ARCHITECTURES: dict[str, Callable[[Training], Architecture]] = {
+ARCHITECTURES: dict[str, Callable[[RunConfig], Architecture]] = {
     "a2c": actor_critic,
     "ppo": actor_critic,
     "curiosity": actor_critic,
@@ -31,36 +31,36 @@ ARCHITECTURES: dict[str, Callable[[Training], Architecture]] = {
 }
 
 
-def agent_graph(agent: Agent, training: Training, weights: Arrays, *, samples: bool) -> Graph:
+def agent_graph(agent: Agent, config: RunConfig, weights: Arrays, *, samples: bool) -> Graph:
     """Build the graph of an agent that samples its actions, or else takes the likeliest."""
-    graph, architecture = Graph(), ARCHITECTURES[training.learner](training)
-    seen = preprocessed(graph, agent.observation_space, training)
-    has_masks = training.settings.action_masks
-    allowed = masks.allowed_primitives(graph, agent, training) if has_masks else None
-    first_of_past = strides.progress_width(training)
-    width = max(1, first_of_past + history.past_width(training))  # Some runtimes refuse 0.
+    graph, architecture = Graph(), ARCHITECTURES[config.learner](config)
+    seen = preprocessed(graph, agent.observation_space, config)
+    has_masks = config.settings.action_masks
+    allowed = masks.allowed_primitives(graph, agent, config) if has_masks else None
+    first_of_past = strides.progress_width(config)
+    width = max(1, first_of_past + history.past_width(config))  # Some runtimes refuse 0.
     state = graph.input(Port("state", np.float32, (width,)))
-    if training.history is not None:
-        seen = history.stacked(graph, graph.columns(state, first_of_past, width), seen, training)
+    if config.history is not None:
+        seen = history.stacked(graph, graph.columns(state, first_of_past, width), seen, config)
 
     inputs = normalized(graph, seen, weights)
-    outputs = policy_outputs(graph, inputs, training, architecture, weights)
-    head = Head(outputs, architecture, weights, samples)
-    primitive, progress = strides.step(graph, head, state, allowed, training)
+    outputs = policy_outputs(graph, inputs, config, architecture, weights)
+    head = PolicyHead(outputs, architecture, weights, samples)
+    primitive, progress = strides.step(graph, head, state, allowed, config)
 
     kept = [] if progress is None else [progress]
-    if training.history is not None:
-        kept.append(history.next_past(graph, seen, primitive, training))
+    if config.history is not None:
+        kept.append(history.next_past(graph, seen, primitive, config))
     space = agent.action_space
-    action = _own_action(graph, primitive, space, training)
+    action = _own_action(graph, primitive, space, config)
     graph.output(port_of("action", space), action)
     graph.output(Port("next_state", np.float32, (width,)), graph.join(kept or [state]))
     return graph
 
 
-def _own_action(graph: Graph, primitive: str, space: spaces.Space, training: Training) -> str:
+def _own_action(graph: Graph, primitive: str, space: spaces.Space, config: RunConfig) -> str:
     """Turn the agent's primitive action into a member of the environment's action space."""
-    layout, codebook = training.env.layout, training.env.preparation.codebook
+    layout, codebook = config.env.layout, config.env.preprocessing.codebook
     if (box := layout.box) is not None:
         action = graph.cast(graph.reshape(primitive, box.shape), box.dtype)
         if box.dtype == np.float64:  # The bounds that it was clipped to were rounded.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from longstride.agents.architecture import Architecture
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.batch import Layout
 from longstride.exporting.graph import Graph
 
@@ -17,10 +17,10 @@ _CONVOLUTIONS = {
 
 
 def policy_outputs(
-    graph: Graph, x: str, training: Training, architecture: Architecture, weights: Arrays
+    graph: Graph, x: str, config: RunConfig, architecture: Architecture, weights: Arrays
 ) -> str:
     """Return the outputs of the first head, which is the only one that actions depend on."""
-    network, layout = training.settings.network, training.layout
+    network, layout = config.settings.network, config.layout
     trunk, neck = architecture.torso_names
     if network != "mlp":
         if layout.pictures:
@@ -29,7 +29,7 @@ def policy_outputs(
             x = _convolutions(graph, graph.reshape(x, layout.shape), network, weights, trunk)
         x = graph.add("Relu", _linear(graph, x, weights, f"{neck}.0"))
     head = architecture.heads[0].name
-    n_hidden = len(training.settings.net_arch) if network == "mlp" else 0
+    n_hidden = len(config.settings.net_arch) if network == "mlp" else 0
     for depth in range(n_hidden):
         x = _linear(graph, x, weights, f"{head}.{2 * depth}")
         x = graph.add("Tanh" if architecture.activation == "tanh" else "Relu", x)

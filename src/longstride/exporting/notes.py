@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs import atari
-from longstride.envs.preparation import Preparation
+from longstride.envs.preprocessing import Preprocessing
 from longstride.envs.registration import DOOMS
 from longstride.exporting.graph import Port
 
@@ -36,9 +36,7 @@ def example(path: Path, inputs: Sequence[Port]) -> str:
     return "\n".join(lines)
 
 
-def left_outside(
-    stored: Mapping[str, Any], training: Training, statistics: Arrays
-) -> Iterator[str]:
+def left_outside(stored: Mapping[str, Any], config: RunConfig, statistics: Arrays) -> Iterator[str]:
     """Yield a note on each part of the agent that the file lacks. `stored` is its environment."""
     name = stored["name"]
     if name in DOOMS or (importlib.util.find_spec("ale_py") and name in atari.games()):
@@ -47,7 +45,7 @@ def left_outside(
             "The emulator's frame preprocessing is not in the file: skipping, greying, resizing "
             f"and stacking. Give it frames as longstride.make_env({name!r}{arguments}) does."
         )
-    if wrappers := Preparation.from_json(stored.get("preparation")).wrappers:
+    if wrappers := Preprocessing.from_json(stored.get("preparation")).wrappers:
         named = [each.name + (f" with {dict(each.args)}" if each.args else "") for each in wrappers]
         yield (
             "Wrappers are Python code, so they are not in the file. Play it on the environment "
@@ -58,7 +56,7 @@ def left_outside(
             "Your NormalizeObservation is not in the file, and must apply the statistics of "
             f"training. The file's metadata has them as JSON: {', '.join(statistics)}."
         )
-    if training.settings.uses_bfloat16 and not training.is_small:
+    if config.settings.uses_bfloat16 and not config.is_small:
         yield (
             "The agent trained in bfloat16, and the file computes in float32. It was checked "
             "against the same weights in float32, so close decisions may differ from load_agent's."

@@ -1,4 +1,4 @@
-"""Preprocess raw observations in the graph, as `envs/treatment.py` and `encoding` do in Python.
+"""Preprocess raw observations in the graph, as `envs/observation_steps.py` does in Python.
 
 The result is one flat row for each observation. An image lies in it with its channels first.
 """
@@ -10,16 +10,16 @@ import numpy as np
 from gymnasium import spaces
 
 from longstride.agents.normalization import CLIP, EPSILON
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
+from longstride.envs.observation_steps import bounded, preprocess_part, rescaling
 from longstride.envs.observations import (
-    Part,
+    ObservationPart,
     has_channels_last,
     holds_bytes,
     is_text,
     parts_of,
     picture_shape,
 )
-from longstride.envs.treatment import bounded, rescaling, treated_part
 from longstride.errors import InputError
 from longstride.exporting.graph import Graph, port_of
 
@@ -27,7 +27,7 @@ _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBina
 _RESERVED = ("state", "next_state", "action")
 
 
-def observed_parts(space: spaces.Space) -> dict[str, Part]:
+def observed_parts(space: spaces.Space) -> dict[str, ObservationPart]:
     """Return the parts of an observation by the names of their inputs. Text has no input.
 
     >>> bit = spaces.Discrete(2)
@@ -47,18 +47,18 @@ def observed_parts(space: spaces.Space) -> dict[str, Part]:
     return named
 
 
-def preprocessed(graph: Graph, space: spaces.Space, training: Training) -> str:
+def preprocessed(graph: Graph, space: spaces.Space, config: RunConfig) -> str:
     """Add an input for each part of the observation, and return their joined features."""
     features = []
     for name, part in observed_parts(space).items():
         x = graph.input(port_of(name, part.space))
-        features.append(graph.cast(_features(graph, x, part, training), float_type(training)))
+        features.append(graph.cast(_features(graph, x, part, config), float_type(config)))
     return graph.join(features)
 
 
-def float_type(training: Training) -> str:
+def float_type(config: RunConfig) -> str:
     """Return the type that the features have until they are normalised."""
-    return "float64" if training.layout.dtype == "float64" else "float32"
+    return "float64" if config.layout.dtype == "float64" else "float32"
 
 
 def normalized(graph: Graph, x: str, weights: Arrays) -> str:
@@ -71,27 +71,25 @@ def normalized(graph: Graph, x: str, weights: Arrays) -> str:
     return graph.add("Clip", x, np.float32(-CLIP), np.float32(CLIP))
 
 
-def _features(graph: Graph, x: str, part: Part, training: Training) -> str:
-    space, treatment = part.space, training.env.preparation.observations
+def _features(graph: Graph, x: str, part: ObservationPart, config: RunConfig) -> str:
+    space, observation_steps = part.space, config.env.preprocessing.observations
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
         return graph.one_hot(_counted_from(graph, x, space.start), sizes)
     if isinstance(space, spaces.Box):
-        if part.name in treatment.codes:
-            return _cell_codes(graph, x, space, treatment.codes[part.name])
-        if treatment.images and picture_shape(space):
+        if part.name in observation_steps.codes:
+            return _cell_codes(graph, x, space, observation_steps.codes[part.name])
+        if observation_steps.images and picture_shape(space):
             x = _channels_first(graph, x, space.shape)
             if not holds_bytes(space) and space.high.max() == 255:
                 x = graph.add("Div", graph.cast(x, np.float32), np.float32(255))
-        elif treatment.rescale and bounded(space).any():
+        elif observation_steps.rescale and bounded(space).any():
             middle, scale = rescaling(space)
             x = graph.add("Mul", graph.add("Sub", x, middle), scale)
-    if training.env.layout.is_image:
-        x = _channels_first(graph, x, treated_part(part, treatment).space.shape or ())
+    if config.env.layout.is_image:
+        x = _channels_first(graph, x, preprocess_part(part, observation_steps).space.shape or ())
     # The normaliser takes a plain image's bytes as they are. All other bytes are scaled to 0..1.
-    if holds_bytes(space) and not (
-        training.layout.dtype == "uint8" and training.settings.normalize
-    ):
+    if holds_bytes(space) and not (config.layout.dtype == "uint8" and config.settings.normalize):
         x = graph.add("Mul", graph.cast(x, np.float64), 1 / 255)
     return graph.reshape(x, [math.prod(space.shape or ())])
 

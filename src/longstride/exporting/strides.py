@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.categoricals import Categoricals
 from longstride.exporting import decisions
 from longstride.exporting.graph import Graph
@@ -25,30 +25,30 @@ class Step(NamedTuple):
     progress: str | None  # for the next call, or None if every decision lasts one step
 
 
-def progress_width(training: Training) -> int:
+def progress_width(config: RunConfig) -> int:
     """Return the number of the state's columns that hold the decision in progress."""
-    if training.strides.longest == 1:
+    if config.strides.longest == 1:
         return 0
-    categoricals = training.env.layout.categoricals
-    return 1 + (len(categoricals.sizes) if categoricals else training.n_dimensions)
+    categoricals = config.env.layout.categoricals
+    return 1 + (len(categoricals.sizes) if categoricals else config.n_dimensions)
 
 
 def step(
-    graph: Graph, head: decisions.Head, state: str, allowed: str | None, training: Training
+    graph: Graph, head: decisions.PolicyHead, state: str, allowed: str | None, config: RunConfig
 ) -> Step:
     """Go on with the decision in progress, or begin a new one where that has ended."""
-    layout, width = training.env.layout, progress_width(training)
+    layout, width = config.env.layout, progress_width(config)
     if layout.box is not None:
-        new = decisions.continuous_action(graph, head, training)
+        new = decisions.continuous_action(graph, head, config)
     elif layout.categoricals is not None:
         new = decisions.combination(graph, head, allowed, layout.categoricals.sizes)
     else:
-        new = decisions.choice(graph, head, allowed, training)
+        new = decisions.choice(graph, head, allowed, config)
     if not width:  # Macros of one action are choices too, so a choice may not be its own action.
-        actions = [each[0] for each in training.choices]
+        actions = [each[0] for each in config.choices]
         return Step(graph.add("Gather", actions, new) if actions else new, None)
-    if training.choices:
-        return _macro_step(graph, new, graph.columns(state, 0, 1), allowed, training.choices)
+    if config.choices:
+        return _macro_step(graph, new, graph.columns(state, 0, 1), allowed, config.choices)
     held, steps_left = graph.columns(state, 0, width - 1), graph.columns(state, width - 1, width)
     if layout.categoricals is not None:
         held = graph.cast(held, np.int64)
@@ -57,7 +57,7 @@ def step(
             steps_left = graph.add("Mul", steps_left, is_allowed)
     goes_on = graph.add("Greater", steps_left, _ZERO)
     primitive = graph.add("Where", goes_on, held, new)
-    length = graph.add("Where", goes_on, steps_left, decisions.hold_length(graph, head, training))
+    length = graph.add("Where", goes_on, steps_left, decisions.hold_length(graph, head, config))
     progress = graph.join([graph.cast(primitive, np.float32), graph.add("Sub", length, _ONE)])
     return Step(primitive, progress)
 

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longstride.agents.policy import Deterministic, Policy, Prediction, allowed_only
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError
-from longstride.integrations.own_wrappers import TrainerWrappers
+from longstride.integrations.own_wrappers import OwnWrappers
 from longstride.seeds import generator
 
 
 class RandomPolicy(Policy):
     """The untrained level, for a trainer that yields no policy before its first step."""
 
-    def __init__(self, training: Training) -> None:
-        self._training, self._rng = training, generator(training.seed, "untrained")
+    def __init__(self, config: RunConfig) -> None:
+        self._config, self._rng = config, generator(config.seed, "untrained")
 
     def predict(
         self,
@@ -25,8 +25,8 @@ class RandomPolicy(Policy):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
-        if (box := self._training.strides.box) is None:
-            draws = self._rng.random((len(observations), self._training.n_choices))
+        if (box := self._config.strides.box) is None:
+            draws = self._rng.random((len(observations), self._config.n_choices))
             return Prediction(Deterministic(allowed_only(draws, masks).argmax(1)))
         box.seed(int(self._rng.integers(2**31)))
         return Prediction(Deterministic(np.array([box.sample().ravel() for _ in observations])))
@@ -47,17 +47,17 @@ class _Asked(NamedTuple):
 class OwnPolicy(Policy):
     """Anything with Stable-Baselines3's `predict`, or a function from observation to action."""
 
-    def __init__(self, yielded: Any, training: Training, wrappers: TrainerWrappers) -> None:
+    def __init__(self, yielded: Any, config: RunConfig, wrappers: OwnWrappers) -> None:
         self._act = getattr(yielded, "predict", yielded)
         if not callable(self._act):
             raise InputError(
-                f"The learner {training.learner} yielded {type(yielded).__name__}. Yield something "
+                f"The learner {config.learner} yielded {type(yielded).__name__}. Yield something "
                 "with `predict`, or a function from an observation to an action."
             )
         self._takes = inspect.signature(self._act).parameters.keys()
         self.is_stochastic = "deterministic" in self._takes
         self._normalizer = getattr(yielded, "get_vec_normalize_env", lambda: None)()
-        self._shape = () if training.strides.box is None else (-1,)
+        self._shape = () if config.strides.box is None else (-1,)
         self._wrappers = wrappers
 
     def blank_memory(self, count: int) -> np.ndarray:

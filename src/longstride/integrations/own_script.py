@@ -4,7 +4,7 @@ import contextlib
 
 import gymnasium as gym
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import as_gymnasium
 from longstride.integrations.literals import Source
 from longstride.integrations.own_settings import OwnSettings
@@ -47,19 +47,19 @@ for model in {function}(make_env, STEPS, 0{keywords}):
 """
 
 
-def own_script(training: Training[OwnSettings]) -> str:
+def own_script(config: RunConfig[OwnSettings]) -> str:
     """Write the training out. The script lies beside the `variant.json` that has its strides."""
-    source, settings = Source(), training.settings
+    source, settings = Source(), config.settings
     source.imports.add("import gymnasium as gym")
-    with contextlib.closing(as_gymnasium(training.env)) as made:
+    with contextlib.closing(as_gymnasium(config.env)) as made:
         actions = made.action_space
-    lines = [f"env = {make_env_call(training.env, source)}"]
+    lines = [f"env = {make_env_call(config.env, source)}"]
     if settings.clip_rewards:
         source.imports.add("import numpy as np")
         lines.append("env = gym.wrappers.TransformReward(env, np.sign)")
     lines.append("env = longstride.wrap(env, Path(__file__).parent, trust=True)")
-    if training.variant.has_strides:
-        lines += renumbering(training, actions, source)
+    if config.variant.has_strides:
+        lines += renumbering(config, actions, source)
     elif isinstance(actions, gym.spaces.Discrete):
         lines.append('env = longstride.MacroActions(env, [])  # for info["env_steps"]')
     else:
@@ -67,7 +67,7 @@ def own_script(training: Training[OwnSettings]) -> str:
     function, keywords = source.of(settings.function), source.keywords(settings.keywords)
     return _SCRIPT.format(
         imports=source.import_lines(),
-        steps=training.steps,
+        steps=config.steps,
         make_env="\n".join(f"    {line}" for line in lines),
         function=function,
         keywords=keywords,

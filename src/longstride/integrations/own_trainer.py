@@ -16,18 +16,18 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.agents.deployment import POINTS, episodes_for_a_point
-from longstride.agents.evaluation import Playthrough, play_episodes
-from longstride.agents.log import TrainingLog
+from longstride.agents.episodes import Playthrough, play_episodes
+from longstride.agents.evaluation import POINTS, episodes_for_a_point
+from longstride.agents.log import RunLog
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.gymnasium_batch import seed_spaces
-from longstride.envs.treatment import with_plain_spaces
+from longstride.envs.observation_steps import with_plain_spaces
 from longstride.errors import InputError
 from longstride.integrations.own_policy import OwnPolicy, RandomPolicy
 from longstride.integrations.own_settings import STOPPED_EARLY, OwnSettings
-from longstride.integrations.own_wrappers import TrainerWrappers
+from longstride.integrations.own_wrappers import OwnWrappers
 from longstride.integrations.recording import EPISODE, RecordReturns
 from longstride.seeds import env_seeds, seeded_globals
 
@@ -44,26 +44,26 @@ class _Spent(BaseException):
 
 
 class OwnTrainer:
-    def __init__(self, training: Training[OwnSettings]) -> None:
-        self.training = training
-        self.policy: Policy = RandomPolicy(training)  # until the first is yielded
+    def __init__(self, config: RunConfig[OwnSettings]) -> None:
+        self.config = config
+        self.policy: Policy = RandomPolicy(config)  # until the first is yielded
 
-    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
-        training, settings = self.training, self.training.settings
+    def train(self, log: RunLog) -> Generator[Policy, None, None]:
+        config, settings = self.config, self.config.settings
         log.gradient_steps, has_yielded, idle, before = None, False, 0, 0
         updates: list[int] = []  # the steps between one policy and the next
         is_tried = False
         self._score(log, 0)
         log.start_clock()
-        with contextlib.closing(make_env := _Envs(training, log, self._score_if_due)):
+        with contextlib.closing(make_env := _Envs(config, log, self._score_if_due)):
             policies = settings.function(
-                make_env, log.total_steps, training.seed, **settings.keywords
+                make_env, log.total_steps, config.seed, **settings.keywords
             )
             if not inspect.isgenerator(policies):
-                raise InputError(f"The learner {training.learner} gave no generator.")
+                raise InputError(f"The learner {config.learner} gave no generator.")
             with contextlib.suppress(_Spent), contextlib.closing(policies):
                 for yielded in policies:
-                    self.policy, has_yielded = OwnPolicy(yielded, training, make_env.wrappers), True
+                    self.policy, has_yielded = OwnPolicy(yielded, config, make_env.wrappers), True
                     if not is_tried and (is_tried := make_env.wrappers.change_anything):
                         with _unless_refused():  # A refusal should not wait for training's end.
                             self._play(log, 0, count=1, longest=1)
@@ -76,27 +76,27 @@ class OwnTrainer:
                     yield self.policy
         if not log.steps or idle > _MOST_IDLE_YIELDS:
             raise InputError(
-                f"The learner {training.learner} takes no steps in an environment from make_env. "
+                f"The learner {config.learner} takes no steps in an environment from make_env. "
                 "It must train on those, and on no others."
             )
         if not has_yielded:
             raise InputError(
-                f"The learner {training.learner} yielded no policy within its {log.total_steps:,} "
+                f"The learner {config.learner} yielded no policy within its {log.total_steps:,} "
                 "steps. Have it yield after each update, or give it more steps."
             )
         # A trainer may leave out the update that no longer fits, as `steps // batch_size` does.
         # The first is no guide to that, since it may include a warm-up.
         allowed = max([_NEGLIGIBLE * log.total_steps, *[each for each in updates if each][1:]])
-        if training.has_rivals and not make_env.is_spent and log.total_steps - log.steps > allowed:
+        if config.has_rivals and not make_env.is_spent and log.total_steps - log.steps > allowed:
             raise InputError(
-                f"The learner {training.learner} {STOPPED_EARLY} {log.steps:,} of its "
+                f"The learner {config.learner} {STOPPED_EARLY} {log.steps:,} of its "
                 f"{log.total_steps:,} steps, so an agent with strides would get more steps than "
                 "the plain one. Have it train until Longstride ends it, as in `while True:`."
             )
         log.complete_curve()
 
-    def _score_if_due(self, log: TrainingLog, point: int) -> None:
-        is_due = point not in log.evaluations and self.training.settings.score == "evaluation"
+    def _score_if_due(self, log: RunLog, point: int) -> None:
+        is_due = point not in log.evaluations and self.config.settings.score == "evaluation"
         if is_due and isinstance(self.policy, RandomPolicy):
             log.evaluations[point] = log.evaluations[0]
         elif is_due:
@@ -104,23 +104,23 @@ class OwnTrainer:
             with _unless_refused():
                 self._score(log, point)
 
-    def _score(self, log: TrainingLog, point: int) -> None:
-        length = log.longest_episode or self.training.env.episode_steps
-        played = self._play(log, point, episodes_for_a_point(self.training, length))
+    def _score(self, log: RunLog, point: int) -> None:
+        length = log.longest_episode or self.config.env.episode_steps
+        played = self._play(log, point, episodes_for_a_point(self.config, length))
         log.evaluations[point] = statistics.fmean(sum(each.rewards) for each in played)
 
     def _play(
-        self, log: TrainingLog, point: int, count: int, longest: int | None = None
+        self, log: RunLog, point: int, count: int, longest: int | None = None
     ) -> list[Playthrough]:
         """Play the policy, and leave the generators that the trainer draws from as they were."""
         torch = sys.modules.get("torch")
         with (
-            seeded_globals(self.training.seed + point),
+            seeded_globals(self.config.seed + point),
             torch.random.fork_rng([]) if torch else contextlib.nullcontext(),
             log.evaluating() as watch,
         ):
             return play_episodes(
-                self.training,
+                self.config,
                 self.policy,
                 count,
                 deterministic=True,
@@ -156,20 +156,20 @@ class _Envs:
     """The function `make_env`. All of its environments draw on one budget."""
 
     def __init__(
-        self, training: Training, log: TrainingLog, before_step: Callable[[TrainingLog, int], None]
+        self, config: RunConfig, log: RunLog, before_step: Callable[[RunLog, int], None]
     ) -> None:
-        self.training, self.log, self._before_step = training, log, before_step
+        self.config, self.log, self._before_step = config, log, before_step
         self.made: list[gym.Env] = []
-        self.wrappers = TrainerWrappers()
+        self.wrappers = OwnWrappers()
         self._steps = 0  # primitive ones, with those of a macro in progress
         self._home, self._was_forked = os.getpid(), mmap.mmap(-1, 1)  # which forks share
 
     def __call__(self) -> gym.Env:
         self._refuse_other_process()
-        training, member = self.training, self.log.new_member(is_first=not self.made)
-        env = with_plain_spaces(as_gymnasium(training.env))
-        env = _Budgeted(RecordReturns(env, member, training.settings.clip_rewards), self)
-        self.made.append(_Logged(training.with_strides(env), self, member))
+        config, member = self.config, self.log.new_member(is_first=not self.made)
+        env = with_plain_spaces(as_gymnasium(config.env))
+        env = _Budgeted(RecordReturns(env, member, config.settings.clip_rewards), self)
+        self.made.append(_Logged(config.with_strides(env), self, member))
         return self.made[-1]
 
     @property
@@ -226,7 +226,7 @@ class _Logged(gym.Wrapper):
         # Trainers use seed + i, which the run with the next seed would use too.
         if seed is not None or not self._is_seeded:
             start = 2 * self._member + 1 if seed is None else 2 * int(seed)
-            [seed] = env_seeds(self._envs.training.seed, 1, start=start)
+            [seed] = env_seeds(self._envs.config.seed, 1, start=start)
             seed_spaces(self.env, seed)
         if not self._is_seeded:
             self.action_space.seed(seed)
@@ -239,7 +239,7 @@ class _Logged(gym.Wrapper):
             self._is_first_step = False
         *outcome, info = self.env.step(action)
         episodes = [info.pop(EPISODE)] if EPISODE in info else []
-        choice = np.zeros(1, int) if self._envs.training.is_continuous else np.reshape(action, 1)
+        choice = np.zeros(1, int) if self._envs.config.is_continuous else np.reshape(action, 1)
         self._envs.log.record(choice, np.array([info["env_steps"]]), episodes, first=self._member)
         return *outcome, info
 

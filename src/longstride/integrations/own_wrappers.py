@@ -22,7 +22,7 @@ _WATCHED_STEPS = 256
 _CONVERTERS = ("observation", "observations", "normalize_obs", "action", "actions")
 
 
-class TrainerWrappers:
+class OwnWrappers:
     """All the wrappers that a trainer has stepped its environments through."""
 
     def __init__(self) -> None:

@@ -19,13 +19,13 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from longstride.agents import networks
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.policy import Policy
 from longstride.agents.settings import FITS_FROM
-from longstride.agents.trainer import Arrays, Training
+from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.gymnasium_batch import seed_spaces
-from longstride.envs.treatment import with_plain_spaces
+from longstride.envs.observation_steps import with_plain_spaces
 from longstride.errors import InputError
 from longstride.exploration.explorer import Explorer
 from longstride.integrations.recording import EPISODE, RecordReturns
@@ -70,41 +70,39 @@ class _OurInfo(gym.Wrapper):
 
 
 class SB3:
-    def __init__(self, training: Training[SB3Settings]) -> None:
-        self.training = training
-        settings, arguments = training.settings, model_arguments(training)
+    def __init__(self, config: RunConfig[SB3Settings]) -> None:
+        self.config = config
+        settings, arguments = config.settings, model_arguments(config)
         if "buffer_size" in arguments:  # SB3 allocates all of it, however short the run.
-            arguments["buffer_size"] = min(
-                arguments["buffer_size"], training.steps + settings.n_envs
-            )
-        if isinstance(settings, SB3BoxSettings) and settings.noise_type and training.strides.box:
-            zeros = np.zeros(training.strides.box.shape)
+            arguments["buffer_size"] = min(arguments["buffer_size"], config.steps + settings.n_envs)
+        if isinstance(settings, SB3BoxSettings) and settings.noise_type and config.strides.box:
+            zeros = np.zeros(config.strides.box.shape)
             arguments["action_noise"] = NOISES[settings.noise_type](
                 zeros, zeros + settings.noise_std
             )
         # A model is made from its environments' spaces. Training opens others.
         with contextlib.closing(envs := self._envs()):
             policy = policy_of(settings, envs.observation_space)
-            algorithm = algorithm_of(training.learner)
+            algorithm = algorithm_of(config.learner)
             self.model = algorithm(
-                policy, envs, seed=training.seed, device=training.device, **arguments
+                policy, envs, seed=config.seed, device=config.device, **arguments
             )
         self.model.set_logger(Logger(None, []))
-        self._saves_replay = settings.saves_replay(training.layout)
+        self._saves_replay = settings.saves_replay(config.layout)
         self.normalizer: VecNormalize | None = self.model.get_vec_normalize_env()
         self.policy: Policy = SB3Policy(self.model, self.normalizer)
 
-    def train(self, log: TrainingLog) -> Generator[Policy, None, None]:
-        training, model = self.training, self.model
-        if (exploring := training.explorer) is not None:
-            rng = generator(training.seed, "explorer", log.env_steps)
-            explorer = Explorer(exploring, model.n_envs, training.n_choices, rng)
+    def train(self, log: RunLog) -> Generator[Policy, None, None]:
+        config, model = self.config, self.model
+        if (exploring := config.explorer) is not None:
+            rng = generator(config.seed, "explorer", log.env_steps)
+            explorer = Explorer(exploring, model.n_envs, config.n_choices, rng)
             explore_with(model, explorer, is_monitored=True)
         counting = self._optimizers()["optimizer"].register_step_post_hook(
             lambda *_: log.record_gradient_steps(1)
         )
-        with counting, self._open(training.env_seeds(log)):
-            yield from (self.policy for _ in updates(model, training.settings, log))
+        with counting, self._open(config.env_seeds(log)):
+            yield from (self.policy for _ in updates(model, config.settings, log))
         if not all(weights.isfinite().all() for weights in model.policy.parameters()):
             raise FloatingPointError("The loss is NaN or infinite.")
 
@@ -170,13 +168,13 @@ class SB3:
         return {} if learnt is None else {"log_ent_coef": learnt}
 
     def _make(self, member: int) -> gym.Env:
-        settings = self.training.settings
-        env = with_plain_spaces(as_gymnasium(self.training.env))
+        settings = self.config.settings
+        env = with_plain_spaces(as_gymnasium(self.config.env))
         env = RecordReturns(env, member, settings.clip_rewards)
-        return _OurInfo(self.training.with_strides(env), settings.action_masks)
+        return _OurInfo(self.config.with_strides(env), settings.action_masks)
 
     def _envs(self) -> VecEnv:
-        settings = self.training.settings
+        settings = self.config.settings
         envs = DummyVecEnv([functools.partial(self._make, i) for i in range(settings.n_envs)])
         if not (settings.normalize or settings.normalize_reward):
             return envs
@@ -196,9 +194,9 @@ class SB3:
         }
 
 
-def refuse_unless_builds(training: Training[SB3Settings]) -> None:
+def refuse_unless_builds(config: RunConfig[SB3Settings]) -> None:
     """Build the model once, since that is where Stable-Baselines3 checks its settings."""
-    short = dataclasses.replace(training, steps=1, device="cpu")  # for a small buffer
+    short = dataclasses.replace(config, steps=1, device="cpu")  # for a small buffer
     try:
         with seeded_globals(0), torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
             SB3(short)
@@ -207,7 +205,7 @@ def refuse_unless_builds(training: Training[SB3Settings]) -> None:
     except (AssertionError, ValueError, TypeError, NotImplementedError, RuntimeError) as error:
         reason = " ".join(str(error).split())
         raise InputError(
-            f"Stable-Baselines3 rejects these settings of {training.subject}: {reason}"
+            f"Stable-Baselines3 rejects these settings of {config.subject}: {reason}"
         ) from error
 
 
@@ -225,15 +223,15 @@ def policy_of(settings: SB3Settings, observations: gym.Space) -> Any:
     return network + ("LstmPolicy" if isinstance(settings, SB3RecurrentPPOSettings) else "Policy")
 
 
-def model_arguments(training: Training[SB3Settings]) -> dict[str, Any]:
+def model_arguments(config: RunConfig[SB3Settings]) -> dict[str, Any]:
     """Return the settings as the algorithm's constructor takes them, but for the action noise."""
-    settings = training.settings
+    settings = config.settings
     ours = SB3Settings.model_fields.keys() - _PASSED_ON
     if isinstance(settings, SB3BoxSettings):
         ours |= {"max_grad_norm", "noise_type", "noise_std"}
     arguments = {name: value for name, value in settings if name not in ours}
     # It is a new dictionary, since SB3 writes into it.
-    arguments["policy_kwargs"] = {**extractor_arguments(training), **settings.policy_kwargs}
+    arguments["policy_kwargs"] = {**extractor_arguments(config), **settings.policy_kwargs}
     if settings.lr_schedule == "linear" and not callable(settings.learning_rate):
         arguments["learning_rate"] = LinearSchedule(settings.learning_rate, 0, 1)
     for name in ("clip_range", "clip_range_vf"):

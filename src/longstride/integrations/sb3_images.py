@@ -8,30 +8,34 @@ from torch import Tensor, nn
 
 from longstride.agents.networks import convolutions
 from longstride.agents.settings import FITS_FROM, network_for
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.observations import holds_bytes, parts_of, picture_shape
 from longstride.integrations.sb3_settings import SB3Settings
 
 _FEATURES = 256  # of each image, as in Stable-Baselines3's CombinedExtractor
 
 
-def extractor_arguments(training: Training[SB3Settings]) -> dict[str, type]:
+def extractor_arguments(config: RunConfig[SB3Settings]) -> dict[str, type]:
     """Return `policy_kwargs` for our extractor, or none if SB3's Nature CNN takes every image."""
-    env, policy = training.env, training.settings.policy
+    env, policy = config.env, config.settings.policy
     if env.spaces is None:
         return {}
-    treatment = env.preparation.observations
-    parts = [each for each in parts_of(env.spaces.observations) if each.name not in treatment.codes]
+    observation_steps = env.preprocessing.observations
+    parts = [
+        each
+        for each in parts_of(env.spaces.observations)
+        if each.name not in observation_steps.codes
+    ]
     unfit = [each.space for each in parts if not _fits_nature(each.space)]
     # In a Dict, SB3 gives every image of bytes to its Nature CNN, however small the image is.
     is_dict = isinstance(env.spaces.observations, spaces.Dict)
     would_fail = is_dict and any(map(is_image_space, unfit))
-    has_others = treatment.images and any(map(picture_shape, unfit))
+    has_others = observation_steps.images and any(map(picture_shape, unfit))
     if policy == "auto":
         is_needed = would_fail or has_others
     else:
         is_needed = would_fail and policy in ("MultiInputPolicy", "MultiInputLstmPolicy")
-    is_chosen = "features_extractor_class" in training.settings.policy_kwargs
+    is_chosen = "features_extractor_class" in config.settings.policy_kwargs
     return {"features_extractor_class": ImageExtractor} if is_needed and not is_chosen else {}
 
 

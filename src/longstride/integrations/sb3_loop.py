@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.pace import Pace
 from longstride.agents.settings import Settings
 from longstride.inputs import check, parse_count
@@ -28,13 +28,13 @@ def learn(model: M, steps: int, *, pace: Literal["decision", "step"] = "decision
     (400, 19)
     """
     settings = check(Settings, {"n_envs": vars(model)["n_envs"], "pace": pace}, "argument")
-    log = TrainingLog(parse_count(steps), "env", settings.n_envs, None)
+    log = RunLog(parse_count(steps), "env", settings.n_envs, None)
     for _ in updates(model, settings, log):
         pass
     return model
 
 
-def updates(model: Any, settings: Settings, log: TrainingLog) -> Generator[None, None, None]:
+def updates(model: Any, settings: Settings, log: RunLog) -> Generator[None, None, None]:
     """Train until the log is finished, and yield after each rollout and its updates."""
     is_paced = settings.pace == "step"
     has_strides = model.env.has_attr("longest_choice")  # Otherwise "env_steps" is not ours.
@@ -58,7 +58,7 @@ def updates(model: Any, settings: Settings, log: TrainingLog) -> Generator[None,
             yield
 
 
-def _collect_and_update(model: Any, callback: Any, log: TrainingLog) -> None:
+def _collect_and_update(model: Any, callback: Any, log: RunLog) -> None:
     if hasattr(model, "rollout_buffer"):
         if model.collect_rollouts(model.env, callback, model.rollout_buffer, model.n_steps):
             model._update_current_progress_remaining(model.num_timesteps, log.total_steps)

@@ -6,10 +6,10 @@ from typing import Any
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import LinearSchedule
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import as_gymnasium
+from longstride.envs.observation_steps import with_plain_spaces
 from longstride.envs.raw_rewards import tally_raw_rewards
-from longstride.envs.treatment import with_plain_spaces
 from longstride.integrations.literals import Source
 from longstride.integrations.sb3 import NOISES, algorithm_of, model_arguments, policy_of
 from longstride.integrations.sb3_normalize import (
@@ -47,9 +47,9 @@ model = {algorithm}(
 """
 
 
-def sb3_script(training: Training[SB3Settings]) -> str:
+def sb3_script(config: RunConfig[SB3Settings]) -> str:
     """Write the training out. The script lies beside the `variant.json` that has its strides."""
-    settings, variant, env = training.settings, training.variant, training.env
+    settings, variant, env = config.settings, config.variant, config.env
     source = Source()
     imports = source.imports
     imports.add("from stable_baselines3.common.vec_env import DummyVecEnv")
@@ -61,9 +61,9 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         return source.of(value)
 
     with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
-        observations, actions = made.observation_space, training.strides.box or made.action_space
+        observations, actions = made.observation_space, config.strides.box or made.action_space
         monitor = code(RawMonitor if tally_raw_rewards(made) else Monitor)
-    arguments = {name: code(value) for name, value in model_arguments(training).items()}
+    arguments = {name: code(value) for name, value in model_arguments(config).items()}
     if "buffer_size" in arguments:
         arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"
     if isinstance(settings, SB3BoxSettings) and settings.noise_type:
@@ -75,12 +75,12 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
         imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
         raw = f"ClipRewardEnv({monitor}({raw}))"
-    trust = ", trust=True" if env.preparation.wrappers else ""  # as the script itself is trusted
+    trust = ", trust=True" if env.preprocessing.wrappers else ""  # as the script itself is trusted
     lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
     if not variant.has_strides and settings.takes_masks:
         lines.append("env = longstride.MacroActions(env, [])  # for its action_masks()")
     else:
-        lines += renumbering(training, actions, source)
+        lines += renumbering(config, actions, source)
     lines.append("return env" if settings.clip_rewards else f"return {monitor}(env)")
 
     envs = f"DummyVecEnv([make_env] * {settings.n_envs})"
@@ -90,7 +90,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
         envs += f"\nenvs = VecNormalize(envs, {', '.join(f'{k}={v!r}' for k, v in rules.items())})"
         if rules["norm_obs"] and has_integers(observations):
             envs += f"\n{code(declare_floats)}(envs)"
-    algorithm = algorithm_of(training.learner)
+    algorithm = algorithm_of(config.learner)
     imports.add(f"from {algorithm.__module__.partition('.')[0]} import {algorithm.__name__}")
     given = [
         code(policy_of(settings, observations)),
@@ -101,7 +101,7 @@ def sb3_script(training: Training[SB3Settings]) -> str:
     explorer = variant.explorer and f"longstride.add_explorer(model, {variant.explorer.name!r})\n"
     return _SCRIPT.format(
         imports=source.import_lines(),
-        steps=training.steps,
+        steps=config.steps,
         make_env="\n".join(f"    {line}" for line in lines),
         envs=envs,
         algorithm=algorithm.__name__,

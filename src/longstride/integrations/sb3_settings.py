@@ -69,7 +69,9 @@ class SB3Settings(Settings):
     def network_in_words(self, env: Environment) -> str:
         if self.policy != "auto":
             return plugins.name_of(self.policy)
-        is_cnn = env.preparation.observations.images or env.layout.image_side >= FITS_FROM["nature"]
+        is_cnn = (
+            env.preprocessing.observations.images or env.layout.image_side >= FITS_FROM["nature"]
+        )
         return "a convolutional network" if is_cnn else "an MLP"
 
     @field_validator("discount")

@@ -2,14 +2,14 @@
 
 import gymnasium as gym
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
 from longstride.integrations.literals import Source, UnwritableError, checked_name, survives_json
 
 
 def make_env_call(env: Environment, source: Source) -> str:
     """Write the call that makes the environment. `wrap` reads its wrappers from `variant.json`."""
-    for wrapper in env.preparation.wrappers:
+    for wrapper in env.preprocessing.wrappers:
         checked_name(wrapper.name)
         for key, value in wrapper.args.items():
             is_shape = key == "shape" and isinstance(value, tuple)  # which is made a tuple again
@@ -21,9 +21,9 @@ def make_env_call(env: Environment, source: Source) -> str:
     return f"longstride.make_env({checked_name(env.name)!r}{source.keywords(env.args)})"
 
 
-def renumbering(training: Training, actions: gym.Space, source: Source) -> list[str]:
+def renumbering(config: RunConfig, actions: gym.Space, source: Source) -> list[str]:
     """Write the line that numbers actions from 0, as training did, where `wrap` doesn't."""
-    is_kept = not training.variant.macros and training.variant.durations == 1
+    is_kept = not config.variant.macros and config.variant.durations == 1
     if not (is_kept and isinstance(actions, gym.spaces.Discrete) and actions.start):
         return []
     source.imports.add("import gymnasium as gym")

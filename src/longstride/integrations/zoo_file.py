@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from longstride.envs.preparation import Wrapper
+from longstride.envs.preprocessing import Wrapper
 from longstride.errors import InputError, fold, unknown
 from longstride.inputs import parse_count, read_text
 from longstride.integrations.zoo import normalizes, python_table
@@ -24,7 +24,7 @@ _EQUALS = {
 _MOST_VALUES = 10_000  # in an entry, once its aliases are spelt out
 
 
-class Entry(NamedTuple):
+class ZooEntry(NamedTuple):
     steps: int | None
     wrappers: list[Any]
     env_args: dict[str, Any]
@@ -47,7 +47,7 @@ _Loader.add_constructor(_TAG + "tuple", _Loader.construct_yaml_seq)
 _Loader.add_multi_constructor(_TAG + "name:", _Loader.dotted_name)
 
 
-def read_entry(path: Path, env: str, is_atari: bool, changes: Mapping[str, Any]) -> Entry:
+def read_entry(path: Path, env: str, is_atari: bool, changes: Mapping[str, Any]) -> ZooEntry:
     """Return the file's entry for `env`, with `changes`. A saved config.yml is a single entry."""
     entry, place = _load(path), str(path)
     if not isinstance(entry, OrderedDict) and "n_timesteps" not in entry:
@@ -98,7 +98,7 @@ def _refuse_if_huge(entry: Any) -> None:
             raise InputError(f"It has over {_MOST_VALUES:,} values.")
 
 
-def _translated(entry: dict[str, Any], is_atari: bool) -> Entry:
+def _translated(entry: dict[str, Any], is_atari: bool) -> ZooEntry:
     settings = {k: v for k, v in entry.items() if k not in _ONLY_FOR_LOGS and v is not None}
     for key, value in settings.items():
         if isinstance(value, str) and value.lstrip().startswith(("dict(", "{")):
@@ -126,12 +126,12 @@ def _translated(entry: dict[str, Any], is_atari: bool) -> Entry:
         if [each.name for each in wrappers] != [_ATARI_WRAPPER] or frames != 4:
             raise InputError("On Atari, env_wrapper must be AtariWrapper, and frame_stack 4.")
         env_args = env_args | dict(wrappers[0].args)
-        return Entry(
+        return ZooEntry(
             steps, [], env_args, {"clip_rewards": env_args.pop("clip_reward", True)} | settings
         )
     if frames > 1:
         wrappers.append(Wrapper("longstride:StackFrames", {"count": frames}))
-    return Entry(steps, [_found(each).to_json() for each in wrappers], env_args, settings)
+    return ZooEntry(steps, [_found(each).to_json() for each in wrappers], env_args, settings)
 
 
 def _found(wrapper: Wrapper) -> Wrapper:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longstride.envs.preparation import Preparation
+from longstride.envs.preprocessing import Preprocessing
 from longstride.errors import InputError
 from longstride.inputs import check_format, read_json
 
@@ -17,7 +17,7 @@ class Provenance(NamedTuple):
     """The record of where a file's macros were found, and how that environment was prepared."""
 
     origins: list[Mapping[str, Any]]
-    preparation: Preparation
+    preprocessing: Preprocessing
     is_by_index: bool  # their actions had no names there
 
 
@@ -25,12 +25,12 @@ def macros_json(
     macros: Iterable[Sequence[str | int]],
     origin: Mapping[str, Any],
     *,
-    preparation: Preparation | None = None,
+    preprocessing: Preprocessing | None = None,
 ) -> str:
     entries = [{"actions": list(macro), "origin": origin} for macro in macros]
     content: dict[str, Any] = {"format": FORMAT, "macros": entries}
-    if preparation:
-        content["preparation"] = preparation.to_json()
+    if preprocessing:
+        content["preparation"] = preprocessing.to_json()
     return json.dumps(content, indent=2) + "\n"
 
 
@@ -41,11 +41,11 @@ def read_provenance(path: Path) -> Provenance:
     check_format(content.get("format", FORMAT), FORMAT, path)
     entries = content["macros"] if isinstance(content.get("macros"), list) else []
     origins = [each.get("origin") for each in entries if isinstance(each, dict)]
-    preparation = Preparation.from_json(content.get("preparation"))
+    preprocessing = Preprocessing.from_json(content.get("preparation"))
     actions = [each.get("actions") for each in entries if isinstance(each, dict)]
     is_by_index = not any(character.isalpha() for character in str(actions))
     return Provenance(
-        [each for each in origins if isinstance(each, dict)], preparation, is_by_index
+        [each for each in origins if isinstance(each, dict)], preprocessing, is_by_index
     )
 
 

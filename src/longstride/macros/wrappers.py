@@ -144,7 +144,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 def _codebook(env: gym.Env, actions: Any, files: Mapping[Path, Provenance]) -> Codebook:
-    stored = {each.preparation.codebook for each in files.values() if each.preparation.codebook}
+    stored = {each.preprocessing.codebook for each in files.values() if each.preprocessing.codebook}
     if actions is not None or not stored:
         return codebook_for(env.action_space, actions)
     if len(stored) > 1:

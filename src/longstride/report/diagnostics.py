@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from matplotlib.ticker import EngFormatter
 
-from longstride.report.figures import look, panels
+from longstride.report.figures import line_style, panels
 from longstride.report.page import Section
 from longstride.runtime.record import Record
 
@@ -66,7 +66,7 @@ def diagnostic_sections(record: Record) -> list[Section]:
         interval = labels.steps / len(recorded[name])
         points = {i * interval: v for i, v in enumerate(recorded[name], 1) if v is not None}
         values = list(points.values())
-        axes.plot(list(points), values, marker=".", markersize=3, linewidth=1.2, **look(1))
+        axes.plot(list(points), values, marker=".", markersize=3, linewidth=1.2, **line_style(1))
         axes.set(title=DIAGNOSTICS[name].title, xlim=(0, labels.steps * 1.02))
         axes.set_xlabel("decisions" if labels.step_unit == "decision" else "primitive steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

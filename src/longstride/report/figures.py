@@ -46,7 +46,7 @@ def panels(count: int = 1, *, columns: int = 3, height: float = 3.0) -> tuple[Fi
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def look(series: int) -> dict[str, Any]:
+def line_style(series: int) -> dict[str, Any]:
     dashes = _DASHES[series // len(COLOURS) % len(_DASHES)]
     return {"color": COLOURS[series % len(COLOURS)], "linestyle": dashes}
 
@@ -87,7 +87,7 @@ def seed_scores(
 ) -> None:
     """Draw a row for each variant: its seeds as dots, and their mean with its interval."""
     for y, (name, values) in enumerate(scores.items()):
-        colour, mean = look(series[name] if series else y)["color"], mean_interval(values)
+        colour, mean = line_style(series[name] if series else y)["color"], mean_interval(values)
         spread = np.linspace(-0.18, 0.18, len(values)) if len(values) > 1 else np.zeros(len(values))
         axes.plot(np.array(values, dtype=float), y + spread, "o", color=colour, markersize=4)
         middle, low, high = np.array([mean.mean, mean.low, mean.high], dtype=float)

@@ -12,7 +12,7 @@ from longstride.macros.parsing import NO_MACRO
 from longstride.report.figures import (
     learning_curve,
     legend,
-    look,
+    line_style,
     panels,
     seed_scores,
     short,
@@ -129,7 +129,7 @@ def confirmation_section(
     rows, scores = [], {name: [score_by(metric, e) for e in runs] for name, runs in sides.items()}
     for i, (name, records) in enumerate(sides.items()):
         if has_curves:
-            learning_curve(axes[0], records, name, **look(i))
+            learning_curve(axes[0], records, name, **line_style(i))
         by_seed = [number(score_by(metric, e)) if e.status == "done" else e.status for e in records]
         score, deployed = map(mean_interval, (scores[name], deployed_returns(records)))
         rows.append([name, interval(deployed), interval(score), ", ".join(by_seed)])

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from longstride.agents.log import TrainingLog
+from longstride.agents.log import RunLog
 from longstride.agents.trainer import Arrays, Trainer
 from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.runtime.files import write_atomically
@@ -27,7 +27,7 @@ _FILE, _COUNTERS, _CHECKSUM = "file:", "counters", "checksum"
 logger = logging.getLogger(__name__)
 
 
-class State(NamedTuple):
+class Checkpoint(NamedTuple):
     arrays: Arrays
     log: dict
     files: Files
@@ -39,7 +39,7 @@ class State(NamedTuple):
         arrays = self.arrays | {k: np.frombuffer(v, np.uint8) for k, v in contents.items()}
         return _as_safetensors(arrays | {_CHECKSUM: np.array([_checksum(arrays)])})
 
-    def restore(self, trainer: Trainer, log: TrainingLog, files: Files) -> None:
+    def restore(self, trainer: Trainer, log: RunLog, files: Files) -> None:
         trainer.load(take_statistics(self.arrays))
         log.load(self.log)
         files.clear()
@@ -51,7 +51,7 @@ def arrays_of(trainer: Trainer) -> Arrays:
     return trainer.state() | own_statistics()
 
 
-def read_state(content: bytes) -> State | None:
+def read_state(content: bytes) -> Checkpoint | None:
     """Return the state that these bytes hold, or None if they are damaged."""
     try:
         arrays = safetensors.numpy.load(content)
@@ -62,20 +62,22 @@ def read_state(content: bytes) -> State | None:
         return None
     names = [name for name in arrays if name.startswith(_FILE)]
     files = {name.removeprefix(_FILE): arrays.pop(name).tobytes() for name in names}
-    return State(arrays, counters["log"], files, counters["inputs"])
+    return Checkpoint(arrays, counters["log"], files, counters["inputs"])
 
 
 def save_checkpoint(
-    path: Path, trainer: Trainer, log: TrainingLog, files: Files, inputs: Inputs
+    path: Path, trainer: Trainer, log: RunLog, files: Files, inputs: Inputs
 ) -> None:
     try:
-        write_atomically(path, State(arrays_of(trainer), log.state(), files, inputs).to_bytes())
+        write_atomically(
+            path, Checkpoint(arrays_of(trainer), log.state(), files, inputs).to_bytes()
+        )
     except OSError as error:  # the trial itself is unharmed
         logger.warning("Can't write the checkpoint %s: %s.", path, error.strerror)
 
 
 def restore_checkpoint(
-    path: Path | None, trainer: Trainer, log: TrainingLog, files: Files, inputs: Inputs
+    path: Path | None, trainer: Trainer, log: RunLog, files: Files, inputs: Inputs
 ) -> bool:
     """Go on from a checkpoint if there is a sound one, and tell whether there was."""
     if path is None or not path.exists():

@@ -21,7 +21,7 @@ import cloudpickle
 import filelock
 
 from longstride.errors import InputError, StudyError, require_extra
-from longstride.runtime.pools import POLL_SECONDS, Pool, Slots
+from longstride.runtime.pools import POLL_SECONDS, Slots, WorkerPool
 from longstride.runtime.supervisor import Supervisor
 from longstride.runtime.trial import Outcome, Report, Spec, Status, Workspace
 from longstride.runtime.worker import Worker, pickled
@@ -51,7 +51,7 @@ class _Task(NamedTuple):
     workers: Sequence[str] | None  # those that may run it, if not all
 
 
-class Cluster(Pool):
+class Cluster(WorkerPool):
     shares_disk = False
 
     def __init__(self, cluster: Any, limit: float | None = None) -> None:

@@ -5,7 +5,7 @@ import ctypes
 import platform
 from collections.abc import Iterator
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError, require_extra
 from longstride.runtime.openmp import without_spinning
 
@@ -21,11 +21,11 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
 
 
-def require_torch_for(training: Training) -> None:
+def require_torch_for(config: RunConfig) -> None:
     """Refuse a training that needs torch where that is not installed."""
-    if training.uses_torch:
-        network = training.settings.network_in_words(training.env)
-        require_extra("torch", "torch", subject=f"{training.subject}, with {network},")
+    if config.uses_torch:
+        network = config.settings.network_in_words(config.env)
+        require_extra("torch", "torch", subject=f"{config.subject}, with {network},")
 
 
 def torch_device(asked: str, slot: int, is_small: bool) -> str:

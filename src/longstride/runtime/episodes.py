@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.evaluation import play_episodes
-from longstride.agents.trainer import Training, load_weights
+from longstride.agents.episodes import play_episodes
+from longstride.agents.trainer import RunConfig, load_weights
 from longstride.envs.box_scale import scale_of
 from longstride.envs.worlds import WorldBatch
 from longstride.runtime.record import Measures
-from longstride.runtime.stored import stored_training
+from longstride.runtime.stored import stored_config
 from longstride.runtime.training import heartbeat, imports_of, new_trainer
 from longstride.runtime.trial import Outcome, Spec, Workspace
 from longstride.staleness import digest
@@ -22,7 +22,7 @@ TRACES = "traces.npz"
 
 @dataclass(frozen=True)
 class EpisodesSpec(Spec):
-    training: Training  # with the explorer and the seed to play under
+    config: RunConfig  # with the explorer and the seed to play under
     weights: str | None  # a file of an earlier trial; None for the world's own exploit policy
     count: int
     model: bytes | None = None  # a Stable-Baselines3 file, which plays in place of any weights
@@ -32,11 +32,7 @@ class EpisodesSpec(Spec):
     def stored(self) -> dict[str, Any]:
         files = {"model": self.model, "statistics": self.statistics}
         digests = {name: content and digest(content) for name, content in files.items()}
-        return (
-            stored_training(self.training)
-            | digests
-            | {"weights": self.weights, "count": self.count}
-        )
+        return stored_config(self.config) | digests | {"weights": self.weights, "count": self.count}
 
     @property
     def needs(self) -> tuple[str, ...]:
@@ -44,31 +40,31 @@ class EpisodesSpec(Spec):
 
     @property
     def imports(self) -> tuple[str, ...]:
-        return imports_of(self.training)
+        return imports_of(self.config)
 
     def run(self, workspace: Workspace) -> Outcome:
         beat = heartbeat(workspace, 0.0)
-        world = self.training.env.world
+        world = self.config.env.world
         visits = np.zeros(len(world.cells) if world else 0)
 
         def count_visits(batch: WorldBatch, members: np.ndarray) -> None:
             np.add.at(visits, batch.states[members], 1)
             beat()
 
-        with new_trainer(self.training, workspace) as (training, trainer):
+        with new_trainer(self.config, workspace) as (config, trainer):
             policy = trainer.policy
             if self.model:
                 from longstride.integrations.sb3_saved import open_model
 
-                policy = open_model(self.model, self.statistics, training.device, trust=self.trust)
+                policy = open_model(self.model, self.statistics, config.device, trust=self.trust)
             elif self.weights:
                 load_weights(trainer, workspace.files[self.weights])
             elif world:
-                table = np.eye(training.n_choices)[world.exploit]
+                table = np.eye(config.n_choices)[world.exploit]
                 trainer.load({"observations": world.observations, "q": table})
             watch = count_visits if world else beat
             played = play_episodes(
-                training, policy, self.count, explorer=training.explorer, watch=watch
+                config, policy, self.count, explorer=config.explorer, watch=watch
             )
             measures = Measures(played=self.count)
             if world:
@@ -79,19 +75,19 @@ class EpisodesSpec(Spec):
                 measures = dataclasses.replace(measures, greedy=greedy.astype(int).tolist())
         traces = Traces(
             np.concatenate([each.exploring for each in played]),
-            _as_indices(np.concatenate([each.actions for each in played]), self.training),
+            _as_indices(np.concatenate([each.actions for each in played]), self.config),
             np.concatenate([each.rewards for each in played]),
             np.array([len(each.actions) for each in played]),
         )
         return Outcome(measures, {TRACES: traces.to_bytes()})
 
 
-def _as_indices(actions: np.ndarray, training: Training) -> np.ndarray:
+def _as_indices(actions: np.ndarray, config: RunConfig) -> np.ndarray:
     """Number continuous actions by the third of each dimension that they fall in.
 
     The analyses count how often each action is taken, and no continuous action is taken twice.
     """
-    if (box := training.layout.box) is None:
+    if (box := config.layout.box) is None:
         return actions
     centre, radius, _ = scale_of(box)
     offsets = actions[:, : len(centre)] - centre

@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from longstride.agents.evaluation import Playthrough, play_episodes
+from longstride.agents.episodes import Playthrough, play_episodes
 from longstride.agents.policy import Policy
-from longstride.agents.trainer import Training, load_weights
+from longstride.agents.trainer import RunConfig, load_weights
 from longstride.envs.batch import Batch
 from longstride.exploration.settings import ExplorerSettings
 from longstride.runtime.folder import RunFolder
-from longstride.runtime.pools import Pool
+from longstride.runtime.pools import WorkerPool
 from longstride.runtime.record import Record
 from longstride.runtime.training import WEIGHTS, imports_of, new_trainer
 from longstride.runtime.trial import Outcome, Spec, Workspace
@@ -35,12 +35,12 @@ _MOST_STEPS, _MOST_FRAMES, _MOST_SECONDS = 1000, 100, 20  # of a report's film
 class FilmSpec(Spec):
     """The filming of a trained agent for the report. It is no part of the study's result."""
 
-    training: Training
+    config: RunConfig
     agent: Record
 
     @property
     def imports(self) -> tuple[str, ...]:
-        return imports_of(self.training)
+        return imports_of(self.config)
 
     def run(self, workspace: Workspace) -> Outcome:
         # Renderers are talkative, and this is the last thing that its worker does.
@@ -51,10 +51,10 @@ class FilmSpec(Spec):
         measures = self.agent.measures
         length = (measures.env_steps or 1) / (measures.episodes or 1)
         every = math.ceil(min(length, _MOST_STEPS) / _MOST_FRAMES)
-        with new_trainer(self.training, workspace) as (training, trainer):
+        with new_trainer(self.config, workspace) as (config, trainer):
             load_weights(trainer, workspace.files[WEIGHTS])
             gif, _ = film_episode(
-                training, trainer.policy, not measures.samples, every * _MOST_FRAMES, every=every
+                config, trainer.policy, not measures.samples, every * _MOST_FRAMES, every=every
             )
         return Outcome(files={"gif": gif})
 
@@ -64,7 +64,7 @@ def film_name(key: str) -> str:
     return f"figures/film-{key}.gif"
 
 
-def try_to_film(spec: FilmSpec, folder: RunFolder, pool: Pool) -> None:
+def try_to_film(spec: FilmSpec, folder: RunFolder, pool: WorkerPool) -> None:
     """Put the agent's film in the folder, unless the environment fails to draw it in time.
 
     The pool must run it in another process, where a crash does no harm, and must then be closed.
@@ -79,7 +79,7 @@ def try_to_film(spec: FilmSpec, folder: RunFolder, pool: Pool) -> None:
 
 
 def film_episode(
-    training: Training,
+    config: RunConfig,
     policy: Policy,
     deterministic: bool,
     longest: int,
@@ -97,7 +97,7 @@ def film_episode(
             pictures.append(Image.fromarray(pixels).resize(size).quantize(128, method=2))
 
     [episode] = play_episodes(
-        training,
+        config,
         policy,
         1,
         deterministic=deterministic,
@@ -106,7 +106,7 @@ def film_episode(
         watch=film,
         render=True,
     )
-    captions = itertools.islice(_captions(episode, training), 0, None, every)
+    captions = itertools.islice(_captions(episode, config), 0, None, every)
     frames, gif = map(_captioned, pictures, captions), io.BytesIO()
     timing = {"duration": _FRAME_MILLISECONDS, "loop": 0}
     next(frames).save(gif, "GIF", save_all=True, append_images=frames, **timing)
@@ -124,9 +124,9 @@ def draw_off_screen() -> None:
             return
 
 
-def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, str]]:
+def _captions(episode: Playthrough, config: RunConfig) -> Iterator[tuple[str, str]]:
     """Yield the colour and the text of each primitive step."""
-    names, choices = training.env.layout.action_names, training.choices
+    names, choices = config.env.layout.action_names, config.choices
     step, total = 0, 0.0
     for i, action in enumerate(episode.actions):
         total += episode.rewards[i]
@@ -134,8 +134,8 @@ def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, s
             step += 1
             colour = _COLOURS[""]
             if not choices:
-                words = [_whole_action_in_words(action, training)]
-                if training.variant.durations > 1 and episode.durations[i] > 1:
+                words = [_whole_action_in_words(action, config)]
+                if config.variant.durations > 1 and episode.durations[i] > 1:
                     colour = _COLOURS["macro"]
                     words.append(f"held {k + 1}/{episode.durations[i]}")
             else:
@@ -149,12 +149,12 @@ def _captions(episode: Playthrough, training: Training) -> Iterator[tuple[str, s
             yield colour, "   ".join(words) + f"\nstep {step}   return {total:.4g}"
 
 
-def _whole_action_in_words(action: list[float], training: Training) -> str:
+def _whole_action_in_words(action: list[float], config: RunConfig) -> str:
     """Return the first numbers of an action in a Box, MultiDiscrete or MultiBinary space."""
-    if (categoricals := training.env.layout.categoricals) is None:
-        numbers = [f"{each:+.2f}" for each in action[: training.n_dimensions]]
+    if (categoricals := config.env.layout.categoricals) is None:
+        numbers = [f"{each:+.2f}" for each in action[: config.n_dimensions]]
     else:
-        indices = training.strides.primitives(np.array([action]), 0)
+        indices = config.strides.primitives(np.array([action]), 0)
         numbers = [str(each) for each in categoricals.actions(indices).flat]
     return " ".join(numbers[:_MOST_DIMENSIONS])
 

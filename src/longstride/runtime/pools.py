@@ -85,7 +85,7 @@ class Slots(Generic[Slot]):
                 history.unexplained.popitem()
 
 
-class Pool(Protocol):
+class WorkerPool(Protocol):
     """A place to run trials. It calls a workspace's `report` in this process, wherever they run."""
 
     shares_disk: bool
@@ -110,7 +110,7 @@ class Pool(Protocol):
         """Stop whatever still runs."""
 
 
-class ThisProcess(Pool):
+class ThisProcess(WorkerPool):
     shares_disk = True
 
     def __init__(self) -> None:
@@ -132,7 +132,7 @@ class ThisProcess(Pool):
         return None
 
 
-class Workers(Pool):
+class Workers(WorkerPool):
     """Worker processes that start when first needed, and stay for the next trial."""
 
     shares_disk = True

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from longstride.runtime.folder import RunFolder
-from longstride.runtime.pools import Pool
+from longstride.runtime.pools import WorkerPool
 from longstride.runtime.progress import Activity, Progress
 from longstride.runtime.record import Record, cause_of
 from longstride.runtime.tensorboard import log_folder, write_curves
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Runner:
     folder: RunFolder
-    pool: Pool
+    pool: WorkerPool
     progress: Progress
     inputs: Inputs = field(default_factory=dict)  # those that are known before any trial runs
     device: str = "auto"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from longstride import plugins
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
 from longstride.exploration.settings import ExplorerSettings, NamedExplorer
 from longstride.exploration.triggers import TRIGGERS
@@ -13,22 +13,22 @@ from longstride.staleness import UserCode, digest
 from longstride.variant import Variant
 
 
-def stored_training(training: Training) -> dict[str, Any]:
+def stored_config(config: RunConfig) -> dict[str, Any]:
     return {
-        "env": training.env.describe(),
-        "learner": training.learner,
-        "settings": _plain(dict(training.settings)),
-        "steps": training.steps,
-        "macros": training.variant.macros,
-        "repeat": training.variant.repeat,
-        "durations": training.variant.durations,
-        "explorer": training.explorer and _plain(dict(training.explorer)),
-        "seed": training.seed,
-        "threads": training.threads,  # Torch's thread count changes the bits of the result.
+        "env": config.env.describe(),
+        "learner": config.learner,
+        "settings": _plain(dict(config.settings)),
+        "steps": config.steps,
+        "macros": config.variant.macros,
+        "repeat": config.variant.repeat,
+        "durations": config.variant.durations,
+        "explorer": config.explorer and _plain(dict(config.explorer)),
+        "seed": config.seed,
+        "threads": config.threads,  # Torch's thread count changes the bits of the result.
     }
 
 
-def restore_training(stored: dict[str, Any], env: Environment) -> Training:
+def restore_config(stored: dict[str, Any], env: Environment) -> RunConfig:
     """Rebuild the training that a stored spec describes. This imports the code that it names.
 
     No default plays a part. Every setting counts as given, so changing one keeps all the others.
@@ -44,7 +44,7 @@ def restore_training(stored: dict[str, Any], env: Environment) -> Training:
     macros = tuple(map(tuple, stored["macros"]))
     variant = Variant(macros, stored["repeat"], explorer, durations=stored["durations"])
     steps, seed = stored["steps"], stored["seed"]
-    return Training(env, learner, settings, steps, given, variant=variant, seed=seed)
+    return RunConfig(env, learner, settings, steps, given, variant=variant, seed=seed)
 
 
 def _plain(value: Any) -> Any:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from longstride.agents.log import CURVE_POINTS, TrainingLog
+from longstride.agents.log import CURVE_POINTS, RunLog
 from longstride.runtime.record import Curve, Labels, Measures
 
 
@@ -23,7 +23,7 @@ def write_curves(folder: Path, budget: int, measures: Measures) -> None:
     _write(folder, budget, _by_tag(measures))
 
 
-def curve_writer(folder: Path, log: TrainingLog) -> Callable[[], None]:
+def curve_writer(folder: Path, log: RunLog) -> Callable[[], None]:
     """Return a function that logs a running trial's new points whenever it is called."""
     written = 0
 
@@ -38,7 +38,7 @@ def curve_writer(folder: Path, log: TrainingLog) -> Callable[[], None]:
     return write_new_points
 
 
-def _by_tag(source: Measures | TrainingLog) -> dict[str, Curve]:
+def _by_tag(source: Measures | RunLog) -> dict[str, Curve]:
     curves = {"mean_return": source.curve, "macro_share": source.macro_curve}
     for name, curve in (source.diagnostics or {}).items():
         curves[f"diagnostics/{name}"] = curve

@@ -12,24 +12,29 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from longstride.agents.deployment import deployment_measures, moments_to_keep
-from longstride.agents.evaluation import Playthrough, play_episodes
-from longstride.agents.log import TrainingLog
-from longstride.agents.trainer import Trainer, Training, saved_weights
+from longstride.agents.episodes import Playthrough, play_episodes
+from longstride.agents.evaluation import evaluation_measures, moments_to_keep
+from longstride.agents.log import RunLog
+from longstride.agents.trainer import RunConfig, Trainer, saved_weights
 from longstride.envs.own_statistics import sharing_statistics
 from longstride.learners import learner_kind
 from longstride.runtime.checkpoint import (
+    Checkpoint,
     Files,
-    State,
     arrays_of,
     read_state,
     restore_checkpoint,
     save_checkpoint,
 )
-from longstride.runtime.devices import keep_freed_memory, require_torch_for, seeded_torch, torch_device
+from longstride.runtime.devices import (
+    keep_freed_memory,
+    require_torch_for,
+    seeded_torch,
+    torch_device,
+)
 from longstride.runtime.folder import RunFolder
 from longstride.runtime.record import Labels, Measures
-from longstride.runtime.stored import stored_training
+from longstride.runtime.stored import stored_config
 from longstride.runtime.tensorboard import curve_writer
 from longstride.runtime.trial import Outcome, Spec, Status, Trial, Workspace
 from longstride.seeds import seeded_globals
@@ -49,14 +54,14 @@ class SavedState(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class TrainingSpec(Spec):
+class RunSpec(Spec):
     """A run, or one stretch of it: from where its parent stopped, until it pauses or ends."""
 
-    training: Training
+    config: RunConfig
     epochs: int = 1  # The weights are saved at the end of each, so with 0 none are kept.
     episodes: int = 0  # to play after training
     pause: int | None = None  # It stops at the first update from this many steps on.
-    origin: "TrainingSpec | SavedState | None" = None  # that it goes on from
+    origin: "RunSpec | SavedState | None" = None  # that it goes on from
     keeps_state: bool = False  # so that another trial can go on from it
 
     def stored(self) -> dict[str, Any]:
@@ -67,7 +72,7 @@ class TrainingSpec(Spec):
             "keeps_state": self.keeps_state,
         }
         return (
-            stored_training(self.training)
+            stored_config(self.config)
             | {"epochs": self.epochs, "episodes": self.episodes}
             | {key: value for key, value in stretch.items() if value}
         )
@@ -82,46 +87,46 @@ class TrainingSpec(Spec):
 
     @property
     def imports(self) -> tuple[str, ...]:
-        return imports_of(self.training)
+        return imports_of(self.config)
 
     @property
     def stop(self) -> int:
-        return self.pause or self.training.steps
+        return self.pause or self.config.steps
 
-    def new_log(self) -> TrainingLog:
-        return self.training.new_log()
+    def new_log(self) -> RunLog:
+        return self.config.new_log()
 
     def run(self, workspace: Workspace) -> Outcome:
-        log, settings = self.new_log(), self.training.settings
+        log, settings = self.new_log(), self.config.settings
         is_deployed = self.epochs > 0 or settings.score in ("greedy", "evaluation")
         is_played_later = settings.can_be_saved and (is_deployed or self.keeps_state)
         if not settings.can_be_saved:
             workspace = dataclasses.replace(workspace, checkpoint=None)
-        with new_trainer(self.training, workspace) as (training, trainer):
+        with new_trainer(self.config, workspace) as (config, trainer):
             files: Files = {f"{_MOMENT}0": saved_weights(trainer)} if is_played_later else {}
             inherited = self._inherit(trainer, log, files, workspace)
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
-            moments = moments_to_keep(training) if is_played_later else []
+            moments = moments_to_keep(config) if is_played_later else []
             self._train(trainer, log, files, moments, workspace)
             arrays = arrays_of(trainer) if self.keeps_state else {}
             measures, watch = log.summary(settings.score), heartbeat(workspace, 1.0)
             if self.episodes:
-                played = play_episodes(training, trainer.policy, self.episodes, watch=watch)
+                played = play_episodes(config, trainer.policy, self.episodes, watch=watch)
                 measures |= _episode_measures(played)
             kept = {name: files.pop(name) for name in [*files] if name.startswith(_MOMENT)}
             if is_deployed:
                 earlier = {int(name.removeprefix(_MOMENT)): kept.pop(name) for name in [*kept]}
-                measures |= deployment_measures(training, trainer, log, earlier, self.stop, watch)
+                measures |= evaluation_measures(config, trainer, log, earlier, self.stop, watch)
         if self.keeps_state:
             counters = log.state() | {"earlier_seconds": measures["seconds"]}
-            files[STATE] = State(arrays, counters, kept, {}).to_bytes()
-        device = training.device.partition(":")[0]
+            files[STATE] = Checkpoint(arrays, counters, kept, {}).to_bytes()
+        device = config.device.partition(":")[0]
         return Outcome(Measures(**measures, **inherited, resumed=resumed, device=device), files)
 
     def _inherit(
-        self, trainer: Trainer, log: TrainingLog, files: Files, workspace: Workspace
+        self, trainer: Trainer, log: RunLog, files: Files, workspace: Workspace
     ) -> dict[str, Any]:
         """Take over the state that this trial goes on from, and return what that had spent."""
         if self.origin is None:
@@ -138,7 +143,7 @@ class TrainingSpec(Spec):
     def _train(
         self,
         trainer: Trainer,
-        log: TrainingLog,
+        log: RunLog,
         files: Files,
         moments: list[int],
         workspace: Workspace,
@@ -169,7 +174,7 @@ class TrainingSpec(Spec):
                 epoch += 1
 
         log.on_record = after_step
-        chores = [save_epochs] if self.training.settings.can_be_saved else []
+        chores = [save_epochs] if self.config.settings.can_be_saved else []
         if workspace.tensorboard:
             chores.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
         if path := workspace.checkpoint:
@@ -187,15 +192,15 @@ class TrainingSpec(Spec):
         report()
 
 
-def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> Trial:
+def training_trial(spec: RunSpec, role: str, seed: int, **labels: Any) -> Trial:
     """Return the trial of a spec on this seed. `labels` go beside those that the spec gives."""
-    training = dataclasses.replace(spec.training, seed=seed)
-    settings, variant = training.settings, training.variant
+    config = dataclasses.replace(spec.config, seed=seed)
+    settings, variant = config.settings, config.variant
     named = Labels(
         role,
-        env=training.env.name,
-        learner=training.learner,
-        macro=variant.macro_text(training.env.layout.action_names),
+        env=config.env.name,
+        learner=config.learner,
+        macro=variant.macro_text(config.env.layout.action_names),
         repeat=variant.repeat,
         durations=variant.durations,
         explore=variant.explorer and variant.explorer.name,
@@ -206,7 +211,7 @@ def training_trial(spec: TrainingSpec, role: str, seed: int, **labels: Any) -> T
         learning_starts=settings.warm_up_steps,
         **labels,
     )
-    return Trial(dataclasses.replace(spec, training=training), named)
+    return Trial(dataclasses.replace(spec, config=config), named)
 
 
 def keep_only_state_of(folder: RunFolder, key: str | None) -> None:
@@ -219,34 +224,34 @@ def epoch_file(epoch: int, epochs: int) -> str:
     return WEIGHTS if epoch == epochs else f"epoch-{epoch}.safetensors"
 
 
-def imports_of(training: Training) -> tuple[str, ...]:
-    slow = {"torch": training.uses_torch, "envpool": training.env.is_envpool}
-    learner = learner_kind(training.learner).code.partition(":")[0]
+def imports_of(config: RunConfig) -> tuple[str, ...]:
+    slow = {"torch": config.uses_torch, "envpool": config.env.is_envpool}
+    learner = learner_kind(config.learner).code.partition(":")[0]
     return (__name__, learner, *(module for module, is_needed in slow.items() if is_needed))
 
 
 @contextlib.contextmanager
-def new_trainer(training: Training, workspace: Workspace) -> Iterator[tuple[Training, Trainer]]:
+def new_trainer(config: RunConfig, workspace: Workspace) -> Iterator[tuple[RunConfig, Trainer]]:
     """Give an untrained trainer, and its training with the device that it got.
 
     All global state is seeded for as long as the trainer is in use.
     """
-    require_torch_for(training)
-    make = pkgutil.resolve_name(learner_kind(training.learner).code)
-    training = dataclasses.replace(training, env=training.env.after_a_longer_look(training.steps))
+    require_torch_for(config)
+    make = pkgutil.resolve_name(learner_kind(config.learner).code)
+    config = dataclasses.replace(config, env=config.env.with_measured_time_limit(config.steps))
     with contextlib.ExitStack() as stack:
-        if training.uses_torch or (training.settings.has_network and workspace.device == "cuda"):
-            device = torch_device(workspace.device, workspace.slot, training.is_small)
-            training = dataclasses.replace(training, device=device)
+        if config.uses_torch or (config.settings.has_network and workspace.device == "cuda"):
+            device = torch_device(workspace.device, workspace.slot, config.is_small)
+            config = dataclasses.replace(config, device=device)
 
-        if training.settings.has_network and training.device == "cpu":
+        if config.settings.has_network and config.device == "cpu":
             keep_freed_memory()
-        if training.uses_torch or "torch" in sys.modules:  # as for an environment that uses it
-            stack.enter_context(seeded_torch(training.seed, training.threads, training.device))
-        stack.enter_context(seeded_globals(training.seed))
+        if config.uses_torch or "torch" in sys.modules:  # as for an environment that uses it
+            stack.enter_context(seeded_torch(config.seed, config.threads, config.device))
+        stack.enter_context(seeded_globals(config.seed))
         stack.enter_context(sharing_statistics())
         stack.enter_context(threadpool_limits(1, "blas"))
-        yield training, make(training)
+        yield config, make(config)
 
 
 def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:

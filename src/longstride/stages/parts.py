@@ -12,31 +12,31 @@ from longstride.errors import InputError, choose, fold
 from longstride.inputs import check
 from longstride.macros.parsing import parse_macros, spell
 from longstride.stages.files import REFERENCE, Stage, StudyFile, is_reference, map_macros
+from longstride.studies.configs import preprocessing_options
 from longstride.studies.plan import MACRO_KEYS
-from longstride.studies.settings import TrainingStudy
-from longstride.studies.trainings import handling_of
+from longstride.studies.settings import EnvironmentStudy
 
 
-class Part(NamedTuple):
+class StagePart(NamedTuple):
     """A unit with its own run folder: a stage, or a search or training on one environment."""
 
     stage: Stage
     envs: dict[str, Any]  # as written, by their proper names
     path: str  # within the study's folder
-    sources: dict[str, dict[str, "Part"]]  # for each `stage:NAME`, each environment's search
+    sources: dict[str, dict[str, "StagePart"]]  # for each `stage:NAME`, each environment's search
 
     @property
     def needs(self) -> set[str]:
         """Return the paths of the searches that must finish first."""
         return {searches[env].path for searches in self.sources.values() for env in self.envs}
 
-    def on(self, names: Sequence[str]) -> "Part":
+    def on(self, names: Sequence[str]) -> "StagePart":
         return self._replace(envs={name: env for name, env in self.envs.items() if name in names})
 
     def action_names(self, env: str) -> tuple[str, ...]:
         return _environment(self.stage, self.envs[env]).layout.action_names
 
-    def values(self, found: Callable[["Part"], Any]) -> dict[str, Any]:
+    def values(self, found: Callable[["StagePart"], Any]) -> dict[str, Any]:
         """Return the stage's values on these environments, with references to stages resolved.
 
         `found` gives the macro of a search, and the variant of a tuning.
@@ -67,15 +67,15 @@ def errors_of(stage: Stage) -> Iterator[None]:
         raise InputError(f"In the stage {stage.name}: {error}") if stage.name else error from None
 
 
-def parts_of(file: StudyFile) -> list[Part]:
-    parts: list[Part] = []
+def parts_of(file: StudyFile) -> list[StagePart]:
+    parts: list[StagePart] = []
     for stage in file.stages:
         with errors_of(stage):
             parts += _split(stage, parts)
     return parts
 
 
-def stand_in(search: Part, file: StudyFile) -> tuple[str, str] | None:
+def stand_in(search: StagePart, file: StudyFile) -> tuple[str, str] | None:
     """Return a placeholder macro, different for each search, for checking later stages."""
     if search.stage.command == "tune":
         return None
@@ -85,8 +85,8 @@ def stand_in(search: Part, file: StudyFile) -> tuple[str, str] | None:
 
 
 def choose_parts(
-    parts: Sequence[Part], stages: Sequence[str] | None, envs: Sequence[str] | None
-) -> list[Part]:
+    parts: Sequence[StagePart], stages: Sequence[str] | None, envs: Sequence[str] | None
+) -> list[StagePart]:
     if stages:
         known = [part.stage.name for part in parts if part.stage.name]
         names = [choose("stage", name, known) for name in stages]
@@ -125,11 +125,11 @@ def without_searches(file: StudyFile) -> StudyFile:
 
 def _environment(stage: Stage, env: Any) -> Environment:
     keys = {"env_args", "wrappers", "actions", "unchecked"} & stage.values.keys()
-    study = check(TrainingStudy, {key: stage.values[key] for key in keys}, "key")
-    return resolve(env, study.env_args, handling_of(study))
+    study = check(EnvironmentStudy, {key: stage.values[key] for key in keys}, "key")
+    return resolve(env, study.env_args, preprocessing_options(study))
 
 
-def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
+def _split(stage: Stage, earlier: Sequence[StagePart]) -> list[StagePart]:
     written = stage.values.get("env", [])
     envs = {
         _environment(stage, each).name: each
@@ -137,7 +137,7 @@ def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
     }
     if not envs and "traces" not in stage.values:
         raise InputError("The key env is missing.")
-    whole = Part(stage, envs, stage.name or "", {})
+    whole = StagePart(stage, envs, stage.name or "", {})
     whole.sources.update(
         (text, _searches(text, whole, earlier, "search")) for text in _references(stage.values)
     )
@@ -153,7 +153,9 @@ def _split(stage: Stage, earlier: Sequence[Part]) -> list[Part]:
     return [whole.on([name])._replace(path=path) for name, path in paths.items()]
 
 
-def _searches(reference: str, part: Part, earlier: Sequence[Part], command: str) -> dict[str, Part]:
+def _searches(
+    reference: str, part: StagePart, earlier: Sequence[StagePart], command: str
+) -> dict[str, StagePart]:
     """Map each environment to the referenced stage's search on it, or else to its only search."""
     known = {each.stage.name or "" for each in earlier if each.stage.command == command}
     name = choose(f"earlier {command} stage", reference.partition(":")[2], sorted(known))

@@ -14,7 +14,7 @@ from longstride.runtime.folder import Header, Identity, RunFolder
 from longstride.runtime.identity import Claim, default_folder, refuse_other_study
 from longstride.stages.files import StudyFile, read_study
 from longstride.stages.parts import (
-    Part,
+    StagePart,
     choose_parts,
     errors_of,
     parts_of,
@@ -33,8 +33,10 @@ class Checked(NamedTuple):
     file: StudyFile
     options: Options
     scale: float | None
-    parts: list[Part]  # all of them
-    chosen: list[tuple[Part, Plan]]  # a plan that awaits a search's macro has a stand-in for it
+    parts: list[StagePart]  # all of them
+    chosen: list[
+        tuple[StagePart, Plan]
+    ]  # a plan that awaits a search's macro has a stand-in for it
     root: Path
 
 
@@ -56,7 +58,7 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
     if not all(isinstance(each.values.get("scale", 1), int | float) for each in file.stages):
         raise InputError("The scale must be a number.")
 
-    def draft(part: Part) -> Plan:
+    def draft(part: StagePart) -> Plan:
         with errors_of(part.stage):
             plan = _plan(part, options, scale, functools.partial(stand_in, file=file))
             refuse_if_unable(plan, options)
@@ -76,7 +78,7 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
     root = options.out.expanduser() if options.out else default_folder(file.name, claim, known).path
     refuse_other_study(RunFolder(root), claim)
     wholes = {part.path: part for part in parts}
-    chosen: list[tuple[Part, Plan]] = []
+    chosen: list[tuple[StagePart, Plan]] = []
     for asked in wanted:
         folder = RunFolder(root / asked.path)
         # Environments that were run before stay in the stage's report.
@@ -116,7 +118,9 @@ def run_study(study: Checked) -> Any:
     return result
 
 
-def _plan(part: Part, options: Options, scale: float | None, found: Callable[[Part], Any]) -> Plan:
+def _plan(
+    part: StagePart, options: Options, scale: float | None, found: Callable[[StagePart], Any]
+) -> Plan:
     values = part.values(found)
     if scale is not None:
         values["scale"] = scale * values.get("scale", 1)
@@ -128,8 +132,8 @@ def _plan(part: Part, options: Options, scale: float | None, found: Callable[[Pa
     return dataclasses.replace(plan, name=part.path)
 
 
-def _winners(root: Path) -> Callable[[Part], Any]:
-    def found(source: Part) -> Any:
+def _winners(root: Path) -> Callable[[StagePart], Any]:
+    def found(source: StagePart) -> Any:
         result = load(root / source.path)
         return result.variant if source.stage.command == "tune" else result.macro
 

@@ -23,7 +23,7 @@ _LOST = re.compile(
 )
 
 
-class Header(NamedTuple):
+class HeaderRow(NamedTuple):
     line: int
     delimiter: str
     cells: list[str]  # as they are spelled
@@ -43,7 +43,7 @@ class CsvFile:
     path: Path
     file: TextIO
 
-    def find_header(self, worth: Callable[[list[str]], int]) -> Header:
+    def find_header(self, worth: Callable[[list[str]], int]) -> HeaderRow:
         """Find the line whose titles are worth most, and go to the line below it.
 
         It counts for two titles if the next line has as many cells, as a caption's seldom does.
@@ -63,7 +63,9 @@ class CsvFile:
                     sum(map(bool, cells)) > 1,
                     worth(_titles(cells)) + 2 * (len(under) == len(cells)),
                 )
-                ranked.append((rank, Header(number, delimiter, [cell.strip() for cell in cells])))
+                ranked.append(
+                    (rank, HeaderRow(number, delimiter, [cell.strip() for cell in cells]))
+                )
         _, header = max(ranked, key=lambda each: each[0])
         self.file.seek(0)
         for _ in range(header.line):
@@ -72,7 +74,7 @@ class CsvFile:
 
     def roles(
         self,
-        header: Header,
+        header: HeaderRow,
         titled: Mapping[str, str],
         given: Mapping[str, str],
         valid: Sequence[str],
@@ -91,7 +93,7 @@ class CsvFile:
         kept = {title: role for title, role in titled.items() if role not in taken}
         return [(kept | chosen).get(name, "") for name in names]
 
-    def read_rows(self, header: Header, take: Callable[[list[str], int], None]) -> None:
+    def read_rows(self, header: HeaderRow, take: Callable[[list[str], int], None]) -> None:
         """Give `take` each row below the header, with its line. A ValueError refuses the row."""
         width, titles = len(header.cells), header.titles
         # The last row is then empty, unless an open quote has swallowed the rest of the file.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longstride.errors import InputError, require_extra
-from longstride.stats.run_log import EPISODES, Log, refuse_steps_that_go_back
+from longstride.stats.run_log import EPISODES, LoggedRun, refuse_steps_that_go_back
 
 _USUAL_TAGS = ("eval/mean_reward", "rollout/ep_rew_mean", "charts/episodic_return")
 _RECORD_FRAME = 16  # bytes around each event
@@ -32,7 +32,7 @@ class _EventFile(NamedTuple):
     is_cut: bool
 
 
-def read_events(files: Sequence[Path], column: str) -> Log:
+def read_events(files: Sequence[Path], column: str) -> LoggedRun:
     """Read the tag `column`, or else the first of the usual tags that the run has."""
     require_extra("tensorboard", "tensorboard")
     wanted = [column, *_USUAL_TAGS] if column == "score" else [column.lower()]
@@ -47,13 +47,15 @@ def read_events(files: Sequence[Path], column: str) -> Log:
             points[tag] += own
     spellings = {tag.lower(): tag for file in read for tag in file.tags}
     if not (found := [tag for tag in wanted if points[tag]]):
-        return Log(about=", ".join(spellings.values()))
+        return LoggedRun(about=", ".join(spellings.values()))
     tag, is_cut = found[0], any(file.is_cut for file in read)
     steps, values, _ = np.array(points[tag]).T
     refuse_steps_that_go_back(files[0].parent, steps)
     if "episod" in tag and "mean" not in tag:  # It has a value for each episode.
-        return Log(steps, values, f"the last {EPISODES} of {spellings[tag]}", EPISODES, is_cut)
-    return Log(steps, values, f"the last value of {spellings[tag]}", is_cut=is_cut)
+        return LoggedRun(
+            steps, values, f"the last {EPISODES} of {spellings[tag]}", EPISODES, is_cut
+        )
+    return LoggedRun(steps, values, f"the last value of {spellings[tag]}", is_cut=is_cut)
 
 
 def _restart_step(earlier: _Points, file: _EventFile) -> int | None:

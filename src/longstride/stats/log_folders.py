@@ -11,7 +11,7 @@ from longstride.errors import InputError
 from longstride.stats.log_formats import EVALUATIONS, EVENTS, FORMATS, MONITOR, PROGRESS, Format
 from longstride.stats.log_tasks import tasks_of
 from longstride.stats.monitor_file import names_evaluation, without_evaluations
-from longstride.stats.run_log import Log
+from longstride.stats.run_log import LoggedRun
 from longstride.stats.score_file import Score
 
 _POINTS = 100
@@ -32,7 +32,7 @@ class _Run(NamedTuple):
     task: str
     variant: str
     path: Path
-    log: Log
+    log: LoggedRun
 
     @property
     def length(self) -> int:
@@ -50,7 +50,7 @@ def read_logs(patterns: Mapping[str, Sequence[str]], column: str, is_one_task: b
     _refuse_shared_runs(variants)
     tasks = {} if is_one_task else tasks_of(variants)
     runs = [
-        _Run(tasks.get(path, ""), name, path, kind.read(files, column) if files else Log())
+        _Run(tasks.get(path, ""), name, path, kind.read(files, column) if files else LoggedRun())
         for name, own in variants.items()
         for path, files in own.items()
     ]

@@ -14,14 +14,14 @@ from longstride.errors import InputError, unknown
 from longstride.stats.csv_file import CsvFile, is_lost, number_reader, open_csv
 from longstride.stats.event_file import read_events
 from longstride.stats.monitor_file import read_monitors
-from longstride.stats.run_log import Log, refuse_steps_that_go_back
+from longstride.stats.run_log import LoggedRun, refuse_steps_that_go_back
 
 _MOST_BYTES = 2**28  # of a progress.csv
 _STEPS = "time/total_timesteps"
 _USUAL_COLUMNS = ("rollout/ep_rew_mean", "eval/mean_reward")
 
 
-def read_evaluations(files: Sequence[Path], column: str) -> Log:
+def read_evaluations(files: Sequence[Path], column: str) -> LoggedRun:
     """Read the evaluations.npz of Stable-Baselines3's EvalCallback."""
     path, key = _only(files), "results" if column == "score" else column
     try:
@@ -32,15 +32,15 @@ def read_evaluations(files: Sequence[Path], column: str) -> Log:
     except InputError:
         raise
     except (EOFError, OSError, ValueError, zipfile.BadZipFile):  # It is rewritten whole each time.
-        return Log()
+        return LoggedRun()
     if len(steps) != len(results):
         raise InputError(f"{path} has {len(steps)} timesteps, but {len(results)} rows of {key}.")
     refuse_steps_that_go_back(path, steps)
     means = np.array([each.mean() for each in results])
-    return Log(steps, means, "the last evaluation in evaluations.npz")
+    return LoggedRun(steps, means, "the last evaluation in evaluations.npz")
 
 
-def read_progress(files: Sequence[Path], column: str) -> Log:
+def read_progress(files: Sequence[Path], column: str) -> LoggedRun:
     """Read the progress.csv of Stable-Baselines3's logger, whose rows each fill only some cells."""
     with open_csv(path := _only(files), "progress file", _MOST_BYTES) as opened:
         text = opened.file.read()
@@ -49,7 +49,7 @@ def read_progress(files: Sequence[Path], column: str) -> Log:
     titles = header.titles
     wanted = _USUAL_COLUMNS if column == "score" else [column.lower()]
     if not (found := [title for title in wanted if title in titles]):
-        return Log(about=", ".join(header.cells))
+        return LoggedRun(about=", ".join(header.cells))
     if _STEPS not in titles:
         raise file.error(header.line, f"the header lacks {_STEPS}")
     at_step, at_value = titles.index(_STEPS), titles.index(found[0])
@@ -71,7 +71,9 @@ def read_progress(files: Sequence[Path], column: str) -> Log:
     file.read_rows(header, take)
     steps, values = np.array(entries).reshape(-1, 2).T
     refuse_steps_that_go_back(path, steps)
-    return Log(steps, values, f"the last value of {found[0]}" if entries else "", is_cut=is_cut)
+    return LoggedRun(
+        steps, values, f"the last value of {found[0]}" if entries else "", is_cut=is_cut
+    )
 
 
 def _only(files: Sequence[Path]) -> Path:
@@ -85,7 +87,7 @@ def _only(files: Sequence[Path]) -> Path:
 
 class Format(NamedTuple):
     pattern: str  # of its files' names
-    read: Callable[[Sequence[Path], str], Log]
+    read: Callable[[Sequence[Path], str], LoggedRun]
     metric: str
 
     def matches(self, path: Path) -> bool:

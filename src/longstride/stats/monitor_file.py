@@ -13,7 +13,7 @@ import numpy as np
 from longstride.errors import InputError, unknown
 from longstride.stats.columns import words_of
 from longstride.stats.csv_file import open_csv
-from longstride.stats.run_log import EPISODES, Log
+from longstride.stats.run_log import EPISODES, LoggedRun
 
 _MOST_BYTES = 2**28
 _EVALUATION = re.compile(r"(eval(uat[a-z]+)?|test(ing)?|val(id(ation)?)?)s?(env)?(monitor)?")
@@ -50,7 +50,7 @@ def env_ids(path: Path) -> set[str]:
         return {str(each.get("env_id")) for each in _comments(file.file.read())} - {"None", ""}
 
 
-def read_monitors(files: Sequence[Path], column: str) -> Log:
+def read_monitors(files: Sequence[Path], column: str) -> LoggedRun:
     """Join the episodes of a run's environments, in the order in which they ended."""
     files = sorted(without_evaluations(files), key=_numbers_in)
     for path in files:
@@ -62,12 +62,12 @@ def read_monitors(files: Sequence[Path], column: str) -> Log:
     monitors = [_read(path, "r" if column == "score" else column.lower()) for path in files]
     kept = _of_last_attempt([each for each in monitors if len(each.episodes)])
     if not kept:
-        return Log()
+        return LoggedRun()
     episodes = np.concatenate([each.episodes for each in kept])
     values, lengths, _ = episodes[np.argsort(episodes[:, 2], kind="stable")].T
     role = "evaluation episodes" if names_evaluation(files[0].name) else "episodes"
     about = f"the last {EPISODES} {role} in the Monitor files"
-    return Log(lengths.cumsum(), values, about, EPISODES, any(each.is_cut for each in kept))
+    return LoggedRun(lengths.cumsum(), values, about, EPISODES, any(each.is_cut for each in kept))
 
 
 def _numbers_in(path: Path) -> list[int]:

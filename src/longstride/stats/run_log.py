@@ -10,7 +10,7 @@ from longstride.errors import InputError
 EPISODES = 100  # that a score is the mean of, as in our own runs
 
 
-class Log(NamedTuple):
+class LoggedRun(NamedTuple):
     steps: np.ndarray = np.zeros(0)  # in order
     values: np.ndarray = np.zeros(0)  # one for each of the steps
     about: str = ""  # what a score is of; or, in an empty log, the tags that it has instead
@@ -20,7 +20,7 @@ class Log(NamedTuple):
     def score_at(self, step: float) -> float | None:
         """Return the score that the run had at a step, or None if it had no finite one.
 
-        >>> Log(np.array([10, 20, 30]), np.array([np.nan, 1.0, 2.0]), window=2).score_at(35)
+        >>> LoggedRun(np.array([10, 20, 30]), np.array([np.nan, 1.0, 2.0]), window=2).score_at(35)
         1.5
         """
         end = int(np.searchsorted(self.steps, step, "right"))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from longstride.errors import InputError
 from longstride.stats.columns import is_summary, is_total, kind_of, question, words_of
-from longstride.stats.csv_file import CsvFile, Header, is_lost, is_number, label
+from longstride.stats.csv_file import CsvFile, HeaderRow, is_lost, is_number, label
 
 ROLES = ("variant", "seed", "env", "learner", "score", "last", "mean", "ignore")
 _LAYOUTS = (
@@ -70,7 +70,7 @@ class Column:
 @dataclasses.dataclass
 class ScoreTable:
     file: CsvFile
-    header: Header
+    header: HeaderRow
     columns: list[Column]
     lines: list[int]  # of each row
 
@@ -140,7 +140,7 @@ def read_table(file: CsvFile, baseline: str, column: str, roles: Mapping[str, st
     return table
 
 
-def _read(file: CsvFile, header: Header, roles: list[str]) -> ScoreTable:
+def _read(file: CsvFile, header: HeaderRow, roles: list[str]) -> ScoreTable:
     rows, lines, width = list[list[str]](), list[int](), len(header.cells)
     naming = [i for i, title in enumerate(header.names) if kind_of(title) in ("seed", "row")]
 

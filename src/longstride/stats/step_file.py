@@ -13,7 +13,7 @@ import numpy as np
 
 from longstride.errors import InputError, fold
 from longstride.stats.columns import groups_runs, kind_of, question, words_of
-from longstride.stats.csv_file import CsvFile, Header, is_lost, is_number, label, number_reader
+from longstride.stats.csv_file import CsvFile, HeaderRow, is_lost, is_number, label, number_reader
 
 _TITLED = ("policy", "episode", "mode", "action", "reward", "env", "epoch")
 ROLES = (*_TITLED, "seed", "ignore")
@@ -92,7 +92,7 @@ def _guess(title: str) -> str:
     return {"seed": "seed", "env": "env", "agent": "policy"}.get(kind, "")
 
 
-def _with_guesses(header: Header, stated: list[str]) -> list[str]:
+def _with_guesses(header: HeaderRow, stated: list[str]) -> list[str]:
     """Give roles to the columns that have none. Only seeds and tasks can take several."""
     roles = list(stated)
     for i, guess in enumerate(map(_guess, header.names)):
@@ -104,7 +104,7 @@ def _with_guesses(header: Header, stated: list[str]) -> list[str]:
 class _Naming:
     """The columns that name an episode, and the number of each episode that they have named."""
 
-    def __init__(self, header: Header, roles: list[str], stated: list[str]) -> None:
+    def __init__(self, header: HeaderRow, roles: list[str], stated: list[str]) -> None:
         places = [i for i, role in enumerate(roles) if role in _NAMING]
         self.columns = [(header.names[i], roles[i], bool(stated[i])) for i in places]
         self.numbers: dict[tuple[Group, str, str], int] = defaultdict(itertools.count().__next__)
@@ -153,7 +153,7 @@ class _Naming:
 class _Others:
     """The columns without a role, which may show that episodes or tasks would be pooled."""
 
-    def __init__(self, header: Header, roles: list[str]) -> None:
+    def __init__(self, header: HeaderRow, roles: list[str]) -> None:
         self.titles = {i: title for i, title in enumerate(header.names) if not roles[i]}
         self.codes = {i: (dict[str, int](), array("H")) for i in self.titles}
         clocks = (i for i, title in self.titles.items() if "".join(words_of(title)) in _CLOCKS)

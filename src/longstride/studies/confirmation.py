@@ -22,7 +22,14 @@ from longstride.runtime.trial import Trial
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
 from longstride.stats.curves import rise_of, speedup
 from longstride.stats.intervals import Estimate, present
-from longstride.stats.sequential import Confirm, Look, gain_at, is_futile, is_settled, looks_of
+from longstride.stats.sequential import (
+    Confirm,
+    InterimAnalysis,
+    gain_at,
+    interim_analyses,
+    is_futile,
+    is_settled,
+)
 from longstride.stats.verdicts import Gain, Verdict, verdict
 from longstride.studies.commands import command_line
 from longstride.studies.plan import Ahead, Procedure
@@ -52,20 +59,20 @@ def confirm(
 
     `trial_of` takes a role and a seed. `may_add` and `most_seeds` can each refuse a further look.
     """
-    if not (looks := looks_of(seeds, most_seeds)):
+    if not (analyses := interim_analyses(seeds, most_seeds)):
         return
     attempt = note_attempt(folder, seed_of(0), _name(seeds, most_seeds))
     records: list[Record] = []
 
-    trials = [trial_of(role, seed_of(i)) for i in range(looks[-1].seeds) for role in ROLES]
-    for look in looks:
-        if records and not may_add(records, 2 * look.seeds - len(records)):
+    trials = [trial_of(role, seed_of(i)) for i in range(analyses[-1].seeds) for role in ROLES]
+    for analysis in analyses:
+        if records and not may_add(records, 2 * analysis.seeds - len(records)):
             return
-        yield Ahead(trials[2 * look.seeds :])
-        records += yield trials[len(records) : 2 * look.seeds]
+        yield Ahead(trials[2 * analysis.seeds :])
+        records += yield trials[len(records) : 2 * analysis.seeds]
         chosen, baseline = (with_role(records, role) for role in ROLES)
-        so_far = Confirmation(chosen, baseline, look, attempt, metric)
-        if is_settled(look, so_far.evidence(by_greedy).gain):
+        so_far = Confirmation(chosen, baseline, analysis, attempt, metric)
+        if is_settled(analysis, so_far.evidence(by_greedy).gain):
             return
 
 
@@ -76,7 +83,7 @@ def _name(seeds: Confirm, most_seeds: int | None) -> str:
 
 def confirmation_batches(seeds: Confirm) -> list[int]:
     """Return the number of runs that each look adds, if all looks are taken."""
-    counts = [0, *(2 * look.seeds for look in looks_of(seeds))]
+    counts = [0, *(2 * analysis.seeds for analysis in interim_analyses(seeds))]
     return [after - before for before, after in itertools.pairwise(counts)]
 
 
@@ -84,7 +91,7 @@ def confirmation_batches(seeds: Confirm) -> list[int]:
 class Confirmation:
     chosen: list[Record]
     baseline: list[Record]
-    look: Look
+    analysis: InterimAnalysis
     attempt: int
     metric: str
 
@@ -95,9 +102,9 @@ class Confirmation:
             [each.measures.greedy_return if by_greedy else score_by(metric, each) for each in side]
             for side in sides
         )
-        measured = gain_at(self.look, self.attempt, scores, baseline, metric)
+        measured = gain_at(self.analysis, self.attempt, scores, baseline, metric)
         length, rise = length_of(sides), rise_of(curves_from_start(self.baseline))
-        futile = is_futile(self.look, measured)
+        futile = is_futile(self.analysis, measured)
         deployed = deployed_gain(*sides)
         return Evidence(
             scores, baseline, measured, verdict(measured), length, rise, futile, deployed
@@ -147,9 +154,11 @@ def confirmation_of(run: Run, metric: str) -> Confirmation | None:
     if not chosen:
         return None
     seeds, most = run.header.study["confirm"], run.header.details.get("most_seeds")
-    look = next(look for look in looks_of(seeds, most) if look.seeds >= len(chosen))
+    analysis = next(
+        analysis for analysis in interim_analyses(seeds, most) if analysis.seeds >= len(chosen)
+    )
     attempt = attempt_number(run.folder, chosen[0].labels.seed or 0, _name(seeds, most))
-    return Confirmation(chosen, baseline, look, attempt, metric)
+    return Confirmation(chosen, baseline, analysis, attempt, metric)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from longstride.agents.policy import allowed_only
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.categoricals import argmax_of_each
 from longstride.envs.envpool import PREFIX
 from longstride.errors import choose
@@ -63,41 +63,39 @@ class Cost:
 def estimate(plan: Plan, workers: int) -> Cost:
     """Estimate a plan's cost, from a short timing of each environment and rough learning costs."""
     workers = workers_used(plan, workers_in_memory(plan, workers))
-    by_env = {training.env.name: training for training in plan.trainings}
-    stepping = {name: stepping_seconds(training) for name, training in by_env.items()}
+    by_env = {config.env.name: config for config in plan.configs}
+    stepping = {name: stepping_seconds(config) for name, config in by_env.items()}
     trials = [
-        (training.steps * (stepping[training.env.name] + learning_seconds(training)), count)
-        for training, count in plan.workload
+        (config.steps * (stepping[config.env.name] + learning_seconds(config)), count)
+        for config, count in plan.workload
     ]
     playing = sum(
-        count
-        * _EPISODE_STEPS[training.env.family]
-        * (stepping[training.env.name] + _costs(training)[0])
-        for training, count in plan.evaluation
+        count * _EPISODE_STEPS[config.env.family] * (stepping[config.env.name] + _costs(config)[0])
+        for config, count in plan.evaluation
     )
     shared_out = (playing + sum(seconds * count for seconds, count in trials)) / workers
     turns = sum(math.ceil(size / workers) for size in plan.batches) or 1  # of the busiest worker
     seconds = max([shared_out, *(turns * each for each, _ in trials)])
     return Cost(
         runs=plan.runs,
-        env_steps=sum(training.steps * count for training, count in plan.workload),
+        env_steps=sum(config.steps * count for config, count in plan.workload),
         workers=workers,
         estimated_seconds=round(min(_START_UP_SECONDS + seconds, plan.seconds), 1),
         estimated_memory_bytes=workers * _WORKER_BYTES + bytes_at_once(plan, workers)[-1],
     )
 
 
-def _costs(training: Training) -> tuple[float, float, float]:
-    network = training.settings.network_name(training.layout)
+def _costs(config: RunConfig) -> tuple[float, float, float]:
+    network = config.settings.network_name(config.layout)
     act, learn, call = _SECONDS[network or "nature"]
-    inputs = math.prod(training.layout.shape) if network == "mlp" else 0
+    inputs = math.prod(config.layout.shape) if network == "mlp" else 0
     return act + inputs * _INPUT_SECONDS[0], learn + inputs * _INPUT_SECONDS[1], call
 
 
-def learning_seconds(training: Training) -> float:
+def learning_seconds(config: RunConfig) -> float:
     """Estimate the seconds that the learner spends on each step."""
-    settings = training.settings
-    act, learn, call = _costs(training)
+    settings = config.settings
+    act, learn, call = _costs(config)
     if settings.library != "longstride":
         return _SB3_SECONDS + act + learn * settings.sample_reuse
     acting = act + call / settings.n_envs
@@ -108,17 +106,17 @@ def learning_seconds(training: Training) -> float:
         per_sample += act
     learning = settings.update_cost * settings.sample_reuse * per_sample
     if settings.pace == "decision" and settings.step_unit == "env":
-        learning /= training.variant.repeat
-    return acting + learning * max(0, 1 - settings.warm_up_steps / training.steps)
+        learning /= config.variant.repeat
+    return acting + learning * max(0, 1 - settings.warm_up_steps / config.steps)
 
 
-def stepping_seconds(training: Training) -> float:
-    env = training.env
+def stepping_seconds(config: RunConfig) -> float:
+    env = config.env
     is_batched = env.family == "world" or env.is_envpool
-    n_envs = training.settings.n_envs if is_batched else min(2, training.settings.n_envs)
+    n_envs = config.settings.n_envs if is_batched else min(2, config.settings.n_envs)
     rng = np.random.default_rng(0)
     with contextlib.closing(env.open(list(range(n_envs)))) as batch:
-        plain = dataclasses.replace(training, variant=PLAIN)
+        plain = dataclasses.replace(config, variant=PLAIN)
         executor = Executor(batch, plain.strides, action_masks=env.layout.has_masks)
         started, steps = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - started) < 0.1:
@@ -143,11 +141,11 @@ def hints(plan: Plan, options: Options) -> list[str]:
 def _of_envpool(plan: Plan) -> Iterator[str]:
     if importlib.util.find_spec("envpool") is None:
         return
-    for name, training in {each.env.name: each for each, _ in plan.workload}.items():
-        if (pooled := _envpool_seconds(training)) is None:
+    for name, config in {each.env.name: each for each, _ in plan.workload}.items():
+        if (pooled := _envpool_seconds(config)) is None:
             continue
         steps = sum(each.steps * count for each, count in plan.workload if each.env.name == name)
-        learning, stepping = learning_seconds(training), stepping_seconds(training)
+        learning, stepping = learning_seconds(config), stepping_seconds(config)
         ratio = (stepping + learning) / (pooled + learning)
         is_notable = ratio >= _NOTABLE_RATIO and steps * (stepping - pooled) >= _NOTABLE_SECONDS
         # Importing envpool here would cost 100 MB for as long as the study runs.
@@ -159,20 +157,20 @@ def _of_envpool(plan: Plan) -> Iterator[str]:
             )
 
 
-def _envpool_seconds(training: Training) -> float | None:
+def _envpool_seconds(config: RunConfig) -> float | None:
     """Estimate envpool's seconds a step, or return None if it can't run this as one pool."""
-    env = training.env
+    env = config.env
     spec = env.maker.factory if env.maker else None
-    is_stepped_alone = env.preparation.wrappers or training.settings.raw_observations
+    is_stepped_alone = env.preprocessing.wrappers or config.settings.raw_observations
     if not isinstance(spec, EnvSpec) or env.args or is_stepped_alone:
         return None
-    home, call = spec.entry_point.__module__, _ENVPOOL_CALL_SECONDS / training.settings.n_envs
+    home, call = spec.entry_point.__module__, _ENVPOOL_CALL_SECONDS / config.settings.n_envs
     return next((each + call for k, each in _ENVPOOL_SECONDS.items() if home.startswith(k)), None)
 
 
 def _of_precision(plan: Plan, options: Options) -> Iterator[str]:
-    trainings = (each for each, _ in plan.workload if not each.is_small)
-    if any(each.settings.uses_bfloat16 for each in trainings):
+    configs = (each for each, _ in plan.workload if not each.is_small)
+    if any(each.settings.uses_bfloat16 for each in configs):
         from longstride.agents.autograd import has_bfloat16
 
         device = torch_device(choose("device", options.device, DEVICES), 0, is_small=False)

@@ -16,7 +16,7 @@ from longstride.runtime.film import FilmSpec, film_name, try_to_film
 from longstride.runtime.folder import Header, Run, RunFolder, open_run
 from longstride.runtime.identity import default_folder, refuse_other_study
 from longstride.runtime.ledger import settle_failures
-from longstride.runtime.pools import Pool, ThisProcess, Workers
+from longstride.runtime.pools import ThisProcess, WorkerPool, Workers
 from longstride.runtime.progress import Phase, Progress
 from longstride.runtime.record import Decisions, Record
 from longstride.runtime.runner import Runner
@@ -61,10 +61,10 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
     if not _is_in_process(plan, options):
         pickled(dict(plan.study))
     theirs = [each for each, _ in plan.workload if each.settings.library == "sb3"]
-    for training in {(each.subject, repr(each.settings)): each for each in theirs}.values():
+    for config in {(each.subject, repr(each.settings)): each for each in theirs}.values():
         from longstride.integrations.sb3 import refuse_unless_builds
 
-        refuse_unless_builds(training)
+        refuse_unless_builds(config)
 
 
 def folder_for(plan: Plan, options: Options) -> RunFolder:
@@ -123,7 +123,7 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
     return result
 
 
-def _film(spec: FilmSpec, folder: RunFolder, pool: Pool) -> None:
+def _film(spec: FilmSpec, folder: RunFolder, pool: WorkerPool) -> None:
     """Film the agent in a worker. The study is complete, so a failure costs only the film."""
     apart = Workers(1) if isinstance(pool, ThisProcess) else pool
     with contextlib.suppress(InputError, StudyError, OSError), contextlib.ExitStack() as stack:
@@ -166,7 +166,7 @@ def _is_in_process(plan: Plan, options: Options) -> bool:
     return plan.in_process and options.trial_time is None
 
 
-def _pool(plan: Plan, options: Options) -> Pool:
+def _pool(plan: Plan, options: Options) -> WorkerPool:
     if _is_in_process(plan, options):
         return ThisProcess()
     if plan.in_process:

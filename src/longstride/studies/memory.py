@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError
 from longstride.studies.plan import Plan
 
@@ -63,10 +63,8 @@ def workers_in_memory(plan: Plan, workers: int) -> int:
 
 def workers_on_gpus(plan: Plan, workers: int, device: str) -> int:
     """Limit the workers to what the GPUs hold. They take GPUs in turn, until the first is full."""
-    trainings = plan.trainings
-    on_gpu = [
-        t for t in trainings if t.settings.has_network and (device == "cuda" or not t.is_small)
-    ]
+    configs = plan.configs
+    on_gpu = [t for t in configs if t.settings.has_network and (device == "cuda" or not t.is_small)]
     if device == "cpu" or not on_gpu or not (gpus := gpu_bytes()):
         return workers
     each = _GPU_CONTEXT_BYTES + max(map(_network_bytes, on_gpu))
@@ -119,44 +117,44 @@ def _slurm(name: str) -> int:
     return int(value) if value.isdecimal() else 0
 
 
-def _trial_bytes(training: Training) -> int:
+def _trial_bytes(config: RunConfig) -> int:
     """Estimate a trial's memory. The estimate errs low, since it can get a study refused."""
-    envs = training.settings.n_envs * _BYTES_PER_ENV.get(training.env.family, 0)
-    return envs + _buffer_bytes(training) + _network_bytes(training)
+    envs = config.settings.n_envs * _BYTES_PER_ENV.get(config.env.family, 0)
+    return envs + _buffer_bytes(config) + _network_bytes(config)
 
 
-def _buffer_bytes(training: Training) -> int:
+def _buffer_bytes(config: RunConfig) -> int:
     """Estimate the bytes of the rollout or the replay buffer."""
-    settings, layout = training.settings, training.layout
+    settings, layout = config.settings, config.layout
     observation = math.prod(layout.shape) * np.dtype(layout.dtype).itemsize
-    rollout, decisions = settings.rollout_size, min(settings.replay_size, training.steps)
+    rollout, decisions = settings.rollout_size, min(settings.replay_size, config.steps)
     if settings.library == "sb3":
-        copies = 2 if rollout <= training.steps else 1  # A full one is copied, to cut minibatches.
+        copies = 2 if rollout <= config.steps else 1  # A full one is copied, to cut minibatches.
         return copies * rollout * (observation + 32) + decisions * 2 * observation
     if settings.family != "replay":
         return rollout * (2 * observation + 8 * layout.n_actions)
     if layout.is_binary:  # A transition has two observations, with a byte for each number.
-        return decisions * (2 * math.prod(layout.shape) + 4 * training.n_dimensions + 16)
+        return decisions * (2 * math.prod(layout.shape) + 4 * config.n_dimensions + 16)
     if not layout.is_image:  # A transition has two observations and a Box's action, in float32.
-        return decisions * (4 * (2 * math.prod(layout.shape) + training.n_dimensions) + 16)
+        return decisions * (4 * (2 * math.prod(layout.shape) + config.n_dimensions) + 16)
     # An emulator's stack gains a frame with each primitive step, so a macro brings several.
-    is_stack = training.env.maker is None
-    has_macros = training.variant.has_strides
+    is_stack = config.env.maker is None
+    has_macros = config.variant.has_strides
     new_frames = decisions * (layout.shape[0] if has_macros or not is_stack else 1)
     if is_stack and settings.step_unit == "env":
-        new_frames = min(new_frames, training.steps)
+        new_frames = min(new_frames, config.steps)
     return new_frames * (observation // layout.shape[0] + 48) + decisions * 200
 
 
-def _network_bytes(training: Training) -> int:
+def _network_bytes(config: RunConfig) -> int:
     """Estimate the bytes of the networks' weights and of the activations for one batch."""
-    settings, layout = training.settings, training.layout
+    settings, layout = config.settings, config.layout
     if not settings.has_network:
         return 0
     inputs = math.prod(layout.shape)
     network, copies = settings.network_name(layout), _COPIES
     if network == "mlp":
-        outputs = training.n_choices + training.n_dimensions
+        outputs = config.n_choices + config.n_dimensions
         convolved, sizes = 0.0, [inputs, *settings.hidden_layers, outputs]
         copies = _COPIES * settings.n_networks + settings.n_target_networks
     elif network is not None:
@@ -169,7 +167,7 @@ def _network_bytes(training: Training) -> int:
     weights = sum(math.prod(pair) for pair in itertools.pairwise(sizes))
     batch = settings.minibatch_size
     if settings.family == "on-policy":  # A short run never fills its rollout.
-        batch = min(batch, max(training.steps, settings.n_envs))
+        batch = min(batch, max(config.steps, settings.n_envs))
     return int(4 * (copies * weights + batch * (convolved + sum(sizes))))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.notes import actions_in_words, observations_in_words
 from longstride.exploration.settings import idle_facets, split_explorer
 from longstride.learners import FOR_STRIDES, idle_settings, why_never_updated
@@ -22,50 +22,50 @@ _TOO_FEW_FOR_DOOM = (
 
 def start_lines(plan: Plan) -> list[str]:
     """Describe how each of the user's environments was adapted, and the networks used on it."""
-    by_env: dict[str, list[Training]] = {}
-    for training in _trainings(plan):
-        by_env.setdefault(_spaces_in_words(training), []).append(training)
+    by_env: dict[str, list[RunConfig]] = {}
+    for config in _configs(plan):
+        by_env.setdefault(_spaces_in_words(config), []).append(config)
     if saved_agent := plan.details.get("saved_agent"):  # whose network is its own
         return [*(f"{spaces}." for spaces in by_env), saved_agent]
     return [
-        "; ".join([spaces, *dict.fromkeys(map(_network_in_words, trainings))]) + "."
-        for spaces, trainings in by_env.items()
+        "; ".join([spaces, *dict.fromkeys(map(_network_in_words, configs))]) + "."
+        for spaces, configs in by_env.items()
     ]
 
 
 def environment_notes(plan: Plan) -> list[str]:
-    return list(dict.fromkeys(note for each in _trainings(plan) for note in each.env.notes))
+    return list(dict.fromkeys(note for each in _configs(plan) for note in each.env.notes))
 
 
-def _trainings(plan: Plan) -> list[Training]:
-    return [training for training in plan.trainings if training.env.spaces is not None]
+def _configs(plan: Plan) -> list[RunConfig]:
+    return [config for config in plan.configs if config.env.spaces is not None]
 
 
-def _spaces_in_words(training: Training) -> str:
-    env = training.env
+def _spaces_in_words(config: RunConfig) -> str:
+    env = config.env
     assert env.spaces is not None
-    made = env.layout, env.spaces, env.preparation
+    made = env.layout, env.spaces, env.preprocessing
     return f"{env.name}: {actions_in_words(*made)}; {observations_in_words(*made)}"
 
 
-def _network_in_words(training: Training) -> str:
-    return f"{training.learner} with {training.settings.network_in_words(training.env)}"
+def _network_in_words(config: RunConfig) -> str:
+    return f"{config.learner} with {config.settings.network_in_words(config.env)}"
 
 
 def idle_notes(plan: Plan) -> list[str]:
-    trainings = [training for training, _ in plan.workload]
-    notes = [*plan.notes, *_of_explorers(plan.study), *_of_learners(plan.study, trainings)]
+    configs = [config for config, _ in plan.workload]
+    notes = [*plan.notes, *_of_explorers(plan.study), *_of_learners(plan.study, configs)]
     if plan.study.kind != "tune" or getattr(plan.study, "steps", None):  # or it picks its own
-        notes += filter(None, map(why_never_updated, trainings))
-    notes += [_TOO_FEW_FOR_DOOM] * any(map(_is_too_short_for_doom, trainings))
+        notes += filter(None, map(why_never_updated, configs))
+    notes += [_TOO_FEW_FOR_DOOM] * any(map(_is_too_short_for_doom, configs))
     return list(dict.fromkeys(notes))
 
 
-def _is_too_short_for_doom(training: Training) -> bool:
-    if (training.env.family, training.learner) != ("doom", "curiosity"):
+def _is_too_short_for_doom(config: RunConfig) -> bool:
+    if (config.env.family, config.learner) != ("doom", "curiosity"):
         return False
-    is_as_paper = training.settings.rollout_size >= _PAPERS_ROLLOUT
-    return is_as_paper and training.steps < _PAPERS_STEPS
+    is_as_paper = config.settings.rollout_size >= _PAPERS_ROLLOUT
+    return is_as_paper and config.steps < _PAPERS_STEPS
 
 
 def _of_explorers(study: Study) -> Iterator[str]:
@@ -75,13 +75,13 @@ def _of_explorers(study: Study) -> Iterator[str]:
             yield from idle_facets(*split_explorer(value), has_discounts=True)
 
 
-def _of_learners(study: Study, trainings: list[Training]) -> Iterator[str]:
+def _of_learners(study: Study, configs: list[RunConfig]) -> Iterator[str]:
     tables = [study.settings, *(variant.get("settings", {}) for variant in _variants(study))]
-    has_strides = study.kind == "tune" or any(t.variant.has_strides for t in trainings)
-    for learner in dict.fromkeys(training.learner for training in trainings):
+    has_strides = study.kind == "tune" or any(t.variant.has_strides for t in configs)
+    for learner in dict.fromkeys(config.learner for config in configs):
         given = {name for table in tables for name in names_given(table, learner)}
         given -= set(FOR_STRIDES if has_strides else ())
-        found = [idle_settings(each) for each in trainings if each.learner == learner]
+        found = [idle_settings(each) for each in configs if each.learner == learner]
         for name, reason in (pair for each in found for pair in each.items() if pair[0] in given):
             whom = learner if all(name in each for each in found) else f"some runs of {learner}"
             yield f"{name} has no effect on {whom}: {reason}."

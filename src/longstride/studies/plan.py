@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import tomli_w
 
 from longstride import plugins
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError, StudyError
 from longstride.integrations.own_settings import STOPPED_EARLY
 from longstride.learners import learner_kind
@@ -54,8 +54,8 @@ class Plan:
     details: dict[str, Any]  # what its own result and page need to know, beside the trials
     runs: int
     procedure: Callable[[RunFolder], Procedure[object]]
-    workload: Sequence[tuple[Training, int]] = ()  # how many trials like each it takes
-    evaluation: Sequence[tuple[Training, int]] = ()  # how many episodes it plays after training
+    workload: Sequence[tuple[RunConfig, int]] = ()  # how many trials like each it takes
+    evaluation: Sequence[tuple[RunConfig, int]] = ()  # how many episodes it plays after training
     batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
     seconds: float = math.inf  # the most that it takes, where it has a time limit
     in_process: bool = False
@@ -64,16 +64,16 @@ class Plan:
     code: Mapping[str, UserCode] = field(default_factory=dict)  # beside that of its environments
 
     @property
-    def trainings(self) -> list[Training]:
-        return [training for training, _ in [*self.workload, *self.evaluation]]
+    def configs(self) -> list[RunConfig]:
+        return [config for config, _ in [*self.workload, *self.evaluation]]
 
     @functools.cached_property
     def inputs(self) -> Inputs:
         """Return what the trials depend on, as far as that is known before they run."""
-        trainings, packages = self.trainings, {"numpy", "gymnasium"}
-        packages.update(name for each in trainings for name in _packages_of(each))
+        configs, packages = self.configs, {"numpy", "gymnasium"}
+        packages.update(name for each in configs for name in _packages_of(each))
         inputs = longstride_inputs() | package_inputs(packages)
-        for each in trainings:
+        for each in configs:
             inputs |= each.env.inputs
         for subject, code in self.all_code.items():
             inputs |= code.inputs(subject)
@@ -82,7 +82,7 @@ class Plan:
     @functools.cached_property
     def all_code(self) -> dict[str, UserCode]:
         """Return the user's code by name, with the networks, schedules and triggers in settings."""
-        tables = [dict(each) for t in self.trainings for each in (t.settings, t.explorer) if each]
+        tables = [dict(each) for t in self.configs for each in (t.settings, t.explorer) if each]
         named = {plugins.name_of(code): code for table in tables for code in code_in(table)}
         return {**self.code, **{name: UserCode(code) for name, code in named.items()}}
 
@@ -93,16 +93,16 @@ class Plan:
         )
 
     def forget_side_effects(self) -> None:
-        for code in {*self.all_code.values(), *(each.env.code for each in self.trainings)}:
+        for code in {*self.all_code.values(), *(each.env.code for each in self.configs)}:
             code.forget_side_effects()
 
 
-def _packages_of(training: Training) -> Iterator[str]:
-    yield from _EMULATORS.get(training.env.family, ())
-    yield from ["envpool"] * training.env.is_envpool + ["torch"] * training.uses_torch
-    if training.settings.library == "longstride" and training.settings.has_network:
+def _packages_of(config: RunConfig) -> Iterator[str]:
+    yield from _EMULATORS.get(config.env.family, ())
+    yield from ["envpool"] * config.env.is_envpool + ["torch"] * config.uses_torch
+    if config.settings.library == "longstride" and config.settings.has_network:
         yield from ("numba", "scipy")
-    if extra := learner_kind(training.learner).extra:
+    if extra := learner_kind(config.learner).extra:
         yield from ("stable_baselines3", extra[1])
 
 

@@ -102,7 +102,7 @@ class Study(Model):
         return as_plain(dict(self))
 
 
-class TrainingStudy(Study):
+class EnvironmentStudy(Study):
     steps: Annotated[
         PositiveCount | None,
         Flag("COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),
@@ -204,7 +204,7 @@ def _listed(value: Any) -> Any:
         raise ValueError("Give a trace file, or a list of actions for each episode") from None
 
 
-class TuneStudy(TrainingStudy):
+class TuneStudy(EnvironmentStudy):
     """Race learners, settings and strides, confirm the best, and hand over its agent."""
 
     kind = "tune"
@@ -246,7 +246,7 @@ class Searching(Study):
     start_from: Annotated[Any, Flag("MACRO", "A macro to try first.", is_repeatable=True)] = None
 
 
-class SearchStudy(Searching, TrainingStudy):
+class SearchStudy(Searching, EnvironmentStudy):
     """Find a macro, and confirm its gain on fresh seeds."""
 
     kind = "search"
@@ -264,7 +264,7 @@ class OptimizeStudy(Searching):
     unchecked: Unchecked = False
 
 
-class TrainStudy(TrainingStudy):
+class TrainStudy(EnvironmentStudy):
     """Train one agent."""
 
     kind = "train"
@@ -346,7 +346,7 @@ def task_of(env: Any) -> str:
     return fold(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", plugins.name_of(env).strip()))
 
 
-class CompareStudy(TrainingStudy):
+class CompareStudy(EnvironmentStudy):
     """Give each variant its gain and verdict over a baseline."""
 
     kind = "compare"
@@ -387,7 +387,7 @@ class CompareStudy(TrainingStudy):
         return any(each not in (None, [], NO_MACRO) for each in macros)
 
 
-class BehaviorStudy(TrainingStudy):
+class BehaviorStudy(EnvironmentStudy):
     """Analyse how a trained policy behaves under each explorer."""
 
     kind = "behavior"
@@ -493,7 +493,7 @@ def checked(model: type[S], values: Mapping[str, Any], what: str) -> tuple[S, Op
     None stands for the default. `what` is the word for a value in error messages.
     """
     given = {name: value for name, value in values.items() if value is not None}
-    if isinstance(given.get("settings"), str | os.PathLike) and issubclass(model, TrainingStudy):
+    if isinstance(given.get("settings"), str | os.PathLike) and issubclass(model, EnvironmentStudy):
         given["settings_file"] = given.pop("settings")
     running = {name: given.pop(name) for name in Options.model_fields if name in given}
     return check(model, given, what), check(Options, running, what)

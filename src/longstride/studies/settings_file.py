@@ -10,9 +10,9 @@ from longstride.errors import InputError
 from longstride.integrations.zoo import STUDY_KEYS
 from longstride.integrations.zoo_file import read_entry
 from longstride.learners import learner_kind, learner_name
-from longstride.studies.settings import TrainingStudy
+from longstride.studies.settings import EnvironmentStudy
 
-S = TypeVar("S", bound=TrainingStudy)
+S = TypeVar("S", bound=EnvironmentStudy)
 _OF_THE_ENTRY = ("normalize", *STUDY_KEYS)
 
 

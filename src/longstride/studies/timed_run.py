@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError
 from longstride.report.wording import duration
 from longstride.runtime.record import Record
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Trial
 from longstride.studies.clock import AROUND_SECONDS, Clock, seconds_a_step
 from longstride.studies.costs import learning_seconds, stepping_seconds
@@ -26,34 +26,34 @@ _FEWEST_PLAYED = 7  # episodes, in the evaluation after the last stretch
 _EVALUATION = 0.08  # of the steps of training
 
 
-def steps_in_time(training: Training, seconds: float) -> int:
+def steps_in_time(config: RunConfig, seconds: float) -> int:
     """Estimate the steps that a run can take in this time, or refuse a time that is too short."""
-    stepping = stepping_seconds(training)
-    episode = training.env.episode_steps * stepping
+    stepping = stepping_seconds(config)
+    episode = config.env.episode_steps * stepping
     if (needed := (_FEWEST_PLAYED + 1) * episode) > max(seconds, AROUND_SECONDS):
         raise InputError(
-            f"An episode of {training.env.name} takes about {duration(episode)}, so "
+            f"An episode of {config.env.name} takes about {duration(episode)}, so "
             f"{duration(seconds)} is too short to train for one and to score the agent. Give "
             f"--time {math.ceil(2 * needed / 60)}m or more."
         )
     left = seconds - AROUND_SECONDS - _FEWEST_PLAYED * episode
-    return max(training.settings.n_envs, int(left / (stepping + learning_seconds(training))))
+    return max(config.settings.n_envs, int(left / (stepping + learning_seconds(config))))
 
 
 def train_in_time(
-    spec: TrainingSpec,
+    spec: RunSpec,
     done: int,
     most_steps: float,
     clock: Clock,
-    trial_of: Callable[[TrainingSpec], Trial],
-) -> Procedure[tuple[TrainingSpec, Record]]:
+    trial_of: Callable[[RunSpec], Trial],
+) -> Procedure[tuple[RunSpec, Record]]:
     """Train on from `done` steps until the time is up, and return the last stretch.
 
     A user's own trainer can't go on from a state. It is timed on one short run, and starts again.
     """
-    training, settings = spec.training, spec.training.settings
-    stepping, length = stepping_seconds(training), float(training.env.episode_steps)
-    rate, origin, episodes = stepping + learning_seconds(training), spec.origin, 0
+    config, settings = spec.config, spec.config.settings
+    stepping, length = stepping_seconds(config), float(config.env.episode_steps)
+    rate, origin, episodes = stepping + learning_seconds(config), spec.origin, 0
     for number, share in enumerate(_SHARES if settings.can_be_saved else (_SHARES[0], 1)):
         played = max(_FEWEST_PLAYED * length, _EVALUATION * (done + clock.left / rate))
         fitting = clock.decide(f"stretch {number}", (clock.left - played * stepping) / rate)
@@ -79,5 +79,5 @@ def train_in_time(
     return last, records[0]
 
 
-def _with_steps(spec: TrainingSpec, steps: int, **changes: Any) -> TrainingSpec:
-    return dataclasses.replace(spec, training=spec.training.with_steps(steps), **changes)
+def _with_steps(spec: RunSpec, steps: int, **changes: Any) -> RunSpec:
+    return dataclasses.replace(spec, config=spec.config.with_steps(steps), **changes)

@@ -75,7 +75,7 @@ def _after(confirmation: Confirmation, run: Run) -> dict[str, Any]:
     if advice == "more-seeds":
         seeds = seeds_to_settle(evidence)
         time = (
-            {"time": round(study["time"] * seeds / confirmation.look.seeds)}
+            {"time": round(study["time"] * seeds / confirmation.analysis.seeds)}
             if study["time"]
             else {}
         )

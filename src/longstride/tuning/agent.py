@@ -5,13 +5,13 @@ import itertools
 import math
 from typing import Any, NamedTuple
 
-from longstride.agents.deployment import fresh_measures
+from longstride.agents.evaluation import fresh_measures
 from longstride.agents.trainer import load_weights
 from longstride.runtime.record import Labels, Measures, Record
 from longstride.runtime.training import (
     STATE,
     WEIGHTS,
-    TrainingSpec,
+    RunSpec,
     heartbeat,
     new_trainer,
     training_trial,
@@ -27,10 +27,10 @@ _FOR_SCORING = 0.1  # of the steps, that the time must leave room for
 _FEWEST_IF_HURRIED, _FEWEST, _MOST = 3, 20, 100  # episodes that score the agent
 
 
-class Trained(NamedTuple):
+class FinishedRun(NamedTuple):
     """A finished run, whose agent could be handed over."""
 
-    spec: TrainingSpec
+    spec: RunSpec
     record: Record
 
     @property
@@ -45,34 +45,34 @@ class Trained(NamedTuple):
         return measure_mean(returns).error or 0
 
 
-def agent_trial(spec: TrainingSpec, name: str) -> Trial:
-    return training_trial(spec, "agent", spec.training.seed, variant=name)
+def agent_trial(spec: RunSpec, name: str) -> Trial:
+    return training_trial(spec, "agent", spec.config.seed, variant=name)
 
 
-def train_on(agent: Trained, clock: Clock) -> Procedure[Trained]:
+def train_on(agent: FinishedRun, clock: Clock) -> Procedure[FinishedRun]:
     """Double the agent's steps while time is left and it improves, and return its best moment."""
     best, latest, in_vain = agent, agent, 0
     for number in itertools.count():
-        done, rate = latest.spec.training.steps, seconds_a_step(latest.record.measures)
+        done, rate = latest.spec.config.steps, seconds_a_step(latest.record.measures)
         fitting = clock.decide(
             f"agent {number}", (clock.left / rate - _FOR_SCORING * done) / (1 + _FOR_SCORING)
         )
         more = fitting if fitting < 1.5 * done else done
         if more < _SHORTEST * done or in_vain == _PATIENCE:
             break
-        training = latest.spec.training.with_steps(done + more)
-        spec = TrainingSpec(training, origin=latest.spec, keeps_state=True)
+        config = latest.spec.config.with_steps(done + more)
+        spec = RunSpec(config, origin=latest.spec, keeps_state=True)
         [record] = yield [agent_trial(spec, agent.record.labels.variant)]
         if record.error:
             break
-        latest = Trained(spec, record)
+        latest = FinishedRun(spec, record)
         gain = latest.deployed_return - best.deployed_return
         in_vain = 0 if gain > math.hypot(latest.error, best.error) else in_vain + 1
         best = latest if gain > 0 else best
     return best
 
 
-def scoring_trial(agent: Trained, is_hurried: bool) -> Trial:
+def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:
     """Return the trial that plays the agent on episodes that took no part in choosing it."""
     measures, labels = agent.record.measures, agent.record.labels
     length = (measures.env_steps or 1) / (measures.episodes or 1)
@@ -85,7 +85,7 @@ def scoring_trial(agent: Trained, is_hurried: bool) -> Trial:
 
 @dataclasses.dataclass(frozen=True)
 class ScoringSpec(Spec):
-    trained: TrainingSpec
+    trained: RunSpec
     samples: bool  # whether the agent is deployed as it samples
     episodes: int
     episode_steps: int  # about
@@ -112,10 +112,10 @@ class ScoringSpec(Spec):
         return self.trained.imports
 
     def run(self, workspace: Workspace) -> Outcome:
-        with new_trainer(self.trained.training, workspace) as (training, trainer):
+        with new_trainer(self.trained.config, workspace) as (config, trainer):
             load_weights(trainer, workspace.files[self.needs[0]])
             watch = heartbeat(workspace, 0.0)
             measures = fresh_measures(
-                training, trainer, self.samples, self.episodes, self.episode_steps, watch
+                config, trainer, self.samples, self.episodes, self.episode_steps, watch
             )
         return Outcome(Measures(env_steps=0, **measures))

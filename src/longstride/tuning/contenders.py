@@ -5,13 +5,13 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, fold
 from longstride.learners import learner_kind, learner_name
+from longstride.studies.configs import plain_config
 from longstride.studies.routing import learner_keys, names_given, route_settings
 from longstride.studies.settings import TuneStudy
-from longstride.studies.trainings import plain_training
 from longstride.tuning.mined import Episodes, mined_recipes
 from longstride.tuning.portfolio import BRACKETS, Bracket, entries_in_order, fit, portfolio
 from longstride.tuning.recipe import Recipe
@@ -23,35 +23,35 @@ AUTO = "auto"
 @dataclasses.dataclass(frozen=True)
 class Field:
     name: str  # of the one learner that the user named, or AUTO
-    trainings: Mapping[str, Training]  # of each learner's plain agent
+    configs: Mapping[str, RunConfig]  # of each learner's plain agent
     given: Mapping[str, Mapping[str, Any]]  # the user's settings, for each learner
     is_tuned: bool = False  # The settings are from a file, and stay as they are.
     notes: tuple[str, ...] = ()
     demos: Episodes = ()
 
     @property
-    def first(self) -> Training:
-        return next(iter(self.trainings.values()))
+    def first(self) -> RunConfig:
+        return next(iter(self.configs.values()))
 
     def with_demos(self, demos: Episodes) -> "Field":
         return dataclasses.replace(self, demos=demos)
 
     def with_steps(self, steps: int) -> "Field":
-        trainings = {learner: each.with_steps(steps) for learner, each in self.trainings.items()}
-        return dataclasses.replace(self, trainings=trainings)
+        configs = {learner: each.with_steps(steps) for learner, each in self.configs.items()}
+        return dataclasses.replace(self, configs=configs)
 
     def recipes(self) -> dict[Bracket, list[Recipe]]:
         """Return each bracket's recipes, with the likeliest first. Macros from demos lead."""
         plain, strides = (self._fitted(bracket) for bracket in BRACKETS)
         first = plain[0]
-        from_demos = mined_recipes(first, first, self.trainings[first.learner], self.demos)
+        from_demos = mined_recipes(first, first, self.configs[first.learner], self.demos)
         return {"plain": plain, "strides": [*from_demos, *strides]}
 
     def _fitted(self, bracket: Bracket) -> list[Recipe]:
         entries = entries_in_order(bracket, self.first.is_continuous)
         if self.name == AUTO:
-            own = (each for each in entries if each.learner in self.trainings)
-            return _distinct(bracket, (fit(each, self.trainings[each.learner]) for each in own))
+            own = (each for each in entries if each.learner in self.configs)
+            return _distinct(bracket, (fit(each, self.configs[each.learner]) for each in own))
         # A named learner starts from its own settings, and borrows every entry that it can take.
         plain, family = self.first, self.first.settings.family
         entries.sort(key=lambda each: learner_kind(each.learner).settings.family != family)
@@ -76,12 +76,12 @@ def field_of(study: TuneStudy, env: Environment) -> Field:
                 notes.append(
                     f"The settings of {other} have no effect: it is not raced on {env.name}."
                 )
-    trainings = {
-        learner: plain_training(study, env, learner, {"score": "evaluation"} | given[learner])
+    configs = {
+        learner: plain_config(study, env, learner, {"score": "evaluation"} | given[learner])
         for learner in learners
     }
     name, is_tuned = AUTO if is_auto else learners[0], study.settings_file is not None
-    field = Field(name, trainings, given, is_tuned, tuple(notes))
+    field = Field(name, configs, given, is_tuned, tuple(notes))
     return field.with_steps(field.first.steps)
 
 
@@ -97,14 +97,14 @@ def _fitting_learners(study: TuneStudy, env: Environment) -> list[str]:
     One that would need a codebook is left out where another keeps the Box as it is. On images only
     on-policy learners are raced, since a replay's frames are too many to store at each rung.
     """
-    trainings: dict[str, Training] = {}
+    configs: dict[str, RunConfig] = {}
     for learner in raced_learners():
         with contextlib.suppress(InputError):
-            trainings[learner] = plain_training(study, env, learner, {})
-    keeps_box = any(each.is_continuous for each in trainings.values())
+            configs[learner] = plain_config(study, env, learner, {})
+    keeps_box = any(each.is_continuous for each in configs.values())
     suited = [
         learner
-        for learner, each in trainings.items()
+        for learner, each in configs.items()
         if each.is_continuous == keeps_box
         if each.settings.family == "on-policy" or not env.layout.image_side
     ]

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from longstride import variant as variant_file
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.learners import with_settings
+from longstride.studies.configs import environment_details
 from longstride.studies.settings import TuneStudy, as_plain
-from longstride.studies.trainings import environment_details
 from longstride.tuning.result import TuneResult
 from longstride.tuning.script import script_of
 from longstride.variant import variant_json
@@ -15,16 +15,16 @@ from longstride.variant import variant_json
 SCRIPT = "train.py"
 
 
-def wrapping(training: Training) -> dict[str, Any]:
+def wrapping(config: RunConfig) -> dict[str, Any]:
     """Return what `wrap` needs beside the variant."""
-    settings, codebook = training.settings, training.coded and training.coded.preparation.codebook
+    settings, codebook = config.settings, config.coded and config.coded.preprocessing.codebook
     actions = (
         {"macro_actions": dict(zip(codebook.names, codebook.actions, strict=True))}
         if codebook
         else {}
     )
     return actions | {
-        "preparation": training.env.preparation.to_json(),
+        "preparation": config.env.preprocessing.to_json(),
         "gamma": settings.gamma if settings.discount == "step" else 1.0,
         "action_masks": settings.action_masks,
     }
@@ -32,12 +32,12 @@ def wrapping(training: Training) -> dict[str, Any]:
 
 def files(
     study: TuneStudy,
-    trainings: Mapping[str, Training],
+    configs: Mapping[str, RunConfig],
     fixed: Mapping[str, Any],
     result: TuneResult,
 ) -> dict[str, str]:
-    """Return the text of each file by its name. `trainings` has each learner's plain agent."""
-    plain = trainings[result.learner or ""]
+    """Return the text of each file by its name. `configs` has each learner's plain agent."""
+    plain = configs[result.learner or ""]
     tuned = with_settings(plain.with_steps(result.steps or 0), result.tuned_settings)
     found = result.to_json()
     origin = {

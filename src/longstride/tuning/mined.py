@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.search.mining import is_memorised, mine
 from longstride.tuning.portfolio import can_pace, time_limit_of
 from longstride.tuning.recipe import Recipe
@@ -19,7 +19,7 @@ _HOLDS_FROM = 3  # steps, from which one action is written as LEFT*3
 
 
 def mined_recipes(
-    for_short: Recipe, for_long: Recipe, plain: Training, episodes: Episodes
+    for_short: Recipe, for_long: Recipe, plain: RunConfig, episodes: Episodes
 ) -> list[Recipe]:
     """Give one recipe a set of short macros as its strides, and another a set of longer ones.
 

@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.inputs import Model
 from longstride.integrations.zoo import from_zoo
-from longstride.studies.trainings import variant_for
+from longstride.studies.configs import variant_for
 from longstride.tuning.recipe import Recipe
 from longstride.variant import Variant
 
@@ -92,7 +92,7 @@ def time_limit_of(env: Environment) -> int:
     return known if known and env.family != "atari" else _USUAL_TIME_LIMIT
 
 
-def fit(entry: Entry, plain: Training) -> Recipe | None:
+def fit(entry: Entry, plain: RunConfig) -> Recipe | None:
     """Fit an entry to a plain agent's learner and task, or return None if they can't take it.
 
     The learner need not be the entry's own. It then gets those changes that it has settings for.
@@ -101,13 +101,13 @@ def fit(entry: Entry, plain: Training) -> Recipe | None:
     try:
         variant = _variant(entry, plain)
         recipe = Recipe.of(plain.learner, _changes(entry, plain, variant), variant)
-        recipe.training(plain)
+        recipe.config(plain)
     except InputError:
         return None
     return recipe
 
 
-def _variant(entry: Entry, plain: Training) -> Variant:
+def _variant(entry: Entry, plain: RunConfig) -> Variant:
     scale, table = time_scale(plain.env), dict[str, Any](explore=entry.explore)
     table["repeat"] = max(entry.least_repeat, round(entry.repeat * scale))
     table["durations"] = entry.durations
@@ -123,12 +123,12 @@ def _variant(entry: Entry, plain: Training) -> Variant:
     return variant_for(plain, table | {"settings": settings})
 
 
-def can_pace(plain: Training) -> bool:
+def can_pace(plain: RunConfig) -> bool:
     """Tell whether `tune` may give a variant as many gradient steps as the plain agent has."""
     return "pace" not in plain.given and not plain.settings.why_not_paced()
 
 
-def _changes(entry: Entry, plain: Training, variant: Variant) -> dict[str, Any]:
+def _changes(entry: Entry, plain: RunConfig, variant: Variant) -> dict[str, Any]:
     settings, defaults, scale = plain.settings, _open_settings(plain), time_scale(plain.env)
     decisions = max(1, scale / variant.repeat)  # in one time scale
     # A longer run of a finer task learns from as many batches, each of which spans more steps.
@@ -158,7 +158,7 @@ def _changes(entry: Entry, plain: Training, variant: Variant) -> dict[str, Any]:
     return {key: value for key, value in values.items() if defaults.get(key, value) != value}
 
 
-def _open_settings(plain: Training) -> Mapping[str, Any]:
+def _open_settings(plain: RunConfig) -> Mapping[str, Any]:
     """Return the settings that `tune` may change, with their present values."""
     if plain.settings.family == "own":
         return {}

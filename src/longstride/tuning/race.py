@@ -9,12 +9,12 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.report import wording
 from longstride.runtime.folder import RunFolder
 from longstride.runtime.progress import Phase
 from longstride.runtime.record import Decisions, Record, Rung, Standing, score_by
-from longstride.runtime.training import STATE, TrainingSpec, training_trial
+from longstride.runtime.training import STATE, RunSpec, training_trial
 from longstride.runtime.trial import Trial
 from longstride.search.mining import is_memorised
 from longstride.seeds import trial_seed
@@ -37,7 +37,7 @@ class Contender:
     recipe: Recipe
     bracket: Bracket
     n_runs: int
-    specs: list[TrainingSpec] = field(default_factory=list)
+    specs: list[RunSpec] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)
 
     def standing(self, metric: str) -> tuple[float, float]:
@@ -60,7 +60,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Race:
-    trainings: Mapping[str, Training]  # of each learner's plain agent
+    configs: Mapping[str, RunConfig]  # of each learner's plain agent
     recipes: Mapping[Bracket, Sequence[Recipe]]  # with the likeliest first
     budget: float  # in runs' worth of steps, which the brackets share equally
     metric: str
@@ -68,7 +68,7 @@ class Race:
 
     @property
     def can_go_on(self) -> bool:
-        return all(each.settings.can_be_saved for each in self.trainings.values())
+        return all(each.settings.can_be_saved for each in self.configs.values())
 
     def opening(self, bracket: Bracket) -> list[Contender]:
         """Return a bracket's first rung. A budget beyond its recipes buys more seeds for each."""
@@ -117,7 +117,7 @@ class Race:
         stop_if_all_failed(records := (yield [trial for own in trials for trial in own]))
         in_turn = iter(records)
         for contender, own in zip(contenders, trials, strict=True):
-            contender.specs = [each.spec for each in own if isinstance(each.spec, TrainingSpec)]
+            contender.specs = [each.spec for each in own if isinstance(each.spec, RunSpec)]
             contender.records = [next(in_turn) for _ in own]
 
     def _leaders(
@@ -138,18 +138,18 @@ class Race:
         return lines
 
     def _trial(self, contender: Contender, run: int, rung: int, share: float) -> Trial:
-        plain = self.trainings[contender.recipe.learner]
-        training, stop = contender.recipe.training(plain), math.ceil(round(share * plain.steps, 6))
+        plain = self.configs[contender.recipe.learner]
+        config, stop = contender.recipe.config(plain), math.ceil(round(share * plain.steps, 6))
         if self.can_go_on:
             spec = RaceSpec(
-                training,
+                config,
                 epochs=int(share == 1),
-                pause=stop if stop < training.steps else None,
+                pause=stop if stop < config.steps else None,
                 origin=contender.specs[run] if contender.specs else None,
                 keeps_state=True,
             )
         else:
-            spec = RaceSpec(training.with_steps(stop))
+            spec = RaceSpec(config.with_steps(stop))
         name = contender.recipe.name(plain.action_names)
         seed = trial_seed(self.seed, "search", run)
         return training_trial(spec, "race", seed, variant=name, kind=contender.bracket, batch=rung)
@@ -179,13 +179,13 @@ class Race:
         episodes = [e for each in best for e in each.records[0].measures.best_episodes]
         leader = best[0].recipe
         usual = next(each for each in self.recipes["plain"] if each.learner == leader.learner)
-        found = mined_recipes(usual, leader, self.trainings[leader.learner], episodes)
+        found = mined_recipes(usual, leader, self.configs[leader.learner], episodes)
         new = [each for each in found if each not in self.recipes["strides"]]
         places = self._places_for_mined(self.widths("strides")[0])
         return [Contender(each, "strides", racing["strides"][0].n_runs) for each in new[:places]]
 
     def _places_for_mined(self, first_width: int) -> int:
-        can_mine = any(each.action_names for each in self.trainings.values())
+        can_mine = any(each.action_names for each in self.configs.values())
         width = RULE.widths(min(first_width, len(self.recipes["strides"])))[1]
         return min(2, width // _PLACES_FOR_A_MINED) if can_mine else 0
 

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.log import TrainingLog
-from longstride.agents.trainer import Training
+from longstride.agents.log import RunLog
+from longstride.agents.trainer import RunConfig
 from longstride.macros.execution import Episode
-from longstride.runtime.training import TrainingSpec
+from longstride.runtime.training import RunSpec
 
 _BEST_EPISODES = 8
 _LONGEST_KEPT = 1000  # primitive steps of an episode
 
 
-class RaceLog(TrainingLog):
-    def __init__(self, training: Training) -> None:
-        super().__init__(*training.log_arguments)
-        self._choices = training.choices
+class RaceLog(RunLog):
+    def __init__(self, config: RunConfig) -> None:
+        super().__init__(*config.log_arguments)
+        self._choices = config.choices
         self._playing: dict[int, list[int]] = defaultdict(list)
         self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
 
@@ -51,9 +51,9 @@ class RaceLog(TrainingLog):
 
 
 @dataclasses.dataclass(frozen=True)
-class RaceSpec(TrainingSpec):
+class RaceSpec(RunSpec):
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"race": True}
 
-    def new_log(self) -> TrainingLog:
-        return RaceLog(self.training)
+    def new_log(self) -> RunLog:
+        return RaceLog(self.config)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.learners import with_settings, with_variant
 from longstride.variant import PLAIN, Variant, variant_table
 
@@ -19,7 +19,7 @@ class Recipe(NamedTuple):
     def of(cls, learner: str, changes: Mapping[str, Any], variant: Variant = PLAIN) -> "Recipe":
         return cls(learner, tuple(sorted(changes.items())), variant)
 
-    def training(self, plain: Training) -> Training:
+    def config(self, plain: RunConfig) -> RunConfig:
         """Apply the recipe to its learner's plain training."""
         return with_variant(with_settings(plain, dict(self.changes)), self.variant)
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.studies.clock import AROUND_SECONDS
 from longstride.studies.costs import learning_seconds, stepping_seconds
 
@@ -21,12 +21,12 @@ class Size(NamedTuple):
     steps: int  # of a run
 
 
-def expected_seconds_a_step(trainings: Sequence[Training]) -> float:
+def expected_seconds_a_step(configs: Sequence[RunConfig]) -> float:
     """Estimate the mean seconds that a step takes in runs of these trainings, on one task."""
-    return stepping_seconds(trainings[0]) + statistics.fmean(map(learning_seconds, trainings))
+    return stepping_seconds(configs[0]) + statistics.fmean(map(learning_seconds, configs))
 
 
-def least_steps(plain: Training) -> int:
+def least_steps(plain: RunConfig) -> int:
     """Return the shortest run that can tell recipes apart, which is at most the usual one."""
     enough = (
         _SHORTEST * plain.steps,

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from longstride import plugins
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.integrations.literals import Source, UnwritableError, checked_name
 from longstride.integrations.own_script import own_script
 from longstride.learners import with_variant
+from longstride.studies.configs import variant_for
 from longstride.studies.plan import code_in
-from longstride.studies.trainings import variant_for
 from longstride.variant import VariantTable
 
 _HEAD = '''"""Train the agent that `longstride tune` advised. Raise STEPS to train it for longer."""
@@ -43,7 +43,7 @@ raise SystemExit(
 """
 
 
-def script_of(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -> str:
+def script_of(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]) -> str:
     """Return the script. `tuned` has the advised settings, and `origin` is variant.json's.
 
     If a value can't be written down, the script says so and stops.
@@ -51,22 +51,22 @@ def script_of(tuned: Training, advised: VariantTable, origin: Mapping[str, Any])
     try:
         if tuned.settings.library == "longstride":
             return _HEAD + _our_script(tuned, advised, origin)
-        training = with_variant(tuned, variant_for(tuned, advised))
+        config = with_variant(tuned, variant_for(tuned, advised))
         if tuned.settings.library == "own":
-            return _HEAD + own_script(training)
+            return _HEAD + own_script(config)
         from longstride.integrations.sb3_script import sb3_script
 
-        return _HEAD + sb3_script(training)
+        return _HEAD + sb3_script(config)
     except UnwritableError as error:
         return _HEAD + _STOPS.format(cause=str(error))
 
 
-def _our_script(tuned: Training, advised: VariantTable, origin: Mapping[str, Any]) -> str:
+def _our_script(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]) -> str:
     for code in code_in(dict(tuned.settings)):  # The settings give it by name.
         checked_name(plugins.name_of(code))
     wrappers = [
         {checked_name(each.name): dict(each.args)} if each.args else checked_name(each.name)
-        for each in tuned.env.preparation.wrappers
+        for each in tuned.env.preprocessing.wrappers
     ]
     keywords = {key: origin.get(key) for key in ("learner", "env_args", "actions", "rescale")}
     keywords |= {"wrappers": wrappers, "settings": origin["trained_with"], "variant": advised}

@@ -15,28 +15,28 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError, StudyError
 from longstride.learners import learner_kind, refuse_if_continuous, with_variant
 from longstride.runtime.film import FilmSpec
 from longstride.runtime.folder import Identity, RunFolder, open_run
 from longstride.runtime.progress import Phase
 from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record, with_role
-from longstride.runtime.stored import stored_training
-from longstride.runtime.training import TrainingSpec, keep_only_state_of, training_trial
+from longstride.runtime.stored import stored_config
+from longstride.runtime.training import RunSpec, keep_only_state_of, training_trial
 from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.staleness import digest
-from longstride.stats.sequential import looks_of, most_seeds
+from longstride.stats.sequential import interim_analyses, most_seeds
 from longstride.studies.clock import Clock, seconds_a_step
+from longstride.studies.configs import environment_details, environment_identity, environments_of
 from longstride.studies.confirmation import confirm
 from longstride.studies.plan import Plan, Procedure, limit_trials
 from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_plain
 from longstride.studies.timed_run import steps_in_time, train_in_time
-from longstride.studies.trainings import environment_details, environment_identity, environments_of
 from longstride.tuning import handover, schedule
 from longstride.tuning.advice import advice_of, is_judged_by_greedy
-from longstride.tuning.agent import Trained, agent_trial, scoring_trial, train_on
+from longstride.tuning.agent import FinishedRun, agent_trial, scoring_trial, train_on
 from longstride.tuning.contenders import AUTO, Field, field_of
 from longstride.tuning.demos import read_demos
 from longstride.tuning.portfolio import Bracket
@@ -74,13 +74,11 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         "demos": digest(demos) if demos else None,
         "seed": study.seed,
     }
-    trainings = field.trainings.items()
+    configs = field.configs.items()
     return Plan(
         name=f"tune {env.name} {field.name}",
         study=study,
-        identity=Identity(
-            fixed, {k: stored_training(with_variant(t, PLAIN)) for k, t in trainings}
-        ),
+        identity=Identity(fixed, {k: stored_config(with_variant(t, PLAIN)) for k, t in configs}),
         details={
             "subject": env.name if field.name == AUTO else plain.subject,
             "metric": tuning.metric,
@@ -88,16 +86,16 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "reward_threshold": plain.env.reward_threshold,
             **environment_details(study, plain.env),
             "env_args": plain.env.handed_args(study.env_args),
-            "wrappings": {learner: handover.wrapping(each) for learner, each in trainings},
-            "givens": {learner: as_plain(each.given) for learner, each in trainings},
-            "used": {learner: as_plain(each.settings.model_dump()) for learner, each in trainings},
+            "wrappings": {learner: handover.wrapping(each) for learner, each in configs},
+            "givens": {learner: as_plain(each.given) for learner, each in configs},
+            "used": {learner: as_plain(each.settings.model_dump()) for learner, each in configs},
         },
         runs=limit_trials(tuning.most_trials),
         procedure=functools.partial(tuning.procedure, spent=time.monotonic() - started),
         notes=field.notes,
         workload=tuning.workload(),
         seconds=study.time or math.inf,
-        outputs=functools.partial(handover.files, study, field.trainings, fixed),
+        outputs=functools.partial(handover.files, study, field.configs, fixed),
     )
 
 
@@ -129,12 +127,12 @@ class Tuning:
             yield Phase("scoring the agent")
             yield [scoring_trial(agent, is_hurried=clock is not None)]
             yield Decisions(agent=agent.record.key)
-            yield FilmSpec(agent.spec.training, agent.record)
+            yield FilmSpec(agent.spec.config, agent.record)
         keep_only_state_of(folder, agent.record.key)
 
     def _race(self, budget: int, steps: int) -> Race:
         field = self.field.with_steps(steps)
-        return Race(field.trainings, field.recipes(), budget, self.metric, self.study.seed)
+        return Race(field.configs, field.recipes(), budget, self.metric, self.study.seed)
 
     def _confirm(
         self,
@@ -142,7 +140,7 @@ class Tuning:
         race: Race,
         finalists: Mapping[Bracket, list[Contender]],
         clock: Clock | None,
-    ) -> Procedure[list[Trained]]:
+    ) -> Procedure[list[FinishedRun]]:
         """Train the brackets' winners on fresh seeds, and return the runs of the advised side."""
         if not finalists["plain"]:
             raise StudyError(
@@ -168,21 +166,21 @@ class Tuning:
         ):
             rival = None
         yield _choice(race, baseline.recipe, rival.recipe if rival else None)
-        raced = [Trained(*run) for run in zip(baseline.specs, baseline.records, strict=True)]
+        raced = [FinishedRun(*run) for run in zip(baseline.specs, baseline.records, strict=True)]
         if not is_confirmed:
             return raced
 
-        series, specs = len(folder.asked()), dict[str, TrainingSpec]()
+        series, specs = len(folder.asked()), dict[str, RunSpec]()
         recipes = {"baseline": baseline.recipe, "confirm": (rival or baseline).recipe}
 
         def seed_of(number: int) -> int:
             return trial_seed(self.study.seed, "confirm", number, series=series)
 
         def trial_of(role: str, seed: int) -> Trial:
-            plain = race.trainings[recipes[role].learner]
-            spec = TrainingSpec(recipes[role].training(plain), keeps_state=race.can_go_on)
+            plain = race.configs[recipes[role].learner]
+            spec = RunSpec(recipes[role].config(plain), keeps_state=race.can_go_on)
             trial = training_trial(spec, role, seed, variant=recipes[role].name(plain.action_names))
-            assert isinstance(trial.spec, TrainingSpec)
+            assert isinstance(trial.spec, RunSpec)
             specs[trial.spec.key] = trial.spec
             return trial
 
@@ -208,19 +206,19 @@ class Tuning:
         side = with_role(
             run.records, "confirm" if advice_of(run)["advice"] == "use" else "baseline"
         )
-        return [Trained(specs[each.key], each) for each in side if not each.error] or raced
+        return [FinishedRun(specs[each.key], each) for each in side if not each.error] or raced
 
-    def _train_one_agent(self, clock: Clock, steps: int) -> Procedure[Trained]:
+    def _train_one_agent(self, clock: Clock, steps: int) -> Procedure[FinishedRun]:
         """Give all of the time to the portfolio's first plain entry, and compare nothing."""
         field = self.field.with_steps(steps)
         recipe = field.recipes()["plain"][0]
-        plain = field.trainings[recipe.learner]
-        training = recipe.training(plain).with_seed(trial_seed(self.study.seed, "confirm", 0))
+        plain = field.configs[recipe.learner]
+        config = recipe.config(plain).with_seed(trial_seed(self.study.seed, "confirm", 0))
         yield Decisions(baseline_learner=recipe.learner, baseline_settings=dict(recipe.changes))
-        spec = TrainingSpec(training, keeps_state=training.settings.can_be_saved)
+        spec = RunSpec(config, keeps_state=config.settings.can_be_saved)
         trial_of = functools.partial(agent_trial, name=recipe.name(plain.action_names))
-        agent = Trained(*(yield from train_in_time(spec, 0, math.inf, clock, trial_of)))
-        yield Decisions(steps=agent.spec.training.steps, variant={}, name=PLAIN_NAME)
+        agent = FinishedRun(*(yield from train_in_time(spec, 0, math.inf, clock, trial_of)))
+        yield Decisions(steps=agent.spec.config.steps, variant={}, name=PLAIN_NAME)
         return agent
 
     # What it will cost
@@ -240,7 +238,7 @@ class Tuning:
         )
         return size if size.budget else schedule.Size(0, alone)
 
-    def workload(self) -> list[tuple[Training, int]]:
+    def workload(self) -> list[tuple[RunConfig, int]]:
         """Return trainings that stand for the study's runs, with as many steps in all."""
         budget, steps = self.size
         openers = self._openers(self._race(budget, steps))
@@ -250,11 +248,11 @@ class Tuning:
         counts = (len(range(i, runs, len(openers))) for i in range(len(openers)))
         return list(zip(openers, counts, strict=True))
 
-    def _openers(self, race: Race) -> list[Training]:
+    def _openers(self, race: Race) -> list[RunConfig]:
         """Return the trainings of the first rung, from each bracket in turn."""
         pairs = itertools.zip_longest(race.opening("plain"), race.opening("strides"))
         recipes = [each.recipe for pair in pairs for each in pair if each]
-        return [each.training(race.trainings[each.learner]) for each in recipes]
+        return [each.config(race.configs[each.learner]) for each in recipes]
 
     @property
     def most_trials(self) -> int:
@@ -279,13 +277,13 @@ class Tuning:
 
     @property
     def _first_seeds(self) -> int:
-        return next((look.seeds for look in looks_of(self.study.confirm)), 0)
+        return next((analysis.seeds for analysis in interim_analyses(self.study.confirm)), 0)
 
 
 def _choice(race: Race, baseline: Recipe, rival: Recipe | None) -> Decisions:
     """Return the record of the two winners. Without a rival, the plain one stands for both."""
     chosen = rival or baseline
-    names = race.trainings[chosen.learner].action_names
+    names = race.configs[chosen.learner].action_names
     return Decisions(
         learner=chosen.learner,
         settings=dict(chosen.changes),

@@ -11,7 +11,15 @@ from matplotlib.ticker import MaxNLocator
 
 from longstride.envs.walks import MOVES
 from longstride.experiments.behavior.result import SERIES, BehaviorResult, last_played
-from longstride.report.figures import COLOURS, band, learning_curve, legend, look, panels, wrapped
+from longstride.report.figures import (
+    COLOURS,
+    band,
+    learning_curve,
+    legend,
+    line_style,
+    panels,
+    wrapped,
+)
 from longstride.report.page import Page, Section, Table
 from longstride.report.tables import write_csv
 from longstride.runtime.episodes import TRACES
@@ -66,7 +74,7 @@ def page(result: BehaviorResult, run: Run) -> Page:
     if trained := [e for e in records if e.labels.role == "train" and e.is_finished]:
         figure, axes = panels(len(trained), height=2.2)
         for each, record in zip(axes, trained, strict=True):
-            learning_curve(each, [record], "training", **look(0))
+            learning_curve(each, [record], "training", **line_style(0))
             each.set_title(wrapped(f"{record.labels.learner} on {record.labels.env}"))
         sections.append(Section("Training", figures={"training": figure}))
     title = f"Behaviour: {result.subject}"
@@ -89,10 +97,10 @@ def _analysis(result: BehaviorResult, title: str, text: str, names: Mapping[str,
         each.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         for i, policy in enumerate(result.policies):
             if name == "top_exploit_ratio" and policy == result.baseline:
-                each.axhline(1, linewidth=1, **look(i))
+                each.axhline(1, linewidth=1, **line_style(i))
                 continue
             x, estimates, x_label = _points(result, policy, name)
-            band(each, x, estimates, policy, **look(i))
+            band(each, x, estimates, policy, **line_style(i))
             each.set(xlabel=x_label, ylabel=label)
     legend(figure)
     return Section(title, text, {title.lower().replace(" ", "-"): figure})

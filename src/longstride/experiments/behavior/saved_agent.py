@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import NamedTuple
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError
 from longstride.integrations import sb3_saved, sb3_statistics
 from longstride.integrations.sb3_policy import SB3Policy
@@ -28,12 +28,12 @@ class SavedAgent(NamedTuple):
         """Name a learner that prepares environments as this agent needs them."""
         return "sb3:MaskablePPO" if sb3_saved.takes_masks(self.policy) else "sb3:A2C"
 
-    def refuse_unless_fits(self, training: Training) -> None:
-        env, path, n_macros = training.env, self.path, len(training.variant.macros)
+    def refuse_unless_fits(self, config: RunConfig) -> None:
+        env, path, n_macros = config.env, self.path, len(config.variant.macros)
         space = self.policy.model.action_space
         if not hasattr(space, "n") or space.shape:
             raise InputError(f"{path} acts in {space}, but an explorer needs Discrete actions.")
-        if space.n != training.n_choices:
+        if space.n != config.n_choices:
             raise InputError(
                 f"{path} acts in {space}, but {env.name} has {env.layout.n_actions} actions and "
                 f"{n_macros} macros. Give the macros that it was trained with as --macro."

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import is_world
 from longstride.envs.environment import Environment
 from longstride.errors import InputError, require_extra
@@ -22,22 +22,22 @@ from longstride.runtime.episodes import EpisodesSpec, LoggedSpec
 from longstride.runtime.folder import Identity, RunFolder
 from longstride.runtime.progress import Phase
 from longstride.runtime.record import Labels
-from longstride.runtime.stored import stored_training
-from longstride.runtime.training import TrainingSpec, epoch_file, training_trial
+from longstride.runtime.stored import stored_config
+from longstride.runtime.training import RunSpec, epoch_file, training_trial
 from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.staleness import digest
 from longstride.stats.behavior import AnalysisSettings
 from longstride.stats.traces import read_trace_file
+from longstride.studies.configs import (
+    environment_identity,
+    environments_of,
+    plain_config,
+    variant_for,
+)
 from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import BehaviorStudy, Options, as_plain
-from longstride.studies.trainings import (
-    environment_identity,
-    environments_of,
-    plain_training,
-    variant_for,
-)
 
 if TYPE_CHECKING:
     from longstride.experiments.behavior.saved_agent import SavedAgent
@@ -51,7 +51,7 @@ _FOR_PLAYING = {"n_envs", "gamma", "discount", "clip_rewards", "action_masks"}
 
 
 class _Subject(NamedTuple):
-    spec: TrainingSpec
+    spec: RunSpec
     trial: Trial  # of that spec
     trains: bool
     explorers: dict[str, NamedExplorer]
@@ -71,7 +71,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     if not study.envs:
         raise InputError("Give an environment to train on, or --traces with a file of episodes.")
     saved = _saved_agent(study, options.trust)
-    envs = environments_of(study, study.envs, treats=saved is None)
+    envs = environments_of(study, study.envs, preprocesses=saved is None)
     asked = saved.learner if saved else study.learner
     learners = [learner_name(asked or default_learner(env.name)) for env in envs]
     if any(isinstance(each, OwnLearner) for each in learners):
@@ -88,12 +88,12 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
 
     def procedure(folder: RunFolder) -> Procedure[None]:
         yield Phase("training", len(trained))
-        trainings = yield [subject.trial for subject in trained]
-        failed = {record.key for record in trainings if record.error}
+        configs = yield [subject.trial for subject in trained]
+        failed = {record.key for record in configs if record.error}
         ready = [subject for subject in subjects if subject.trial.spec.key not in failed]
         trials = [trial for subject in ready for trial in _plays(subject, study.seed)]
         yield Phase("playing", len(trials))
-        stop_if_all_failed((yield trials) or trainings)
+        stop_if_all_failed((yield trials) or configs)
 
     plays = [(s, s.spec.epochs * len(s.explorers)) for s in subjects]
     fixed = {
@@ -110,7 +110,7 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     parts = {
         f"{name} on {s.trial.labels.env}": {
             **s.trial.spec.stored(),
-            "played_by": stored_training(_playing(s, e))["explorer"],
+            "played_by": stored_config(_playing(s, e))["explorer"],
         }
         for s in subjects
         for name, e in s.explorers.items()
@@ -127,8 +127,8 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         },
         runs=limit_trials(len(trained) + sum(count for _, count in plays)),
         procedure=procedure,
-        workload=[(s.spec.training, 1) for s in trained],
-        evaluation=[(s.spec.training, count * s.episodes) for s, count in plays],
+        workload=[(s.spec.config, 1) for s in trained],
+        evaluation=[(s.spec.config, count * s.episodes) for s, count in plays],
         notes=tuple(note for s in subjects for note in _idle(study, s, settings)),
     )
 
@@ -137,10 +137,10 @@ def _idle(study: BehaviorStudy, subject: _Subject, settings: dict[str, dict]) ->
     """Yield a note for each training setting that was given although nothing is trained."""
     if subject.trains:
         return
-    training = subject.spec.training
-    why = f"{training.env.name} is played by its own exploit policy. Give a learner to train one"
+    config = subject.spec.config
+    why = f"{config.env.name} is played by its own exploit policy. Give a learner to train one"
     given = [name for name in ("steps", "epochs", "train_explore") if getattr(study, name)]
-    for name in [*given, *sorted(settings[training.learner].keys() - _FOR_PLAYING)]:
+    for name in [*given, *sorted(settings[config.learner].keys() - _FOR_PLAYING)]:
         yield f"{name} has no effect: {'the policy is trained already' if subject.saved else why}."
 
 
@@ -148,17 +148,17 @@ def _subject(
     study: BehaviorStudy, env: Environment, learner: str, settings: dict, saved: "SavedAgent | None"
 ) -> _Subject:
     steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
-    plain = plain_training(study.model_copy(update={"steps": steps}), env, learner, settings)
+    plain = plain_config(study.model_copy(update={"steps": steps}), env, learner, settings)
     refuse_unless_explorable(plain)
     variant = variant_for(plain, {"macro": study.macro, "explore": study.train_explore})
-    training = with_variant(plain, variant)
+    config = with_variant(plain, variant)
     if saved:
-        saved.refuse_unless_fits(training)
+        saved.refuse_unless_fits(config)
     trains = not saved and bool(study.learner or env.world is None or env.world.exploit is None)
     epochs = (study.epochs or _EPOCHS.get(env.family, 10)) if trains else 1
     if epochs > plain.steps:
         raise InputError(f"{plain.steps} steps are too few for {epochs} epochs.")
-    spec = TrainingSpec(training, epochs)
+    spec = RunSpec(config, epochs)
     trial = training_trial(spec, "train", trial_seed(study.seed, "compare", 0))
     parsed = (parse_explorer(v, env.layout.action_names, variant.macros) for v in study.explore)
     explorers = {each.name: each for each in parsed}
@@ -205,10 +205,10 @@ def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
             yield Trial(EpisodesSpec(playing, weights, subject.episodes, *files), labels)
 
 
-def _playing(subject: _Subject, explorer: NamedExplorer) -> Training:
-    training = subject.spec.training
-    variant = dataclasses.replace(training.variant, explorer=explorer)
-    return dataclasses.replace(training, variant=variant)
+def _playing(subject: _Subject, explorer: NamedExplorer) -> RunConfig:
+    config = subject.spec.config
+    variant = dataclasses.replace(config.variant, explorer=explorer)
+    return dataclasses.replace(config, variant=variant)
 
 
 def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:

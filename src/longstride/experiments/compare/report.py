@@ -14,7 +14,7 @@ from longstride.report.durations import duration_sections
 from longstride.report.figures import (
     learning_curve,
     legend,
-    look,
+    line_style,
     panels,
     seed_scores,
     short,
@@ -94,7 +94,7 @@ def _curves(records: Sequence[Record], series: Mapping[str, int]) -> Section:
     for each, ((env, learner), variants) in zip(axes, grid.items(), strict=True):
         each.set_title(wrapped(place_of(env, learner)))
         for variant, group in variants.items():
-            learning_curve(each, group, variant, **look(series[variant]))
+            learning_curve(each, group, variant, **line_style(series[variant]))
     legend(figure)
     return Section("Learning curves", "Means over seeds, with 95% t intervals.", {"curves": figure})
 
@@ -208,7 +208,7 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
     figure, [axes] = panels(height=0.3 * len(rows) + 0.4)
     for y, row in enumerate(rows):
         mean, low, high = np.array(dataclasses.astuple(row.interquartile_mean), dtype=float)
-        colour = look(series[row.variant])["color"] if row.variant in series else "black"
+        colour = line_style(series[row.variant])["color"] if row.variant in series else "black"
         axes.plot([low, high], [y, y], color=colour, linewidth=6, alpha=0.4)
         axes.plot([mean], [y], "o", color=colour)
     names = [f"{row.learner}: {row.variant}".removeprefix(": ") for row in rows]

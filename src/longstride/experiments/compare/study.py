@@ -4,7 +4,7 @@ import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.experiments.effects import effects
@@ -19,19 +19,19 @@ from longstride.macros.parsing import (
 )
 from longstride.runtime.folder import Identity, RunFolder
 from longstride.runtime.record import Decisions
-from longstride.runtime.stored import stored_training
-from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.runtime.stored import stored_config
+from longstride.runtime.training import RunSpec, training_trial
 from longstride.seeds import trial_seed
-from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
-from longstride.studies.routing import learner_keys, route_settings, setting_paths
-from longstride.studies.settings import CompareStudy, Options, as_plain
-from longstride.studies.trainings import (
+from longstride.studies.configs import (
     environment_identity,
     environments_of,
-    plain_training,
+    plain_config,
     usual_learner,
     variant_for,
 )
+from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
+from longstride.studies.routing import learner_keys, route_settings, setting_paths
+from longstride.studies.settings import CompareStudy, Options, as_plain
 from longstride.variant import Variant, VariantTable, as_table, variant_table
 
 _GOAL_EPISODES = 100
@@ -42,29 +42,29 @@ class _Cell(NamedTuple):
     """A variant of one learner on one environment. The first of each is the baseline."""
 
     name: str  # as results show it
-    training: Training
+    config: RunConfig
     table: VariantTable  # as it was given
     is_named: bool = False
 
     @property
     def key(self) -> str:
         """Return a name that, unlike `name`, doesn't depend on the study's other variants."""
-        variant, names = self.training.variant, self.training.action_names
+        variant, names = self.config.variant, self.config.action_names
         words = [without_holds(each) for each in variant.stride_words(names)] or [NO_MACRO]
         words += [variant.explorer.name] if variant.explorer else []
         name = self.name if self.is_named else " with ".join(words)
-        return f"{name} for {self.training.subject}"
+        return f"{name} for {self.config.subject}"
 
     @property
     def spelled(self) -> list[tuple[str, ...]]:
-        names = self.training.action_names
-        return [name_actions(macro, names) for macro in self.training.variant.macros]
+        names = self.config.action_names
+        return [name_actions(macro, names) for macro in self.config.variant.macros]
 
     @property
     def for_train(self) -> VariantTable:
         """Return the variant that makes `train` give this same agent."""
-        variant = self.training.variant
-        table = self.table | variant_table(variant, self.training.action_names)
+        variant = self.config.variant
+        table = self.table | variant_table(variant, self.config.action_names)
         if any("+" in name for macro in self.spelled for name in macro):  # which joins macros
             table["macro"] = format_macros(variant.macros)
         explorer = variant.explorer
@@ -84,18 +84,18 @@ def plan(study: CompareStudy, options: Options) -> Plan:
         for env in envs
     ]
     cells = list(itertools.chain.from_iterable(by_env))
-    places = Counter((cell.name, cell.training.subject) for cell in cells)
+    places = Counter((cell.name, cell.config.subject) for cell in cells)
     if twice := [variant for (variant, _), count in places.items() if count > 1]:
         raise InputError(f"Two variants are named {twice[0]}.")
     runs = limit_trials(len(cells) * study.seeds)
 
-    def spec_of(cell: _Cell) -> TrainingSpec:
-        default = _GOAL_EPISODES if cell.training.env.layout.has_goal else 0
+    def spec_of(cell: _Cell) -> RunSpec:
+        default = _GOAL_EPISODES if cell.config.env.layout.has_goal else 0
         episodes = study.scaled(default if study.episodes is None else study.episodes)
-        return TrainingSpec(cell.training, episodes=episodes)
+        return RunSpec(cell.config, episodes=episodes)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
-        found = [effects(own[0].training, [c.training.variant for c in own]) for own in by_env]
+        found = [effects(own[0].config, [c.config.variant for c in own]) for own in by_env]
         yield Decisions(effects=tuple(itertools.chain.from_iterable(found)))
         # Seed by seed, so that the report of a running study has something for every variant.
         seeds = [trial_seed(study.seed, "compare", number) for number in range(study.seeds)]
@@ -124,23 +124,23 @@ def plan(study: CompareStudy, options: Options) -> Plan:
             "macros": [cell.spelled for cell in cells],
             "threshold": study.threshold,
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
-            "macros_by_env": _macros_by_env(study, [own[0].training for own in by_env]),
+            "macros_by_env": _macros_by_env(study, [own[0].config for own in by_env]),
             "used": {
-                c.key if c.is_named else c.training.subject: stored_training(c.training)
+                c.key if c.is_named else c.config.subject: stored_config(c.config)
                 for c in reversed(cells)
             },
         },
         runs=runs,
         procedure=procedure,
-        workload=[(cell.training, study.seeds) for cell in cells],
-        evaluation=[(cell.training, study.seeds * spec_of(cell).episodes) for cell in cells],
+        workload=[(cell.config, study.seeds) for cell in cells],
+        evaluation=[(cell.config, study.seeds * spec_of(cell).episodes) for cell in cells],
     )
 
 
 def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[str]) -> list[_Cell]:
     """Cross the macros, repeats and explorers, and then add the variants that are given whole."""
     settings = route_settings(study.settings, learner_keys(*learners))[learner]
-    plain = plain_training(study, env, learner, settings)
+    plain = plain_config(study, env, learner, settings)
     names = plain.action_names
     macros = [None, *macro_values(study.macro, names)]
     played = next(filter(None, (parse_macros(each, names, env.name) for each in macros)), ())
@@ -157,8 +157,8 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
             {"macro": macro, "repeat": repeat, "durations": durations, "explore": explore}
         )
         variant = variant_for(plain, table, explorer_macros=played)
-        training = with_variant(plain, variant, _EQUAL_SHARE)
-        crossed.setdefault(variant, _Cell(_described(training, table), training, table))
+        config = with_variant(plain, variant, _EQUAL_SHARE)
+        crossed.setdefault(variant, _Cell(_described(config, table), config, table))
     cells = list(crossed.values())
     for table in study.variants:
         own = route_settings(table.get("settings", {}), learner_keys(*learners))[learner]
@@ -166,15 +166,15 @@ def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[s
             raise InputError("All variants must have the same score and step_unit.")
         explore = table.get("explore") or explorers[0]
         variant = variant_for(plain, table | {"explore": explore, "settings": own})
-        training = with_variant(plain, variant, _EQUAL_SHARE)
-        name = table.get("name") or _described(training, table)
-        cells.append(_Cell(name, training, table, is_named=True))
+        config = with_variant(plain, variant, _EQUAL_SHARE)
+        name = table.get("name") or _described(config, table)
+        cells.append(_Cell(name, config, table, is_named=True))
     return cells
 
 
-def _described(training: Training, table: VariantTable) -> str:
-    variant = training.variant
-    words = variant.stride_words(training.action_names)
+def _described(config: RunConfig, table: VariantTable) -> str:
+    variant = config.variant
+    words = variant.stride_words(config.action_names)
     if "explore" in table and variant.explorer:
         words.append(variant.explorer.name)
     settings = setting_paths(table.get("settings", {}))
@@ -182,14 +182,14 @@ def _described(training: Training, table: VariantTable) -> str:
     return " with ".join(words) or "no macro"
 
 
-def _macros_by_env(study: CompareStudy, baselines: list[Training]) -> dict[str, dict[str, str]]:
+def _macros_by_env(study: CompareStudy, baselines: list[RunConfig]) -> dict[str, dict[str, str]]:
     """Return each environment's actions for the `--macro` values whose meaning varies by it."""
     meanings: dict[str, dict[str, str]] = defaultdict(dict)
-    for training in baselines:
-        names = training.action_names
+    for config in baselines:
+        names = config.action_names
         for number, value in enumerate(macro_values(study.macro, names)):
             label = value if isinstance(value, str) else f"each task's macro {number + 1}"
-            meanings[label][training.env.name] = variant_for(training, {"macro": value}).macro_text(
+            meanings[label][config.env.name] = variant_for(config, {"macro": value}).macro_text(
                 names
             )
     return {label: each for label, each in meanings.items() if len(set(each.values())) > 1}

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from longstride.experiments.search.result import Generation, SearchResult, generations
 from longstride.macros.parsing import NO_MACRO, format_macros
-from longstride.report.figures import COLOURS, learning_curve, legend, look, panels
+from longstride.report.figures import COLOURS, learning_curve, legend, line_style, panels
 from longstride.report.frame import confirmation_section
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number, percent
@@ -42,7 +42,7 @@ def page(result: SearchResult, run: Run) -> Page:
 
 def _macro_use(records: Sequence[Record]) -> Section:
     figure, [axes] = panels(height=2.2)
-    learning_curve(axes, records, "chosen macro", "macro_curve", **look(1))
+    learning_curve(axes, records, "chosen macro", "macro_curve", **line_style(1))
     share = mean_interval(record.measures.macro_share for record in records)
     text = f"The chosen macro made up {percent(share.mean)} of the agent's decisions in training."
     return Section("How often the agent used the macro", text, {"macro-use": figure})

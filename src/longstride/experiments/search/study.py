@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from longstride import plugins
-from longstride.agents.trainer import Training
-from longstride.envs.preparation import Preparation
+from longstride.agents.trainer import RunConfig
+from longstride.envs.preprocessing import Preprocessing
 from longstride.errors import InputError, StudyError, choose
 from longstride.experiments.effects import effects
 from longstride.experiments.search.result import SearchResult, candidates_tie
@@ -18,8 +18,8 @@ from longstride.macros import file as macro_file
 from longstride.macros.parsing import Macro, format_macros, parse_macros
 from longstride.runtime.folder import Identity, RunFolder
 from longstride.runtime.record import Decisions, Labels, Record, scores_of
-from longstride.runtime.stored import stored_training
-from longstride.runtime.training import TrainingSpec, training_trial
+from longstride.runtime.stored import stored_config
+from longstride.runtime.training import RunSpec, training_trial
 from longstride.runtime.trial import FitnessSpec, Trial
 from longstride.search.genetic import GeneticSettings
 from longstride.search.strategies import STRATEGIES
@@ -27,18 +27,18 @@ from longstride.search.strategy import MIN_LENGTH, SearchSpace, Strategy, propos
 from longstride.seeds import generator, trial_seed
 from longstride.staleness import UserCode
 from longstride.stats.sequential import most_seeds
+from longstride.studies.configs import (
+    environment_identity,
+    environments_of,
+    plain_config,
+    usual_learner,
+    variant_for,
+)
 from longstride.studies.confirmation import confirm, confirmation_batches
 from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
 from longstride.studies.result import NO_EPISODE_ADVICE
 from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import OptimizeStudy, Options, Searching, SearchStudy, as_plain
-from longstride.studies.trainings import (
-    environment_identity,
-    environments_of,
-    plain_training,
-    usual_learner,
-    variant_for,
-)
 from longstride.variant import Variant
 
 # The trial of a macro, given its seed, its role and its batch.
@@ -49,17 +49,17 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
     [env] = environments_of(study, [study.env])
     learner, scope = learner_name(study.learner or usual_learner([env])), _scope(study)
     settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
-    plain = plain_training(study, env, learner, settings[learner])
+    plain = plain_config(study, env, learner, settings[learner])
     refuse_if_continuous(plain, "macros to search")
     env, names = plain.coded or plain.env, plain.action_names
     searcher = _searcher(study, settings[scope], names, env.name)
     explorer = variant_for(plain, {"explore": study.explore}).explorer
 
-    def with_macro(macro: Macro) -> Training:
+    def with_macro(macro: Macro) -> RunConfig:
         return with_variant(plain, Variant((macro,) if macro else (), explorer=explorer))
 
     def trial_of(macro: Macro, seed: int, role: str, batch: int | None) -> Trial:
-        spec = TrainingSpec(with_macro(macro), epochs=int(role != "search"))
+        spec = RunSpec(with_macro(macro), epochs=int(role != "search"))
         return training_trial(spec, role, seed, indices=macro, batch=batch)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
@@ -75,7 +75,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         "settings": as_plain(settings[learner]),
         "explore": explorer and explorer.name,
     }
-    stored = stored_training(with_macro(()))
+    stored = stored_config(with_macro(()))
     return Plan(
         name=f"search {env.name} {learner}",
         study=study,
@@ -91,7 +91,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
         procedure=procedure,
         workload=[(with_macro((0,) * study.max_length), searcher.runs)],
         batches=searcher.batches,
-        outputs=functools.partial(_macro_file, fixed, preparation=env.preparation),
+        outputs=functools.partial(_macro_file, fixed, preprocessing=env.preprocessing),
         code=searcher.code,
     )
 
@@ -126,10 +126,10 @@ def plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
 
 
 def _macro_file(
-    fixed: dict[str, Any], result: SearchResult, preparation: Preparation | None = None
+    fixed: dict[str, Any], result: SearchResult, preprocessing: Preprocessing | None = None
 ) -> dict[str, str]:
     origin = fixed | {"verdict": result.verdict, "gain": result.to_json()["gain"]}
-    content = macro_file.macros_json([result.macro or ()], origin, preparation=preparation)
+    content = macro_file.macros_json([result.macro or ()], origin, preprocessing=preprocessing)
     return {macro_file.FILE_NAME: content}
 
 

@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from longstride.agents.trainer import Training
+from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import EnvLike, resolve_all, with_atari_defaults
 from longstride.envs.environment import Environment
-from longstride.envs.preparation import Preparation, Wrapper
+from longstride.envs.preprocessing import Preprocessing, Wrapper
 from longstride.envs.stored_spaces import stored_spaces
-from longstride.envs.users import Handling
+from longstride.envs.users import PreprocessingOptions
 from longstride.errors import InputError
 from longstride.exploration.settings import (
     split_explorer,
@@ -26,24 +26,24 @@ from longstride.macros.parsing import (
     Macro,
     spell,
 )
-from longstride.studies.settings import TrainingStudy, TuneStudy
+from longstride.studies.settings import EnvironmentStudy, TuneStudy
 from longstride.variant import Variant, VariantTable, parse_variant
 
 _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "doom": 1_000_000}
 
 
 def environments_of(
-    study: TrainingStudy, envs: Iterable[EnvLike], *, treats: bool = True
+    study: EnvironmentStudy, envs: Iterable[EnvLike], *, preprocesses: bool = True
 ) -> list[Environment]:
-    """Resolve environments as the study asks. Without `treats`, observations stay as they are."""
-    handling = handling_of(study)
-    if not treats:
-        handling = dataclasses.replace(handling, stored=Preparation())
-    return resolve_all(envs, study.env_args, handling)
+    """Resolve the environments. Without `preprocesses`, their observations stay as they are."""
+    options = preprocessing_options(study)
+    if not preprocesses:
+        options = dataclasses.replace(options, stored=Preprocessing())
+    return resolve_all(envs, study.env_args, options)
 
 
-def handling_of(study: TrainingStudy) -> Handling:
-    return Handling(
+def preprocessing_options(study: EnvironmentStudy) -> PreprocessingOptions:
+    return PreprocessingOptions(
         wrappers=tuple(map(Wrapper.parse, study.wrappers)),
         actions=study.actions,
         rescale=study.rescale,
@@ -51,7 +51,7 @@ def handling_of(study: TrainingStudy) -> Handling:
     )
 
 
-def environment_identity(study: TrainingStudy) -> dict[str, Any]:
+def environment_identity(study: EnvironmentStudy) -> dict[str, Any]:
     """Return the study's environment settings, for its folder's identity."""
     identity: dict[str, Any] = {"env_args": study.env_args}
     if study.wrappers:
@@ -63,7 +63,7 @@ def environment_identity(study: TrainingStudy) -> dict[str, Any]:
     return identity
 
 
-def environment_details(study: TrainingStudy, env: Environment) -> dict[str, Any]:
+def environment_details(study: EnvironmentStudy, env: Environment) -> dict[str, Any]:
     """Return what a folder records so that its agent can be opened, and trained on."""
     return {
         "spaces": stored_spaces(env),
@@ -77,9 +77,9 @@ def usual_learner(envs: Iterable[Environment]) -> str:
     return "a2c" if all(env.is_built_in for env in envs) else "ppo"
 
 
-def plain_training(
-    study: TrainingStudy, env: Environment, learner: str, settings: Mapping[str, Any]
-) -> Training:
+def plain_config(
+    study: EnvironmentStudy, env: Environment, learner: str, settings: Mapping[str, Any]
+) -> RunConfig:
     """Build the plain agent's training, with the `settings` that the user gave this learner."""
     kind = learner_kind(learner)
     env = with_atari_defaults(env, kind.atari_args, study.env_args)
@@ -95,11 +95,11 @@ def plain_training(
     if env.why_no_codebook:
         raise InputError(env.why_no_codebook)
     resolved = resolve_settings(learner, env, settings)
-    return Training(env, learner, resolved, study.scaled(steps), given=settings, coded=coded)
+    return RunConfig(env, learner, resolved, study.scaled(steps), given=settings, coded=coded)
 
 
 def variant_for(
-    plain: Training, table: VariantTable, explorer_macros: Sequence[Macro] = ()
+    plain: RunConfig, table: VariantTable, explorer_macros: Sequence[Macro] = ()
 ) -> Variant:
     """Parse a variant for this training's environment."""
     if plain.is_continuous and spell(table.get("macro"), plain.env.name):
@@ -112,13 +112,13 @@ def variant_for(
     return parse_variant(table, plain.action_names, plain.env.name, explorer_macros)
 
 
-def _asks_for_codebook(study: TrainingStudy) -> bool:
+def _asks_for_codebook(study: EnvironmentStudy) -> bool:
     """Tell whether the study gives a codebook, or has macros or demos, which name its actions."""
     has_demos = isinstance(study, TuneStudy) and study.demos is not None
     return study.actions is not None or study.has_macros or has_demos
 
 
-def _keeps_box(study: TrainingStudy, env: Environment, learner: str) -> bool:
+def _keeps_box(study: EnvironmentStudy, env: Environment, learner: str) -> bool:
     keeps_box = learner_kind(learner).keeps_box
     if keeps_box == "without macros":
         return env.has_box_actions and study.actions is None and not study.has_macros

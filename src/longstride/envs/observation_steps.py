@@ -13,7 +13,7 @@ from gymnasium import spaces
 from longstride.envs.actions import layers
 from longstride.envs.goals import forbid_hindsight
 from longstride.envs.observations import (
-    Part,
+    ObservationPart,
     channels_first,
     float_type,
     holds_bytes,
@@ -32,7 +32,7 @@ _NO_BOUND = 1e6  # a larger one stands for "unbounded"
 
 
 @dataclass(frozen=True)
-class Treatment:
+class ObservationSteps:
     """The transformations to apply to observations. The default leaves them as they are."""
 
     without_text: bool = False
@@ -41,7 +41,7 @@ class Treatment:
     rescale: bool = False  # very narrow or wide dimensions of float vectors are mapped to -1..1
 
 
-class _Treated(NamedTuple):
+class _Converter(NamedTuple):
     space: spaces.Space
     convert: Callable[[Any], Any]
 
@@ -66,7 +66,9 @@ class _Converted(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         vars(self).update(state[0] | cloudpickle.loads(state[1]))
 
 
-def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -> Treatment:
+def observation_steps_for(
+    env: gym.Env, seen: Sequence[Any], *, rescale: bool = False
+) -> ObservationSteps:
     """Choose a treatment. The first observations, `seen`, tell MiniGrid's codes from pixels."""
     parts = list(parts_of(env.observation_space))
     if all(is_text(part.space) for part in parts):
@@ -76,7 +78,7 @@ def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -
         )
     is_minigrid = any(each.__name__ == "MiniGridEnv" for each in type(env.unwrapped).__mro__)
     codes = {part.name: found for part in parts if (found := _codes(part, seen, is_minigrid))}
-    return Treatment(
+    return ObservationSteps(
         without_text=any(is_text(part.space) for part in parts),
         codes=codes,
         images=any(_is_unusual_image(part) for part in parts if part.name not in codes),
@@ -84,25 +86,27 @@ def treatment_for(env: gym.Env, seen: Sequence[Any], *, rescale: bool = False) -
     )
 
 
-def treated(env: gym.Env, treatment: Treatment) -> gym.Env:
+def preprocess_observations(env: gym.Env, observation_steps: ObservationSteps) -> gym.Env:
     """Wrap an environment so that its observations get the treatment.
 
     If text is left out or codes are one-hot, and no part is an image, the parts join in one vector.
     """
-    if treatment == Treatment():
+    if observation_steps == ObservationSteps():
         return env
     parts = list(parts_of(env.observation_space))
-    if missing := treatment.codes.keys() - {part.name for part in parts}:
+    if missing := observation_steps.codes.keys() - {part.name for part in parts}:
         raise InputError(
             f"The observation space {env.observation_space} has no grid of cell codes "
             f"{min(missing)!r}. Give the environment as it was studied, before any wrapper."
         )
-    kept = [part for part in parts if not (treatment.without_text and is_text(part.space))]
-    pieces = [treated_part(part, treatment) for part in kept]
+    kept = [part for part in parts if not (observation_steps.without_text and is_text(part.space))]
+    pieces = [preprocess_part(part, observation_steps) for part in kept]
     if not kept[0].keys:
         return _Converted(env, pieces[0].convert, pieces[0].space)
     env = _as_dict(env, kept, pieces)
-    is_joined = (treatment.without_text or treatment.codes) and not treatment.images
+    is_joined = (
+        observation_steps.without_text or observation_steps.codes
+    ) and not observation_steps.images
     return _as_vector(env) if is_joined else env
 
 
@@ -140,7 +144,7 @@ def bounded(space: spaces.Space) -> np.ndarray:
     return is_sensible & is_badly_scaled & (picture_shape(space) is None)
 
 
-def _codes(part: Part, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...] | None:
+def _codes(part: ObservationPart, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...] | None:
     """Return the number of codes in each channel, or None if the part is no grid of cell codes."""
     space = part.space
     if not isinstance(space, spaces.Box) or space.low.dtype.kind not in "iu":
@@ -157,32 +161,32 @@ def _codes(part: Part, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...
     return codes if fits and 2 < codes[0] <= _MOST_CODES else None
 
 
-def _is_unusual_image(part: Part) -> bool:
+def _is_unusual_image(part: ObservationPart) -> bool:
     if picture_shape(part.space) is None:
         return False
     is_float = part.space.dtype is not None and part.space.dtype.kind == "f"
     return bool(part.keys) or is_float or len(part.space.shape or ()) == 2
 
 
-def treated_part(part: Part, treatment: Treatment) -> _Treated:
+def preprocess_part(part: ObservationPart, observation_steps: ObservationSteps) -> _Converter:
     """Return a part's treated space and converter. Except for pictures, it also takes batches."""
     space = part.space
     if isinstance(space, spaces.Box):
-        if part.name in treatment.codes:
-            return _one_hot(space, treatment.codes[part.name])
-        if treatment.images and picture_shape(space):
+        if part.name in observation_steps.codes:
+            return _one_hot(space, observation_steps.codes[part.name])
+        if observation_steps.images and picture_shape(space):
             return _picture(space)
-        if treatment.rescale and bounded(space).any():
+        if observation_steps.rescale and bounded(space).any():
             return _rescaled(space)
     return _same(space)
 
 
-def _same(space: spaces.Space) -> _Treated:
-    return _Treated(space, lambda value: value)
+def _same(space: spaces.Space) -> _Converter:
+    return _Converter(space, lambda value: value)
 
 
-def _flat(space: spaces.Space) -> _Treated:
-    return _Treated(spaces.flatten_space(space), lambda value: spaces.flatten(space, value))
+def _flat(space: spaces.Space) -> _Converter:
+    return _Converter(spaces.flatten_space(space), lambda value: spaces.flatten(space, value))
 
 
 def _flattened(env: gym.Env) -> gym.Env:
@@ -190,7 +194,7 @@ def _flattened(env: gym.Env) -> gym.Env:
     return _Converted(env, convert, space)
 
 
-def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
+def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Converter:
     """Encode each cell's code as one-hot. A code past the last wraps round, with a higher mark."""
     counts = np.broadcast_to(codes, space.shape).ravel()
     starts, size, low = np.cumsum(counts) - counts, int(counts.sum()), int(space.low.min())
@@ -205,20 +209,20 @@ def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Treated:
         return features if np.ndim(grid) > len(space.shape) else features[0]
 
     highest_mark = (int(space.high.max()) - low) // min(codes) + 1
-    return _Treated(spaces.Box(0, highest_mark, (size,), np.int8), convert)
+    return _Converter(spaces.Box(0, highest_mark, (size,), np.int8), convert)
 
 
-def _picture(space: spaces.Box) -> _Treated:
+def _picture(space: spaces.Box) -> _Converter:
     """Move a picture's channels first, and scale floats that run to 255 as bytes will be."""
     shape = picture_shape(space)
     if holds_bytes(space):
-        return _Treated(spaces.Box(0, 255, shape, np.uint8), channels_first)
+        return _Converter(spaces.Box(0, 255, shape, np.uint8), channels_first)
     scale = 255 if space.high.max() == 255 else 1
 
     def convert(image: Any) -> np.ndarray:
         return channels_first(image).astype(np.float32) / scale
 
-    return _Treated(spaces.Box(convert(space.low), convert(space.high)), convert)
+    return _Converter(spaces.Box(convert(space.low), convert(space.high)), convert)
 
 
 def rescaling(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
@@ -228,11 +232,11 @@ def rescaling(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return ((low + high) / 2).astype(space.dtype), (2 / (high - low)).astype(space.dtype)
 
 
-def _rescaled(space: spaces.Box) -> _Treated:
+def _rescaled(space: spaces.Box) -> _Converter:
     changes, (middle, scale) = bounded(space), rescaling(space)
     ends = np.where(changes, -1, space.low), np.where(changes, 1, space.high)
     rescaled = spaces.Box(*ends, dtype=space.low.dtype.type)
-    return _Treated(rescaled, lambda vector: (vector - middle) * scale)
+    return _Converter(rescaled, lambda vector: (vector - middle) * scale)
 
 
 def _needs_flattening(space: spaces.Space) -> bool:
@@ -241,7 +245,9 @@ def _needs_flattening(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Discrete) and space.start != 0
 
 
-def _as_dict(env: gym.Env, parts: Sequence[Part], pieces: Sequence[_Treated]) -> gym.Env:
+def _as_dict(
+    env: gym.Env, parts: Sequence[ObservationPart], pieces: Sequence[_Converter]
+) -> gym.Env:
     # torch's modules can't have a dot in their names.
     named = [(part.name.replace(".", "/"), part, pieces[i]) for i, part in enumerate(parts)]
     return _Converted(

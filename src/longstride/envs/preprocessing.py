@@ -15,7 +15,11 @@ import gymnasium as gym
 from longstride import plugins
 from longstride.envs.actions import action_names, with_mask_in_info
 from longstride.envs.codebook import Codebook, CodebookActions
-from longstride.envs.treatment import Treatment, treated, with_plain_spaces
+from longstride.envs.observation_steps import (
+    ObservationSteps,
+    preprocess_observations,
+    with_plain_spaces,
+)
 from longstride.errors import InputError
 from longstride.inputs import parse_pairs
 
@@ -81,39 +85,41 @@ class Wrapper:
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preprocessing:
     """The changes made to an environment before training. The default makes none, and is false."""
 
     wrappers: tuple[Wrapper, ...] = ()  # the user's own, which come first
     codebook: Codebook | None = None
-    observations: Treatment = field(default_factory=Treatment)
+    observations: ObservationSteps = field(default_factory=ObservationSteps)
 
     def __bool__(self) -> bool:
-        return self != Preparation()
+        return self != Preprocessing()
 
     def to_json(self) -> dict[str, Any]:
         """Return the preparation as JSON data, leaving out the parts that change nothing."""
-        treatment = dataclasses.asdict(self.observations)
-        treatment["codes"] = {part: list(codes) for part, codes in treatment["codes"].items()}
+        observation_steps = dataclasses.asdict(self.observations)
+        observation_steps["codes"] = {
+            part: list(codes) for part, codes in observation_steps["codes"].items()
+        }
         content = {
             "wrappers": [wrapper.to_json() for wrapper in self.wrappers],
             "codebook": self.codebook and self.codebook.to_json(),
-            "observations": {key: value for key, value in treatment.items() if value},
+            "observations": {key: value for key, value in observation_steps.items() if value},
         }
         return {key: value for key, value in content.items() if value}
 
     @classmethod
-    def from_json(cls, content: Mapping[str, Any] | None) -> "Preparation":
+    def from_json(cls, content: Mapping[str, Any] | None) -> "Preprocessing":
         """Read a stored preparation. A wrapper's code is not imported until it is applied."""
         try:
             rest = dict(content or {})
             wrappers = tuple(map(Wrapper.parse, rest.pop("wrappers", ())))
             codebook = Codebook.from_json(rest.pop("codebook")) if "codebook" in rest else None
-            treatment = dict(rest.pop("observations", {}))
-            codes = {k: tuple(map(int, v)) for k, v in treatment.pop("codes", {}).items()}
+            observation_steps = dict(rest.pop("observations", {}))
+            codes = {k: tuple(map(int, v)) for k, v in observation_steps.pop("codes", {}).items()}
             if rest or any(not each or min(each) < 1 for each in codes.values()):
                 raise KeyError(min(rest, default="codes"))
-            return cls(wrappers, codebook, Treatment(codes=codes, **treatment))
+            return cls(wrappers, codebook, ObservationSteps(codes=codes, **observation_steps))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"The stored preparation of the environment is damaged, or is from a newer "
@@ -127,7 +133,7 @@ class Preparation:
 
         if self.codebook is not None:
             env = CodebookActions(env, self.codebook)
-        return treated(env, self.observations)
+        return preprocess_observations(env, self.observations)
 
 
 class _NamedActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
@@ -139,9 +145,9 @@ class _NamedActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return list(action_names(self.env))
 
 
-def prepared(env: gym.Env, preparation: Preparation | None) -> gym.Env:
+def preprocessed(env: gym.Env, preprocessing: Preprocessing | None) -> gym.Env:
     """Prepare a raw environment for any trainer. `MacroActions` goes on top of the result."""
-    env = with_plain_spaces((preparation or Preparation()).apply(env))
+    env = with_plain_spaces((preprocessing or Preprocessing()).apply(env))
     is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
     if is_discrete and action_names(env) != action_names(env, meanings_only=True):
         return _NamedActions(env)
