@@ -1,4 +1,8 @@
-"""Read CSV files as people save them: any usual separator, titles above the header, empty rows."""
+"""Read CSV files in the forms in which people save them.
+
+The separator may be a comma, semicolon, tab or bar. A file may have captions above its header,
+empty rows and decimal commas. Errors name the file and the line.
+"""
 
 import contextlib
 import csv
@@ -13,7 +17,7 @@ from typing import NamedTuple, TextIO
 
 from longstride.errors import InputError, choose, unknown
 
-_LINES_ABOVE_HEADER = 100
+_LINES_ABOVE_HEADER = 100  # how many lines are searched for the header
 # How programs, spreadsheets and people write that there is no value, as words in lower case.
 _LOST = re.compile(
     r"|n ?[ad]?|nat|nan( ind)?|1 (ind|qnan)0*|null|none|nil|undefined|unknown|empty|blank|x+|tbd"
@@ -24,29 +28,36 @@ _LOST = re.compile(
 
 
 class HeaderRow(NamedTuple):
-    line: int
+    """The line of a CSV file that holds the column titles."""
+
+    line: int  # the line's number, from 1
     delimiter: str
-    cells: list[str]  # as they are spelled
+    cells: list[str]  # the titles as they are spelled in the file
 
     @property
     def titles(self) -> list[str]:
+        """Return the column titles in lower case."""
         return _titles(self.cells)
 
     @property
     def names(self) -> list[str]:
-        """Return the cells, with pandas' names for the empty ones."""
+        """Return the titles as spelled, with pandas' `Unnamed: i` in place of empty ones."""
         return [cell or f"Unnamed: {i}" for i, cell in enumerate(self.cells)]
 
 
 @dataclass(frozen=True)
 class CsvFile:
+    """An open CSV file, with the path that error messages name."""
+
     path: Path
     file: TextIO
 
-    def find_header(self, worth: Callable[[list[str]], int]) -> HeaderRow:
-        """Find the line whose titles are worth most, and go to the line below it.
+    def find_header(self, rate: Callable[[list[str]], int]) -> HeaderRow:
+        """Find the header and the separator, and move the file's position to just below them.
 
-        It counts for two titles if the next line has as many cells, as a caption's seldom does.
+        `rate` takes a line's lower-case cells and returns how much they look like titles. The best
+        line wins. A line gets 2 extra if the next has as many cells, which is seldom so of a
+        caption.
         """
         lines = [self.file.readline(2**16) for _ in range(_LINES_ABOVE_HEADER)]
         filled = [
@@ -55,17 +66,14 @@ class CsvFile:
         ranked = []
         for (number, line), (_, below) in itertools.pairwise([*(filled or [(1, "")]), (0, "")]):
             for delimiter in ",;\t|":
-                cells, under = (
+                cells, cells_below = (
                     next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
                     for text in (line, below)
                 )
-                rank = (
-                    sum(map(bool, cells)) > 1,
-                    worth(_titles(cells)) + 2 * (len(under) == len(cells)),
-                )
-                ranked.append(
-                    (rank, HeaderRow(number, delimiter, [cell.strip() for cell in cells]))
-                )
+                has_several_cells = sum(map(bool, cells)) > 1
+                rating = rate(_titles(cells)) + 2 * (len(cells_below) == len(cells))
+                candidate = HeaderRow(number, delimiter, [cell.strip() for cell in cells])
+                ranked.append(((has_several_cells, rating), candidate))
         _, header = max(ranked, key=lambda each: each[0])
         self.file.seek(0)
         for _ in range(header.line):
@@ -75,28 +83,37 @@ class CsvFile:
     def roles(
         self,
         header: HeaderRow,
-        titled: Mapping[str, str],
+        by_title: Mapping[str, str],
         given: Mapping[str, str],
         valid: Sequence[str],
     ) -> list[str]:
-        """Return each column's role: the one `given` by the user, or else its title's, or ""."""
+        """Return each column's role, such as "seed" or "score", or "" if it has none.
+
+        `given` maps titles to the roles that the user chose, which must be among `valid`. Other
+        columns get the role that `by_title` has for their lower-case title.
+        """
         titles = header.titles
-        if twice := [title for title in titled if titles.count(title) > 1]:
+        if twice := [title for title in by_title if titles.count(title) > 1]:
             raise self.error(header.line, f"the column {twice[0]} is there twice")
         names, chosen = _titles(header.names), {}
         for name, role in given.items():
             if name.strip().lower() not in names:
                 raise unknown(f"column of {self.path}", name, header.names)
             chosen[name.strip().lower()] = choose(f"role for the column {name}", role, valid)
-        # Several columns may name a task or a run, but a given score replaces the titled one.
+        # Several columns may name a task or a run. But if the user gives one of these roles to a
+        # column, the column with the matching title loses it.
         taken = {*chosen.values()} & {"score", "reward", "action", "mode", "epoch"}
-        kept = {title: role for title, role in titled.items() if role not in taken}
-        return [(kept | chosen).get(name, "") for name in names]
+        defaults = {title: role for title, role in by_title.items() if role not in taken}
+        return [(defaults | chosen).get(name, "") for name in names]
 
     def read_rows(self, header: HeaderRow, take: Callable[[list[str], int], None]) -> None:
-        """Give `take` each row below the header, with its line. A ValueError refuses the row."""
+        """Call `take(cells, line_number)` for each row below the header.
+
+        A ValueError or IndexError from `take` becomes an InputError that names the line, unless the
+        row is empty or repeats the header, in which case it is skipped.
+        """
         width, titles = len(header.cells), header.titles
-        # The last row is then empty, unless an open quote has swallowed the rest of the file.
+        # The added newline makes the last row empty, unless an open quote has swallowed it.
         lines = itertools.chain(self.file, "\n")
         rows = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
         try:
@@ -109,7 +126,7 @@ class CsvFile:
                     take(row, header.line + rows.line_num)
                 except (ValueError, IndexError) as error:
                     if not "".join(row).strip() or _titles(row)[:width] == titles:
-                        continue  # an empty row, or the header again, where files were joined
+                        continue  # The row is empty, or is the header of an appended file.
                     is_short = isinstance(error, IndexError)
                     cause = "it has fewer cells than the header" if is_short else str(error)
                     raise self.error(header.line + rows.line_num, cause) from None
@@ -122,11 +139,16 @@ class CsvFile:
             )
 
     def error(self, line: int, cause: str) -> InputError:
+        """Return an InputError that names this file, a line and the cause."""
         return InputError(f"{self.path}, line {line}: {cause.rstrip('.')}.")
 
 
 @contextlib.contextmanager
 def open_csv(path: Path, what: str, most_bytes: int) -> Iterator[CsvFile]:
+    """Open a UTF-8 CSV file, and raise InputError if it is unreadable or over `most_bytes`.
+
+    `what` is what messages call the file, such as "score file".
+    """
     try:
         if path.stat().st_size > most_bytes:
             limit = f"{most_bytes >> 30} GiB" if most_bytes >> 30 else f"{most_bytes >> 20} MiB"
@@ -144,14 +166,17 @@ def _titles(row: list[str]) -> list[str]:
 
 
 def label(cell: str, column: str) -> str:
-    """Normalise a name or number, so that `Left` equals `LEFT` and `1.0` equals `1`."""
+    """Return a cell's normal form, so that `Left` equals `LEFT` and `1.0` equals `1`.
+
+    An empty cell raises a ValueError, whose message calls the cell `column`.
+    """
     if not (text := unicodedata.normalize("NFKC", cell).strip().casefold()):
         raise ValueError(f"the {column} is empty")
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
 
 
 def is_lost(cell: str) -> bool:
-    """Tell whether a cell says that there is no value.
+    """Tell whether a cell stands for a missing value, as an empty cell or `N/A` does.
 
     >>> [is_lost(cell) for cell in ("", "#N/A", "-", "Crashed (OOM)", "0", "high")]
     [True, True, True, True, False, False]
@@ -160,25 +185,31 @@ def is_lost(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
+    """Tell whether a cell looks like a number, written with a decimal point or a decimal comma."""
     return re.fullmatch(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,]*([eE][-+]?\d+)?", cell) is not None
 
 
 def number_reader(delimiter: str, what: str) -> Callable[[str], float]:
-    """Return a parser that accepts a decimal point or a decimal comma, but not both in one file."""
-    marks: set[str] = set()
+    """Return a function that parses the cells of one column as finite numbers.
+
+    The function accepts decimal points or decimal commas, but raises ValueError once it has seen
+    both. It also refuses a number such as `1,500`, unless an earlier cell has shown that the comma
+    is a decimal one. `what` is what its messages call a value, such as "score".
+    """
+    decimal_signs: set[str] = set()
 
     def read(cell: str) -> float:
         text = cell.strip().replace("\N{MINUS SIGN}", "-")
         could_be_thousands = "," if delimiter != ";" else ",."
         if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}[{could_be_thousands}]\d{{3}}", text):
-            if text[-4] not in marks:
+            if text[-4] not in decimal_signs:
                 raise ValueError(
                     f"the {what} {cell!r} could have thousands or decimals. Save the file with "
                     "commas between cells, decimal points and no thousands separators"
                 )
         else:
-            marks.update(mark for mark in ",." if mark in text)
-        if len(marks) > 1:
+            decimal_signs.update(sign for sign in ",." if sign in text)
+        if len(decimal_signs) > 1:
             raise ValueError(f"with the {what} {cell!r}, the file's numbers use both , and .")
         try:
             number = float(text.replace(",", "."))

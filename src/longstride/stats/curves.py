@@ -1,4 +1,8 @@
-"""Analyse learning curves: whether runs were too short or too long, and a variant's speed-up."""
+"""Analyse learning curves: whether runs were too short or too long, and a variant's speed-up.
+
+A curve has a run's score at evenly spaced points of training, with None where there is no score
+yet. Its rise is its last score minus its first.
+"""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -8,23 +12,26 @@ import numpy as np
 from longstride.stats.intervals import LEVEL, Estimate, measure_mean, present
 from longstride.stats.verdicts import difference, is_tie
 
-Curves = Sequence[Sequence[float | None]]  # one a seed
+Curves = Sequence[Sequence[float | None]]  # a learning curve for each seed
 Length = Literal["too short", "too long"]
 
-_SETTLED_BY = 0.6  # of the budget
-_SETTLED_WITHIN = 0.05  # of the whole rise
+_SETTLED_BY = 0.6  # the share of a run after which a flat curve means that the run was too long
+_SETTLED_WITHIN = 0.05  # A curve is flat if it changes by less than this share of its rise.
 
-_LATE = ((0.55, 0.75), (0.82, 1))  # as shares of the budget
-_RISE_P_VALUE = 0.1  # two-sided: this only steers advice
+_LATE = ((0.55, 0.75), (0.82, 1))  # the parts of a run that `is_still_rising` compares
+_RISE_P_VALUE = 0.1  # This two-sided limit is lenient, since it only steers advice.
 _RESAMPLES = 1000
-_REACHED_WITHIN = 0.05  # of the plain agent's rise, so that a plateau counts from where it begins
+# A level counts as reached within this share of the plain agent's rise, so that a plateau counts
+# from where it begins.
+_REACHED_WITHIN = 0.05
 
 
 def diagnose(variants: Sequence[Curves]) -> Length | None:
     """Tell whether the runs were too short or too long for their scores to separate the variants.
 
-    They are too short if no variant rose above where the runs start, and too long if all reached
-    one level early on.
+    `variants` has the learning curves of each variant. The runs were too short if no variant ends
+    significantly above where the runs start, and too long if all variants reached the same level
+    early on. Otherwise the result is None.
     """
     scored = [_scored(curves) for curves in variants]
     if not all(scored):
@@ -47,40 +54,54 @@ def diagnose(variants: Sequence[Curves]) -> Length | None:
 
 
 def rise_of(curves: Curves) -> float | None:
-    """Return the seeds' mean rise from their first episodes, or None if they learnt nothing."""
+    """Return the mean over seeds of a learning curve's last score minus its first.
+
+    The result is None unless the last scores are clearly above the first ones.
+    """
     if not (scored := _scored(curves)) or not is_above(_ends(scored), _starts(scored)):
         return None
     return float(_ends(scored).mean() - _starts(scored).mean())
 
 
 def is_still_rising(curves: Curves) -> bool:
-    """Tell whether the runs' last fifth is clearly above the stretch just past their middle.
+    """Tell whether learning curves are still rising at the end of training.
 
-    A single run shows no noise between seeds, so there the size of the change alone decides.
+    They are if their last fifth is above the part just past their middle, significantly and by more
+    than 5% of their whole rise. With a single run, the size of the change alone decides.
     """
-    known = np.array(scored := _scored(curves), dtype=float)
+    scored = _scored(curves)
+    scores = np.array(scored, dtype=float)  # of shape (seeds, points)
     rise = float(_ends(scored)[0] - _starts(scored)[0]) if len(scored) == 1 else rise_of(curves)
     if rise is None or rise <= 0:
         return False
-    middle, late = (known[:, int(a * known.shape[1]) : int(b * known.shape[1])] for a, b in _LATE)
+    points = scores.shape[1]
+    middle, late = (scores[:, int(start * points) : int(end * points)] for start, end in _LATE)
     changes = late.mean(axis=1) - middle.mean(axis=1)
     is_clear = len(changes) == 1 or is_above(changes, 0 * changes)
     return bool(changes.mean() > _SETTLED_WITHIN * rise) and is_clear
 
 
 def _scored(curves: Curves) -> Curves:
+    """Return the curves that end with a score."""
     return [curve for curve in curves if curve[-1] is not None]
 
 
 def _starts(curves: Curves) -> np.ndarray:
+    """Return each curve's first score that is not None."""
     return np.array([present(curve)[0] for curve in curves])
 
 
 def _ends(curves: Curves) -> np.ndarray:
+    """Return each curve's last score."""
     return present(curve[-1] for curve in curves)
 
 
 def is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
+    """Tell whether the scores in `ends` are clearly higher than those in `starts`.
+
+    They are if Welch's test gives p < 0.1, or if there are at least three and all of them exceed
+    every score in `starts`.
+    """
     if len(ends) > 2 and ends.min() > starts.max() and not is_tie(ends.min(), starts.max()):
         return True
     rise = difference(measure_mean(ends), measure_mean(starts), "final")
@@ -88,10 +109,12 @@ def is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
 
 
 def speedup(curves: Curves, plain: Curves, rise: float | None) -> Estimate | None:
-    """Estimate how many times sooner a variant reaches the plain agent's final level.
+    """Estimate how many times sooner a variant reaches the plain agent's final score.
 
-    This uses the mean curves, with a bootstrap over seeds. It is 0 if the variant never gets there,
-    and None if the plain agent learnt nothing, or next to nothing beside the variant.
+    `curves` and `plain` are the learning curves of the variant and of the plain agent, and `rise`
+    is how much the plain agent improved. The estimate compares the mean curves, and its interval is
+    a bootstrap over seeds. It is 0 if the variant never reaches that score. It is None if the plain
+    agent learnt nothing, or next to nothing compared with the variant.
     """
     if rise is None or not curves:
         return None
@@ -103,22 +126,29 @@ def speedup(curves: Curves, plain: Curves, rise: float | None) -> Estimate | Non
     if len(curves) < 2:
         return Estimate(mean)
     rng = np.random.default_rng(0)
-    first, second = (
-        rng.multinomial(n := len(side), [1 / n] * n, _RESAMPLES) @ side / n for side in sides
-    )
-    low, high = np.quantile(_times_sooner(first, second, rise), [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
+    variant_means, plain_means = (_bootstrap_means(side, rng) for side in sides)
+    ratios = _times_sooner(variant_means, plain_means, rise)
+    low, high = np.quantile(ratios, [(1 - LEVEL) / 2, (1 + LEVEL) / 2])
     return Estimate(mean, min(float(low), mean), max(float(high), mean))
 
 
+def _bootstrap_means(curves: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the mean curve of each bootstrap resample of the seeds, as (resamples, points)."""
+    seeds = len(curves)
+    return rng.multinomial(seeds, [1 / seeds] * seeds, _RESAMPLES) @ curves / seeds
+
+
 def _times_sooner(curve: np.ndarray, plain: np.ndarray, rise: float) -> np.ndarray:
+    """Return the time that `plain` takes to near its final score, over the time `curve` takes."""
     level = plain[..., -1:] - _REACHED_WITHIN * rise
     return _points_to_reach(plain, level) / _points_to_reach(curve, level)
 
 
 def _points_to_reach(curve: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """Count the points until the curve reaches the level and, on average, stays at or above it.
+    """Return the number of points until a curve reaches `level` and stays there on average.
 
-    A lucky start or a brief peak is then not taken for having learnt.
+    The result is infinite if that never happens. Requiring the rest of the curve to average at
+    least `level` keeps a lucky start or a brief peak from counting. The last axis is time.
     """
     remaining = np.arange(curve.shape[-1], 0, -1)
     mean_from_here = np.flip(np.flip(curve, -1).cumsum(-1), -1) / remaining

@@ -1,4 +1,4 @@
-"""Means over seeds or episodes, with 95% intervals."""
+"""Means over seeds or episodes, with their standard errors and confidence intervals."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-LEVEL = 0.95
+LEVEL = 0.95  # the confidence level of intervals
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its 95% interval. What the data can't give is None."""
+    """A value and its 95% confidence interval. A field is None if there is too little data."""
 
     mean: float | None = None
     low: float | None = None
@@ -21,6 +21,7 @@ class Estimate:
 
 
 def present(values: Iterable[float | None]) -> np.ndarray:
+    """Return the values that are not None, as an array of floats."""
     return np.array([value for value in values if value is not None], dtype=float)
 
 
@@ -32,14 +33,14 @@ class Measure(NamedTuple):
     degrees: float = 0
 
     def interval(self, level: float = LEVEL) -> Estimate:
-        """Return Student's t interval."""
+        """Return the value with its Student's t confidence interval at the given level."""
         if self.mean is None or self.error is None:
             return Estimate(self.mean)
         margin = float(stdtrit(self.degrees, (1 + level) / 2) * self.error)
         return Estimate(self.mean, self.mean - margin, self.mean + margin)
 
     def over(self, other: "Measure") -> "Measure":
-        """Divide by an independent measure, and propagate the standard error to first order."""
+        """Return this value divided by an independent one, with a first-order standard error."""
         if self.mean is None or not other.mean:
             return Measure()
         ratio = self.mean / other.mean
@@ -50,9 +51,10 @@ class Measure(NamedTuple):
 
 
 def measure_mean(sample: np.ndarray) -> Measure:
+    """Return a sample's mean, with its standard error if there are at least two values."""
     if len(sample) < 2:
         return Measure(float(sample[0]) if len(sample) else None)
-    scale = np.abs(sample).max() or 1  # so that squares neither overflow nor vanish
+    scale = np.abs(sample).max() or 1  # Scaling keeps the squares from overflow and underflow.
     error = scale * (sample / scale).std(ddof=1) / math.sqrt(len(sample))
     return Measure(float(sample.mean()), float(error), len(sample) - 1)
 

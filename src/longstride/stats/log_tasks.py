@@ -1,4 +1,4 @@
-"""Tell which environment each logged run is of, so that different tasks never become seeds."""
+"""Find each logged run's environment, so that different tasks are never pooled as seeds."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,13 +12,17 @@ _OR_POOL = "To take them all as one task, give --role env_id=ignore."
 
 
 def tasks_of(variants: Mapping[str, Mapping[Path, Sequence[Path]]]) -> dict[Path, str]:
-    """Return each run's environment, or an empty table where all runs are of one.
+    """Return the id of each run's environment, or an empty dict if all runs seem to share one.
 
-    `variants` has the files of each variant's runs. A run's Monitor files name its environment.
-    Where they don't, an id in its path does, since the RL Zoo and CleanRL put one there.
+    `variants` has the log files of each run of each variant. The id comes from a run's Monitor
+    files or else from its path, where the RL Zoo and CleanRL put one. If there are several
+    environments, a run that names none raises InputError, and so does an environment that only one
+    variant has.
     """
-    logged = {run: _logged_id(run, own) for runs in variants.values() for run, own in runs.items()}
-    # Paths also tell variants apart, as `mine-v2` does, so they count only within a variant.
+    logged = {
+        run: _logged_id(run, files) for runs in variants.values() for run, files in runs.items()
+    }
+    # A path such as `mine-v2` may name a variant, so paths are only compared within a variant.
     in_paths = [{_id_in(run) for run in runs if not logged[run]} for runs in variants.values()]
     if all(len(ids - {""}) < 2 for ids in (set(logged.values()), *in_paths)):
         return {}
@@ -40,7 +44,10 @@ def tasks_of(variants: Mapping[str, Mapping[Path, Sequence[Path]]]) -> dict[Path
 
 
 def _logged_id(run: Path, files: Sequence[Path]) -> str:
-    """Return the id in a run's Monitor files, also where its scores come from another log."""
+    """Return the environment id in a run's Monitor files, or "" if they give none.
+
+    The Monitor files are looked up even if the run's scores come from another kind of log.
+    """
     monitors = [path for path in files if MONITOR.matches(path)]
     if not monitors and run.is_dir():
         below = MONITOR.files_under(run)
@@ -57,7 +64,7 @@ def _logged_id(run: Path, files: Sequence[Path]) -> str:
 
 
 def _id_in(run: Path) -> str:
-    """Return the last Gymnasium id in a path, or "".
+    """Return the last Gymnasium id in a path, or "" if there is none.
 
     >>> _id_in(Path("logs/ppo/CartPole-v1_3")), _id_in(Path("runs/Hopper-v4__sac__1__1700000000"))
     ('CartPole-v1', 'Hopper-v4')

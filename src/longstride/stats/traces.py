@@ -1,4 +1,8 @@
-"""Hold episodes step by step for the behaviour analyses, and read them from bytes or a CSV file."""
+"""Traces: the mode, action and reward of every step of a policy's episodes.
+
+The behaviour analyses work on traces. They are stored as bytes in a run folder, or read from a
+user's CSV file.
+"""
 
 import io
 import itertools
@@ -15,19 +19,21 @@ from longstride.stats.step_file import Group, read_steps
 MAX_BYTES = 4 * 2**30
 REQUIRED = ("policy", "episode", "mode", "action", "reward")
 _MODES = {"exploit": False, "explore": True}
-_NO_VALUE = {"nan", "na", "n/a", "#n/a", "<na>", "?"}  # `none` and `-` may name an action
+# Cells that mean a missing action. `none` and `-` may be names of actions.
+_NO_VALUE = {"nan", "na", "n/a", "#n/a", "<na>", "?"}
 
 
 class Traces(NamedTuple):
-    """Episodes laid end to end. `lengths` has an entry for each episode, the rest for each step."""
+    """The steps of several episodes, concatenated into flat arrays."""
 
-    exploring: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    lengths: np.ndarray
+    exploring: np.ndarray  # for each step, whether it was taken in explore mode
+    actions: np.ndarray  # for each step, the index of its action
+    rewards: np.ndarray  # for each step, its reward
+    lengths: np.ndarray  # for each episode, its number of steps
 
     @property
     def starts(self) -> np.ndarray:
+        """Return the index of each episode's first step."""
         return self.lengths.cumsum() - self.lengths
 
     @property
@@ -41,21 +47,28 @@ class Traces(NamedTuple):
         return np.arange(len(self.rewards)) - np.repeat(self.starts, self.lengths)
 
     def by_episode(self, values: np.ndarray) -> np.ndarray:
+        """Return each episode's sum of `values`, which has an entry for each step."""
         return np.add.reduceat(values, self.starts, dtype=float)
 
     def to_bytes(self) -> bytes:
+        """Return the arrays as the content of a compressed .npz file, which `load_traces` reads."""
         buffer = io.BytesIO()
         np.savez_compressed(buffer, **self._asdict())
         return buffer.getvalue()
 
 
 def load_traces(content: bytes) -> Traces:
+    """Read traces from the bytes that `Traces.to_bytes` gave."""
     with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
         return Traces(**arrays)
 
 
 def read_trace_file(path: Path, roles: Mapping[str, str] | None = None) -> dict[Group, Traces]:
-    """Read the episodes of each policy, environment and epoch, in order of appearance."""
+    """Read a CSV file of steps, and return the traces of each policy, environment and epoch.
+
+    `roles` maps column titles to the roles that the user gave them. The result keeps the file's
+    order, and actions are numbered in order of appearance.
+    """
     numbers: dict[str, int] = defaultdict(itertools.count().__next__)
 
     def action_of(cell: str) -> int:
@@ -64,7 +77,7 @@ def read_trace_file(path: Path, roles: Mapping[str, str] | None = None) -> dict[
         return numbers[name]
 
     with open_csv(path, "trace file", MAX_BYTES) as file:
-        steps = read_steps(file, REQUIRED, {"mode": _mode, "action": action_of}, roles or {})
+        steps = read_steps(file, REQUIRED, {"mode": _is_explore, "action": action_of}, roles or {})
     columns = steps.values["mode"].astype(bool), steps.values["action"], steps.values["reward"]
     return _grouped(steps.groups, steps.episodes, columns)
 
@@ -72,10 +85,15 @@ def read_trace_file(path: Path, roles: Mapping[str, str] | None = None) -> dict[
 def _grouped(
     groups: list[Group], episodes: np.ndarray, columns: tuple[np.ndarray, ...]
 ) -> dict[Group, Traces]:
-    """Gather each episode's steps, which a vector environment logs in turns with others'."""
+    """Split a file's steps into the traces of each group, with each episode's steps together.
+
+    `groups` has each episode's group, `episodes` each step's episode, and `columns` each step's
+    mode, action and reward. Episodes may be interleaved, as a vector environment logs them.
+    """
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     step_groups = np.array([numbers[group] for group in groups], dtype=np.int32)[episodes]
-    parts = np.split(np.lexsort((episodes, step_groups)), np.bincount(step_groups).cumsum()[:-1])
+    order = np.lexsort((episodes, step_groups))  # by group, and then by episode
+    parts = np.split(order, np.bincount(step_groups).cumsum()[:-1])
     return {
         group: Traces._make(
             [*(column[rows] for column in columns), np.unique_counts(episodes[rows]).counts]
@@ -84,7 +102,8 @@ def _grouped(
     }
 
 
-def _mode(cell: str) -> bool:
+def _is_explore(cell: str) -> bool:
+    """Tell whether a cell says `explore`. Anything but that or `exploit` raises ValueError."""
     if (mode := cell.strip().lower()) not in _MODES:
         raise ValueError(f"the mode is {cell!r}, but must be explore or exploit")
     return _MODES[mode]
