@@ -1,1 +1,5 @@
-"""The papers' experiments and their parts: search, compare, train, behavior and verdict."""
+"""The studies other than `tune`: search, compare, train, behavior and verdict.
+
+Each has three functions, which `dispatch` calls. `plan` checks the study's settings and says which
+trials to run, `read` builds the result from the run folder, and `page` builds the report.
+"""

@@ -1,4 +1,7 @@
-"""Set up the further training of the agent in a `tune` or `train` folder, which is only read."""
+"""Load the agent in a `tune` or `train` folder, so that `train --continue-from` can train it on.
+
+That folder is only read, and never changed.
+"""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -24,12 +27,19 @@ _FIXED_SETTINGS |= {"normalize", "normalize_reward", "n_envs", "step_unit", "uni
 
 
 class Continuation(NamedTuple):
-    config: RunConfig  # whose steps are those that it has had so far
-    state: SavedState
-    entry_wrappers: int  # how many of its first wrappers are an RL Zoo entry's
+    """What is needed to go on training a saved agent."""
+
+    config: RunConfig  # Its `steps` are the steps that the agent has been trained for so far.
+    state: SavedState  # the trainer's saved state, with the weights, optimiser and replay buffer
+    entry_wrappers: int  # how many of the first wrappers came from an RL Zoo settings file
 
 
 def continuation_of(study: TrainStudy) -> Continuation:
+    """Load the configuration and saved state of the agent in `study.continue_from`.
+
+    The study's settings are applied to the configuration. A change that the saved state can't take,
+    such as another network or observation space, raises InputError.
+    """
     assert study.continue_from is not None
     for name in _FIXED_FLAGS:
         if getattr(study, name) not in (None, (), TrainStudy.model_fields[name].default):
@@ -54,7 +64,7 @@ def continuation_of(study: TrainStudy) -> Continuation:
         if getattr(changed.settings, name) != getattr(config.settings, name):
             raise InputError(f"The agent's saved state depends on {name}, so that can't change.")
     content = run.folder.read(f"{record.key}.{STATE}")
-    if explorer := config.variant.explorer:  # which is stored without its name
+    if explorer := config.variant.explorer:  # The stored spec lacks the explorer's name.
         named = explorer._replace(name=record.labels.explore or "")
         changed = dataclasses.replace(
             changed, variant=dataclasses.replace(changed.variant, explorer=named)
@@ -63,6 +73,7 @@ def continuation_of(study: TrainStudy) -> Continuation:
 
 
 def _refuse_other_spaces(old: Environment, new: Environment) -> None:
+    """Raise InputError if two environments differ in their observation or action space."""
     for name, was, now in zip(("observation", "action"), _spaces(old), _spaces(new), strict=True):
         if was != now:
             raise InputError(
@@ -72,7 +83,10 @@ def _refuse_other_spaces(old: Environment, new: Environment) -> None:
 
 
 def _spaces(env: Environment) -> tuple[Any, Any]:
-    """Describe both spaces in a form that compares equal where an agent takes them as the same."""
+    """Return an environment's observation and action spaces, in a form that can be compared.
+
+    Two spaces are equal in this form if an agent that was trained on one can use the other.
+    """
     if env.spaces is None:
         return f"the shape {env.layout.shape}", f"the actions {', '.join(env.layout.action_names)}"
     return as_stored(env.spaces.observations), as_stored(env.spaces.actions)

@@ -1,4 +1,8 @@
-"""The embedding and evaluation effects of macros on an environment, as a report needs them."""
+"""Compute the macro paper's two effects of macros exactly, on environments with known dynamics.
+
+The embedding effect is the fall in the fewest decisions that reach the goal. The evaluation effect
+is the change in the optimal values. Reports show both.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,30 +20,37 @@ from longstride.variant import Variant
 
 
 def effects(plain: RunConfig, variants: Sequence[Variant]) -> tuple[Effect, ...]:
-    """Compute the effects of each set of macros and repeat, if the transition table is known."""
+    """Return how each variant's macros or repeats change the decisions to the goal and the values.
+
+    Both are computed by planning on the environment's transition table, and compared with those of
+    the `plain` agent. Variants with the same actions give one entry. The result is empty if the
+    table is unknown, or if actions are continuous or masked.
+    """
     env, settings = plain.env, plain.settings
     names = env.layout.action_names
-    striding = {
+    by_choices = {
         choices_of(len(names), v.macros_and_holds(len(names)), v.repeat): v
         for v in variants
         if v.has_strides
     }
-    if not striding or plain.is_continuous or settings.action_masks:
+    if not by_choices or plain.is_continuous or settings.action_masks:
         return ()
     if (dynamics := dynamics_of(env)) is None:
         return ()
 
     def solve(choices: Sequence[Macro]) -> tuple[np.ndarray, np.ndarray]:
+        """Return each state's fewest decisions to the goal and optimal value, with `choices`."""
         options = choice_models(dynamics, choices, settings.gamma, settings.discount)
         return decisions_to_goal(options), optimal_values(options)
 
     def at_start(by_state: np.ndarray) -> float | None:
+        """Return the expectation of a per-state quantity over the start states."""
         starts = dynamics.starts > 0
         return _finite(by_state[starts] @ dynamics.starts[starts])
 
     plain_decisions, plain_values = solve(plain.choices)
-    found = []
-    for choices, variant in striding.items():
+    results = []
+    for choices, variant in by_choices.items():
         decisions, values = solve(choices)
         by_cell = None
         if env.world is not None and env.world.goal is not None:
@@ -54,15 +65,19 @@ def effects(plain: RunConfig, variants: Sequence[Variant]) -> tuple[Effect, ...]
             values=(at_start(plain_values), at_start(values)),
             map=by_cell,
         )
-        found.append(effect)
-    return tuple(found)
+        results.append(effect)
+    return tuple(results)
 
 
 def _by_cell(world: World, by_state: np.ndarray) -> list[list[float | None]]:
-    """Average over each cell's states, which in the maze are its headings."""
+    """Return a grid with the mean of a per-state quantity in each cell of a world.
+
+    A cell of the maze has a state for each heading. A cell without a finite mean gets None.
+    """
     totals, counts = world.sum_by_cell(by_state), world.sum_by_cell(np.ones(len(by_state)))
     return [list(map(_finite, row)) for row in totals / np.where(counts, counts, np.nan)]
 
 
 def _finite(value: float) -> float | None:
+    """Return a value rounded to 6 decimals, or None if it is not finite."""
     return round(float(value), 6) if math.isfinite(value) else None

@@ -1,4 +1,7 @@
-"""Train one agent."""
+"""The `train` study, which trains one agent: its plan, its result and its report.
+
+With a time limit, the run is split into stretches. Each is a trial that goes on from the last.
+"""
 
 import dataclasses
 import math
@@ -37,21 +40,31 @@ from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import Options, TrainStudy, as_plain
 from longstride.studies.timed_run import STRETCHES, steps_in_time, train_in_time
 
-_FILMED_FROM = 20_000  # steps. A shorter run may take less time than starting a worker to film it.
+# The fewest steps of training after which the agent is filmed. A shorter run may take less time
+# than starting a worker to film it.
+_FILMED_FROM = 20_000
 
 
 def plan(study: TrainStudy, options: Options) -> Plan:
+    """Check the settings of a `train` study, and return its plan.
+
+    The agent is a new one, or goes on from another folder. It trains for a number of steps or until
+    a time limit, and is then filmed for the report if the run was long enough.
+    """
     started = time.monotonic()
-    spec, done, details = _continued(study) if study.continue_from else (_new(study), 0, {})
-    config, more = spec.config, spec.config.steps - done
+    if study.continue_from:
+        spec, steps_done, details = _continued_spec(study)
+    else:
+        spec, steps_done, details = _new_spec(study), 0, {}
+    config, steps_to_do = spec.config, spec.config.steps - steps_done
     if not config.is_small and options.cluster is None:  # Threads only slow a small network down.
         config = dataclasses.replace(config, threads=options.cores)
     config = config.with_seed(trial_seed(study.seed, "compare", 0))
     spec = dataclasses.replace(spec, config=config, keeps_state=config.settings.can_be_saved)
     if study.time:
-        fitting = steps_in_time(config, study.time)
-        more = min(fitting, more) if study.steps else fitting
-    spent = time.monotonic() - started
+        steps_that_fit = steps_in_time(config, study.time)
+        steps_to_do = min(steps_that_fit, steps_to_do) if study.steps else steps_that_fit
+    planning_seconds = time.monotonic() - started
 
     def trial_of(stretch: RunSpec) -> Trial:
         return training_trial(stretch, "train", config.seed)
@@ -63,8 +76,8 @@ def plan(study: TrainStudy, options: Options) -> Plan:
             agent = records[0]
         else:
             most_steps = config.steps if study.steps else math.inf
-            clock = Clock(folder, study.time, spent)
-            _, agent = yield from train_in_time(spec, done, most_steps, clock, trial_of)
+            clock = Clock(folder, study.time, planning_seconds)
+            _, agent = yield from train_in_time(spec, steps_done, most_steps, clock, trial_of)
             keep_only_state_of(folder, agent.key)
         if spec.keeps_state and (agent.measures.env_steps or 0) >= _FILMED_FROM:
             yield FilmSpec(config, agent)
@@ -97,13 +110,14 @@ def plan(study: TrainStudy, options: Options) -> Plan:
         },
         runs=STRETCHES if study.time else 1,
         procedure=procedure,
-        workload=[(config.with_steps(more), 1)],
+        workload=[(config.with_steps(steps_to_do), 1)],
         seconds=study.time or math.inf,
         in_process=options.cluster is None,
     )
 
 
-def _new(study: TrainStudy) -> RunSpec:
+def _new_spec(study: TrainStudy) -> RunSpec:
+    """Return the spec of a run from scratch, with the study's learner, settings and variant."""
     [env], table = environments_of(study, [study.env]), study.whole_variant()
     learner = learner_name(study.learner or usual_learner([env]))
     settings = route_settings(study.settings, learner_keys(learner))[learner]
@@ -113,10 +127,11 @@ def _new(study: TrainStudy) -> RunSpec:
     return RunSpec(with_variant(plain, variant_for(plain, table)))
 
 
-def _continued(study: TrainStudy) -> tuple[RunSpec, int, dict[str, Any]]:
-    """Return the spec that goes on from another folder's agent, its steps so far and its details.
+def _continued_spec(study: TrainStudy) -> tuple[RunSpec, int, dict[str, Any]]:
+    """Return the spec of a run that goes on training the agent in another folder.
 
-    Without `steps`, it is trained for as many again.
+    The agent's steps so far and extra details for the plan are returned with it. Unless the study
+    gives `steps`, the agent is trained for as many steps again.
     """
     config, state, entry_wrappers = continuation_of(study)
     steps = config.steps + study.scaled(study.steps or config.steps)
@@ -126,18 +141,21 @@ def _continued(study: TrainStudy) -> tuple[RunSpec, int, dict[str, Any]]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainResult(Result):
+    """The result of `train`: the agent's score, and counts from its training."""
+
     score: float | None
-    deployed_return: float | None  # of the agent that `load_agent` gives
+    deployed_return: float | None  # the mean return of the agent that `load_agent` gives
     episodes: int | None
-    decisions: int | None
+    decisions: int | None  # the choices that the policy made; a whole macro is one
     gradient_steps: int | None
-    macro_share: float | None  # of the decisions, as is the explore share
-    explore_share: float | None
+    macro_share: float | None  # the share of the decisions that were a macro
+    explore_share: float | None  # the share of the decisions that were made in explore mode
     steps_per_second: float | None = dataclasses.field(compare=False)  # without start-up
     learner: str = ""
-    metric: str = "final"  # what the score is
+    metric: str = "final"  # the kind of score, such as "final" or "auc"
 
     def sentence(self) -> str:
+        """Return a short statement of what the agent earns, and how long it was trained."""
         if self.score is None:
             return f"The run of {self.subject} has no score{'' if self.finished else ' yet'}."
         after = f"after {self.env_steps:,} primitive steps and {self.episodes:,} episodes"
@@ -149,14 +167,17 @@ class TrainResult(Result):
         return sentence if earns == score else f"{sentence} Its run scored {score}. {meaning}"
 
     def uses(self) -> dict[str, str]:
+        """Return snippets that show how to use the trained agent, keyed by their purpose."""
         return uses_of_agent(self.folder, self.learner) if self.score is not None else {}
 
     def lines(self) -> list[str]:
+        """Return the lines of the summary that is printed in the terminal."""
         uses = [f"{purpose}:\n  {code}" for purpose, code in self.uses().items()]
         return [*paragraph(self.sentence()), *uses]
 
 
 def read(run: Run) -> TrainResult:
+    """Build the result of a `train` study from its run folder."""
     measures = run.records[-1].measures if run.records else Measures()
     steps, seconds = measures.env_steps, measures.seconds
     # The last stretch's counts include all earlier ones, also those from another folder.
@@ -181,6 +202,7 @@ def read(run: Run) -> TrainResult:
 
 
 def page(result: TrainResult, run: Run) -> Page:
+    """Build the report of a `train` study: how to use the agent, its curves and its diagnostics."""
     records, sections = run.records[-1:], []
     if uses := result.uses():
         sections.append(agent_section(run, records[0].key, uses))
@@ -188,8 +210,8 @@ def page(result: TrainResult, run: Run) -> Page:
         macro = records[0].labels.macro
         names = ["curve"] if macro == NO_MACRO else ["curve", "macro_curve"]
         figure, axes = panels(len(names))
-        for each, name in zip(axes, names, strict=True):
-            learning_curve(each, records, macro, name, **line_style(1))
+        for panel, name in zip(axes, names, strict=True):
+            learning_curve(panel, records, macro, name, **line_style(1))
         rows = [
             ["Macros", macro],
             ["Repeat", str(records[0].labels.repeat)],

@@ -1,4 +1,9 @@
-"""Give verdicts on scores that were logged elsewhere, by reading them as a comparison."""
+"""The `verdict` study, which compares scores from runs that were trained outside Longstride.
+
+The scores come from CSV files, a DataFrame, folders of logs or lists of numbers. Nothing is
+trained. The scores are stored in the run folder's header, and are then presented to `compare`'s
+code as if they were the records of its trials.
+"""
 
 import dataclasses
 import io
@@ -25,11 +30,12 @@ from longstride.stats.score_file import Score, read_score_files, read_scores
 from longstride.studies.plan import Plan, Procedure
 from longstride.studies.settings import Options, VerdictStudy
 
-MAX_VARIANTS = 2000  # over all environments
+MAX_VARIANTS = 2000  # the limit on variants, summed over all environments and learners
 
 
 def plan(study: VerdictStudy, options: Options) -> Plan:
-    given = _by_name(study.scores)
+    """Read and check the scores of a `verdict` study, and return a plan that runs no trials."""
+    given = _parse_sources(study.scores)
     baseline, metric, notes = study.baseline, "score", list[str]()
     subject, source = "the given scores", ""
     if isinstance(given, list) or hasattr(given, "to_csv"):
@@ -39,10 +45,9 @@ def plan(study: VerdictStudy, options: Options) -> Plan:
             scores = read_score_files(given, baseline, study.column, study.roles)
             subject = given[0].name + f" and {len(given) - 1} more" * (len(given) > 1)
             source = ", ".join(str(each.resolve()) for each in given)
-        else:  # a DataFrame
-            file = CsvFile(
-                Path("the table"), io.StringIO(given.to_csv(index=any(given.index.names)))
-            )
+        else:  # A DataFrame is read as the CSV file that it would write.
+            text = given.to_csv(index=any(given.index.names))
+            file = CsvFile(Path("the table"), io.StringIO(text))
             scores = read_scores(file, baseline, study.column, study.roles)
     elif all(map(_paths, given.values())):
         if study.roles not in ({}, {"env_id": "ignore"}):
@@ -73,8 +78,12 @@ def plan(study: VerdictStudy, options: Options) -> Plan:
     )
 
 
-def _by_name(given: Any) -> Any:
-    """Return a list of score files, or a table by variant, as `NAME=PATH` arguments make one."""
+def _parse_sources(given: Any) -> Any:
+    """Interpret the `scores` argument, and return either a list of CSV paths or a mapping.
+
+    Arguments of the form `NAME=PATH` become a mapping from each variant's name to its glob
+    patterns. A mapping or a DataFrame is returned unchanged.
+    """
     if hasattr(given, "items") and len(given):
         return given
     if not (paths := _paths(given)):
@@ -83,7 +92,8 @@ def _by_name(given: Any) -> Any:
         return [Path(each).expanduser() for each in paths]
     patterns, name = defaultdict(list), ""
     for path in paths:
-        if "=" in path and not Path(path).exists():  # or else it is one more of the last name's
+        # A path without a name belongs to the variant that was named last.
+        if "=" in path and not Path(path).exists():
             name, _, path = (part.strip() for part in path.partition("="))
         if not (name and path):
             raise InputError("Give each variant as NAME=PATH, such as mine='logs/mine-*'.")
@@ -92,6 +102,10 @@ def _by_name(given: Any) -> Any:
 
 
 def _paths(value: Any) -> list[str]:
+    """Return a path or a list of paths as a list of strings, or [] if `value` is anything else.
+
+    Text such as "0.5" or "NaN" is a score and not a path, unless a file has that name.
+    """
     values = value if isinstance(value, list | tuple) else [value]
     are_paths = all(isinstance(each, str | os.PathLike) for each in values)
     is_score = are_paths and any(
@@ -101,7 +115,11 @@ def _paths(value: Any) -> list[str]:
 
 
 def _given_scores(given: Mapping[Any, Any]) -> list[Score]:
-    """A variant has a score for each run, or an array of runs by tasks, as rliable keeps them."""
+    """Convert a mapping from variants' names to their scores into a `Score` for each run.
+
+    A variant has a list with a score for each run, or an array of shape (runs, tasks) as in
+    rliable.
+    """
     scores, widths = [], set()
     for name, values in given.items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
@@ -131,6 +149,11 @@ def _number(value: Any, name: object) -> float | None:
 
 
 def _baselines_first(scores: list[Score], baseline: str) -> list[Score]:
+    """Group the scores by environment and learner, with the baseline's first in each group.
+
+    `compare` takes the first variant of a group as its baseline. A group without the baseline
+    raises InputError.
+    """
     names = list(dict.fromkeys(score.variant for score in scores))
     alike = [name for name in names if name.strip() and label(name, "") == label(baseline, "name")]
     if not alike:
@@ -141,13 +164,16 @@ def _baselines_first(scores: list[Score], baseline: str) -> list[Score]:
         places[score.env, score.learner].append(score)
     if (count := len({score[:3] for score in scores})) > MAX_VARIANTS:
         raise InputError(f"There are {count:,} variants, over the limit of {MAX_VARIANTS:,}.")
-    for place, own in places.items():
-        if all(score.variant != baseline for score in own):
+    for place, group in places.items():
+        if all(score.variant != baseline for score in group):
             raise InputError(f"The baseline {baseline} has no scores for {place_of(*place)}.")
-    return [s for own in places.values() for s in sorted(own, key=lambda s: s.variant != baseline)]
+    return [
+        s for group in places.values() for s in sorted(group, key=lambda s: s.variant != baseline)
+    ]
 
 
 def read(run: Run) -> compare.CompareResult:
+    """Build the result of a `verdict` study from the scores in its run folder."""
     run = _with_records(run)
     details, records, result = run.header.details, run.records, compare.read(run)
     warnings = list(details.get("of_logs", ()))
@@ -160,16 +186,19 @@ def read(run: Run) -> compare.CompareResult:
 
 
 def page(result: compare.CompareResult, run: Run) -> Page:
+    """Build the report of a `verdict` study, which is that of a comparison."""
     return report.page(result, _with_records(run))
 
 
 def _with_records(run: Run) -> Run:
+    """Return the run with a made-up trial record for each score that its header stores."""
     details = run.header.details
     records = [_record(Score(*each), details.get("metric", "score")) for each in details["scores"]]
     return dataclasses.replace(run, records=records)
 
 
 def _record(score: Score, metric: str) -> Record:
+    """Return the record that a finished trial of `compare` with this score would have."""
     names = score.env, score.learner, score.variant
     labels = Labels("compare", *names, macro=NO_MACRO, metric=metric, steps=score.steps)
     measures = Measures(score.score, curve=score.curve)

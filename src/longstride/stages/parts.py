@@ -1,4 +1,9 @@
-"""The parts of a study file, and the macros and variants that they take from earlier ones."""
+"""Split a study file's stages into parts, and resolve their references to earlier stages.
+
+A part is the unit that gets a run folder. A stage whose command takes one environment has a part
+for each of its environments, and any other stage is one part. A reference, `stage:NAME`, stands for
+the macro that an earlier `search` found, or the variant that an earlier `tune` found.
+"""
 
 import contextlib
 import dataclasses
@@ -18,33 +23,38 @@ from longstride.studies.settings import EnvironmentStudy
 
 
 class StagePart(NamedTuple):
-    """A unit with its own run folder: a stage, or a search or training on one environment."""
+    """A piece of a study with its own run folder: a whole stage, or a stage on one environment."""
 
     stage: Stage
-    envs: dict[str, Any]  # as written, by their proper names
-    path: str  # within the study's folder
-    sources: dict[str, dict[str, "StagePart"]]  # for each `stage:NAME`, each environment's search
+    envs: dict[str, Any]  # each environment as the file gives it, by its canonical name
+    path: str  # the part's run folder, relative to the study's folder
+    # For each `stage:NAME` that the stage has, the earlier part that supplies its value on each
+    # environment.
+    sources: dict[str, dict[str, "StagePart"]]
 
     @property
     def needs(self) -> set[str]:
-        """Return the paths of the searches that must finish first."""
-        return {searches[env].path for searches in self.sources.values() for env in self.envs}
+        """Return the paths of the earlier parts whose results this part uses."""
+        return {by_env[env].path for by_env in self.sources.values() for env in self.envs}
 
     def on(self, names: Sequence[str]) -> "StagePart":
+        """Return a copy of this part with only the named environments."""
         return self._replace(envs={name: env for name, env in self.envs.items() if name in names})
 
     def action_names(self, env: str) -> tuple[str, ...]:
+        """Return the names of the actions of one of this part's environments."""
         return _environment(self.stage, self.envs[env]).layout.action_names
 
-    def values(self, found: Callable[["StagePart"], Any]) -> dict[str, Any]:
-        """Return the stage's values on these environments, with references to stages resolved.
+    def values(self, winner_of: Callable[["StagePart"], Any]) -> dict[str, Any]:
+        """Return the arguments of this part's study, with each `stage:NAME` replaced by its value.
 
-        `found` gives the macro of a search, and the variant of a tuning.
+        `winner_of` takes an earlier part, and returns its macro if it is a `search`, or its variant
+        if it is a `tune`.
         """
         variants = [each for each in self.stage.values.get("variants", []) if is_reference(each)]
         macros = {
-            text: {env: list(found(searches[env])) for env in self.envs}
-            for text, searches in self.sources.items()
+            text: {env: list(winner_of(by_env[env])) for env in self.envs}
+            for text, by_env in self.sources.items()
             if text not in variants
         }
         values = map_macros(self.stage.values, lambda text: macros.get(text, text))
@@ -52,7 +62,7 @@ class StagePart(NamedTuple):
             [values["max_length"]] = map(len, macros[length].values())
         for text in variants:
             source = self.sources[text][next(iter(self.envs))]
-            variant = {"name": source.stage.name, **(found(source) or {})}
+            variant = {"name": source.stage.name, **(winner_of(source) or {})}
             values["variants"] = [variant if v == text else v for v in values["variants"]]
         envs = list(self.envs.values())
         values["env"] = (envs or None) if self.stage.takes_many else envs[0]
@@ -61,6 +71,7 @@ class StagePart(NamedTuple):
 
 @contextlib.contextmanager
 def errors_of(stage: Stage) -> Iterator[None]:
+    """Add the stage's name to the message of any InputError that is raised in this context."""
     try:
         yield
     except InputError as error:
@@ -68,6 +79,7 @@ def errors_of(stage: Stage) -> Iterator[None]:
 
 
 def parts_of(file: StudyFile) -> list[StagePart]:
+    """Split all stages of a study file into parts, in the order in which they run."""
     parts: list[StagePart] = []
     for stage in file.stages:
         with errors_of(stage):
@@ -75,25 +87,33 @@ def parts_of(file: StudyFile) -> list[StagePart]:
     return parts
 
 
-def stand_in(search: StagePart, file: StudyFile) -> tuple[str, str] | None:
-    """Return a placeholder macro, different for each search, for checking later stages."""
-    if search.stage.command == "tune":
+def stand_in(source: StagePart, file: StudyFile) -> tuple[str, str] | None:
+    """Return a placeholder for an earlier part's winner, so that later stages can be checked.
+
+    For a `search` this is a macro of two actions, which differs from stage to stage. For a `tune`
+    it is None.
+    """
+    if source.stage.command == "tune":
         return None
-    [actions] = map(search.action_names, search.envs)
-    second, first = divmod(file.stages.index(search.stage), len(actions))
+    [actions] = map(source.action_names, source.envs)
+    second, first = divmod(file.stages.index(source.stage), len(actions))
     return actions[first], actions[second % len(actions)]
 
 
 def choose_parts(
     parts: Sequence[StagePart], stages: Sequence[str] | None, envs: Sequence[str] | None
 ) -> list[StagePart]:
+    """Return the parts that `--stage` and `--env` select, narrowed to the selected environments."""
     if stages:
         known = [part.stage.name for part in parts if part.stage.name]
         names = [choose("stage", name, known) for name in stages]
         parts = [part for part in parts if part.stage.name in names]
     if envs:
         spellings = {
-            str(w): name for p in parts for name, written in p.envs.items() for w in (name, written)
+            str(spelling): name
+            for part in parts
+            for name, written in part.envs.items()
+            for spelling in (name, written)
         }
         names = [spellings[choose("environment of these stages", env, spellings)] for env in envs]
         parts = [part.on(names) for part in parts if part.envs.keys() & names]
@@ -124,12 +144,14 @@ def without_searches(file: StudyFile) -> StudyFile:
 
 
 def _environment(stage: Stage, env: Any) -> Environment:
+    """Resolve an environment as the file gives it, with the stage's arguments and wrappers."""
     keys = {"env_args", "wrappers", "actions", "unchecked"} & stage.values.keys()
     study = check(EnvironmentStudy, {key: stage.values[key] for key in keys}, "key")
     return resolve(env, study.env_args, preprocessing_options(study))
 
 
 def _split(stage: Stage, earlier: Sequence[StagePart]) -> list[StagePart]:
+    """Return the parts of one stage, with its references linked to the `earlier` parts."""
     written = stage.values.get("env", [])
     envs = {
         _environment(stage, each).name: each
@@ -139,10 +161,10 @@ def _split(stage: Stage, earlier: Sequence[StagePart]) -> list[StagePart]:
         raise InputError("The key env is missing.")
     whole = StagePart(stage, envs, stage.name or "", {})
     whole.sources.update(
-        (text, _searches(text, whole, earlier, "search")) for text in _references(stage.values)
+        (text, _sources_of(text, whole, earlier, "search")) for text in _references(stage.values)
     )
     for text in filter(is_reference, stage.values.get("variants", [])):
-        whole.sources[text] = tunings = _searches(text, whole, earlier, "tune")
+        whole.sources[text] = tunings = _sources_of(text, whole, earlier, "tune")
         if stage.takes_many and len({tunings[env].path for env in envs}) > 1:
             raise InputError(f"{text} is another variant on each environment. Give each a stage.")
     if stage.takes_many or len(envs) == 1:
@@ -153,24 +175,29 @@ def _split(stage: Stage, earlier: Sequence[StagePart]) -> list[StagePart]:
     return [whole.on([name])._replace(path=path) for name, path in paths.items()]
 
 
-def _searches(
+def _sources_of(
     reference: str, part: StagePart, earlier: Sequence[StagePart], command: str
 ) -> dict[str, StagePart]:
-    """Map each environment to the referenced stage's search on it, or else to its only search."""
+    """Return, for each environment, the earlier part that supplies the value of a `stage:NAME`.
+
+    `command` is the command that the named stage must have. If that stage ran on several
+    environments, each supplies its own value. If it ran on one, that value is used for all.
+    """
     known = {each.stage.name or "" for each in earlier if each.stage.command == command}
     name = choose(f"earlier {command} stage", reference.partition(":")[2], sorted(known))
-    searches = {env: each for each in earlier if each.stage.name == name for env in each.envs}
-    if len(searches) > 1:
-        if missing := [env for env in part.envs if env not in searches]:
+    by_env = {env: each for each in earlier if each.stage.name == name for env in each.envs}
+    if len(by_env) > 1:
+        if missing := [env for env in part.envs if env not in by_env]:
             raise InputError(f"The stage {name} has no {command} on {missing[0]}.")
-        return searches
-    [(source, search)] = searches.items()
-    for env in part.envs:  # the search may find any of its actions, so all must exist here
-        parse_macros([search.action_names(source)], part.action_names(env), env)
-    return dict.fromkeys(part.envs, search)
+        return by_env
+    [(source_env, source)] = by_env.items()
+    for env in part.envs:  # The winner may use any of the source's actions, so all must exist here.
+        parse_macros([source.action_names(source_env)], part.action_names(env), env)
+    return dict.fromkeys(part.envs, source)
 
 
 def _references(values: Mapping[str, Any]) -> Iterator[str]:
+    """Yield each `stage:NAME` that stands for a macro or its length in a stage's values."""
     for key in (*MACRO_KEYS, "max_length"):
         yield from filter(is_reference, _texts(values.get(key)))
     for variant in values.get("variants", []):
@@ -178,6 +205,7 @@ def _references(values: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yield every string value in nested dicts and lists."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, Mapping | list):

@@ -1,4 +1,7 @@
-"""Run a study file: check all of it, and then carry out its stages in order."""
+"""Run a study file: check all of it first, and then carry out its stages in order.
+
+`files` explains stages, and `parts` explains how they are split into run folders.
+"""
 
 import dataclasses
 import functools
@@ -27,20 +30,25 @@ from longstride.studies.settings import COMMANDS, Options, StagesStudy, checked
 from longstride.trust import HINT
 
 
-class Checked(NamedTuple):
-    """A study file that has passed every check."""
+class CheckedStudyFile(NamedTuple):
+    """A study file that has passed every check, with the plans of the parts to run."""
 
     file: StudyFile
     options: Options
-    scale: float | None
-    parts: list[StagePart]  # all of them
-    chosen: list[
-        tuple[StagePart, Plan]
-    ]  # a plan that awaits a search's macro has a stand-in for it
-    root: Path
+    scale: float | None  # the factor from `--scale`, which shrinks or enlarges every stage
+    parts: list[StagePart]  # all parts of the file
+    # The parts to run. A plan has a placeholder for any winner that is yet to be found.
+    chosen: list[tuple[StagePart, Plan]]
+    root: Path  # the study's folder, which holds the parts' run folders
 
 
-def check_study(study: StagesStudy, running: Options) -> Checked:
+def check_study(study: StagesStudy, running: Options) -> CheckedStudyFile:
+    """Read a study file, check all its stages, and plan the selected ones, without writing to disk.
+
+    `running` has the options that the caller gave, which take precedence over the file's. A
+    selected stage that needs an earlier stage's winner raises InputError, unless that stage has
+    finished or is selected too.
+    """
     given = {key: value for key, value in study if key in study.model_fields_set}
     file = read_study(
         study.study, {key: given.get(key) for key in ("seed", "settings", "env_args")}
@@ -59,6 +67,7 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
         raise InputError("The scale must be a number.")
 
     def draft(part: StagePart) -> Plan:
+        """Plan and check a part, with placeholders for the winners of earlier stages."""
         with errors_of(part.stage):
             plan = _plan(part, options, scale, functools.partial(stand_in, file=file))
             refuse_if_unable(plan, options)
@@ -71,22 +80,24 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
     if not file.has_stages:
         plan = draft(wanted[0])
         root = folder_for(plan, options).path
-        return Checked(file, options, scale, parts, [(wanted[0], plan)], root)
+        return CheckedStudyFile(file, options, scale, parts, [(wanted[0], plan)], root)
 
     claim = Claim(_identity(file, scale))
-    known = {part.path: drafts[part.path].claim for part in parts if not part.needs}
-    root = options.out.expanduser() if options.out else default_folder(file.name, claim, known).path
+    claims = {part.path: drafts[part.path].claim for part in parts if not part.needs}
+    root = (
+        options.out.expanduser() if options.out else default_folder(file.name, claim, claims).path
+    )
     refuse_other_study(RunFolder(root), claim)
-    wholes = {part.path: part for part in parts}
+    by_path = {part.path: part for part in parts}
     chosen: list[tuple[StagePart, Plan]] = []
     for asked in wanted:
         folder = RunFolder(root / asked.path)
         # Environments that were run before stay in the stage's report.
-        part = wholes[asked.path].on([*asked.envs, *_finished_envs(folder)])
+        part = by_path[asked.path].on([*asked.envs, *_finished_envs(folder)])
         awaited = part.needs & {each.path for each, _ in chosen}
         for path in sorted(part.needs - awaited):
             if not RunFolder(root / path).decisions().finished:
-                what = "variant" if wholes[path].stage.command == "tune" else "macro"
+                what = "variant" if by_path[path].stage.command == "tune" else "macro"
                 raise InputError(
                     f"The stage {part.stage.name} needs the {what} of {path}, which has not "
                     "finished. Run that first, with the same --scale and --out."
@@ -95,10 +106,11 @@ def check_study(study: StagesStudy, running: Options) -> Checked:
         if not awaited:
             refuse_other_study(folder, plan.claim)
         chosen.append((part, plan))
-    return Checked(file, options, scale, parts, chosen, root)
+    return CheckedStudyFile(file, options, scale, parts, chosen, root)
 
 
-def run_study(study: Checked) -> Any:
+def run_study(study: CheckedStudyFile) -> Any:
+    """Run the selected parts of a checked study file in order, and return the study's result."""
     file, options, scale, parts, chosen, path = study
     if not file.has_stages:
         return conduct(chosen[0][1], options)
@@ -119,35 +131,43 @@ def run_study(study: Checked) -> Any:
 
 
 def _plan(
-    part: StagePart, options: Options, scale: float | None, found: Callable[[StagePart], Any]
+    part: StagePart, options: Options, scale: float | None, winner_of: Callable[[StagePart], Any]
 ) -> Plan:
-    values = part.values(found)
+    """Return the plan of one part. `winner_of` gives the macro or variant of an earlier part."""
+    values = part.values(winner_of)
     if scale is not None:
         values["scale"] = scale * values.get("scale", 1)
     study = checked(COMMANDS[part.stage.command], values, "key")[0]
     plan = plan_of(study, options)
     if not part.stage.name:
         return plan
-    plan.identity.fixed["stage"] = part.stage.name  # Its environments may be run one at a time.
+    # This key lets the folder resume with other environments, since they may run one at a time.
+    plan.identity.fixed["stage"] = part.stage.name
     return dataclasses.replace(plan, name=part.path)
 
 
 def _winners(root: Path) -> Callable[[StagePart], Any]:
-    def found(source: StagePart) -> Any:
+    """Return a function that loads a finished part's macro or variant from the study's folder."""
+
+    def winner_of(source: StagePart) -> Any:
         result = load(root / source.path)
         return result.variant if source.stage.command == "tune" else result.macro
 
-    return found
+    return winner_of
 
 
 def _finished_envs(folder: RunFolder) -> set[str]:
+    """Return the names of the environments whose trials in a run folder have all finished."""
     records = folder.records()
     unfinished = {record.labels.env for record in records if not record.is_finished}
     return {record.labels.env for record in records} - unfinished
 
 
 def _identity(file: StudyFile, scale: float | None) -> Identity:
-    """Return the root folder's identity. Each stage's own folder guards its other settings."""
+    """Return the name, seed and scale that identify the study's top folder when it is resumed.
+
+    Each part's own folder checks the other settings.
+    """
     first = file.stages[0].values
     fixed = {"name": file.name, "scale": (scale or 1.0) * first.get("scale", 1)}
     return Identity({"kind": "stages", "seed": first.get("seed", 0), **fixed}, {})

@@ -28,9 +28,10 @@ from longstride.runtime.record import Record
 from longstride.stats.intervals import Estimate
 from longstride.stats.traces import load_traces
 
-_MOST_POLICIES = 12  # in the timeline
+_MOST_POLICIES = 12  # the most policies that the timeline shows
 _TIMELINE_EPISODES = 20
 _TIMELINE_STEPS = 2000
+# For each section: its title, its text, and the y-axis label of each of its analyses.
 _SECTIONS = [
     (
         "Terminal states",
@@ -60,10 +61,12 @@ _SECTIONS = [
     ),
 ]
 
-_MIDDLE, _DOWNWALK_START = 5, 2
+_MIDDLE = 5  # the column that the built-in policies of Cliffwalk and Downwalk walk down
+_DOWNWALK_START = 2  # the row in which Downwalk starts
 
 
 def page(result: BehaviorResult, run: Run) -> Page:
+    """Build the report of a `behavior` study, and write behavior.csv into its run folder."""
     records, sections = run.records, []
     if result.policies:
         last = last_played(records)
@@ -73,15 +76,16 @@ def page(result: BehaviorResult, run: Run) -> Page:
         _write_numbers(result, run.folder.path / "behavior.csv")
     if trained := [e for e in records if e.labels.role == "train" and e.is_finished]:
         figure, axes = panels(len(trained), height=2.2)
-        for each, record in zip(axes, trained, strict=True):
-            learning_curve(each, [record], "training", **line_style(0))
-            each.set_title(wrapped(f"{record.labels.learner} on {record.labels.env}"))
+        for panel, record in zip(axes, trained, strict=True):
+            learning_curve(panel, [record], "training", **line_style(0))
+            panel.set_title(wrapped(f"{record.labels.learner} on {record.labels.env}"))
         sections.append(Section("Training", figures={"training": figure}))
     title = f"Behaviour: {result.subject}"
     return Page(title, result.sentence(), result.warnings, sections)
 
 
 def _overview(result: BehaviorResult) -> Section:
+    """Return the section with the table of every policy's values at the last epoch."""
     return Section(
         "The last epoch",
         "Brackets and bands are 95% intervals: over episodes on one environment, and over "
@@ -92,21 +96,23 @@ def _overview(result: BehaviorResult) -> Section:
 
 
 def _analysis(result: BehaviorResult, title: str, text: str, names: Mapping[str, str]) -> Section:
+    """Return a section with a plot for each analysis in `names`, which maps them to axis labels."""
     figure, axes = panels(len(names), height=2.4)
-    for each, (name, label) in zip(axes, names.items(), strict=True):
-        each.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    for panel, (name, label) in zip(axes, names.items(), strict=True):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         for i, policy in enumerate(result.policies):
             if name == "top_exploit_ratio" and policy == result.baseline:
-                each.axhline(1, linewidth=1, **line_style(i))
+                panel.axhline(1, linewidth=1, **line_style(i))
                 continue
             x, estimates, x_label = _points(result, policy, name)
-            band(each, x, estimates, policy, **line_style(i))
-            each.set(xlabel=x_label, ylabel=label)
+            band(panel, x, estimates, policy, **line_style(i))
+            panel.set(xlabel=x_label, ylabel=label)
     legend(figure)
     return Section(title, text, {title.lower().replace(" ", "-"): figure})
 
 
 def _points(result: BehaviorResult, policy: str, name: str) -> tuple[Any, list[Estimate], str]:
+    """Return the x values, the estimates and the x-axis label for one policy's line in a plot."""
     values = result.policies[policy]
     if name == "exploit_shares":
         ranks = np.unique(np.linspace(0, len(values[name]) - 1, 1000).astype(int))
@@ -122,27 +128,35 @@ def _points(result: BehaviorResult, policy: str, name: str) -> tuple[Any, list[E
     return list(epochs), [each[name] for each in epochs.values()], "epoch"
 
 
+def _on_env(last: Mapping[tuple[str, str], Record], env: str) -> dict[str, Record]:
+    """Return each policy's record on one environment, from records by policy and environment."""
+    return {policy: record for (policy, name), record in last.items() if name == env}
+
+
 def _timeline(folder: RunFolder, last: Mapping[tuple[str, str], Record]) -> Section:
+    """Return the section that shows which steps of each policy's first episodes were exploring."""
     env = next(iter(last))[1]
-    shown = [(policy, e) for (policy, each), e in last.items() if each == env][:_MOST_POLICIES]
+    shown = list(_on_env(last, env).items())[:_MOST_POLICIES]
     figure, axes = panels(len(shown), columns=2, height=2.2)
-    for each, (policy, record) in zip(axes, shown, strict=True):
+    for panel, (policy, record) in zip(axes, shown, strict=True):
         traces = load_traces(folder.read(f"{record.key}.{TRACES}"))
         lengths = np.minimum(traces.lengths[:_TIMELINE_EPISODES], _TIMELINE_STEPS)
         for row, (start, length) in enumerate(zip(traces.starts, lengths, strict=False), 1):
             modes = np.pad(traces.exploring[start : start + length], 1)
             edges = np.flatnonzero(modes[1:] != modes[:-1]).reshape(-1, 2)
             periods = [(begin, end - begin) for begin, end in edges]
-            each.broken_barh([(0, length)], (row - 0.4, 0.8), color="#d0d3d9", linewidth=0)
-            each.broken_barh(periods, (row - 0.4, 0.8), color="#d55e00", linewidth=0)
-        each.set(title=wrapped(policy), xlabel="step", ylabel="episode")
-        each.yaxis.set_major_locator(MaxNLocator(integer=True))
-        each.invert_yaxis()
+            panel.broken_barh([(0, length)], (row - 0.4, 0.8), color="#d0d3d9", linewidth=0)
+            panel.broken_barh(periods, (row - 0.4, 0.8), color="#d55e00", linewidth=0)
+        panel.set(title=wrapped(policy), xlabel="step", ylabel="episode")
+        panel.yaxis.set_major_locator(MaxNLocator(integer=True))
+        panel.invert_yaxis()
     text = f"The first episodes of the last epoch on {env}. Explore steps are orange."
     return Section("Modes within episodes", text, {"timeline": figure})
 
 
 def _write_numbers(result: BehaviorResult, path: Path) -> None:
+    """Write the values of the analyses and their intervals to a CSV file, one to a row."""
+
     def rows() -> Iterator[list[object]]:
         for policy, epochs in result.epochs.items():
             for epoch, values in epochs.items():
@@ -156,11 +170,11 @@ def _write_numbers(result: BehaviorResult, path: Path) -> None:
 
 
 def _walk_sections(last: Mapping[tuple[str, str], Record]) -> list[Section]:
+    """Return heat maps of the visits to each cell, for the switching paper's three small worlds."""
+
     def visits(env: str) -> dict[str, np.ndarray]:
-        found = {
-            policy: record.measures.visits for (policy, each), record in last.items() if each == env
-        }
-        return {policy: np.array(table) for policy, table in found.items() if table}
+        grids = {policy: record.measures.visits for policy, record in _on_env(last, env).items()}
+        return {policy: np.array(grid) for policy, grid in grids.items() if grid}
 
     sections = []
     if tables := visits("cliffwalk"):
@@ -182,18 +196,20 @@ def _walk_sections(last: Mapping[tuple[str, str], Record]) -> list[Section]:
 
 
 def _heat_maps(tables: Mapping[str, np.ndarray]) -> Figure:
+    """Draw each policy's grid of visits per episode, on one colour scale. NaN cells are grey."""
     figure, axes = panels(len(tables), columns=4, height=3.4)
     colours = mpl.colormaps["viridis"].with_extremes(bad="#d0d3d9")
     highest = max(np.nanmax(table) for table in tables.values()) or 1
-    for each, (policy, table) in zip(axes, tables.items(), strict=True):
-        image = each.imshow(table, colours, vmin=0, vmax=highest, aspect="auto")
-        each.set(title=wrapped(policy), xlabel="column", ylabel="row")
-        each.locator_params(integer=True)
+    for panel, (policy, table) in zip(axes, tables.items(), strict=True):
+        image = panel.imshow(table, colours, vmin=0, vmax=highest, aspect="auto")
+        panel.set(title=wrapped(policy), xlabel="column", ylabel="row")
+        panel.locator_params(integer=True)
     figure.colorbar(image, ax=axes, label="visits an episode")
     return figure
 
 
 def _arrows(greedy: np.ndarray) -> Figure:
+    """Draw a grid of greedy actions, as an arrow in each cell."""
     figure, [axes] = panels(height=4.2)
     for action, (down, right) in enumerate(MOVES):
         rows, columns = np.nonzero(greedy == action)

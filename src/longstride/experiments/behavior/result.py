@@ -1,4 +1,8 @@
-"""The result of a behaviour study: the analyses by policy and epoch, and how policies differ."""
+"""The result of a behaviour study: the analyses by policy and epoch, and how policies differ.
+
+A policy here is the agent under one explorer, and has that explorer's name. The baseline is the
+policy named `monolithic`, or else the first policy.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -10,13 +14,14 @@ import numpy as np
 from longstride.report.wording import interval
 from longstride.runtime.episodes import TRACES
 from longstride.runtime.folder import Run
-from longstride.runtime.record import Record
+from longstride.runtime.record import Record, with_role
 from longstride.stats.behavior import Analyses, AnalysisSettings, analyse
 from longstride.stats.intervals import Estimate, Measure, measure_mean, present
 from longstride.stats.traces import load_traces
 from longstride.stats.verdicts import Gain, difference, holm_verdicts
 from longstride.studies.result import Result, common_fields
 
+# The analyses that give one number.
 SCALARS = (
     "terminal_explore_share",
     "exploit_return_share",
@@ -25,18 +30,19 @@ SCALARS = (
     "mean_return",
     "explore_share",
 )
-SERIES = ("early_exploration", "return_profile")
-_TESTED = SCALARS[:4]
+SERIES = ("early_exploration", "return_profile")  # the analyses that give a list
+_TESTED = SCALARS[:4]  # the analyses that are tested against the baseline
 _WORDS = {"helps": "higher", "hurts": "lower", "inconclusive": "inconclusive"}
 
-ByEnv = Mapping[str, Analyses]
+ByEnv = Mapping[str, Analyses]  # one policy's analyses, by environment
 
 
 @dataclasses.dataclass(frozen=True)
 class Difference:
-    """A policy's value less the baseline's, at the last epoch.
+    """A policy's value in one analysis minus the baseline's, at the last epoch.
 
-    Over several environments, that of `top_exploit_return` is a share of the baseline's value.
+    Over several environments, the difference in `top_exploit_return` is relative to the baseline's
+    value.
     """
 
     policy: str
@@ -47,25 +53,31 @@ class Difference:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class BehaviorResult(Result):
-    policies: dict[str, dict[str, Any]]  # the last epoch, over all environments
-    epochs: dict[str, dict[int, dict[str, Estimate]]]  # by policy, then epoch
-    baseline: str | None
+    """The result of `behavior`: each policy's analyses, and how they differ from the baseline's."""
+
+    # Each policy's analyses at the last epoch, averaged over environments.
+    policies: dict[str, dict[str, Any]]
+    # The analyses that give one number, by policy, epoch and name.
+    epochs: dict[str, dict[int, dict[str, Estimate]]]
+    baseline: str | None  # the name of the policy that the others are tested against
     differences: tuple[Difference, ...]
 
     def sentence(self) -> str:
+        """Return a sentence that lists each policy's significant differences from the baseline."""
         if not self.differences:
             return "There are no two policies to compare" + ("." if self.finished else " yet.")
-        found: dict[str, list[str]] = {each.policy: [] for each in self.differences}
+        by_policy: dict[str, list[str]] = {each.policy: [] for each in self.differences}
         for each in self.differences:
             if each.verdict != "inconclusive":
-                found[each.policy].append(f"{each.verdict} {each.analysis}")
+                by_policy[each.policy].append(f"{each.verdict} {each.analysis}")
         claims = [
             f"{policy} has {', '.join(findings) or 'no clear difference'}"
-            for policy, findings in found.items()
+            for policy, findings in by_policy.items()
         ]
         return f"Against {self.baseline}, {'; '.join(claims)}."
 
     def lines(self) -> list[str]:
+        """Return the lines of the printed summary: each analysis, with each policy's value."""
         lines = []
         for name, *cells in self.rows():
             lines += [name, *map("  {}: {}".format, self.policies, cells)]
@@ -84,27 +96,31 @@ class BehaviorResult(Result):
         return [[name, *(cell(policy, name) for policy in self.policies)] for name in names]
 
 
-def played(records: Sequence[Record]) -> list[Record]:
-    """Return the records of fully played epochs, so that policies are compared at the same age."""
-    plays = [((e.labels.env, e.labels.epoch), e) for e in records if e.labels.role == "episodes"]
-    begun = {epoch for epoch, record in plays if record.status == "pending"}
-    return [record for epoch, record in plays if record.is_finished and epoch not in begun]
+def _of_complete_epochs(records: Sequence[Record]) -> list[Record]:
+    """Return the finished records of episodes, from the epochs in which no trial is pending.
+
+    Leaving out the other epochs ensures that policies are compared after equal training.
+    """
+    trials = with_role(records, "episodes")
+    pending = {(r.labels.env, r.labels.epoch) for r in trials if r.status == "pending"}
+    return [r for r in trials if r.is_finished and (r.labels.env, r.labels.epoch) not in pending]
 
 
 def last_played(records: Sequence[Record]) -> dict[tuple[str, str], Record]:
-    """Return the record of the last epoch of each policy and environment."""
+    """Return the record of the latest complete epoch, for each pair of policy and environment."""
     last: dict[tuple[str, str], Record] = {}
-    for record in played(records):
+    for record in _of_complete_epochs(records):
         key = record.labels.explore or "", record.labels.env
         last[key] = max(last.get(key, record), record, key=lambda each: each.labels.epoch or 0)
     return last
 
 
 def read(run: Run) -> BehaviorResult:
+    """Build the result of a `behavior` study, by analysing the traces in its run folder."""
     folder, records = run.folder, run.records
     settings = AnalysisSettings(**run.header.details["analysis"])
     history: dict[str, dict[int, dict[str, Analyses]]] = defaultdict(lambda: defaultdict(dict))
-    for record in played(records):
+    for record in _of_complete_epochs(records):
         traces, labels = load_traces(folder.read(f"{record.key}.{TRACES}")), record.labels
         history[labels.explore or ""][labels.epoch or 0][labels.env] = analyse(traces, settings)
     last: dict[str, dict[str, Analyses]] = defaultdict(dict)
@@ -118,7 +134,8 @@ def read(run: Run) -> BehaviorResult:
     baseline = "monolithic" if "monolithic" in last else next(iter(last), None)
     return BehaviorResult(
         policies={
-            name: _policy(last[name], last[baseline or name]) | visits[name] for name in last
+            name: _policy_summary(last[name], last[baseline or name]) | visits[name]
+            for name in last
         },
         epochs={
             policy: {
@@ -134,12 +151,19 @@ def read(run: Run) -> BehaviorResult:
 
 
 def _over_envs(measures: Iterable[Measure]) -> Measure:
-    """Average over environments, with the standard error across them if there are several."""
+    """Return the mean of one measure for each environment, with its standard error across them.
+
+    If only one environment has a value, that measure is returned, with its error over episodes.
+    """
     defined = [measure for measure in measures if measure.mean is not None]
     return defined[0] if len(defined) == 1 else measure_mean(present(m.mean for m in defined))
 
 
 def _scalars(by_env: ByEnv, baseline: ByEnv) -> dict[str, Estimate]:
+    """Return each analysis that gives one number, averaged over environments, with its interval.
+
+    The result includes `top_exploit_ratio`, which is `top_exploit_return` over the baseline's.
+    """
     values = {name: _over_envs(getattr(each, name) for each in by_env.values()) for name in SCALARS}
     values["top_exploit_ratio"] = _over_envs(
         each.top_exploit_return.over(baseline[env].top_exploit_return)
@@ -149,7 +173,8 @@ def _scalars(by_env: ByEnv, baseline: ByEnv) -> dict[str, Estimate]:
     return {name: measure.interval() for name, measure in values.items()}
 
 
-def _policy(by_env: ByEnv, baseline: ByEnv) -> dict[str, Any]:
+def _policy_summary(by_env: ByEnv, baseline: ByEnv) -> dict[str, Any]:
+    """Return a policy's entry in `BehaviorResult.policies`: its analyses and their intervals."""
     values: dict[str, Any] = {}
     intervals: dict[str, Any] = {}
     for name, estimate in _scalars(by_env, baseline).items():
@@ -164,6 +189,11 @@ def _policy(by_env: ByEnv, baseline: ByEnv) -> dict[str, Any]:
 
 
 def _differences(last: Mapping[str, ByEnv], baseline: str | None) -> tuple[Difference, ...]:
+    """Test every other policy against the baseline in four analyses, with Holm's correction.
+
+    `last` has each policy's analyses at the last epoch. On one environment this is Welch's test
+    over episodes, and on several it is a paired t test over environments.
+    """
     gains = {}
     for policy in [name for name in last if name != baseline]:
         for name in _TESTED:
@@ -173,9 +203,9 @@ def _differences(last: Mapping[str, ByEnv], baseline: str | None) -> tuple[Diffe
                 if env in last[baseline or policy]
             ]
             pairs = [pair for pair in pairs if None not in (pair[0].mean, pair[1].mean)]
-            if len(pairs) != 1:  # several environments are the sample, each paired with itself
+            if len(pairs) != 1:  # Test the environments' differences against 0.
                 changes = [a.mean - b.mean for a, b in pairs]
-                if name == "top_exploit_return":  # each game scores in its own unit
+                if name == "top_exploit_return":  # Each game has its own scale of returns.
                     changes = [(a.mean - b.mean) / abs(b.mean) for a, b in pairs if b.mean]
                 pairs = [(measure_mean(present(changes)), Measure(0, 0, 1))]
             gains[policy, name] = difference(*pairs[0], metric=name)

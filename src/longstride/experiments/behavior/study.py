@@ -1,4 +1,11 @@
-"""Train, and then play each epoch's policy under each explorer, for the behaviour analyses."""
+"""Plan the `behavior` study, which records how a policy acts under different explorers.
+
+An explorer decides when the agent switches between exploiting and exploring. The study trains one
+agent on each environment, and saves its weights at the end of each epoch, an equal part of
+training. It then runs episodes with each epoch's weights under each explorer, and stores their
+traces. The policy may instead be a saved model or a world's built-in one, or the traces may come
+from a file.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -46,24 +53,32 @@ if TYPE_CHECKING:
 _EPISODES = {"cliffwalk": 10_000, "downwalk": 1000}
 _STEPS = {"gridworld": 700_000, "atari": 2_500_000}
 _EPOCHS = {"atari": 25}
-_ANALYSIS = "analysis"
-_FOR_PLAYING = {"n_envs", "gamma", "discount", "clip_rewards", "action_masks"}
+_ANALYSIS = "analysis"  # the prefix of the analyses' settings
+# The learner's settings that have an effect even if nothing is trained.
+_EPISODE_SETTINGS = {"n_envs", "gamma", "discount", "clip_rewards", "action_masks"}
 
 
-class _Subject(NamedTuple):
+class _PolicyUnderStudy(NamedTuple):
+    """The policy that is analysed on one environment, and how its episodes are to be run."""
+
     spec: RunSpec
-    trial: Trial  # of that spec
-    trains: bool
+    trial: Trial  # the trial that trains the policy, which is run only if `trains`
+    trains: bool  # False for a saved model, or for a world's built-in policy
     explorers: dict[str, NamedExplorer]
-    episodes: int
+    episodes: int  # the number of episodes for each explorer and epoch
     saved: "SavedAgent | None"
 
 
 def default_learner(env: str) -> str:
+    """Return the name of the learner to use by default: tabular Q on a small world, or else DQN."""
     return "q" if is_world(env) else "dqn"
 
 
 def plan(study: BehaviorStudy, options: Options) -> Plan:
+    """Check the settings of a `behavior` study, and return its plan.
+
+    The plan trains the agents that need it, and then records each explorer's episodes.
+    """
     if study.traces is not None:
         return _plan_logged(study, study.traces, options)
     if study.roles:
@@ -76,26 +91,27 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     learners = [learner_name(asked or default_learner(env.name)) for env in envs]
     if any(isinstance(each, OwnLearner) for each in learners):
         raise InputError("behavior needs saved weights and values, so it takes a built-in learner.")
-    if saved and any(env.layout.has_masks for env in envs):  # Any policy can play by a mask.
+    if saved and any(env.layout.has_masks for env in envs):  # Masks work with any saved policy.
         learners = [learner_name("sb3:MaskablePPO")] * len(envs)
-    takers = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
-    settings = route_settings(study.settings, takers)
+    valid_keys = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
+    settings = route_settings(study.settings, valid_keys)
     analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
-    subjects = [
-        _subject(study, e, x, settings[x], saved) for e, x in zip(envs, learners, strict=True)
+    policies = [
+        _policy_under_study(study, env, learner, settings[learner], saved)
+        for env, learner in zip(envs, learners, strict=True)
     ]
-    trained = [subject for subject in subjects if subject.trains]
+    trained = [policy for policy in policies if policy.trains]
 
     def procedure(folder: RunFolder) -> Procedure[None]:
         yield Phase("training", len(trained))
-        configs = yield [subject.trial for subject in trained]
-        failed = {record.key for record in configs if record.error}
-        ready = [subject for subject in subjects if subject.trial.spec.key not in failed]
-        trials = [trial for subject in ready for trial in _plays(subject, study.seed)]
+        training_records = yield [policy.trial for policy in trained]
+        failed = {record.key for record in training_records if record.error}
+        ready = [policy for policy in policies if policy.trial.spec.key not in failed]
+        trials = [trial for policy in ready for trial in _episode_trials(policy, study.seed)]
         yield Phase("playing", len(trials))
-        stop_if_all_failed((yield trials) or configs)
+        stop_if_all_failed((yield trials) or training_records)
 
-    plays = [(s, s.spec.epochs * len(s.explorers)) for s in subjects]
+    trial_counts = [(policy, policy.spec.epochs * len(policy.explorers)) for policy in policies]
     fixed = {
         "kind": "behavior",
         "settings": as_plain(settings),
@@ -108,12 +124,12 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     if saved and saved.statistics:
         fixed["vec_normalize"] = digest(saved.statistics)
     parts = {
-        f"{name} on {s.trial.labels.env}": {
-            **s.trial.spec.stored(),
-            "played_by": stored_config(_playing(s, e))["explorer"],
+        f"{name} on {policy.trial.labels.env}": {
+            **policy.trial.spec.stored(),
+            "played_by": stored_config(_with_explorer(policy, explorer))["explorer"],
         }
-        for s in subjects
-        for name, e in s.explorers.items()
+        for policy in policies
+        for name, explorer in policy.explorers.items()
     }
     return Plan(
         name=f"behavior {envs[0].name}",
@@ -122,31 +138,42 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         details={
             "subject": ", ".join(env.name for env in envs),
             "analysis": analysis.model_dump(),
-            "used": {s.trial.labels.env: s.trial.spec.stored() for s in trained},
+            "used": {policy.trial.labels.env: policy.trial.spec.stored() for policy in trained},
             "saved_agent": saved and saved.in_words,
         },
-        runs=limit_trials(len(trained) + sum(count for _, count in plays)),
+        runs=limit_trials(len(trained) + sum(count for _, count in trial_counts)),
         procedure=procedure,
-        workload=[(s.spec.config, 1) for s in trained],
-        evaluation=[(s.spec.config, count * s.episodes) for s, count in plays],
-        notes=tuple(note for s in subjects for note in _idle(study, s, settings)),
+        workload=[(policy.spec.config, 1) for policy in trained],
+        evaluation=[
+            (policy.spec.config, count * policy.episodes) for policy, count in trial_counts
+        ],
+        notes=tuple(
+            note for policy in policies for note in _unused_setting_notes(study, policy, settings)
+        ),
     )
 
 
-def _idle(study: BehaviorStudy, subject: _Subject, settings: dict[str, dict]) -> Iterator[str]:
+def _unused_setting_notes(
+    study: BehaviorStudy, policy: _PolicyUnderStudy, settings: dict[str, dict]
+) -> Iterator[str]:
     """Yield a note for each training setting that was given although nothing is trained."""
-    if subject.trains:
+    if policy.trains:
         return
-    config = subject.spec.config
+    config = policy.spec.config
     why = f"{config.env.name} is played by its own exploit policy. Give a learner to train one"
     given = [name for name in ("steps", "epochs", "train_explore") if getattr(study, name)]
-    for name in [*given, *sorted(settings[config.learner].keys() - _FOR_PLAYING)]:
-        yield f"{name} has no effect: {'the policy is trained already' if subject.saved else why}."
+    for name in [*given, *sorted(settings[config.learner].keys() - _EPISODE_SETTINGS)]:
+        yield f"{name} has no effect: {'the policy is trained already' if policy.saved else why}."
 
 
-def _subject(
+def _policy_under_study(
     study: BehaviorStudy, env: Environment, learner: str, settings: dict, saved: "SavedAgent | None"
-) -> _Subject:
+) -> _PolicyUnderStudy:
+    """Work out the training run, epochs, explorers and number of episodes for one environment.
+
+    Nothing is trained if there is a `saved` model, or if the environment has a built-in policy and
+    the user named no learner.
+    """
     steps = study.steps or _STEPS.get(env.name) or _STEPS.get(env.family)
     plain = plain_config(study.model_copy(update={"steps": steps}), env, learner, settings)
     refuse_unless_explorable(plain)
@@ -165,10 +192,11 @@ def _subject(
     for each in explorers.values():
         refuse_persistent(each.settings)
     episodes = study.scaled(study.episodes or _EPISODES.get(env.name, 100))
-    return _Subject(spec, trial, trains, explorers, episodes, saved)
+    return _PolicyUnderStudy(spec, trial, trains, explorers, episodes, saved)
 
 
 def _saved_agent(study: BehaviorStudy, trust: bool) -> "SavedAgent | None":
+    """Load the model that `study.policy` names, or return None if it names none."""
     if study.policy is None:
         if study.vec_normalize or study.raw_observations:
             name = "vec_normalize" if study.vec_normalize else "raw_observations"
@@ -184,34 +212,37 @@ def _saved_agent(study: BehaviorStudy, trust: bool) -> "SavedAgent | None":
     return read_agent(study.policy, study.vec_normalize, is_raw=study.raw_observations, trust=trust)
 
 
-def _plays(subject: _Subject, root: int) -> Iterator[Trial]:
-    epochs, key = subject.spec.epochs, subject.trial.spec.key
-    saved = subject.saved
+def _episode_trials(policy: _PolicyUnderStudy, root_seed: int) -> Iterator[Trial]:
+    """Yield a trial for each epoch and explorer, which runs episodes and records their traces."""
+    epochs, key = policy.spec.epochs, policy.trial.spec.key
+    saved = policy.saved
     files = (saved.model, saved.statistics, saved.trust) if saved else (None, None, False)
     for epoch in range(1, epochs + 1):
-        weights = f"{key}.{epoch_file(epoch, epochs)}" if subject.trains else None
-        for name, explorer in subject.explorers.items():
+        weights = f"{key}.{epoch_file(epoch, epochs)}" if policy.trains else None
+        for name, explorer in policy.explorers.items():
             # Explorers get seeds of their own, since their episodes are tested as independent.
-            seed = trial_seed(root, "evaluate", epoch, series=int.from_bytes(name.encode()))
-            playing = dataclasses.replace(_playing(subject, explorer), seed=seed)
+            seed = trial_seed(root_seed, "evaluate", epoch, series=int.from_bytes(name.encode()))
+            config = dataclasses.replace(_with_explorer(policy, explorer), seed=seed)
             labels = Labels(
                 "episodes",
-                playing.env.name,
-                macro=subject.trial.labels.macro,
+                config.env.name,
+                macro=policy.trial.labels.macro,
                 explore=name,
                 epoch=epoch,
                 seed=seed,
             )
-            yield Trial(EpisodesSpec(playing, weights, subject.episodes, *files), labels)
+            yield Trial(EpisodesSpec(config, weights, policy.episodes, *files), labels)
 
 
-def _playing(subject: _Subject, explorer: NamedExplorer) -> RunConfig:
-    config = subject.spec.config
+def _with_explorer(policy: _PolicyUnderStudy, explorer: NamedExplorer) -> RunConfig:
+    """Return the policy's training configuration, with `explorer` in place of its own."""
+    config = policy.spec.config
     variant = dataclasses.replace(config.variant, explorer=explorer)
     return dataclasses.replace(config, variant=variant)
 
 
 def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
+    """Return the plan of a study that analyses the episodes in a user's trace file."""
     if extra := sorted(study.model_fields_set - {"traces", "roles", "settings", "seed"}):
         raise InputError(f"The traces hold their own episodes, so {extra[0]} can't be given too.")
     settings = route_settings(study.settings, {_ANALYSIS: AnalysisSettings.model_fields})
@@ -224,7 +255,7 @@ def _plan_logged(study: BehaviorStudy, path: Path, options: Options) -> Plan:
     def procedure(folder: RunFolder) -> Procedure[None]:
         yield trials
 
-    # A default folder is for one file, and another of the same name takes the next.
+    # The path is part of a default folder's identity, so two files of one name get two folders.
     place = {} if options.out else {"path": str(path.expanduser().resolve())}
     return Plan(
         name=f"behavior {path.stem}",

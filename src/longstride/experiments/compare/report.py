@@ -1,4 +1,8 @@
-"""The report of a comparison."""
+"""The report of a comparison.
+
+Several functions take `series`, which maps each variant's name to the index of its line style, so
+that a variant has the same colour in every figure.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -39,6 +43,7 @@ _MOST_ROWS = 40
 
 
 def page(result: CompareResult, run: Run) -> Page:
+    """Build the report of a comparison, with each section for which the result has data."""
     records, details = run.records, run.header.details
     rows, sections = result.results, []
     series = {name: i for i, name in enumerate(dict.fromkeys(row.variant for row in rows))}
@@ -50,12 +55,17 @@ def page(result: CompareResult, run: Run) -> Page:
         sections.append(_scores(rows, series, result.metric))
     places = grid_of(records).items()
     sections += duration_sections(
-        {f"{name}, {place_of(*place)}": runs for place, own in places for name, runs in own.items()}
+        {
+            f"{name}, {place_of(*place)}": runs
+            for place, variants in places
+            for name, runs in variants.items()
+        }
     )
-    if played := [row for row in rows if row.explore]:
-        sections += [_greedy(played)] if any(row.greedy_gain for row in played) else []
-    if raced := [row for row in rows if row.threshold is not None]:
-        sections.append(_thresholds(raced))
+    exploring = [row for row in rows if row.explore]
+    if any(row.greedy_gain for row in exploring):
+        sections.append(_greedy(exploring))
+    if with_threshold := [row for row in rows if row.threshold is not None]:
+        sections.append(_thresholds(with_threshold))
     if evaluated := [row for row in rows if row.evaluation_steps.mean is not None]:
         sections.append(
             _evaluation(evaluated, all(r.env in details["goal_tasks"] for r in evaluated))
@@ -69,6 +79,7 @@ def page(result: CompareResult, run: Run) -> Page:
 
 
 def _matrix(rows: Sequence[Comparison]) -> Section:
+    """Return the section that tabulates each variant's verdicts by environment and learner."""
     learners = list(dict.fromkeys(row.learner for row in rows))
     cells: dict[str, dict[str, dict[str, str]]] = defaultdict(lambda: defaultdict(dict))
     for row in rows:
@@ -88,31 +99,34 @@ def _matrix(rows: Sequence[Comparison]) -> Section:
 
 
 def _curves(records: Sequence[Record], series: Mapping[str, int]) -> Section:
+    """Return the section with the learning curves, in a panel for each learner and task."""
     grid = grid_of(records)
     learners = len({learner for _, learner in grid})
     figure, axes = panels(len(grid), columns=min(learners, 4) if learners > 1 else 2, height=2.5)
-    for each, ((env, learner), variants) in zip(axes, grid.items(), strict=True):
-        each.set_title(wrapped(place_of(env, learner)))
+    for panel, ((env, learner), variants) in zip(axes, grid.items(), strict=True):
+        panel.set_title(wrapped(place_of(env, learner)))
         for variant, group in variants.items():
-            learning_curve(each, group, variant, **line_style(series[variant]))
+            learning_curve(panel, group, variant, **line_style(series[variant]))
     legend(figure)
     return Section("Learning curves", "Means over seeds, with 95% t intervals.", {"curves": figure})
 
 
 def _seeds(rows: Sequence[Comparison], series: Mapping[str, int]) -> Figure:
+    """Plot the score of every seed of each variant, in a panel for each learner and task."""
     places: dict[str, dict[str, Scores]] = defaultdict(dict)
     for row in rows:
         places[place_of(row.env, row.learner)][row.variant] = row.scores
     shown = list(places.items())[:_MOST_PANELS]
     tallest = min(_MOST_ROWS, max(len(scores) for _, scores in shown))
     figure, axes = panels(len(shown), columns=2, height=0.45 * tallest + 0.6)
-    for each, (place, scores) in zip(axes, shown, strict=True):
-        each.set_title(wrapped(place))
-        seed_scores(each, dict(list(scores.items())[:_MOST_ROWS]), series)
+    for panel, (place, scores) in zip(axes, shown, strict=True):
+        panel.set_title(wrapped(place))
+        seed_scores(panel, dict(list(scores.items())[:_MOST_ROWS]), series)
     return figure
 
 
 def _scores(rows: Sequence[Comparison], series: Mapping[str, int], metric: str) -> Section:
+    """Return the section with the main table: each variant's score, gain, verdict and advice."""
     repeats_score = all(row.deployed_return.mean in (None, row.score.mean) for row in rows)
     columns = [
         "Seeds scored",
@@ -152,6 +166,7 @@ def _scores(rows: Sequence[Comparison], series: Mapping[str, int], metric: str) 
 
 
 def _greedy(rows: Sequence[Comparison]) -> Section:
+    """Return the section that compares what the trained policies earn without exploring."""
     lines = [
         [
             interval(row.greedy_return),
@@ -170,6 +185,7 @@ def _greedy(rows: Sequence[Comparison]) -> Section:
 
 
 def _thresholds(rows: Sequence[Comparison]) -> Section:
+    """Return the section on how many steps each variant took to reach the threshold score."""
     lines = [
         [
             number(row.threshold),
@@ -187,6 +203,7 @@ def _thresholds(rows: Sequence[Comparison]) -> Section:
 
 
 def _evaluation(rows: Sequence[Comparison], has_goal: bool) -> Section:
+    """Return the section on the length of each variant's episodes after training."""
     baselines = {(r.env, r.learner): r.evaluation_steps.mean for r in rows if r.gain is None}
     lines = []
     for row in rows:
@@ -205,6 +222,7 @@ def _evaluation(rows: Sequence[Comparison], has_goal: bool) -> Section:
 
 
 def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
+    """Return the section with each variant's interquartile mean score across tasks."""
     figure, [axes] = panels(height=0.3 * len(rows) + 0.4)
     for y, row in enumerate(rows):
         mean, low, high = np.array(dataclasses.astuple(row.interquartile_mean), dtype=float)
@@ -227,6 +245,10 @@ def _aggregate(rows: Sequence[Aggregate], series: Mapping[str, int]) -> Section:
 def _by_variant(
     rows: Sequence[Comparison], columns: Sequence[str], lines: Sequence[Sequence[str]]
 ) -> Table:
+    """Return a table with a line for each variant, under a heading for each learner and task.
+
+    `lines` has the cells of each of `rows`. Columns that are empty throughout are left out.
+    """
     is_used = [any(cells) for cells in zip(*lines, strict=True)]
     body: list[Sequence[str]] = []
     for row, line in zip(rows, lines, strict=True):

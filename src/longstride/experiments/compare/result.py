@@ -33,17 +33,20 @@ from longstride.studies.result import (
     train_command,
 )
 
-_WIDEST_NAME = 24  # that shares a line of the summary with its numbers
+_WIDEST_NAME = 24  # the longest name that shares a line of the summary with its numbers
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CompareResult(AdvisedResult):
-    results: tuple[Comparison, ...]
-    aggregate: tuple[Aggregate, ...]  # empty for one environment
+    """The result of `compare` or `verdict`: each variant's gain, and advice on the best one."""
+
+    results: tuple[Comparison, ...]  # an entry for each environment, learner and variant
+    aggregate: tuple[Aggregate, ...]  # scores across environments; empty if there is only one
     leader: int | None = None  # the index in `results` of the variant that the advice is about
-    metric: str = ""  # what the scores are, unless they were logged elsewhere
+    metric: str = ""  # the kind of score, or "" if the scores were logged elsewhere
 
     def sentence(self) -> str:
+        """Return a short statement of which variant leads, with its gain and verdict."""
         if self.leader is None:
             return "There is only a baseline, so nothing is compared."
         row = self.results[self.leader]
@@ -67,32 +70,34 @@ class CompareResult(AdvisedResult):
         )
 
     def lines(self) -> list[str]:
-        names = [brief(each.variant) for each in self.results]
+        """Return the lines of the printed summary: each variant's score and gain, and advice."""
+        names = [brief(row.variant) for row in self.results]
         width = max((len(name) for name in names if len(name) <= _WIDEST_NAME), default=0)
         lines, notes = [], [score_in_words(self.metric)]
-        for name, each in zip(names, self.results, strict=True):
-            if each.gain is None:
-                place = place_of(each.env, each.learner) or self.subject
+        for name, row in zip(names, self.results, strict=True):
+            if row.gain is None:
+                place = place_of(row.env, row.learner) or self.subject
                 lines.append(f"{place}: score, and gain [95% interval]")
-            if len(name) > width:  # It gets a line of its own, so that it pads no other row.
+            if len(name) > width:  # A long name gets its own line, so that it widens no other row.
                 lines, name = [*lines, f"  {name}"], ""
-            line = f"  {name:<{width}}  {number(each.score.mean):>7}"
-            if each.gain:
-                line += f"  {interval(each.gain, signed=True)}  {each.verdict_text()}"
-            if each.greedy_gain and each.greedy_gain.mean is not None:
-                line += f"; greedy {interval(each.greedy_gain, signed=True)}  {each.greedy_verdict}"
+            line = f"  {name:<{width}}  {number(row.score.mean):>7}"
+            if row.gain:
+                line += f"  {interval(row.gain, signed=True)}  {row.verdict_text()}"
+            if row.greedy_gain and row.greedy_gain.mean is not None:
+                line += f"; greedy {interval(row.greedy_gain, signed=True)}  {row.greedy_verdict}"
                 notes.append("Greedy is the gain after training, without exploring.")
-            elif each.deployed_return.mean not in (None, each.score.mean):
-                line += f"; deployed {number(each.deployed_return.mean)}"
+            elif row.deployed_return.mean not in (None, row.score.mean):
+                line += f"; deployed {number(row.deployed_return.mean)}"
                 notes.append("Deployed is the mean return of its agent after training.")
             lines.append(line)
         for text in (" ".join(dict.fromkeys(notes)).strip(), self.sentence(), self.reason):
             lines += paragraph(brief(text))
         lines += [f"Next:   {self.command()}"] if self.next_command else []
-        macros = ["macro" for each in self.results if each.macro]
+        macros = ["macro" for row in self.results if row.macro]
         return [*lines, *glossary_lines([*macros, *(n for n in names if n != NO_MACRO)])]
 
     def gain_rows(self) -> list[GainRow]:
+        """Return a row of the table of gains for each entry of `results`."""
         return [
             GainRow(
                 r.env,
@@ -111,19 +116,20 @@ class CompareResult(AdvisedResult):
 
 
 def read(run: Run) -> CompareResult:
+    """Build the result of a comparison from its run folder, and choose the variant to advise on."""
     details, grid = run.header.details, grid_of(run.records)
-    found = comparisons(grid, details.get("threshold"))
-    rows = tuple(row for row, _ in found)
-    if "macros" in details:  # a row's text can't tell LEFT+FIRE, an action, from two macros
+    compared = comparisons(grid, details.get("threshold"))
+    rows = tuple(row for row, _ in compared)
+    if "macros" in details:  # In a row's text, LEFT+FIRE could be one action or two macros.
         rows = tuple(map(_with_macros, rows, details["macros"]))
     cases = {place_of(*place): list(variants.values()) for place, variants in grid.items()}
     decided = {place_of(r.env, r.learner) for r in rows if r.verdict in ("helps", "hurts")}
     undecided = {name: case for name, case in cases.items() if case[1:] and name not in decided}
 
     fields: dict[str, Any] = {}
-    if ranks := {i: _rank(row, evidence) for i, (row, evidence) in enumerate(found) if evidence}:
+    if ranks := {i: _rank(row, evidence) for i, (row, evidence) in enumerate(compared) if evidence}:
         fields["leader"] = leader = min(ranks, key=ranks.__getitem__)
-        row, evidence = found[leader]
+        row, evidence = compared[leader]
         fields["speedup"] = row.speedup
         if run.decisions.finished and evidence:
             steps = grid[row.env, row.learner][row.variant][0].labels.steps
@@ -138,12 +144,17 @@ def read(run: Run) -> CompareResult:
 
 
 def _with_macros(row: Comparison, macros: Sequence[Sequence[str]]) -> Comparison:
+    """Return the row with its `macro` field set from the action names of the variant's macros."""
     words = macros[0] if len(macros) == 1 else [",".join(macro) for macro in macros]
     return dataclasses.replace(row, macro=tuple(words) or None)
 
 
 def _rank(row: Comparison, evidence: Evidence) -> tuple[int, float]:
-    """Return a sort key: the most favourable advice, then the gain relative to the baseline."""
+    """Return a sort key that puts the most promising variant first.
+
+    Variants are ordered by how favourable their advice is, and then by their gain relative to the
+    baseline's score.
+    """
     scale = abs(mean_interval(evidence.baseline).mean or 0) or 1
     gain = evidence.gain.mean
     return get_args(Advice).index(row.advice), math.inf if gain is None else -gain / scale
@@ -152,13 +163,14 @@ def _rank(row: Comparison, evidence: Evidence) -> tuple[int, float]:
 def _advice_fields(
     run: Run, rows: Sequence[Comparison], leader: int, evidence: Evidence, steps: int
 ) -> dict[str, Any]:
+    """Return the advice on the variant `rows[leader]`, its reason, and the command to run next."""
     row, study, command = rows[leader], run.header.study, None
     assert row.advice is not None
     reason = reason_for(row.advice, evidence, row.variant, row.speedup, steps)
     hurt = [r for r in rows if r.variant == row.variant and r.verdict == "hurts" and r is not row]
     if row.advice == "use" and hurt:
         reason += f" But it hurts {', '.join(place_of(r.env, r.learner) for r in hurt)}."
-    if run.header.kind != "compare":  # the scores were logged elsewhere
+    if run.header.kind != "compare":  # The scores were logged elsewhere, so there is no command.
         return {"advice": row.advice, "reason": reason}
     if row.advice == "more-seeds":
         more = seeds_to_settle(evidence) - len(evidence.scores)
@@ -166,17 +178,18 @@ def _advice_fields(
     elif row.advice in ("more-steps", "fewer-steps"):
         command = rerun_command("compare", study, row.advice, steps)
     else:
-        first = max(i for i in range(leader) if rows[i].gain is None)
-        command = _train_command(run, rows, leader if row.advice == "use" else first, steps)
+        baseline = max(i for i in range(leader) if rows[i].gain is None)
+        command = _train_command(run, rows, leader if row.advice == "use" else baseline, steps)
     return {"advice": row.advice, "reason": reason, "next_command": command}
 
 
 def _train_command(run: Run, rows: Sequence[Comparison], index: int, steps: int) -> str:
+    """Return the `longstride train` command that trains the agent of `rows[index]`."""
     row, study = rows[index], run.header.study
     env = dict(zip(dict.fromkeys(r.env for r in rows), study["envs"], strict=False))[row.env]
     if "variants" in run.header.details:
         variant = run.header.details["variants"][index]
-    else:  # A folder of format 1 may lack them.
+    else:  # A run folder of format 1 may not store the variants.
         variant = {
             "macro": row.macro and row.variant.partition(" with ")[0],
             "explore": row.explore,

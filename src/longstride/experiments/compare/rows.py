@@ -1,4 +1,8 @@
-"""Compare each variant with the baseline of its environment and learner."""
+"""Compute the rows of a comparison: each variant's statistics against its baseline.
+
+Each pair of an environment and a learner, called a place, has its own baseline, which is its first
+variant. A group is the records of one variant in one place, with one record for each seed.
+"""
 
 import dataclasses
 from collections import defaultdict
@@ -27,46 +31,51 @@ Grid = dict[tuple[str, str], dict[str, list[Record]]]  # by environment and lear
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
+    """The results of one variant with one learner on one environment, against its baseline."""
+
     env: str
     learner: str
     variant: str
-    macro: tuple[str, ...] | None  # action names; several macros stand as texts, such as "A,B"
+    # One macro's action names, or a text such as "A,B" for each of several macros.
+    macro: tuple[str, ...] | None
     repeat: int
     durations: int
     explore: str | None
-    scores: tuple[float | None, ...]  # one a seed
+    scores: tuple[float | None, ...]  # the score of each seed
     score: Estimate
-    gain: Gain | None  # None for the baseline, as are the verdicts
+    gain: Gain | None  # None for the baseline, whose verdicts are None too
     verdict: Verdict | None  # Holm-corrected over the whole study
     uncorrected_verdict: Verdict | None
-    macro_share: float | None
-    explore_share: float | None
-    gradient_steps: float | None  # the mean of a run
-    threshold: float | None
-    steps_to_threshold: tuple[int | None, ...]  # one a seed that has run
+    macro_share: float | None  # the share of decisions in training that were a macro
+    explore_share: float | None  # the share of decisions in training that were in explore mode
+    gradient_steps: float | None  # the mean number in a run
+    threshold: float | None  # the score that the next two fields count the steps to
+    steps_to_threshold: tuple[int | None, ...]  # for each seed that has run; None if never reached
     median_steps_to_threshold: float | None
-    evaluation_steps: Estimate  # primitive steps an episode, after training
+    evaluation_steps: Estimate  # the mean primitive steps of an episode, after training
     evaluation_terminated: float | None  # the share of those episodes that didn't time out
-    greedy_return: Estimate  # of the policy after training, where the learner has an explorer
-    greedy_gain: Gain | None  # where the explorer is not the baseline's
-    deployed_return: Estimate  # of the trained agents, as they would be deployed
+    greedy_return: Estimate  # the return without exploring, if the variant has an explorer
+    greedy_gain: Gain | None  # the gain in that return, if the explorer is not the baseline's
+    deployed_return: Estimate  # the return of the trained agents, as they would be deployed
     deployed_gain: Gain | None
     greedy_verdict: Verdict | None = None
     advice: Advice | None = None
-    speedup: Estimate | None = None
+    speedup: Estimate | None = None  # how many times sooner it reaches the baseline's final score
 
     def verdict_text(self) -> str:
+        """Return the verdict for display, with the uncorrected verdict too if that differs."""
         if self.verdict == self.uncorrected_verdict:
             return self.verdict or "baseline"
         return f"{self.verdict} (uncorrected: {self.uncorrected_verdict})"
 
 
 def place_of(env: str, learner: str) -> str:
-    """Name a learner on an environment. Scores that were logged elsewhere may lack either."""
+    """Return a name such as "ppo on CartPole-v1", leaving out a part that is empty."""
     return " on ".join(filter(None, [learner, env]))
 
 
 def grid_of(records: Sequence[Record]) -> Grid:
+    """Group records by environment and learner, and then by variant, in order of appearance."""
     grid: Grid = defaultdict(lambda: defaultdict(list))
     for record in records:
         grid[record.labels.env, record.labels.learner][record.labels.variant].append(record)
@@ -74,7 +83,12 @@ def grid_of(records: Sequence[Record]) -> Grid:
 
 
 def comparisons(grid: Grid, threshold: float | None) -> list[tuple[Comparison, Evidence | None]]:
-    """Return each variant's comparison and the evidence for its advice, or None for a baseline."""
+    """Compare every variant with its baseline, with Holm's correction over the whole study.
+
+    The result has each variant's row and the evidence for its advice, which is None for a baseline.
+    The advice on a variant with another explorer rests on its greedy return. `threshold` is the
+    score to count the steps to, or None to choose one from the learning curves.
+    """
     rows, cases = [], []
     for variants in grid.values():
         groups = list(variants.values())
@@ -84,54 +98,57 @@ def comparisons(grid: Grid, threshold: float | None) -> list[tuple[Comparison, E
     by_score = iter(holm_verdicts([row.gain for row in rows if row.gain]))
     for_advice = iter(holm_verdicts([row.greedy_gain or row.gain for row in rows if row.gain]))
 
-    found: list[tuple[Comparison, Evidence | None]] = []
+    compared: list[tuple[Comparison, Evidence | None]] = []
     for row, (group, baseline) in zip(rows, cases, strict=True):
         if row.gain is None:
-            found.append((row, None))
+            compared.append((row, None))
             continue
         scores = _greedy_returns if row.greedy_gain else _scores
-        verdicts = next(by_score), next(for_advice)
+        score_verdict, advice_verdict = next(by_score), next(for_advice)
         evidence = Evidence(
             scores(group),
             scores(baseline),
             row.greedy_gain or row.gain,
-            verdicts[bool(row.greedy_gain)],
+            advice_verdict if row.greedy_gain else score_verdict,
             length_of([baseline, group]),
             rise_of(curves_from_start(baseline)),
             deployed=row.deployed_gain,
         )
         row = dataclasses.replace(
             row,
-            verdict=verdicts[0],
-            greedy_verdict=verdicts[1] if row.greedy_gain else None,
+            verdict=score_verdict,
+            greedy_verdict=advice_verdict if row.greedy_gain else None,
             advice=advise(evidence),
             speedup=speedup(curves_of(group), curves_of(baseline), evidence.rise),
         )
-        found.append((row, evidence))
-    return found
+        compared.append((row, evidence))
+    return compared
 
 
 def _scores(group: Sequence[Record]) -> Sequence[float | None]:
+    """Return the scores of the trials that have run, with None for any that gave no score."""
     return scores_of(finished(group))
 
 
 def _greedy_returns(group: Sequence[Record]) -> Sequence[float | None]:
-    """Return each run's greedy return, with None for a crash.
+    """Return each run's return without exploration after training, with None for a crash.
 
-    A trial of format 1 may have only its evaluation return, which is then used.
+    A trial from a run folder of format 1 may have only its evaluation return, which is then used.
     """
     measured = [(each.measures.greedy_return, each.measures.evaluation_return) for each in group]
-    returns = [played if greedy is None else greedy for greedy, played in measured]
+    returns = [evaluated if greedy is None else greedy for greedy, evaluated in measured]
     return [r for r, each in zip(returns, group, strict=True) if r is not None or each.error]
 
 
 def _comparison(group: list[Record], baseline: list[Record], threshold: float | None) -> Comparison:
+    """Build one variant's row from its records, without Holm's correction, advice or speed-up."""
+
     def mean_of(name: str) -> Estimate:
         return mean_interval(getattr(record.measures, name) for record in group)
 
-    labels, measured, greedy_gain = group[0].labels, None, None
+    labels, score_gain, greedy_gain = group[0].labels, None, None
     if group is not baseline:
-        measured = gain(_scores(group), _scores(baseline), labels.metric)
+        score_gain = gain(_scores(group), _scores(baseline), labels.metric)
         if labels.explore != baseline[0].labels.explore:
             greedy_gain = gain(_greedy_returns(group), _greedy_returns(baseline), "greedy")
     curves = curves_of(group)
@@ -149,9 +166,9 @@ def _comparison(group: list[Record], baseline: list[Record], threshold: float | 
         explore=labels.explore,
         scores=scores_of(group),
         score=mean_of("score"),
-        gain=measured,
-        verdict=verdict(measured) if measured else None,
-        uncorrected_verdict=verdict(measured) if measured else None,
+        gain=score_gain,
+        verdict=verdict(score_gain) if score_gain else None,
+        uncorrected_verdict=verdict(score_gain) if score_gain else None,
         macro_share=mean_of("macro_share").mean,
         explore_share=mean_of("explore_share").mean,
         gradient_steps=mean_of("gradient_steps").mean,
@@ -168,7 +185,10 @@ def _comparison(group: list[Record], baseline: list[Record], threshold: float | 
 
 
 def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
-    """Return the level halfway from the runs' start to the best variant's end, if it rises."""
+    """Return the score halfway from the runs' mean first score to the best variant's final one.
+
+    The result is None if a variant has no curve, or if no variant improved.
+    """
     curves = [[c for c in map(present, curves_of(group)) if len(c)] for group in groups]
     if not all(curves):
         return None
@@ -179,9 +199,10 @@ def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
 
 @dataclasses.dataclass(frozen=True)
 class Aggregate:
-    """A variant's score over all environments, scaled so that each one's runs span 0 to 1.
+    """A variant's interquartile mean score over all environments and seeds.
 
-    A run without a score counts as the worst.
+    Each environment's scores are first scaled so that its worst run is 0 and its best is 1. A run
+    without a score counts as the worst.
     """
 
     learner: str
@@ -192,6 +213,11 @@ class Aggregate:
 def aggregate(
     results: Sequence[Comparison], macros_by_env: Mapping[str, Mapping[str, str]]
 ) -> tuple[Aggregate, ...]:
+    """Return the normalised score across environments of each variant that ran on all of them.
+
+    The result is empty if there is only one environment. `macros_by_env` has the `--macro` values
+    whose actions differ between environments, each of which counts as one variant.
+    """
     by_env: dict[str, list[float]] = defaultdict(list)
     for row in results:
         by_env[row.env] += present(row.scores).tolist()
@@ -209,7 +235,10 @@ def aggregate(
 
 
 def _shared_names(row: Comparison, macros_by_env: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
-    """Yield a variant's names across tasks, where its macro has other actions in each."""
+    """Yield the names that a variant shares across environments in which its macro differs.
+
+    Such a name has the `--macro` value, such as `published:a2c`, in place of the macro's actions.
+    """
     macro, joint, explorer = row.variant.partition(" with ")
     for label, by_env in macros_by_env.items():
         if by_env.get(row.env) == macro:

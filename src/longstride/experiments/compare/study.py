@@ -1,4 +1,9 @@
-"""Compare variants against a baseline, over environments, learners and seeds."""
+"""Plan the `compare` study, which trains variants and a baseline on the same seeds.
+
+A variant is a way in which an agent differs from the plain one: by macros, repeated actions, a
+choice of durations, an explorer or other settings. Each is trained with every learner on every
+environment.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -34,21 +39,30 @@ from longstride.studies.routing import learner_keys, route_settings, setting_pat
 from longstride.studies.settings import CompareStudy, Options, as_plain
 from longstride.variant import Variant, VariantTable, as_table, variant_table
 
-_GOAL_EPISODES = 100
-_EQUAL_SHARE = 0.1  # of explore steps, so that blind explorers differ only in when they explore
+_GOAL_EPISODES = 100  # the default number of evaluation episodes on a task with a goal
+# The share of explore steps that blind explorers get by default, so that they differ only in when
+# they explore.
+_EQUAL_SHARE = 0.1
 
 
-class _Cell(NamedTuple):
-    """A variant of one learner on one environment. The first of each is the baseline."""
+class _Arm(NamedTuple):
+    """One arm of the comparison: a variant, with one learner on one environment.
 
-    name: str  # as results show it
+    The first arm of each learner and environment is the baseline.
+    """
+
+    name: str  # the variant's name in results
     config: RunConfig
-    table: VariantTable  # as it was given
+    table: VariantTable  # the variant as the user gave it
+    # Whether it is from `study.variants`, rather than a combination of flags.
     is_named: bool = False
 
     @property
     def key(self) -> str:
-        """Return a name that, unlike `name`, doesn't depend on the study's other variants."""
+        """Return the name that identifies this arm when a run folder is resumed.
+
+        Unlike `name`, it doesn't depend on the study's other variants.
+        """
         variant, names = self.config.variant, self.config.action_names
         words = [without_holds(each) for each in variant.stride_words(names)] or [NO_MACRO]
         words += [variant.explorer.name] if variant.explorer else []
@@ -57,15 +71,17 @@ class _Cell(NamedTuple):
 
     @property
     def spelled(self) -> list[tuple[str, ...]]:
+        """Return the variant's macros, each as a tuple of action names."""
         names = self.config.action_names
         return [name_actions(macro, names) for macro in self.config.variant.macros]
 
     @property
     def for_train(self) -> VariantTable:
-        """Return the variant that makes `train` give this same agent."""
+        """Return the variant as a table with which `train` would train this same agent."""
         variant = self.config.variant
         table = self.table | variant_table(variant, self.config.action_names)
-        if any("+" in name for macro in self.spelled for name in macro):  # which joins macros
+        # A plus sign separates macros, so if an action's name has one, give the indices instead.
+        if any("+" in name for macro in self.spelled for name in macro):
             table["macro"] = format_macros(variant.macros)
         explorer = variant.explorer
         if explorer and explorer.settings.share == _EQUAL_SHARE and not explorer.has_own_rate:
@@ -74,35 +90,38 @@ class _Cell(NamedTuple):
 
 
 def plan(study: CompareStudy, options: Options) -> Plan:
+    """Check the settings of `compare`, and return a plan that trains each arm on each seed."""
     named = list(map(learner_name, study.learner))
     envs = environments_of(study, study.envs)
     learners = list(dict.fromkeys(named)) or [usual_learner(envs)]
     if len({getattr(each, "function", each) for each in named}) > len(learners):
         raise InputError("Two of the learners have one name. Give each function a name of its own.")
     by_env = [
-        [cell for learner in learners for cell in _cells(study, env, learner, learners)]
+        [arm for learner in learners for arm in _arms(study, env, learner, learners)]
         for env in envs
     ]
-    cells = list(itertools.chain.from_iterable(by_env))
-    places = Counter((cell.name, cell.config.subject) for cell in cells)
+    arms = list(itertools.chain.from_iterable(by_env))
+    places = Counter((arm.name, arm.config.subject) for arm in arms)
     if twice := [variant for (variant, _), count in places.items() if count > 1]:
         raise InputError(f"Two variants are named {twice[0]}.")
-    runs = limit_trials(len(cells) * study.seeds)
+    runs = limit_trials(len(arms) * study.seeds)
 
-    def spec_of(cell: _Cell) -> RunSpec:
-        default = _GOAL_EPISODES if cell.config.env.layout.has_goal else 0
+    def spec_of(arm: _Arm) -> RunSpec:
+        default = _GOAL_EPISODES if arm.config.env.layout.has_goal else 0
         episodes = study.scaled(default if study.episodes is None else study.episodes)
-        return RunSpec(cell.config, episodes=episodes)
+        return RunSpec(arm.config, episodes=episodes)
 
     def procedure(folder: RunFolder) -> Procedure[None]:
-        found = [effects(own[0].config, [c.config.variant for c in own]) for own in by_env]
-        yield Decisions(effects=tuple(itertools.chain.from_iterable(found)))
-        # Seed by seed, so that the report of a running study has something for every variant.
+        env_effects = [
+            effects(env_arms[0].config, [c.config.variant for c in env_arms]) for env_arms in by_env
+        ]
+        yield Decisions(effects=tuple(itertools.chain.from_iterable(env_effects)))
+        # The trials go seed by seed, so that a running study can report on every variant.
         seeds = [trial_seed(study.seed, "compare", number) for number in range(study.seeds)]
         records = yield [
-            training_trial(spec_of(cell), "compare", seed, variant=cell.name)
+            training_trial(spec_of(arm), "compare", seed, variant=arm.name)
             for seed in seeds
-            for cell in cells
+            for arm in arms
         ]
         stop_if_all_failed(records)
 
@@ -117,62 +136,67 @@ def plan(study: CompareStudy, options: Options) -> Plan:
     return Plan(
         name=f"compare {envs[0].name}",
         study=study,
-        identity=Identity(fixed, {cell.key: spec_of(cell).stored() for cell in cells}),
+        identity=Identity(fixed, {arm.key: spec_of(arm).stored() for arm in arms}),
         details={
             "subject": f"{', '.join(learners)} on {', '.join(env.name for env in envs)}",
-            "variants": [cell.for_train for cell in cells],
-            "macros": [cell.spelled for cell in cells],
+            "variants": [arm.for_train for arm in arms],
+            "macros": [arm.spelled for arm in arms],
             "threshold": study.threshold,
             "goal_tasks": [env.name for env in envs if env.layout.has_goal],
-            "macros_by_env": _macros_by_env(study, [own[0].config for own in by_env]),
+            "macros_by_env": _macros_by_env(study, [env_arms[0].config for env_arms in by_env]),
             "used": {
                 c.key if c.is_named else c.config.subject: stored_config(c.config)
-                for c in reversed(cells)
+                for c in reversed(arms)
             },
         },
         runs=runs,
         procedure=procedure,
-        workload=[(cell.config, study.seeds) for cell in cells],
-        evaluation=[(cell.config, study.seeds * spec_of(cell).episodes) for cell in cells],
+        workload=[(arm.config, study.seeds) for arm in arms],
+        evaluation=[(arm.config, study.seeds * spec_of(arm).episodes) for arm in arms],
     )
 
 
-def _cells(study: CompareStudy, env: Environment, learner: str, learners: list[str]) -> list[_Cell]:
-    """Cross the macros, repeats and explorers, and then add the variants that are given whole."""
+def _arms(study: CompareStudy, env: Environment, learner: str, learners: list[str]) -> list[_Arm]:
+    """Return the arms for one learner on one environment, with the baseline first.
+
+    There is an arm for each combination of the study's macros, repeats, durations and explorers,
+    and then one for each entry of `study.variants`.
+    """
     settings = route_settings(study.settings, learner_keys(*learners))[learner]
     plain = plain_config(study, env, learner, settings)
     names = plain.action_names
     macros = [None, *macro_values(study.macro, names)]
-    played = next(filter(None, (parse_macros(each, names, env.name) for each in macros)), ())
-    crossed: dict[Variant, _Cell] = {}
+    first_macros = next(filter(None, (parse_macros(each, names, env.name) for each in macros)), ())
+    crossed: dict[Variant, _Arm] = {}
     # A policy-gradient learner's baseline has no explorer.
-    explorers = [
-        *[None] * (not (study.explore and learner_kind(learner).takes_explorer)),
-        *study.explore,
-    ]
+    baseline_explores = study.explore and learner_kind(learner).takes_explorer
+    explorers = [*study.explore] if baseline_explores else [None, *study.explore]
     for macro, repeat, durations, explore in itertools.product(
         macros, [1, *study.repeat], [1, *study.durations], explorers
     ):
         table = as_table(
             {"macro": macro, "repeat": repeat, "durations": durations, "explore": explore}
         )
-        variant = variant_for(plain, table, explorer_macros=played)
+        variant = variant_for(plain, table, explorer_macros=first_macros)
         config = with_variant(plain, variant, _EQUAL_SHARE)
-        crossed.setdefault(variant, _Cell(_described(config, table), config, table))
-    cells = list(crossed.values())
+        crossed.setdefault(variant, _Arm(_default_name(config, table), config, table))
+    arms = list(crossed.values())
     for table in study.variants:
-        own = route_settings(table.get("settings", {}), learner_keys(*learners))[learner]
-        if {"score", "step_unit"} & own.keys():
+        variant_settings = route_settings(table.get("settings", {}), learner_keys(*learners))[
+            learner
+        ]
+        if {"score", "step_unit"} & variant_settings.keys():
             raise InputError("All variants must have the same score and step_unit.")
         explore = table.get("explore") or explorers[0]
-        variant = variant_for(plain, table | {"explore": explore, "settings": own})
+        variant = variant_for(plain, table | {"explore": explore, "settings": variant_settings})
         config = with_variant(plain, variant, _EQUAL_SHARE)
-        name = table.get("name") or _described(config, table)
-        cells.append(_Cell(name, config, table, is_named=True))
-    return cells
+        name = table.get("name") or _default_name(config, table)
+        arms.append(_Arm(name, config, table, is_named=True))
+    return arms
 
 
-def _described(config: RunConfig, table: VariantTable) -> str:
+def _default_name(config: RunConfig, table: VariantTable) -> str:
+    """Return a name for a variant, made from its macros, repeats, explorer and settings."""
     variant = config.variant
     words = variant.stride_words(config.action_names)
     if "explore" in table and variant.explorer:
@@ -183,13 +207,16 @@ def _described(config: RunConfig, table: VariantTable) -> str:
 
 
 def _macros_by_env(study: CompareStudy, baselines: list[RunConfig]) -> dict[str, dict[str, str]]:
-    """Return each environment's actions for the `--macro` values whose meaning varies by it."""
+    """Return the `--macro` values that stand for different actions in different environments.
+
+    `published:a2c` is one such value. Each maps environments' names to the macro that it means
+    there.
+    """
     meanings: dict[str, dict[str, str]] = defaultdict(dict)
     for config in baselines:
         names = config.action_names
         for number, value in enumerate(macro_values(study.macro, names)):
             label = value if isinstance(value, str) else f"each task's macro {number + 1}"
-            meanings[label][config.env.name] = variant_for(config, {"macro": value}).macro_text(
-                names
-            )
+            variant = variant_for(config, {"macro": value})
+            meanings[label][config.env.name] = variant.macro_text(names)
     return {label: each for label, each in meanings.items() if len(set(each.values())) > 1}

@@ -18,11 +18,12 @@ from longstride.runtime.record import Record, curves_of, scores_of, with_role
 from longstride.stats.intervals import mean_interval
 from longstride.studies.result import length_of
 
-_MOST_CANDIDATES = 100
-_MOST_CURVES = 4
+_MOST_CANDIDATES = 100  # the most macros that the table lists
+_MOST_CURVES = 4  # the most generations whose learning curves are drawn
 
 
 def page(result: SearchResult, run: Run) -> Page:
+    """Build the report of a search: the confirmation, the generations and the candidates."""
     records, retained = run.records, run.header.details["retained"]
     runs = [each for each in with_role(records, "search") if each.status != "pending"]
     confirming, baseline = with_role(records, "confirm"), with_role(records, "baseline")
@@ -41,6 +42,7 @@ def page(result: SearchResult, run: Run) -> Page:
 
 
 def _macro_use(records: Sequence[Record]) -> Section:
+    """Return the section that plots how often the agent chose the winning macro in training."""
     figure, [axes] = panels(height=2.2)
     learning_curve(axes, records, "chosen macro", "macro_curve", **line_style(1))
     share = mean_interval(record.measures.macro_share for record in records)
@@ -49,7 +51,9 @@ def _macro_use(records: Sequence[Record]) -> Section:
 
 
 def _generations(rows: Sequence[Generation], runs: Sequence[Record]) -> Section:
-    is_noise = length_of([runs]) == "too short"  # so a change would only show the best of the noise
+    """Return the section with each generation's fitness, and the curves of a few generations."""
+    # If nothing was learnt, a change in fitness only reflects picking the luckiest runs.
+    is_noise = length_of([runs]) == "too short"
     figures = {}
     if curves_of(rows[-1].retained):
         figure, [axes] = panels()
@@ -82,6 +86,7 @@ def _generations(rows: Sequence[Generation], runs: Sequence[Record]) -> Section:
 def _candidates(
     runs: Sequence[Record], result: SearchResult, baseline: Sequence[Record]
 ) -> Section:
+    """Return the section that ranks the macros which were tried, and plots each run's score."""
     winner = format_macros([result.macro]) if result.macro and not result.tied else NO_MACRO
     by_macro = defaultdict(list)
     for run in runs:

@@ -27,20 +27,24 @@ from longstride.studies.result import (
     train_command,
 )
 
-_ENOUGH_RUNS = 8
+_ENOUGH_RUNS = 8  # the fewest scored runs from which to judge whether runs are too short or long
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SearchResult(ConfirmedResult):
-    macro: tuple[Any, ...] | None  # action names; from `optimize`, indices
-    indices: Macro | None
-    tied: bool = False  # all candidates had one score, so `macro` is just one of them
+    """The result of a macro search: the winning macro, and its gain on fresh seeds."""
+
+    macro: tuple[Any, ...] | None  # the winner's action names, or its indices for `optimize`
+    indices: Macro | None  # the winner's action indices
+    tied: bool = False  # whether all candidates had the same score, so that `macro` is arbitrary
 
     @property
     def name(self) -> str:
+        """Return the winning macro as text, with long repeats of an action abbreviated."""
         return format_macros([self.macro or ()], holds_from=4)
 
     def sentence(self) -> str:
+        """Return a short statement of which macro won, and whether it helps."""
         if self.macro is None:
             return f"The search for {self.subject} has no winner{'' if self.finished else ' yet'}."
         if self.tied and self.gain is None:
@@ -53,29 +57,33 @@ class SearchResult(ConfirmedResult):
         )
 
     def lines(self) -> list[str]:
+        """Return the lines of the printed summary, with the path of the macro's file if any."""
         if self.tied or self.folder is None or not (file := self.folder / FILE_NAME).exists():
             return super().lines()
         return [*super().lines(), f"Macro:  {file}"]
 
     def gain_rows(self) -> list[GainRow]:
+        """Return rows for the table of gains: one without the macro, and one with it."""
         return self.rows_of(self.name, "no macro")
 
 
 class Generation(NamedTuple):
-    """A row of the macro paper's Tables S2 to S4."""
+    """The state of a search after one batch, as in the macro paper's Tables S2 to S4."""
 
-    runs: int  # spent up to its end
+    runs: int  # the number of runs so far
     retained: list[Record]  # the best runs so far
-    fitness: float | None  # their mean score
-    change: float | None  # from the generation before, as a share
-    has_winner: bool
+    fitness: float | None  # the mean score of the retained runs
+    change: float | None  # the relative change in fitness since the generation before
+    has_winner: bool  # whether the winning macro's best run is in this batch
 
 
 def candidates_tie(runs: Sequence[Record]) -> bool:
+    """Tell whether a search tried several macros, and all its scored runs had the same score."""
     return len({run.labels.macro for run in runs}) > 1 and all_tie(scores_of(runs))
 
 
 def read(run: Run) -> SearchResult:
+    """Build the result of a `search` or `optimize` study from its run folder."""
     details, winner = run.header.details, run.decisions.winner
     subject, names = details["subject"], details["action_names"]
     macro = winner and tuple(names[action] if names else action for action in winner)
@@ -103,12 +111,17 @@ def read(run: Run) -> SearchResult:
 
 
 def _command_after(advice: Advice, run: Run, macro: str) -> str:
+    """Return the `train` command to run next, with the macro only if the advice is `use`."""
     study = run.header.study
     variant = {"macro": macro if advice == "use" else None, "explore": study["explore"]}
     return train_command(study, {key: value for key, value in variant.items() if value})
 
 
 def _unconfirmed_advice(run: Run, searched: Sequence[Record]) -> dict[str, Any]:
+    """Return the advice, reason and next command for a search whose winner was not confirmed.
+
+    The advice is to confirm it or, if all candidates tied, to change the length of the runs.
+    """
     kind, study, steps = run.header.kind, run.header.study, searched[0].labels.steps
     if not candidates_tie(searched):
         return {
@@ -122,11 +135,12 @@ def _unconfirmed_advice(run: Run, searched: Sequence[Record]) -> dict[str, Any]:
 
 
 def generations(runs: Sequence[Record], keep: int, winner: Macro | None) -> list[Generation]:
+    """Summarise a search after each of its batches, by the best `keep` runs up to then."""
     batches = defaultdict(list)
     for run in runs:
         batches[run.labels.batch].append(run)
     winning = [run for run in runs if tuple(run.labels.indices) == winner]
-    born = min(winning, key=_rank).labels.batch if winning else None
+    winning_batch = min(winning, key=_rank).labels.batch if winning else None
 
     rows: list[Generation] = []
     for index, batch in batches.items():
@@ -135,9 +149,12 @@ def generations(runs: Sequence[Record], keep: int, winner: Macro | None) -> list
         scores = present(scores_of(retained))
         fitness = statistics.fmean(scores) if len(scores) else None
         change = (fitness - before) / abs(before) if fitness is not None and before else None
-        rows.append(Generation(spent + len(batch), retained, fitness, change, index == born))
+        rows.append(
+            Generation(spent + len(batch), retained, fitness, change, index == winning_batch)
+        )
     return rows
 
 
 def _rank(run: Record) -> float:
+    """Return a sort key that puts the highest score first, and runs without a score last."""
     return float("inf") if run.measures.score is None else -run.measures.score

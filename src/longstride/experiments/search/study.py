@@ -1,4 +1,9 @@
-"""Search for a macro, and then confirm it on fresh seeds."""
+"""Plan the studies that search for a macro, and then confirm the winner on fresh seeds.
+
+A macro is a fixed sequence of actions that the agent can choose as one action. A strategy proposes
+macros in batches. `search` scores each by training an agent with it, and `optimize` by calling the
+user's fitness function.
+"""
 
 import functools
 import inspect
@@ -41,11 +46,13 @@ from longstride.studies.routing import learner_keys, route_settings
 from longstride.studies.settings import OptimizeStudy, Options, Searching, SearchStudy, as_plain
 from longstride.variant import Variant
 
-# The trial of a macro, given its seed, its role and its batch.
+# A function that returns the trial which scores a macro, given the seed, the trial's role
+# ("search", "confirm" or "baseline") and the number of its batch in the search.
 TrialOf = Callable[[Macro, int, str, int | None], Trial]
 
 
 def plan_search(study: SearchStudy, options: Options) -> Plan:
+    """Check the settings of a `search`, and return a plan that scores macros by training agents."""
     [env] = environments_of(study, [study.env])
     learner, scope = learner_name(study.learner or usual_learner([env])), _scope(study)
     settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
@@ -97,6 +104,7 @@ def plan_search(study: SearchStudy, options: Options) -> Plan:
 
 
 def plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
+    """Check the settings of `optimize`, and return a plan that scores macros by a function."""
     scope = _scope(study)
     settings = route_settings(study.settings, {}, named_only=[scope])[scope]
     searcher = _searcher(study, settings, list(map(str, range(study.n_actions))))
@@ -128,6 +136,10 @@ def plan_optimize(study: OptimizeStudy, options: Options) -> Plan:
 def _macro_file(
     fixed: dict[str, Any], result: SearchResult, preprocessing: Preprocessing | None = None
 ) -> dict[str, str]:
+    """Return the name and content of the JSON file that hands the winning macro to the user.
+
+    The file also records the study's settings, `fixed`, and the verdict and gain of the macro.
+    """
     origin = fixed | {"verdict": result.verdict, "gain": result.to_json()["gain"]}
     content = macro_file.macros_json([result.macro or ()], origin, preprocessing=preprocessing)
     return {macro_file.FILE_NAME: content}
@@ -135,37 +147,47 @@ def _macro_file(
 
 @dataclass(frozen=True)
 class _Searcher:
+    """A search strategy with its settings and its space of macros, ready to be run."""
+
     study: Searching
     space: SearchSpace
-    name: str
-    make: Callable[..., Strategy]
+    name: str  # the name of a built-in strategy, or `module:Name` for the user's own
+    make: Callable[..., Strategy]  # called as make(space, rng, **settings)
     settings: dict[str, Any]
 
     @property
     def batches(self) -> list[int]:
-        """Return the size of each search batch, going by the first, and of each later look."""
+        """Return the expected number of runs in each batch of the search and the confirmation.
+
+        All batches of the search are assumed to be as large as its first.
+        """
         size = budget = self.study.budget
         if self.name in STRATEGIES:
             size = len(self.make(self.space, generator(0, "strategy"), **self.settings).ask())
-            budget = min(budget, size * self.settings.get("runs", budget))  # repeats run out
+            # A strategy with a `runs` setting stops once it has run each macro that often.
+            budget = min(budget, size * self.settings.get("runs", budget))
         full, rest = divmod(budget, size)
         limit_trials(budget + 2 * most_seeds(self.study.confirm))
         return [size] * full + [rest, *confirmation_batches(self.study.confirm)]
 
     @property
     def runs(self) -> int:
+        """Return the most runs that the search and the confirmation can take together."""
         return sum(self.batches)
 
     @property
     def code(self) -> dict[str, UserCode]:
+        """Return the user's own strategy by name, if any, so that edits to it can be noticed."""
         return {} if self.name in STRATEGIES else {self.name: UserCode(self.make)}
 
     @property
     def retained(self) -> int:
+        """Return how many of the best runs the report averages for a generation's fitness."""
         return (self.settings if self.name == "genetic" else dict(GeneticSettings()))["retained"]
 
     @property
     def fixed(self) -> dict[str, Any]:
+        """Return the settings of the search that can't change when its run folder is resumed."""
         return {
             "strategy": self.name,
             "strategy_settings": as_plain(self.settings),
@@ -175,6 +197,10 @@ class _Searcher:
         }
 
     def procedure(self, folder: RunFolder, trial_of: TrialOf, advice: str) -> Procedure[Macro]:
+        """Yield the batches of trials of the search and its confirmation, and return the winner.
+
+        If no run has a score, this raises StudyError, with `advice` at the end of the message.
+        """
         root = self.study.seed
         searched: list[Record] = []
         strategy = self.make(self.space, generator(root, "strategy"), **self.settings)
@@ -202,7 +228,7 @@ class _Searcher:
 
 
 def _scope(study: Searching) -> str:
-    """Return the name that the strategy's settings go under."""
+    """Return the prefix of the strategy's settings: its name if built in, or else "strategy"."""
     is_built_in = isinstance(study.strategy, str) and ":" not in study.strategy
     return choose("strategy", study.strategy, STRATEGIES) if is_built_in else "strategy"
 
@@ -210,9 +236,10 @@ def _scope(study: Searching) -> str:
 def _searcher(
     study: Searching, settings: Mapping[str, Any], action_names: Sequence[str], env: str = ""
 ) -> _Searcher:
-    known = tuple(dict.fromkeys(parse_macros(study.start_from, action_names, env)))
-    space = SearchSpace(len(action_names), study.max_length, known)
-    if outside := [macro for macro in known if not space.holds(macro)]:
+    """Check the study's strategy, its settings and the macros to start from, and bundle them."""
+    start_macros = tuple(dict.fromkeys(parse_macros(study.start_from, action_names, env)))
+    space = SearchSpace(len(action_names), study.max_length, start_macros)
+    if outside := [macro for macro in start_macros if not space.holds(macro)]:
         raise InputError(
             f"A macro to start from has {len(outside[0])} actions, but the search is over "
             f"{MIN_LENGTH} to {study.max_length}. Change it, or the maximum length."
