@@ -12,7 +12,7 @@ from helpers import start, wait_until
 
 import longstride
 from longstride.runtime.cluster import _claim_slot, attempt_on_dask
-from longstride.runtime.trial import FitnessSpec, Outcome, Workspace
+from longstride.runtime.trial import Outcome, Workspace
 from longstride.runtime.worker import pickled
 
 MINE = """
@@ -95,20 +95,10 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed_mid_trial(cl
     assert not Path("refused").exists()
 
 
-def test_a_cluster_survives_a_bad_worker_and_a_hang_and_says_what_it_has_lost(client):
-    def fitness(macro, seed):
-        if os.environ.get("BROKEN"):
-            raise RuntimeError("no GPU")
-        return len(macro)
-
+def test_a_cluster_survives_a_hang_and_says_what_it_has_lost(client):
     def hang(macro, seed):
         threading.Event().wait()
 
-    client.run(lambda: os.environ.update(BROKEN="1"), workers=[min(client.nthreads())])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FitnessSpec, "attempts", 2)
-        found = longstride.optimize(fitness, 3, budget=16, confirm=2, cluster=client)
-    assert not [warning for warning in found.warnings if "failed" in warning]
     with pytest.raises(longstride.StudyError, match=r"time limit of 0\.2 s"):
         longstride.optimize(hang, 2, budget=1, cluster=client, trial_time=0.2)
 
@@ -161,7 +151,7 @@ def test_each_dask_worker_of_a_machine_gives_its_trials_another_slot(client):
         client.submit(attempt_on_dask, *arguments, workers=[each], pure=False)
         for each in client.nthreads()
     ]
-    assert sorted(outcome.error for _, outcome in client.gather(tasks)) == ["slot 0", "slot 1"]
+    assert sorted(outcome.error for outcome in client.gather(tasks)) == ["slot 0", "slot 1"]
 
 
 def test_a_machines_threads_get_slots_of_their_own_unless_their_gpus_differ(tmp_path, monkeypatch):

@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import sys
-import threading
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from toys import Script
 import longstride
 from longstride.runtime import progress, supervisor
 from longstride.runtime.folder import RunFolder
-from longstride.runtime.pools import Slots, Workers
+from longstride.runtime.pools import Workers
 from longstride.runtime.progress import Progress
 from longstride.runtime.record import Labels, Measures
 from longstride.runtime.runner import Runner
@@ -130,34 +129,20 @@ def test_spawned_workers_give_the_result_that_forked_ones_give(monkeypatch):
     assert run_on_workers([probe(0)], 1)[0].measures.score == 0
 
 
-def test_bad_slots_are_retired_and_cost_no_run(warned):
+def test_a_trial_that_raises_or_kills_its_worker_is_tried_once_more():
     def work(number, slot):
-        with Path("log").open("a") as log:
-            log.write(str(slot))
-        if slot == 0:
-            raise RuntimeError("CUDA error: uncorrectable ECC error")
-        if slot == 2:
+        with Path(f"tries-{number}").open("a") as tries:
+            tries.write("x")
+        is_first_try = Path(f"tries-{number}").read_text() == "x"
+        if number == 0 and is_first_try:
             os._exit(0)
-        threading.Event().wait(0.01)
+        if number == 1:
+            raise RuntimeError("a bad trial")
         return number
 
-    records = run_on_workers(list(map(spec_type(work), range(28))), 3)
-    assert [record.measures.score for record in records] == list(range(28))
-    assert [Path("log").read_text().count(slot) for slot in "012"] == [3, 28, 3]
-    assert sorted(message[:22] for message in warned.messages) == [
-        "Worker 0 gets no more ",
-        "Worker 2 gets no more ",
-    ]
-
-
-def test_trials_that_fail_everywhere_retire_no_slot():
-    slots = Slots()
-    for key in "abc":
-        slots.note(0, key, "bad macro")
-    assert slots.fit_for("d", [0, 1], busy=[]) == [1]
-    for key in "abc":
-        slots.note(1, key, "bad macro")
-    assert slots.fit_for("d", [0, 1], busy=[]) == [0, 1]
+    records = run_on_workers(list(map(spec_type(work), range(3))), 2)
+    assert [record.measures.score for record in records] == [0, None, 2]
+    assert [Path(f"tries-{number}").read_text() for number in range(3)] == ["xx", "xx", "x"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="workers are forks only on Linux")

@@ -21,7 +21,7 @@ import cloudpickle
 import filelock
 
 from longstride.errors import InputError, StudyError, require_extra
-from longstride.runtime.pools import POLL_SECONDS, Slots, WorkerPool
+from longstride.runtime.pools import POLL_SECONDS, WorkerPool
 from longstride.runtime.supervisor import Supervisor
 from longstride.runtime.trial import Outcome, Report, Spec, Status, Workspace
 from longstride.runtime.worker import Worker, pickled
@@ -46,9 +46,7 @@ _of_thread = threading.local()  # on a Dask worker
 
 class _Task(NamedTuple):
     future: Any
-    payload: bytes
     report: Report
-    workers: Sequence[str] | None  # those that may run it, if not all
 
 
 class Cluster(WorkerPool):
@@ -63,7 +61,6 @@ class Cluster(WorkerPool):
             raise InputError("Give the cluster as tcp://HOST:PORT, or as a Dask client.")
         self._limit = limit
         self._tasks: dict[str, _Task] = {}
-        self._slots: Slots[str] = Slots()
         # Dask's threads put a trial's progress here, and None when a trial ends.
         self._news: queue.SimpleQueue[tuple[str, Sequence[Any]] | None] = queue.SimpleQueue()
         self._topic = f"longstride-{uuid.uuid4().hex}"
@@ -78,15 +75,16 @@ class Cluster(WorkerPool):
     def width(self) -> int:
         return sum(self._threads.values())
 
-    def start_batch(self) -> None:
-        self._slots.relent()
-
     def has_room(self) -> bool:
         return len(self._tasks) < max(_LEAST_QUEUE, 2 * self.width)
 
-    def offer(self, key: str, spec: Spec, workspace: Workspace) -> bool:
-        self._submit(key, _with_users_code((spec, workspace.to_send())), workspace.report)
-        return True
+    def submit(self, key: str, spec: Spec, workspace: Workspace) -> None:
+        payload = _with_users_code((spec, workspace.to_send()))
+        self._raise_if_lost()
+        arguments = payload, key, self._topic, self._limit
+        future = self._client.submit(_remote_attempt(), *arguments, pure=False)
+        future.add_done_callback(lambda _: self._news.put(None))
+        self._tasks[key] = _Task(future, workspace.report)
 
     def poll(self) -> dict[str, Outcome]:
         with contextlib.suppress(queue.Empty):
@@ -100,7 +98,7 @@ class Cluster(WorkerPool):
             self._follow_workers()
         ended = {}
         for key, task in list(self._tasks.items()):
-            if task.future.done() and (outcome := self._outcome(key, task.future)):
+            if task.future.done() and (outcome := self._outcome(task.future)):
                 ended[key] = outcome
                 del self._tasks[key]
         return ended
@@ -116,26 +114,15 @@ class Cluster(WorkerPool):
             with contextlib.suppress(OSError), _silenced("distributed.client"):
                 self._client.close(timeout=_CONNECT_SECONDS)
 
-    def _submit(self, key: str, payload: bytes, report: Report) -> None:
-        self._raise_if_lost()
-        fit = self._slots.fit_for(key, list(self._threads), busy=())
-        workers = fit if len(fit) < len(self._threads) else None
-        arguments = payload, key, self._topic, self._limit
-        future = self._client.submit(_remote_attempt(), *arguments, pure=False, workers=workers)
-        future.add_done_callback(lambda _: self._news.put(None))
-        self._tasks[key] = _Task(future, payload, report, workers)
-
-    def _outcome(self, key: str, future: Any) -> Outcome | None:
+    def _outcome(self, future: Any) -> Outcome | None:
         try:
-            worker, outcome = future.result(timeout=_ANSWER_SECONDS)
+            return future.result(timeout=_ANSWER_SECONDS)
         except TimeoutError:  # its worker has just been lost, so Dask runs it again
             return None
         except Exception as error:
             self._raise_if_lost()
             reason = " ".join(str(error).split())
             return Outcome(error=f"The worker died or could not start the trial: {reason}")
-        self._slots.note(worker, key, outcome.error)
-        return outcome
 
     def _raise_if_lost(self) -> None:
         if self._client.status != "running":
@@ -156,10 +143,6 @@ class Cluster(WorkerPool):
                 "The cluster has lost all its workers. Trials will wait for new ones. If you stop "
                 "the study, the same command goes on from its finished trials."
             )
-        for key, task in list(self._tasks.items()):
-            if task.workers and self._threads.keys().isdisjoint(task.workers):
-                task.future.release()
-                self._submit(key, task.payload, task.report)
 
     def _check_workers(self) -> None:
         for worker, complaint in self._client.run(_remote_version_check()).items():
@@ -222,10 +205,10 @@ def _remote_version_check() -> Callable[[], str]:
     return complaint
 
 
-def _remote_attempt() -> Callable[..., tuple[str, Outcome]]:
+def _remote_attempt() -> Callable[..., Outcome]:
     complaint = _remote_version_check()
 
-    def trial(*arguments: Any) -> tuple[str, Outcome]:
+    def trial(*arguments: Any) -> Outcome:
         if text := complaint():  # a worker may have joined since the first check
             raise RuntimeError(f"A Dask worker {text}")
         run = importlib.import_module("longstride.runtime.cluster").attempt_on_dask
@@ -235,10 +218,8 @@ def _remote_attempt() -> Callable[..., tuple[str, Outcome]]:
     return trial
 
 
-def attempt_on_dask(
-    payload: bytes, key: str, topic: str, limit: float | None
-) -> tuple[str, Outcome]:
-    """Run a trial on a Dask worker, and return the worker's address and the outcome.
+def attempt_on_dask(payload: bytes, key: str, topic: str, limit: float | None) -> Outcome:
+    """Run a trial on a Dask worker, and return its outcome.
 
     It runs in a child process, so it can be stopped, and if it dies Dask neither runs it again nor
     blames the tasks that wait. Progress goes to the scheduler's `topic`, which names the study.
@@ -260,7 +241,7 @@ def attempt_on_dask(
     while (outcome := child.outcome()) is None:
         assert child.connection is not None
         multiprocessing.connection.wait([child.connection], POLL_SECONDS)
-    return worker.address, outcome
+    return outcome
 
 
 def _child_for(topic: str, limit: float | None, scratch: Path) -> Worker:

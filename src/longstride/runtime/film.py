@@ -70,7 +70,7 @@ def try_to_film(spec: FilmSpec, folder: RunFolder, pool: WorkerPool) -> None:
     The pool must run it in another process, where a crash does no harm, and must then be closed.
     """
     key, deadline = spec.agent.key, time.monotonic() + _MOST_SECONDS
-    pool.offer("film", spec, Workspace("cpu", files={WEIGHTS: folder.read(f"{key}.{WEIGHTS}")}))
+    pool.submit("film", spec, Workspace("cpu", files={WEIGHTS: folder.read(f"{key}.{WEIGHTS}")}))
     while time.monotonic() < deadline:
         if outcome := pool.poll().get("film"):
             if outcome.files:

@@ -104,24 +104,17 @@ class Runner:
         return is_intact
 
     def _run_missing(self, specs: Mapping[str, Spec], logs: Mapping[str, Path]) -> None:
-        def is_taken(key: str) -> bool:
-            return self.pool.has_room() and self.pool.offer(
-                key, specs[key], self._workspace(key, specs[key], logs.get(key))
-            )
-
         waiting, left = deque(specs), len(specs)
-        again: list[str] = []
         failures: Counter[str] = Counter()
-        self.pool.start_batch()
         while left:
-            again = [key for key in again if not is_taken(key)]
-            while waiting and is_taken(waiting[0]):
-                waiting.popleft()
+            while waiting and self.pool.has_room():
+                key = waiting.popleft()
+                self.pool.submit(key, specs[key], self._workspace(key, specs[key], logs.get(key)))
             for key, outcome in self.pool.poll().items():
                 self._activity.end(key, has_failed=outcome.error is not None)
                 failures[key] += outcome.error is not None
                 if outcome.error and failures[key] < specs[key].attempts:
-                    again.append(key)
+                    waiting.appendleft(key)
                 else:
                     self._finish(key, specs[key], outcome)
                     left -= 1
