@@ -1,4 +1,4 @@
-"""Write values as the Python source that gives them again, or say that no source can."""
+"""Turn Python values into source code that recreates them, for generated scripts and commands."""
 
 import json
 import math
@@ -12,11 +12,11 @@ from longstride import plugins
 
 
 class UnwritableError(Exception):
-    """A value can't be written down. The message names it, and says why."""
+    """The error for a value that can't be written as source code."""
 
 
 class Source:
-    """A writer of values, which collects the imports that they need.
+    """A writer that turns values into Python expressions, and collects the imports that they need.
 
     >>> Source().of({"goal": (1, 2), "capacity": math.inf})
     "{'goal': (1, 2), 'capacity': float('inf')}"
@@ -24,9 +24,14 @@ class Source:
 
     def __init__(self) -> None:
         self.imports: set[str] = set()
-        self._homes: dict[str, str] = {}  # the module of each imported name
+        self._modules: dict[str, str] = {}  # the module of each imported name
 
     def of(self, value: Any) -> str:
+        """Return a Python expression that evaluates to `value`, or raise UnwritableError.
+
+        It can write plain data, paths, NumPy's numbers and numeric arrays, and functions and
+        classes that can be imported.
+        """
         kind = type(value)
         if kind is float and not math.isfinite(value):
             return f"float('{value}')"
@@ -51,22 +56,27 @@ class Source:
         return self._imported("torch.nn" if module.startswith("torch.nn.m") else module, name)
 
     def keywords(self, table: Mapping[str, Any]) -> str:
-        """Write further arguments of a call. A key may come from a file, so it stays a text."""
+        """Return `, **{...}` to append these keyword arguments to a call, or "" if there are none.
+
+        A key may come from a file, so it is written as a quoted string and never as code.
+        """
         return f", **{self.of(dict(table))}" if table else ""
 
     def import_lines(self) -> str:
+        """Return the collected import statements, sorted, with the `from` imports last."""
         return "\n".join(sorted(self.imports, key=lambda line: (line[0] == "f", line)))
 
     def _imported(self, module: str, name: str) -> str:
-        first = name.partition(".")[0]
-        if self._homes.setdefault(first, module) != module:
-            raise UnwritableError(f"{module} and {self._homes[first]} each have a {first}.")
-        self.imports.add(f"from {module} import {first}")
+        """Record an import of `name` from `module`, and return the name. Refuse a name clash."""
+        top_name = name.partition(".")[0]
+        if self._modules.setdefault(top_name, module) != module:
+            raise UnwritableError(f"{module} and {self._modules[top_name]} each have a {top_name}.")
+        self.imports.add(f"from {module} import {top_name}")
         return name
 
 
 def checked_name(name: str) -> str:
-    """Return a `module:Name` by which a script can find the same code."""
+    """Return a `module:Name` unchanged, or raise UnwritableError if a script can't import it."""
     if not plugins.is_importable(name):
         raise UnwritableError(plugins.why_not_importable(name))
     return name
@@ -86,6 +96,7 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def survives_json(value: Any) -> bool:
+    """Tell whether a value comes back from JSON equal and with the same types. A tuple doesn't."""
     try:
         return is_same(json.loads(json.dumps(value)), value)
     except (TypeError, ValueError):

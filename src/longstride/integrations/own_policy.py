@@ -1,4 +1,4 @@
-"""What a user's trainer yields, as our evaluator takes it."""
+"""Adapt the policies that a user's own trainer yields to Longstride's `Policy` protocol."""
 
 import inspect
 from collections.abc import Callable
@@ -14,7 +14,10 @@ from longstride.seeds import generator
 
 
 class RandomPolicy(Policy):
-    """The untrained level, for a trainer that yields no policy before its first step."""
+    """A policy that acts at random, and stands in until a user's trainer yields its first policy.
+
+    If the trainer yields nothing before its first step, this policy's score is the untrained score.
+    """
 
     def __init__(self, config: RunConfig) -> None:
         self._config, self._rng = config, generator(config.seed, "untrained")
@@ -25,6 +28,7 @@ class RandomPolicy(Policy):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
+        """Draw a random action for each observation, among the allowed choices or from the Box."""
         if (box := self._config.strides.box) is None:
             draws = self._rng.random((len(observations), self._config.n_choices))
             return Prediction(Deterministic(allowed_only(draws, masks).argmax(1)))
@@ -32,10 +36,13 @@ class RandomPolicy(Policy):
         return Prediction(Deterministic(np.array([box.sample().ravel() for _ in observations])))
 
 
-class _Asked(NamedTuple):
-    """A distribution that only the user's policy knows, and so is asked for each action."""
+class _QueriedDistribution(NamedTuple):
+    """An action distribution that calls the user's policy whenever a mode or a sample is needed.
 
-    ask: Callable[[bool], np.ndarray]
+    A user's policy returns only actions, so its probabilities are unknown.
+    """
+
+    ask: Callable[[bool], np.ndarray]  # takes `deterministic`, and returns a batch of actions
 
     def mode(self) -> np.ndarray:
         return self.ask(True)
@@ -45,7 +52,13 @@ class _Asked(NamedTuple):
 
 
 class OwnPolicy(Policy):
-    """Anything with Stable-Baselines3's `predict`, or a function from observation to action."""
+    """An adapter that lets Longstride evaluate a policy that the user's trainer yielded.
+
+    `yielded` is an object with Stable-Baselines3's `predict`, or a function from one observation to
+    an action. It is given `state`, `episode_start`, `deterministic` and `action_masks` where its
+    signature names them. If it is a model with a VecNormalize, observations are normalised first.
+    `wrappers` is used to refuse a policy that needs a wrapper which evaluation lacks.
+    """
 
     def __init__(self, yielded: Any, config: RunConfig, wrappers: OwnWrappers) -> None:
         self._act = getattr(yielded, "predict", yielded)
@@ -54,10 +67,10 @@ class OwnPolicy(Policy):
                 f"The learner {config.learner} yielded {type(yielded).__name__}. Yield something "
                 "with `predict`, or a function from an observation to an action."
             )
-        self._takes = inspect.signature(self._act).parameters.keys()
-        self.is_stochastic = "deterministic" in self._takes
+        self._parameters = inspect.signature(self._act).parameters.keys()
+        self.is_stochastic = "deterministic" in self._parameters
         self._normalizer = getattr(yielded, "get_vec_normalize_env", lambda: None)()
-        self._shape = () if config.strides.box is None else (-1,)
+        self._action_shape = () if config.strides.box is None else (-1,)
         self._wrappers = wrappers
 
     def blank_memory(self, count: int) -> np.ndarray:
@@ -69,27 +82,39 @@ class OwnPolicy(Policy):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
-        """The memory of an episode is 0 at its start, and then a table with the policy's state."""
+        """Return a distribution that calls the user's policy on each observation, one at a time.
+
+        An episode's entry in `memory` is 0 at its start, and afterwards a dictionary that holds the
+        recurrent state of the user's policy.
+        """
         assert memory is not None
-        kept = np.array([each or {"state": None, "is_start": True} for each in memory], object)
-        allowed = [None] * len(kept) if masks is None else masks
+        states = np.array([each or {"state": None, "is_start": True} for each in memory], object)
+        allowed = [None] * len(states) if masks is None else masks
 
         def ask(deterministic: bool) -> np.ndarray:
-            rows = zip(observations, allowed, kept, strict=True)
+            rows = zip(observations, allowed, states, strict=True)
             return np.array([self._action(*row, deterministic) for row in rows])
 
-        return Prediction(_Asked(ask), memory=kept)
+        return Prediction(_QueriedDistribution(ask), memory=states)
 
-    def _action(self, seen: Any, mask: Any, kept: dict[str, Any], deterministic: bool) -> Any:
-        offered = {
-            "state": kept["state"],
-            "episode_start": np.array([kept.pop("is_start", False)]),
+    def _action(
+        self, observation: Any, mask: Any, episode: dict[str, Any], deterministic: bool
+    ) -> Any:
+        """Call the user's policy on one observation, and store its new state in `episode`."""
+        keywords = {
+            "state": episode["state"],
+            "episode_start": np.array([episode.pop("is_start", False)]),
             "deterministic": deterministic,
             "action_masks": mask,
         }
         with self._wrappers.applied_by_policy():
-            seen = self._normalizer.normalize_obs(seen) if self._normalizer else seen
-            action = self._act(seen, **{key: offered[key] for key in offered.keys() & self._takes})
+            observation = (
+                self._normalizer.normalize_obs(observation) if self._normalizer else observation
+            )
+            accepted = {key: keywords[key] for key in keywords.keys() & self._parameters}
+            action = self._act(observation, **accepted)
         if isinstance(action, tuple):
-            action, kept["state"] = action
-        return np.reshape(action.tolist() if hasattr(action, "tolist") else action, self._shape)
+            action, episode["state"] = action
+        return np.reshape(
+            action.tolist() if hasattr(action, "tolist") else action, self._action_shape
+        )

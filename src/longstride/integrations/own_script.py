@@ -1,4 +1,4 @@
-"""A training of the user's own trainer, written out as a script that calls it."""
+"""Write a Python script that repeats a run of the user's own trainer."""
 
 import contextlib
 
@@ -48,11 +48,16 @@ for model in {function}(make_env, STEPS, 0{keywords}):
 
 
 def own_script(config: RunConfig[OwnSettings]) -> str:
-    """Write the training out. The script lies beside the `variant.json` that has its strides."""
+    """Return the source of a script that trains this configuration with the user's function.
+
+    The script must be saved beside `variant.json`, from which it reads the wrappers and the strides
+    (macros, repeats or durations). It stops the trainer at the first yield after the budget of
+    primitive steps is spent.
+    """
     source, settings = Source(), config.settings
     source.imports.add("import gymnasium as gym")
-    with contextlib.closing(as_gymnasium(config.env)) as made:
-        actions = made.action_space
+    with contextlib.closing(as_gymnasium(config.env)) as env:
+        actions = env.action_space
     lines = [f"env = {make_env_call(config.env, source)}"]
     if settings.clip_rewards:
         source.imports.add("import numpy as np")

@@ -1,4 +1,4 @@
-"""Record the raw returns of an environment that an outside trainer steps."""
+"""Record episode returns in an environment that Stable-Baselines3 or a user's trainer steps."""
 
 import copy
 from typing import Any, SupportsFloat
@@ -10,15 +10,21 @@ from longstride.envs.emulator_env import LIFE_LOST_ONLY
 from longstride.envs.raw_rewards import tally_raw_rewards
 from longstride.macros.execution import Episode
 
-EPISODE = "longstride_episode"  # the key of `info` that holds a whole game's end
+EPISODE = "longstride_episode"  # the key of `info` that holds the `Episode` which just ended
 
 
 class RecordReturns(gym.Wrapper):
-    """A wrapper below the macros that records whole games' raw returns, and then clips rewards."""
+    """A wrapper that puts each finished episode's raw return in `info`, and can clip rewards.
 
-    def __init__(self, env: gym.Env, member: int, clips: bool) -> None:
+    The raw return is the sum of rewards before any clipping or normalisation. On Atari it covers
+    the whole game, and not one life. The wrapper goes beneath the macros, so that each primitive
+    step's reward is clipped to its sign. `member` is the environment's index among the run's
+    environments.
+    """
+
+    def __init__(self, env: gym.Env, member: int, clip_rewards: bool) -> None:
         super().__init__(env)
-        self._member, self._clips = member, clips
+        self._member, self._clip_rewards = member, clip_rewards
         self._return, self._tally = 0.0, tally_raw_rewards(env)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
@@ -29,6 +35,13 @@ class RecordReturns(gym.Wrapper):
         if (terminated or truncated) and not info.get(LIFE_LOST_ONLY):
             info = info | {EPISODE: Episode(self._member, self._return, terminated)}
             self._return = 0.0
-        if terminated or truncated:  # SB3 keeps this one across a reset, which may write into it
+        if terminated or truncated:
+            # SB3 keeps the final observation across a reset, which may overwrite its array.
             observation = copy.deepcopy(observation)
-        return observation, np.sign(reward) if self._clips else reward, terminated, truncated, info
+        return (
+            observation,
+            np.sign(reward) if self._clip_rewards else reward,
+            terminated,
+            truncated,
+            info,
+        )

@@ -1,4 +1,7 @@
-"""Our explorers in place of the epsilon-greedy of Stable-Baselines3's DQN, or of QRDQN."""
+"""Replace the epsilon-greedy of Stable-Baselines3's DQN or QRDQN with a Longstride explorer.
+
+An explorer decides at each step whether to take the greedy action or an exploratory one.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -28,11 +31,20 @@ logger = logging.getLogger(__name__)
 def add_explorer(
     model: M, name: str, *, action_names: Sequence[str] | None = None, **settings: Any
 ) -> M:
-    """Make a DQN or QRDQN model train with an explorer, and return the model.
+    """Make a DQN or QRDQN model train with an explorer in place of its epsilon-greedy.
 
-    The name and settings are `make_explorer`'s. A blind explorer's share of explore steps follows
-    the model's epsilon, and ends at the `share` or `rate` if you give one. `predict` and the files
-    of `save` stay as they were.
+    A blind explorer is one whose switches don't depend on what the agent sees. Its share of explore
+    steps follows the model's epsilon schedule, and ends at the `share` or `rate` if you give one.
+    The model's `predict` and the files that its `save` writes are unchanged.
+
+    Args:
+        model: A DQN of Stable-Baselines3 or a QRDQN of sb3-contrib, with an environment.
+        name: The explorer, as `make_explorer` takes it, such as "ez-greedy".
+        action_names: A name for each action, so that a macro can be given by names.
+        **settings: The explorer's settings, as `make_explorer` takes them.
+
+    Returns:
+        The same model, which has been changed in place.
 
     >>> from stable_baselines3 import DQN
     >>> model = add_explorer(DQN("MlpPolicy", "MountainCar-v0", seed=0), "ez-greedy")
@@ -47,47 +59,59 @@ def add_explorer(
     kind, inline = split_explorer(name)
     n_actions = int(dqn.action_space.n)
     names = action_names or [str(action) for action in range(n_actions)]
-    named = parse_explorer({"name": name, **settings}, names)
-    checked = named.at_share(dqn.exploration_final_eps).settings
+    parsed = parse_explorer({"name": name, **settings}, names)
+    explorer_settings = parsed.at_share(dqn.exploration_final_eps).settings
     for warning in idle_facets(kind, inline | settings, has_discounts=True):
         logger.warning(warning)
     rng = np.random.default_rng() if dqn.seed is None else generator(dqn.seed, "explorer")
     is_monitored = is_vecenv_wrapped(envs, VecMonitor) or all(envs.env_is_wrapped(Monitor))
-    explore_with(model, Explorer(checked, envs.num_envs, n_actions, rng), is_monitored=is_monitored)
+    explore_with(
+        model, Explorer(explorer_settings, envs.num_envs, n_actions, rng), is_monitored=is_monitored
+    )
     return model
 
 
 def explore_with(model: Any, explorer: Explorer, *, is_monitored: bool) -> None:
-    """Make a model act through an explorer while it trains.
+    """Change a DQN or QRDQN model in place, so that `explorer` picks its actions in training.
 
-    With `is_monitored`, `info["episode"]` marks a whole game's end, and has its raw return.
+    `is_monitored` says that the environments report each finished episode's raw return in
+    `info["episode"]`, as Monitor does. An end without that key, such as a lost life on Atari, then
+    doesn't count as the end of an episode.
     """
-    if not isinstance(model, _Exploring):
-        model.__class__ = type(type(model).__name__, (_Exploring, type(model)), {})
-    model.exploration = _Exploration(model, explorer, is_monitored)
+    if not isinstance(model, _ExplorerMixin):
+        model.__class__ = type(type(model).__name__, (_ExplorerMixin, type(model)), {})
+    model.exploration = _ExplorerAdapter(model, explorer, is_monitored)
 
 
-class _Exploration:
+class _ExplorerAdapter:
     """An adapter between an explorer and Stable-Baselines3's schedules and step results."""
 
     def __init__(self, model: Any, explorer: Explorer, is_monitored: bool) -> None:
         self.explorer, self._is_monitored, self._gamma = explorer, is_monitored, model.gamma
         self.is_warming_up = True
-        self.exploring = np.ones(model.n_envs, dtype=bool)  # at the latest step
-        self._shares = None
+        self.exploring = np.ones(model.n_envs, dtype=bool)  # which envs explored at the last step
+        self._share_schedule = None
         if explorer.share is not None:
             first, fraction = model.exploration_initial_eps, model.exploration_fraction
-            self._shares = LinearSchedule(first, explorer.share, fraction)
+            self._share_schedule = LinearSchedule(first, explorer.share, fraction)
 
-    def select(self, table: np.ndarray, progress_remaining: float, observations: Any) -> np.ndarray:
-        if self._shares is not None:
-            self.explorer.set_share(min(1.0, self._shares(progress_remaining)))
+    def select(
+        self, q_table: np.ndarray, progress_remaining: float, observations: Any
+    ) -> np.ndarray:
+        """Return an action for each environment, given the Q-values [n_envs, n_actions].
+
+        The explorer's share of explore steps is first set from the model's epsilon schedule, in
+        which `progress_remaining` falls from 1 to 0.
+        """
+        if self._share_schedule is not None:
+            self.explorer.set_share(min(1.0, self._share_schedule(progress_remaining)))
         actions, self.exploring = self.explorer.select(
-            table.argmax(1), table.max(1), observations=observations
+            q_table.argmax(1), q_table.max(1), observations=observations
         )
         return actions
 
     def observe(self, rewards: np.ndarray, dones: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        """Pass the rewards, episode ends and discounts of one vector step on to the explorer."""
         is_truncated = np.array([info.get("TimeLimit.truncated", False) for info in infos])
         discounts = self._gamma * (~dones | is_truncated)
         returns = None
@@ -97,10 +121,13 @@ class _Exploration:
         self.explorer.observe(rewards, dones, discounts=discounts, raw_rewards=returns)
 
 
-class _Exploring(OffPolicyAlgorithm):
-    """A mixin that acts through the explorer, and as usual at random until `learning_starts`."""
+class _ExplorerMixin(OffPolicyAlgorithm):
+    """A mixin for DQN and QRDQN that takes its training actions from an explorer.
 
-    exploration: _Exploration
+    Until `learning_starts` the model acts uniformly at random, as it does without the mixin.
+    """
+
+    exploration: _ExplorerAdapter
 
     def _sample_action(
         self, learning_starts: int, action_noise: Any = None, n_envs: int = 1
@@ -108,9 +135,13 @@ class _Exploring(OffPolicyAlgorithm):
         self.exploration.is_warming_up = self.num_timesteps < learning_starts
         if self.exploration.is_warming_up:
             return super()._sample_action(learning_starts, action_noise, n_envs)
-        table = q_values(self.policy, self._last_obs)
-        raw = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
-        actions = self.exploration.select(table, self._current_progress_remaining, raw)
+        q_table = q_values(self.policy, self._last_obs)
+        raw_observations = (
+            self._last_obs if self._vec_normalize_env is None else self._last_original_obs
+        )
+        actions = self.exploration.select(
+            q_table, self._current_progress_remaining, raw_observations
+        )
         return actions, actions
 
     def _store_transition(

@@ -1,4 +1,7 @@
-"""Convolutions for the images that Stable-Baselines3 has none for: small ones, and floats."""
+"""Give Stable-Baselines3 a feature extractor for images that are small or hold floats.
+
+Its own Nature CNN takes only images of bytes that are at least 36 pixels a side.
+"""
 
 import torch
 from gymnasium import spaces
@@ -12,11 +15,14 @@ from longstride.agents.trainer import RunConfig
 from longstride.envs.observations import holds_bytes, parts_of, picture_shape
 from longstride.integrations.sb3_settings import SB3Settings
 
-_FEATURES = 256  # of each image, as in Stable-Baselines3's CombinedExtractor
+_FEATURES = 256  # the features for each image, as in Stable-Baselines3's CombinedExtractor
 
 
 def extractor_arguments(config: RunConfig[SB3Settings]) -> dict[str, type]:
-    """Return `policy_kwargs` for our extractor, or none if SB3's Nature CNN takes every image."""
+    """Return the `policy_kwargs` that select `ImageExtractor`, or {} if it isn't needed.
+
+    It is needed for images that SB3's Nature CNN can't take, unless the user chose an extractor.
+    """
     env, policy = config.env, config.settings.policy
     if env.spaces is None:
         return {}
@@ -26,26 +32,34 @@ def extractor_arguments(config: RunConfig[SB3Settings]) -> dict[str, type]:
         for each in parts_of(env.spaces.observations)
         if each.name not in observation_steps.codes
     ]
-    unfit = [each.space for each in parts if not _fits_nature(each.space)]
+    other_spaces = [each.space for each in parts if not _fits_nature(each.space)]
     # In a Dict, SB3 gives every image of bytes to its Nature CNN, however small the image is.
     is_dict = isinstance(env.spaces.observations, spaces.Dict)
-    would_fail = is_dict and any(map(is_image_space, unfit))
-    has_others = observation_steps.images and any(map(picture_shape, unfit))
+    would_fail = is_dict and any(map(is_image_space, other_spaces))
+    has_other_images = observation_steps.images and any(map(picture_shape, other_spaces))
     if policy == "auto":
-        is_needed = would_fail or has_others
+        is_needed = would_fail or has_other_images
     else:
         is_needed = would_fail and policy in ("MultiInputPolicy", "MultiInputLstmPolicy")
-    is_chosen = "features_extractor_class" in config.settings.policy_kwargs
-    return {"features_extractor_class": ImageExtractor} if is_needed and not is_chosen else {}
+    user_chose_extractor = "features_extractor_class" in config.settings.policy_kwargs
+    return (
+        {"features_extractor_class": ImageExtractor}
+        if is_needed and not user_chose_extractor
+        else {}
+    )
 
 
 def _fits_nature(space: spaces.Space) -> bool:
+    """Tell whether a space is an image of bytes that is large enough for the Nature CNN."""
     shape = picture_shape(space)
     return shape is not None and holds_bytes(space) and min(shape[1:]) >= FITS_FROM["nature"]
 
 
 class ImageExtractor(BaseFeaturesExtractor):
-    """A feature extractor that convolves each channels-first image and flattens all else."""
+    """An SB3 feature extractor that runs a CNN on each image, and flattens every other part.
+
+    Images must have their channels first. The features of all parts are concatenated.
+    """
 
     def __init__(self, observation_space: spaces.Space) -> None:
         parts = list(parts_of(observation_space))
@@ -63,6 +77,7 @@ class ImageExtractor(BaseFeaturesExtractor):
 
 
 def _trunk(space: spaces.Space) -> nn.Module:
+    """Build the network for one part of an observation: a CNN for an image, or else a Flatten."""
     if (shape := picture_shape(space)) is None:
         return nn.Flatten()
     layers = convolutions(network_for(min(shape[1:])), shape[0])

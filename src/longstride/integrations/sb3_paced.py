@@ -1,6 +1,11 @@
-"""Stable-Baselines3's algorithms under `pace=step`: its own acting and updates, at our times.
+"""Make Stable-Baselines3's algorithms update on a schedule of primitive steps (`pace=step`).
 
-Its plain agent stops at the budget's last step without learning from it, so the last round brings
+SB3 counts decisions, so an agent whose decisions last several steps would get fewer updates than
+the plain agent, which has no strides. The mixins here keep SB3's own code for acting and for
+updating, and change only when each runs. Time is counted in rounds, where a round is one primitive
+step in each environment, on average (see `agents/pace.py`).
+
+SB3's plain agent stops at the budget's last step without learning from it, so the last round brings
 no update here either.
 """
 
@@ -19,12 +24,12 @@ from stable_baselines3.common.vec_env import VecEnv
 from longstride.agents.pace import Pace, minibatch_bounds
 
 
-class Recorder:
+class RolloutRecorder:
     """A stand-in for a rollout buffer, which records steps until the rollout's length is known."""
 
     def __init__(self) -> None:
         self.steps: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
-        self.ending: dict[str, Any] = {}
+        self.bootstrap_arguments: dict[str, Any] = {}
 
     def reset(self) -> None:
         pass
@@ -32,16 +37,18 @@ class Recorder:
     def add(self, *step: Any, **masks: Any) -> None:
         self.steps.append((step, masks))
 
-    def compute_returns_and_advantage(self, **ending: Any) -> None:
-        self.ending = ending
+    def compute_returns_and_advantage(self, **arguments: Any) -> None:
+        """Store the last values and end flags, to be passed to the real buffer later."""
+        self.bootstrap_arguments = arguments
 
 
-class Minibatches(RolloutBuffer):
-    """A rollout buffer that gives as many minibatches as a rollout of `plain_size` would."""
+class PacedRolloutBuffer(RolloutBuffer):
+    """A rollout buffer that splits its data into as many minibatches as the plain agent's does."""
 
-    plain_size: int
+    plain_size: int  # the number of transitions in the plain agent's rollout
 
     def get(self, batch_size: int | None = None) -> Any:
+        """Yield shuffled minibatches, with `batch_size` scaled by this rollout's relative size."""
         shuffled: Any = next(super().get())  # the whole rollout
         rows = np.arange(self.buffer_size * self.n_envs)
         bounds = minibatch_bounds(len(rows), self.plain_size, batch_size or self.plain_size)
@@ -50,19 +57,27 @@ class Minibatches(RolloutBuffer):
 
 
 def _take(part: Any, rows: np.ndarray) -> Any:
+    """Select rows from a tensor, or from each tensor of a Dict observation."""
     return {key: each[rows] for key, each in part.items()} if isinstance(part, dict) else part[rows]
 
 
 class PacedOnPolicy(OnPolicyAlgorithm):
+    """A mixin for on-policy algorithms that measures rollouts in rounds, and not in decisions."""
+
     pace: Pace
-    longest_choice: int  # in primitive steps
+    longest_choice: int  # the most primitive steps that one decision can take
     normalize_advantage: bool
     recorder_class: type
-    normalizes: bool  # as the model was made
+    wants_normalized_advantage: bool  # the model's original `normalize_advantage`
 
     def collect_rollouts(
         self, env: VecEnv, callback: Any, rollout_buffer: Any, n_rollout_steps: int, *more: Any
     ) -> bool:
+        """Act until the round in which the plain agent's rollout ends, and fill the buffer.
+
+        The number of decisions isn't known in advance, so they are recorded first, and the buffer
+        is then resized to hold them.
+        """
         recorder = self.recorder_class()
         end = min(self.pace.end_of_rollout(n_rollout_steps), self.pace.last_round)
         while (rounds_left := end - self.pace.round) > 0:
@@ -73,20 +88,22 @@ class PacedOnPolicy(OnPolicyAlgorithm):
         rollout_buffer.reset()
         for step, masks in recorder.steps:
             rollout_buffer.add(*step, **masks)
-        rollout_buffer.compute_returns_and_advantage(**recorder.ending)
+        rollout_buffer.compute_returns_and_advantage(**recorder.bootstrap_arguments)
         rollout_buffer.plain_size = n_rollout_steps * env.num_envs
-        # A single advantage has no standard deviation. Only PPO sees to that in each minibatch.
+        # A single advantage has no standard deviation, so it can't be normalised. PPO checks
+        # each minibatch for that itself, but the other algorithms don't.
         size, batch_size = len(recorder.steps) * env.num_envs, getattr(self, "batch_size", None)
         bounds = minibatch_bounds(
             size, rollout_buffer.plain_size, batch_size or rollout_buffer.plain_size
         )
-        least = size if isinstance(self, sb3.PPO) else int(np.diff(bounds).min())
-        self.normalize_advantage = self.normalizes and least > 1
+        smallest = size if isinstance(self, sb3.PPO) else int(np.diff(bounds).min())
+        self.normalize_advantage = self.wants_normalized_advantage and smallest > 1
         return True
 
     def train(self) -> None:
-        for each in _new_rounds(self.pace):
-            if self.pace.is_update(each, self.n_steps):
+        """Run SB3's update once for each plain-agent rollout that has ended since the last call."""
+        for round_ in _new_rounds(self.pace):
+            if self.pace.is_update(round_, self.n_steps):
                 super().train()
 
 
@@ -98,12 +115,14 @@ class PacedOffPolicy(OffPolicyAlgorithm):
     updates_due: int
 
     def _on_step(self) -> None:
-        for each in _new_rounds(self.pace):
-            super()._on_step()  # which counts towards the next copy to the target network
-            if self.pace.is_update(each, self.rounds_between_updates, self.learning_starts):
+        """Run SB3's per-step bookkeeping once for each new round, and count the updates due."""
+        for round_ in _new_rounds(self.pace):
+            super()._on_step()  # DQN counts these calls to time its target network's updates.
+            if self.pace.is_update(round_, self.rounds_between_updates, self.learning_starts):
                 self.updates_due += 1
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        """Take `gradient_steps` gradient steps for each update that has fallen due."""
         if self.updates_due:
             super().train(self.updates_due * gradient_steps, batch_size)
         self.updates_due = 0
@@ -111,40 +130,47 @@ class PacedOffPolicy(OffPolicyAlgorithm):
 
 @contextlib.contextmanager
 def paced(model: Any, pace: Pace) -> Iterator[None]:
-    """Have a model make its updates by `pace` within the block, and leave it as it was."""
+    """Make an SB3 model update at the times that `pace` gives, for the duration of the block.
+
+    The model's class and attributes are replaced on entry, and restored on exit.
+    """
     changes: dict[str, Any] = {"pace": pace}
     mixin: type
     if isinstance(model, OnPolicyAlgorithm):
         mixin, buffer = PacedOnPolicy, copy.copy(model.rollout_buffer)
         # MaskablePPO asserts that it records into its own class of buffer.
-        changes["recorder_class"] = _with_mixin(Recorder, buffer)
-        buffer.__class__ = _with_mixin(Minibatches, buffer)
-        has_strides = model.env.has_attr("longest_choice")  # type: ignore[union-attr]
-        longest = model.env.get_attr("longest_choice")[0] if has_strides else 1  # type: ignore[union-attr]
+        changes["recorder_class"] = _with_mixin(RolloutRecorder, buffer)
+        buffer.__class__ = _with_mixin(PacedRolloutBuffer, buffer)
+        envs: Any = model.env
+        has_strides = envs.has_attr("longest_choice")
+        longest = envs.get_attr("longest_choice")[0] if has_strides else 1
         normalizes = vars(model)["normalize_advantage"]
         changes |= {"rollout_buffer": buffer, "longest_choice": longest}
-        changes |= {"normalizes": normalizes, "normalize_advantage": normalizes}
+        changes |= {"wants_normalized_advantage": normalizes, "normalize_advantage": normalizes}
     else:
         mixin, rounds = PacedOffPolicy, model.train_freq.frequency
         changes |= {"train_freq": model.train_freq._replace(frequency=1), "updates_due": 0}
         changes["rounds_between_updates"] = rounds
         if model.gradient_steps == -1:  # one for each step between updates
             changes["gradient_steps"] = rounds * model.n_envs
-    kind, before = type(model), {name: vars(model)[name] for name in changes.keys() & vars(model)}
+    original_class = type(model)
+    original_values = {name: vars(model)[name] for name in changes.keys() & vars(model)}
     model.__class__ = _with_mixin(mixin, model)
     vars(model).update(changes)
     try:
         yield
     finally:
-        model.__class__ = kind
+        model.__class__ = original_class
         for name in changes:
             delattr(model, name)
-        vars(model).update(before)
+        vars(model).update(original_values)
 
 
 def _with_mixin(mixin: type, instance: Any) -> type:
+    """Return a subclass of the instance's class, of the same name, that `mixin` overrides."""
     return type(type(instance).__name__, (mixin, type(instance)), {})
 
 
 def _new_rounds(pace: Pace) -> Iterator[int]:
+    """Return the rounds completed since the last call, leaving out the budget's final round."""
     return (each for each in pace.new_rounds() if each < pace.last_round)

@@ -11,16 +11,20 @@ _COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", 
 
 
 def replay_state(buffer: Any) -> Arrays:
-    """Return the rows that the buffer has filled, and the row that it will write next."""
+    """Return a replay buffer's filled rows and its write position, as arrays by name."""
     filled = {name: column[: buffer.size()] for name, column in _columns(buffer)}
     return filled | {"replay.position": np.array([buffer.pos])}
 
 
 def load_replay(buffer: Any, arrays: Arrays) -> None:
-    """Fill the buffer with the newest saved rows that fit, if the arrays have any."""
+    """Restore a replay buffer from the arrays of `replay_state`, keeping the newest rows that fit.
+
+    The buffer is left as it is if `arrays` holds no transitions.
+    """
     if not (count := len(arrays.get("replay.rewards", ()))):
         return
-    rows = np.roll(np.arange(count), -arrays["replay.position"][0])[-buffer.buffer_size :]
+    oldest_first = np.roll(np.arange(count), -arrays["replay.position"][0])
+    rows = oldest_first[-buffer.buffer_size :]
     for name, column in _columns(buffer):
         column[: len(rows)] = arrays[name][rows]
     buffer.pos, buffer.full = len(rows) % buffer.buffer_size, len(rows) == buffer.buffer_size
@@ -31,7 +35,12 @@ def load_replay(buffer: Any, arrays: Arrays) -> None:
 
 
 def _columns(buffer: Any) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each array of a replay buffer with the name under which it is saved.
+
+    A Dict observation has one array for each of its keys.
+    """
     for name in _COLUMNS:
         column = getattr(buffer, name)
-        for key, part in column.items() if isinstance(column, dict) else [("", column)]:
-            yield f"replay.{name}{key and '.'}{key}", part
+        parts = column if isinstance(column, dict) else {"": column}
+        for key, part in parts.items():
+            yield f"replay.{name}.{key}" if key else f"replay.{name}", part

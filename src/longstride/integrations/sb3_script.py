@@ -1,4 +1,4 @@
-"""A training of an `sb3:` learner, written out as a script of that library's own code."""
+"""Write a Python script that repeats a run of an `sb3:` learner in Stable-Baselines3's own code."""
 
 import contextlib
 from typing import Any
@@ -48,7 +48,11 @@ model = {algorithm}(
 
 
 def sb3_script(config: RunConfig[SB3Settings]) -> str:
-    """Write the training out. The script lies beside the `variant.json` that has its strides."""
+    """Return the source of a script that builds this configuration's SB3 model and trains it.
+
+    The script must be saved beside `variant.json`, from which it reads the wrappers and the strides
+    (macros, repeats or durations).
+    """
     settings, variant, env = config.settings, config.variant, config.env
     source = Source()
     imports = source.imports
@@ -60,23 +64,25 @@ def sb3_script(config: RunConfig[SB3Settings]) -> str:
             return f"{source.of(LinearSchedule)}{source.of(ends)}"
         return source.of(value)
 
-    with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as made:
-        observations, actions = made.observation_space, config.strides.box or made.action_space
-        monitor = code(RawMonitor if tally_raw_rewards(made) else Monitor)
+    with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as probe:
+        observations, actions = probe.observation_space, config.strides.box or probe.action_space
+        monitor = code(RawMonitor if tally_raw_rewards(probe) else Monitor)
     arguments = {name: code(value) for name, value in model_arguments(config).items()}
     if "buffer_size" in arguments:
         arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"
     if isinstance(settings, SB3BoxSettings) and settings.noise_type:
         imports.add("import numpy as np")
-        spread = f"np.zeros({actions.shape}), np.full({actions.shape}, {settings.noise_std!r})"
-        arguments["action_noise"] = f"{code(NOISES[settings.noise_type])}({spread})"
+        mean_and_std = (
+            f"np.zeros({actions.shape}), np.full({actions.shape}, {settings.noise_std!r})"
+        )
+        arguments["action_noise"] = f"{code(NOISES[settings.noise_type])}({mean_and_std})"
 
-    raw = make_env_call(env, source)
-    if settings.clip_rewards:  # They are clipped below the macros, and logged before that.
+    env_call = make_env_call(env, source)
+    if settings.clip_rewards:  # Rewards are logged, then clipped, then summed over a macro.
         imports.add("from stable_baselines3.common.atari_wrappers import ClipRewardEnv")
-        raw = f"ClipRewardEnv({monitor}({raw}))"
+        env_call = f"ClipRewardEnv({monitor}({env_call}))"
     trust = ", trust=True" if env.preprocessing.wrappers else ""  # as the script itself is trusted
-    lines = [f"env = longstride.wrap({raw}, FOLDER{trust})"]
+    lines = [f"env = longstride.wrap({env_call}, FOLDER{trust})"]
     if not variant.has_strides and settings.takes_masks:
         lines.append("env = longstride.MacroActions(env, [])  # for its action_masks()")
     else:
@@ -86,13 +92,14 @@ def sb3_script(config: RunConfig[SB3Settings]) -> str:
     envs = f"DummyVecEnv([make_env] * {settings.n_envs})"
     if settings.normalize or settings.normalize_reward:
         imports.add("from stable_baselines3.common.vec_env import VecNormalize")
-        rules = normalizer_arguments(settings, observations)
-        envs += f"\nenvs = VecNormalize(envs, {', '.join(f'{k}={v!r}' for k, v in rules.items())})"
-        if rules["norm_obs"] and has_integers(observations):
+        normalizing = normalizer_arguments(settings, observations)
+        keywords = ", ".join(f"{key}={value!r}" for key, value in normalizing.items())
+        envs += f"\nenvs = VecNormalize(envs, {keywords})"
+        if normalizing["norm_obs"] and has_integers(observations):
             envs += f"\n{code(declare_floats)}(envs)"
     algorithm = algorithm_of(config.learner)
     imports.add(f"from {algorithm.__module__.partition('.')[0]} import {algorithm.__name__}")
-    given = [
+    call_arguments = [
         code(policy_of(settings, observations)),
         "envs",
         "seed=0",
@@ -105,7 +112,7 @@ def sb3_script(config: RunConfig[SB3Settings]) -> str:
         make_env="\n".join(f"    {line}" for line in lines),
         envs=envs,
         algorithm=algorithm.__name__,
-        arguments="\n".join(f"    {each}," for each in given),
+        arguments="\n".join(f"    {each}," for each in call_arguments),
         explorer=explorer or "",
         pace=settings.pace,
     )

@@ -1,4 +1,8 @@
-"""The settings of the `sb3:` learners, with Stable-Baselines3's own defaults."""
+"""The settings of the `sb3:` learners, with Stable-Baselines3's own names and defaults.
+
+The properties and methods override those of `agents.settings.Settings`, which documents them. This
+module doesn't import Stable-Baselines3, so settings can be checked without loading torch.
+"""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -27,30 +31,31 @@ from longstride.exploration.settings import ExplorerSettings
 from longstride.inputs import Count, PositiveCount, Share
 from longstride.integrations.zoo import linear_start
 
-_OPTIMIZER_HOMES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like"}
-
-
-_FOR_SDE = ("squash_output", "full_std", "use_expln")  # of the policy's arguments
+_OPTIMIZER_MODULES = {"RMSpropTFLike": "stable_baselines3.common.sb2_compat.rmsprop_tf_like"}
+_SDE_POLICY_KWARGS = ("squash_output", "full_std", "use_expln")  # These apply only with gSDE.
 TrainFreq = PositiveCount | tuple[PositiveCount, Literal["episode"]]
 
 
 class SB3Settings(Settings):
+    """The settings that all Stable-Baselines3 learners share."""
+
     library = "sb3"
     has_network = True
     raw_observations = True
     takes_masks = False
 
     n_envs: Annotated[int, Field(ge=1, le=4096)] = 1
-    policy: Any = "auto"  # by the observation; or one of SB3's names, or module:Name
+    policy: Any = "auto"  # "auto" suits the observations. Or give SB3's name, or module:Name.
     policy_kwargs: dict[str, Any] = Field(default_factory=dict)
     learning_rate: Any  # a number, or a function of the progress that remains
     lr_schedule: Literal["constant", "linear"] = "constant"
     max_grad_norm: Positive = 0.5
-    normalize: bool = False  # observations, with VecNormalize
+    normalize: bool = False  # whether VecNormalize standardises the observations
     normalize_reward: bool = False
 
     @property
     def hidden_layers(self) -> Sequence[int]:
+        """The widths of the policy's hidden layers, from `net_arch`, or (64, 64) without it."""
         layers = self.policy_kwargs.get("net_arch", (64, 64))
         if isinstance(layers, dict):
             layers = layers.get("pi", ())
@@ -76,14 +81,15 @@ class SB3Settings(Settings):
 
     @field_validator("discount")
     @classmethod
-    def _can_be_honoured(cls, value: Any) -> Any:
+    def _refuse_step_discount(cls, value: Any) -> Any:
         if value == "step":
             raise ValueError("Stable-Baselines3 has one gamma for every decision")
         return value
 
     @field_validator("learning_rate")
     @classmethod
-    def _is_a_rate(cls, value: Any) -> Any:
+    def _check_learning_rate(cls, value: Any) -> Any:
+        """Accept a positive number, or a schedule given as a function or as `module:name`."""
         value = cls._load_code(value)
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         if not callable(value) and not (is_number and 0 < value < 1e9):
@@ -93,19 +99,25 @@ class SB3Settings(Settings):
     @field_validator("policy", "policy_kwargs")
     @classmethod
     def _load_code(cls, value: Any) -> Any:
-        """Load each `module:Name`. Names such as `nn.ReLU`, `ReLU` or `Adam` mean torch's own."""
+        """Replace each `module:Name` in a value, or in a nested dictionary, by the code it names.
+
+        For `activation_fn` and `optimizer_class`, names such as `nn.ReLU`, `ReLU` or `Adam` mean
+        torch's own classes.
+        """
         if isinstance(value, dict):
             value = dict(value)
             if isinstance(name := value.get("activation_fn"), str) and ":" not in name:
                 value["activation_fn"] = f"torch.nn:{name.rpartition('.')[2]}"
             if isinstance(name := value.get("optimizer_class"), str) and ":" not in name:
                 name = name.rpartition(".")[2]
-                value["optimizer_class"] = f"{_OPTIMIZER_HOMES.get(name, 'torch.optim')}:{name}"
+                value["optimizer_class"] = f"{_OPTIMIZER_MODULES.get(name, 'torch.optim')}:{name}"
             return {key: cls._load_code(each) for key, each in value.items()}
         return plugins.load(value, "class") if isinstance(value, str) and ":" in value else value
 
 
 class _OnPolicy(SB3Settings):
+    """The settings that A2C and the kinds of PPO share."""
+
     family = "on-policy"
     n_networks = 2  # the policy and the value function
 
@@ -130,7 +142,9 @@ class _OnPolicy(SB3Settings):
 
 
 class _WithSDE(Settings):
-    use_sde: bool = False  # only in a Box
+    """The settings of the algorithms that offer generalised state-dependent exploration (gSDE)."""
+
+    use_sde: bool = False  # It needs continuous actions.
     sde_sample_freq: Annotated[int, Field(ge=-1)] = -1
 
     @property
@@ -145,6 +159,8 @@ class _WithSDE(Settings):
 
 
 class SB3A2CSettings(_OnPolicy, _WithSDE):
+    """The settings of `sb3:A2C`."""
+
     learning_rate: Any = 7e-4
     n_steps: PositiveCount = 5
     gae_lambda: Share = 1.0
@@ -160,6 +176,8 @@ class SB3A2CSettings(_OnPolicy, _WithSDE):
 
 
 class _PPO(_OnPolicy):
+    """The settings that PPO, MaskablePPO and RecurrentPPO share."""
+
     reuses_rollouts = True
 
     learning_rate: Any = 3e-4
@@ -182,7 +200,8 @@ class _PPO(_OnPolicy):
 
     @field_validator("clip_range", "clip_range_vf")
     @classmethod
-    def _is_a_range(cls, value: Any, info: ValidationInfo) -> Any:
+    def _check_clip_range(cls, value: Any, info: ValidationInfo) -> Any:
+        """Accept a positive number, a linear decay such as `lin_0.2`, or a schedule function."""
         value = cls._load_code(value)
         if callable(value) or (value is None and info.field_name == "clip_range_vf"):
             return value
@@ -204,16 +223,18 @@ class _PPO(_OnPolicy):
 
 
 class SB3PPOSettings(_PPO, _WithSDE):
-    pass
+    """The settings of `sb3:PPO`."""
 
 
 class SB3MaskablePPOSettings(_PPO):
+    """The settings of `sb3:MaskablePPO`, sb3-contrib's PPO with action masks."""
+
     takes_masks = True
 
     @model_validator(mode="after")
     def _has_no_minibatch_of_one(self) -> "SB3MaskablePPOSettings":
-        last = (self.n_steps * self.n_envs - 1) % self.batch_size + 1
-        if self.normalize_advantage and last == 1:
+        last_minibatch_size = (self.n_steps * self.n_envs - 1) % self.batch_size + 1
+        if self.normalize_advantage and last_minibatch_size == 1:
             raise ValueError(
                 "MaskablePPO can't normalise the advantages of a minibatch of one. Choose a "
                 "batch_size over 1 that divides n_steps times n_envs"
@@ -222,6 +243,8 @@ class SB3MaskablePPOSettings(_PPO):
 
 
 class SB3RecurrentPPOSettings(_PPO, _WithSDE):
+    """The settings of `sb3:RecurrentPPO`, sb3-contrib's PPO with an LSTM."""
+
     n_steps: PositiveCount = 128
     batch_size: PositiveCount = 128
 
@@ -233,13 +256,15 @@ class SB3RecurrentPPOSettings(_PPO, _WithSDE):
 
 
 class _WithReplay(SB3Settings):
+    """The settings that the off-policy algorithms share: DQN, QRDQN, SAC and TD3."""
+
     family = "replay"
 
     buffer_size: PositiveCount = 1_000_000
     learning_starts: Count = 100
     batch_size: PositiveCount
     train_freq: TrainFreq
-    gradient_steps: Annotated[int, Field(ge=-1)] = 1  # -1 is one for each transition
+    gradient_steps: Annotated[int, Field(ge=-1)] = 1  # -1 means one for each new transition.
     n_steps: PositiveCount = 1
 
     @property
@@ -267,6 +292,8 @@ class _WithReplay(SB3Settings):
 
 
 class SB3DQNSettings(_WithReplay):
+    """The settings of `sb3:DQN`."""
+
     n_target_networks = 1
 
     learning_rate: Any = 1e-4
@@ -285,12 +312,14 @@ class SB3DQNSettings(_WithReplay):
 
     def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
         reasons = super().idle(explorer)
-        if explorer is not None:  # Without one, the schedule is that of its own epsilon-greedy.
+        if explorer is not None:  # Without an explorer, SB3's epsilon-greedy uses the schedule.
             reasons |= idle_in_schedule(explorer, self.exploration_final_eps)
         return reasons
 
 
 class SB3QRDQNSettings(SB3DQNSettings):
+    """The settings of `sb3:QRDQN`, sb3-contrib's quantile-regression DQN."""
+
     learning_rate: Any = 5e-5
     exploration_fraction: Annotated[float, Field(gt=0, le=1)] = 0.005
     exploration_final_eps: Share = 0.01
@@ -318,6 +347,8 @@ class SB3BoxSettings(_WithReplay):
 
 
 class SB3SACSettings(SB3BoxSettings, _WithSDE):
+    """The settings of `sb3:SAC`."""
+
     learning_rate: Any = 3e-4
     ent_coef: Weight | Annotated[str, Field(pattern=r"^auto(_\d+\.?\d*)?$")] = "auto"
     target_entropy: float | Literal["auto"] = "auto"
@@ -335,6 +366,8 @@ class SB3SACSettings(SB3BoxSettings, _WithSDE):
 
 
 class SB3TD3Settings(SB3BoxSettings):
+    """The settings of `sb3:TD3`."""
+
     n_target_networks = 3
 
     learning_rate: Any = 1e-3
@@ -344,6 +377,11 @@ class SB3TD3Settings(SB3BoxSettings):
 
 
 def without_sde(settings: Any) -> Any:
-    """Return the settings for a variant whose macros need discrete actions."""
-    kept = {key: value for key, value in settings.policy_kwargs.items() if key not in _FOR_SDE}
-    return settings.model_copy(update={"use_sde": False, "policy_kwargs": kept})
+    """Return a copy of the settings with gSDE switched off, and without its `policy_kwargs`.
+
+    A variant with macros has discrete actions, on which gSDE can't be used.
+    """
+    policy_kwargs = {
+        key: value for key, value in settings.policy_kwargs.items() if key not in _SDE_POLICY_KWARGS
+    }
+    return settings.model_copy(update={"use_sde": False, "policy_kwargs": policy_kwargs})

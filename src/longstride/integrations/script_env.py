@@ -1,4 +1,4 @@
-"""The lines of a handed-over script that make its environment for `wrap`."""
+"""Write the lines that make the environment in the training scripts that `tune` generates."""
 
 import gymnasium as gym
 
@@ -8,11 +8,16 @@ from longstride.integrations.literals import Source, UnwritableError, checked_na
 
 
 def make_env_call(env: Environment, source: Source) -> str:
-    """Write the call that makes the environment. `wrap` reads its wrappers from `variant.json`."""
+    """Return the source of the `longstride.make_env` call that makes `env` without its wrappers.
+
+    The script's `wrap` adds the wrappers from `variant.json`. So UnwritableError is raised if a
+    wrapper can't be imported, or has an argument that JSON can't hold.
+    """
     for wrapper in env.preprocessing.wrappers:
         checked_name(wrapper.name)
         for key, value in wrapper.args.items():
-            is_shape = key == "shape" and isinstance(value, tuple)  # which is made a tuple again
+            # JSON turns a tuple into a list, but a `shape` is made a tuple again when it is read.
+            is_shape = key == "shape" and isinstance(value, tuple)
             if not survives_json(list(value) if is_shape else value):
                 raise UnwritableError(
                     f"The argument {key}={value!r} of {wrapper.name} can't be kept in "
@@ -22,10 +27,14 @@ def make_env_call(env: Environment, source: Source) -> str:
 
 
 def renumbering(config: RunConfig, actions: gym.Space, source: Source) -> list[str]:
-    """Write the line that numbers actions from 0, as training did, where `wrap` doesn't."""
-    is_kept = not config.variant.macros and config.variant.durations == 1
-    if not (is_kept and isinstance(actions, gym.spaces.Discrete) and actions.start):
+    """Return a line of script that renumbers Discrete actions from 0, or no line if none is needed.
+
+    Training always numbers actions from 0. For a variant without macros or durations, `wrap` keeps
+    the environment's own `start`, so the script has to shift the actions itself.
+    """
+    keeps_numbering = not config.variant.macros and config.variant.durations == 1
+    if not (keeps_numbering and isinstance(actions, gym.spaces.Discrete) and actions.start):
         return []
     source.imports.add("import gymnasium as gym")
-    from_0 = f"lambda action: action + {actions.start}, gym.spaces.Discrete({actions.n})"
-    return [f"env = gym.wrappers.TransformAction(env, {from_0})"]
+    arguments = f"lambda action: action + {actions.start}, gym.spaces.Discrete({actions.n})"
+    return [f"env = gym.wrappers.TransformAction(env, {arguments})"]

@@ -1,4 +1,7 @@
-"""Read the RL Zoo's spellings of settings. What the Zoo would run as Python is only parsed."""
+"""Translate hyperparameters from the notation of the RL Baselines3 Zoo into Longstride's.
+
+The Zoo passes some strings to `eval`. Here they are only parsed, and never run.
+"""
 
 import ast
 import re
@@ -8,8 +11,8 @@ from typing import Any
 from longstride.errors import InputError
 
 _LINEAR = re.compile(r"lin_(\d*\.?\d+(?:e[+-]?\d+)?)", re.IGNORECASE)
-_NORMALIZES = {"norm_obs": "normalize", "norm_reward": "normalize_reward"}
-# The keys of a Zoo entry that are no settings of a learner, with what stands for each here.
+_NORMALIZE_KEYS = {"norm_obs": "normalize", "norm_reward": "normalize_reward"}
+# The keys of a Zoo entry that configure the study and not the learner, with our option for each.
 STUDY_KEYS = {
     "n_timesteps": "--steps, or steps= in Python",
     "env_kwargs": "--env-arg, or env_args= in Python",
@@ -25,7 +28,10 @@ def refuse_study_key(key: str) -> None:
 
 
 def linear_start(value: Any) -> float | None:
-    """Return the start of a linear schedule that falls to 0, such as 0.2 for `lin_0.2`."""
+    """Return the initial value of a Zoo schedule that decays linearly to 0: 0.2 for `lin_0.2`.
+
+    The result is None for a value that is no such schedule.
+    """
     match = _LINEAR.fullmatch(value) if isinstance(value, str) else None
     return float(match[1]) if match else None
 
@@ -36,33 +42,40 @@ def from_zoo(learner: str, given: Mapping[str, Any], keys: Collection[str]) -> d
     >>> from_zoo("ppo", {"learning_rate": "lin_3e-4"}, ["learning_rate", "lr_schedule"])
     {'learning_rate': 0.0003, 'lr_schedule': 'linear'}
     """
-    ours = dict(given)
+    settings = dict(given)
     for key in ("policy_kwargs", "normalize"):
-        if isinstance(text := ours.get(key), str) and text.lstrip().startswith(("dict(", "{")):
-            ours[key] = python_table(key, text)
-    if isinstance(ours.get("normalize"), Mapping):
-        ours = normalizes(ours.pop("normalize")) | ours
-    if (rate := linear_start(ours.get("learning_rate"))) is not None and "lr_schedule" in keys:
-        if ours.setdefault("lr_schedule", "linear") != "linear":
+        if isinstance(text := settings.get(key), str) and text.lstrip().startswith(("dict(", "{")):
+            settings[key] = parse_python_dict(key, text)
+    if isinstance(settings.get("normalize"), Mapping):
+        settings = normalize_settings(settings.pop("normalize")) | settings
+    if (rate := linear_start(settings.get("learning_rate"))) is not None and "lr_schedule" in keys:
+        if settings.setdefault("lr_schedule", "linear") != "linear":
             raise InputError(f"learning_rate={given['learning_rate']} needs lr_schedule=linear.")
-        ours["learning_rate"] = rate
+        settings["learning_rate"] = rate
     schedules_clipping = "clip_range_vf" in keys  # Stable-Baselines3's two ranges take schedules.
-    if linear_start(ours.get("clip_range")) is not None and not schedules_clipping:
+    if linear_start(settings.get("clip_range")) is not None and not schedules_clipping:
         raise InputError(f"{learner}'s clip_range is constant. Give a number, or use sb3:PPO.")
-    if isinstance(pair := ours.get("train_freq"), list | tuple) and list(pair[1:]) == ["step"]:
-        ours["train_freq"] = pair[0]
-    return ours
+    if isinstance(pair := settings.get("train_freq"), list | tuple) and list(pair[1:]) == ["step"]:
+        settings["train_freq"] = pair[0]
+    return settings
 
 
-def normalizes(table: Mapping[str, Any]) -> dict[str, Any]:
-    """Translate the Zoo's `normalize` table. As in VecNormalize, both flags default to true."""
-    if others := table.keys() - _NORMALIZES.keys():
+def normalize_settings(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn the Zoo's `normalize` dictionary into the settings `normalize` and `normalize_reward`.
+
+    As in VecNormalize, both flags default to true.
+    """
+    if others := table.keys() - _NORMALIZE_KEYS.keys():
         raise InputError(f"normalize takes norm_obs and norm_reward, but not {min(others)}.")
-    return {ours: table.get(theirs, True) for theirs, ours in _NORMALIZES.items()}
+    return {ours: table.get(theirs, True) for theirs, ours in _NORMALIZE_KEYS.items()}
 
 
-def python_table(key: str, text: str) -> Any:
-    """Parse a dict that the Zoo would run as Python. Nothing is run, and `nn.ReLU` stays a name."""
+def parse_python_dict(key: str, text: str) -> Any:
+    """Parse a string such as `dict(net_arch=[64], activation_fn=nn.ReLU)` without running it.
+
+    Names such as `nn.ReLU` become strings, and tuples become lists. `key` is the name of the
+    setting, for the error message.
+    """
 
     def read(node: ast.expr) -> Any:
         match node:
