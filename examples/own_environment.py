@@ -6,12 +6,15 @@ import longstride
 
 
 class Corridor(gym.Env):
-    """Twelve steps to the right pay 1. A random walk seldom gets that far in time."""
+    """A corridor that pays 1 for reaching its end, 12 steps to the right.
+
+    A random walk seldom gets that far within the time limit.
+    """
 
     action_space = gym.spaces.Discrete(2)
     observation_space = gym.spaces.Discrete(13)
 
-    def get_action_meanings(self):  # optional: it lets macros go by name
+    def get_action_meanings(self):  # This is optional, and gives the actions in macros their names.
         return ["LEFT", "RIGHT"]
 
     def reset(self, *, seed=None, options=None):

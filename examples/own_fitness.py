@@ -7,7 +7,7 @@ import longstride
 
 
 def fitness(macro, seed):
-    """Train a little Q-learner, and return its mean reward an episode."""
+    """Train a small tabular Q-learner with this macro, and return its mean episode return."""
     env = longstride.MacroActions(gym.make("longstride/Gridworld-v0"), [macro] if macro else [])
     rng = np.random.default_rng(seed)
     q = rng.normal(0, 0.01, (22 * 11, env.action_space.n))

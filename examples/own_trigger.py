@@ -1,4 +1,4 @@
-"""Decide for yourself when to explore.
+"""Write a trigger of your own, which decides when the agent switches to exploring.
 
 From this folder, the flag is --explore switching:trigger=own_trigger:WhenBored
 """
@@ -9,18 +9,22 @@ import longstride
 
 
 class WhenBored:
-    """Fires after 30 steps without a positive reward."""
+    """A trigger that starts exploring after 30 steps without a positive reward."""
 
     def __init__(self, n_envs, rng):
-        self.dull_steps = np.zeros(n_envs, dtype=int)
+        self.steps_without_reward = np.zeros(n_envs, dtype=int)
 
     def fire(self, moment):
-        fires = moment.is_free & (self.dull_steps >= 30)
-        self.dull_steps[fires] = 0
+        """Return a flag for each environment that should start exploring at this step."""
+        fires = moment.is_free & (self.steps_without_reward >= 30)
+        self.steps_without_reward[fires] = 0
         return fires
 
     def observe(self, rewards, dones, discounts):
-        self.dull_steps = np.where((rewards > 0) | dones, 0, self.dull_steps + 1)
+        """Count the step just taken, and restart the count after a reward or an episode's end."""
+        self.steps_without_reward = np.where(
+            (rewards > 0) | dones, 0, self.steps_without_reward + 1
+        )
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ else:  # a far shorter study than the default
         "CartPole-v1", learner="sb3:PPO", settings=settings, steps="1k", budget=2, confirm=2
     )
 
-# It holds its own normalisation and macros, so it plays on the plain environment.
+# The agent applies its own normalisation and macros, so it plays on the plain environment.
 agent = longstride.load_agent(found)
 envs = make_vec_env("CartPole-v1", n_envs=8, seed=0)
 mean, _ = evaluate_policy(agent, envs, n_eval_episodes=16, deterministic=agent.deterministic)

@@ -1,4 +1,7 @@
-"""Ask whether strides help your own Stable-Baselines3 script. Marked lines are new."""
+"""Test whether repeating actions helps your own Stable-Baselines3 script.
+
+The comments mark the lines that differ from an ordinary script.
+"""
 
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env

@@ -1,4 +1,7 @@
-"""Tune strides for a single-file training loop, here REINFORCE. Marked lines are new."""
+"""Find macros and action repeats that help a single-file training loop, here REINFORCE.
+
+The comments mark the lines that differ from an ordinary script.
+"""
 
 import gymnasium as gym
 import numpy as np
@@ -18,21 +21,21 @@ def learner(make_env, steps, seed, learning_rate=0.02, gamma=0.97):  # new
     optimizer = torch.optim.Adam(actor.parameters(), learning_rate)
     observations, _ = envs.reset(seed=seed)
     while True:  # changed: Longstride ends it when the steps are spent
-        logs, rewards, ends = [], [], []
+        log_probs, rewards, dones = [], [], []
         for _ in range(32):
             policy = torch.distributions.Categorical(logits=actor(torch.tensor(observations)))
             actions = policy.sample()
             observations, reward, terminated, truncated, _ = envs.step(actions.numpy())
-            logs.append(policy.log_prob(actions))
+            log_probs.append(policy.log_prob(actions))
             rewards.append(reward)
-            ends.append(terminated | truncated)
+            dones.append(terminated | truncated)
 
         returns = np.array(rewards)
         for t in reversed(range(len(returns) - 1)):
-            returns[t] += gamma * returns[t + 1] * ~ends[t]
+            returns[t] += gamma * returns[t + 1] * ~dones[t]
         advantages = returns - returns.mean(axis=1, keepdims=True)
         optimizer.zero_grad()
-        (-torch.stack(logs) * torch.tensor(advantages)).mean().backward()
+        (-torch.stack(log_probs) * torch.tensor(advantages)).mean().backward()
         optimizer.step()
         yield lambda observation: actor(torch.tensor(observation)).argmax()  # new
 

@@ -132,7 +132,7 @@ def test_the_agent_stacks_what_training_does(actions, monkeypatch):
         for step in range(5):
             action, state = agent.predict(observation, state, episode_start=step == 0)
             observation = env.step(action)[0]
-            decisions += [state.actions] * int(state.played[0] == 1)
+            decisions += [state.actions] * int(state.steps_taken[0] == 1)
     assert len(decisions) < 15
     with config.open([0]) as executor:
         for stacks, decision in zip(seen, decisions, strict=True):

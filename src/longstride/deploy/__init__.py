@@ -1,1 +1,1 @@
-"""Use what a study found: wrap an environment in it, or film its agent."""
+"""Use a study's outcome: load its agent, film that agent, or wrap an environment as advised."""

@@ -1,4 +1,11 @@
-"""A trained agent, which plays on the plain environment one primitive step at a time."""
+"""The trained agent that `load_agent` returns, which acts one primitive step at a time.
+
+A primitive step is one step of the plain environment. A decision is one output of the policy, and
+may last several primitive steps, as a macro or a repeated action does. The agent keeps the decision
+in progress in a state that the caller passes back, so the environment needs no wrapper for macros.
+A codebook is a finite table of actions that stands in for a continuous or multi-dimensional action
+space.
+"""
 
 import functools
 from typing import Any, NamedTuple
@@ -10,7 +17,7 @@ import numpy as np
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import RunConfig, load_weights
 from longstride.deploy.entry_wrappers import EntryWrappers, EpisodeState
-from longstride.deploy.observations import fits, refuse_faults, rows_of
+from longstride.deploy.observations import fits, refuse_faults, split_batch
 from longstride.envs.actions import as_mask, mask_in, members_of, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
@@ -33,18 +40,23 @@ class AgentState(NamedTuple):
     """What an agent carries from one step to the next. Each array has a row for each episode."""
 
     actions: np.ndarray  # the decision in progress
-    played: np.ndarray  # how many of its primitive steps have been taken
-    memory: np.ndarray  # of a recurrent policy
-    past: np.ndarray  # the earlier observations and actions, of an agent with a history
+    steps_taken: np.ndarray  # how many primitive steps of that decision have been taken
+    memory: np.ndarray  # the hidden state of a recurrent policy
+    past: np.ndarray  # the earlier observations and actions, if the agent has a history
 
 
 class Agent:
-    """It applies the normalisation, codebook, macros and history that it was trained with.
+    """A trained agent, with Stable-Baselines3's `predict`, that plays on the plain environment.
+
+    It applies the normalisation, codebook, macros and history that it was trained with.
 
     Attributes:
-        deterministic: Whether it takes its likeliest action, unless `predict` is told otherwise.
-        checks: Whether it refuses observations outside their space. It always refuses NaN.
-        lacks_statistics: Whether its NormalizeObservation has yet to get those of training.
+        observation_space: The observation space of the environment that the agent plays.
+        action_space: The action space of that environment.
+        deterministic: Whether `predict` takes the likeliest action by default, or samples.
+        checks: Whether `predict` refuses observations outside their space. It always refuses NaN.
+        lacks_statistics: Whether the agent trained under the user's NormalizeObservation, and no
+            such wrapper has been given the statistics of training. If so, `predict` refuses to act.
     """
 
     def __init__(
@@ -57,7 +69,11 @@ class Agent:
         deterministic: bool,
         checks: bool = True,
     ) -> None:
-        """`weights` are the policy's, as they were saved, and are only needed for pickling."""
+        """Make an agent from the configuration of its run and its trained policy.
+
+        `weights` is the content of the policy's saved weights file, which only pickling needs.
+        `wrappers` are those that the agent must apply itself, because its environment lacks them.
+        """
         self.deterministic, self.checks, self.lacks_statistics = deterministic, checks, False
         self._config, self._weights, self._wrappers = config, weights, wrappers
         self._was_state_left_out = False
@@ -66,21 +82,26 @@ class Agent:
         self._history = config.history
         self._rng = generator(config.seed, "agent")
         env, preprocessing = config.env, config.env.preprocessing
-        bare: Any = gym.Env()
+        bare: Any = gym.Env()  # It has only spaces, for the preprocessing wrappers to read.
         if env.spaces is None:
-            made = as_gymnasium(env)
-            bare.observation_space, bare.action_space = made.observation_space, made.action_space
+            probe = as_gymnasium(env)
+            bare.observation_space, bare.action_space = probe.observation_space, probe.action_space
         else:
             bare.observation_space, bare.action_space = env.spaces
-        self._seen_space, self._own_actions = bare.observation_space, bare.action_space
-        played = wrappers.env.unwrapped if wrappers else bare
-        self.observation_space, self.action_space = played.observation_space, played.action_space
-        self._coded = Preprocessing(codebook=preprocessing.codebook).apply(bare)
-        seen = preprocess_observations(bare, preprocessing.observations)
+        # These are the spaces of training, outside all wrappers. The public ones are the spaces
+        # of the environment to be played, which lacks the wrappers that the agent applies itself.
+        self._wrapped_observation_space = bare.observation_space
+        self._wrapped_action_space = bare.action_space
+        plain = wrappers.env.unwrapped if wrappers else bare
+        self.observation_space, self.action_space = plain.observation_space, plain.action_space
+        self._codebook_env = Preprocessing(codebook=preprocessing.codebook).apply(bare)
+        preprocessed = preprocess_observations(bare, preprocessing.observations)
         self._encoding = (
-            None if config.settings.raw_observations else encoding(seen.observation_space)
+            None if config.settings.raw_observations else encoding(preprocessed.observation_space)
         )
-        self._convert = observation_converter(seen if self._encoding else with_plain_spaces(seen))
+        self._convert = observation_converter(
+            preprocessed if self._encoding else with_plain_spaces(preprocessed)
+        )
 
     def predict(
         self,
@@ -94,24 +115,42 @@ class Agent:
 
         Args:
             observation: One observation of the environment, or a batch of them.
-            state: What the last call returned, which holds the macro in progress and the history.
-                None starts afresh. An agent that has a state refuses to play on without it.
-            episode_start: True where an episode starts, which drops the state.
-            deterministic: Whether to take the likeliest action. By default, as it was scored.
+            state: The state that the last call returned, which holds the macro in progress and the
+                history. None starts afresh. An agent that needs a state raises an error if it is
+                left out twice in a row within an episode.
+            episode_start: True where an episode starts, which resets that episode's state. Give
+                one flag, or one for each observation.
+            deterministic: Whether to take the likeliest action, or to sample one. By default the
+                agent acts as it did when it was scored.
             action_masks: The allowed actions, as sb3-contrib's MaskablePPO takes them, or None at
                 a step that has no mask. An agent that was trained with masks needs them.
+
+        Returns:
+            The action for the environment's `step`, or a batch of actions for a batch of
+            observations, and the state to pass to the next call.
+
+        >>> import longstride
+        >>> result = longstride.train("maze", learner="q", steps=200, seed=0, progress=False)
+        >>> agent, env = longstride.load_agent(result), longstride.make_env("maze")
+        >>> observation, info = env.reset(seed=0)
+        >>> state = None
+        >>> for _ in range(3):
+        ...     action, state = agent.predict(observation, state)
+        ...     observation, reward, terminated, truncated, info = env.step(action)
+        >>> env.action_space.contains(action)
+        True
         """
         if self.lacks_statistics:
             raise InputError(
                 "This agent needs the statistics that your NormalizeObservation had in training. "
                 "Give load_agent env=, the environment that it will play."
             )
-        # An observation that only fits above the wrappers has been through them already.
+        # An observation that fits only the wrapped space has been through the wrappers already.
         is_plain = fits(self.observation_space, observation)
-        is_wrapped = not is_plain and fits(self._seen_space, observation)
+        is_wrapped = not is_plain and fits(self._wrapped_observation_space, observation)
         wrappers = None if is_wrapped else self._wrappers
-        space = self._seen_space if is_wrapped else self.observation_space
-        observations, is_batch = rows_of(space, observation)
+        space = self._wrapped_observation_space if is_wrapped else self.observation_space
+        observations, is_batch = split_batch(space, observation)
         for each in observations:
             refuse_faults(space, each, self.checks)
         count = len(observations)
@@ -119,14 +158,15 @@ class Agent:
         if len(starts) not in (1, count):
             raise InputError(f"episode_start is of {len(starts)} episodes, and there are {count}.")
         starts = np.broadcast_to(starts, count)
-        masks = self._given_masks(action_masks, space, observations)
-        state = self._given_state(state, starts, has_wrappers=wrappers is not None)
-        is_likeliest = self.deterministic if deterministic is None else deterministic
+        masks = self._checked_masks(action_masks, space, observations)
+        state = self._checked_state(state, starts, has_wrappers=wrappers is not None)
+        if deterministic is None:
+            deterministic = self.deterministic
         if wrappers is None:
-            actions, state = self._act(observations, state, starts, is_likeliest, masks)
+            actions, state = self._act(observations, state, starts, deterministic, masks)
         else:
-            actions, state = self._act_through(
-                wrappers, observations, state, starts, is_likeliest, masks
+            actions, state = self._act_through_wrappers(
+                wrappers, observations, state, starts, deterministic, masks
             )
         return actions if is_batch else actions[0], state
 
@@ -136,9 +176,13 @@ class Agent:
         parts = cloudpickle.dumps((self._config, self._weights, self._wrappers))
         return _rebuilt, (parts,), {name: getattr(self, name) for name in names}
 
-    def _given_state(self, state: Any, starts: np.ndarray, has_wrappers: bool) -> Any:
-        """Return the state. One call may leave it out, but a second has dropped the first's."""
-        is_left_out, blank = state is _LEFT_OUT, self._blank(1)
+    def _checked_state(self, state: Any, starts: np.ndarray, has_wrappers: bool) -> Any:
+        """Check the `state` that `predict` was given, and return it, or None to start afresh.
+
+        One call may leave the state out. If the next call does so too within an episode, the caller
+        is discarding the state, and an agent that needs one raises an InputError.
+        """
+        is_left_out, blank = state is _LEFT_OUT, self._blank_state(1)
         has_state = self._strides.longest > 1 or blank.memory.size or blank.past.size
         is_dropped = is_left_out and self._was_state_left_out and not starts.all()
         if is_dropped and (has_state or has_wrappers):
@@ -152,31 +196,38 @@ class Agent:
             return None
         if not isinstance(state, list if has_wrappers else AgentState):
             raise InputError(f"The state is what predict last returned, or None, not {state!r}.")
-        if (count := len(state.played if isinstance(state, AgentState) else state)) != len(starts):
+        count = len(state.steps_taken if isinstance(state, AgentState) else state)
+        if count != len(starts):
             raise InputError(f"The state is of {count} episodes, and there are {len(starts)}.")
         return state
 
-    def _act_through(
+    def _act_through_wrappers(
         self,
         wrappers: EntryWrappers,
         observations: list[Any],
         state: list[EpisodeState] | None,
         starts: np.ndarray,
-        is_likeliest: bool,
+        deterministic: bool,
         masks: np.ndarray | None,
     ) -> tuple[np.ndarray, list[EpisodeState]]:
-        """Take each episode's plain observation through the wrappers, and its action back."""
+        """Return an action and a next state for each plain observation, by way of the wrappers.
+
+        Each observation passes out through the wrappers to the policy, and the policy's action
+        passes back in through them.
+        """
 
         def decide(
-            mask: np.ndarray | None, seen: Any, own: AgentState | None
+            mask: np.ndarray | None, wrapped: Any, agent_state: AgentState | None
         ) -> tuple[Any, AgentState]:
             try:
-                refuse_faults(self._seen_space, seen, self.checks)
+                refuse_faults(self._wrapped_observation_space, wrapped, self.checks)
             except InputError as error:
                 raise wrappers.refusal(str(error)) from error
-            one = None if mask is None else mask[None]
-            actions, own = self._act([seen], own, np.zeros(1, bool), is_likeliest, one)
-            return actions[0], own
+            mask_row = None if mask is None else mask[None]
+            actions, agent_state = self._act(
+                [wrapped], agent_state, np.zeros(1, bool), deterministic, mask_row
+            )
+            return actions[0], agent_state
 
         outcomes = []
         for i, observation in enumerate(observations):
@@ -192,61 +243,73 @@ class Agent:
         observations: list[Any],
         state: AgentState | None,
         starts: np.ndarray,
-        is_likeliest: bool,
+        deterministic: bool,
         given_masks: np.ndarray | None,
     ) -> tuple[np.ndarray, AgentState]:
-        """Go on with each episode's decision, or make a new one where that has ended."""
-        count, masks = len(observations), self._masks(given_masks)
-        actions, played, memory, past = map(
-            np.array, self._blank(count) if state is None else state
+        """Return the next primitive action of each episode, and the next state.
+
+        An episode continues its decision in progress. The policy is asked for a new decision only
+        where the episode starts, the last decision has ended, or the mask forbids its next action.
+        """
+        count, masks = len(observations), self._primitive_masks(given_masks)
+        actions, steps_taken, memory, past = map(
+            np.array, self._blank_state(count) if state is None else state
         )
         starts = starts | (state is None)
         memory[starts] = past[starts] = 0
-        seen = self._encoded(observations)
+        inputs = self._encoded(observations)
         if self._history is not None:
-            seen = self._history.stacks(past, seen)
-        decides = starts | (played >= self._strides.lengths(actions))
+            inputs = self._history.stacks(past, inputs)
+        needs_decision = starts | (steps_taken >= self._strides.lengths(actions))
         if masks is not None:  # A macro ends before an action that is not allowed.
-            for i in (~decides).nonzero()[0]:
-                following = self._strides.primitives(actions[[i]], played[i])
-                decides[i] = not self._strides.permits(masks[[i]], following)[0]
-        if decides.any():
-            allowed = None if masks is None else self._strides.allowed(masks[decides])
+            for i in (~needs_decision).nonzero()[0]:
+                following = self._strides.primitives(actions[[i]], steps_taken[i])
+                needs_decision[i] = not self._strides.permits(masks[[i]], following)[0]
+        if needs_decision.any():
+            allowed = None if masks is None else self._strides.allowed(masks[needs_decision])
             if allowed is not None and not self._strides.can_choose(allowed):
                 raise InputError("The action mask allows no action.")
-            distribution, _, remembered = self._policy.predict(
-                seen[decides], allowed, memory[decides]
+            distribution, _, next_memory = self._policy.predict(
+                inputs[needs_decision], allowed, memory[needs_decision]
             )
-            actions[decides] = (
-                distribution.mode() if is_likeliest else distribution.sample(self._rng)
+            actions[needs_decision] = (
+                distribution.mode() if deterministic else distribution.sample(self._rng)
             )
-            played[decides] = 0
-            if remembered is not None:
-                memory[decides] = remembered
-        primitives = [self._strides.primitives(actions[[i]], k)[0] for i, k in enumerate(played)]
+            steps_taken[needs_decision] = 0
+            if next_memory is not None:
+                memory[needs_decision] = next_memory
+        primitives = [
+            self._strides.primitives(actions[[i]], k)[0] for i, k in enumerate(steps_taken)
+        ]
         if self._history is not None:
-            past = self._history.pasts(seen, np.array(primitives))
-        own = np.array([self._own_action(each) for each in primitives])
-        return own, AgentState(actions, played + 1, memory, past)
+            past = self._history.pasts(inputs, np.array(primitives))
+        env_actions = np.array([self._env_action(each) for each in primitives])
+        return env_actions, AgentState(actions, steps_taken + 1, memory, past)
 
-    def _blank(self, count: int) -> AgentState:
-        played = np.zeros(count, np.int64)
+    def _blank_state(self, count: int) -> AgentState:
+        """Return the state of `count` episodes that have not yet begun."""
+        steps_taken = np.zeros(count, np.int64)
         past = np.zeros((count, 0)) if self._history is None else self._history.blank(count)
         return AgentState(
-            self._strides.blank(count), played, self._policy.blank_memory(count), past
+            self._strides.blank(count), steps_taken, self._policy.blank_memory(count), past
         )
 
     def _encoded(self, observations: list[Any]) -> np.ndarray:
-        shape, dtype, last = self._encoding or ((), "object", None)
+        """Preprocess observations as training did, and stack them into a batch for the policy."""
+        shape, dtype, encode = self._encoding or ((), "object", None)
         encoded = np.empty((len(observations), *shape), dtype)
         for i, each in enumerate(map(self._convert, observations)):
-            encoded[i] = last(each) if last else each
+            encoded[i] = encode(each) if encode else each
         return encoded
 
-    def _given_masks(
+    def _checked_masks(
         self, given: Any, space: gym.Space, observations: list[Any]
     ) -> np.ndarray | None:
-        """Return a row of allowed primitive actions for each observation, or None for no masks."""
+        """Check the `action_masks` given to `predict`, and return one row for each observation.
+
+        If none were given, they are read from the observations where those hold them. The result is
+        None if no mask applies.
+        """
         if self._layout.box is not None:
             return None
         if (given is None or given is _LEFT_OUT) and self._has_masks and observes_mask(space):
@@ -259,7 +322,7 @@ class Agent:
         if given is _LEFT_OUT or (flat := as_mask(given)) is None:
             return None
         width, rest = divmod(flat.size, len(observations))
-        actions = self._own_actions
+        actions = self._wrapped_action_space
         if rest or (isinstance(actions, gym.spaces.Discrete) and width != actions.n):
             raise InputError(
                 f"action_masks has {flat.size} entries, which don't fit {len(observations)} "
@@ -267,28 +330,35 @@ class Agent:
             )
         return flat.reshape(len(observations), -1)
 
-    def _masks(self, masks: np.ndarray | None) -> np.ndarray | None:
-        """Turn masks of the environment's own actions into masks of the agent's."""
+    def _primitive_masks(self, masks: np.ndarray | None) -> np.ndarray | None:
+        """Convert masks of the environment's actions to masks of the agent's primitive actions.
+
+        The two differ if the agent has a codebook, or a categorical for each action dimension.
+        """
         if masks is None:
             return None
-        if isinstance(self._coded, CodebookActions):
-            return np.array([self._coded.allowed_by(each) for each in masks])
+        if isinstance(self._codebook_env, CodebookActions):
+            return np.array([self._codebook_env.allowed_by(each) for each in masks])
         if (categoricals := self._layout.categoricals) is not None:
             return np.array([categoricals.flat_mask(each) for each in masks])
         return masks
 
-    def _own_action(self, primitive: Any) -> Any:
-        if isinstance(self._coded, CodebookActions):
-            return self._coded.action(primitive)
+    def _env_action(self, primitive: Any) -> Any:
+        """Convert one of the agent's primitive actions to a member of the action space."""
+        if isinstance(self._codebook_env, CodebookActions):
+            return self._codebook_env.action(primitive)
         if (categoricals := self._layout.categoricals) is not None:
             return categoricals.actions(primitive)[0]
-        return (
-            primitive if self._layout.box is not None else members_of(self._own_actions, primitive)
-        )
+        if self._layout.box is not None:
+            return primitive
+        return members_of(self._wrapped_action_space, primitive)
 
 
 def _rebuilt(parts: bytes) -> Agent:
-    """Make a pickled agent again. Unpickling then restores its attributes."""
+    """Rebuild an agent from its pickled configuration, weights and wrappers.
+
+    Unpickling then restores its other attributes, such as `deterministic`.
+    """
     config, weights, wrappers = cloudpickle.loads(parts)
     with new_trainer(config, Workspace("cpu")) as (_, trainer):
         load_weights(trainer, weights)

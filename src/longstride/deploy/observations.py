@@ -1,4 +1,4 @@
-"""Check what `predict` is given, and split a batch into its observations."""
+"""Check the observations that `Agent.predict` is given, and split a batch of them."""
 
 from typing import Any
 
@@ -11,26 +11,35 @@ from longstride.errors import InputError
 
 
 def fits(space: gym.Space, given: Any) -> bool:
-    """Tell whether this has the shape of an observation, or of a batch of them."""
+    """Tell whether `given` has the shape of one observation of `space`, or of a batch of them."""
     return _batch_shape(space, given) is not None
 
 
-def rows_of(space: gym.Space, given: Any) -> tuple[list[Any], bool]:
-    """Return each observation of a batch, or the single one, and whether it was a batch."""
+def split_batch(space: gym.Space, given: Any) -> tuple[list[Any], bool]:
+    """Return a list of the separate observations in `given`, and whether `given` was a batch.
+
+    An InputError is raised if its shape doesn't fit `space`.
+    """
     if (shape := _batch_shape(space, given)) is None:
         raise InputError(
             f"The agent observes {space}, which this is not. Play it on the environment as "
             "longstride.make_env gives it, inside the study's wrappers."
         )
-    return ([_row(given, space, i) for i in range(shape[0])], True) if shape else ([given], False)
+    if not shape:
+        return [given], False
+    return [_row(given, space, i) for i in range(shape[0])], True
 
 
 def refuse_faults(space: gym.Space, observation: Any, checks: bool) -> None:
-    """Refuse what the check of the first steps refuses in training, or without `checks` NaN."""
+    """Raise an InputError if an observation holds NaN or, with `checks`, doesn't fit its space.
+
+    The second test is the one that training applies to an environment's first steps.
+    """
     for part in parts_of(space):
         if is_text(part.space):
             continue
-        what, value = f"The observation{f' {part.name!r}' * bool(part.keys)}", part.of(observation)
+        what = f"The observation {part.name!r}" if part.keys else "The observation"
+        value = part.of(observation)
         if np.asarray(value).dtype.kind == "f" and np.isnan(value).any():
             raise InputError(f"{what} holds NaN, so the agent can't act on it.")
         if checks and (fault := fault_in(part.space, value)):
@@ -49,7 +58,8 @@ def _batch_shape(space: gym.Space, given: Any) -> tuple[int, ...] | None:
         return None
     for batch in ((), shapes[0][:1]):
         wanted = [(*batch, *(part.space.shape or ())) for part in parts]
-        # A number may stand for an array of one, except in the part that tells batches apart.
+        # A scalar and an array of one element are interchangeable, except in the first part,
+        # whose shape tells a batch from a single observation.
         rest = zip(shapes[1:], wanted[1:], strict=True)
         if shapes[0] == wanted[0] and all(a in (b, (*b, 1)) or (*a, 1) == b for a, b in rest):
             return None if batch == (0,) else batch
@@ -57,6 +67,7 @@ def _batch_shape(space: gym.Space, given: Any) -> tuple[int, ...] | None:
 
 
 def _row(batch: Any, space: gym.Space, i: int) -> Any:
+    """Return the observation at index `i` of a batch, which may be a nested Dict or Tuple."""
     if isinstance(space, gym.spaces.Dict):
         return {key: _row(batch[key], each, i) for key, each in space.items() if key in batch}
     if isinstance(space, gym.spaces.Tuple):

@@ -32,10 +32,12 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Film:
+    """The GIF that `film_agent` wrote, and the outcome of the episode in it."""
+
     path: Path
-    trial: str
-    score: float
-    env_steps: int
+    trial: str  # the key of the trial whose agent played
+    score: float  # the episode's return
+    env_steps: int  # the episode's length in primitive steps
 
 
 def film_agent(
@@ -48,6 +50,19 @@ def film_agent(
     *,
     trust: bool = False,
 ) -> Film:
+    """Play one episode with a trained agent from a run folder, and save it as a GIF.
+
+    Args:
+        path: The run folder.
+        trial: The key of the trial to play, or None for the default agent. That is the one
+            that `tune` advised, or else the first with a macro, a repeat or durations.
+        steps: The most primitive steps to play.
+        seed: The seed of the episode.
+        out: The file to write. By default it is `play.gif` in the run folder.
+        explore: An explorer to play under, as `--explore` takes it. By default an agent plays
+            under the explorer that it trained with, except for an agent of `tune`.
+        trust: Whether the folder may name any code, as for `load_agent`.
+    """
     out = out or path / "play.gif"
     if out.suffix.lower() != ".gif":
         raise InputError(f"The film is a GIF, so {out} needs the ending .gif.")
@@ -80,21 +95,29 @@ def film_agent(
     return Film(out, record.key, sum(episode.rewards), sum(episode.durations))
 
 
-def _pick_trial(run: Run, asked: str | None) -> Record:
+def _pick_trial(run: Run, key: str | None) -> Record:
+    """Return the trial with this key or, without a key, the default trial to film.
+
+    The default is `tune`'s advised agent. In other studies it is the first trial with a macro, a
+    repeat or durations, or the first of all if none has any.
+    """
     saved = {each.key: each for each in with_weights(run)}
-    if asked is not None and asked not in saved:
-        raise unknown("trial with weights", asked, saved)
-    if asked is not None:
-        return saved[asked]
+    if key is not None and key not in saved:
+        raise unknown("trial with weights", key, saved)
+    if key is not None:
+        return saved[key]
     if run.header.kind == "tune":
         return advised_trial(run)
-    return min(
-        saved.values(),
-        key=lambda e: (e.labels.macro, e.labels.repeat, e.labels.durations) == (NO_MACRO, 1, 1),
-    )
+
+    def is_plain(record: Record) -> bool:
+        labels = record.labels
+        return (labels.macro, labels.repeat, labels.durations) == (NO_MACRO, 1, 1)
+
+    return min(saved.values(), key=is_plain)
 
 
 def _check_rendering(env: Environment) -> None:
+    """Raise an InputError, with advice, if a user's environment can't render RGB frames."""
     if env.maker is None:
         return
     try:

@@ -1,4 +1,8 @@
-"""Open a trained policy that a run folder holds."""
+"""Find the trained agent in a run folder, and restore its environment and its policy.
+
+A run folder holds one study. A trial is one training run within the study, and has a `Record`, a
+stored spec that says how it was run, and possibly a file of weights.
+"""
 
 import contextlib
 import dataclasses
@@ -25,15 +29,15 @@ from longstride.variant import origin_of
 
 
 def with_weights(run: Run) -> list[Record]:
-    """Return the trials whose weights are in the folder, or refuse a folder without any."""
+    """Return the finished trials whose weights are in the run folder. Raise if there are none."""
     folder = run.folder
     if parts := run.header.details.get("parts"):
         last = folder.path / parts[-1]
         raise InputError(f"{folder.path} has stages. Name the folder of one, such as {last}.")
-    saved = [e for e in run.records if e.is_finished and folder.file(f"{e.key}.{WEIGHTS}").exists()]
-    if not saved and any(
-        e.labels.learner and e.labels.learner not in LEARNERS for e in run.records
-    ):
+    finished = (record for record in run.records if record.is_finished)
+    saved = [record for record in finished if folder.file(f"{record.key}.{WEIGHTS}").exists()]
+    learners = (record.labels.learner for record in run.records)
+    if not saved and any(learner and learner not in LEARNERS for learner in learners):
         raise InputError(
             f"{folder.path} was trained by a function of your own, whose policies Longstride can't "
             "save. Train it on longstride.wrap(env, FOLDER), as tune's train.py does."
@@ -46,7 +50,10 @@ def with_weights(run: Run) -> list[Record]:
 
 
 def agent_trial(run: Run) -> Record:
-    """Return the trial that holds the agent of a `tune` or `train` folder."""
+    """Return the trial whose weights are the agent of a `tune` or `train` run folder.
+
+    An InputError is raised for other kinds of study, which have no single agent.
+    """
     if run.header.kind not in ("tune", "train", "stages"):
         raise InputError(
             f"{run.folder.path} holds a {run.header.kind}, which advises no single agent. Train "
@@ -56,24 +63,32 @@ def agent_trial(run: Run) -> Record:
 
 
 def advised_trial(run: Run) -> Record:
-    """Return the run that `tune` last handed over, even while a larger study is under way."""
+    """Return the trial of the agent that `tune` advised when it last finished in this folder.
+
+    The trial is named in `variant.json`, so it is found even while the study is being continued
+    with a larger budget.
+    """
     folder, path = run.folder, run.folder.path / variant_file.FILE_NAME
     if not path.exists():
         raise InputError(f"{folder.path} has not finished. Run its command again.")
     origin = origin_of(path)
     if (key := origin.get("agent")) and folder.file(f"{key}.{WEIGHTS}").exists():
-        asked = (each for each in run.records if each.key == key)
-        return folder.with_outcome(next(asked, Record(key, Labels("agent"), reused=True)))
+        matching = (each for each in run.records if each.key == key)
+        return folder.with_outcome(next(matching, Record(key, Labels("agent"), reused=True)))
     saved = with_weights(run)
-    # Format 1 doesn't name the agent.
-    side = with_role(saved, "confirm" if origin.get("advice") == "use" else "baseline")
-    if "agent" in origin or not side:
+    # A folder of format 1 doesn't name the agent, so take the best run of the advised side.
+    candidates = with_role(saved, "confirm" if origin.get("advice") == "use" else "baseline")
+    if "agent" in origin or not candidates:
         raise InputError(f"The weights of the advised agent are missing from {folder.path}.")
-    return max(side, key=lambda each: each.measures.score or 0)
+    return max(candidates, key=lambda each: each.measures.score or 0)
 
 
 def known_environment(run: Run, spec: Mapping[str, Any]) -> Environment:
-    """Return a trial's environment as its networks need it, if possible without the user's code."""
+    """Return a description of a trial's environment that is enough to rebuild its networks.
+
+    If the run folder stores the spaces, the result is made from them, can't be stepped, and needs
+    none of the user's code. Otherwise the real environment is imported.
+    """
     if stored := run.header.details.get("spaces"):
         preprocessing = Preprocessing.from_json(spec["env"].get("preparation"))
         return hollow_environment(spec["env"]["name"], stored, preprocessing)
@@ -83,9 +98,11 @@ def known_environment(run: Run, spec: Mapping[str, Any]) -> Environment:
 def environment_as_trained(
     stored: Mapping[str, Any], given: EnvLike | None = None, args: Mapping[str, Any] | None = None
 ) -> Environment:
-    """Find a stored trial's environment again, which imports its code.
+    """Rebuild the environment that a trial trained on, which imports the environment's code.
 
-    A `given` one takes its place, and gets the same preparation. `args` go over the stored ones.
+    `stored` is the "env" part of the trial's spec. If `given` names an environment, that one is
+    built instead, with the stored preprocessing. The stored arguments are used only for the same
+    task, and `args` override them.
     """
     name = stored["name"]
     if given is None and not plugins.is_importable(name):
@@ -105,7 +122,7 @@ def environment_as_trained(
 
 @contextlib.contextmanager
 def saved_trainer(run: Run, record: Record, config: RunConfig) -> Iterator[Trainer]:
-    """Give a trainer that has loaded the trial's weights."""
+    """Open a trainer on the CPU with the trial's saved weights loaded, for a `with` block."""
     with new_trainer(config, Workspace("cpu")) as (_, trainer):
         load_weights(trainer, run.folder.read(f"{record.key}.{WEIGHTS}"))
         yield trainer
@@ -113,10 +130,14 @@ def saved_trainer(run: Run, record: Record, config: RunConfig) -> Iterator[Train
 
 @contextlib.contextmanager
 def saved_policy(run: Run, record: Record, config: RunConfig) -> Iterator[Policy]:
+    """Open the trial's trained policy on the CPU, for a `with` block."""
     with saved_trainer(run, record, config) as trainer:
         yield trainer.policy
 
 
 def is_deterministic(record: Record, policy: Policy) -> bool:
-    """Tell whether it takes its likeliest action. Format 1 scored a policy as it samples."""
+    """Tell whether the trial's agent was scored by its likeliest actions, and not by sampling.
+
+    Folders of format 1 don't record this, and always scored a stochastic policy by sampling.
+    """
     return not policy.is_stochastic or record.measures.samples is False

@@ -17,41 +17,54 @@ from longstride.exporting import masks
 from longstride.exporting.observations import observed_parts
 
 # Two libraries may round a near tie differently, and the rest of that episode then differs.
-_EPISODES, _MOST_PARTED = 16, 2
+_EPISODES, _MOST_DIVERGED = 16, 2
 _FEWEST_STEPS, _MOST_STEPS = 16, 256
 _DRAWS = 400
-_TOLERANCE = 1e-3  # of a continuous action, as a share of its size plus the radius of its Box
+_TOLERANCE = 1e-3  # for a continuous action, relative to its magnitude plus its Box's radius
 
 
 def check_likeliest(content: bytes, agent: Agent, config: RunConfig) -> None:
-    """Refuse a model unless it takes the agent's likeliest actions over whole episodes."""
+    """Raise a StudyError unless the ONNX model takes the same likeliest actions as the agent.
+
+    `content` is the model's file. The two play 16 episodes of random inputs, each carrying its own
+    state. Two episodes may diverge, to allow for near ties.
+    """
     session, rng = _session(content), np.random.default_rng(0)
-    state, own_state = _blank_state(session, _EPISODES), None
-    has_parted = np.zeros(_EPISODES, bool)
-    memory = config.settings.history + 2 * config.strides.longest
-    for _ in range(min(_FEWEST_STEPS + memory, _MOST_STEPS)):
+    state, agent_state = _blank_state(session, _EPISODES), None
+    has_diverged = np.zeros(_EPISODES, bool)
+    state_span = config.settings.history + 2 * config.strides.longest
+    for _ in range(min(_FEWEST_STEPS + state_span, _MOST_STEPS)):
         inputs = _random_inputs(agent, config, _EPISODES, rng)
         actions, state = session.run(["action", "next_state"], inputs | {"state": state})
-        expected, own_state = _predict(agent, inputs, own_state, deterministic=True)
-        is_close = np.abs(_rows(actions) - _rows(expected)) <= _slack(expected, config)
-        has_parted |= ~is_close.all(axis=1)
-    if has_parted.sum() > _MOST_PARTED:
-        raise _failure(f"took other actions in {has_parted.sum()} of {_EPISODES} episodes")
+        expected, agent_state = _predict(agent, inputs, agent_state, deterministic=True)
+        is_close = np.abs(_flat_rows(actions) - _flat_rows(expected)) <= _tolerance(
+            expected, config
+        )
+        has_diverged |= ~is_close.all(axis=1)
+    if has_diverged.sum() > _MOST_DIVERGED:
+        raise _failure(f"took other actions in {has_diverged.sum()} of {_EPISODES} episodes")
 
 
 def check_samples(content: bytes, agent: Agent, config: RunConfig) -> None:
-    """Refuse a model unless its draws for one observation are distributed as the agent's are.
+    """Raise a StudyError unless the ONNX model samples actions from the agent's distribution.
 
-    This is a Kolmogorov-Smirnov test for each dimension, which allows a distance of a quarter.
-    Equal distributions exceed that in fewer than one of 10^10 tests.
+    Both draw many actions for one observation. A Kolmogorov-Smirnov test on each dimension of the
+    action allows a distance of a quarter. Equal distributions exceed that in fewer than one of
+    10^10 tests.
     """
-    session, one = _session(content), _random_inputs(agent, config, 1, np.random.default_rng(0))
-    inputs = {name: each.repeat(_DRAWS, axis=0) for name, each in one.items()}
+    session, single = _session(content), _random_inputs(agent, config, 1, np.random.default_rng(0))
+    inputs = {name: each.repeat(_DRAWS, axis=0) for name, each in single.items()}
     [actions] = session.run(["action"], inputs | {"state": _blank_state(session, _DRAWS)})
     expected, _ = _predict(agent, inputs, None, deterministic=False)
-    ours, theirs, gap = np.sort(_rows(actions), 0), np.sort(_rows(expected), 0), _DRAWS // 4
-    for lower, upper in (ours[:-gap], theirs[gap:]), (theirs[:-gap], ours[gap:]):
-        if not (lower <= upper + _slack(upper, config)).all():
+    exported, reference, gap = (
+        np.sort(_flat_rows(actions), 0),
+        np.sort(_flat_rows(expected), 0),
+        _DRAWS // 4,
+    )
+    # The two empirical CDFs are within 1/4 of each other if each sample's i-th smallest draw is
+    # at most the other sample's (i + gap)-th smallest.
+    for lower, upper in (exported[:-gap], reference[gap:]), (reference[:-gap], exported[gap:]):
+        if not (lower <= upper + _tolerance(upper, config)).all():
             raise _failure("drew its actions from another distribution")
 
 
@@ -62,14 +75,18 @@ def _session(content: bytes) -> onnxruntime.InferenceSession:
 
 
 def _blank_state(session: onnxruntime.InferenceSession, count: int) -> np.ndarray:
+    """Return the model's `state` input for `count` episodes that are starting, which is zeros."""
     return np.zeros((count, session.get_inputs()[-1].shape[1]), np.float32)
 
 
 def _random_inputs(agent: Agent, config: RunConfig, count: int, rng: np.random.Generator) -> Arrays:
-    """Draw a batch for every input but the state. Each mask allows some action."""
+    """Draw a random batch for every input of the graph but the state, by the input's name.
+
+    Each action mask in the batch allows at least one action.
+    """
     parts = observed_parts(agent.observation_space)
     inputs = {name: _random_values(part.space, count, rng) for name, part in parts.items()}
-    if (world := config.env.world) is not None:  # Its agents take only its one-hot vectors.
+    if (world := config.env.world) is not None:  # A built-in world has a fixed set of observations.
         inputs = {"observation": rng.choice(world.observations, count)}
     if config.settings.action_masks:
         needed = masks.needed_entries(agent.action_space, config)
@@ -85,6 +102,7 @@ def _random_inputs(agent: Agent, config: RunConfig, count: int, rng: np.random.G
 
 
 def _random_values(space: spaces.Space, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw `count` random members of a space. An unbounded Box is given a finite range."""
     shape = (count, *(space.shape or ()))
     if isinstance(space, spaces.Box):
         centre, radius, _ = scale_of(space)
@@ -97,7 +115,10 @@ def _random_values(space: spaces.Space, count: int, rng: np.random.Generator) ->
 
 
 def _predict(agent: Agent, inputs: Arrays, state: Any, deterministic: bool) -> tuple[Any, Any]:
-    """Give the graph's inputs to the agent, in the form in which an environment gives them."""
+    """Call `agent.predict` on a batch of the graph's inputs, and return its actions and state.
+
+    The flat, named inputs are first nested again into the environment's Dicts and Tuples.
+    """
     space = agent.observation_space
     by_keys = {part.keys: inputs[name] for name, part in observed_parts(space).items()}
 
@@ -112,14 +133,14 @@ def _predict(agent: Agent, inputs: Arrays, state: Any, deterministic: bool) -> t
     return agent.predict(nested(space, ()), state, deterministic=deterministic, action_masks=mask)
 
 
-def _rows(actions: np.ndarray) -> np.ndarray:
+def _flat_rows(actions: np.ndarray) -> np.ndarray:
     return actions.reshape(len(actions), -1).astype(float)
 
 
-def _slack(actions: np.ndarray, config: RunConfig) -> np.ndarray | float:
-    """Return how far rounding may move each number of these actions. Discrete ones can't move."""
+def _tolerance(actions: np.ndarray, config: RunConfig) -> np.ndarray | float:
+    """Return the rounding error allowed in each number of these actions, which is 0 if discrete."""
     box = config.env.layout.box
-    return 0.0 if box is None else _TOLERANCE * (np.abs(_rows(actions)) + scale_of(box).radius)
+    return 0.0 if box is None else _TOLERANCE * (np.abs(_flat_rows(actions)) + scale_of(box).radius)
 
 
 def _failure(difference: str) -> StudyError:

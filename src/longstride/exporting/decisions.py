@@ -1,7 +1,8 @@
-"""Turn the network's outputs into a decision, by the mode of the policy or by a draw from it.
+"""Add the ONNX nodes that turn the network's outputs into a decision, by mode or by sampling.
 
-A row of outputs has the logits or Q-values first, and those of the durations are the last of them.
-In a Box the means follow and then, for SAC, each log(std).
+A row of outputs begins with the logits or Q-values. If the agent also picks how long to hold an
+action, the logits of those durations come last among them. For continuous actions the means follow
+and then, for SAC, each log(std).
 """
 
 from typing import NamedTuple
@@ -18,32 +19,42 @@ from longstride.macros.durations import durations_up_to
 
 
 class PolicyHead(NamedTuple):
-    """The outputs of the policy's head, with what is needed to read them."""
+    """The policy network's output tensor, with the architecture and weights needed to read it."""
 
-    outputs: str
+    outputs: str  # the name of the tensor [batch, outputs]
     architecture: Architecture
     weights: Arrays
-    samples: bool  # or else it takes the mode
+    samples: bool  # whether to sample from the policy, or to take its mode
 
 
 def choice(graph: Graph, head: PolicyHead, allowed: str | None, config: RunConfig) -> str:
-    """Return the index of an action or a macro. A mask forbids a macro by its first action."""
+    """Add nodes that pick one discrete action or macro, and return the tensor of its index.
+
+    `allowed` is the mask of primitive actions. A macro is forbidden if its first action is.
+    """
     if allowed is not None:
         allowed = graph.add("Gather", allowed, [each[0] for each in config.choices], axis=1)
     return graph.add("ArgMax", _scores(graph, head.outputs, allowed, head.samples), axis=1)
 
 
 def combination(graph: Graph, head: PolicyHead, allowed: str | None, sizes: np.ndarray) -> str:
-    """Return an index for each dimension of a MultiDiscrete or MultiBinary space."""
+    """Add nodes that pick an index for each dimension of a MultiDiscrete or MultiBinary action.
+
+    `sizes` has the number of values in each dimension.
+    """
     scores = _scores(graph, graph.columns(head.outputs, 0, sizes.sum()), allowed, head.samples)
     # Each dimension gets a row of its own, and a short one is padded with its last score.
-    firsts, steps = sizes.cumsum() - sizes, np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
-    rows = graph.add("Gather", scores, firsts[:, None] + steps, axis=1)
+    starts = sizes.cumsum() - sizes
+    offsets = np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
+    rows = graph.add("Gather", scores, starts[:, None] + offsets, axis=1)
     return graph.add("ArgMax", rows, axis=2, keepdims=0)
 
 
 def continuous_action(graph: Graph, head: PolicyHead, config: RunConfig) -> str:
-    """Return a flat action, scaled to the Box and clipped to its bounds."""
+    """Add nodes that give a flat continuous action, scaled to the Box and clipped to its bounds.
+
+    The action is the Gaussian's mean or a draw from it. SAC squashes bounded dimensions by tanh.
+    """
     box, n_dimensions = config.env.layout.box, config.n_dimensions
     assert box is not None
     (centre, radius, is_bounded), policy = scale_of(box), head.architecture.heads[0]
@@ -68,7 +79,11 @@ def continuous_action(graph: Graph, head: PolicyHead, config: RunConfig) -> str:
 
 
 def hold_length(graph: Graph, head: PolicyHead, config: RunConfig) -> str | np.ndarray:
-    """Return the primitive steps for which a combination or a continuous action is held."""
+    """Return the number of primitive steps for which a new action is to be held.
+
+    This applies to continuous and multi-dimensional actions. The result is a constant array if the
+    length is fixed, and a tensor if the policy picks among durations.
+    """
     lengths = config.variant.repeat * np.array(durations_up_to(config.variant.durations), "f4")
     if len(lengths) == 1:
         return lengths
@@ -78,9 +93,12 @@ def hold_length(graph: Graph, head: PolicyHead, config: RunConfig) -> str | np.n
 
 
 def _scores(graph: Graph, logits: str, allowed: str | None, samples: bool) -> str:
-    """Return scores whose argmax is the mode, or with Gumbel noise a draw from the softmax."""
+    """Return scores whose argmax is the likeliest allowed action or, with `samples`, a random draw.
+
+    Adding Gumbel noise to the logits makes their argmax a sample from their softmax.
+    """
     if samples:
-        uniform = graph.add("RandomUniformLike", logits, low=1e-20)  # whose log is finite
+        uniform = graph.add("RandomUniformLike", logits, low=1e-20)  # keeps the log finite
         exponential = graph.add("Neg", graph.add("Log", uniform))
         logits = graph.add("Sub", logits, graph.add("Log", exponential))
     return logits if allowed is None else graph.add("Where", allowed, logits, np.float32(-np.inf))

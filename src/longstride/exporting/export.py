@@ -21,32 +21,42 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Exported:
-    """A file that was written, and what its user should know."""
+    """The outcome of an export: the ONNX file's path, and what its user needs to know to run it."""
 
     path: Path
-    samples: bool  # or else it takes the likeliest action
+    samples: bool  # whether the model samples its actions, or takes the likeliest
     example: str  # a program that runs the file
-    notes: list[str]  # on what the file lacks
+    notes: list[str]  # warnings about the parts of the agent that the file lacks
 
 
 def export(found: Any, path: str | os.PathLike | None = None, *, trust: bool = False) -> Path:
-    """Write the agent of a `tune` or `train` result as one ONNX file, and return the file's path.
+    """Write the agent of a `tune` or `train` result as one self-contained ONNX file.
 
-    The file is written only if it acts as `load_agent`'s agent does. Whatever can't go inside it,
-    such as a wrapper, is named in a warning.
+    The file holds the preprocessing, the network and the macros. It is written only if it acts as
+    `load_agent`'s agent does. Whatever can't go inside it, such as a wrapper, is named in a
+    warning.
 
     Args:
-        found: The result, or its folder.
-        path: The file to write. By default it is `agent.onnx` in that folder.
+        found: The result, or the path of its run folder. Its learner must be a2c, ppo, curiosity,
+            dqn or sac, with a built-in network.
+        path: The file to write, ending in `.onnx`. By default it is `agent.onnx` in the run folder.
         trust: Whether the folder may name any code, as for `load_agent`.
+
+    Returns:
+        The path of the file.
+
+    >>> import longstride
+    >>> result = longstride.train("CartPole-v1", learner="a2c", steps=400, seed=0, progress=False)
+    >>> export(result).name
+    'agent.onnx'
     """
     return export_agent(found, path, trust=trust).path
 
 
 def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> Exported:
-    """Do what `export` does, and return all that the command prints."""
+    """Export an agent as `export` does, and return the path with the notes that the CLI prints."""
     require_extra("onnx", "onnx", "onnxruntime")
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Otherwise it reports to its makers.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # This turns off onnxruntime's telemetry.
     from longstride.exporting import check, model, notes
 
     run = run_of(found, "export")
@@ -65,7 +75,7 @@ def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> 
         metadata = {name: json.dumps(each.tolist()) for name, each in statistics.items()}
         graph = model.agent_graph(agent, config, weights, samples=False)
         check.check_likeliest(content := graph.serialized(metadata), agent, config)
-        if samples:  # Its graph differs from the one just checked only by the noise.
+        if samples:  # The sampling graph differs from the one just checked only by its noise.
             graph = model.agent_graph(agent, config, weights, samples=True)
             check.check_samples(content := graph.serialized(metadata), agent, config)
     try:
@@ -79,6 +89,7 @@ def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> 
 
 
 def _destination(path: str | os.PathLike | None, folder: Path) -> Path:
+    """Return the path to write to, by default `agent.onnx` in `folder`. Refuse another suffix."""
     if path is None:
         return folder / "agent.onnx"
     if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() != ".onnx":
@@ -87,6 +98,7 @@ def _destination(path: str | os.PathLike | None, folder: Path) -> Path:
 
 
 def _refuse_unless_exportable(spec: Mapping[str, Any], learners: list[str]) -> None:
+    """Raise an InputError unless the trial used one of `learners`, with a built-in network."""
     learner = spec["learner"]
     if learner not in learners:
         is_outside = learner.startswith("sb3:")

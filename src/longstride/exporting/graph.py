@@ -1,6 +1,8 @@
 """Build an ONNX graph one operator at a time.
 
-A tensor is known by its name. Its first axis is the batch, which has a row for each episode.
+Throughout this package, a tensor is passed around as its name in the graph, which is a string. A
+function that returns a tensor has added the nodes that compute it. A tensor's first axis is the
+batch, which has a row for each episode.
 """
 
 from collections.abc import Sequence
@@ -18,7 +20,7 @@ _OPSET, _IR_VERSION = 17, 8  # both of ONNX 1.12, so that older runtimes can rea
 
 
 class Port(NamedTuple):
-    """An input or an output of the graph. Its shape leaves out the batch."""
+    """The name, dtype and shape of one input or output of the graph, without the batch axis."""
 
     name: str
     dtype: DTypeLike
@@ -26,12 +28,12 @@ class Port(NamedTuple):
 
 
 def port_of(name: str, space: spaces.Space) -> Port:
-    """Describe an input or an output that holds members of a space."""
+    """Return the `Port` of a graph input or output that has the dtype and shape of a space."""
     return Port(name, np.dtype(space.dtype), space.shape or ())
 
 
 class Graph:
-    """The inputs, operators and outputs that have been added so far."""
+    """An ONNX graph under construction, whose methods add nodes and return their tensors' names."""
 
     def __init__(self) -> None:
         self.inputs: list[Port] = []
@@ -40,15 +42,20 @@ class Graph:
         self._constants: list[onnx.TensorProto] = []
 
     def input(self, port: Port) -> str:
+        """Declare an input of the graph, and return the name of its tensor."""
         self.inputs.append(port)
         return port.name
 
     def output(self, port: Port, x: str) -> None:
+        """Declare the tensor `x` as an output of the graph, under the port's name."""
         self._outputs.append(port)
         self._nodes.append(helper.make_node("Identity", [x], [port.name]))
 
     def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Apply an operator, and return its result. Inputs that aren't names become constants."""
+        """Add a node for an ONNX operator, and return the name of its output tensor.
+
+        Each input is a tensor's name, or a number or array that is stored as a constant.
+        """
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         result = f"/{operator}_{len(self._nodes)}"
         self._nodes.append(helper.make_node(operator, names, [result], **attributes))
@@ -58,14 +65,15 @@ class Graph:
         return self.add("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def reshape(self, x: str, shape: Sequence[int]) -> str:
-        """Give each row of the batch this shape."""
+        """Reshape a tensor to [batch, *shape]."""
         return self.add("Reshape", x, [-1, *shape])
 
     def columns(self, x: str, start: int, stop: int) -> str:
+        """Return the slice `x[:, start:stop]` of a tensor."""
         return self.add("Slice", x, [start], [stop], [1])
 
     def join(self, parts: Sequence[str]) -> str:
-        """Put the columns of these tensors side by side."""
+        """Concatenate tensors along axis 1."""
         return parts[0] if len(parts) == 1 else self.add("Concat", *parts, axis=1)
 
     def one_hot(self, indices: str, sizes: Sequence[int] | np.ndarray) -> str:
@@ -76,7 +84,7 @@ class Graph:
         return self.cast(self.add("Equal", indices, positions), np.float32)
 
     def serialized(self, metadata: dict[str, str]) -> bytes:
-        """Return the content of the graph's ONNX file."""
+        """Return the bytes of the graph's ONNX file, with `metadata` as the model's properties."""
         inputs, outputs = ([*map(_declared, each)] for each in (self.inputs, self._outputs))
         model = helper.make_model(
             helper.make_graph(self._nodes, "agent", inputs, outputs, self._constants),
@@ -89,11 +97,13 @@ class Graph:
         return model.SerializeToString()
 
     def _constant(self, value: Any) -> str:
+        """Store a value in the graph as a constant tensor, and return that tensor's name."""
         name = f"/constant_{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 
 
 def _declared(port: Port) -> onnx.ValueInfoProto:
+    """Return ONNX's declaration of an input or output, with a batch axis of any size in front."""
     element = helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
     return helper.make_tensor_value_info(port.name, element, ["batch", *map(int, port.shape)])

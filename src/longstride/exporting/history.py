@@ -1,4 +1,7 @@
-"""Keep an agent's earlier observations and actions in the state, as `envs/history.py` does.
+"""Keep an agent's earlier observations and actions in the ONNX state, as `envs/history.py` does.
+
+An agent with the setting `history` above 1 sees its "past", which is its last few observations and
+actions, followed by the newest observation.
 
 The state is float32. So a float64 number is kept as three float32 numbers that sum to it exactly,
 since rounding would wipe out a reading that varies little around a large offset.
@@ -13,16 +16,16 @@ from longstride.envs.box_scale import scale_of
 from longstride.exporting.graph import Graph
 from longstride.exporting.observations import float_type
 
-_TERMS = {"float32": 1, "float64": 3}
+_TERMS = {"float32": 1, "float64": 3}  # how many float32 numbers store one number of each type
 
 
 def past_width(config: RunConfig) -> int:
-    """Return the number of the state's columns that hold the past."""
+    """Return how many columns of the state hold earlier observations and actions."""
     return _past_size(config) * _TERMS[float_type(config)]
 
 
 def stacked(graph: Graph, past: str, features: str, config: RunConfig) -> str:
-    """Return what the agent sees: the past that the state holds, and then the newest features."""
+    """Return the network's input: the history in `past`, followed by the newest `features`."""
     if (dtype := float_type(config)) == "float64":
         terms = graph.reshape(graph.cast(past, dtype), [_TERMS[dtype], _past_size(config)])
         past = graph.add("ReduceSum", terms, [1], keepdims=0)
@@ -30,18 +33,23 @@ def stacked(graph: Graph, past: str, features: str, config: RunConfig) -> str:
 
 
 def next_past(graph: Graph, stack: str, primitive: str, config: RunConfig) -> str:
-    """Return the next state's past: drop the oldest step, and add this primitive action."""
-    dtype, one_step = float_type(config), _past_size(config) // (config.settings.history - 1)
-    kept = graph.columns(stack, one_step, math.prod(config.layout.shape))
-    rest = graph.join([kept, graph.cast(_action_features(graph, primitive, config), dtype)])
-    terms = [graph.cast(rest, np.float32)]
+    """Return the history to store in the next state, as float32 columns.
+
+    It is `stack`, the result of `stacked`, without its oldest step and with the action `primitive`
+    appended.
+    """
+    dtype, step_size = float_type(config), _past_size(config) // (config.settings.history - 1)
+    recent = graph.columns(stack, step_size, math.prod(config.layout.shape))
+    remainder = graph.join([recent, graph.cast(_action_features(graph, primitive, config), dtype)])
+    terms = [graph.cast(remainder, np.float32)]
     while len(terms) < _TERMS[dtype]:
-        rest = graph.add("Sub", rest, graph.cast(terms[-1], dtype))
-        terms.append(graph.cast(rest, np.float32))
+        remainder = graph.add("Sub", remainder, graph.cast(terms[-1], dtype))
+        terms.append(graph.cast(remainder, np.float32))
     return graph.join(terms)
 
 
 def _past_size(config: RunConfig) -> int:
+    """Return how many of the network's input features come from earlier steps."""
     return math.prod(config.layout.shape) - math.prod(config.env.layout.shape)
 
 

@@ -1,6 +1,8 @@
-"""Take action masks into the graph.
+"""Add action masks to the ONNX graph.
 
-A mask has an entry for each value of each dimension of the environment's own actions.
+A mask has one entry for each value of each dimension of the environment's action space. The agent's
+primitive actions may differ from those entries, as when a codebook lists whole combinations of a
+MultiDiscrete space.
 """
 
 import numpy as np
@@ -17,7 +19,10 @@ MASK = "action_mask"
 
 
 def observed_mask_inputs(space: spaces.Space) -> list[str]:
-    """Return the inputs that hold the mask, if it is a part of a Dict observation."""
+    """Return the names of the graph inputs that hold the action mask within a Dict observation.
+
+    The list is empty if the observation has no mask.
+    """
     for key in MASK_KEYS:
         if names := [name for name, part in observed_parts(space).items() if key in part.keys[:1]]:
             return names
@@ -25,9 +30,10 @@ def observed_mask_inputs(space: spaces.Space) -> list[str]:
 
 
 def needed_entries(space: spaces.Space, config: RunConfig) -> np.ndarray:
-    """Mark the entries of a mask that must be true for each primitive action: [entries, actions].
+    """Return a boolean matrix [entries, actions] of the mask entries that each action requires.
 
-    An agent with a categorical for each dimension has an action for each entry.
+    A primitive action is allowed if all its entries are true in the mask. The matrix is the
+    identity, unless the agent has a codebook over a multi-dimensional space.
     """
     codebook = config.env.preprocessing.codebook
     if not is_multi_space(space):
@@ -42,7 +48,11 @@ def needed_entries(space: spaces.Space, config: RunConfig) -> np.ndarray:
 
 
 def allowed_primitives(graph: Graph, agent: Agent, config: RunConfig) -> str:
-    """Add the mask's input unless it is observed, and return which primitive actions it allows."""
+    """Add nodes that tell which of the agent's primitive actions the environment's mask allows.
+
+    The result is a boolean tensor [batch, actions]. The graph gets an `action_mask` input, unless
+    the mask is a part of the observation.
+    """
     needed = needed_entries(agent.action_space, config)
     if names := observed_mask_inputs(agent.observation_space):
         mask = graph.join([graph.cast(graph.add("Flatten", name), bool) for name in names])

@@ -1,6 +1,8 @@
-"""Put a whole agent into one graph, from a raw observation to an action of the environment.
+"""Build the ONNX graph of a whole agent, from a raw observation to the environment's action.
 
-The state holds the progress of the decision, and then the past of an agent with a history.
+The graph takes an observation and a `state`, and returns an `action` and a `next_state`. Each row
+of the state holds the progress of the current decision, such as the position within a macro. For an
+agent with a history, its earlier observations and actions follow. Zeros start an episode.
 """
 
 from collections.abc import Callable
@@ -32,38 +34,41 @@ ARCHITECTURES: dict[str, Callable[[RunConfig], Architecture]] = {
 
 
 def agent_graph(agent: Agent, config: RunConfig, weights: Arrays, *, samples: bool) -> Graph:
-    """Build the graph of an agent that samples its actions, or else takes the likeliest."""
+    """Build the ONNX graph that preprocesses an observation, runs the network and picks an action.
+
+    With `samples` the graph draws from the policy, and otherwise it takes the likeliest action.
+    """
     graph, architecture = Graph(), ARCHITECTURES[config.learner](config)
-    seen = preprocessed(graph, agent.observation_space, config)
+    features = preprocessed(graph, agent.observation_space, config)
     has_masks = config.settings.action_masks
     allowed = masks.allowed_primitives(graph, agent, config) if has_masks else None
-    first_of_past = strides.progress_width(config)
-    width = max(1, first_of_past + history.past_width(config))  # Some runtimes refuse 0.
+    past_start = strides.progress_width(config)
+    width = max(1, past_start + history.past_width(config))  # Some runtimes refuse a width of 0.
     state = graph.input(Port("state", np.float32, (width,)))
     if config.history is not None:
-        seen = history.stacked(graph, graph.columns(state, first_of_past, width), seen, config)
+        features = history.stacked(graph, graph.columns(state, past_start, width), features, config)
 
-    inputs = normalized(graph, seen, weights)
+    inputs = normalized(graph, features, weights)
     outputs = policy_outputs(graph, inputs, config, architecture, weights)
     head = PolicyHead(outputs, architecture, weights, samples)
     primitive, progress = strides.step(graph, head, state, allowed, config)
 
-    kept = [] if progress is None else [progress]
+    next_state = [] if progress is None else [progress]
     if config.history is not None:
-        kept.append(history.next_past(graph, seen, primitive, config))
+        next_state.append(history.next_past(graph, features, primitive, config))
     space = agent.action_space
-    action = _own_action(graph, primitive, space, config)
+    action = _env_action(graph, primitive, space, config)
     graph.output(port_of("action", space), action)
-    graph.output(Port("next_state", np.float32, (width,)), graph.join(kept or [state]))
+    graph.output(Port("next_state", np.float32, (width,)), graph.join(next_state or [state]))
     return graph
 
 
-def _own_action(graph: Graph, primitive: str, space: spaces.Space, config: RunConfig) -> str:
-    """Turn the agent's primitive action into a member of the environment's action space."""
+def _env_action(graph: Graph, primitive: str, space: spaces.Space, config: RunConfig) -> str:
+    """Add nodes that convert the agent's primitive action to a member of the action space."""
     layout, codebook = config.env.layout, config.env.preprocessing.codebook
     if (box := layout.box) is not None:
         action = graph.cast(graph.reshape(primitive, box.shape), box.dtype)
-        if box.dtype == np.float64:  # The bounds that it was clipped to were rounded.
+        if box.dtype == np.float64:  # The earlier clip used bounds rounded to float32.
             action = graph.add("Min", graph.add("Max", action, box.low), box.high)
         return action
     if (categoricals := layout.categoricals) is not None:

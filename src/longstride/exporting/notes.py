@@ -16,7 +16,7 @@ from longstride.exporting.graph import Port
 
 
 def example(path: Path, inputs: Sequence[Port]) -> str:
-    """Return a short program that takes one step, with placeholders for the observation."""
+    """Return the source of a short program that runs the ONNX file for one step on dummy inputs."""
     *observed, state = inputs
     placeholders = [
         f"    {_quoted(name)}: np.ones({(1, *map(int, shape))}, {_quoted(np.dtype(dtype))}),"
@@ -37,7 +37,11 @@ def example(path: Path, inputs: Sequence[Port]) -> str:
 
 
 def left_outside(stored: Mapping[str, Any], config: RunConfig, statistics: Arrays) -> Iterator[str]:
-    """Yield a note on each part of the agent that the file lacks. `stored` is its environment."""
+    """Yield a warning for each part of the agent that its ONNX file lacks, such as a wrapper.
+
+    `stored` is the "env" part of the trial's spec. `statistics` are those of the user's own
+    NormalizeObservation, if training had one.
+    """
     name = stored["name"]
     if name in DOOMS or (importlib.util.find_spec("ale_py") and name in atari.games()):
         arguments = "".join(f", {key}={value!r}" for key, value in stored["args"].items())

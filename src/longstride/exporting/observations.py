@@ -1,6 +1,8 @@
-"""Preprocess raw observations in the graph, as `envs/observation_steps.py` does in Python.
+"""Add the preprocessing of raw observations to the ONNX graph.
 
-The result is one flat row for each observation. An image lies in it with its channels first.
+The nodes do what `envs/observation_steps.py` does in Python. The result is one flat row of features
+for each observation, in which an image has its channels first. A "part" is one array of a Dict or
+Tuple observation, or the whole of any other observation.
 """
 
 import math
@@ -24,11 +26,14 @@ from longstride.errors import InputError
 from longstride.exporting.graph import Graph, port_of
 
 _ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+# The graph uses these names itself, so a Dict's key of the same name gets a prefix.
 _RESERVED = ("state", "next_state", "action")
 
 
 def observed_parts(space: spaces.Space) -> dict[str, ObservationPart]:
-    """Return the parts of an observation by the names of their inputs. Text has no input.
+    """Map the name of each observation input of the graph to the part of `space` that it holds.
+
+    Parts that are text get no input.
 
     >>> bit = spaces.Discrete(2)
     >>> list(observed_parts(spaces.Dict(goal=bit, state=bit))), list(observed_parts(bit))
@@ -48,7 +53,7 @@ def observed_parts(space: spaces.Space) -> dict[str, ObservationPart]:
 
 
 def preprocessed(graph: Graph, space: spaces.Space, config: RunConfig) -> str:
-    """Add an input for each part of the observation, and return their joined features."""
+    """Add a graph input for each part of the observation, and return the concatenated features."""
     features = []
     for name, part in observed_parts(space).items():
         x = graph.input(port_of(name, part.space))
@@ -57,12 +62,15 @@ def preprocessed(graph: Graph, space: spaces.Space, config: RunConfig) -> str:
 
 
 def float_type(config: RunConfig) -> str:
-    """Return the type that the features have until they are normalised."""
+    """Return the dtype of the observation's features before normalisation: float32 or float64."""
     return "float64" if config.layout.dtype == "float64" else "float32"
 
 
 def normalized(graph: Graph, x: str, weights: Arrays) -> str:
-    """Standardise the features by the statistics of training, if the agent has any."""
+    """Add nodes that standardise and clip the features `x` by the mean and variance of training.
+
+    If `weights` has no such statistics, the features are only cast. The result is float32.
+    """
     if "normalizer.seen.mean" not in weights:
         return graph.cast(x, np.float32)
     mean, variance = (weights[f"normalizer.seen.{each}"].ravel() for each in ("mean", "variance"))
@@ -72,10 +80,15 @@ def normalized(graph: Graph, x: str, weights: Arrays) -> str:
 
 
 def _features(graph: Graph, x: str, part: ObservationPart, config: RunConfig) -> str:
+    """Add nodes that encode one part of the observation as flat features, as training did.
+
+    Discrete values and cell codes become one-hot, images get their channels first, and bounded
+    numbers are rescaled if training rescaled them.
+    """
     space, observation_steps = part.space, config.env.preprocessing.observations
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-        return graph.one_hot(_counted_from(graph, x, space.start), sizes)
+        return graph.one_hot(_zero_based_indices(graph, x, space.start), sizes)
     if isinstance(space, spaces.Box):
         if part.name in observation_steps.codes:
             return _cell_codes(graph, x, space, observation_steps.codes[part.name])
@@ -94,24 +107,30 @@ def _features(graph: Graph, x: str, part: ObservationPart, config: RunConfig) ->
     return graph.reshape(x, [math.prod(space.shape or ())])
 
 
-def _counted_from(graph: Graph, x: str, lowest: np.ndarray | np.integer) -> str:
+def _zero_based_indices(graph: Graph, x: str, lowest: np.ndarray | np.integer) -> str:
+    """Flatten each row of integers, and subtract `lowest` so that the values count from 0."""
     indices = graph.cast(graph.add("Flatten", x), np.int64)
     return graph.add("Sub", indices, np.ravel(lowest).astype(np.int64))
 
 
 def _cell_codes(graph: Graph, x: str, space: spaces.Box, codes: Sequence[int]) -> str:
-    """Encode each cell's code as one-hot. A code past the last wraps round, with a higher mark."""
+    """Add nodes that one-hot encode a grid whose cells hold integer codes, such as object types.
+
+    `codes` gives the number n of codes that a cell can hold. A cell with the zero-based code c gets
+    the value 1 + c // n at position c % n, so a code beyond the expected range stays distinct.
+    """
     counts = np.broadcast_to(codes, space.shape).ravel()
-    indices = _counted_from(graph, x, space.low.min())
-    places = graph.add("Mod", indices, counts)
-    laps = graph.add("Div", graph.add("Sub", indices, places), counts)
-    marks = graph.cast(graph.add("Add", laps, 1), np.float32)
-    zeros = graph.add("Mul", graph.columns(marks, 0, 1), np.zeros(counts.sum(), np.float32))
-    columns = graph.add("Add", places, counts.cumsum() - counts)
-    return graph.add("ScatterElements", zeros, columns, marks, axis=1)
+    indices = _zero_based_indices(graph, x, space.low.min())
+    positions = graph.add("Mod", indices, counts)
+    wraps = graph.add("Div", graph.add("Sub", indices, positions), counts)
+    values = graph.cast(graph.add("Add", wraps, 1), np.float32)
+    zeros = graph.add("Mul", graph.columns(values, 0, 1), np.zeros(counts.sum(), np.float32))
+    columns = graph.add("Add", positions, counts.cumsum() - counts)
+    return graph.add("ScatterElements", zeros, columns, values, axis=1)
 
 
 def _channels_first(graph: Graph, x: str, shape: tuple[int, ...]) -> str:
+    """Reshape each row to an image of `shape`, and move any trailing channels before its height."""
     x = graph.reshape(x, shape)
     if len(shape) == 4:  # stacked colour frames
         return graph.add("Transpose", x, perm=[0, 1, 4, 2, 3])
