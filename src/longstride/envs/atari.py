@@ -1,8 +1,9 @@
-"""Atari games, preprocessed by ale-py's C++ code.
+"""Run Atari games, with the frames preprocessed by ale-py's C++ vector environment.
 
-That code can't step some of its games and not others, which macros need, so each member is a
-native vector environment of one. Its own handling of lives and rewards stays off: it restarts the
-whole game on a lost life, never presses FIRE after one, and keeps no raw rewards once it clips.
+That code can't step some of its games and not others, which macros need, so each member of a batch
+is a vector environment of size one. Its handling of lives and rewards is turned off, because it
+restarts the whole game on a lost life, never presses FIRE after one, and loses the raw rewards when
+it clips them.
 """
 
 import functools
@@ -16,12 +17,14 @@ from longstride.envs.batch import GAME_OVER, LIFE_LOST, TERMINATED, TRUNCATED, B
 from longstride.errors import fold
 from longstride.inputs import Model, PositiveCount, Share
 
-FRAMES = 4
+FRAMES = 4  # the number of frames that an observation stacks
 _TWO_PLAYERS_ONLY = {"combat", "joust", "maze_craze", "warlords"}  # ALE aborts on loading these
 _GYMNASIUM_ID = re.compile(r"(?:ALE/)?(.+?)(?:(?:NoFrameskip|Deterministic)?-v[045])?", re.I)
 
 
 class AtariArgs(Model):
+    """The environment arguments that Atari games accept."""
+
     frame_skip: Annotated[int, Field(ge=1, le=100)] = 4
     screen_size: Annotated[int, Field(ge=16, le=160)] = 84
     noop_max: Annotated[int, Field(ge=0, le=10_000)] = 30
@@ -42,12 +45,16 @@ def games() -> dict[str, str]:
 
 
 def find_game(name: str) -> str | None:
-    """Return the game that a name or Gymnasium id means, ignoring the id's own preprocessing."""
+    """Return the usual name of the Atari game that a name or Gymnasium id refers to, or None.
+
+    An id's suffix, such as `NoFrameskip-v4`, is ignored, and so doesn't affect the preprocessing.
+    """
     match = _GYMNASIUM_ID.fullmatch(name)
     return next((game for game in games() if match and fold(game) == fold(match[1])), None)
 
 
 def layout_of(game: str, args: AtariArgs) -> Layout:
+    """Return the actions and the observation shape of an Atari game with these arguments."""
     names = _action_names(game, args.full_action_space)
     return Layout(len(names), names, (FRAMES, args.screen_size, args.screen_size), "uint8")
 
@@ -59,6 +66,7 @@ def _action_names(game: str, full_action_space: bool) -> tuple[str, ...]:
 
 
 def _emulator(game: str, args: AtariArgs, **picture: Any) -> Any:
+    """Start one emulator. `picture` replaces ale-py's arguments for frame size and colour."""
     from ale_py import ALEInterface, LoggerMode
     from ale_py.vector_env import AtariVectorEnv
 
@@ -82,6 +90,12 @@ def _emulator(game: str, args: AtariArgs, **picture: Any) -> Any:
 
 
 class AtariBatch(Batch):
+    """A batch with one Atari emulator for each member, which observes its last four grey frames.
+
+    Up to `threads` emulators step at the same time. With `press_fire`, FIRE is pressed after a
+    reset, and after a lost life that ends the learner's episode, since some games wait for that.
+    """
+
     def __init__(
         self, game: str, args: AtariArgs, seeds: list[int], threads: int = 1, render: bool = False
     ) -> None:
@@ -103,11 +117,12 @@ class AtariBatch(Batch):
             self._reset(member, seed)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if actions.min() < 0 or actions.max() >= self._n_actions:  # the native code would hang
+        if actions.min() < 0 or actions.max() >= self._n_actions:  # The native code would hang.
             raise IndexError(f"Actions must be below {self._n_actions}, not {actions.tolist()}.")
         rewards, flags = np.zeros(len(members)), np.zeros(len(members), dtype=np.int64)
         sent = 0
         for i, member in enumerate(members.tolist()):
+            # Start the next few emulators too, so that they run while this one's result is awaited.
             while sent < min(i + self._threads, len(members)):
                 self._send(members[sent], actions[sent : sent + 1])
                 sent += 1
@@ -145,11 +160,13 @@ class AtariBatch(Batch):
             self._receive(member)
 
     def _send(self, member: int, action: np.ndarray) -> None:
+        """Start a step of one member's emulator, without waiting for the result."""
         self._emulators[member].send(action)
         if self._twin is not None and member == 0:
             self._picture = self._twin.step(action)[0][0, 0]
 
     def _receive(self, member: int) -> tuple[float, int]:
+        """Wait for one member's step, store its observation, and return its reward and end flag."""
         observation, reward, terminated, truncated, info = self._emulators[member].recv()
         self._store(member, observation, info)
         return float(reward[0]), TERMINATED if terminated[0] else TRUNCATED if truncated[0] else 0

@@ -1,4 +1,9 @@
-"""The batch protocol: what every kind of environment offers to the rest of Longstride."""
+"""Define `Batch` and `Layout`, the interface that every kind of environment offers.
+
+A batch is like a vector environment, but it can step any subset of its copies, which are called
+members, and it never resets them by itself. Macros need this, since members then take different
+numbers of steps. A primitive step is one step of the environment itself.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,15 +14,15 @@ from gymnasium import spaces
 
 from longstride.envs.categoricals import Categoricals
 
-# The flags of a primitive step. A step with none of them set goes on.
+# These bit flags say how a primitive step ended. If none is set, the episode continues.
 TERMINATED = 1
 TRUNCATED = 2
-LIFE_LOST = 4  # ends the macro and the learning episode, but not the game
+LIFE_LOST = 4  # A lost life ends the macro and the learner's episode, but the game continues.
 GAME_OVER = TERMINATED | TRUNCATED
 
 
 class Picture(NamedTuple):
-    """An image that lies, flattened, inside a vector."""
+    """The position and shape of an image within a flattened observation vector."""
 
     start: int
     shape: tuple[int, ...]  # channels, height and width
@@ -29,22 +34,23 @@ class Picture(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The actions and observations of an environment, as a learner needs them to be built."""
+    """A description of an environment's actions and observations, from which a learner is built."""
 
     n_actions: int
     action_names: tuple[str, ...]  # the indices as text, where the environment has no names
     shape: tuple[int, ...]  # of one observation: (features,) or (channels, height, width)
     dtype: str = "float32"  # "uint8" for pixels from 0 to 255, "float64" where float32 would round
-    finite: bool = False  # observations are discrete, so a table can hold them
-    has_goal: bool = False  # an episode terminates only by reaching the goal
-    sees_ending: bool = True  # false where there is no frame after a termination
+    finite: bool = False  # Observations are discrete, so a tabular learner can be used.
+    has_goal: bool = False  # An episode terminates only by reaching the goal.
+    sees_ending: bool = True  # False if a terminating step gives no new observation, as in Doom.
     has_masks: bool = False
     has_amounts: bool = False  # Some observations have no known scale, unlike pixels and codes.
     is_binary: bool = False  # The space declares that every number of an observation is 0 or 1.
-    most_nonzero: int = 0  # entries of a vector that aren't 0, where one-hot codes limit them
+    most_nonzero: int = 0  # the most non-zero features that an observation can have; 0 if unknown
     pictures: tuple[Picture, ...] = ()  # the images of a Dict
-    box: spaces.Box | None = None  # the actions, where they are continuous and `n_actions` is 0
-    categoricals: Categoricals | None = None  # the same, for MultiDiscrete or MultiBinary actions
+    # If the agent acts in a space that is not Discrete, `n_actions` is 0 and one of these is set.
+    box: spaces.Box | None = None  # continuous actions
+    categoricals: Categoricals | None = None  # MultiDiscrete or MultiBinary actions
 
     @property
     def is_image(self) -> bool:
@@ -58,30 +64,38 @@ class Layout:
 
     @property
     def n_beside_pictures(self) -> int:
+        """Return the number of features in the observation vector that belong to no image."""
         return self.shape[0] - sum(math.prod(each.shape) for each in self.pictures)
 
 
 class Batch(Protocol):
     """Copies of one environment, any subset of which can advance by one primitive step.
 
-    A new batch is already reset. After that, a member stays at its true final observation until
-    it is reset by name. Every array returned is the caller's to keep.
+    The copies are called members, and an argument `members` is an array of their indices. A new
+    batch is already reset. After that, a member whose episode has ended keeps its final observation
+    until the caller resets it. Returned arrays are never changed by later calls.
     """
 
     n_envs: int
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the raw reward (float64) and the flags (integers) of each member.
+        """Take one step in each of `members`, and return their raw rewards (float64) and end flags.
 
-        An action is an index from 0. Where the layout has categoricals it is a row of such
-        indices, and where it has a Box it is a member of that Box.
+        `actions` has one action for each of `members`. A Discrete action is an index from 0. Where
+        the layout has categoricals an action is a row of such indices, and where it has a Box an
+        action is a member of that Box.
         """
 
     def for_learning(self, rewards: np.ndarray) -> np.ndarray:
-        """Return the last step's rewards as the environment's own wrappers have scaled them."""
+        """Return the rewards that the learner should train on, given the last step's raw rewards.
+
+        The two differ only if one of the user's wrappers normalises rewards, or changes them above
+        a recorder of returns.
+        """
         return rewards.copy()
 
-    def reset(self, members: np.ndarray) -> None: ...
+    def reset(self, members: np.ndarray) -> None:
+        """Start a new episode in each of `members`."""
 
     def observe(self) -> np.ndarray:
         """Return the current observation of every member: [n_envs, *shape]."""
@@ -89,8 +103,8 @@ class Batch(Protocol):
     def masks(self) -> np.ndarray | None:
         """Return which actions each member may take next: [n_envs, n_actions].
 
-        With categoricals, a row has an entry for each value of each dimension. Where the layout has
-        no masks it is None, unless a member gives one after all.
+        With categoricals, a row has an entry for each value of each dimension. If the layout has
+        no masks, the result is None unless a member has unexpectedly given a mask.
         """
         return None
 

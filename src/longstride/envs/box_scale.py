@@ -1,4 +1,4 @@
-"""Map the numbers that a policy works in, from -1 to 1, to a Box of actions."""
+"""Map a policy's continuous outputs, which run from -1 to 1, to the bounds of a Box of actions."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,20 @@ NO_BOUND = 1e30  # The largest float32 often stands for infinity.
 
 
 class BoxScale(NamedTuple):
-    """The action is `centre + radius * number`. Each array has an entry for each dimension."""
+    """The affine map from a policy's output to an action: `action = centre + radius * output`.
+
+    Each array has an entry for each dimension of the flattened Box.
+    """
 
     centre: np.ndarray
     radius: np.ndarray
-    is_bounded: np.ndarray  # on both sides
+    is_bounded: np.ndarray  # true where a dimension has both a lower and an upper bound
 
 
 def scale_of(box: spaces.Box) -> BoxScale:
-    """Return the scale of a Box. A dimension that lacks a bound has a radius of 1.
+    """Return the centre and the half-width (radius) of each dimension of a Box.
+
+    A dimension that lacks a bound has a radius of 1.
 
     >>> scale_of(spaces.Box(np.float32([0, 5, -np.inf]), np.float32([8, np.inf, np.inf])))[:2]
     (array([4., 6., 0.]), array([4., 1., 1.]))
@@ -29,6 +34,6 @@ def scale_of(box: spaces.Box) -> BoxScale:
     centre, radius = np.zeros(len(low)), np.ones(len(low))
     centre[is_bounded] = (low[is_bounded] + high[is_bounded]) / 2
     radius[is_bounded] = (high[is_bounded] - low[is_bounded]) / 2
-    # With only one bound, the policy starts as near to 0 as keeps its -1 to 1 inside the Box.
+    # With only one bound, the centre is as near to 0 as it can be while staying 1 inside the bound.
     centre[~is_bounded] = np.clip(0, low + 1, high - 1)[~is_bounded]
     return BoxScale(centre, radius, is_bounded)

@@ -1,4 +1,4 @@
-"""Resolve the name, id or factory that a user gives to an `Environment`."""
+"""Turn the name, id or factory that a user gives into an `Environment`, which describes it."""
 
 import dataclasses
 import functools
@@ -34,14 +34,20 @@ _ARGUMENT = "environment argument"
 
 
 class _MazeArgs(Model):
+    """The environment arguments that the mazes accept."""
+
     max_episode_steps: PositiveCount = TIME_LIMITS["maze"]
 
 
 class _WalkArgs(Model):
+    """The environment arguments that cliffwalk, downwalk and gridworld accept."""
+
     max_episode_steps: PositiveCount = TIME_LIMITS["gridworld"]
 
 
 class _DeepSeaArgs(Model):
+    """The environment arguments that Deep Sea accepts."""
+
     size: Annotated[int, Field(ge=2, le=100)] = 10
     shuffle: bool = False
     shuffle_seed: Count = 0
@@ -59,6 +65,11 @@ _WORLDS: dict[str, tuple[Callable[..., World], type[Model]]] = {
 def resolve(
     env: EnvLike, args: Mapping[str, Any] | None = None, options: PreprocessingOptions | None = None
 ) -> Environment:
+    """Find the environment that a name or factory stands for, and return its description.
+
+    `args` are the environment's keyword arguments. A user's environment, or a built-in one with
+    wrappers, is also made and checked by playing its first steps.
+    """
     args, options = dict(args or {}), options or PreprocessingOptions()
     if isinstance(env, gym.Env):
         raise InputError(
@@ -74,16 +85,16 @@ def resolve(
         ) from error
     if not isinstance(env, str):
         return users.examine(plugins.name_of(env), plugins.load(env, "environment"), args, options)
-    found = _find(env.strip(), args)
-    if not isinstance(found, Environment):
-        return users.examine(*found, args, options)
+    match = _find(env.strip(), args)
+    if not isinstance(match, Environment):
+        return users.examine(*match, args, options)
     if options.wrappers:
-        return users.examine(found.name, _WrappableBuiltIn(found.name), args, options)
-    return found
+        return users.examine(match.name, _WrappableBuiltIn(match.name), args, options)
+    return match
 
 
 def _find(name: str, args: Mapping[str, Any]) -> Environment | tuple[str, Any]:
-    """Return one of our own environments, or else the name and factory of a user's."""
+    """Return the built-in `Environment` of this name, or else an id and its spec or factory."""
     if built_in := _find_built_in(name):
         return _built_in(built_in, args)
     if name.casefold().startswith(PREFIX):
@@ -112,6 +123,7 @@ def _is_of_atari(spec: EnvSpec) -> bool:
 
 
 def _unknown_environment(name: str, has_atari: bool) -> InputError:
+    """Build the error for an unknown name, suggesting a similar name or a package to install."""
     package = packages.package_of(name)
     if package and not packages.is_installed(package):
         return InputError(
@@ -129,11 +141,13 @@ def _unknown_environment(name: str, has_atari: bool) -> InputError:
 
 @dataclasses.dataclass(frozen=True)
 class _WrappableBuiltIn(BuiltInFactory):
+    """A factory that makes a built-in environment in Gymnasium's form, for users' wrappers."""
+
     name: str
 
     def __call__(self, render_mode: str | None = None, **args: Any) -> gym.Env:
         env = resolve(self.name, args)
-        if env.family == "atari":  # through a wrapper, a lost life can't be told from a lost game
+        if env.family == "atari":  # Through a wrapper, a lost life can't be told from a lost game.
             env = resolve(self.name, args | {"terminal_on_life_loss": False})
         return as_gymnasium(env, render_mode)
 
@@ -141,7 +155,10 @@ class _WrappableBuiltIn(BuiltInFactory):
 def resolve_all(
     envs: Iterable[EnvLike], args: Mapping[str, Any], options: PreprocessingOptions
 ) -> list[Environment]:
-    """Resolve the environments, drop duplicates, and number those that share a name (lambdas)."""
+    """Return the description of each of a study's environments, without duplicates.
+
+    Different environments with the same name, such as two lambdas, get a number added to the name.
+    """
     resolved = [resolve(each, args, options) for each in envs]
     if options.actions is not None and not any(env.preprocessing.codebook for env in resolved):
         raise InputError(
@@ -173,18 +190,23 @@ def is_built_in(name: str) -> bool:
 
 
 def is_world(name: str) -> bool:
+    """Tell whether a name is that of a small built-in grid world, such as `maze` or `deep-sea`."""
     return _find_built_in(name) in _WORLDS
 
 
 def with_atari_defaults(env: Environment, defaults: Mapping, given: Mapping) -> Environment:
-    """Apply a learner's own Atari `defaults` to a game, except where the user has `given` one."""
+    """Return an Atari game with a learner's `defaults` for the arguments that were not `given`.
+
+    Any other environment is returned unchanged.
+    """
     return _atari(env.name, {**defaults, **given}) if env.family == "atari" else env
 
 
 def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym.Env:
     """Make a built-in environment. This is the entry point of the `longstride/...` ids.
 
-    It has no time limit, since `gym.make` keeps `max_episode_steps` for a wrapper of its own.
+    The environment's own time limit is turned off, since `gym.make` adds a TimeLimit wrapper and
+    doesn't pass `max_episode_steps` on.
     """
     if name in TIME_LIMITS:
         args = {"max_episode_steps": 10**9} | args
@@ -193,28 +215,44 @@ def make_built_in(name: str, render_mode: str | None = None, **args: Any) -> gym
 
 
 def make_env(env: str, **env_args: Any) -> gym.Env:
-    """Make one copy of any environment that a study takes by name, before its wrappers.
+    """Make a Gymnasium environment from any name that a study accepts.
+
+    A study's wrappers, codebook and strides are not applied. `wrap` adds those.
+
+    Args:
+        env: A built-in name such as "maze", an Atari game, a Gymnasium id, `envpool:Id`,
+            `module:Id` or `module:factory`.
+        **env_args: The environment's keyword arguments, as `--env-arg` gives them.
+
+    Returns:
+        One new copy of the environment, which must be reset before it is stepped.
 
     >>> make_env("maze", max_episode_steps=50).action_space
     Discrete(3)
     """
     with only_own_code(env):
-        found = _find(env.strip(), env_args)
-    return as_gymnasium(found) if isinstance(found, Environment) else Maker(found[1], env_args)()
+        match = _find(env.strip(), env_args)
+    return as_gymnasium(match) if isinstance(match, Environment) else Maker(match[1], env_args)()
 
 
 def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:
+    """Make one running Gymnasium environment, with any preprocessing, from its description.
+
+    `render_mode` applies only to environments without a maker: small worlds, Atari and Doom.
+    """
     if env.maker is not None:
         return env.make()
     return WorldEnv(env.world, render_mode) if env.world else EmulatorEnv(env, render_mode)
 
 
 def _find_built_in(name: str) -> str | None:
+    """Return the standard name of the small world or Doom task that `name` spells, or None."""
     matches = (each for each in BUILT_IN if fold(name) in (fold(each), fold(gymnasium_id(each))))
     return next(matches, None)
 
 
 def _built_in(name: str, args: Mapping[str, Any]) -> Environment:
+    """Check the arguments of a small world or Doom task, and return its description."""
     if name in DOOMS:
         if sys.platform == "win32":
             raise InputError("The Doom tasks need Linux or macOS. On Windows, run them in WSL.")
@@ -228,5 +266,6 @@ def _built_in(name: str, args: Mapping[str, Any]) -> Environment:
 
 
 def _atari(game: str, args: Mapping[str, Any]) -> Environment:
+    """Check the arguments of an Atari game, and return its description."""
     checked = check(atari.AtariArgs, args, _ARGUMENT)
     return Environment(game, "atari", checked.model_dump(), atari.layout_of(game, checked))

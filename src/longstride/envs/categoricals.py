@@ -12,14 +12,16 @@ MultiSpace = spaces.MultiDiscrete | spaces.MultiBinary
 
 
 def is_multi_space(space: spaces.Space | None) -> TypeGuard[MultiSpace]:
+    """Tell whether a space is MultiDiscrete or MultiBinary."""
     return isinstance(space, MultiSpace)
 
 
 class Categoricals:
-    """The dimensions of a space, flattened, with each one's values counted from 0.
+    """A MultiDiscrete or MultiBinary space, seen as a flat list of categorical variables.
 
-    A learner's action is a row with one such index for each dimension. A mask, like a row of
-    logits, has one entry for each value of each dimension.
+    `sizes` has the number of values of each dimension. A learner's action is a row with one index,
+    counted from 0, for each dimension. A mask, like a row of logits, has one entry for each value
+    of each dimension, which makes `n_entries` in all.
 
     >>> both = Categoricals(spaces.MultiDiscrete([3, 2], start=[-1, 5]))
     >>> both.actions(np.array([[0, 1]])), both.entries(np.array([[0, 1]]))
@@ -38,15 +40,15 @@ class Categoricals:
         self._first_entries = self.sizes.cumsum() - self.sizes
 
     def actions(self, indices: np.ndarray) -> np.ndarray:
-        """Turn each row of indices into a member of the space."""
+        """Convert rows of indices from 0 to actions with the space's own start, shape and dtype."""
         return (indices + self._lowest).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def indices(self, action: np.ndarray) -> np.ndarray:
-        """Turn one member of the space into its indices."""
+        """Convert one action of the space to a flat row of indices from 0, one per dimension."""
         return np.ravel(action).astype(np.int64) - self._lowest
 
     def entries(self, indices: np.ndarray) -> np.ndarray:
-        """Return where each index lies in a mask."""
+        """Return the position of each dimension's chosen index in a flat mask or row of logits."""
         return indices + self._first_entries
 
     def flat_mask(self, mask: np.ndarray) -> np.ndarray:
@@ -59,12 +61,12 @@ class Categoricals:
         return mask.ravel()
 
     def allows_any(self, masks: np.ndarray) -> bool:
-        """Tell whether every mask allows a value of every dimension."""
+        """Tell whether every mask allows at least one value in every dimension."""
         return bool(np.logical_or.reduceat(masks, self._first_entries, axis=-1).all())
 
 
 def argmax_of_each(scores: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Split the last axis into parts of these sizes, and return each part's best index.
+    """Split the last axis into consecutive groups of these sizes, and return each group's argmax.
 
     >>> argmax_of_each(np.array([[1, 9, 2, 4, 3]]), np.array([3, 2]))
     array([[1, 0]])

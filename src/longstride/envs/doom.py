@@ -1,4 +1,4 @@
-"""ViZDoom's my_way_home and its sparser variants, on the real engine, without a window."""
+"""Run ViZDoom's my_way_home and its sparser variants on the Doom engine, without a window."""
 
 import contextlib
 import os
@@ -14,23 +14,30 @@ from longstride.envs.doom_maps import SPAWNS, wad_path
 from longstride.inputs import Model, PositiveCount
 
 ACTIONS = ("NOOP", "MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT")
-FRAMES = 4
-_TICS = 2100
-_BUTTONS = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]
+FRAMES = 4  # the number of frames that an observation stacks
+_TICS = 2100  # the default length of an episode, in the engine's frames
+_BUTTONS = [[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]  # the buttons that each action presses
 
 
 class DoomArgs(Model):
+    """The environment arguments that the Doom tasks accept."""
+
     frame_skip: Annotated[int, Field(ge=1, le=100)] = 4
     screen_size: Annotated[int, Field(ge=16, le=120)] = 42
     max_episode_steps: PositiveCount | None = None  # by default, as many as make 2,100 tics
 
 
 def layout_of(args: DoomArgs) -> Layout:
+    """Return the actions and the observation shape of a Doom task with these arguments."""
     shape = (FRAMES, args.screen_size, args.screen_size)
     return Layout(len(ACTIONS), ACTIONS, shape, "uint8", has_goal=True, sees_ending=False)
 
 
-def start_engine(task: str, seed: int, *, colour: bool = False) -> Any:
+def _start_engine(task: str, seed: int, *, colour: bool = False) -> Any:
+    """Start a Doom engine on a task's map, and return its `vizdoom.DoomGame`.
+
+    The screen is small and grey for an agent, or with `colour` is larger and in RGB for a video.
+    """
     import vizdoom
 
     guard = guard_of(os.getpid())
@@ -45,17 +52,19 @@ def start_engine(task: str, seed: int, *, colour: bool = False) -> Any:
     game.set_window_visible(False)
     game.set_render_hud(False)
     game.set_episode_start_time(10)
-    game.set_episode_timeout(0)  # its own time-out looks like a termination, with a black frame
+    game.set_episode_timeout(0)  # The engine's time-out would look like a termination.
     game.set_living_reward(-0.0001)
-    game.set_map_exit_reward(1 if task in SPAWNS else 0)  # the stock map's script pays by itself
+    game.set_map_exit_reward(1 if task in SPAWNS else 0)  # The stock map's script pays the reward.
     game.set_seed(seed)
-    with contextlib.chdir(guard.folder):  # the engine litters the folder that it starts in
+    with contextlib.chdir(guard.folder):  # The engine leaves files in its working folder.
         game.init()
     guard.watch(game.get_instance_id())
     return game
 
 
 class DoomBatch(Batch):
+    """A batch with one Doom engine for each member, which observes its last four grey frames."""
+
     def __init__(self, task: str, args: DoomArgs, seeds: list[int], render: bool = False) -> None:
         self.n_envs = len(seeds)
         self._args = args
@@ -63,15 +72,16 @@ class DoomBatch(Batch):
         self._steps = [0] * self.n_envs
         self._observations = np.zeros((self.n_envs, *layout_of(args).shape), dtype=np.uint8)
         self._engines = contextlib.ExitStack()
-        with self._engines as started:  # which closes them again if one fails to start
+        with self._engines as started:  # If one engine fails to start, the others are closed.
 
             def start(seed: int, colour: bool = False) -> Any:
                 return started.enter_context(
-                    contextlib.closing(start_engine(task, seed, colour=colour))
+                    contextlib.closing(_start_engine(task, seed, colour=colour))
                 )
 
             self.games = [start(seed) for seed in seeds]
-            # The agent must see what it was trained on, so a twin with its seed draws in colour.
+            # The agent must see the grey frames that it was trained on. So colour frames come from
+            # a twin engine, which gets the first member's seed and actions.
             self._twin = start(seeds[0], colour=True) if render else None
             self.reset(np.arange(self.n_envs))
             self._engines = started.pop_all()
@@ -82,7 +92,7 @@ class DoomBatch(Batch):
             game = self.games[member]
             rewards.append(game.make_action(_BUTTONS[action], self._args.frame_skip))
             self._steps[member] += 1
-            if game.is_episode_finished():  # there is no frame after the goal
+            if game.is_episode_finished():  # The engine gives no frame once the goal is reached.
                 flags.append(TERMINATED)
                 continue
             flags.append(TRUNCATED if self._steps[member] >= self._time_limit else 0)

@@ -1,8 +1,8 @@
-"""A process that cleans up after Doom engines, however their owner ends.
+"""Run a guard process that cleans up after Doom engines, however the process that owns them ends.
 
-An engine outlives a killed owner, and leaves files in its working folder and in shared memory.
-The guard holds one end of a pipe, which closes only when the owner is gone. This file runs as a
-script, so that the guard stays small.
+An engine outlives a killed owner, and leaves files in its working folder and in shared memory. The
+guard reads from a pipe, which closes only when the owner is gone. This file runs as a script, so
+that the guard imports little and stays small.
 """
 
 import contextlib
@@ -19,11 +19,14 @@ import psutil
 
 
 class Guard(NamedTuple):
-    folder: Path  # engines that run here are killed with their owner
+    """The owner's handle on a guard process, which kills Doom engines once their owner dies."""
+
+    folder: Path  # The guard kills every process that has this working folder.
     process: subprocess.Popen
     pipe: IO[bytes]
 
     def watch(self, instance_id: str) -> None:
+        """Tell the guard an engine's id, so that it will delete that engine's shared memory."""
         self.pipe.write(f"{instance_id}\n".encode())
 
 
@@ -45,7 +48,8 @@ def guard_of(pid: int) -> Guard:
 
 
 def _stand_guard(folder: str) -> None:
-    if os.fork():  # leave the owner's process tree, which may be killed as a whole
+    """Wait until the owner is gone, then kill the engines in `folder` and delete their files."""
+    if os.fork():  # The fork leaves the owner's process tree, which may be killed as a whole.
         return
     instance_ids = sys.stdin.read().split()
     for process in psutil.process_iter(["cwd"]):

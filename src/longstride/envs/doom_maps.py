@@ -1,4 +1,8 @@
-"""The four Doom maps, derived at run time from ViZDoom's own my_way_home."""
+"""Build the four Doom maps at run time from the my_way_home map that comes with ViZDoom.
+
+In Doom's terms, a WAD is a file of maps, a thing is an object such as the player, a sector is an
+area of floor, a linedef is a wall or an opening, and a sidedef is one face of a linedef.
+"""
 
 import itertools
 from pathlib import Path
@@ -6,10 +10,11 @@ from typing import Any, NamedTuple
 
 Point = tuple[float, float]
 
-_PLAYER, _GOAL, _SPAWN_POINT = 1, 2018, 9001  # thing types
-_EXIT = 243  # the special Exit_Normal
+_PLAYER, _GOAL, _SPAWN_POINT = 1, 2018, 9001  # Doom's codes for these types of thing
+_EXIT = 243  # Doom's code for the action Exit_Normal, which ends the map
 
-# x, y and the angle in degrees. Dense is the stock map, whose script picks one of 17 points.
+# Each start is x, y and the angle in degrees. The dense task is not listed, since it uses the stock
+# map, whose script picks one of 17 starts.
 SPAWNS = {
     "doom-sparse": (240.0, -176.0, 0),
     "doom-very-sparse": (543.986, -672.089, 180),
@@ -33,9 +38,11 @@ _WING = [
 
 
 class FloorPlan(NamedTuple):
+    """A Doom map seen from above: its walls, the player's possible starts, and the goal."""
+
     walls: list[tuple[Point, Point]]
     spawns: list[Point]
-    angle: int | None  # None where it is random
+    angle: int | None  # the direction that the player starts in, in degrees, or None if random
     goal: Point
 
 
@@ -47,7 +54,7 @@ def wad_path(task: str, folder: Path) -> Path:
     if not path.exists():
         import omg
 
-        wad, lumps = omg.WAD(), _map(task).to_lumps()
+        wad, lumps = omg.WAD(), _edited_map(task).to_lumps()
         # Without nodes the engine builds its own, and without the script the start stays put.
         for name in ("ZNODES", "BEHAVIOR", "SCRIPTS"):
             if name in lumps:
@@ -58,7 +65,8 @@ def wad_path(task: str, folder: Path) -> Path:
 
 
 def floor_plan(task: str) -> FloorPlan:
-    level = _map(task)
+    """Return the walls, starts and goal of a Doom task's map."""
+    level = _edited_map(task)
 
     def places(kind: int) -> list[Point]:
         return [(thing.x, thing.y) for thing in level.things if thing.type == kind]
@@ -75,7 +83,8 @@ def _stock_path() -> Path:
     return Path(vizdoom.scenarios_path, "my_way_home.wad")
 
 
-def _map(task: str) -> Any:
+def _edited_map(task: str) -> Any:
+    """Load the stock map, and apply the task's changes to its start, goal and rooms."""
     import omg
 
     level = omg.UMapEditor(omg.WAD(str(_stock_path())).udmfmaps["MAP01"])
@@ -90,7 +99,11 @@ def _map(task: str) -> Any:
 
 
 def _add_wing(level: Any) -> None:
-    """Make each part a sector. Where two sectors share a stretch of wall, it becomes an opening."""
+    """Add the rooms and corridors of the super sparse task to a map, in place.
+
+    Each rectangle of `_WING` becomes a sector. Where two sectors share a stretch of wall, that
+    stretch becomes an opening.
+    """
     from omg.udmf import ULinedef, USector, USidedef, UVertex
 
     outlines = [[(w, s), (w, n), (e, n), (e, s), (w, s)] for w, s, e, n, _ in _WING]  # clockwise
@@ -125,5 +138,6 @@ def _between(start: float, value: float, end: float) -> bool:
 
 
 def _ends(level: Any, line: Any) -> tuple[Point, Point]:
+    """Return the coordinates of the two ends of a linedef."""
     first, second = level.vertexes[line.v1], level.vertexes[line.v2]
     return (first.x, first.y), (second.x, second.y)

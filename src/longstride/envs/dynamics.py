@@ -1,4 +1,4 @@
-"""The transition table of an environment, where it is known."""
+"""Extract the exact transition table of an environment that has one, for planning."""
 
 import contextlib
 from typing import NamedTuple
@@ -9,7 +9,8 @@ import numpy as np
 from longstride.envs.environment import Environment
 from longstride.envs.maker import ResetWithoutOptions
 
-_HARMLESS = (
+# These wrappers leave the transitions and rewards as the table has them.
+_TRANSPARENT_WRAPPERS = (
     gym.wrappers.TimeLimit,
     gym.wrappers.OrderEnforcing,
     gym.wrappers.PassiveEnvChecker,
@@ -18,7 +19,11 @@ _HARMLESS = (
 
 
 class Dynamics(NamedTuple):
-    """A transition table with a row for each outcome, and the distribution of start states."""
+    """A transition table, and the distribution of start states.
+
+    Every array but `starts` has an entry for each possible outcome of a state and an action.
+    `starts` has the probability that an episode begins in each state.
+    """
 
     states: np.ndarray
     actions: np.ndarray
@@ -40,7 +45,7 @@ def dynamics_of(env: Environment) -> Dynamics | None:
         return None
     with contextlib.closing(env.make()) as made:
         core = made
-        while isinstance(core, _HARMLESS):
+        while isinstance(core, _TRANSPARENT_WRAPPERS):
             core = core.env
         table, starts = getattr(core, "P", None), getattr(core, "initial_state_distrib", None)  # type: ignore[assignment]
         # Taxi's fickle passenger changes its mind outside the table.

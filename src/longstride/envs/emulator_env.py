@@ -9,13 +9,14 @@ from longstride.envs.batch import LIFE_LOST, TERMINATED, TRUNCATED, Batch
 from longstride.envs.environment import Environment
 
 LIFE_LOST_ONLY = "life_lost_only"
-_ONLY = np.array([0])
+_ONLY_MEMBER = np.array([0])
 
 
 class EmulatorEnv(gym.Env):
-    """A Gymnasium environment that steps a batch of one emulator.
+    """One Atari or Doom emulator as a Gymnasium environment.
 
-    A lost life terminates, with `info["life_lost_only"]` true, and the next reset plays on.
+    Where a lost life ends the learner's episode, the step returns `terminated` with
+    `info["life_lost_only"]` true, and the next reset without a seed continues the same game.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
@@ -40,13 +41,13 @@ class EmulatorEnv(gym.Env):
             seeds = [int(self.np_random.integers(2**31))]
             self._batch = self._env.open(seeds, render=self.render_mode is not None)
         elif self._flags != LIFE_LOST:
-            self._batch.reset(_ONLY)
+            self._batch.reset(_ONLY_MEMBER)
         self._flags = 0
         return self._batch.observe()[0], {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         assert self._batch is not None, "Call reset first."
-        rewards, flags = self._batch.step(_ONLY, np.array([action]))
+        rewards, flags = self._batch.step(_ONLY_MEMBER, np.array([action]))
         self._flags = int(flags[0])
         terminated = bool(self._flags & (TERMINATED | LIFE_LOST))
         truncated = bool(self._flags & TRUNCATED)

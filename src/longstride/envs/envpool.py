@@ -28,31 +28,35 @@ from longstride.errors import InputError, choose, require_extra
 
 PREFIX = "envpool:"
 
-_OURS_TO_SET = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
-# The families whose time limit does nothing but end an episode. MiniGrid's also sets its reward.
+_RESERVED_ARGUMENTS = ("num_envs", "batch_size", "num_threads", "seed", "env_seed")
+# In these families the time limit only ends an episode. In MiniGrid it also affects the reward.
 _PLAINLY_LIMITED = ("classic_control", "box2d", "toy_text", "mujoco.gym")
 _OUTCOME = ("reward", "done", "trunc", "elapsed_step")
 _NO_LIMIT = 2**31 - 1
 
-Encode = Callable[[Any], np.ndarray]  # every member's observation, as envpool gives them
+# A function from envpool's observations of a whole batch to the array that a learner sees.
+Encode = Callable[[Any], np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """An envpool id. Calling it makes one copy as a Gymnasium environment."""
+    """A factory for one envpool id. Calling it makes one copy as a Gymnasium environment."""
 
     id: str
 
     def __call__(
         self, render_mode: str | None = None, max_episode_steps: int | None = None, **args: Any
     ) -> "EnvpoolEnv":
-        if ours := [key for key in args if key in _OURS_TO_SET]:
-            raise InputError(f"Longstride sets envpool's {ours[0]} itself. See n_envs and --seed.")
+        if reserved := [key for key in args if key in _RESERVED_ARGUMENTS]:
+            raise InputError(
+                f"Longstride sets envpool's {reserved[0]} itself. See n_envs and --seed."
+            )
         kind = {"minigrid": MiniGridEnv, "atari": AtariEnv}.get(_family(self.id), EnvpoolEnv)
         return kind(self.id, args, max_episode_steps, render_mode)
 
 
 def find_task(name: str) -> Task:
+    """Return the factory of the envpool task with this name, ignoring case and punctuation."""
     require_extra("envpool", "envpool")
     import envpool
 
@@ -60,18 +64,19 @@ def find_task(name: str) -> Task:
 
 
 class NativePool:
-    """Copies of an environment, each with its own seed. A new pool is already reset.
+    """An envpool pool with one copy of a task for each seed, any subset of which can be stepped.
 
-    envpool resets a copy on the step after its last, and ignores that step's action. Here a copy is
-    reset by name before it gets there. Steps go by `_send` and `_recv`, since envpool's own `step`
-    spends as long again on packing dictionaries.
+    A new pool is already reset. envpool itself resets a finished copy on its next step, and ignores
+    that step's action, so the caller must reset a finished copy before stepping it again. Steps use
+    envpool's private `_send` and `_recv`, since its public `step` doubles the time by packing
+    dictionaries.
     """
 
     def __init__(self, env: "EnvpoolEnv", seeds: list[int], threads: int = 1) -> None:
         import envpool
 
         self._limit = env.max_episode_steps or _NO_LIMIT
-        with warnings.catch_warnings(action="ignore"):  # of float64 bounds in a float32 Box
+        with warnings.catch_warnings(action="ignore"):  # It warns of float64 bounds in a Box.
             self._pool: Any = envpool.make_gymnasium(
                 env.task,
                 num_envs=len(seeds),
@@ -82,10 +87,13 @@ class NativePool:
             )
             self._pool.async_reset()
             state = self._pool._recv()
-            # Every member's, in the shape of the space. Its arrays are those of `state`.
+            # These are all members' observations, nested as the space is. They share their memory
+            # with `state`, so `_receive` updates them in place.
             self.observations, _ = self._pool._to(state, True, True)
         keys = self._pool._state_keys
-        self._kept = [(i, state[i]) for i, key in enumerate(keys) if key.startswith("obs")]
+        self._observation_buffers = [
+            (i, state[i]) for i, key in enumerate(keys) if key.startswith("obs")
+        ]
         self._outcome = operator.itemgetter(*map(keys.index, _OUTCOME))
         self._action_type = list(self._pool.spec.action_array_spec.values())[-1].dtype
 
@@ -94,28 +102,33 @@ class NativePool:
         self._receive(members)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Step the copies with the indices `members`, and return their rewards and end flags."""
         ids = members.astype(np.int32)
         self._pool._send([ids, ids, actions.astype(self._action_type)])
         rewards, done, truncated, steps = self._outcome(self._receive(members))
         flags = (done | (steps >= self._limit)) * TRUNCATED
-        flags[done > truncated] = TERMINATED
+        flags[done > truncated] = TERMINATED  # where an episode is done but not truncated
         return rewards.astype(np.float64), flags
 
     def render(self) -> np.ndarray:
         return self._pool.render()[0]
 
     def _receive(self, members: np.ndarray) -> list[np.ndarray]:
+        """Wait for envpool's results, store the members' observations, and return the results."""
         state = self._pool._recv()
-        for index, every in self._kept:
-            every[members] = state[index]
+        for index, buffer in self._observation_buffers:
+            buffer[members] = state[index]
         return state
 
 
 class EnvpoolEnv(gym.Env):
-    """One copy of a task as a Gymnasium environment, for checks, wrappers and Stable-Baselines3."""
+    """One copy of an envpool task as a Gymnasium environment.
+
+    The check of the first steps, the user's wrappers and Stable-Baselines3 all need this form.
+    """
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
-    _ONLY = np.zeros(1, np.int32)
+    _ONLY_MEMBER = np.zeros(1, np.int32)
 
     def __init__(
         self, task: str, args: Mapping[str, Any], limit: int | None, render_mode: str | None
@@ -131,29 +144,31 @@ class EnvpoolEnv(gym.Env):
             raise InputError(f"{PREFIX}{task} has several players, and Longstride trains one.")
         if isinstance(self.action_space, spaces.Dict):
             raise InputError(f"{PREFIX}{task} has a Dict of actions, which Longstride can't play.")
-        own = spec.config.max_episode_steps
-        self.max_episode_steps = limit or (own if own < _NO_LIMIT else None)
+        default_limit = spec.config.max_episode_steps
+        self.max_episode_steps = limit or (default_limit if default_limit < _NO_LIMIT else None)
         if self.max_episode_steps and _family(task) in _PLAINLY_LIMITED:
-            # envpool calls any ending on the last step a time-out, so it never sees that step.
+            # envpool reports any ending on its last step as a truncation, even a termination. So
+            # its limit is set one step later, and `NativePool` applies the real limit.
             self.config["max_episode_steps"] = min(self.max_episode_steps + 1, _NO_LIMIT)
         self._pool: NativePool | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is not None or self._pool is None:  # a pool takes its seed only as it is made
+        if seed is not None or self._pool is None:  # A pool can be seeded only when it is made.
             drawn = int(self.np_random.integers(2**31))
             self._pool = NativePool(self, [drawn if seed is None else seed])
         else:
-            self._pool.reset(self._ONLY)
+            self._pool.reset(self._ONLY_MEMBER)
         return self.observation(self._pool.observations, 0), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         assert self._pool is not None
-        [reward], [flags] = self._pool.step(self._ONLY, np.asarray(action)[None])
+        [reward], [flags] = self._pool.step(self._ONLY_MEMBER, np.asarray(action)[None])
         ended = bool(flags & TERMINATED), bool(flags & TRUNCATED)
         return self.observation(self._pool.observations, 0), float(reward), *ended, {}
 
     def observation(self, observations: Any, member: int) -> Any:
+        """Return a copy of one member's observation from envpool's batch of observations."""
         return _row(observations, member)
 
     def render(self) -> Any:
@@ -161,7 +176,7 @@ class EnvpoolEnv(gym.Env):
         return self._pool.render()
 
     def close(self) -> None:
-        self._pool = None  # which ends its threads
+        self._pool = None  # Dropping the pool ends its threads.
 
 
 class MiniGridEnv(EnvpoolEnv):
@@ -176,11 +191,15 @@ class MiniGridEnv(EnvpoolEnv):
         self.observation_space["mission"] = spaces.Text(length, charset=string.printable)
 
     def observation(self, observations: Any, member: int) -> Any:
-        seen = _row(observations, member)
-        return seen | {"mission": seen["mission"].tobytes().partition(b"\0")[0].decode()}
+        observation = _row(observations, member)
+        return observation | {
+            "mission": observation["mission"].tobytes().partition(b"\0")[0].decode()
+        }
 
 
 class AtariEnv(EnvpoolEnv):
+    """An envpool Atari game, which can also name its actions."""
+
     def get_action_meanings(self) -> tuple[str, ...]:
         """Return the action names, which only ale-py knows, or none if it is not installed."""
         has_ale = importlib.util.find_spec("ale_py") is not None
@@ -198,13 +217,17 @@ def _family(task: str) -> str:
 
 
 def _row(observations: Any, member: int) -> Any:
+    """Return a copy of one member's row from an array, or from a nested dict of arrays."""
     if isinstance(observations, Mapping):
         return {key: _row(each, member) for key, each in observations.items()}
     return observations[member].copy()
 
 
 def _with_fixed_bounds(space: spaces.Space) -> spaces.Space:
-    """Fix unbounded Boxes, to which envpool gives the smallest positive float as lower bound."""
+    """Return the space with infinite bounds on each Box that envpool means to be unbounded.
+
+    envpool wrongly gives such a Box the smallest positive float as its lower bound.
+    """
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, _with_fixed_bounds(each)) for key, each in space.items()])
     if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f":
@@ -214,6 +237,8 @@ def _with_fixed_bounds(space: spaces.Space) -> spaces.Space:
 
 
 class EnvpoolBatch(Batch):
+    """A batch whose copies all run in one envpool pool, with the preprocessing applied to them."""
+
     def __init__(
         self,
         env: EnvpoolEnv,
@@ -226,17 +251,16 @@ class EnvpoolBatch(Batch):
         codebook, observation_steps = preprocessing.codebook, preprocessing.observations
         self._actions = np.array(codebook.arrays(env.action_space)) if codebook else None
         self._categoricals = layout.categoricals
-        self._encode = _at_once(env, observation_steps, layout) or _one_by_one(
-            env, observation_steps, self.n_envs
-        )
+        vectorised = _vectorised_encoder(env, observation_steps, layout)
+        self._encode = vectorised or _looping_encoder(env, observation_steps, self.n_envs)
         self._pool = NativePool(env, seeds, threads)
 
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._categoricals is not None:
-            played = self._categoricals.actions(actions)
+            env_actions = self._categoricals.actions(actions)
         else:
-            played = actions if self._actions is None else self._actions[actions]
-        rewards, flags = self._pool.step(members, played)
+            env_actions = actions if self._actions is None else self._actions[actions]
+        rewards, flags = self._pool.step(members, env_actions)
         if not math.isfinite(rewards.sum()):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
         return rewards, flags
@@ -251,10 +275,12 @@ class EnvpoolBatch(Batch):
         return self._pool.render()
 
     def close(self) -> None:
-        vars(self).pop("_pool", None)  # which ends its threads
+        vars(self).pop("_pool", None)  # Dropping the pool ends its threads.
 
 
-def _at_once(env: EnvpoolEnv, observation_steps: ObservationSteps, layout: Layout) -> Encode | None:
+def _vectorised_encoder(
+    env: EnvpoolEnv, observation_steps: ObservationSteps, layout: Layout
+) -> Encode | None:
     """Return an encoder that converts the whole batch at once, or None if that can't be done.
 
     The learner must see a vector, and each part of it must be a Box or a Discrete.
@@ -263,7 +289,7 @@ def _at_once(env: EnvpoolEnv, observation_steps: ObservationSteps, layout: Layou
     is_simple = all(isinstance(part.space, spaces.Box | spaces.Discrete) for part in parts)
     if layout.image_side or not is_simple:
         return None
-    columns = [(part, _columns(part, observation_steps)) for part in parts]
+    columns = [(part, _part_encoder(part, observation_steps)) for part in parts]
 
     def encode(observations: Any) -> np.ndarray:
         blocks = [convert(part.of(observations)) for part, convert in columns]
@@ -272,7 +298,8 @@ def _at_once(env: EnvpoolEnv, observation_steps: ObservationSteps, layout: Layou
     return encode
 
 
-def _columns(part: ObservationPart, observation_steps: ObservationSteps) -> Encode:
+def _part_encoder(part: ObservationPart, observation_steps: ObservationSteps) -> Encode:
+    """Return a function that encodes a batch of one part's values as [members, features]."""
     if isinstance(part.space, spaces.Discrete):
         states = part.space.start + np.arange(part.space.n)
         return lambda values: values[:, None] == states
@@ -282,16 +309,17 @@ def _columns(part: ObservationPart, observation_steps: ObservationSteps) -> Enco
     return lambda values: convert(values).reshape(len(values), -1)
 
 
-def _one_by_one(env: EnvpoolEnv, observation_steps: ObservationSteps, n_envs: int) -> Encode:
-    made = preprocess_observations(env, observation_steps)
-    shape, dtype, last = encoding(made.observation_space)
-    convert = observation_converter(made)
+def _looping_encoder(env: EnvpoolEnv, observation_steps: ObservationSteps, n_envs: int) -> Encode:
+    """Return an encoder that converts each member's observation in turn, which suits any space."""
+    wrapped = preprocess_observations(env, observation_steps)
+    shape, dtype, to_array = encoding(wrapped.observation_space)
+    convert = observation_converter(wrapped)
 
     def encode(observations: Any) -> np.ndarray:
         encoded = np.empty((n_envs, *shape), dtype)
         for member in range(n_envs):
             value = convert(env.observation(observations, member))
-            encoded[member] = last(value) if last else value
+            encoded[member] = to_array(value) if to_array else value
         return encoded
 
     return encode

@@ -1,9 +1,10 @@
-"""Check a user's environment on its first steps, before any training.
+"""Check a user's environment by playing some random steps, before any training.
 
-Gymnasium's own checker only warns of most of these faults, and refuses much that trains well, such
-as float64 in a float32 space. So a space's `contains` passes a value, and the rest is sorted here.
+These first steps find faults, and also show whether there are action masks and a time limit.
+Gymnasium's own checker only warns of most of the faults, and refuses much that trains well, such as
+float64 in a float32 space. So this module has its own rules for which values fit a space.
 
-What is found depends on counts of steps, and never on the clock or on whether faults are refused.
+The findings depend on counts of steps, and never on the clock or on whether faults are refused.
 """
 
 import contextlib
@@ -26,11 +27,11 @@ from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.observations import ObservationPart, is_text, parts_of
 from longstride.errors import InputError
 
-_FIRST_FEW = 16  # steps, whose observations and rewards are kept
-_USUAL_STEPS = 256
-MOST_STEPS = 1000  # that are played in search of a time limit that isn't declared
-DIGESTED_STEPS = (16, 64)  # What the environment gave is digested after each of these counts.
-_OWN_LIMITS = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
+_SAMPLED_STEPS = 16  # the number of observations that are stored, and of rewards that are averaged
+_CHECKED_STEPS = 256  # the number of steps that are checked for faults
+MOST_STEPS = 1000  # the most steps that are played in search of an undeclared time limit
+DIGESTED_STEPS = (16, 64)  # The environment's outputs so far are hashed after each of these counts.
+_LIMIT_ATTRIBUTES = ("max_steps", "max_episode_steps", "_max_episode_steps", "max_episode_length")
 _PORT = "Port it to Gymnasium, or wrap it in shimmy.GymV21CompatibilityV0."
 _OLD_RESET = (
     "reset follows the old Gym API. In Gymnasium it is reset(self, *, seed=None, options=None), "
@@ -44,18 +45,22 @@ _OLD_STEP = (
 
 @dataclass
 class FirstSteps:
-    observations: list[Any] = field(default_factory=list)
+    """The facts about an environment that its first random steps have shown."""
+
+    observations: list[Any] = field(default_factory=list)  # the first 16
     has_masks: bool = False
-    has_time_limit: bool = False
-    time_limit: int = 0  # the longest that it declares
-    usual_reward: float = 0.0
-    longest_episode: int = 0  # of those that ended
-    overshoots: dict[str, str] = field(default_factory=dict)  # a note for each part with any
-    digests: dict[int, str] = field(default_factory=dict)  # of all that it gave in so many steps
+    has_time_limit: bool = False  # whether a limit was declared or observed
+    time_limit: int = 0  # the longest limit that the environment or a wrapper declares, or 0
+    usual_reward: float = 0.0  # the mean absolute reward of the first 16 steps
+    longest_episode: int = 0  # the length of the longest episode that ended, or 0
+    # A warning for each part of the observation that went a little outside its bounds, by name.
+    overshoots: dict[str, str] = field(default_factory=dict)
+    # For each count in DIGESTED_STEPS, a hash of the environment's outputs up to that step.
+    digests: dict[int, str] = field(default_factory=dict)
 
 
 def check_interface(name: str, env: Any) -> None:
-    """Refuse anything but a Gymnasium environment with Gymnasium's spaces."""
+    """Raise an InputError unless `env` is a Gymnasium environment with Gymnasium's spaces."""
     if not isinstance(env, gym.Env):
         hint = f" It is written for the old gym package. {_PORT}" if _is_old_gym(env) else ""
         raise InputError(f"{name} gave {type(env).__name__}, not a Gymnasium environment.{hint}")
@@ -72,13 +77,14 @@ def check_interface(name: str, env: Any) -> None:
             )
 
 
-def checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, Any]]:
+def _checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, Any]]:
+    """Reset an environment, and raise an InputError if its `reset` follows the old Gym API."""
     try:
         outcome: Any = env.reset(**seed)
     except (TypeError, ValueError) as error:
-        taken = inspect.signature(env.unwrapped.reset).parameters
+        parameters = inspect.signature(env.unwrapped.reset).parameters
         lacks_keyword = re.search("keyword argument '(seed|options)'", str(error))
-        if (lacks_keyword and lacks_keyword[1] not in taken) or _is_unpacked_by_wrapper(error):
+        if (lacks_keyword and lacks_keyword[1] not in parameters) or _is_unpacked_by_wrapper(error):
             raise InputError(f"{name}'s {_OLD_RESET}") from error
         raise
     if not (isinstance(outcome, tuple) and len(outcome) == 2 and isinstance(outcome[1], dict)):
@@ -89,55 +95,60 @@ def checked_reset(name: str, env: gym.Env, **seed: Any) -> tuple[Any, dict[str, 
 def take_first_steps(
     name: str, env: gym.Env, *, checks: bool = True, most_steps: int = MOST_STEPS
 ) -> FirstSteps:
-    """Play random allowed actions in a Discrete, MultiDiscrete or MultiBinary space."""
+    """Play random allowed actions, check what the environment returns, and report the findings.
+
+    The action space must be Discrete, MultiDiscrete or MultiBinary. Play stops after 256 steps, or
+    goes on up to `most_steps` while it is unclear whether there is a time limit. With `checks`, a
+    faulty observation, reward or mask raises an InputError, which calls the environment `name`.
+    """
     rng = np.random.default_rng(0)
-    first = FirstSteps(time_limit=_declared_time_limit(env))
-    config = getattr(env.unwrapped, "config", None)  # highway-env's
-    first.has_time_limit = first.time_limit > 0 or (
+    findings = FirstSteps(time_limit=_declared_time_limit(env))
+    config = getattr(env.unwrapped, "config", None)  # highway-env declares its time limit here.
+    findings.has_time_limit = findings.time_limit > 0 or (
         isinstance(config, dict) and "duration" in config
     )
-    read_mask, lengths, given = mask_reader(env), [0], hashlib.sha256()
+    read_mask, lengths, digest = mask_reader(env), [0], hashlib.sha256()
 
-    def see(observation: Any, *outcome: Any) -> None:
+    def record(observation: Any, *outcome: Any) -> None:
         with _refusing_faults(checks):
-            _check_observation(name, env.observation_space, observation, first.overshoots)
-        if len(first.observations) < _FIRST_FEW:
-            first.observations.append(copy.deepcopy(observation))
-        given.update(_as_bytes([observation, *outcome]))
+            _check_observation(name, env.observation_space, observation, findings.overshoots)
+        if len(findings.observations) < _SAMPLED_STEPS:
+            findings.observations.append(copy.deepcopy(observation))
+        digest.update(_as_bytes([observation, *outcome]))
 
     seed_spaces(env, 0)
-    observation, info = checked_reset(name, env, seed=0)
-    see(observation)
+    observation, info = _checked_reset(name, env, seed=0)
+    record(observation)
     for count in range(most_steps):
         # An episode that has not ended may yet show a time limit, so it is played for longer.
-        if count >= _USUAL_STEPS and (first.has_time_limit or len(lengths) > 2):
+        if count >= _CHECKED_STEPS and (findings.has_time_limit or len(lengths) > 2):
             break
         mask = read_mask(info)
-        first.has_masks |= mask is not None
+        findings.has_masks |= mask is not None
         action, allowed = _random_action(name, env, mask, rng, checks)
         outcome = _step(name, env, action)
         if outcome is None:
-            first.has_time_limit = True
-            return first
+            findings.has_time_limit = True
+            return findings
         observation, reward, terminated, truncated, info = outcome
-        if count < _USUAL_STEPS:  # The rest only look for the end of an episode, and must be quick.
+        if count < _CHECKED_STEPS:  # Later steps only look for an episode's end, so they skip this.
             with _refusing_faults(checks):
                 _check_outcome(name, reward, terminated, truncated, info)
-                if count < _FIRST_FEW:
-                    first.usual_reward += abs(float(reward)) / _FIRST_FEW
-            see(observation, reward, terminated, truncated, allowed)
+                if count < _SAMPLED_STEPS:
+                    findings.usual_reward += abs(float(reward)) / _SAMPLED_STEPS
+            record(observation, reward, terminated, truncated, allowed)
         if count + 1 in DIGESTED_STEPS:
-            first.digests[count + 1] = given.hexdigest()[:20]
+            findings.digests[count + 1] = digest.hexdigest()[:20]
         lengths[-1] += 1
-        first.has_time_limit |= bool(truncated)
+        findings.has_time_limit |= bool(truncated)
         if terminated or truncated:
-            observation, info = checked_reset(name, env)
-            see(observation)
+            observation, info = _checked_reset(name, env)
+            record(observation)
             lengths.append(0)
-    first.longest_episode = max(lengths[:-1], default=0)
-    # Episodes that are all as long have a fixed horizon.
-    first.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
-    return first
+    findings.longest_episode = max(lengths[:-1], default=0)
+    # If several episodes ended and all had the same length, the task has a fixed horizon.
+    findings.has_time_limit |= len(lengths) > 2 and len(set(lengths[:-1])) == 1
+    return findings
 
 
 def random_episode_steps(name: str, env: gym.Env, most_steps: int) -> int:
@@ -159,7 +170,7 @@ def random_episode_steps(name: str, env: gym.Env, most_steps: int) -> int:
 
 @contextlib.contextmanager
 def _refusing_faults(checks: bool) -> Iterator[None]:
-    """Let a check's InputError through only with `checks`. The check itself runs either way."""
+    """Suppress any InputError from the enclosed code, unless `checks` is true."""
     try:
         yield
     except InputError:
@@ -168,7 +179,10 @@ def _refusing_faults(checks: bool) -> Iterator[None]:
 
 
 def _as_bytes(value: Any) -> bytes:
-    """Serialise a value for hashing. Numbers are float32, so a CPU's last bits seldom matter."""
+    """Serialise a nested value for hashing.
+
+    Numbers are rounded to float32, so that differences between CPUs in the last bits seldom matter.
+    """
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value, key=str)]
     if isinstance(value, list | tuple):
@@ -192,14 +206,15 @@ def _is_unpacked_by_wrapper(error: Exception) -> bool:
 
 
 def _declared_time_limit(env: gym.Env) -> int:
-    limits = (getattr(layer, name, 0) for layer in layers(env) for name in _OWN_LIMITS)
+    """Return the longest time limit in the attributes of an environment and its wrappers, or 0."""
+    limits = (getattr(layer, name, 0) for layer in layers(env) for name in _LIMIT_ATTRIBUTES)
     return max((int(each) for each in limits if isinstance(each, numbers.Integral)), default=0)
 
 
 def _random_action(
     name: str, env: gym.Env, mask: np.ndarray | None, rng: np.random.Generator, checks: bool
 ) -> tuple[Any, np.ndarray]:
-    """Return an action that the mask allows, and the entries of the mask that are set."""
+    """Return a random action that the mask allows, and the indices of the mask's true entries."""
     if is_multi_space(env.action_space):
         categoricals = Categoricals(env.action_space)
         mask = np.ones(categoricals.n_entries) if mask is None else categoricals.flat_mask(mask)
@@ -211,6 +226,7 @@ def _random_action(
 
 
 def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -> np.ndarray:
+    """Return the indices of the actions that a mask allows, or of all actions if it is unusable."""
     if mask is not None and mask.shape != (n_actions,) and checks:
         raise InputError(
             f"The action mask of {name} has shape {mask.shape}, but there are {n_actions} actions. "
@@ -221,7 +237,11 @@ def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -
 
 
 def _step(name: str, env: gym.Env, action: Any) -> tuple[Any, ...] | None:
-    """Take a step. Return None if the user's code raises, which the trials retry and report."""
+    """Step the environment, and raise an InputError if its `step` follows the old Gym API.
+
+    Return None if the user's code raises an exception, since the trials retry and report such
+    errors.
+    """
     try:
         outcome: Any = env.step(action)
     except Exception as error:
@@ -234,6 +254,7 @@ def _step(name: str, env: gym.Env, action: Any) -> tuple[Any, ...] | None:
 
 
 def _check_outcome(name: str, reward: Any, terminated: Any, truncated: Any, info: Any) -> None:
+    """Raise an InputError unless a step's reward, end flags and `info` have usable types."""
     if np.ndim(reward) or isinstance(reward, str) or not hasattr(reward, "__float__"):
         raise InputError(
             f"{name} gave the reward {reward!r}, which is not one number. Return a float."
@@ -252,6 +273,10 @@ def _check_outcome(name: str, reward: Any, terminated: Any, truncated: Any, info
 def _check_observation(
     name: str, space: spaces.Space, observation: Any, overshoots: dict[str, str]
 ) -> None:
+    """Raise an InputError if any part of an observation doesn't fit its space.
+
+    A value that is only a little out of bounds adds a warning to `overshoots` instead.
+    """
     for part in parts_of(space):
         what = f"The observation{f' {part.name!r}' if part.keys else ''} of {name}"
         try:
@@ -270,6 +295,11 @@ def _check_observation(
 
 
 def fault_in(space: spaces.Space, value: Any) -> str | None:
+    """Return a phrase that says why a value doesn't fit a space, or None if it fits well enough.
+
+    An example is "holds NaN or infinity". Unless a Box holds bytes, a value may pass its bounds by
+    as much as the distance between them.
+    """
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
@@ -296,6 +326,7 @@ def fault_in(space: spaces.Space, value: Any) -> str | None:
 
 
 def _out_of_bounds(part: ObservationPart, value: Any) -> str | None:
+    """Return the first number of `value` that lies outside the part's Box, as text, or None."""
     if not isinstance(space := part.space, spaces.Box):
         return None
     array = np.broadcast_to(value, space.shape)

@@ -12,7 +12,17 @@ from longstride.errors import InputError
 
 
 class StackFrames(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Join the last `count` observations as VecFrameStack does, with zeros before the first.
+    """A wrapper that concatenates the last `count` observations, as SB3's VecFrameStack does.
+
+    Images of bytes are joined along their channels, and other arrays along their last axis. The
+    newest observation comes last, and zeros stand for the observations before an episode's start.
+
+    Args:
+        env: The environment, whose observation space must be a Box.
+        count: The number of observations to stack.
+
+    Returns:
+        The wrapped environment, whose observations are `count` times as long on that axis.
 
     >>> StackFrames(gym.make("CartPole-v1"), 3).observation_space.shape
     (12,)
@@ -36,12 +46,13 @@ class StackFrames(gym.Wrapper, gym.utils.RecordConstructorArgs):
     def reset(self, **keywords: Any) -> tuple[np.ndarray, dict[str, Any]]:
         observation, info = self.env.reset(**keywords)
         self._frames.extend(self._blanks)
-        return self._with(observation), info
+        return self._push(observation), info
 
     def step(self, action: Any) -> Any:
         observation, *outcome = self.env.step(action)
-        return self._with(observation), *outcome
+        return self._push(observation), *outcome
 
-    def _with(self, observation: Any) -> np.ndarray:
+    def _push(self, observation: Any) -> np.ndarray:
+        """Add an observation to the stack, dropping the oldest, and return the joined stack."""
         self._frames.append(np.array(observation, self.observation_space.dtype))
         return np.concatenate(self._frames, self._axis)

@@ -1,4 +1,4 @@
-"""Keep hindsight replay from relabelling the rewards of an environment that we have changed."""
+"""Stop hindsight experience replay from computing wrong rewards through Longstride's wrappers."""
 
 import functools
 from typing import Any, NoReturn
@@ -9,7 +9,11 @@ from longstride.errors import InputError
 
 
 def forbid_hindsight(wrapper: gym.Wrapper, why: str) -> None:
-    """Hide the `compute_reward` of a goal environment inside the wrapper, which would be wrong."""
+    """Make `compute_reward` raise an InputError on `wrapper`, if it wraps a goal environment.
+
+    Hindsight replay relabels transitions with that method, whose results are wrong once a wrapper
+    sums rewards or transforms goals. `why` is the reason that the error gives.
+    """
     if wrapper.env.has_wrapper_attr("compute_reward"):
         vars(wrapper)["compute_reward"] = functools.partial(_refuse, why)
 

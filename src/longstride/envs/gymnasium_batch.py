@@ -1,4 +1,4 @@
-"""Step copies of any prepared Gymnasium environment as a batch."""
+"""Step copies of any preprocessed Gymnasium environment as a batch."""
 
 import copy
 import math
@@ -24,6 +24,8 @@ def seed_spaces(env: gym.Env, seed: int) -> None:
 
 
 class GymnasiumBatch(Batch):
+    """A batch of Gymnasium environments, which are stepped one after another in this process."""
+
     def __init__(
         self,
         make: Callable[[], gym.Env],
@@ -31,10 +33,11 @@ class GymnasiumBatch(Batch):
         raw: bool = False,
         has_masks: bool = False,
     ) -> None:
-        """Make a copy for each seed.
+        """Call `make` once for each seed, and reset each copy with its seed.
 
-        With `raw`, observations are as outside trainers see them, in an array of objects. With
-        `has_masks`, a step that comes without a mask gets one that allows every action.
+        With `raw`, observations are not encoded: they stay as outside trainers see them, in an
+        array of objects. With `has_masks`, a step that comes without a mask gets one that allows
+        every action.
         """
         self.n_envs = len(seeds)
         self.envs = [with_plain_spaces(env) if raw else env for env in _copies(make, len(seeds))]
@@ -52,8 +55,8 @@ class GymnasiumBatch(Batch):
         for member, seed in enumerate(seeds):
             seed_spaces(self.envs[member], seed)
             self._store(member, *self.envs[member].reset(seed=seed))
-        self._tallies = list(filter(None, map(tally_raw_rewards, self.envs)))
-        self._steps = [_without_order_check(env).step for env in self.envs]
+        self._raw_reward_readers = list(filter(None, map(tally_raw_rewards, self.envs)))
+        self._step_functions = [_without_order_check(env).step for env in self.envs]
         self._mask_readers = [mask_reader(env) for env in self.envs]
         self._has_masks = has_masks
         self._reads_only_info = all(read is mask_in for read in self._mask_readers)
@@ -61,20 +64,21 @@ class GymnasiumBatch(Batch):
     def step(self, members: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rewards, flags, observations, convert = [], [], self._observations, self._convert
         if self._categoricals is not None:
-            played = self._categoricals.actions(actions)
+            env_actions = self._categoricals.actions(actions)
         else:
-            played = actions.copy() if self._actions is None else self._actions[actions]
-        for member, action in zip(members.tolist(), played, strict=True):
-            seen, reward, terminated, truncated, self._infos[member] = self._steps[member](action)
-            observations[member] = convert(seen) if convert else seen
+            env_actions = actions.copy() if self._actions is None else self._actions[actions]
+        for member, action in zip(members.tolist(), env_actions, strict=True):
+            step = self._step_functions[member]
+            observation, reward, terminated, truncated, self._infos[member] = step(action)
+            observations[member] = convert(observation) if convert else observation
             rewards.append(float(reward))
             flags.append(TERMINATED if terminated else TRUNCATED if truncated else 0)
         if not math.isfinite(sum(rewards)):
             raise FloatingPointError("The environment gave a reward that is NaN or infinite.")
         self._rewards = rewards
-        if self._tallies:
-            given = zip(members.tolist(), rewards, strict=True)
-            rewards = [self._tallies[member].take(reward) for member, reward in given]
+        if readers := self._raw_reward_readers:
+            member_rewards = zip(members.tolist(), rewards, strict=True)
+            rewards = [readers[member].take(reward) for member, reward in member_rewards]
         return np.array(rewards), np.array(flags)
 
     def for_learning(self, rewards: np.ndarray) -> np.ndarray:
@@ -95,12 +99,12 @@ class GymnasiumBatch(Batch):
             return None
         if (categoricals := self._categoricals) is not None:
             masks = [None if mask is None else categoricals.flat_mask(mask) for mask in masks]
-            anything = np.ones(categoricals.n_entries, dtype=bool)
+            all_allowed = np.ones(categoricals.n_entries, dtype=bool)
         else:
             assert self._actions is not None
-            anything = np.ones(len(self._actions), dtype=bool)
+            all_allowed = np.ones(len(self._actions), dtype=bool)
         # A final step often comes without a mask, and nothing is chosen there.
-        return np.stack([anything if mask is None else mask for mask in masks])
+        return np.stack([all_allowed if mask is None else mask for mask in masks])
 
     def render(self) -> np.ndarray:
         return np.array(self.envs[0].render())
@@ -115,6 +119,7 @@ class GymnasiumBatch(Batch):
 
 
 def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
+    """Make `count` copies of an environment. If a later copy fails, close the rest and say why."""
     envs = [make()]
     try:
         while len(envs) < count:
@@ -130,15 +135,18 @@ def _copies(make: Callable[[], gym.Env], count: int) -> list[gym.Env]:
 
 
 def _discrete_actions(env: gym.Env) -> np.ndarray | None:
-    """Return the actions as NumPy integers, as `Discrete.sample` does, or None for other spaces.
+    """Return the action to pass to `env.step` for each index, or None if the space is not Discrete.
 
-    Gymnasium's own environments get Python's, which they check in a third of the time.
+    The actions are NumPy integers, as `Discrete.sample` gives. But Gymnasium's own environments get
+    Python integers, which they validate in a third of the time.
     """
     if not isinstance(space := env.action_space, gym.spaces.Discrete):
         return None
     actions = members_of(space, np.arange(space.n))
-    is_own = all(type(layer).__module__.startswith("gymnasium.") for layer in layers(env))
-    is_plain = is_own and not any(isinstance(each, gym.ActionWrapper) for each in layers(env))
+    is_plain = all(
+        type(layer).__module__.startswith("gymnasium.") and not isinstance(layer, gym.ActionWrapper)
+        for layer in layers(env)
+    )
     return np.array(actions.tolist() if is_plain else list(actions), dtype=object)
 
 

@@ -4,8 +4,9 @@ With a length of 3, the agent sees this stack at step t, with zeros before the e
 
     observation[t-2], action[t-2], observation[t-1], action[t-1], observation[t]
 
-The parts of a vector lie end to end. A small image's are channels, and each number of an action
-fills a channel. A stack without its newest observation is called its past.
+Vector observations and encoded actions are concatenated. Small images are stacked as channels, and
+each number of an encoded action fills a channel. A stack without its newest observation is called
+a past.
 """
 
 import dataclasses
@@ -18,12 +19,16 @@ from longstride.envs.observations import SMALLEST_PICTURE
 
 
 def has_large_images(layout: Layout) -> bool:
-    """Tell whether the observations hold an image that is too large to have a history."""
+    """Tell whether the observed images have 16 pixels a side or more, too many for a history."""
     return layout.image_side >= SMALLEST_PICTURE
 
 
 class History:
-    """The rule that builds stacks. It holds no state, and each array has a row for each episode."""
+    """A builder of stacks of the last `length` observations and the actions between them.
+
+    It holds no state: the caller keeps the stacks, in arrays with a row for each environment. The
+    attribute `layout` describes the stacks as observations.
+    """
 
     def __init__(self, layout: Layout, length: int) -> None:
         self._inner, self._width = layout, layout.shape[0]
@@ -48,32 +53,39 @@ class History:
         )
 
     def blank(self, count: int) -> np.ndarray:
-        """Return the past with which each of `count` episodes starts."""
+        """Return `count` rows of zeros, which stand for the history before an episode starts."""
         return np.zeros((count, self._past_width, *self._inner.shape[1:]), self._dtype)
 
     def stacks(self, pasts: np.ndarray, observations: np.ndarray) -> np.ndarray:
-        """Return what the agent sees. Bytes are scaled to 0..1, as a network would scale them."""
+        """Append the newest observations to the earlier steps in `pasts`, giving the agent's input.
+
+        Bytes are scaled to 0..1, as a network would scale them.
+        """
         if self._inner.dtype == "uint8":
             observations = observations / 255
         return np.concatenate([pasts, observations], axis=1, dtype=self._dtype)
 
     def pasts(self, stacks: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Return the next step's pasts: drop the oldest step, and add these primitive actions."""
+        """Drop the oldest observation and action from each stack, and append the action just taken.
+
+        The result lacks only the next observation, which the method `stacks` adds.
+        """
         features = self._features(actions)
         if self._inner.is_image:
             planes = (*features.shape, *self._inner.shape[1:])
             features = np.broadcast_to(features[:, :, None, None], planes)
-        kept = stacks[:, self._width + self._action_width :]
-        return np.concatenate([kept, features], axis=1, dtype=self._dtype)
+        recent = stacks[:, self._width + self._action_width :]
+        return np.concatenate([recent, features], axis=1, dtype=self._dtype)
 
     def newest(self, stacks: np.ndarray) -> np.ndarray:
         """Return the newest observation of each stack."""
         return stacks[:, self._past_width :]
 
     def without_padding(self, stacks: np.ndarray) -> np.ndarray:
-        """Return the stacks with the newest observation in place of those before the episode.
+        """Return the stacks with their zero padding replaced by the newest observation.
 
-        This is for statistics, in which the zeros would hide readings that lie far from 0.
+        The result is for the normaliser's statistics, which the zeros would distort wherever the
+        real values lie far from 0.
         """
         newest = self.newest(stacks).reshape(len(stacks), -1)
         earlier = stacks[:, : self._past_width].reshape(len(stacks), self._n_earlier, -1).copy()
@@ -94,7 +106,10 @@ class History:
 
 
 class HistoryBatch(Batch):
-    """A batch whose observations are stacks, which move on at each primitive step."""
+    """A batch that wraps another, and observes a stack of recent observations and actions.
+
+    The stack is updated at every primitive step, including the steps within a macro.
+    """
 
     def __init__(self, batch: Batch, history: History) -> None:
         self.n_envs = batch.n_envs

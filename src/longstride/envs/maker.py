@@ -13,12 +13,18 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 @dataclasses.dataclass(frozen=True)
 class Maker:
+    """A picklable function that makes a user's environment from a spec or factory, and arguments.
+
+    Keywords of the call override `args`. The argument `max_episode_steps` adds a TimeLimit wrapper.
+    """
+
     factory: EnvSpec | Callable[..., gym.Env]
     args: Mapping[str, Any]
-    registered: tuple[EnvSpec, ...] = ()  # the ids that the environment itself asks Gymnasium for
+    # The specs of the ids that the user's code passes to `gym.make`, which a worker must register.
+    registered: tuple[EnvSpec, ...] = ()
 
-    def __call__(self, **more: Any) -> gym.Env:
-        args = {**self.args, **more}
+    def __call__(self, **extra_args: Any) -> gym.Env:
+        args = {**self.args, **extra_args}
         for spec in self.registered:
             gym.registry.setdefault(spec.id, spec)
         if isinstance(self.factory, EnvSpec):
@@ -34,7 +40,11 @@ class Maker:
 
 
 class ResetWithoutOptions(gym.Wrapper):
-    """Drop the `options` that every wrapper passes, for an environment whose `reset` lacks it."""
+    """A wrapper that drops the `options` of `reset`, for an environment that doesn't accept them.
+
+    Gymnasium's wrappers always pass `options`, so such an environment could not be wrapped
+    otherwise.
+    """
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         return self.env.reset(seed=seed)
@@ -46,7 +56,10 @@ def _takes_options(env: gym.Env) -> bool:
 
 
 def portable(spec: EnvSpec) -> EnvSpec:
-    """Return the spec with its class in place of the class's name, which may be `__main__:...`."""
+    """Return the spec with its entry point imported, so that it can be sent to another process.
+
+    An entry point given by name, such as `__main__:MyEnv`, might not be importable there.
+    """
     if isinstance(spec.entry_point, str):
         creator: Any = load_env_creator(spec.entry_point)
         return dataclasses.replace(spec, entry_point=creator)
@@ -55,16 +68,19 @@ def portable(spec: EnvSpec) -> EnvSpec:
 
 @contextlib.contextmanager
 def ids_asked_for() -> Iterator[list[EnvSpec]]:
-    """Collect the specs that `gym.make` looks up. Gymnasium has no public hook for that."""
-    asked: list[EnvSpec] = []
+    """Yield a list that collects the spec of every id that `gym.make` looks up within this context.
+
+    Gymnasium has no public hook for this, so its private look-up function is replaced meanwhile.
+    """
+    specs: list[EnvSpec] = []
     find = registration._find_spec
 
-    def noting(env_id: str) -> EnvSpec:
-        asked.append(find(env_id))
-        return asked[-1]
+    def find_and_record(env_id: str) -> EnvSpec:
+        specs.append(find(env_id))
+        return specs[-1]
 
-    registration._find_spec = noting
+    registration._find_spec = find_and_record
     try:
-        yield asked
+        yield specs
     finally:
         registration._find_spec = find

@@ -1,4 +1,8 @@
-"""ViZDoom's my_way_home in miniature, at four levels of reward sparsity."""
+"""Build a grid version of ViZDoom's my_way_home, at four levels of reward sparsity.
+
+A state is a cell and one of eight headings. Reaching the goal pays 1, and every step costs 0.001.
+The sparser the task, the farther the start is from the goal.
+"""
 
 import numpy as np
 
@@ -7,7 +11,7 @@ from longstride.envs.worlds import World, one_hot
 ACTIONS = ("MOVE_FORWARD", "TURN_LEFT", "TURN_RIGHT")
 STEP_REWARD = -0.001
 
-# Clockwise from east, as steps in row and column.
+# The headings go clockwise from east. Each is the change in row and column of a step forward.
 HEADINGS = np.array([(0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1), (-1, 0), (-1, 1)])
 EAST, WEST = 0, 4
 
@@ -39,7 +43,7 @@ _SOUTH_WING = """
 #####################
 """
 
-# Each task's plan and start (row, column, heading). The dense one starts anywhere.
+# Each task has a floor plan and a start (row, column, heading). The dense task starts anywhere.
 TASKS = {
     "maze": (_ROOMS + _SOUTH_WALL, None),
     "maze-sparse": (_ROOMS + _SOUTH_WALL, (6, 2, EAST)),
@@ -49,6 +53,7 @@ TASKS = {
 
 
 def maze(task: str, max_episode_steps: int) -> World:
+    """Build the tables of the maze that `task` names, such as `maze-sparse`."""
     plan, start = TASKS[task]
     grid = np.array([list(row) for row in plan.split()])
     floor = grid != "#"

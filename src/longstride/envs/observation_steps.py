@@ -1,6 +1,10 @@
-"""Transform an environment's observations before any learner sees them."""
+"""Choose and apply the preprocessing of an environment's observations.
 
-import functools
+There are four possible steps: dropping text, one-hot encoding grids of cell codes, putting images
+in a standard form, and rescaling badly scaled vectors. A cell code is a small integer that names
+what a cell of a grid holds, such as a wall or a key, and so is a category and not a quantity.
+"""
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -23,31 +27,37 @@ from longstride.envs.observations import (
 )
 from longstride.errors import InputError
 
-_MOST_CODES = 32  # that a space may declare for a cell
-_BYTE_CODES = 16  # MiniGrid's codes stay below this, and no picture that it draws does
-_MINIGRID_CODES = (11, 6, 4)  # objects, colours and states
+_MOST_CODES = 32  # A grid whose cells can take more values than this holds quantities.
+_BYTE_CODES = 16  # MiniGrid's codes stay below this value, and its rendered pictures exceed it.
+_MINIGRID_CODES = (11, 6, 4)  # the numbers of objects, colours and states
 _MOST_CODE_FEATURES = 2**16
 _LARGE_BOUND = 32
-_NO_BOUND = 1e6  # a larger one stands for "unbounded"
+_NO_BOUND = 1e6  # A bound of this size or more stands for "unbounded".
 
 
 @dataclass(frozen=True)
 class ObservationSteps:
     """The transformations to apply to observations. The default leaves them as they are."""
 
-    without_text: bool = False
-    codes: Mapping[str, Sequence[int]] = field(default_factory=dict)  # each part's, by channel
-    images: bool = False  # grey and float images, and those in a Dict, are kept as images
-    rescale: bool = False  # very narrow or wide dimensions of float vectors are mapped to -1..1
+    without_text: bool = False  # Parts that hold text are dropped.
+    # The parts to encode as one-hot, by name, with the number of cell codes in each channel.
+    codes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    images: bool = False  # Grey images, float images and images in a Dict are not flattened.
+    rescale: bool = False  # Very narrow or wide dimensions of float vectors are mapped to -1..1.
 
 
 class _Converter(NamedTuple):
+    """A function that converts observations, and the space of its results."""
+
     space: spaces.Space
     convert: Callable[[Any], Any]
 
 
 class _Converted(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
-    """Gymnasium's TransformObservation, which can be pickled though its function has no name."""
+    """A wrapper that applies a function to each observation.
+
+    Unlike Gymnasium's TransformObservation, it can be pickled even if the function is a lambda.
+    """
 
     def __init__(self, env: gym.Env, convert: Callable[[Any], Any], space: spaces.Space) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, convert=convert, space=space)
@@ -67,9 +77,13 @@ class _Converted(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
 
 
 def observation_steps_for(
-    env: gym.Env, seen: Sequence[Any], *, rescale: bool = False
+    env: gym.Env, samples: Sequence[Any], *, rescale: bool = False
 ) -> ObservationSteps:
-    """Choose a treatment. The first observations, `seen`, tell MiniGrid's codes from pixels."""
+    """Choose the preprocessing that the observations of an environment need.
+
+    `samples` are the environment's first few observations. They tell MiniGrid's cell codes from its
+    pixels, since it declares both as bytes. Vectors are rescaled only if `rescale` asks for it.
+    """
     parts = list(parts_of(env.observation_space))
     if all(is_text(part.space) for part in parts):
         raise InputError(
@@ -77,7 +91,7 @@ def observation_steps_for(
             "can't read. Turn it into numbers with --wrapper."
         )
     is_minigrid = any(each.__name__ == "MiniGridEnv" for each in type(env.unwrapped).__mro__)
-    codes = {part.name: found for part in parts if (found := _codes(part, seen, is_minigrid))}
+    codes = {part.name: counts for part in parts if (counts := _codes(part, samples, is_minigrid))}
     return ObservationSteps(
         without_text=any(is_text(part.space) for part in parts),
         codes=codes,
@@ -87,9 +101,10 @@ def observation_steps_for(
 
 
 def preprocess_observations(env: gym.Env, observation_steps: ObservationSteps) -> gym.Env:
-    """Wrap an environment so that its observations get the treatment.
+    """Wrap an environment so that `observation_steps` are applied to each observation.
 
-    If text is left out or codes are one-hot, and no part is an image, the parts join in one vector.
+    If text is dropped or cell codes are encoded, and no part is a picture, the parts of a Dict or
+    Tuple are joined into one vector.
     """
     if observation_steps == ObservationSteps():
         return env
@@ -99,19 +114,24 @@ def preprocess_observations(env: gym.Env, observation_steps: ObservationSteps) -
             f"The observation space {env.observation_space} has no grid of cell codes "
             f"{min(missing)!r}. Give the environment as it was studied, before any wrapper."
         )
-    kept = [part for part in parts if not (observation_steps.without_text and is_text(part.space))]
-    pieces = [preprocess_part(part, observation_steps) for part in kept]
-    if not kept[0].keys:
-        return _Converted(env, pieces[0].convert, pieces[0].space)
-    env = _as_dict(env, kept, pieces)
-    is_joined = (
-        observation_steps.without_text or observation_steps.codes
-    ) and not observation_steps.images
-    return _as_vector(env) if is_joined else env
+    used_parts = [
+        part for part in parts if not (observation_steps.without_text and is_text(part.space))
+    ]
+    converters = [preprocess_part(part, observation_steps) for part in used_parts]
+    if not used_parts[0].keys:
+        return _Converted(env, converters[0].convert, converters[0].space)
+    env = _as_dict(env, used_parts, converters)
+    drops_or_encodes = observation_steps.without_text or observation_steps.codes
+    return _as_vector(env) if drops_or_encodes and not observation_steps.images else env
 
 
 def with_plain_spaces(env: gym.Env) -> gym.Env:
-    """Flatten what trainers can't take: a Tuple, a Dict in a Dict, or a Discrete with a start."""
+    """Wrap an environment so that trainers such as Stable-Baselines3 accept its observation space.
+
+    Those trainers can't take a Tuple, a nested Dict, a Discrete or MultiDiscrete that doesn't start
+    at 0, or a MultiDiscrete with several axes. These are flattened, and other spaces are left
+    alone.
+    """
     parts = list(parts_of(env.observation_space))
     if isinstance(env.observation_space, spaces.Tuple):
         return _flattened(env)
@@ -119,40 +139,50 @@ def with_plain_spaces(env: gym.Env) -> gym.Env:
         return env
     if not parts[0].keys:
         return _flattened(env)
-    pieces = [_flat(p.space) if _needs_flattening(p.space) else _same(p.space) for p in parts]
-    return _as_dict(env, parts, pieces)
+    converters = [
+        _flat(p.space) if _needs_flattening(p.space) else _unchanged(p.space) for p in parts
+    ]
+    return _as_dict(env, parts, converters)
 
 
 def observation_converter(env: gym.Env) -> Callable[[Any], Any]:
-    """Return the function that this environment's wrappers apply to each observation."""
+    """Return a function that passes a raw observation through all ObservationWrappers of `env`."""
     wrappers = [each for each in reversed(layers(env)) if isinstance(each, gym.ObservationWrapper)]
-    return lambda value: functools.reduce(
-        lambda seen, each: each.observation(seen), wrappers, value
-    )
+
+    def convert(observation: Any) -> Any:
+        for wrapper in wrappers:
+            observation = wrapper.observation(observation)
+        return observation
+
+    return convert
 
 
 def bounded(space: spaces.Space) -> np.ndarray:
-    """Mark the dimensions that `rescale` changes: the narrow ones, and those with large bounds.
+    """Return a boolean array that is true for each dimension that `--rescale` maps to -1..1.
 
-    Others are often bounded far beyond their usual values, and shrinking them would hide those.
+    These are the dimensions of a float Box whose bounds are less than 2 apart, or between 32 and a
+    million in size. Other dimensions are often bounded far beyond their usual values, and shrinking
+    them would hide those values. A space that is no float vector or table gives a single False.
     """
     if not isinstance(space, spaces.Box) or space.low.dtype.kind != "f" or len(space.shape) > 2:
         return np.zeros(1, bool)
     low, high = space.low, space.high
-    is_sensible = (low < high) & (np.maximum(abs(low), abs(high)) < _NO_BOUND)
+    has_real_bounds = (low < high) & (np.maximum(abs(low), abs(high)) < _NO_BOUND)
     is_badly_scaled = (high / 2 - low / 2 < 1) | (np.maximum(abs(low), abs(high)) > _LARGE_BOUND)
-    return is_sensible & is_badly_scaled & (picture_shape(space) is None)
+    return has_real_bounds & is_badly_scaled & (picture_shape(space) is None)
 
 
-def _codes(part: ObservationPart, seen: Sequence[Any], is_minigrid: bool) -> tuple[int, ...] | None:
+def _codes(
+    part: ObservationPart, samples: Sequence[Any], is_minigrid: bool
+) -> tuple[int, ...] | None:
     """Return the number of codes in each channel, or None if the part is no grid of cell codes."""
     space = part.space
     if not isinstance(space, spaces.Box) or space.low.dtype.kind not in "iu":
         return None
     if len(space.shape) < 2:
         return None
-    if holds_bytes(space):  # MiniGrid declares its codes as bytes. Others' bytes are what they say.
-        if not is_minigrid or not 0 < max(np.max(part.of(each)) for each in seen) < _BYTE_CODES:
+    if holds_bytes(space):  # Bytes are pixels, except in MiniGrid, which declares codes as bytes.
+        if not is_minigrid or not 0 < max(np.max(part.of(each)) for each in samples) < _BYTE_CODES:
             return None
         codes = _MINIGRID_CODES if space.shape[-1] == 3 else (_BYTE_CODES,)
     else:
@@ -162,6 +192,7 @@ def _codes(part: ObservationPart, seen: Sequence[Any], is_minigrid: bool) -> tup
 
 
 def _is_unusual_image(part: ObservationPart) -> bool:
+    """Tell whether a part is a picture that needs converting: grey, of floats, or inside a Dict."""
     if picture_shape(part.space) is None:
         return False
     is_float = part.space.dtype is not None and part.space.dtype.kind == "f"
@@ -169,7 +200,10 @@ def _is_unusual_image(part: ObservationPart) -> bool:
 
 
 def preprocess_part(part: ObservationPart, observation_steps: ObservationSteps) -> _Converter:
-    """Return a part's treated space and converter. Except for pictures, it also takes batches."""
+    """Return the space of one part after preprocessing, and the function that converts its values.
+
+    Unless the part is a picture, the function also accepts a batch of values.
+    """
     space = part.space
     if isinstance(space, spaces.Box):
         if part.name in observation_steps.codes:
@@ -178,10 +212,10 @@ def preprocess_part(part: ObservationPart, observation_steps: ObservationSteps) 
             return _picture(space)
         if observation_steps.rescale and bounded(space).any():
             return _rescaled(space)
-    return _same(space)
+    return _unchanged(space)
 
 
-def _same(space: spaces.Space) -> _Converter:
+def _unchanged(space: spaces.Space) -> _Converter:
     return _Converter(space, lambda value: value)
 
 
@@ -195,25 +229,33 @@ def _flattened(env: gym.Env) -> gym.Env:
 
 
 def _one_hot(space: spaces.Box, codes: Sequence[int]) -> _Converter:
-    """Encode each cell's code as one-hot. A code past the last wraps round, with a higher mark."""
+    """Return a converter that encodes a grid as one vector, with a one-hot code for each cell.
+
+    `codes` has the number of codes in each channel. A code that is too large wraps round to the
+    first entries, and sets its entry to 2 (or 3, and so on), so that it stays distinct.
+    """
     counts = np.broadcast_to(codes, space.shape).ravel()
     starts, size, low = np.cumsum(counts) - counts, int(counts.sum()), int(space.low.min())
 
     def convert(grid: Any) -> np.ndarray:
-        laps: Any = 0
-        places = np.reshape(grid, (-1, len(counts))).astype(int) - low
-        if ((places < 0) | (places >= counts)).any():
-            laps, places = np.divmod(places, counts)
-        features = np.zeros((len(places), size), np.int8)
-        features.put(np.arange(0, features.size, size)[:, None] + starts + places, laps + 1)
+        wraps: Any = 0
+        indices = np.reshape(grid, (-1, len(counts))).astype(int) - low
+        if ((indices < 0) | (indices >= counts)).any():
+            wraps, indices = np.divmod(indices, counts)
+        features = np.zeros((len(indices), size), np.int8)
+        row_starts = np.arange(0, features.size, size)[:, None]
+        features.put(row_starts + starts + indices, wraps + 1)
         return features if np.ndim(grid) > len(space.shape) else features[0]
 
-    highest_mark = (int(space.high.max()) - low) // min(codes) + 1
-    return _Converter(spaces.Box(0, highest_mark, (size,), np.int8), convert)
+    highest_feature = (int(space.high.max()) - low) // min(codes) + 1
+    return _Converter(spaces.Box(0, highest_feature, (size,), np.int8), convert)
 
 
 def _picture(space: spaces.Box) -> _Converter:
-    """Move a picture's channels first, and scale floats that run to 255 as bytes will be."""
+    """Return a converter that moves a picture's channels first.
+
+    Floats that run to 255 are divided by 255. Bytes stay bytes, since the network scales those.
+    """
     shape = picture_shape(space)
     if holds_bytes(space):
         return _Converter(spaces.Box(0, 255, shape, np.uint8), channels_first)
@@ -226,13 +268,14 @@ def _picture(space: spaces.Box) -> _Converter:
 
 
 def rescaling(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """Return the middle and the scale with which `rescale` maps x to (x - middle) * scale."""
+    """Return the `middle` and `scale` with which `--rescale` maps x to (x - middle) * scale."""
     changes = bounded(space)
     low, high = np.where(changes, space.low, -1), np.where(changes, space.high, 1)
     return ((low + high) / 2).astype(space.dtype), (2 / (high - low)).astype(space.dtype)
 
 
 def _rescaled(space: spaces.Box) -> _Converter:
+    """Return a converter that maps the badly scaled dimensions of a Box to -1..1."""
     changes, (middle, scale) = bounded(space), rescaling(space)
     ends = np.where(changes, -1, space.low), np.where(changes, 1, space.high)
     rescaled = spaces.Box(*ends, dtype=space.low.dtype.type)
@@ -246,19 +289,24 @@ def _needs_flattening(space: spaces.Space) -> bool:
 
 
 def _as_dict(
-    env: gym.Env, parts: Sequence[ObservationPart], pieces: Sequence[_Converter]
+    env: gym.Env, parts: Sequence[ObservationPart], converters: Sequence[_Converter]
 ) -> gym.Env:
+    """Wrap an environment so that it observes a flat Dict of these parts, each one converted."""
     # torch's modules can't have a dot in their names.
-    named = [(part.name.replace(".", "/"), part, pieces[i]) for i, part in enumerate(parts)]
+    named = [(part.name.replace(".", "/"), part, converters[i]) for i, part in enumerate(parts)]
     return _Converted(
         env,
-        lambda value: {name: piece.convert(part.of(value)) for name, part, piece in named},
-        spaces.Dict([(name, piece.space) for name, _, piece in named]),
+        lambda value: {name: converter.convert(part.of(value)) for name, part, converter in named},
+        spaces.Dict([(name, converter.space) for name, _, converter in named]),
     )
 
 
 def _as_vector(env: gym.Env) -> gym.Env:
-    """Flatten observations as Gymnasium does, but with bytes scaled to 0..1 and a small dtype."""
+    """Wrap an environment so that the parts of its observation are joined into one vector.
+
+    Unlike Gymnasium's FlattenObservation, this scales bytes to 0..1, and uses int8 if all values
+    fit.
+    """
     parts = list(parts_of(env.observation_space))
     flat = [spaces.flatten_space(part.space) for part in parts]
     if not all(isinstance(each, spaces.Box) for each in flat):

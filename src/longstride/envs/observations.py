@@ -1,4 +1,9 @@
-"""Split an observation space into parts, find its images and text, and encode it as an array."""
+"""Inspect an observation space, and encode its observations as the arrays that networks take.
+
+A part is a leaf of a Dict or Tuple space, or the whole space if it is neither. An image is an array
+that can go to a convolutional network, which needs at least 5 pixels a side. A picture is an image
+of at least 16 pixels a side. Smaller images are usually boards or grids of cells.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,30 +15,35 @@ from gymnasium import spaces
 from longstride.envs.batch import Picture
 from longstride.errors import InputError
 
-SMALLEST_IMAGE = 5
-SMALLEST_PICTURE = 16  # below this, a table is more likely a board than a picture
+SMALLEST_IMAGE = 5  # pixels a side
+SMALLEST_PICTURE = 16  # pixels a side. A smaller array is more likely to be a board.
 _LARGEST_EXACT = 2**24  # Past this, float32 skips whole numbers.
 _PIXEL_RANGES = [(0, 1), (-1, 1), (0, 255)]
 
 
 class ObservationPart(NamedTuple):
-    keys: tuple[Any, ...]  # through Dicts and Tuples; none for the whole observation
+    """One leaf of a nested observation space, with the keys that lead to it."""
+
+    keys: tuple[Any, ...]  # the path through Dicts and Tuples, which is empty if there are none
     space: spaces.Space
 
     @property
     def name(self) -> str:
+        """Return the keys joined by dots, such as `camera.left`."""
         return ".".join(map(str, self.keys))
 
     def of(self, observation: Any) -> Any:
+        """Return this part's value within a whole observation."""
         for key in self.keys:
             observation = observation[key]
         return observation
 
 
 def parts_of(space: spaces.Space, keys: tuple[Any, ...] = ()) -> Iterator[ObservationPart]:
+    """Yield the leaves of a nested Dict or Tuple space in order, or else the space as one part."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, each in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from parts_of(each, (*keys, key))
+        for key, subspace in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from parts_of(subspace, (*keys, key))
     else:
         yield ObservationPart(keys, space)
 
@@ -44,6 +54,7 @@ def is_text(space: spaces.Space) -> bool:
 
 
 def holds_bytes(space: spaces.Space) -> bool:
+    """Tell whether a space is a Box of uint8 whose values go up to 255, as pixels do."""
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.high.max() == 255
 
 
@@ -53,11 +64,12 @@ def holds_booleans(space: spaces.Space) -> bool:
     return is_boolean_box or isinstance(space, spaces.MultiBinary)
 
 
-def holds_amounts(space: spaces.Space) -> bool:
-    """Tell whether a space's values need standardising, since it doesn't declare their scale.
+def needs_standardising(space: spaces.Space) -> bool:
+    """Tell whether a space holds numbers of unknown scale, which should be standardised.
 
-    Bytes are scaled as pixels are. But a grid of bytes that is too small to be a picture may as
-    well hold small codes, which would then all be nearly black.
+    That is true of any Box, except one of booleans or of bytes. Bytes are divided by 255 as pixels
+    are. But a grid of bytes that is too small to be a picture may hold small codes, which that
+    division would leave all near 0, so such a grid is standardised too.
     """
     if not isinstance(space, spaces.Box) or holds_booleans(space):
         return False
@@ -65,7 +77,7 @@ def holds_amounts(space: spaces.Space) -> bool:
 
 
 def float_type(space: spaces.Space) -> str:
-    """Return the type of a vector that holds a space's values without rounding them.
+    """Return "float64" if float32 would round the values of a space, and otherwise "float32".
 
     A Dict with images stays in float32, since float64 would double the memory of its pixels.
     """
@@ -80,24 +92,27 @@ def _needs_float64(box: spaces.Box) -> bool:
 
 
 def has_channels_last(shape: tuple[int, ...]) -> bool:
-    """Tell whether an image's channels are on its last axis.
+    """Guess whether an image with this three-dimensional shape has its channels on the last axis.
 
-    The channels are on the end that differs from a square picture, or else the shorter end.
+    If two neighbouring axes are equally long, they are the height and the width. Otherwise the
+    channels are on whichever of the first and last axes is shorter.
     """
     first, middle, last = shape
     return (first == middle != last) or (middle != last and last < first)
 
 
 def picture_shape(space: spaces.Space) -> tuple[int, ...] | None:
-    """Return the (channels, height, width) of a picture, or None if the space is no picture.
+    """Return the (channels, height, width) of a space that holds a picture, or else None.
 
-    A picture may be grey or coloured, and of bytes or of floats.
+    A picture has at least 16 pixels a side. It may be grey, coloured or a stack of frames, and may
+    hold bytes or floats.
     """
     if not isinstance(space, spaces.Box):
         return None
     shape = space.shape
     if len(shape) == 2:
-        # A table of floats may as well be a window of features, which has no pixel's range.
+        # A two-dimensional array may also be a window of feature vectors. It counts as a grey
+        # picture only if it has the bounds of pixels, or is a large square.
         has_pixel_range = (space.low.min(), space.high.max()) in _PIXEL_RANGES
         is_large_square = shape[0] == shape[1] >= 2 * SMALLEST_PICTURE
         if not (has_pixel_range or is_large_square):
@@ -111,6 +126,7 @@ def picture_shape(space: spaces.Space) -> tuple[int, ...] | None:
 
 
 def channels_first(image: Any) -> np.ndarray:
+    """Return a grey image, colour image or stack of colour frames as [channels, height, width]."""
     image = np.asarray(image)
     if image.ndim == 2:
         return image[None]
@@ -120,12 +136,19 @@ def channels_first(image: Any) -> np.ndarray:
 
 
 class Encoding(NamedTuple):
+    """The shape and dtype of the array that a learner sees, and the function that produces it."""
+
     shape: tuple[int, ...]
     dtype: str
     convert: Callable[[Any], Any] | None  # None where an observation can be copied as it is
 
 
 def encoding(space: spaces.Space) -> Encoding:
+    """Return how the observations of a space are turned into the arrays that a learner sees.
+
+    A Discrete observation becomes a one-hot vector, and an image gets its channels first. Anything
+    else is flattened to a vector, in which bytes are divided by 255.
+    """
     if isinstance(space, spaces.Discrete):
         return Encoding((int(space.n),), "float32", _one_hot(space))
     if isinstance(space, spaces.Box | spaces.MultiBinary):
@@ -148,7 +171,10 @@ def encoding(space: spaces.Space) -> Encoding:
 
 
 def pictures_in(space: spaces.Space) -> tuple[Picture, ...]:
-    """Locate the images of a Dict, which have their channels first, in its flattened vector."""
+    """Return the position and shape of each picture in the flattened vector of a Dict or Tuple.
+
+    The pictures must already have their channels first.
+    """
     pictures, start = [], 0
     for part in parts_of(space):
         if part.keys and picture_shape(part.space):
@@ -158,11 +184,12 @@ def pictures_in(space: spaces.Space) -> tuple[Picture, ...]:
 
 
 def is_finite(space: spaces.Space) -> bool:
-    """Tell whether observations are whole numbers, so that a table can list those it meets."""
+    """Tell whether all observations are integers or booleans, which a tabular learner needs."""
     return all(np.dtype(part.space.dtype).kind in "iub" for part in parts_of(space))
 
 
 def _one_hot(space: spaces.Discrete) -> Callable[[Any], np.ndarray]:
+    """Return a function that encodes a member of a Discrete space as a one-hot vector."""
     start, size = int(space.start), int(space.n)
 
     def convert(state: Any) -> np.ndarray:
@@ -176,13 +203,14 @@ def _one_hot(space: spaces.Discrete) -> Callable[[Any], np.ndarray]:
 
 
 def _image_encoding(space: spaces.Box | spaces.MultiBinary) -> Encoding | None:
+    """Return the channels-first encoding of a space that holds an image, or else None."""
     shape = space.shape
     dtype = "uint8" if holds_bytes(space) else "float32"
     if len(shape) == 2 and dtype == "uint8" and min(shape) >= SMALLEST_PICTURE:
         return Encoding((1, *shape), dtype, None)
     if len(shape) not in (3, 4) or not math.prod(shape):
         return None
-    is_moved = len(shape) == 4 or has_channels_last(shape)
+    needs_transposing = len(shape) == 4 or has_channels_last(shape)
     shape = channels_first(np.empty(shape, bool)).shape
-    image = Encoding(shape, dtype, channels_first if is_moved else None)
+    image = Encoding(shape, dtype, channels_first if needs_transposing else None)
     return image if min(shape[1:]) >= SMALLEST_IMAGE else None

@@ -1,7 +1,8 @@
-"""The statistics of a user's own NormalizeObservation, which are part of the agent.
+"""Share, freeze, save and load the running statistics of a user's NormalizeObservation wrapper.
 
-A trial's copies of the environment share them, and they are saved with the weights. Otherwise each
-copy that plays an agent would start with none, and show it nonsense.
+These means and variances are part of the trained agent. All copies of the environment in a trial
+share them, and they are saved with the weights. Otherwise each copy that is made to evaluate the
+agent would start with empty statistics, and give it wrongly scaled observations.
 """
 
 import contextlib
@@ -21,6 +22,7 @@ _is_frozen = ContextVar("is_frozen", default=False)
 
 @contextlib.contextmanager
 def sharing_statistics() -> Iterator[None]:
+    """Within this context, let all new copies of an environment share one set of statistics."""
     token = _shared.set([])
     try:
         yield
@@ -30,7 +32,7 @@ def sharing_statistics() -> Iterator[None]:
 
 @contextlib.contextmanager
 def frozen_statistics() -> Iterator[None]:
-    """Copies that are made meanwhile use the statistics, and don't add to them."""
+    """Within this context, let new environments use the shared statistics but not update them."""
     token = _is_frozen.set(True)
     try:
         yield
@@ -39,6 +41,11 @@ def frozen_statistics() -> Iterator[None]:
 
 
 def with_shared_statistics(env: gym.Env) -> gym.Env:
+    """Connect the NormalizeObservation wrappers of `env` to the shared statistics, and return it.
+
+    The first copy of an environment supplies the statistics that later copies use. Outside
+    `sharing_statistics`, the environment is left unchanged.
+    """
     if (shared := _shared.get()) is None:
         return env
     normalizers = [
@@ -54,6 +61,7 @@ def with_shared_statistics(env: gym.Env) -> gym.Env:
 
 
 def own_statistics() -> dict[str, np.ndarray]:
+    """Return the mean, variance and count of each shared normaliser, as named arrays to save."""
     return {
         f"{_PREFIX}.{i}.{name}": np.array(getattr(moments, name))
         for i, moments in enumerate(_shared.get() or ())
@@ -62,7 +70,11 @@ def own_statistics() -> dict[str, np.ndarray]:
 
 
 def take_statistics(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Share the statistics that are among `arrays` from now on, and return the other arrays."""
+    """Load the normalisers' statistics from a checkpoint's arrays, and return the other arrays.
+
+    The loaded statistics replace the shared ones, for copies of the environment that are made
+    later.
+    """
     rest, shared = dict(arrays), _shared.get()
     assert shared is not None
     shared.clear()

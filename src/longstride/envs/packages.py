@@ -14,9 +14,11 @@ from longstride import plugins
 
 
 class Package(NamedTuple):
+    """A well-known package of environments, which registers its Gymnasium ids on import."""
+
     module: str
-    project: str  # as pip knows it
-    ids: str  # a pattern for how its ids begin
+    project: str  # the name to give to `pip install`
+    ids: str  # a regular expression that matches the start of its ids
 
 
 WELL_KNOWN = (
@@ -41,6 +43,7 @@ WELL_KNOWN = (
 
 
 def package_of(env_id: str) -> Package | None:
+    """Return the well-known package whose ids look like `env_id`, or None."""
     return next((each for each in WELL_KNOWN if re.match(each.ids, env_id, re.I)), None)
 
 
@@ -50,7 +53,7 @@ def is_installed(package: Package) -> bool:
 
 def import_owner(env_id: str) -> None:
     """Import the installed package that registers the id, if there is one."""
-    # Gymnasium called these plug-ins until its version 1.0. Each is named after its namespace.
+    # Gymnasium loaded these plug-ins itself before version 1.0. Each is named after its namespace.
     for plug_in in importlib.metadata.entry_points(group="gymnasium.envs"):
         if env_id.casefold().startswith(f"{plug_in.name.casefold()}/"):
             plugins.import_module(plug_in.module)
@@ -69,7 +72,10 @@ def import_owner(env_id: str) -> None:
 
 
 def _modules_that_register(env_id: str) -> Iterator[str]:
-    """Yield the top modules that spell out the id, among packages that depend on Gymnasium."""
+    """Yield the names of installed modules that seem to register the id, without importing them.
+
+    This searches the text of the top `__init__.py` files of the packages that depend on Gymnasium.
+    """
     stem = re.escape(re.sub(r"-v\d+$", "", env_id))
     spelt = re.compile(rf"""["']{stem}-v\d+["']""", re.I)
     for distribution in importlib.metadata.distributions():

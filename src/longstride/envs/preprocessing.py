@@ -1,6 +1,8 @@
-"""Prepare an environment: apply the user's wrappers, a codebook and an observation treatment.
+"""Describe an environment's preprocessing as data that can be stored, and apply it.
 
-Wrappers are named as `--wrapper` and the RL Zoo's `env_wrapper` name them.
+The preprocessing has three stages: the user's wrappers, a codebook that discretises the actions,
+and the transformations of observations. Wrappers are named as `--wrapper` and the RL Zoo's
+`env_wrapper` name them.
 """
 
 import dataclasses
@@ -28,25 +30,31 @@ _FORMS = "Write module:Name, or with arguments module:Name:key=value,key=value."
 
 @dataclass(frozen=True)
 class Wrapper:
+    """A reference to one of the user's Gymnasium wrappers, with its keyword arguments."""
+
     code: str | Callable[..., gym.Env]  # `module:Name`, or the class or function itself
     args: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def parse(cls, given: Any) -> "Wrapper":
-        """Read a callable, `module:Name:key=value`, or the Zoo's `{module.Name: arguments}`."""
+        """Build a `Wrapper` from any of the forms in which a user can give one.
+
+        The forms are a callable, the text `module:Name:key=value`, and the RL Zoo's `{module.Name:
+        arguments}`.
+        """
         if isinstance(given, Mapping) and len(given) == 1:
             [(name, args)] = given.items()
             if isinstance(args, Mapping):
                 return cls(cls.parse(name).code, dict(args))
         if callable(given):
             return cls(given)
-        found = isinstance(given, str) and re.fullmatch(
+        match = isinstance(given, str) and re.fullmatch(
             r"([\w.]+)\s*[.:]\s*([\w<>.]+)(?::(.*=.*))?", given.strip()
         )
-        if not found:
+        if not match:
             raise InputError(f"{given!r} is not a wrapper. {_FORMS}")
-        pairs = re.split(r",(?=\s*\w+\s*=)", found[3]) if found[3] else []
-        return cls(f"{found[1]}:{found[2]}", parse_pairs(pairs))
+        pairs = re.split(r",(?=\s*\w+\s*=)", match[3]) if match[3] else []
+        return cls(f"{match[1]}:{match[2]}", parse_pairs(pairs))
 
     @property
     def name(self) -> str:
@@ -57,7 +65,10 @@ class Wrapper:
         return {self.name: args} if args else self.name
 
     def loaded(self) -> "Wrapper":
-        """Return the wrapper with its code in place of a name that a worker may fail to import."""
+        """Return a copy that holds the wrapper's imported class or function, and not its name.
+
+        A worker might fail to import the name, but can be sent the code itself.
+        """
         if isinstance(self.code, str) and "<" in self.code:
             raise InputError(
                 f"The wrapper {self.code} has no name to be found again by. Put it in a module, "
@@ -66,9 +77,10 @@ class Wrapper:
         return Wrapper(plugins.load(self.code, "wrapper"), self.args)
 
     def around(self, env: gym.Env) -> gym.Env:
+        """Apply the wrapper to `env` with its arguments, and return the wrapped environment."""
         wrap: Any = self.loaded().code
         args = dict(self.args)
-        if isinstance(args.get("shape"), list):  # Gymnasium wants a tuple, which files lack.
+        if isinstance(args.get("shape"), list):  # Gymnasium needs a tuple, and files give lists.
             args["shape"] = tuple(args["shape"])
         try:
             wrapped = wrap(env, **args)
@@ -86,9 +98,12 @@ class Wrapper:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The changes made to an environment before training. The default makes none, and is false."""
+    """The changes made to an environment before training: wrappers, codebook and observation steps.
 
-    wrappers: tuple[Wrapper, ...] = ()  # the user's own, which come first
+    The default changes nothing, and is false in a boolean context.
+    """
+
+    wrappers: tuple[Wrapper, ...] = ()  # the user's wrappers, which are applied first
     codebook: Codebook | None = None
     observations: ObservationSteps = field(default_factory=ObservationSteps)
 
@@ -96,7 +111,7 @@ class Preprocessing:
         return self != Preprocessing()
 
     def to_json(self) -> dict[str, Any]:
-        """Return the preparation as JSON data, leaving out the parts that change nothing."""
+        """Return the preprocessing as JSON data, leaving out the parts that change nothing."""
         observation_steps = dataclasses.asdict(self.observations)
         observation_steps["codes"] = {
             part: list(codes) for part, codes in observation_steps["codes"].items()
@@ -110,7 +125,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any] | None) -> "Preprocessing":
-        """Read a stored preparation. A wrapper's code is not imported until it is applied."""
+        """Read the output of `to_json`. A wrapper's code is not imported until it is applied."""
         try:
             rest = dict(content or {})
             wrappers = tuple(map(Wrapper.parse, rest.pop("wrappers", ())))
@@ -127,6 +142,7 @@ class Preprocessing:
             ) from error
 
     def apply(self, env: gym.Env) -> gym.Env:
+        """Wrap `env` in the user's wrappers, then the codebook, and then the observation steps."""
         for wrapper in self.wrappers:
             env = wrapper.around(env)
         env = with_mask_in_info(env)
@@ -137,6 +153,8 @@ class Preprocessing:
 
 
 class _NamedActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
+    """A wrapper that offers names from an enum or table of actions as `get_action_meanings`."""
+
     def __init__(self, env: gym.Env) -> None:
         gym.utils.RecordConstructorArgs.__init__(self)
         gym.Wrapper.__init__(self, env)
@@ -146,7 +164,11 @@ class _NamedActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 def preprocessed(env: gym.Env, preprocessing: Preprocessing | None) -> gym.Env:
-    """Prepare a raw environment for any trainer. `MacroActions` goes on top of the result."""
+    """Apply the preprocessing to a raw environment, so that an outside trainer can use it.
+
+    Observation spaces that such trainers refuse are flattened, and any action names are offered as
+    `get_action_meanings`. `MacroActions` goes on top of the result.
+    """
     env = with_plain_spaces((preprocessing or Preprocessing()).apply(env))
     is_discrete = isinstance(env.action_space, gym.spaces.Discrete)
     if is_discrete and action_names(env) != action_names(env, meanings_only=True):

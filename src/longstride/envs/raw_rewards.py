@@ -1,7 +1,8 @@
-"""Read the raw rewards beneath a wrapper that normalises them.
+"""Recover an environment's raw rewards from beneath the user's wrappers that normalise them.
 
-The learner trains on normalised rewards, and scores use the raw ones. Any other wrapper of rewards
-is part of the task.
+The learner trains on normalised rewards, and scores use the raw ones. A recorder of returns, such
+as RecordEpisodeStatistics, also marks the rewards that go into it as the raw ones. Any other
+wrapper that changes rewards is part of the task, and counts in scores.
 """
 
 import numbers
@@ -13,36 +14,44 @@ import numpy as np
 
 from longstride.envs.actions import layers
 
-_VARIANCES = {"var", "variance", "m2"}  # but not "std", which a wrapper that adds noise has
-# With any other word in its name, as in `price_variance`, it is the variance of something else.
+# These words name a variance. "std" is left out, since a wrapper that adds noise has one too.
+_VARIANCES = {"var", "variance", "m2"}
+# The name of a variance of rewards may also have the words of the next two sets. With any other
+# word in its name, as in `price_variance`, an attribute is the variance of something else.
 _OF_REWARDS = {"", "running", "moving", "ema", "reward", "rewards", "rew", "r"}
 _OF_RETURNS = {"discounted", "return", "returns", "ret", "g"}
 _NOT_OF_REWARDS = {"obs", "observation", "action", "noise"}
 
 
 class _RewardRecorder(gym.Wrapper):
-    """It lies beneath a wrapper that may normalise rewards, and adds up those that go into it.
+    """A wrapper that sums the rewards going into a suspected normaliser, the wrapper `above` it.
 
-    A wrapper that only has a variance counts as a normaliser once a step has moved that variance.
+    A wrapper that is suspected only because it has a variance attribute counts as a normaliser once
+    a step has changed that variance.
     """
 
     def __init__(self, above: gym.Wrapper) -> None:
         super().__init__(above.env)
         self._is_raw, self._variances = _declares_raw_rewards(above), _variances_of(above)
-        self._total = 0.0  # of several steps, where the wrapper skips frames
-        self._before: list[Any] | None = None
+        self._total = 0.0  # a sum, since the wrapper above may take several steps at once
+        self._variances_before: list[Any] | None = None  # read before that wrapper updates them
 
     def step(self, action: Any) -> Any:
         outcome = self.env.step(action)
         self._total += float(outcome[1])
-        if not self._is_raw and self._before is None:
-            self._before = self._read_variances()
+        if not self._is_raw and self._variances_before is None:
+            self._variances_before = self._read_variances()
         return outcome
 
     def take(self) -> float | None:
-        """Return the rewards since the last call, or None if the wrapper is part of the task."""
-        if self._before is not None:
-            self._is_raw, self._before = self._read_variances() != self._before, None
+        """Return the sum of the rewards since the last call, and start a new sum.
+
+        Return None if the wrapper above has not shown itself to be a normaliser or a recorder of
+        returns.
+        """
+        if self._variances_before is not None:
+            self._is_raw = self._read_variances() != self._variances_before
+            self._variances_before = None
         total, self._total = self._total, 0.0
         return total if self._is_raw else None
 
@@ -50,35 +59,43 @@ class _RewardRecorder(gym.Wrapper):
         return [np.ravel(getattr(owner, name)).tolist() for owner, name in self._variances]
 
 
-class Tally:
-    """The raw rewards of one environment."""
+class RawRewardReader:
+    """A reader of one environment's rewards as they were before any wrapper normalised them."""
 
-    def __init__(self, taps: list[_RewardRecorder]) -> None:
-        self._taps = taps  # from the inside out
+    def __init__(self, recorders: list[_RewardRecorder]) -> None:
+        self._recorders = recorders  # ordered from the innermost to the outermost
 
     def take(self, outermost: float) -> float:
-        """Return the raw reward of the step for which the outermost wrapper gave this one."""
+        """Return the raw reward of the latest step, given the reward from the outermost wrapper.
+
+        Call this once after every step. With several normalisers, the raw reward is the one that
+        went into the innermost.
+        """
         raw = outermost
-        for tap in reversed(self._taps):
-            if (total := tap.take()) is not None:
+        for recorder in reversed(self._recorders):
+            if (total := recorder.take()) is not None:
                 raw = total
         return raw
 
 
-def tally_raw_rewards(env: gym.Env) -> Tally | None:
-    """Tap the rewards beneath each wrapper that records returns or may normalise rewards."""
-    taps = []
+def tally_raw_rewards(env: gym.Env) -> RawRewardReader | None:
+    """Insert a recorder beneath each wrapper that may normalise rewards or that records returns.
+
+    This changes `env` in place. Return a reader of the raw rewards, or None if there is no such
+    wrapper.
+    """
+    recorders = []
     for layer in reversed(layers(env)):
         if isinstance(layer, gym.Wrapper) and (
             _declares_raw_rewards(layer) or _variances_of(layer)
         ):
-            layer.env = tap = _RewardRecorder(layer)
-            taps.append(tap)
-    return Tally(taps) if taps else None
+            layer.env = recorder = _RewardRecorder(layer)
+            recorders.append(recorder)
+    return RawRewardReader(recorders) if recorders else None
 
 
 def _declares_raw_rewards(wrapper: gym.Wrapper) -> bool:
-    """Tell whether a wrapper says that it records returns or normalises rewards."""
+    """Tell whether a wrapper's class or attributes show that it normalises or records rewards."""
     names = [kind.__name__.lower() for kind in type(wrapper).__mro__]
     records = not {"recordepisodestatistics", "monitor"}.isdisjoint(names)
     has_moments = not {"return_rms", "ret_rms", "reward_rms"}.isdisjoint(vars(wrapper))
@@ -88,16 +105,16 @@ def _declares_raw_rewards(wrapper: gym.Wrapper) -> bool:
 
 def _variances_of(wrapper: gym.Wrapper) -> list[tuple[Any, str]]:
     """List the owner and name of each attribute that may be the running variance of rewards."""
-    found: list[tuple[Any, str]] = []
+    variances: list[tuple[Any, str]] = []
     for name, value in vars(wrapper).items():
         words = set(name.lower().split("_"))
         if _is_number(value):
             if words & _VARIANCES and words <= _VARIANCES | _OF_REWARDS | _OF_RETURNS:
-                found.append((wrapper, name))
+                variances.append((wrapper, name))
         elif not isinstance(value, gym.Env) and not words & _NOT_OF_REWARDS:
-            parts = getattr(value, "__dict__", {})  # as of a RunningMeanStd
-            found += [(value, key) for key in sorted(_VARIANCES) if _is_number(parts.get(key))]
-    return found
+            fields = getattr(value, "__dict__", {})  # The value may be a RunningMeanStd.
+            variances += [(value, key) for key in sorted(_VARIANCES) if _is_number(fields.get(key))]
+    return variances
 
 
 def _is_number(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The built-in environments under Gymnasium ids, such as `longstride/MazeSparse-v0`."""
+"""Name the built-in environments, and register them as ids like `longstride/MazeSparse-v0`."""
 
 import gymnasium as gym
 
@@ -11,10 +11,12 @@ TIME_LIMITS = dict.fromkeys(MAZES, 300) | dict.fromkeys(WALKS, 1000) | dict.from
 
 
 def gymnasium_id(name: str) -> str:
+    """Return the Gymnasium id of a built-in environment: `deep-sea` is `longstride/DeepSea-v0`."""
     return f"longstride/{name.title().replace('-', '')}-v0"
 
 
 def register() -> None:
+    """Register every built-in environment with Gymnasium, so that `gym.make` can make it."""
     for name in BUILT_IN:
         entry_point = "longstride.envs.catalog:make_built_in"
         limit = TIME_LIMITS.get(name)

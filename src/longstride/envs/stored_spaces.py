@@ -1,4 +1,4 @@
-"""An environment's spaces as plain data, so that its agents can be opened without its code."""
+"""Store an environment's spaces as JSON data, so that its agents can be loaded without its code."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,12 +16,12 @@ from longstride.envs.preprocessing import Preprocessing
 from longstride.envs.users import layout_of
 
 
-class Hollow(gym.Env):
-    """An environment that has spaces and names of actions, and can't be stepped."""
+class _SpacesOnlyEnv(gym.Env):
+    """A stand-in environment that has only stored spaces and action names, and can't be stepped."""
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
-        self.observation_space = _space(stored["observations"])
-        self.action_space = _space(stored["actions"])
+        self.observation_space = _space_from_json(stored["observations"])
+        self.action_space = _space_from_json(stored["actions"])
         self._names = stored["action_names"]
 
     def get_action_meanings(self) -> list[str]:
@@ -29,13 +29,17 @@ class Hollow(gym.Env):
 
 
 def stored_spaces(env: Environment) -> dict[str, Any] | None:
-    """Describe a user's environment, unless a space is of a kind that can't be written down."""
+    """Return a user's environment's spaces, action names and use of masks, as JSON data.
+
+    The result is None for a built-in environment without wrappers, or if a space is of a kind that
+    can't be stored.
+    """
     if env.spaces is None:
         return None
     try:
         both = {
-            "observations": _stored(env.spaces.observations),
-            "actions": _stored(env.spaces.actions),
+            "observations": _space_to_json(env.spaces.observations),
+            "actions": _space_to_json(env.spaces.actions),
         }
     except TypeError:
         return None
@@ -45,8 +49,11 @@ def stored_spaces(env: Environment) -> dict[str, Any] | None:
 def hollow_environment(
     name: str, stored: Mapping[str, Any], preprocessing: Preprocessing
 ) -> Environment:
-    """Return the environment as a trainer needs it to build its networks."""
-    raw = Hollow(stored)
+    """Rebuild an `Environment` from the output of `stored_spaces`, without the user's code.
+
+    The result can't be stepped, but has all that a trainer needs to build its networks.
+    """
+    raw = _SpacesOnlyEnv(stored)
     codebook = preprocessing.codebook
     if keeps_space := codebook is None and not isinstance(raw.action_space, spaces.Discrete):
         codebook = stand_in_codebook(raw.action_space)
@@ -56,7 +63,7 @@ def hollow_environment(
         "gymnasium",
         {},
         layout_of(coded, preprocessing.observations, stored["has_masks"]),
-        maker=Maker(Hollow, {"stored": stored}),
+        maker=Maker(_SpacesOnlyEnv, {"stored": stored}),
         preprocessing=Preprocessing((), codebook, preprocessing.observations),
         spaces=Spaces(raw.observation_space, raw.action_space),
     )
@@ -66,21 +73,28 @@ def hollow_environment(
 
 
 def as_stored(space: gym.Space) -> gym.Space:
-    """Return the space as it comes back from a run folder, or as it is if it can't be stored."""
+    """Return a space as it would be after saving and loading, to compare it with a loaded space.
+
+    A space that can't be stored is returned unchanged.
+    """
     try:
-        return _space(_stored(space))
+        return _space_from_json(_space_to_json(space))
     except TypeError:
         return space
 
 
-def _stored(space: gym.Space) -> dict[str, Any]:
+def _space_to_json(space: gym.Space) -> dict[str, Any]:
+    """Convert a space to JSON data, or raise a TypeError if it is of an unknown kind."""
     if is_text(space):
         return {"kind": "Text"}
     match space:
         case spaces.Dict():
-            return {"kind": "Dict", "parts": [[key, _stored(each)] for key, each in space.items()]}
+            return {
+                "kind": "Dict",
+                "parts": [[key, _space_to_json(each)] for key, each in space.items()],
+            }
         case spaces.Tuple():
-            return {"kind": "Tuple", "parts": [_stored(each) for each in space]}
+            return {"kind": "Tuple", "parts": [_space_to_json(each) for each in space]}
         case spaces.Discrete():
             stored = {"kind": "Discrete", "n": int(space.n), "start": int(space.start)}
             return stored | ({} if space.dtype == np.int64 else {"dtype": str(space.dtype)})
@@ -94,7 +108,8 @@ def _stored(space: gym.Space) -> dict[str, Any]:
         case spaces.MultiBinary():
             return {"kind": "MultiBinary", "shape": space.shape}
         case spaces.Box():
-            # The bounds are text, since JSON has no infinity. One stands for all that are equal.
+            # The bounds are text, since JSON has no infinity. If all dimensions have the same
+            # bound, it is stored once. Adding 0 turns booleans into integers.
             ends = (each.ravel() + 0 for each in (space.low, space.high))
             bounds = [list(map(str, each[:1] if len(set(each)) == 1 else each)) for each in ends]
             return {
@@ -106,14 +121,15 @@ def _stored(space: gym.Space) -> dict[str, Any]:
     raise TypeError(space)
 
 
-def _space(stored: Mapping[str, Any]) -> gym.Space:
+def _space_from_json(stored: Mapping[str, Any]) -> gym.Space:
+    """Rebuild a space from its JSON data."""
     match stored["kind"]:
         case "Text":
             return spaces.Text(1)
         case "Dict":
-            return spaces.Dict([(key, _space(each)) for key, each in stored["parts"]])
+            return spaces.Dict([(key, _space_from_json(each)) for key, each in stored["parts"]])
         case "Tuple":
-            return spaces.Tuple(map(_space, stored["parts"]))
+            return spaces.Tuple(map(_space_from_json, stored["parts"]))
         case "Discrete":
             # Older versions of Gymnasium take no dtype.
             typed = {"dtype": stored["dtype"]} if "dtype" in stored else {}

@@ -1,8 +1,12 @@
-"""Users' Gymnasium environments, given by id, by `module:Id`, by `module:factory` or as code."""
+"""Find a user's Gymnasium environment, check it, and describe it as an `Environment`.
+
+The user gives an id, `module:Id`, `module:factory` or a function. `examine` then plays a few random
+steps to find faults and to choose the preprocessing: a codebook of discrete actions where the
+action space is not Discrete, and the transformations of observations.
+"""
 
 import contextlib
 import dataclasses
-import functools
 import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +22,12 @@ from longstride.envs.batch import Layout
 from longstride.envs.categoricals import is_multi_space
 from longstride.envs.codebook import Codebook, codebook_for, is_float_box, stand_in_codebook
 from longstride.envs.environment import Environment
-from longstride.envs.first_steps import DIGESTED_STEPS, check_interface, take_first_steps
+from longstride.envs.first_steps import (
+    DIGESTED_STEPS,
+    MOST_STEPS,
+    check_interface,
+    take_first_steps,
+)
 from longstride.envs.maker import Maker, ids_asked_for, portable
 from longstride.envs.observation_steps import (
     ObservationSteps,
@@ -28,10 +37,10 @@ from longstride.envs.observation_steps import (
 from longstride.envs.observations import (
     ObservationPart,
     encoding,
-    holds_amounts,
     holds_booleans,
     is_finite,
     is_text,
+    needs_standardising,
     parts_of,
     pictures_in,
 )
@@ -43,17 +52,21 @@ from longstride.staleness import UserCode, files_read
 
 @dataclasses.dataclass(frozen=True)
 class PreprocessingOptions:
-    """What a study asks to be done with its environments."""
+    """The options of a study that say how its environments are to be checked and preprocessed."""
 
     wrappers: tuple[Wrapper, ...] = ()
-    actions: Any = None  # as `codebook_for` takes it
-    rescale: bool = False
-    checks: bool = True
-    stored: Preprocessing | None = None  # its codebook and treatment are taken as they are
+    actions: Any = None  # the value of `--actions`, from which `codebook_for` builds a codebook
+    rescale: bool = False  # whether to map very narrow or wide dimensions of observations to -1..1
+    checks: bool = True  # whether a fault in the first steps is an error
+    # An earlier run's preprocessing, whose codebook and observation steps are reused unchanged.
+    stored: Preprocessing | None = None
 
 
 def find_id(name: str) -> EnvSpec | None:
-    """Find the spec that `name` spells in any letter case. Without a version, take the newest."""
+    """Return the registered Gymnasium spec whose id is `name` in any letter case, or None.
+
+    A name without a version, such as `CartPole`, gives the newest version.
+    """
     matches = [
         spec
         for spec in gym.registry.values()
@@ -63,6 +76,7 @@ def find_id(name: str) -> EnvSpec | None:
 
 
 def find_in_module(reference: str) -> EnvSpec | Callable[..., gym.Env]:
+    """Import the module of `module:Name`, and return its factory or the registered spec `Name`."""
     module, name, factory = plugins.find(reference)
     if factory is not None:
         return factory
@@ -79,18 +93,24 @@ def examine(
     args: Mapping,
     options: PreprocessingOptions,
 ) -> Environment:
-    """Check the environment, and learn whose code it runs and how it must be prepared."""
+    """Check a user's environment by playing its first steps, and return its description.
+
+    The description includes the preprocessing that the environment needs. It also records the
+    user's code, the files that this code read and digests of the first steps, from which a later
+    study can tell that the environment has changed. `args` are the factory's keyword arguments.
+    """
     _check_time_limit(args.get("max_episode_steps"))
-    with _explained(name, args):
+    with _explaining_errors(name, args):
         wrappers = tuple(wrapper.loaded() for wrapper in options.wrappers)
         maker = Maker(portable(factory) if isinstance(factory, EnvSpec) else factory, args)
         code = UserCode(maker.factory, *((each.code, each.args) for each in wrappers))
         with files_read() as files:
             # Some simulators run only once in a process, so the copies follow each other.
-            examine_copy = functools.partial(_examine_copy, name, maker, wrappers, options, code)
-            first, second = examine_copy(), examine_copy(most_steps=max(DIGESTED_STEPS))
+            first = _examine_copy(name, maker, wrappers, options, code, MOST_STEPS)
+            second = _examine_copy(name, maker, wrappers, options, code, max(DIGESTED_STEPS))
     code.forget_side_effects()
-    # Steps that differ between two copies under one seed can't show a change.
+    # A digest that differs between two copies with the same seed can't reveal a later change to
+    # the environment, so only the digests on which both copies agree are stored.
     outcomes = dict(first.outcomes.items() & second.outcomes.items())
     return dataclasses.replace(first, files=files, outcomes=outcomes)
 
@@ -101,31 +121,38 @@ def _examine_copy(
     wrappers: tuple[Wrapper, ...],
     options: PreprocessingOptions,
     code: UserCode,
-    **count: int,
+    most_steps: int,
 ) -> Environment:
+    """Make one copy of the environment, play up to `most_steps` random steps, and describe it.
+
+    The classes of its wrappers, and the specs of any ids that it makes, are added to `code`.
+    """
     with seeded_globals(0):
-        with ids_asked_for() as asked:
-            check_interface(name, made := maker())
-            raw = Preprocessing(wrappers).apply(made)
+        with ids_asked_for() as requested_specs:
+            check_interface(name, unwrapped := maker())
+            raw = Preprocessing(wrappers).apply(unwrapped)
         with contextlib.closing(raw):
             check_interface(name, raw)
-            registered = tuple(map(portable, asked))
+            registered = tuple(map(portable, requested_specs))
             code.add(*registered, *map(type, layers(raw)))
             codebook, why_no_codebook = _codebook(raw.action_space, options)
-            coded = Preprocessing(codebook=codebook).apply(raw)
+            discretised = Preprocessing(codebook=codebook).apply(raw)
             # A mask may forbid all of a default codebook, so the whole space is played instead.
-            plays_whole = is_multi_space(raw.action_space) and options.actions is None
-            first = take_first_steps(
-                name, raw if plays_whole else coded, checks=options.checks, **count
+            uses_whole_space = is_multi_space(raw.action_space) and options.actions is None
+            first_steps = take_first_steps(
+                name,
+                raw if uses_whole_space else discretised,
+                checks=options.checks,
+                most_steps=most_steps,
             )
             if options.stored is not None:
                 observation_steps = options.stored.observations
             else:
                 observation_steps = observation_steps_for(
-                    coded, first.observations, rescale=options.rescale
+                    discretised, first_steps.observations, rescale=options.rescale
                 )
 
-            layout = layout_of(coded, observation_steps, first.has_masks)
+            layout = layout_of(discretised, observation_steps, first_steps.has_masks)
     return Environment(
         name,
         "gymnasium",
@@ -135,20 +162,24 @@ def _examine_copy(
         maker=dataclasses.replace(maker, registered=registered),
         preprocessing=Preprocessing(wrappers, codebook, observation_steps),
         spaces=notes.Spaces(raw.observation_space, raw.action_space),
-        cautions=tuple(first.overshoots.values()),
-        lacks_time_limit=not first.has_time_limit,
-        episode_steps=first.longest_episode or first.time_limit,
-        usual_reward=first.usual_reward,
-        time_limit=first.time_limit,
+        cautions=tuple(first_steps.overshoots.values()),
+        lacks_time_limit=not first_steps.has_time_limit,
+        episode_steps=first_steps.longest_episode or first_steps.time_limit,
+        usual_reward=first_steps.usual_reward,
+        time_limit=first_steps.time_limit,
         why_no_codebook=why_no_codebook,
-        outcomes=first.digests,
+        outcomes=first_steps.digests,
     )
 
 
 def _codebook(
     space: gym.Space, options: PreprocessingOptions
 ) -> tuple[Codebook | None, str | None]:
-    """For a space that no codebook fits, return a stand-in, and the reason."""
+    """Return the codebook for an action space, and the reason if no usable codebook exists.
+
+    A Discrete space needs no codebook, and gives (None, None). A space that no default codebook
+    fits, but that some learners can use directly, gives a placeholder codebook and the reason.
+    """
     if options.stored and options.stored.codebook:
         return options.stored.codebook, None
     if isinstance(space, gym.spaces.Discrete):
@@ -170,7 +201,8 @@ def _check_time_limit(limit: Any) -> None:
 
 
 @contextlib.contextmanager
-def _explained(name: str, args: Mapping) -> Iterator[None]:
+def _explaining_errors(name: str, args: Mapping) -> Iterator[None]:
+    """Turn an exception from making an environment into an InputError or a StudyError."""
     try:
         yield
     except InputError:
@@ -186,12 +218,15 @@ def _explained(name: str, args: Mapping) -> Iterator[None]:
         raise StudyError(f"Making {name} failed:\n{traceback.format_exc()}") from error
 
 
-def layout_of(coded: gym.Env, observation_steps: ObservationSteps, has_masks: bool) -> Layout:
-    """Describe an environment with Discrete actions, as a learner sees it after the treatment."""
-    space = preprocess_observations(coded, observation_steps).observation_space
-    names, (shape, dtype, _) = action_names(coded), encoding(space)
-    uncoded = [
-        p for p in parts_of(coded.observation_space) if p.name not in observation_steps.codes
+def layout_of(env: gym.Env, observation_steps: ObservationSteps, has_masks: bool) -> Layout:
+    """Return the `Layout` that a learner sees once `observation_steps` are applied to `env`.
+
+    `env` must have Discrete actions, either its own or those of a codebook.
+    """
+    space = preprocess_observations(env, observation_steps).observation_space
+    names, (shape, dtype, _) = action_names(env), encoding(space)
+    parts_without_codes = [
+        p for p in parts_of(env.observation_space) if p.name not in observation_steps.codes
     ]
     return Layout(
         n_actions=len(names),
@@ -200,20 +235,21 @@ def layout_of(coded: gym.Env, observation_steps: ObservationSteps, has_masks: bo
         dtype=dtype,
         finite=is_finite(space) and dtype != "uint8",
         has_masks=has_masks,
-        has_amounts=any(holds_amounts(part.space) for part in uncoded),
+        has_amounts=any(needs_standardising(part.space) for part in parts_without_codes),
         is_binary=holds_booleans(space),
         most_nonzero=sum(
-            _most_nonzero(p, observation_steps) for p in parts_of(coded.observation_space)
+            _most_nonzero(p, observation_steps) for p in parts_of(env.observation_space)
         ),
         pictures=pictures_in(space) if observation_steps.images else (),
     )
 
 
 def _most_nonzero(part: ObservationPart, observation_steps: ObservationSteps) -> int:
+    """Return the largest number of non-zero features that a part has after preprocessing."""
     space = part.space
     if is_text(space) and observation_steps.without_text:
         return 0
-    is_coded = isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
-    if is_coded or part.name in observation_steps.codes:
+    is_categorical = isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete)
+    if is_categorical or part.name in observation_steps.codes:
         return math.prod(space.shape or ())
     return gym.spaces.flatdim(space)

@@ -1,4 +1,7 @@
-"""The switching paper's three grids. Each has four moves, and ends when the agent leaves it."""
+"""Build the three grid worlds of the paper on switching between exploring and exploiting.
+
+Each has four moves, and an episode terminates when the agent steps off the floor.
+"""
 
 import dataclasses
 
@@ -16,12 +19,12 @@ def cliffwalk(max_episode_steps: int) -> World:
     """Build a grid where only the middle column is safe. Walking off its bottom end pays 1."""
     floor = np.zeros((101, _COLUMNS), dtype=bool)
     floor[:, _MIDDLE] = True
-    return _downhill(_walk(floor, 0, max_episode_steps))
+    return _with_reward_at_bottom(_walk(floor, 0, max_episode_steps))
 
 
 def downwalk(max_episode_steps: int) -> World:
     """Build an open grid where walking off the bottom of the middle column pays 1."""
-    return _downhill(_walk(np.ones((22, _COLUMNS), dtype=bool), 2, max_episode_steps))
+    return _with_reward_at_bottom(_walk(np.ones((22, _COLUMNS), dtype=bool), 2, max_episode_steps))
 
 
 def gridworld(max_episode_steps: int) -> World:
@@ -31,10 +34,16 @@ def gridworld(max_episode_steps: int) -> World:
 
 
 def _walk(floor: np.ndarray, start_row: int, time_limit: int) -> World:
+    """Build a grid without rewards, where an episode starts in the middle column of `start_row`.
+
+    `floor` is true for the cells on which the agent can stand. A move to anywhere else terminates.
+    """
     cells = np.argwhere(floor)
-    state_of = np.full(np.add(floor.shape, 1), -1)  # the extra row and column are off every edge
+    # A move off any edge lands in the extra row or column, since the index -1 wraps round to it.
+    state_of = np.full(np.add(floor.shape, 1), -1)
     state_of[tuple(cells.T)] = np.arange(len(cells))
-    reached = state_of[tuple(np.moveaxis(cells[:, None] + MOVES, -1, 0))]
+    targets = cells[:, None] + MOVES  # [states, actions, 2]
+    reached = state_of[targets[..., 0], targets[..., 1]]
     return World(
         action_names=ACTIONS,
         next_states=np.where(reached < 0, np.arange(len(cells))[:, None], reached),
@@ -48,8 +57,12 @@ def _walk(floor: np.ndarray, start_row: int, time_limit: int) -> World:
     )
 
 
-def _downhill(world: World) -> World:
-    """Add the reward and the switching paper's exploit policy: to the middle column, then down."""
+def _with_reward_at_bottom(world: World) -> World:
+    """Return the world with a reward of 1 for leaving by the bottom of the middle column.
+
+    The result also has the paper's fixed exploit policy, which goes to the middle column and then
+    down.
+    """
     rows, columns = world.cells.T
     rewards = world.rewards.copy()
     rewards[(rows == rows.max()) & (columns == _MIDDLE), _DOWN] = 1

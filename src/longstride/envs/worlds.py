@@ -1,4 +1,8 @@
-"""Small worlds: deterministic tables, so that one look-up steps a whole batch."""
+"""Run the small built-in environments, which are called worlds.
+
+A world is a deterministic grid task that is stored as tables, so one look-up steps a whole batch.
+`maze.py`, `walks.py` and `deep_sea.py` build the tables.
+"""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -14,18 +18,20 @@ _CELL_PIXELS = 16
 
 @dataclass(frozen=True, eq=False)
 class World:
+    """A deterministic grid task, given by its tables of transitions, rewards and observations."""
+
     action_names: tuple[str, ...]
     next_states: np.ndarray  # [states, actions]
     rewards: np.ndarray  # [states, actions]
     terminates: np.ndarray  # [states, actions]
     observations: np.ndarray  # [states, features]
-    starts: np.ndarray  # an episode begins in any of these states, with equal chance
+    starts: np.ndarray  # the states in which an episode can begin, all equally likely
     time_limit: int
     floor: np.ndarray  # [rows, columns], true where the agent can stand
     cells: np.ndarray  # [states, 2], each state's row and column
-    facing: np.ndarray | None = None  # [states, 2], the step that the agent faces
-    goal: tuple[int, int] | None = None
-    exploit: np.ndarray | None = None  # [states], a fixed policy that needs no training
+    facing: np.ndarray | None = None  # [states, 2], the agent's heading as a row and column step
+    goal: tuple[int, int] | None = None  # the goal's row and column
+    exploit: np.ndarray | None = None  # [states], the actions of a good, fixed policy
 
     @property
     def layout(self) -> Layout:
@@ -39,12 +45,13 @@ class World:
         )
 
     def sum_by_cell(self, by_state: np.ndarray) -> np.ndarray:
+        """Sum per-state values over the states of each cell, giving an array [rows, columns]."""
         totals = np.zeros(self.floor.shape)
         np.add.at(totals, tuple(self.cells.T), by_state)
         return totals
 
     def draw(self, state: int) -> np.ndarray:
-        """Draw the world from above as an RGB picture."""
+        """Return an RGB picture of the world from above, with the agent in the given state."""
         plan = np.where(self.floor[..., None], _FLOOR, _WALL).astype(np.uint8)
         if self.goal is not None:
             plan[self.goal] = _GOAL
@@ -65,6 +72,8 @@ def one_hot(coordinates: np.ndarray, sizes: tuple[int, ...]) -> np.ndarray:
 
 
 class WorldBatch(Batch):
+    """A batch of copies of a small world, which are all stepped by one table look-up."""
+
     def __init__(self, world: World, seeds: list[int]) -> None:
         self.n_envs = len(seeds)
         self.world = world
@@ -96,7 +105,10 @@ class WorldBatch(Batch):
 
 
 class WorldEnv(gym.Env):
-    """A small world as a Gymnasium environment. It steps by plain lists, which is quicker alone."""
+    """One copy of a small world as a Gymnasium environment.
+
+    It keeps its tables as Python lists, which are faster than arrays for a single copy.
+    """
 
     metadata: ClassVar[dict[str, Any]] = {"render_modes": ["rgb_array"], "render_fps": 10}  # type: ignore[misc]
 
