@@ -1,4 +1,8 @@
-"""Play choices (actions, macros and repeats) on a batch, following the macro paper's Eq. 3 to 5.
+"""Turn an agent's decisions into primitive steps of a batch, as in the macro paper's Eq. 3 to 5.
+
+A primitive step is one step of the environment. A decision is one action of the agent, and lasts
+several primitive steps if it picks a macro or its action is held. `Choices`, `Combinations` and
+`Repeats` define what a decision plays, each for one kind of action space, and `Executor` plays it.
 
 A decision that takes k primitive steps, with rewards r[0] .. r[k-1], has the Bellman target
 
@@ -22,33 +26,37 @@ from longstride.errors import InputError
 from longstride.macros.durations import TimedBox, durations_up_to
 from longstride.macros.parsing import MAX_LENGTH, Macro
 
-_GOES_ON = np.array([not flags & (TERMINATED | LIFE_LOST) for flags in range(8)], dtype=float)
+# For each value of a step's flags, this is 1 if the next state's value counts and 0 if it doesn't.
+_BOOTSTRAPS = np.array([not flags & (TERMINATED | LIFE_LOST) for flags in range(8)], dtype=float)
 _NO_MASKS = "A Box of actions has no masks."
 
 
 class Episode(NamedTuple):
-    """The outcome of a whole game, over all of its lives."""
+    """The result of one finished episode, which for Atari is a whole game with all of its lives."""
 
-    member: int
+    member: int  # the index of the environment in its batch
     raw_return: float
     terminated: bool
 
 
 class Transition(NamedTuple):
-    """The outcome of one decision in each environment, which is every array's first axis."""
+    """The outcome of one decision in a batch. Each array has one row per environment."""
 
-    rewards: np.ndarray  # for learning: clipped and discounted step by step, if so set
-    discounts: np.ndarray  # of the next value; 0 after a termination or a lost life
-    durations: np.ndarray  # primitive steps taken
-    ends: np.ndarray  # the learning episode ended, for whatever reason: returns stop here
-    next_observations: np.ndarray  # from before any reset
-    next_masks: np.ndarray | None
-    raw_rewards: np.ndarray
-    episodes: list[Episode]  # the games that ended
+    rewards: np.ndarray  # the rewards to learn from, after any clipping, discounting and bonus
+    discounts: np.ndarray  # the factor on the next value; 0 after a termination or a lost life
+    durations: np.ndarray  # the number of primitive steps taken
+    ends: np.ndarray  # true after a termination, truncation or lost life, where returns stop
+    next_observations: np.ndarray  # the observations after the decision, before any reset
+    next_masks: np.ndarray | None  # the action masks that go with `next_observations`
+    raw_rewards: np.ndarray  # the undiscounted sum of the environment's rewards, for scores
+    episodes: list[Episode]  # the episodes that ended, not counting lost lives
 
 
 def choices_of(n_actions: int, macros: Sequence[Macro], repeat: int = 1) -> tuple[Macro, ...]:
-    """Return the primitive actions that each choice plays, each held for `repeat` steps.
+    """Return the sequence of primitive actions that each of the agent's discrete choices plays.
+
+    The `n_actions` single actions come first, and then the macros. Every primitive action in a
+    sequence is repeated `repeat` times.
 
     >>> choices_of(2, [(0, 1)], repeat=2)
     ((0, 0), (1, 1), (0, 0, 1, 1))
@@ -67,7 +75,12 @@ def choices_of(n_actions: int, macros: Sequence[Macro], repeat: int = 1) -> tupl
 
 
 class Choices:
-    """A discrete action space, each of whose choices plays a fixed list of primitive actions."""
+    """A discrete action space in which each action plays a fixed sequence of primitive actions.
+
+    These actions are called choices. `Combinations` and `Repeats` have the same methods, in which
+    `actions` always has one decision for each environment. `longest` is the most primitive steps
+    that a decision can last.
+    """
 
     box = None
 
@@ -79,33 +92,42 @@ class Choices:
             self._table[: len(actions), choice] = actions
 
     def blank(self, count: int) -> np.ndarray:
-        """Return an array that can hold `count` decisions."""
+        """Return an array of zeros with the shape and dtype of `count` decisions."""
         return np.zeros(count, np.int64)
 
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
-        """Return the k-th primitive action of each choice, for those that have one."""
+        """Return the primitive action that each choice plays at its step `k`, counted from 0.
+
+        The result means nothing for a choice that has fewer steps.
+        """
         return self._table[k].take(actions)
 
     def lengths(self, actions: np.ndarray) -> np.ndarray:
+        """Return the number of primitive steps that each choice lasts, unless it is cut short."""
         return self._lengths.take(actions)
 
     def allowed(self, masks: np.ndarray) -> np.ndarray:
-        """Turn masks of primitive actions into masks of choices, by each choice's first action."""
+        """Convert masks of primitive actions to masks of choices.
+
+        A choice is allowed if its first primitive action is allowed.
+        """
         return masks.take(self._table[0], axis=1)
 
     def permits(self, masks: np.ndarray, primitives: np.ndarray) -> np.ndarray:
-        """Tell whether each mask of primitive actions allows the primitive action in its row."""
+        """Tell for each row i whether `masks[i]` allows the primitive action `primitives[i]`."""
         return masks[np.arange(len(masks)), primitives]
 
     def can_choose(self, allowed: np.ndarray) -> bool:
-        """Tell whether each mask of choices leaves something to choose."""
+        """Tell whether every row of `allowed`, a mask of choices, allows at least one choice."""
         return bool(allowed.any(axis=1).all())
 
 
 class Combinations:
-    """A MultiDiscrete or MultiBinary space, each of whose actions is held for some steps.
+    """A MultiDiscrete or MultiBinary action space in which each action is held for several steps.
 
-    A decision is a row with an index for each dimension and, with durations, one for its duration.
+    A decision is a row with an index for each dimension, and lasts `repeat` steps. If `durations`,
+    the longest duration, is above 1, one more index picks a duration that multiplies `repeat`. The
+    methods are those of `Choices`.
     """
 
     box = None
@@ -114,7 +136,7 @@ class Combinations:
         self._categoricals, self.longest = categoricals, repeat * durations
         self._lengths = repeat * np.array(durations_up_to(durations))
         self._is_timed = durations > 1
-        self.sizes = categoricals.sizes  # of the categoricals that the agent picks from
+        self.sizes = categoricals.sizes  # the number of values in each dimension of a decision
         if self._is_timed:
             self.sizes = np.append(self.sizes, len(self._lengths))
 
@@ -122,6 +144,7 @@ class Combinations:
         return np.zeros((count, len(self.sizes)), np.int64)
 
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
+        """Return the decisions without their duration index. The step `k` makes no difference."""
         return actions[:, :-1] if self._is_timed else actions
 
     def lengths(self, actions: np.ndarray) -> np.ndarray:
@@ -136,25 +159,33 @@ class Combinations:
         return masks
 
     def permits(self, masks: np.ndarray, primitives: np.ndarray) -> np.ndarray:
+        """Tell for each row i whether `masks[i]` allows every dimension of `primitives[i]`."""
         entries = self._categoricals.entries(primitives)
         return np.logical_and.reduce(np.take_along_axis(masks, entries, axis=1), axis=1)
 
     def can_choose(self, allowed: np.ndarray) -> bool:
+        """Tell whether every mask allows at least one value in every dimension of the action."""
         return self._categoricals.allows_any(allowed[:, : self._categoricals.n_entries])
 
 
 class Repeats:
-    """A Box of actions, each of which is clipped to its bounds and held for some steps."""
+    """A continuous action space in which each action is clipped to the Box and held for some steps.
+
+    A decision lasts `repeat` steps. If `durations`, the longest duration, is above 1, a decision
+    has one more number, which picks a duration that multiplies `repeat`. The methods are those of
+    `Choices`, but a Box has no masks.
+    """
 
     def __init__(self, box: spaces.Box, repeat: int, durations: int = 1) -> None:
         self._inner, self._repeat, self.longest = box, repeat, repeat * durations
         self._timed = TimedBox(box, durations) if durations > 1 else None
-        self.box = self._timed.space if self._timed else box  # that the agent acts in
+        self.box = self._timed.space if self._timed else box  # the space of the agent's decisions
 
     def blank(self, count: int) -> np.ndarray:
         return np.zeros((count, self.box.low.size))
 
     def primitives(self, actions: np.ndarray, k: int) -> np.ndarray:
+        """Return the clipped actions without their durations. The step `k` makes no difference."""
         box = self._inner
         continuous = actions[:, : box.low.size].reshape(-1, *box.shape)
         return np.minimum(np.maximum(continuous, box.low), box.high).astype(box.dtype)
@@ -178,7 +209,11 @@ Strides = Choices | Combinations | Repeats
 
 
 class Executor:
-    """A batch that is stepped by decisions, each of which `strides` turns into primitive steps."""
+    """A vector environment whose `step` plays one whole decision in every member of a batch.
+
+    `strides` defines the primitive steps that a decision plays. Finished episodes are reset
+    automatically. The attributes `observations` and `masks` are the input of the next decision.
+    """
 
     def __init__(
         self,
@@ -191,23 +226,37 @@ class Executor:
         action_masks: bool = False,
         bonus: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray] | None = None,
     ) -> None:
-        """`bonus` is given the observations before and after a decision, and where episodes end."""
+        """Wrap a batch that has just been reset.
+
+        Args:
+            batch: The environments.
+            strides: The action space of the agent's decisions.
+            gamma: The discount factor.
+            discount: Whether `gamma` applies once for each decision, or for each primitive step.
+            clip_rewards: Whether the learner gets only the sign of each primitive step's reward.
+            action_masks: Whether to read masks, and stop a decision before a forbidden action.
+            bonus: A function that returns an intrinsic reward for each member. It is given the
+                observations before and after a decision, and flags that are non-zero where an
+                episode ended.
+        """
         self._bonus = bonus
         self.batch = batch
         self.n_envs = batch.n_envs
         self._strides = strides
         self._gamma = gamma
-        self._discounts = _GOES_ON * gamma  # by decision, for each value of the flags
+        self._discounts = _BOOTSTRAPS * gamma  # the discount of a decision, indexed by its flags
         self._by_step = discount == "step"
         self._clips = clip_rewards
         self._masked = action_masks
-        self._everyone = np.arange(self.n_envs)
+        self._all_members = np.arange(self.n_envs)
         self._one_step = np.ones(self.n_envs, dtype=np.int64)
         self._returns = np.zeros(self.n_envs)
         self._observe()
 
     def step(self, actions: np.ndarray) -> Transition:
-        raw_rewards, flags = self.batch.step(self._everyone, self._strides.primitives(actions, 0))
+        """Play one decision in each environment, reset any that finish, and return the outcome."""
+        first_primitives = self._strides.primitives(actions, 0)
+        raw_rewards, flags = self.batch.step(self._all_members, first_primitives)
         rewards = np.sign(raw_rewards) if self._clips else self.batch.for_learning(raw_rewards)
         durations = self._one_step.copy()
         if self._strides.longest > 1:
@@ -222,7 +271,7 @@ class Executor:
         if self.masks is not None and not self._strides.can_choose(self.masks):
             raise ValueError("The action mask allows no action, but the episode has not ended.")
         if self._by_step:
-            discounts = _GOES_ON.take(flags) * self._gamma**durations
+            discounts = _BOOTSTRAPS.take(flags) * self._gamma**durations
         else:
             discounts = self._discounts.take(flags)
         ends = flags.astype(bool)
@@ -245,8 +294,12 @@ class Executor:
         flags: np.ndarray,
         durations: np.ndarray,
     ) -> None:
-        """Play each macro on from its second action, adding to the arrays in place."""
-        lengths, members = self._strides.lengths(actions), self._everyone
+        """Play the primitive steps after the first of each decision, updating the arrays in place.
+
+        A member stops when its decision is complete, when a step sets an end flag, or before an
+        action that its mask forbids.
+        """
+        lengths, members = self._strides.lengths(actions), self._all_members
         for k in range(1, self._strides.longest):
             members = members[(lengths[members] > k) & (flags[members] == 0)]
             if not len(members):
@@ -269,6 +322,7 @@ class Executor:
         self.masks = None if masks is None else self._strides.allowed(masks)
 
     def _restart(self, flags: np.ndarray) -> list[Episode]:
+        """Reset the members whose episodes are over, and return the results of those episodes."""
         members = (flags & GAME_OVER).nonzero()[0]
         episodes = [
             Episode(i, float(self._returns[i]), bool(flags[i] & TERMINATED))

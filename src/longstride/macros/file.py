@@ -1,4 +1,4 @@
-"""Read and write `macro.json`, which lists macros by action name, and where they came from."""
+"""Read and write `macro.json`, which lists macros by action name and says where they came from."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,11 +14,11 @@ FILE_NAME = "macro.json"
 
 
 class Provenance(NamedTuple):
-    """The record of where a file's macros were found, and how that environment was prepared."""
+    """The record of where a file's macros were found, and how that environment was preprocessed."""
 
-    origins: list[Mapping[str, Any]]
+    origins: list[Mapping[str, Any]]  # facts about each macro's search, such as `env` and `verdict`
     preprocessing: Preprocessing
-    is_by_index: bool  # their actions had no names there
+    is_by_index: bool  # whether the file gives actions by index, since they had no names
 
 
 def macros_json(
@@ -27,6 +27,7 @@ def macros_json(
     *,
     preprocessing: Preprocessing | None = None,
 ) -> str:
+    """Return the text of a macro file. `origin` describes the search that found the macros."""
     entries = [{"actions": list(macro), "origin": origin} for macro in macros]
     content: dict[str, Any] = {"format": FORMAT, "macros": entries}
     if preprocessing:
@@ -35,6 +36,7 @@ def macros_json(
 
 
 def read_provenance(path: Path) -> Provenance:
+    """Read where the macros of a macro file, or of a run folder's macro file, were found."""
     content = read_json(path / FILE_NAME if path.is_dir() else path, "macro file")
     if not isinstance(content, dict):
         content = {"macros": content}
@@ -50,7 +52,10 @@ def read_provenance(path: Path) -> Provenance:
 
 
 def read_macros(path: Path) -> list[str | list[Any]]:
-    """Read the actions of each macro from a macro file, or from the one in a run folder."""
+    """Return the macros in a macro file, or in a run folder's macro file.
+
+    Each macro is as the file has it: either a list of actions, or text such as `LEFT,FIRE`.
+    """
     if path.is_dir():
         path = path / FILE_NAME
     content = read_json(path, "macro file")

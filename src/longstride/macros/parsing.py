@@ -1,4 +1,10 @@
-"""Parse and format macros as people write them: by action name or index, as text or as lists."""
+"""Parse and format macros as people write them: by action name or index, as text or as lists.
+
+In text, commas separate the actions of a macro and `+` separates macros, as in `UP,UP+LEFT,FIRE`. A
+hold repeats one action: `LEFT*16` is LEFT 16 times, and `holds:16` adds such a macro for every
+action. Parsing has two stages. `spell` splits the input into actions as they were written, and
+`parse_macros` turns those into indices of an environment's actions.
+"""
 
 import itertools
 import numbers
@@ -13,7 +19,7 @@ from longstride.errors import InputError, fold, unknown
 from longstride.macros.file import read_macros
 from longstride.macros.published import PREFIX, published_macro
 
-Macro = tuple[int, ...]
+Macro = tuple[int, ...]  # the indices of primitive actions
 Spelling = tuple[str | int, ...]  # a macro before it is matched to an environment's actions
 
 MAX_LENGTH = 1000
@@ -23,19 +29,22 @@ _HOLD = re.compile(r"(.+?)\s*\*\s*([-+]?[\d.]+)\s*")
 
 
 def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spelling, ...]:
-    """Read the macros in `A,B+C,D`, in a macro file, in a list of actions or in a list of macros.
+    """Split any form of macro input into macros, each a tuple of its actions as they were written.
 
-    A table by environment, and `published:LEARNER`, give the macros for `env`. In a list, any of
-    `names` is an action, even one such as NONE or LEFT+FIRE. Holds stay as they are written.
+    `value` may be text such as `A,B+C,D`, the path of a macro file, a list of actions or a list of
+    macros. It may also be a dict by environment name, or `published:LEARNER`, which give the macros
+    for `env`. In a list, any of the action `names` counts as one action, even a name such as NONE
+    or LEFT+FIRE. Holds such as `LEFT*16` are not expanded.
     """
     if value is None:
         return ()
     if isinstance(value, Mapping):
-        if not (own := [each for name, each in value.items() if _is_same_env(str(name), env)]):
+        entries = [entry for name, entry in value.items() if _is_same_env(str(name), env)]
+        if not entries:
             raise InputError(
                 f"The table of macros has none for {env}, only for {', '.join(value)}."
             )
-        return spell(own[0], env, names)
+        return spell(entries[0], env, names)
     if isinstance(value, str) and value.strip().lower().startswith(PREFIX):
         return spell(published_macro(value, env))
     if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
@@ -53,7 +62,11 @@ def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spellin
 
 
 def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
-    """Split a list of macro values into one for each variant. A single value may stand alone."""
+    """Split the `macro` argument of a comparison into a list with one value for each variant.
+
+    Text, a path, a dict, or a flat list of actions is a single value. Any other list has one value
+    in each item. `names` are the environment's action names.
+    """
     if value is None:
         return []
     is_list = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
@@ -64,7 +77,10 @@ def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
 
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
-    """Parse the macros of `value` into indices of `action_names`."""
+    """Parse macros in any form that `spell` accepts into tuples of indices into `action_names`.
+
+    Holds such as `LEFT*16` are expanded. `env` is the environment's name.
+    """
     macros: list[Macro] = []
     for spelling in spell(value, env, action_names):
         if len(spelling) == 1 and str(spelling[0]).lower().startswith(_HOLDS):
@@ -80,7 +96,7 @@ def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tupl
 
 
 def files_in(value: Any) -> list[Path]:
-    """Return the existing macro files that `value` names."""
+    """Return the paths of the existing macro files or run folders that a macro argument names."""
     if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
         return [Path(value)] if Path(value).exists() else []
     return [f for each in value for f in files_in(each)] if isinstance(value, list | tuple) else []
@@ -98,11 +114,14 @@ def without_holds(text: str) -> str:
 
 
 def name_actions(macro: Macro, action_names: Sequence[str]) -> tuple[str, ...]:
+    """Return the name of each action in a macro of indices."""
     return tuple(action_names[action] for action in macro)
 
 
 def format_macros(macros: Iterable[Iterable[str | int]], holds_from: int | None = None) -> str:
-    """Write macros as `--macro` takes them. A run of `holds_from` steps or more becomes a hold.
+    """Return macros as the text that `--macro` takes, or `none` if there are no macros.
+
+    An action that is repeated `holds_from` times or more in a row is written as `ACTION*count`.
 
     >>> format_macros([["LEFT"] * 16 + ["FIRE"] * 2, ["UP", "UP"]], holds_from=4)
     'LEFT*16,FIRE,FIRE+UP,UP'
@@ -117,7 +136,10 @@ def format_macros(macros: Iterable[Iterable[str | int]], holds_from: int | None 
 
 
 def inline_file(text: str) -> Any:
-    """Replace a macro file's path with the macros that it holds. Any other text stays as it is."""
+    """Return the macros that a file holds if `text` is its path, and otherwise return `text`.
+
+    The macros come as text, or as nested lists if an action's name would be misread in text.
+    """
     if not is_path(text):
         return text
     macros = spell(text)
@@ -126,14 +148,17 @@ def inline_file(text: str) -> Any:
 
 
 def is_path(text: str) -> bool:
+    """Tell whether the text of a macro argument looks like a path, and not like actions."""
     return text.lower().endswith(".json") or ("," not in text and bool({"/", os.sep} & set(text)))
 
 
 def _is_same_env(written: str, env: str) -> bool:
+    """Tell whether a key in a dict of macros names `env`, ignoring case and `ALE/...-v5`."""
     return fold(env) in (fold(written), fold(re.sub(r"^ALE/|-v5$", "", written)))
 
 
 def _is_action(item: Any, names: Sequence[str]) -> bool:
+    """Tell whether an item of a list is a single action, and not a whole macro or a file's path."""
     if isinstance(item, str):
         return item in names or (
             not re.search("[,+]|^published:|^holds:", item, flags=re.I)
@@ -144,6 +169,7 @@ def _is_action(item: Any, names: Sequence[str]) -> bool:
 
 
 def _spell_one(macro: str | Sequence[Any]) -> tuple[Spelling, ...]:
+    """Split text such as `A,B+C,D` into macros. A list of actions is taken as one macro."""
     if not isinstance(macro, str):
         return (tuple(macro),)
     macros = tuple(
@@ -163,6 +189,7 @@ def _split_hold(item: str | int, names: Sequence[str]) -> tuple[str | int, int]:
 
 
 def _hold_length(text: str, written: str | int) -> int:
+    """Parse a hold's number of steps. `written` is the whole hold, for the error message."""
     if not re.fullmatch(r"\d{1,9}", text.strip()) or not 1 <= int(text) <= MAX_LENGTH:
         raise InputError(
             f"The hold {written} must last a whole number of steps, from 1 to the limit of "
@@ -172,6 +199,11 @@ def _hold_length(text: str, written: str | int) -> int:
 
 
 def action_index(action: Any, names: Sequence[str], env: str) -> int:
+    """Return the index of an action that is given by name or by number, or raise an InputError.
+
+    Unless a name matches exactly, its case and punctuation are ignored. `env` is the environment's
+    name, for the error message.
+    """
     owner = env or "the environment"
     if isinstance(action, str):
         if action in names:

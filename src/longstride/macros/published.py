@@ -1,4 +1,7 @@
-"""The macros that the macro paper found: its Tables S4 and S5, and Enduro's from Section 6.2."""
+"""The macros that the macro paper published, by learner and environment.
+
+They come from its Tables S4 and S5, except Enduro's, which is in its Section 6.2.
+"""
 
 from longstride.envs.registration import DOOMS, MAZES
 from longstride.errors import InputError, choose
@@ -29,13 +32,13 @@ PUBLISHED = {
         "Qbert": "DOWN,DOWN,RIGHT,DOWN",
         "Seaquest": "UP,FIRE,DOWN,UP",
     },
-    # Found on the dense Doom task. The mazes have the same actions.
+    # This macro was found on the dense Doom task. The mazes have the same actions.
     "curiosity": dict.fromkeys(DOOMS + MAZES, _DENSE),
 }
 
 
 def published_macro(value: str, env: str) -> str:
-    """Return the macro that `published:LEARNER` stands for in an environment."""
+    """Return the text of the paper's macro for `env`, where `value` is `published:LEARNER`."""
     learner = choose("published macro", value.partition(":")[2], PUBLISHED)
     if env not in PUBLISHED[learner]:
         raise InputError(

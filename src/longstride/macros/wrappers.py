@@ -1,4 +1,7 @@
-"""Gymnasium wrappers that add macros or an action repeat to an environment, for any trainer."""
+"""Gymnasium wrappers that add macros, an action repeat or durations, for use with any trainer.
+
+Longstride's own learners use `execution.Executor` instead, which plays the same primitive steps.
+"""
 
 import copy
 import warnings
@@ -23,15 +26,15 @@ from longstride.envs.codebook import Codebook, CodebookActions, codebook_for, is
 from longstride.envs.goals import forbid_hindsight
 from longstride.errors import InputError, fold
 from longstride.macros.durations import holds_for
-from longstride.macros.execution import Combinations, Repeats, choices_of
+from longstride.macros.execution import Choices, Combinations, Repeats, choices_of
 from longstride.macros.file import Provenance, read_provenance
 from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
 
-_SUMMED = "a stride pays the sum of several steps' rewards, which no goal determines"
+_WHY_NO_HINDSIGHT = "a stride pays the sum of several steps' rewards, which no goal determines"
 
 
 class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Add macros to an environment's actions, after the primitive ones.
+    """A wrapper that adds macros, which are fixed sequences of actions, to the action space.
 
     A macro runs open-loop until it is done or the episode ends. Its reward is the sum of its
     steps' rewards, and `info["env_steps"]` is the number of primitive steps that it took.
@@ -47,13 +50,17 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
             inside this wrapper, so that they act on primitive steps.
         macros: Macros by action name or index, or the path of a `macro.json`. Indices count
             from 0, as the wrapper's actions do, whatever the `start` of the inner space.
-        repeat: The primitive steps that every action is held for, alone or within a macro.
+        repeat: The number of primitive steps that every action is held for, alone or in a macro.
         actions: The codebook for a Box, MultiDiscrete or MultiBinary action space: levels for each
             dimension, or the actions themselves. By default it is the macro file's, if any.
-        gamma: Discounts the rewards inside a macro. For the textbook rule, give your learner's
-            gamma, and discount the next value by `gamma ** info["env_steps"]`.
+        gamma: The discount of the rewards inside a macro. For the textbook rule, give your
+            learner's gamma, and discount the next value by `gamma ** info["env_steps"]`.
         action_masks: Whether a macro stops before an action that the environment's mask forbids.
             Either way, a mask is extended to the macros: each is allowed when its first action is.
+
+    Returns:
+        The wrapped environment. Its action space is Discrete, with the primitive actions first and
+        then the macros in the order given.
     """
 
     def __init__(
@@ -67,15 +74,15 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         action_masks: bool = True,
     ) -> None:
         files = {path: read_provenance(path) for path in files_in(macros)}
-        coded = with_mask_in_info(env)
+        discrete_env = with_mask_in_info(env)
 
         if not isinstance(env.action_space, gym.spaces.Discrete):
             codebook = _codebook(env, actions, files)
-            coded = CodebookActions(coded, codebook)
+            discrete_env = CodebookActions(discrete_env, codebook)
             actions = dict(zip(codebook.names, codebook.actions, strict=True))
         elif actions is not None:
             raise InputError(f"{env.action_space} needs no codebook, so actions can't be given.")
-        self._names = action_names(coded)
+        self._names = action_names(discrete_env)
         self.macros = parse_macros(macros, self._names)
         for path, provenance in files.items():
             for message in _warnings(provenance, env, self._names):
@@ -89,23 +96,24 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
             action_masks=action_masks,
         )
         gym.Wrapper.__init__(self, env)
-        self._coded, self._read_mask = coded, mask_reader(coded)
+        self._discrete_env, self._read_mask = discrete_env, mask_reader(discrete_env)
         self._choices = choices_of(len(self._names), self.macros, repeat)
-        self._first_actions = [actions[0] for actions in self._choices]
-        self._primitives = list(members_of(discrete_actions(coded), range(len(self._names))))
-        self.longest_choice = max(map(len, self._choices))
+        self._strides = Choices(self._choices)
+        self._primitives = list(members_of(discrete_actions(discrete_env), range(len(self._names))))
+        self.longest_choice = self._strides.longest
         self._gamma = gamma
         self._stops_at_masks = action_masks
         self._info: dict[str, Any] = {}
         self.action_space = gym.spaces.Discrete(len(self._choices))
         if self.longest_choice > 1:
-            forbid_hindsight(self, _SUMMED)
+            forbid_hindsight(self, _WHY_NO_HINDSIGHT)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        given = {} if options is None else {"options": options}  # which some environments lack
-        observation, self._info = self._coded.reset(seed=seed, **given)
+        # The `reset` of some environments takes no options.
+        keywords = {} if options is None else {"options": options}
+        observation, self._info = self._discrete_env.reset(seed=seed, **keywords)
         return observation, self._outer_info()
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -116,7 +124,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         for primitive in self._choices[int(action)]:
             if steps and self._forbids(primitive):
                 break
-            observation, reward, terminated, truncated, self._info = self._coded.step(
+            observation, reward, terminated, truncated, self._info = self._discrete_env.step(
                 self._primitives[primitive]
             )
             total += self._gamma**steps * float(reward)
@@ -126,16 +134,23 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, total, terminated, truncated, self._outer_info() | {"env_steps": steps}
 
     def get_action_meanings(self) -> list[str]:
+        """Return the name of each action and macro, as `--macro` would take it."""
         return [format_macros([name_actions(choice, self._names)]) for choice in self._choices]
 
     def action_masks(self) -> np.ndarray:
-        """Return the allowed actions and macros. All are allowed if the environment has no mask."""
+        """Return a boolean for each action and macro, true if its first action is allowed now.
+
+        All are allowed if the environment has no mask.
+        """
         mask = self._read_mask(self._info)
-        return np.ones(len(self._choices), bool) if mask is None else mask[self._first_actions]
+        if mask is None:
+            return np.ones(len(self._choices), bool)
+        return self._strides.allowed(mask[None])[0]
 
     def _forbids(self, primitive: int) -> bool:
+        """Tell whether the current mask stops a macro from going on with this primitive action."""
         mask = self._read_mask(self._info) if self._stops_at_masks else None
-        return mask is not None and not mask[primitive]
+        return mask is not None and not self._strides.permits(mask[None], np.array([primitive]))[0]
 
     def _outer_info(self) -> dict[str, Any]:
         """Return the inner `info`, with any mask in it extended to the macros."""
@@ -144,6 +159,7 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 def _codebook(env: gym.Env, actions: Any, files: Mapping[Path, Provenance]) -> Codebook:
+    """Return the codebook that `actions` asks for, or else the files', or else the default."""
     stored = {each.preprocessing.codebook for each in files.values() if each.preprocessing.codebook}
     if actions is not None or not stored:
         return codebook_for(env.action_space, actions)
@@ -156,26 +172,44 @@ def _warnings(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> l
     """Return a warning for each reason why a file's macros may do harm in this environment."""
     messages = []
     spec, kind = env.unwrapped.spec, type(env.unwrapped)
-    here = spec.id if spec else kind.__name__
+    this_env = spec.id if spec else kind.__name__
     for origin in provenance.origins:
         if origin.get("verdict") == "hurts":
             messages.append("comes from a search whose verdict was `hurts`: the plain agent won.")
-        there = str(origin.get("env", here)).rpartition(":")[2]
+        origin_env = str(origin.get("env", this_env)).rpartition(":")[2]
         # A factory's name doesn't say which environment it makes.
-        is_comparable = ("-v" in there) == (spec is not None) or ":" not in str(origin.get("env"))
-        is_other = is_comparable and not fold(here).endswith((fold(there), fold(f"{there}-v0")))
+        are_named_alike = ("-v" in origin_env) == (spec is not None)  # both ids, or neither
+        is_comparable = are_named_alike or ":" not in str(origin.get("env"))
+        spellings = fold(origin_env), fold(f"{origin_env}-v0")
+        is_other = is_comparable and not fold(this_env).endswith(spellings)
         if is_other and (names == index_names(len(names)) or provenance.is_by_index):
             messages.append(
-                f"was found on {there}, whose actions are known only by their indices. They may "
-                f"mean something else in {here}."
+                f"was found on {origin_env}, whose actions are known only by their indices. "
+                f"They may mean something else in {this_env}."
             )
     return list(dict.fromkeys(messages))
 
 
 class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
-    """Hold each action for `repeat` steps, or until the episode ends or its action mask changes.
+    """A wrapper that holds each action for `repeat` steps, and returns the sum of their rewards.
 
-    Unlike Gymnasium's `RepeatAction`, it gives the steps taken as `info["env_steps"]`.
+    The action stops early if the episode ends or the action mask changes. Unlike Gymnasium's
+    `RepeatAction`, this wrapper gives the number of steps taken as `info["env_steps"]`.
+
+    >>> env = RepeatActions(gym.make("Acrobot-v1"), 4)
+    >>> _ = env.reset(seed=0)
+    >>> _, reward, _, _, info = env.step(0)
+    >>> reward, info["env_steps"]
+    (-4.0, 4)
+
+    Args:
+        env: The environment, with any action space.
+        repeat: The number of primitive steps that each action is held for.
+        gamma: The discount of the rewards within one held action.
+        action_masks: Whether an action stops when the environment's action mask changes.
+
+    Returns:
+        The wrapped environment, whose spaces are unchanged.
     """
 
     def __init__(
@@ -189,7 +223,7 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._gamma, self._read_mask = gamma, mask_reader(env) if action_masks else None
         self._info: dict[str, Any] = {}
         if repeat > 1:
-            forbid_hindsight(self, _SUMMED)
+            forbid_hindsight(self, _WHY_NO_HINDSIGHT)
 
     def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
         observation, self._info = self.env.reset(**keywords)
@@ -209,6 +243,7 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         return observation, total, terminated, truncated, self._info | {"env_steps": steps}
 
     def _is_interrupted(self, action: Any, first_mask: list[bool] | None) -> bool:
+        """Tell whether a held action must stop, because the mask has changed since it began."""
         return self._mask() != first_mask
 
     def _mask(self) -> list[bool] | None:
@@ -217,11 +252,11 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
 
 
 class _TimedActions(RepeatActions):
-    """Give a Box of actions one more dimension, which says how long the rest is held."""
+    """A wrapper that adds a last dimension to a Box of actions, for each action's duration."""
 
-    def __init__(self, env: gym.Env, repeat: int, durations: int, **rules: Any) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **rules)
-        super().__init__(env, repeat * durations, **rules)
+    def __init__(self, env: gym.Env, repeat: int, durations: int, **kwargs: Any) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **kwargs)
+        super().__init__(env, repeat * durations, **kwargs)
         assert isinstance(env.action_space, gym.spaces.Box)
         self._strides = Repeats(env.action_space, repeat, durations)
         self.action_space = self._strides.box
@@ -233,15 +268,15 @@ class _TimedActions(RepeatActions):
 
 
 class _HeldCombinations(RepeatActions):
-    """Hold a MultiDiscrete or MultiBinary action, for as long as the mask allows it.
+    """A wrapper that holds a MultiDiscrete or MultiBinary action for several steps.
 
-    With durations the space is a flat MultiDiscrete that counts from 0, whose last dimension picks
-    the duration.
+    The action stops early if the episode ends or the mask forbids it. With durations, the action
+    space is a flat MultiDiscrete that counts from 0, whose last dimension picks the duration.
     """
 
-    def __init__(self, env: gym.Env, repeat: int, durations: int, **rules: Any) -> None:
-        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **rules)
-        super().__init__(with_mask_in_info(env), repeat * durations, **rules)
+    def __init__(self, env: gym.Env, repeat: int, durations: int, **kwargs: Any) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **kwargs)
+        super().__init__(with_mask_in_info(env), repeat * durations, **kwargs)
         assert is_multi_space(env.action_space)
         self._categoricals = Categoricals(env.action_space)
         self._strides = Combinations(self._categoricals, repeat, durations)
@@ -262,7 +297,7 @@ class _HeldCombinations(RepeatActions):
         return observation, reward, terminated, truncated, self._outer_info(info)
 
     def action_masks(self) -> np.ndarray:
-        """Return an entry for each value of each dimension, as sb3-contrib takes them."""
+        """Return the mask in sb3-contrib's form: an entry for each value of each dimension."""
         if (mask := self._read_inner_mask(self._info)) is None:
             return np.ones(self._strides.sizes.sum(), bool)
         return self._strides.allowed(self._categoricals.flat_mask(mask)[None])[0]
@@ -270,8 +305,8 @@ class _HeldCombinations(RepeatActions):
     def _is_interrupted(self, action: Any, first_mask: list[bool] | None) -> bool:
         if self._read_mask is None:
             return False
-        entries = self._categoricals.entries(self._categoricals.indices(action))
-        return not self.action_masks()[entries].all()
+        indices = self._categoricals.indices(action)
+        return not self._strides.permits(self.action_masks()[None], indices[None])[0]
 
     def _outer_info(self, info: dict[str, Any]) -> dict[str, Any]:
         """Return the inner `info`, with any mask in it extended to the durations."""
@@ -280,17 +315,22 @@ class _HeldCombinations(RepeatActions):
 
 
 def with_strides(
-    env: gym.Env, macros: Any, repeat: int, durations: int = 1, **rules: Any
+    env: gym.Env, macros: Any, repeat: int, durations: int = 1, **kwargs: Any
 ) -> gym.Env:
-    """Add strides to an environment. Without macros, it keeps its whole action space."""
+    """Wrap an environment in whichever wrapper adds these macros, action repeat and durations.
+
+    `durations` is the longest duration that the agent can pick, and 1 means none. `kwargs` are the
+    wrapper's `gamma` and `action_masks`. Without macros, a Box of floats, a MultiDiscrete or a
+    MultiBinary space is not discretised.
+    """
     if not macros and is_multi_space(env.action_space):
-        return _HeldCombinations(env, repeat, durations, **rules)
+        return _HeldCombinations(env, repeat, durations, **kwargs)
     if not macros and is_float_box(env.action_space) and durations > 1:
-        return _TimedActions(env, repeat, durations, **rules)
+        return _TimedActions(env, repeat, durations, **kwargs)
     if not macros and not isinstance(env.action_space, gym.spaces.Discrete) and durations == 1:
-        return RepeatActions(env, repeat, **rules)
+        return RepeatActions(env, repeat, **kwargs)
     if durations > 1:
-        alone = MacroActions(env, macros or [], **rules)
-        n_actions = len(alone.get_action_meanings()) - len(alone.macros)
-        macros = list(dict.fromkeys([*alone.macros, *holds_for(n_actions, durations)]))
-    return MacroActions(env, macros, repeat=repeat, **rules)
+        without_holds = MacroActions(env, macros or [], **kwargs)
+        n_actions = len(without_holds.get_action_meanings()) - len(without_holds.macros)
+        macros = list(dict.fromkeys([*without_holds.macros, *holds_for(n_actions, durations)]))
+    return MacroActions(env, macros, repeat=repeat, **kwargs)

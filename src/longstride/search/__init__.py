@@ -1,1 +1,1 @@
-"""Search strategies: ask/tell objects over tuples of action indices."""
+"""Search for good macros, with strategies that propose macros and are told their scores."""

@@ -1,4 +1,4 @@
-"""The macro paper's genetic algorithm: its Algorithm 1, with the operators S3 and S4."""
+"""Search with the macro paper's genetic algorithm: Algorithm 1, with the operators S3 and S4."""
 
 from collections.abc import Sequence
 
@@ -10,17 +10,25 @@ from longstride.search.strategy import MIN_LENGTH, Scores, SearchSpace
 
 
 class GeneticSettings(Model):
-    retained: PositiveCount = 8  # q
-    appended: PositiveCount = 5  # q+
-    altered: Count = 3  # q*
+    """The sizes of the genetic algorithm's population and of each generation's mutations."""
+
+    retained: PositiveCount = 8  # the paper's q: the number of best macros that survive
+    appended: PositiveCount = 5  # the paper's q+: the number of mutants with one more action
+    altered: Count = 3  # the paper's q*: the number of mutants with a new first action
 
 
 class Genetic:
+    """A search strategy that keeps the best macros so far, and proposes mutations of them.
+
+    The line numbers in the comments are those of the macro paper's Algorithm 1.
+    """
+
     def __init__(self, space: SearchSpace, rng: np.random.Generator, **settings: int) -> None:
         self._space = space
         self._rng = rng
         self._settings = GeneticSettings(**settings)
-        self.retained: list[tuple[Macro, float | None]] = []  # Q with F_Q, the best first
+        # The population and its scores, best first. The paper calls them Q and F_Q.
+        self.retained: list[tuple[Macro, float | None]] = []
 
     def ask(self) -> list[Macro]:
         if self.retained:  # mutation, lines 25 to 32
@@ -42,6 +50,7 @@ class Genetic:
         return next((macro for macro, score in self.retained if score is not None), None)
 
     def _parents(self, count: int) -> list[Macro]:
+        """Draw up to `count` macros from the population at random, without replacement."""
         return [self.retained[i][0] for i in self._rng.permutation(len(self.retained))[:count]]
 
     def _append(self, macro: Macro) -> Macro:

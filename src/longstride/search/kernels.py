@@ -1,4 +1,7 @@
-"""Kernels between macros. None of them knows what any action means."""
+"""Measure the similarity of macros, with the kernels of the surrogate's Gaussian process.
+
+The kernels compare only action indices, so they need no knowledge of what an action does.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,18 +27,23 @@ PRIOR_WEIGHTS = {
 class Features(NamedTuple):
     """The features that the kernels compare, with a row for each macro."""
 
-    counts: sparse.csr_array
-    pairs: sparse.csr_array  # counts of each action followed by each other
-    places: sparse.csr_array  # one-hot by position and action
-    first: np.ndarray
+    counts: sparse.csr_array  # the number of times that each action occurs
+    pairs: sparse.csr_array  # the number of times that each pair of consecutive actions occurs
+    places: sparse.csr_array  # a one-hot code of the action at each position
+    first: np.ndarray  # the first action
     length: np.ndarray
     repetition: np.ndarray  # the share of steps that repeat the one before
 
     def take(self, rows: slice | np.ndarray) -> "Features":
+        """Return the features of only the macros in `rows`."""
         return Features._make(part[rows] for part in self)
 
 
 def features(macros: Sequence[Macro]) -> Features:
+    """Compute the features that the kernels compare, for macros of at least two actions.
+
+    The columns depend on the macros given, so only rows from the same call can be compared.
+    """
     lengths = np.array([len(macro) for macro in macros])
     actions = np.concatenate(macros)
     base, starts = actions.max() + 1, lengths.cumsum() - lengths
@@ -43,8 +51,9 @@ def features(macros: Sequence[Macro]) -> Features:
     positions = np.arange(len(actions)) - starts[rows]
     later = np.flatnonzero(positions)
 
-    def tally(rows: np.ndarray, things: np.ndarray) -> sparse.csr_array:
-        columns = np.unique_inverse(things).inverse_indices
+    def tally(rows: np.ndarray, keys: np.ndarray) -> sparse.csr_array:
+        """Count how often each distinct key occurs in each row."""
+        columns = np.unique_inverse(keys).inverse_indices
         return sparse.csr_array((np.ones(len(rows)), (rows, columns)))
 
     return Features(
@@ -58,9 +67,10 @@ def features(macros: Sequence[Macro]) -> Features:
 
 
 def kernels(a: Features, b: Features) -> np.ndarray:
-    """Return the kernel matrices [kernel, a, b], in the order of PRIOR_WEIGHTS.
+    """Return each kernel's similarity between every macro of `a` and every macro of `b`.
 
-    Each kernel is 1 between a macro and itself.
+    The result has the shape [kernels, a, b], in the order of PRIOR_WEIGHTS. Each kernel is 1
+    between a macro and itself.
     """
     mix, count_distances = _compare(a.counts, b.counts)
     in_place, place_distances = _compare(a.places, b.places)

@@ -1,4 +1,4 @@
-"""The table of search strategies, and the two simple ones: the paper's repeats and random search.
+"""List the search strategies by name, and define the two simplest: `repeat` and `random`.
 
 Those two ignore the scores until they pick a winner.
 """
@@ -15,7 +15,9 @@ from longstride.search.strategy import Scores, SearchSpace, Strategy, best_by_me
 from longstride.search.surrogate import MacroSurrogate, SurrogateSettings
 
 
-class _Blind:
+class _NonAdaptive:
+    """The base of strategies whose proposals ignore the scores. The best mean score wins."""
+
     def __init__(self, space: SearchSpace) -> None:
         self._space = space
         self._runs: list[tuple[Macro, float | None]] = []
@@ -28,11 +30,13 @@ class _Blind:
 
 
 class RepeatSettings(Model):
-    runs: PositiveCount = 1  # of each macro
+    """The settings of the `repeat` strategy."""
+
+    runs: PositiveCount = 1  # the number of training runs of each macro
 
 
-class Repeat(_Blind):
-    """A strategy that tries each action repeated `max_length` times."""
+class Repeat(_NonAdaptive):
+    """A strategy that tries, for each action, the macro that repeats it `max_length` times."""
 
     def __init__(self, space: SearchSpace, rng: np.random.Generator, **settings: int) -> None:
         super().__init__(space)
@@ -45,11 +49,13 @@ class Repeat(_Blind):
 
 
 class RandomSettings(Model):
+    """The settings of the `random` strategy."""
+
     batch_size: PositiveCount = 8
 
 
-class Random(_Blind):
-    """A strategy that draws a macro's length uniformly, and then each of its actions."""
+class Random(_NonAdaptive):
+    """A strategy that proposes random macros, drawing the length and then each action uniformly."""
 
     def __init__(self, space: SearchSpace, rng: np.random.Generator, **settings: int) -> None:
         super().__init__(space)
@@ -63,6 +69,8 @@ class Random(_Blind):
 
 
 class StrategyKind(NamedTuple):
+    """An entry in the table of strategies: a description, a constructor and a class of settings."""
+
     about: str
     make: Callable[..., Strategy]
     settings: type[Model]
