@@ -1,4 +1,4 @@
-"""The two errors that users meet, and helpers that word them."""
+"""The two exceptions that Longstride raises to its users, and helpers that word messages."""
 
 import contextlib
 import difflib
@@ -7,26 +7,55 @@ import re
 import traceback
 from collections.abc import Iterable, Iterator
 
-# Control characters but the tab and the newline, and the marks that turn text around.
+# Control characters other than tab and newline, and the codes that reverse the text's direction.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class InputError(ValueError):
-    """Something the user gave is wrong. The message names the cause and the fix."""
+    """The error for a wrong argument, setting or file. Its message names the cause and the fix.
+
+    It is a ValueError. On the command line it gives the exit status 2.
+
+    >>> import longstride
+    >>> try:
+    ...     longstride.train("maze", steps="many")
+    ... except longstride.InputError as error:
+    ...     print("is not a count" in str(error))
+    True
+    """
 
 
 class StudyError(RuntimeError):
-    """A study could not reach its result. Its finished trials are kept."""
+    """The error for a study that could not reach its result, as when every one of its runs fails.
+
+    It is a RuntimeError. On the command line it gives the exit status 1. The trials that had
+    finished stay in the run folder, and the same call reuses them.
+
+    >>> import longstride
+    >>> def fitness(macro, seed):
+    ...     raise RuntimeError("the simulator is down")
+    >>> try:
+    ...     longstride.optimize(fitness, 2, budget=1, confirm=0, progress=False)
+    ... except longstride.StudyError as error:
+    ...     print(error)
+    Every run failed: RuntimeError: the simulator is down
+    """
 
 
 def printable(text: str) -> str:
-    """Escape what a terminal would obey, since names come from users and their files."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    """Return the text with control characters escaped, so that it is safe to print to a terminal.
+
+    Names in messages come from users and their files, and could hold escape sequences.
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 @contextlib.contextmanager
 def exit_as_error() -> Iterator[None]:
-    """Keep `sys.exit` in the user's code from ending a study as if it had gone well."""
+    """Turn a `sys.exit` in the block into a StudyError that says where it was called.
+
+    Otherwise the user's code could end a study early with the exit status of a success.
+    """
     try:
         yield
     except SystemExit as error:
@@ -38,12 +67,18 @@ def exit_as_error() -> Iterator[None]:
 
 
 def fold(name: str) -> str:
-    """Drop case, spaces and punctuation, so that `Ms. Pac-Man` equals `ms_pacman`."""
+    """Return a name in lower case, without spaces or punctuation, for comparing names loosely.
+
+    `Ms. Pac-Man` and `ms_pacman` both become `mspacman`.
+    """
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
-    """Build the error for an invalid name. It gives the nearest valid one, and all if few."""
+    """Return an InputError for an unknown `name`, where `what` is its kind, such as "learner".
+
+    The message suggests the closest of the `valid` names, and lists them all if there are few.
+    """
     names = list(dict.fromkeys(valid))
     folded = {fold(each): each for each in names}
     message = f"Unknown {what}: {name!r}."
@@ -55,7 +90,10 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
 
 
 def choose(what: str, name: str, valid: Iterable[str]) -> str:
-    """Return the valid name that `name` spells, whatever its case and punctuation."""
+    """Return the entry of `valid` that matches `name`, ignoring case and punctuation.
+
+    If none does, this raises an InputError that calls the name an unknown `what`.
+    """
     names = list(valid)
     for each in names:
         if fold(each) == fold(name):
@@ -64,7 +102,10 @@ def choose(what: str, name: str, valid: Iterable[str]) -> str:
 
 
 def require_extra(extra: str, *modules: str, subject: str = "This") -> None:
-    """Raise an error that gives the install command, unless an optional dependency is installed."""
+    """Raise an InputError with the command that installs `extra`, if any of `modules` is missing.
+
+    `subject` begins the message, and says what needs the module.
+    """
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise InputError(

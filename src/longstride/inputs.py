@@ -1,4 +1,4 @@
-"""Parse and check values and files as people type them: counts, KEY=VALUE pairs and settings."""
+"""Parse and check what users type: counts, times, KEY=VALUE pairs, settings and small files."""
 
 import json
 import re
@@ -43,7 +43,10 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def parse_seconds(value: object) -> object:
-    """Read `90s`, `10m`, `10 min` or `1h30m`. A bare number is seconds."""
+    """Convert a timedelta, or a text such as `90s`, `10 min` or `1h30m`, to seconds.
+
+    A number without a unit is seconds. Values of other types are returned for Pydantic to check.
+    """
     if isinstance(value, timedelta):
         return value.total_seconds()
     if isinstance(value, str) and re.fullmatch(f"(?:{_TIME})+", text := value.strip().lower()):
@@ -57,15 +60,17 @@ Seconds = Annotated[float, BeforeValidator(parse_seconds), Field(gt=0)]
 
 
 def _as_many(value: Any) -> Any:
+    """Return a list or tuple unchanged, and wrap any other value in a tuple."""
     return value if isinstance(value, list | tuple) else (value,)
 
 
 T = TypeVar("T")
-Many = Annotated[tuple[T, ...], BeforeValidator(_as_many)]  # one item may stand for a list of one
+# A single item is read as a tuple of one.
+Many = Annotated[tuple[T, ...], BeforeValidator(_as_many)]
 
 
 def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
-    """Read KEY=VALUE texts. A value is TOML, or else plain text."""
+    """Parse KEY=VALUE texts into a dictionary. A value is read as TOML, or else kept as text."""
     values = {}
     for pair in pairs:
         key, equals, text = (part.strip() for part in pair.partition("="))
@@ -83,7 +88,7 @@ def parse_pairs(pairs: Iterable[str]) -> dict[str, Any]:
 
 
 def read_text(path: Path, what: str) -> str:
-    """Read the text of a study, macro or variant file."""
+    """Read a UTF-8 file of at most 1 MiB. Errors call it `what`, such as "study file"."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -97,7 +102,7 @@ def read_text(path: Path, what: str) -> str:
 
 
 def read_json(path: Path, what: str) -> Any:
-    """Read a macro or variant file as JSON, and put its own keys in lower case."""
+    """Read a JSON file, and lower-case its top-level keys. Errors call the file `what`."""
     try:
         return _fold_keys(json.loads(read_text(path, what)))
     except json.JSONDecodeError as error:
@@ -107,7 +112,10 @@ def read_json(path: Path, what: str) -> Any:
 
 
 def _fold_keys(content: Any) -> Any:
-    """Lower-case the keys, except in nested tables, where they may name envs or arguments."""
+    """Lower-case the keys of a dictionary, and of the dictionaries in its lists.
+
+    A dictionary that is directly a value keeps its keys, which may name environments or arguments.
+    """
     if isinstance(content, list):
         return [_fold_keys(each) for each in content]
     if not isinstance(content, dict):
@@ -119,7 +127,7 @@ def _fold_keys(content: Any) -> Any:
 
 
 def check_format(version: object, newest: int, path: Path) -> None:
-    """Refuse a stored file whose format version this release doesn't know."""
+    """Raise an InputError unless the file's format `version` is an integer from 1 to `newest`."""
     if not isinstance(version, int) or version < 1:
         raise InputError(f"{path} has the format version {version!r}, which is not a known one.")
     if version > newest:
@@ -130,7 +138,7 @@ def check_format(version: object, newest: int, path: Path) -> None:
 
 
 class Model(BaseModel):
-    """A base class for frozen, checked values. Build them from user input with `check`."""
+    """The base class of immutable Pydantic models of settings. Build them with `check`."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
@@ -139,7 +147,10 @@ M = TypeVar("M", bound=Model)
 
 
 def check(model: type[M], values: Mapping[str, Any], what: str) -> M:
-    """Validate `values`, and word the first fault for the person who typed it."""
+    """Build `model` from `values`, or raise an InputError that explains the first bad value.
+
+    `what` is the message's word for a key, such as "option" or "setting".
+    """
     for key in values:
         if key not in model.model_fields:
             raise unknown(what, key, model.model_fields)
@@ -161,7 +172,10 @@ def check(model: type[M], values: Mapping[str, Any], what: str) -> M:
 
 
 def _became_number(given: Any, checked: Any) -> bool:
-    """Tell whether Pydantic read a bool as a number. Its strict mode would refuse "1" as well."""
+    """Tell whether Pydantic turned a bool that the user gave into a number.
+
+    Pydantic's strict mode would prevent that, but would also refuse texts such as "1".
+    """
     if isinstance(checked, list | tuple):
         return any(map(_became_number, _as_many(given), checked))
     return isinstance(given, bool) and type(checked) in (int, float)

@@ -1,4 +1,7 @@
-"""Load users' own code by `module:Name`, with the current folder importable."""
+"""Load classes and functions that are named as `module:Name`, and find the names of given ones.
+
+Modules in the current folder can be named too. `trust.py` decides which names a file may give.
+"""
 
 import functools
 import importlib
@@ -14,6 +17,10 @@ from longstride.errors import InputError, StudyError, unknown
 
 
 def import_module(name: str) -> ModuleType:
+    """Import a module by name, looking in the current folder as well as the installed packages.
+
+    A missing module raises an InputError, and one that fails as it is imported a StudyError.
+    """
     if name.endswith(".py") or not all(part.isidentifier() for part in name.split(".")):
         raise InputError(f"{name!r} is not a module name. For my/code.py, write my.code.")
     if name in sys.modules:
@@ -32,7 +39,10 @@ def import_module(name: str) -> ModuleType:
 
 
 def load(reference: Any, what: str) -> Any:
-    """Return the class or function that `module:Name` names. A callable is returned as it is."""
+    """Return the class or function that `module:Name` names. A callable is returned as it is.
+
+    `what` is the word for it in error messages, such as "wrapper".
+    """
     if not isinstance(reference, str):
         if not callable(reference):
             raise InputError(f"Give the {what} as a class or function, not {reference!r}.")
@@ -44,7 +54,10 @@ def load(reference: Any, what: str) -> Any:
 
 
 def find(reference: str) -> tuple[ModuleType, str, Any]:
-    """Return the module, the name and any callable of `module:Name`, unless `trust` refuses it."""
+    """Import the module of `module:Name`, and return (module, name, the callable or None).
+
+    This raises an InputError if the name comes from a file that may not give it: see trust.py.
+    """
     module_name, _, name = (part.strip() for part in reference.partition(":"))
     if "<" in name:
         raise InputError(why_not_importable(reference))
@@ -57,13 +70,15 @@ def find(reference: str) -> tuple[ModuleType, str, Any]:
 
 
 def callables(module: ModuleType) -> list[str]:
+    """Return the public names of a module's classes and functions."""
     return [name for name, value in vars(module).items() if callable(value) and name[0] != "_"]
 
 
 def name_of(code: Any) -> str:
-    """Return the `module:Name` of a class or function.
+    """Return the `module:Name` of a class or function. A string is returned as it is.
 
-    Where that name would find something else, it ends in a mark, as Python's own `<lambda>` does.
+    If importing that name would give a different object, the name ends in a tag such as
+    `<partial>`, like Python's own `<lambda>`.
 
     >>> name_of(functools.partial(round, ndigits=2))
     'builtins:round<partial>'
@@ -77,18 +92,24 @@ def name_of(code: Any) -> str:
     name = f"{code.__module__}:{code.__qualname__}"
     if inspect.ismethod(code):
         return f"{name}<method>"
-    # A decorator copies the name of a function, which its module may still hold as it was.
-    found = getattr(sys.modules.get(code.__module__), code.__qualname__, None)
-    is_decorated = found is not None and found is not code and found is inspect.unwrap(code)
+    # A decorator copies a function's name, under which the module may hold the undecorated one.
+    in_module = getattr(sys.modules.get(code.__module__), code.__qualname__, None)
+    is_decorated = (
+        in_module is not None and in_module is not code and in_module is inspect.unwrap(code)
+    )
     return f"{name}<decorated>" if is_decorated else name
 
 
 def is_importable(name: str) -> bool:
-    """Tell whether another process could find this `module:Name`, as it can't a script's code."""
+    """Tell whether another process could import this `module:Name`.
+
+    It can't if the code is defined in the main script, or has no name of its own, like a lambda.
+    """
     return "__main__" not in name and "<" not in name
 
 
 def why_not_importable(name: str) -> str:
+    """Return a message that says why this `module:Name` can't be imported, and how to fix that."""
     if name.endswith("<partial>"):
         cause = "is a functools.partial, whose arguments a name can't hold"
     elif "<" in name:

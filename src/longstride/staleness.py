@@ -1,8 +1,15 @@
-"""How we know that a stored trial is stale.
+"""Tell whether a stored trial is stale, because code or data that it depended on has changed.
 
 A trial records its inputs: a digest of each piece of code and data that its outcome may depend on,
-under a name that a message can show. It is stale once any of them differs. A false alarm only costs
-compute, while a miss costs the truth, so whatever can't be read counts as changed.
+under a name that a message can show. It is stale once any of them differs. Inputs have three
+sources, each with a section below:
+
+- the user's files that Python reads during the trial, which an audit hook notices;
+- the installed packages, and Longstride's own source;
+- the user's classes and functions, with all the code and values that they refer to.
+
+A false alarm only costs compute, while a missed change gives a wrong result. So whatever can't be
+read counts as changed.
 """
 
 import argparse
@@ -35,12 +42,12 @@ from gymnasium import Space
 from longstride import plugins
 from longstride.trust import is_users, is_users_path
 
-Inputs = dict[str, str]
+Inputs = dict[str, str]  # a digest for each input, by a name such as "the file maps/a.txt"
 
 LONGSTRIDE = "Longstride itself"
-KERNEL_SUFFIXES = (".nbi", ".nbc", ".nbsum")  # Numba's cache is no input, wherever it is.
+KERNEL_SUFFIXES = (".nbi", ".nbc", ".nbsum")  # Numba's cache files never count as inputs.
 _FILE = "the file "
-_MOST_BYTES = 2**30  # A larger file is known by its size and date.
+_MAX_HASHED_BYTES = 2**30  # A larger file is identified by its size and modification time.
 _PACKAGE = Path(__file__).parent.resolve()
 
 
@@ -52,33 +59,41 @@ def digest(value: Any) -> str:
 
 
 def changed_inputs(recorded: Iterable[tuple[str, str]], current: Mapping[str, str]) -> list[str]:
-    """Name the recorded inputs that are different now. Files are read again from the disk."""
+    """Return the sorted names of the recorded (name, digest) inputs that have changed.
 
-    def now(name: str, then: str) -> str:
+    Files are read again from the disk. Other inputs are compared with `current`, and count as
+    unchanged if `current` lacks them.
+    """
+
+    def current_digest(name: str, old: str) -> str:
         if name.startswith(_FILE):
             return _file_digest(Path(name.removeprefix(_FILE)).absolute())
-        return current.get(name, then)
+        return current.get(name, old)
 
-    return sorted({name for name, then in recorded if now(name, then) != then})
+    return sorted({name for name, old in recorded if current_digest(name, old) != old})
 
 
 # Files
 
 
 def _file_input(path: Path) -> tuple[str, str]:
-    """Files below the current folder are named from it, so that a project can be moved."""
+    """Return a file's input name and its digest.
+
+    A file below the current folder is named by its relative path, so that a project can be moved.
+    """
     name = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
     return f"{_FILE}{name.as_posix()}", _file_digest(path)
 
 
 def _file_digest(path: Path) -> str:
+    """Return a digest of a file's content, a folder's listing, or a glob pattern's matches."""
     try:
         if "*" in path.name:
             return digest(sorted(each.name for each in path.parent.glob(path.name)))
         if path.is_dir():
             return digest(sorted(each.name for each in path.iterdir() if each.name[0] not in "._"))
         status = path.stat()
-        if status.st_size > _MOST_BYTES or not path.is_file():
+        if status.st_size > _MAX_HASHED_BYTES or not path.is_file():
             return f"{status.st_size} bytes at {status.st_mtime_ns}"
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:20]
@@ -87,34 +102,42 @@ def _file_digest(path: Path) -> str:
 
 
 class _Reads:
-    """The files and folders that were read since it was made, each as it was at that moment."""
+    """A record of the user's files and folders that were read, with their digests at first read."""
 
     def __init__(self) -> None:
         self.inputs: Inputs = {}
-        self.has_children = False
+        self.has_children = False  # whether a subprocess was started
         self._started = time.time()
-        script = getattr(sys.modules.get("__main__"), "__file__", None)  # which a warning quotes
+        # Python reads the main script to quote it in warnings, which doesn't make it an input.
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        # This maps each path seen so far to its name in `inputs`, or to None if it is no input.
         self._names: dict[Path, str | None] = {Path(script).absolute(): None} if script else {}
 
     def note_read(self, path: Path) -> None:
+        """Record a path as an input, if it is the user's and has not been seen before."""
         if path in self._names:
             return
-        self._names[path] = None  # which also hides our own reading of it from the hook
+        self._names[path] = None  # This also makes the hook ignore our own read, for the digest.
         is_hidden = path.is_relative_to(Path.home()) and any(p[0] == "." for p in path.parts)
         # Libraries keep caches in the home's hidden folders, which differ from machine to machine.
         is_cache = is_hidden and not path.is_relative_to(Path.cwd()) and not _user_is_reading()
         if is_users_path(path) and not (is_cache or path.suffix in KERNEL_SUFFIXES):
-            name, self.inputs[name] = _file_input(path)
+            name, file_digest = _file_input(path)
+            self.inputs[name] = file_digest
             self._names[path] = name
 
     def note_written(self, path: Path) -> None:
-        """What the code writes is a log or a cache, and no input. So are the folders above it."""
+        """Exclude a written path and its parent folders from the inputs, as a log or a cache."""
         for each in (path, *path.parents):
             self.inputs.pop(self._names.get(each) or "", None)
             self._names[each] = None
 
     def drop_outputs(self) -> None:
-        """Forget what another process wrote meanwhile, and patterns that new logs have matched."""
+        """Remove inputs that turned out to be outputs.
+
+        These are files that changed while a subprocess ran, and glob patterns whose matches
+        changed, as when the trial wrote new logs.
+        """
         for path, name in list(self._names.items()):
             if name in self.inputs and (self.has_children or "*" in path.name):
                 is_new = path.is_file() and path.stat().st_mtime >= self._started
@@ -123,41 +146,45 @@ class _Reads:
 
 
 def _user_is_reading() -> bool:
-    """Tell whether the user's code asked for a read, and not Longstride or a library's import."""
+    """Tell from the call stack whether the user's code made this read.
+
+    The answer is no if the read comes from Longstride, or from a library that is being imported.
+    """
     for frame, _ in traceback.walk_stack(sys._getframe()):
-        file, home = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         if file.startswith("<frozen importlib"):
             return False
-        if home != __name__ and home.startswith("longstride."):
+        if module != __name__ and module.startswith("longstride."):
             return False
         if not file.startswith("<frozen") and is_users_path(Path(file)):
             return True
     return False
 
 
-_watching: list[_Reads] = []
+_active_reads: list[_Reads] = []
 
 
 @contextlib.contextmanager
 def files_read() -> Iterator[Inputs]:
-    """Give the user's files that Python reads or imports in this block, as it reads them."""
+    """Give a dictionary that collects digests of the user's files read or imported in the block."""
     _install_hook()
-    _watching.append(reads := _Reads())
+    _active_reads.append(reads := _Reads())
     try:
         yield reads.inputs
     finally:
-        _watching.remove(reads)
+        _active_reads.remove(reads)
         reads.drop_outputs()
 
 
 @functools.cache
 def _install_hook() -> None:
-    """This is done once, since an audit hook can't be removed."""
-    sys.addaudithook(_hear)
+    """Install the audit hook that watches file access, only once, since hooks can't be removed."""
+    sys.addaudithook(_on_audit_event)
 
 
-def _hear(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _watching:
+def _on_audit_event(event: str, arguments: tuple[Any, ...]) -> None:
+    """Pass the paths that an audit event reads or writes to each active `files_read` block."""
+    if not _active_reads:
         return
     read: list[Any] = []
     written: list[Any] = []
@@ -166,26 +193,28 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
             is_written = arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
             (written if is_written else read).append(arguments[0])
         case "os.mkdir" | "os.remove" | "os.rename":
-            written.append(arguments[event == "os.rename"])
+            written.append(arguments[1] if event == "os.rename" else arguments[0])
         case "exec":  # A module is being imported.
             read.append(getattr(arguments[0], "co_filename", None))
         case "sqlite3.connect" | "glob.glob":
             read.append(arguments[0])
         case "pathlib.Path.glob":
             read.append(arguments[0] / arguments[1])
-        case "os.listdir" | "os.scandir":  # Python itself lists those that hold modules.
-            homes = (Path.cwd(), *map(Path, sys.path))
+        case "os.listdir" | "os.scandir":  # Python itself lists the folders that hold modules.
+            import_folders = (Path.cwd(), *map(Path, sys.path))
             read += [
-                p for p in _paths(arguments) if p not in homes and not (p / "__init__.py").exists()
+                p
+                for p in _paths(arguments)
+                if p not in import_folders and not (p / "__init__.py").exists()
             ]
         case "subprocess.Popen" | "os.system":  # The files that a command names are its inputs.
-            command = arguments[event == "subprocess.Popen"]
+            command = arguments[1] if event == "subprocess.Popen" else arguments[0]
             words = command if isinstance(command, list | tuple) else [command]
             words = [*words, *(word for each in words for word in os.fsdecode(each).split())]
             read += filter(os.path.isfile, _paths(words))
-            for reads in _watching:
+            for reads in _active_reads:
                 reads.has_children = True
-    for reads in _watching if read or written else ():
+    for reads in _active_reads if read or written else ():
         for path in _paths(read):
             reads.note_read(path)
         for path in _paths(written):
@@ -193,7 +222,7 @@ def _hear(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _paths(names: Iterable[Any]) -> list[Path]:
-    """Leave out what is no path, such as a descriptor or `<string>`."""
+    """Convert names to absolute paths, skipping non-paths such as descriptors and `<string>`."""
     texts = (os.fsdecode(each) for each in names if isinstance(each, str | bytes | os.PathLike))
     return [Path(os.path.abspath(each)) for each in texts if each[:1] not in ("", "<")]  # noqa: PTH100
 
@@ -203,45 +232,52 @@ def _paths(names: Iterable[Any]) -> list[Path]:
 
 @functools.cache
 def longstride_inputs() -> Inputs:
-    """Two commits may have one version number, so Longstride is known by its source."""
+    """Return a digest of Longstride's own source, since two commits may share a version number."""
     files = sorted(_PACKAGE.rglob("*.py"), key=Path.as_posix)
     return {LONGSTRIDE: digest([file.read_text("utf-8") for file in files])}
 
 
 def package_inputs(modules: Iterable[str]) -> Inputs:
-    """Identify the installed packages of these modules by the hashes that the installer noted."""
+    """Return a digest of each third-party package that these modules belong to."""
     packages = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
     return {f"the package {name}": _package_digest(name) for name in packages - {"longstride"}}
 
 
 def _package_digest(package: str) -> str:
-    found = []
+    """Hash a package's version, and the hashes of its files that the installer recorded."""
+    parts = []
     by_name = list(importlib.metadata.distributions(name=package))
-    for each in by_name or map(importlib.metadata.distribution, _owners().get(package, ())):
+    for each in by_name or map(
+        importlib.metadata.distribution, _distributions_by_package().get(package, ())
+    ):
         lines = (each.read_text("RECORD") or "").splitlines()
-        own = [line for line in lines if line.startswith(package) and ".dist-info/" not in line]
-        found += [each.version, *sorted(line for line in own if ".pyc," not in line)]
-    return digest(found)
+        files = [line for line in lines if line.startswith(package) and ".dist-info/" not in line]
+        parts += [each.version, *sorted(line for line in files if ".pyc," not in line)]
+    return digest(parts)
 
 
 @functools.cache
-def _owners() -> Mapping[str, list[str]]:
+def _distributions_by_package() -> Mapping[str, list[str]]:
     return importlib.metadata.packages_distributions()
 
 
 # Code and values
 
-# For a variable that Longstride's own runs have changed in this process, such as a counter: its
-# name and its digest afterwards, and the digest that it had before them.
+# Running the user's code in this process may change one of its variables, such as a counter. This
+# maps the variable's name and its digest after such a run to the digest that it had before.
 _before_our_runs: dict[tuple[str, str], str] = {}
 
 
 class UserCode:
-    """The inputs of some of the user's classes and functions: all that they call and refer to."""
+    """Digests of some of the user's classes and functions, and of all that they call and refer to.
+
+    The digests are taken when the code is given, and show later whether it has changed.
+    """
 
     def __init__(self, *roots: Any) -> None:
         self._roots: list[Any] = []
-        # Other code has other names, which would have nothing to be compared with.
+        # Digests are compared by name, so swapping in differently named code would go unnoticed
+        # without this entry.
         self._digests: Inputs = {"the code": digest([plugins.name_of(each) for each in roots])}
         self.add(*roots)
 
@@ -249,11 +285,13 @@ class UserCode:
         return UserCode, ()  # Workers don't need it, and may be unable to unpickle its roots.
 
     def add(self, *roots: Any) -> None:
+        """Include more classes, functions or values. Digests that were already taken are kept."""
         self._roots += [each for each in roots if not any(each is old for old in self._roots)]
-        for name, found in _Walk(self._roots).digests().items():
-            self._digests.setdefault(name, _before_our_runs.get((name, found), found))
+        for name, current in _Walk(self._roots).digests().items():
+            self._digests.setdefault(name, _before_our_runs.get((name, current), current))
 
     def inputs(self, subject: str) -> Inputs:
+        """Return the digests as a trial's inputs, with `subject` added to the variables' names."""
         shared = (_FILE, "the package ")
         return {
             name if name.startswith(shared) else f"{name} (in {subject})": each
@@ -261,24 +299,28 @@ class UserCode:
         }
 
     def forget_side_effects(self) -> None:
-        """Call this after running the code, so that a count that it keeps is no change."""
-        for name, found in _Walk(self._roots).digests().items():
-            if self._digests.get(name, found) != found and not name.startswith(_FILE):
-                _before_our_runs[name, found] = self._digests[name]
+        """Record that changes which the code made to its own variables don't make trials stale.
+
+        Call this after running the code, which may for example have incremented a global counter.
+        """
+        for name, current in _Walk(self._roots).digests().items():
+            if self._digests.get(name, current) != current and not name.startswith(_FILE):
+                _before_our_runs[name, current] = self._digests[name]
 
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), np.generic, PurePath, range)
-# These hold no data, or a state that is another in each process.
+_SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic, PurePath, range)
+# Only the type of these counts, since they hold no data, or a state that differs in each process.
 _STATEFUL = (random.Random, np.random.Generator, np.random.RandomState, io.IOBase, type(os.environ))
 _STATEFUL += (type(threading.Lock()), type(threading.RLock()), itertools.count)  # type: ignore[assignment]
 
 
 class _Walk:
-    """It follows the user's code from some roots, and describes each variable under its name.
+    """A traversal of all the code and values that some root objects refer to, to digest each.
 
-    A script also holds the call to Longstride, whose edits must not count, so only what the roots
-    reach of it does. Any other module of the user's also counts as a file.
+    Only the parts of the main script that the roots reach are digested, because the script also
+    holds the call to Longstride, whose edits must not make trials stale. Any other module of the
+    user's that is reached is also digested as a whole file.
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:
@@ -286,9 +328,9 @@ class _Walk:
         self._modules: set[str] = set()
         self._definitions: set[Any] = set()
         self._waiting: deque[Any] = deque()
-        self._names: set[str] = set()  # that occur in the code
-        self._flags: dict[str, Any] = {}
-        self._seen: dict[int, tuple[int, Any]] = {}
+        self._names: set[str] = set()  # the names and strings that occur in the code
+        self._flags: dict[str, Any] = {}  # the values of any argparse.Namespace that is reached
+        self._seen: dict[int, tuple[int, Any]] = {}  # objects by id, so that cycles end
         for root in roots:
             self._variable(getattr(root, "id", None) or plugins.name_of(root), root)
         self._follow()
@@ -299,40 +341,51 @@ class _Walk:
         self._follow()
 
     def _follow(self) -> None:
+        """Visit the queued classes and functions, and any that they queue in turn."""
         while self._waiting:
-            if (each := self._waiting.popleft()) not in self._definitions:
-                self._definitions.add(each)
-                self._class(each) if isinstance(each, type) else self._function(each)
+            definition = self._waiting.popleft()
+            if definition in self._definitions:
+                continue
+            self._definitions.add(definition)
+            if isinstance(definition, type):
+                self._class(definition)
+            else:
+                self._function(definition)
 
     def digests(self) -> Inputs:
-        own = {name for name in self._modules if _is_own(name)}
-        modules = [sys.modules.get(name) for name in own - {"__main__"}]
+        """Return the digests of the variables, the user's module files and the packages reached."""
+        users = {name for name in self._modules if _is_own(name)}
+        modules = [sys.modules.get(name) for name in users - {"__main__"}]
         files = [Path(str(each.__file__)).absolute() for each in modules if each and is_users(each)]
-        found = {name: digest(sorted(set(each))) for name, each in self._described.items()}
-        return found | dict(map(_file_input, files)) | package_inputs(self._modules - own)
+        variables = {name: digest(sorted(set(each))) for name, each in self._described.items()}
+        return variables | dict(map(_file_input, files)) | package_inputs(self._modules - users)
 
     def _variable(self, name: str, value: Any) -> None:
+        """Record a value's digest under `name`. An unreadable value gets a random digest."""
         self._seen = {}
         try:
             self._described[name].append(digest(self._describe(value)))
-        except Exception:  # Its own code refuses, or it is nested too deeply.
+        except Exception:  # The value can't be pickled, or is nested too deeply.
             self._described[f"{name}, which can't be read,"].append(uuid.uuid4().hex)
 
     def _class(self, kind: type) -> None:
+        """Record a class's module and, if the class is the user's, its bases and members."""
         self._modules.add(kind.__module__)
         if _is_own(kind.__module__):
             members = {name: each for name, each in vars(kind).items() if _is_declared(name, each)}
-            fields = repr(vars(kind).get("__pydantic_fields__"))  # which hold a model's defaults
+            fields = repr(vars(kind).get("__pydantic_fields__"))  # These hold a model's defaults.
             self._variable(kind.__qualname__, [kind.__bases__, sorted(members), fields])
             for name, member in members.items():
                 self._variable(f"{kind.__qualname__}.{name}", member)
 
     def _function(self, function: FunctionType) -> None:
+        """Record a function's bytecode and defaults, and the variables that it refers to."""
         code, name = function.__code__, function.__qualname__
-        self._modules.add(home := function.__globals__.get("__name__", ""))
+        self._modules.add(module_name := function.__globals__.get("__name__", ""))
         variables = _cells(function)
-        if not _is_own(home):  # A library's decorator or schedule may hold what the user gave it.
-            given = (FunctionType, *_PLAIN)
+        if not _is_own(module_name):
+            # A library's decorator or schedule may hold values that the user gave it.
+            given = (FunctionType, *_SCALARS)
             self._variable(name, [each for each in variables.values() if isinstance(each, given)])
             return
         self._variable(name, [_instructions(code), function.__defaults__, function.__kwdefaults__])
@@ -352,7 +405,10 @@ class _Walk:
         self._variables(variables, names, set())
 
     def _variables(self, variables: Mapping[str, Any], names: set[str], done: set[str]) -> None:
-        """Of a module of the user's, those attributes count whose `names` the code has."""
+        """Record each variable and, for a module of the user's, its attributes listed in `names`.
+
+        `done` has the modules that are already being visited.
+        """
         for name, value in variables.items():
             self._variable(name, value)
             if isinstance(value, ModuleType) and is_users(value) and value.__name__ not in done:
@@ -360,8 +416,11 @@ class _Walk:
                 self._variables(used, names, done | {value.__name__})
 
     def _describe(self, value: Any) -> Any:
-        """Return plain data that changes when the value does. Code in it is queued, and named."""
-        if isinstance(value, _PLAIN):
+        """Return plain data that changes whenever the value does.
+
+        A class or function in the value appears by its name, and is queued to be visited.
+        """
+        if isinstance(value, _SCALARS):
             return repr(value)
         if isinstance(value, _STATEFUL):
             return type(value).__name__
@@ -371,7 +430,10 @@ class _Walk:
         if isinstance(value, type | FunctionType):
             self._waiting.append(value)
             cells = _cells(value).values() if isinstance(value, FunctionType) else ()
-            return [value.__qualname__, *(repr(each) for each in cells if isinstance(each, _PLAIN))]
+            return [
+                value.__qualname__,
+                *(repr(each) for each in cells if isinstance(each, _SCALARS)),
+            ]
         if isinstance(value, argparse.Namespace):
             self._flags |= vars(value)
             return "flags"
@@ -385,7 +447,7 @@ class _Walk:
 
 
 def _parts(value: Any) -> Iterable[Any]:
-    """Take a value apart, for the most part as pickle would."""
+    """Return the components that make up a value's state, mostly as pickle would find them."""
     kind = type(value)
     if kind in (list, tuple):
         return value
@@ -416,17 +478,22 @@ def _parts(value: Any) -> Iterable[Any]:
 
 
 def _is_own(name: str) -> bool:
+    """Tell whether the named module is the user's: the script, their file, or not imported."""
     return name == "__main__" or name not in sys.modules or is_users(sys.modules[name])
 
 
 def _is_declared(name: str, member: Any) -> bool:
-    """Tell a class's own members from those that Python adds, some of them only as it runs."""
+    """Tell whether a class member was written by its author, and not added by Python.
+
+    Python adds some members only as the program runs, so they would look like changes.
+    """
     if name.startswith("__annotate"):
         return False
     return type(member) is FunctionType or not name.startswith(("__", "_abc_"))
 
 
 def _cells(function: FunctionType) -> dict[str, Any]:
+    """Return the variables that a function's closure holds, by name."""
     cells = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # It has not been assigned yet.
@@ -435,6 +502,7 @@ def _cells(function: FunctionType) -> dict[str, Any]:
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of all functions and comprehensions nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -442,7 +510,7 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _instructions(code: CodeType) -> list[Any]:
-    """Say what the code does, whatever the lines and comments around it."""
+    """Return a code object's bytecode, names and constants, which ignore comments and layout."""
     return [
         (each.co_code, each.co_names, [c for c in each.co_consts if not isinstance(c, CodeType)])
         for each in _nested(code)

@@ -1,7 +1,12 @@
-"""A file is data: decide which code it may name.
+"""Decide which code a file may name, so that opening someone's file doesn't run arbitrary code.
 
-Each public function that opens files runs inside `only_own_code`, and `plugins` asks here about
-every name that it loads. So a name is checked however a file spelt it, and whichever key held it.
+Study files, variant files, saved models and run folders can name code as `module:Name`. Without
+`--trust`, a file may name only the user's own code, an environment, wrapper, network or optimiser
+class, or a name that the user also gave in the same call.
+
+Each public function that opens files runs inside `only_own_code`, and `plugins` asks this module
+about every name that it loads. So a name is checked however a file spelt it, and whichever key held
+it.
 """
 
 import contextlib
@@ -26,15 +31,18 @@ _NOT_THE_USERS = (
     Path(sys.executable).resolve(),
     Path(__file__).parent.resolve(),
 )
-# A wrapper is an Env, and a policy is a Module. A network comes with its optimiser.
+# A file may name any subclass of these. Wrappers are Envs, policies are Modules, and a saved
+# network names its optimiser.
 _BASES = (("gymnasium", "Env"), ("torch.nn", "Module"), ("torch.optim", "Optimizer"))
 # Libraries read these from the current folder, and each can name code to run.
 _SETTINGS_OF_LIBRARIES = (".numba_config.yaml", "matplotlibrc")
 
 
 class _Call(NamedTuple):
+    """What the innermost `only_own_code` block allows."""
+
     is_trusted: bool
-    texts: set[str]  # what the user gave, and the names that have passed since
+    texts: set[str]  # the texts that the user gave, and the names that have been accepted since
 
 
 _call: ContextVar[_Call | None] = ContextVar("call", default=None)
@@ -42,7 +50,11 @@ _call: ContextVar[_Call | None] = ContextVar("call", default=None)
 
 @contextlib.contextmanager
 def only_own_code(*given: Any, trust: bool = False) -> Iterator[None]:
-    """In this block, take each name for a file's unless it is among what the user has `given`."""
+    """Restrict the `module:Name` references that can be loaded in this block.
+
+    `given` holds the user's own arguments, and any name that occurs in them is allowed. Every other
+    name is assumed to come from a file, and is checked. `trust=True` allows all names.
+    """
     if not trust:
         refuse_settings_of_libraries()
     token = _call.set(_Call(trust, set(_texts(given))))
@@ -53,31 +65,39 @@ def only_own_code(*given: Any, trust: bool = False) -> Iterator[None]:
 
 
 def accepted_code() -> tuple[str, ...]:
-    """Return what this block has accepted. A result keeps it, to open its own folder with."""
+    """Return the texts and names that the enclosing `only_own_code` block has accepted so far.
+
+    A result keeps these, so that its own folder can be opened later without `trust`.
+    """
     return tuple(call.texts) if (call := _call.get()) else ()
 
 
 def check_import(module: str, name: str) -> None:
-    """Refuse a module that can't hold what a file may name, since importing it runs it."""
+    """Raise an InputError if a file names a module that is unsafe even to import.
+
+    Importing a module runs it, so this check comes first. It refuses modules in a run folder, in
+    the standard library, and a package's `__main__`, unless the user gave the name.
+    """
     if _is_given(module, name):
         return
     top, *inner = module.split(".")
     for folder in (Path.cwd(), *filter(is_users_path, map(Path, sys.path))):
-        if _find_in(folder, top) and (run := _run_folder_around(Path(folder, top, *inner))):
+        if _find_in(folder, top) and (run_folder := _run_folder_around(Path(folder, top, *inner))):
             raise InputError(
-                f"A file names {module}:{name}, which lies in the run folder {run}. {HINT}"
+                f"A file names {module}:{name}, which lies in the run folder {run_folder}. {HINT}"
             )
-    here = _find_in(Path.cwd(), top)
-    is_pythons = top in sys.stdlib_module_names and not (here and here.has_location)
-    if is_pythons or "__main__" in inner:
+    local = _find_in(Path.cwd(), top)
+    is_stdlib = top in sys.stdlib_module_names and not (local and local.has_location)
+    if is_stdlib or "__main__" in inner:
         raise _refusal(module, name)
 
 
 def may_search_current_folder(module: str) -> bool:
-    """Tell whether the current folder may go on `sys.path`, to import a module that has passed.
+    """Tell whether the current folder may be put on `sys.path` in order to import `module`.
 
-    There its files would stand in for any library. So a run folder goes there only for a module
-    that is nowhere else, which `check_import` lets pass only if the user has asked for it.
+    On the path, the folder's files could replace any library. So inside a run folder this is true
+    only for a module that exists there and nowhere else, which `check_import` allows only if the
+    user named it.
     """
     if _run_folder_around(Path.cwd()) is None:
         return True
@@ -87,7 +107,10 @@ def may_search_current_folder(module: str) -> bool:
 
 
 def refuse_settings_of_libraries() -> None:
-    """Refuse to work in a run folder that holds a file which Numba or Matplotlib would obey."""
+    """Raise an InputError if we work in a run folder that has a Numba or Matplotlib config file.
+
+    Those libraries read such files from the current folder, and the files can name code to run.
+    """
     for name in _SETTINGS_OF_LIBRARIES:
         if Path(name).exists() and (run := _run_folder_around(Path.cwd())):
             raise InputError(
@@ -97,7 +120,11 @@ def refuse_settings_of_libraries() -> None:
 
 
 def check_code(module: str, name: str) -> None:
-    """Refuse a file's name unless it is an environment, wrapper or network class, or the user's."""
+    """Raise an InputError unless a file may name this attribute of an already imported module.
+
+    It may name an environment, wrapper, network or optimiser class, the user's own code, or what
+    the user gave in this call. A name that passes is remembered for `accepted_code`.
+    """
     code = getattr(sys.modules[module], name)
     bases = tuple(getattr(sys.modules[home], base) for home, base in _BASES if home in sys.modules)
     is_harmless = isinstance(code, type) and issubclass(code, bases)
@@ -108,25 +135,26 @@ def check_code(module: str, name: str) -> None:
 
 
 def is_users(module: ModuleType | None) -> bool:
-    """Tell whether a module is the user's own, and not Python's, ours or an installed one."""
+    """Tell whether a module is the user's own, and not from Python, Longstride or site-packages."""
     file = getattr(module, "__file__", None)
     return isinstance(file, str) and Path(file).is_file() and is_users_path(Path(file))
 
 
 def is_users_path(path: Path) -> bool:
+    """Tell whether a path is outside Python, Longstride, site-packages and system folders."""
     if {"site-packages", "dist-packages", "__pycache__"} & set(path.parts):
         return False
     return not any(map(path.resolve().is_relative_to, _NOT_THE_USERS))
 
 
 def _find_in(folder: Path, module: str) -> ModuleSpec | None:
-    """Find a top-level module in any form that Python imports, without running it."""
+    """Look for a top-level module in a folder without running it, and return its spec or None."""
     PathFinder.invalidate_caches()
     return PathFinder.find_spec(module, [str(folder.absolute())])
 
 
 def _run_folder_around(path: Path) -> Path | None:
-    """Return the run folder that holds this path, or what it links to, if there is one."""
+    """Return the run folder that contains this path or its link's target, or None."""
     for each in (path.absolute(), path.resolve()):
         for folder in (each, *each.parents):
             if os.path.lexists(folder / "study.json"):
@@ -135,7 +163,10 @@ def _run_folder_around(path: Path) -> Path | None:
 
 
 def _is_own(module: ModuleType, code: Any) -> bool:
-    """What the user's module has only imported, as by `from os import remove`, isn't theirs."""
+    """Tell whether `code` is the user's own, because only the user's modules hold it.
+
+    What the user's module has merely imported, as by `from os import remove`, doesn't count.
+    """
     holders = [
         each
         for each in list(sys.modules.values())
@@ -145,12 +176,14 @@ def _is_own(module: ModuleType, code: Any) -> bool:
 
 
 def _is_given(module: str, name: str) -> bool:
+    """Tell whether `module:name` needs no check, as the user gave it or all names are allowed."""
     spelling = rf"(?<![\w.]){re.escape(module)}\s*[.:]\s*{re.escape(name)}(?![\w.])"
     call = _call.get()
     return call is None or call.is_trusted or any(re.search(spelling, t) for t in call.texts)
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yield the strings, and the names of classes and functions, in the user's nested arguments."""
     if isinstance(value, str):
         if not os.path.exists(os.path.expanduser(value)):  # noqa: PTH110, PTH111
             yield value  # A path is left out, since the file's author may have chosen it.

@@ -1,8 +1,8 @@
-"""Save and restore all that a run needs to go on: weights, optimiser, statistics, replay and log.
+"""Save and restore all that training needs to continue: weights, optimiser, replay and log.
 
-The same safetensors content serves as the checkpoint of an unfinished trial, and as the state that
-a finished trial leaves for the next. Emulators can't be saved, so a run that goes on from it starts
-fresh episodes.
+One safetensors format has two uses. It is the periodic checkpoint of an unfinished trial, and it is
+the state that a finished trial leaves for a later trial that continues its run. Environments can't
+be saved, so a run that continues from either one starts fresh episodes.
 """
 
 import json
@@ -21,25 +21,29 @@ from longstride.envs.own_statistics import own_statistics, take_statistics
 from longstride.runtime.files import write_atomically
 from longstride.staleness import Inputs, changed_inputs
 
-Files = dict[str, bytes]  # what the run has made so far: the weights of earlier moments
+Files = dict[str, bytes]  # the files that a run has made so far, such as earlier weights, by name
 _FILE, _COUNTERS, _CHECKSUM = "file:", "counters", "checksum"
 
 logger = logging.getLogger(__name__)
 
 
 class Checkpoint(NamedTuple):
-    arrays: Arrays
-    log: dict
+    """A snapshot of a training run, from which the run can continue."""
+
+    arrays: Arrays  # the weights, optimiser, normalising statistics and replay buffer
+    log: dict  # the counters and curves of the RunLog
     files: Files
-    inputs: Inputs
+    inputs: Inputs  # digests of the code and data that the run has depended on so far
 
     def to_bytes(self) -> bytes:
+        """Serialise the snapshot in the safetensors format, with a checksum."""
         counters = json.dumps({"log": self.log, "inputs": self.inputs}).encode()
         contents = {_FILE + name: each for name, each in self.files.items()} | {_COUNTERS: counters}
         arrays = self.arrays | {k: np.frombuffer(v, np.uint8) for k, v in contents.items()}
         return _as_safetensors(arrays | {_CHECKSUM: np.array([_checksum(arrays)])})
 
     def restore(self, trainer: Trainer, log: RunLog, files: Files) -> None:
+        """Load this snapshot into `trainer`, `log` and `files`, replacing what they held."""
         trainer.load(take_statistics(self.arrays))
         log.load(self.log)
         files.clear()
@@ -47,12 +51,12 @@ class Checkpoint(NamedTuple):
 
 
 def arrays_of(trainer: Trainer) -> Arrays:
-    """Return the trainer's part of a state, with the statistics of the user's own wrappers."""
+    """Return the trainer's state as arrays, with the running statistics of the user's wrappers."""
     return trainer.state() | own_statistics()
 
 
 def read_state(content: bytes) -> Checkpoint | None:
-    """Return the state that these bytes hold, or None if they are damaged."""
+    """Parse the bytes that `Checkpoint.to_bytes` wrote, or return None if they are damaged."""
     try:
         arrays = safetensors.numpy.load(content)
         if arrays.pop(_CHECKSUM)[0] != _checksum(arrays):
@@ -68,18 +72,23 @@ def read_state(content: bytes) -> Checkpoint | None:
 def save_checkpoint(
     path: Path, trainer: Trainer, log: RunLog, files: Files, inputs: Inputs
 ) -> None:
+    """Write a run's checkpoint to `path`. A failed write is only a warning, so training goes on."""
     try:
         write_atomically(
             path, Checkpoint(arrays_of(trainer), log.state(), files, inputs).to_bytes()
         )
-    except OSError as error:  # the trial itself is unharmed
+    except OSError as error:
         logger.warning("Can't write the checkpoint %s: %s.", path, error.strerror)
 
 
 def restore_checkpoint(
     path: Path | None, trainer: Trainer, log: RunLog, files: Files, inputs: Inputs
 ) -> bool:
-    """Go on from a checkpoint if there is a sound one, and tell whether there was."""
+    """Load the checkpoint at `path` into the other arguments, and return whether that was done.
+
+    A missing checkpoint is ignored. So is one that is damaged, or whose code or data has changed
+    since it was saved, and those two cases log a warning.
+    """
     if path is None or not path.exists():
         return False
     if (state := read_state(path.read_bytes())) is None:
@@ -94,14 +103,18 @@ def restore_checkpoint(
 
 
 def _as_safetensors(arrays: Arrays) -> bytes:
-    """Return what `safetensors.numpy.save` would, without its second copy of a large replay."""
+    """Serialise arrays as `safetensors.numpy.save` does, but without its extra copy of them.
+
+    That copy would be large for a replay buffer.
+    """
     header, start = {}, 0
-    for name, each in arrays.items():
-        dtype = "BOOL" if each.dtype == bool else f"{each.dtype.kind.upper()}{8 * each.itemsize}"
-        offsets = [start, start := start + each.nbytes]
-        header[name] = {"dtype": dtype, "shape": each.shape, "data_offsets": offsets}
+    for name, array in arrays.items():
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        end = start + array.nbytes
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
+        start = end
     text = json.dumps(header).encode()
-    contents = (np.ascontiguousarray(each).data for each in arrays.values())
+    contents = (np.ascontiguousarray(array).data for array in arrays.values())
     return b"".join([len(text).to_bytes(8, "little"), text, *contents])
 
 

@@ -1,4 +1,4 @@
-"""Choose a trial's device, and set the global state of torch and the allocator for it."""
+"""Choose a trial's device, and set up torch and the memory allocator for the trial."""
 
 import contextlib
 import ctypes
@@ -13,25 +13,29 @@ DEVICES = ("auto", "cpu", "cuda")
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse large blocks. It would map each anew, and page faults are then a tenth of
-    a network's time. This lasts for the process: glibc can't undo it."""
+    """Make glibc's allocator reuse large freed blocks, for the rest of this process's life.
+
+    By default glibc maps each large block anew, and the page faults then take a tenth of a
+    network's time. Without glibc, this does nothing.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, most_mapped_blocks = -1, -4  # from malloc.h
+        trim_threshold, most_mapped_blocks = -1, -4  # the options' codes in malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
         ctypes.CDLL(None).mallopt(most_mapped_blocks, 0)
 
 
 def require_torch_for(config: RunConfig) -> None:
-    """Refuse a training that needs torch where that is not installed."""
+    """Raise an InputError if this run needs torch and torch is not installed."""
     if config.uses_torch:
         network = config.settings.network_in_words(config.env)
         require_extra("torch", "torch", subject=f"{config.subject}, with {network},")
 
 
 def torch_device(asked: str, slot: int, is_small: bool) -> str:
-    """Choose a device. Workers take the GPUs in turn.
+    """Return the torch device for a trial, such as "cpu" or "cuda:1".
 
-    `auto` leaves small networks on the CPU, which is quicker for them.
+    `asked` is one of `DEVICES`. With "auto", a small network stays on the CPU, which is quicker for
+    it. `slot` is the worker's number, by which workers are spread over the GPUs in turn.
     """
     require_extra("torch", "torch", subject="A GPU")
     import torch
@@ -45,13 +49,15 @@ def torch_device(asked: str, slot: int, is_small: bool) -> str:
 
 @contextlib.contextmanager
 def seeded_torch(seed: int, threads: int, device: str) -> Iterator[None]:
+    """Seed torch, set its thread count and make cuDNN deterministic, for the block's duration."""
     import torch
 
     earlier_threads = torch.get_num_threads()
     gpus = [] if device == "cpu" else [device]
-    exact = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
-    patient = without_spinning() if threads > 1 else contextlib.nullcontext()
-    with patient, torch.random.fork_rng(gpus), exact if gpus else contextlib.nullcontext():
+    deterministic = torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True)
+    no_spinning = without_spinning() if threads > 1 else contextlib.nullcontext()
+    cudnn = deterministic if gpus else contextlib.nullcontext()
+    with no_spinning, torch.random.fork_rng(gpus), cudnn:
         torch.manual_seed(seed)
         torch.set_num_threads(threads)
         # The optimiser's averages for dead units decay into denormals, which are very slow.

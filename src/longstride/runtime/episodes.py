@@ -1,4 +1,8 @@
-"""Trials that give traces: episodes played under an explorer, or read from a user's file."""
+"""The trials of the `behavior` command, which produce traces and no score.
+
+A trace lists, for each decision of an episode, the action, the reward, and whether the agent was
+exploring. Traces come from playing a policy under an explorer, or from a file of the user's.
+"""
 
 import dataclasses
 from dataclasses import dataclass
@@ -22,12 +26,17 @@ TRACES = "traces.npz"
 
 @dataclass(frozen=True)
 class EpisodesSpec(Spec):
-    config: RunConfig  # with the explorer and the seed to play under
-    weights: str | None  # a file of an earlier trial; None for the world's own exploit policy
+    """A trial that plays `count` episodes of a fixed policy under an explorer, and saves traces.
+
+    On a built-in grid world it also measures the visits to each cell and the greedy actions.
+    """
+
+    config: RunConfig  # the run's configuration, with the explorer and the seed to play with
+    weights: str | None  # an earlier trial's file; None for a grid world's built-in policy
     count: int
-    model: bytes | None = None  # a Stable-Baselines3 file, which plays in place of any weights
-    statistics: bytes | None = None  # the model's file of VecNormalize
-    trust: bool = False  # whether those two may name any code
+    model: bytes | None = None  # a saved Stable-Baselines3 model, to play in place of weights
+    statistics: bytes | None = None  # the contents of that model's VecNormalize file
+    trust: bool = False  # whether those two files may name any code
 
     def stored(self) -> dict[str, Any]:
         files = {"model": self.model, "statistics": self.statistics}
@@ -63,7 +72,7 @@ class EpisodesSpec(Spec):
                 table = np.eye(config.n_choices)[world.exploit]
                 trainer.load({"observations": world.observations, "q": table})
             watch = count_visits if world else beat
-            played = play_episodes(
+            episodes = play_episodes(
                 config, policy, self.count, explorer=config.explorer, watch=watch
             )
             measures = Measures(played=self.count)
@@ -74,18 +83,20 @@ class EpisodesSpec(Spec):
                 greedy = world.sum_by_cell(policy.predict(world.observations).distribution.mode())
                 measures = dataclasses.replace(measures, greedy=greedy.astype(int).tolist())
         traces = Traces(
-            np.concatenate([each.exploring for each in played]),
-            _as_indices(np.concatenate([each.actions for each in played]), self.config),
-            np.concatenate([each.rewards for each in played]),
-            np.array([len(each.actions) for each in played]),
+            np.concatenate([each.exploring for each in episodes]),
+            _as_indices(np.concatenate([each.actions for each in episodes]), self.config),
+            np.concatenate([each.rewards for each in episodes]),
+            np.array([len(each.actions) for each in episodes]),
         )
         return Outcome(measures, {TRACES: traces.to_bytes()})
 
 
 def _as_indices(actions: np.ndarray, config: RunConfig) -> np.ndarray:
-    """Number continuous actions by the third of each dimension that they fall in.
+    """Return actions as integer labels. Discrete actions are returned unchanged.
 
-    The analyses count how often each action is taken, and no continuous action is taken twice.
+    Each dimension of a Box is cut into thirds, and continuous actions that fall in the same thirds
+    get the same label. The analyses count how often each action is taken, and an exact continuous
+    action is never taken twice.
     """
     if (box := config.layout.box) is None:
         return actions
@@ -97,6 +108,8 @@ def _as_indices(actions: np.ndarray, config: RunConfig) -> np.ndarray:
 
 @dataclass(frozen=True)
 class LoggedSpec(Spec):
+    """A trial that only stores traces which the user logged elsewhere, so they can be analysed."""
+
     traces: Traces
 
     def stored(self) -> dict[str, Any]:

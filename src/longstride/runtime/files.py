@@ -12,13 +12,16 @@ import filelock
 from longstride.errors import InputError
 
 LOCK = ".lock"
-UNFINISHED = ".part"
-_WAITS = (0.01, 0.05, 0.25, 1, 2)  # seconds
+UNFINISHED = ".part"  # the suffix of a file that is still being written
+_WAITS = (0.01, 0.05, 0.25, 1, 2)  # the seconds to wait after each refused rename
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
-    """Write by rename, so that a crash or a full disk leaves the old file or the new one."""
+    """Write a file so that a crash or a full disk leaves either the old content or the new.
+
+    The content goes to a temporary file, which is then renamed. Missing folders are created.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     unfinished = path.with_name(f".{path.name}.{os.getpid()}{UNFINISHED}")
     try:
@@ -29,7 +32,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
 
 
 def _replace(source: Path, target: Path) -> None:
-    """Rename a file, and retry: Windows refuses while a report or a scanner has either open."""
+    """Rename a file, with retries, since Windows refuses while another program has it open."""
     for seconds in _WAITS:
         with contextlib.suppress(PermissionError):
             source.replace(target)
@@ -40,7 +43,10 @@ def _replace(source: Path, target: Path) -> None:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Lock a folder against other writers. The lock lasts at most as long as this process."""
+    """Create a folder and lock it for the block, or raise an InputError if it is already locked.
+
+    The lock is also released if this process dies.
+    """
     lock = filelock.FileLock(folder / LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +69,10 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _can_lock(folder: Path) -> bool:
-    """Tell whether locks work here, as older filelocks take nearly any failure for a held lock."""
+    """Tell whether this folder's file system supports locks, by locking a temporary file.
+
+    Older versions of filelock report nearly any failure as a lock that another process holds.
+    """
     probe = folder / f"{LOCK}.{os.getpid()}{UNFINISHED}"
     try:
         with filelock.FileLock(probe, blocking=False):

@@ -1,4 +1,8 @@
-"""Film an episode as a GIF, for `play` and for a report, with its strides and exploring marked."""
+"""Render an episode as a GIF, for the `play` command and for reports.
+
+Each frame has a caption with the action. The caption's colour shows whether the agent is in the
+middle of a macro or a held action, or is exploring.
+"""
 
 import ctypes.util
 import dataclasses
@@ -26,50 +30,54 @@ from longstride.runtime.training import WEIGHTS, imports_of, new_trainer
 from longstride.runtime.trial import Outcome, Spec, Workspace
 
 _WIDTH, _CAPTION_HEIGHT, _FRAME_MILLISECONDS = 336, 40, 70
-_MOST_DIMENSIONS = 8  # of an action, that a caption has room for
+_MAX_DIMENSIONS = 8  # the most dimensions of an action that a caption has room for
 _COLOURS = {"": "#343a46", "macro": "#0072b2", "explore": "#d55e00"}
-_MOST_STEPS, _MOST_FRAMES, _MOST_SECONDS = 1000, 100, 20  # of a report's film
+_MAX_STEPS, _MAX_FRAMES, _MAX_SECONDS = 1000, 100, 20  # the limits on a report's film
 
 
 @dataclasses.dataclass(frozen=True)
 class FilmSpec(Spec):
-    """The filming of a trained agent for the report. It is no part of the study's result."""
+    """A job that renders one episode of a trained agent as a GIF, for the study's report.
+
+    It runs in a worker as a trial does, but is not stored as one, and doesn't affect the result.
+    """
 
     config: RunConfig
-    agent: Record
+    agent: Record  # the record of the trial that trained the agent
 
     @property
     def imports(self) -> tuple[str, ...]:
         return imports_of(self.config)
 
     def run(self, workspace: Workspace) -> Outcome:
-        # Renderers are talkative, and this is the last thing that its worker does.
+        # Renderers print a lot. The output is never restored, as this is the worker's last job.
         with Path(os.devnull).open("w") as nowhere:
             os.dup2(nowhere.fileno(), 1)
             os.dup2(nowhere.fileno(), 2)
         draw_off_screen()
         measures = self.agent.measures
         length = (measures.env_steps or 1) / (measures.episodes or 1)
-        every = math.ceil(min(length, _MOST_STEPS) / _MOST_FRAMES)
+        every = math.ceil(min(length, _MAX_STEPS) / _MAX_FRAMES)
         with new_trainer(self.config, workspace) as (config, trainer):
             load_weights(trainer, workspace.files[WEIGHTS])
             gif, _ = film_episode(
-                config, trainer.policy, not measures.samples, every * _MOST_FRAMES, every=every
+                config, trainer.policy, not measures.samples, every * _MAX_FRAMES, every=every
             )
         return Outcome(files={"gif": gif})
 
 
 def film_name(key: str) -> str:
-    """Return the place in a run folder of the film of this trial's agent."""
+    """Return the path, within a run folder, of the GIF of the agent that trial `key` trained."""
     return f"figures/film-{key}.gif"
 
 
 def try_to_film(spec: FilmSpec, folder: RunFolder, pool: WorkerPool) -> None:
-    """Put the agent's film in the folder, unless the environment fails to draw it in time.
+    """Render the agent's GIF in a worker and save it in the run folder, or give up silently.
 
-    The pool must run it in another process, where a crash does no harm, and must then be closed.
+    Nothing is saved if rendering fails or takes too long. The pool must run the job in another
+    process, where a crash does no harm, and the caller must close the pool afterwards.
     """
-    key, deadline = spec.agent.key, time.monotonic() + _MOST_SECONDS
+    key, deadline = spec.agent.key, time.monotonic() + _MAX_SECONDS
     pool.submit("film", spec, Workspace("cpu", files={WEIGHTS: folder.read(f"{key}.{WEIGHTS}")}))
     while time.monotonic() < deadline:
         if outcome := pool.poll().get("film"):
@@ -86,7 +94,10 @@ def film_episode(
     explorer: ExplorerSettings | None = None,
     every: int = 1,
 ) -> tuple[bytes, Playthrough]:
-    """Play an episode of at most `longest` steps, and return a GIF of one step in `every`."""
+    """Play one episode, and return a captioned GIF of it together with the episode's record.
+
+    The episode is cut after `longest` steps, and the GIF shows one step out of each `every`.
+    """
     pictures: list[Image.Image] = []
     steps = itertools.count()
 
@@ -114,7 +125,7 @@ def film_episode(
 
 
 def draw_off_screen() -> None:
-    """Without a display, have MuJoCo draw with a library that needs none, unless the user chose."""
+    """Make MuJoCo render with EGL or OSMesa on Linux without a display, unless the user chose."""
     has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if sys.platform != "linux" or has_display or "MUJOCO_GL" in os.environ:
         return
@@ -125,7 +136,7 @@ def draw_off_screen() -> None:
 
 
 def _captions(episode: Playthrough, config: RunConfig) -> Iterator[tuple[str, str]]:
-    """Yield the colour and the text of each primitive step."""
+    """Yield the caption's background colour and text for each primitive step of the episode."""
     names, choices = config.env.layout.action_names, config.choices
     step, total = 0, 0.0
     for i, action in enumerate(episode.actions):
@@ -150,16 +161,17 @@ def _captions(episode: Playthrough, config: RunConfig) -> Iterator[tuple[str, st
 
 
 def _whole_action_in_words(action: list[float], config: RunConfig) -> str:
-    """Return the first numbers of an action in a Box, MultiDiscrete or MultiBinary space."""
+    """Format the first few numbers of a Box, MultiDiscrete or MultiBinary action for a caption."""
     if (categoricals := config.env.layout.categoricals) is None:
         numbers = [f"{each:+.2f}" for each in action[: config.n_dimensions]]
     else:
         indices = config.strides.primitives(np.array([action]), 0)
         numbers = [str(each) for each in categoricals.actions(indices).flat]
-    return " ".join(numbers[:_MOST_DIMENSIONS])
+    return " ".join(numbers[:_MAX_DIMENSIONS])
 
 
 def _captioned(picture: Image.Image, caption: tuple[str, str]) -> Image.Image:
+    """Return the picture with a strip below it that shows the caption, given as (colour, text)."""
     frame = Image.new("RGB", (_WIDTH, picture.height + _CAPTION_HEIGHT), caption[0])
     frame.paste(picture)
     ImageDraw.Draw(frame).text((8, picture.height + 3), caption[1], "white", font_size=13)

@@ -1,4 +1,8 @@
-"""Check that a folder holds the study at hand, and choose a study's default folder."""
+"""Check that a study may use a run folder, and choose a folder when the user names none.
+
+A study may use a folder that is unused, or that holds the same study with no stale trials. A trial
+is stale if the code or data that it depended on has changed: see staleness.py.
+"""
 
 import dataclasses
 import itertools
@@ -17,14 +21,17 @@ logger = logging.getLogger(__name__)
 
 
 class Claim(NamedTuple):
-    """The identity and inputs that a folder must match for a study to resume in it."""
+    """What a study requires of a folder to resume in it: the same identity, and the same inputs."""
 
     identity: Identity
     inputs: Inputs | None = None  # With None, trials are reused whatever has changed.
 
 
 def conflict(folder: RunFolder, claim: Claim) -> str | None:
-    """Say why the study can't go in this folder, if it can't."""
+    """Return why the study can't use this folder, or None if it can.
+
+    The reason is worded to follow the folder's path in a message.
+    """
     if not folder.is_unused():
         if not (folder.path / HEADER).is_file():
             return "is not empty and holds no study" if folder.path.is_dir() else "is not a folder"
@@ -41,16 +48,19 @@ def conflict(folder: RunFolder, claim: Claim) -> str | None:
 
 
 def _difference(old: Identity, identity: Identity) -> str:
+    """Describe up to four settings in which two studies differ, or return "" if they are one."""
+    # The old identity was read from JSON, so the new one is given JSON's types too.
     new = Identity(**json.loads(json.dumps(dataclasses.asdict(identity))))
     if old.fixed.get("kind") != new.fixed.get("kind"):
         return f"a {old.fixed.get('kind')}"
     if shared := old.parts.keys() & new.parts.keys():
-        # Parts hold the settings as they were used, so it doesn't matter how they were given.
+        # Parts hold the resolved settings, so the way in which the user gave them is ignored.
         old.fixed["settings"] = new.fixed.get("settings")
     changes = list(_changes(old.fixed, new.fixed))
     for name in shared:
         changes += _changes(old.parts[name], new.parts[name])
-    # A stage's environments may be run one at a time.
+    # A study may drop parts or add parts, but not both. A stage of a study file is exempt, since
+    # its environments may be run one at a time.
     lost = set() if "stage" in new.fixed else old.parts.keys() - new.parts
     if lost and new.parts.keys() - old.parts:
         changes.append(f"it has {min(lost)}, which this one lacks")
@@ -58,23 +68,24 @@ def _difference(old: Identity, identity: Identity) -> str:
 
 
 def default_name(name: str, identity: Identity) -> str:
+    """Return a folder name made of the study's name and a short hash of its fixed settings."""
     slug = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:60]
     return f"{slug}-{digest(identity.fixed)[:6]}"
 
 
 def default_folder(name: str, claim: Claim, inside: Mapping[str, Claim] | None = None) -> RunFolder:
-    """Choose a folder under `runs/` named after the study, or the next after a code edit.
+    """Return the first of `runs/NAME`, `runs/NAME-2` and so on that this study may use.
 
-    `inside` has the studies that must fit in its subfolders.
+    A folder is passed over if, for example, its trials are stale after an edit of the user's code.
+    For a study with stages, `inside` maps each subfolder to the claim that it must meet too.
     """
     stem = default_name(name, claim.identity)
     passed_over = ""
     for number in itertools.count(1):
         folder = RunFolder(Path("runs", stem if number == 1 else f"{stem}-{number}"))
-        wanted = {folder.path / path: each for path, each in {"": claim, **(inside or {})}.items()}
-        reasons = (
-            f"{p} {why}." for p, each in wanted.items() if (why := conflict(RunFolder(p), each))
-        )
+        claims = {folder.path / path: each for path, each in {"": claim, **(inside or {})}.items()}
+        conflicts = ((path, conflict(RunFolder(path), each)) for path, each in claims.items())
+        reasons = (f"{path} {why}." for path, why in conflicts if why)
         if (reason := next(reasons, None)) is None:
             break
         passed_over = reason
@@ -86,11 +97,13 @@ def default_folder(name: str, claim: Claim, inside: Mapping[str, Claim] | None =
 
 
 def refuse_other_study(folder: RunFolder, claim: Claim) -> None:
+    """Raise an InputError if the folder holds another study, stale trials or unrelated files."""
     if reason := conflict(folder, claim):
         raise InputError(f"{folder.path} {reason}. It is left as it is; choose another folder.")
 
 
 def _changes(old: Any, new: Any, path: tuple[str, ...] = ()) -> Iterator[str]:
+    """Yield a phrase for each value that differs between two nested dictionaries."""
     if isinstance(old, Mapping) and isinstance(new, Mapping):
         for key in old.keys() | new.keys():
             yield from _changes(old.get(key), new.get(key), (*path, key))

@@ -1,4 +1,4 @@
-"""Bring the spec of a trial from an earlier run folder up to date."""
+"""Fill in the settings that trials stored by earlier releases don't state."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ _UNSTATED_STRIDES = {"repeat": 1, "durations": 1}
 
 
 def migrated(spec: dict[str, Any]) -> dict[str, Any]:
-    """Return a training's stored spec with every value stated, as a new trial has it."""
+    """Return a run's stored spec, with each missing setting filled in as its release had it."""
     fields = learner_kind(spec["learner"]).settings.model_fields
     unstated = {name: value for name, value in _UNSTATED_SETTINGS.items() if name in fields}
     return _UNSTATED_STRIDES | spec | {"settings": unstated | spec["settings"]}

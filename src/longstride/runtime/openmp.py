@@ -1,8 +1,9 @@
-"""Make OpenMP's threads, which are torch's, sleep while they wait for each other.
+"""Make torch's OpenMP threads sleep, instead of spinning, while they wait for each other.
 
-By default they spin for milliseconds. On a busy machine they then keep the thread that they wait
-for off its core, and a run takes over ten times the CPU time. `OMP_WAIT_POLICY` is no help, since
-it is read only once, and a user's script has often imported torch before Longstride.
+By default a waiting thread spins for milliseconds. On a busy machine it then keeps the thread that
+it waits for off its core, and a run takes over ten times the CPU time. Setting `OMP_WAIT_POLICY` is
+no help, since OpenMP reads it only once, and a user's script has often imported torch before
+Longstride.
 """
 
 import contextlib
@@ -16,10 +17,10 @@ from threadpoolctl import ThreadpoolController
 
 @contextlib.contextmanager
 def without_spinning() -> Iterator[None]:
-    """In this block, the idle threads of each OpenMP library that is loaded go to sleep."""
+    """Make the idle threads of every loaded OpenMP library sleep, for the duration of the block."""
     with contextlib.ExitStack() as stack:
-        for found in ThreadpoolController().select(user_api="openmp").info():
-            library = ctypes.CDLL(found["filepath"])
+        for info in ThreadpoolController().select(user_api="openmp").info():
+            library = ctypes.CDLL(info["filepath"])
             if hasattr(library, "kmp_set_blocktime"):  # LLVM's and Intel's have a setting for it.
                 stack.callback(library.kmp_set_blocktime, library.kmp_get_blocktime())
                 library.kmp_set_blocktime(0)
@@ -30,10 +31,10 @@ def without_spinning() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _spare_threads(library: ctypes.CDLL) -> Iterator[None]:
-    """Give GNU's OpenMP more threads than there are CPUs, because then it hardly spins.
+    """Start more GNU OpenMP threads than there are CPUs, which makes all of them stop spinning.
 
-    Its manual says so under GOMP_SPINCOUNT. The spare threads sleep, and they end with the thread
-    that started them.
+    GNU's manual describes this under GOMP_SPINCOUNT. The spare threads sleep, and end with the
+    block.
     """
     do_nothing, count = library.omp_get_thread_num, (os.cpu_count() or 1) + 1
     with ThreadPoolExecutor(1) as owner:

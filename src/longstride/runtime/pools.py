@@ -1,4 +1,4 @@
-"""Pools that run trials in this process or in local workers."""
+"""The interface of a worker pool, and the pools that run trials on this machine."""
 
 import multiprocessing.connection
 from typing import Protocol
@@ -11,28 +11,37 @@ POLL_SECONDS = 0.5
 
 
 class WorkerPool(Protocol):
-    """A place to run trials. It calls a workspace's `report` in this process, wherever they run."""
+    """Something that runs trials: this process, local worker processes, or a Dask cluster.
 
-    shares_disk: bool
+    Wherever a trial runs, its workspace's `report` callback is called in this process.
+    """
+
+    shares_disk: bool  # whether trials can write checkpoints and logs to the run folder
 
     @property
     def width(self) -> int:
         """The number of trials that the pool runs at a time."""
         return 1
 
-    def has_room(self) -> bool: ...
+    def has_room(self) -> bool:
+        """Tell whether the pool can accept another trial at this moment."""
 
     def submit(self, key: str, spec: Spec, workspace: Workspace) -> None:
         """Start or queue a trial. Call this only if `has_room` is true."""
 
     def poll(self) -> dict[str, Outcome]:
-        """Wait briefly, and return the outcomes of trials that ended. Raise if the pool is lost."""
+        """Wait briefly, and return the outcomes, by key, of trials that ended since the last call.
+
+        This raises a StudyError if the pool itself is lost.
+        """
 
     def close(self) -> None:
-        """Stop whatever still runs."""
+        """Stop any trials that are still running, and release the workers."""
 
 
 class ThisProcess(WorkerPool):
+    """A pool that runs each trial to its end in the calling process, when it is submitted."""
+
     shares_disk = True
 
     def __init__(self) -> None:
@@ -54,14 +63,17 @@ class ThisProcess(WorkerPool):
 
 
 class Workers(WorkerPool):
-    """Worker processes that start when first needed, and stay for the next trial."""
+    """A pool of `count` local worker processes, which start when first needed and are reused.
+
+    A trial that takes more than `limit` seconds is stopped, and counts as failed.
+    """
 
     shares_disk = True
 
     def __init__(self, count: int, limit: float | None = None) -> None:
         self._supervisor = Supervisor()
         self._workers = [Worker(self._supervisor, slot, limit) for slot in range(count)]
-        self._running: dict[int, str] = {}
+        self._running: dict[int, str] = {}  # the key of each busy worker's trial, by its slot
 
     @property
     def width(self) -> int:

@@ -1,4 +1,4 @@
-"""Get the records of trials: from the run folder where they are stored, or else from a pool."""
+"""Get the results of a batch of trials, reusing the stored ones and running the others."""
 
 import contextlib
 import functools
@@ -23,23 +23,31 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Runner:
+    """The object that runs a study's trials on a worker pool, and stores them in the run folder."""
+
     folder: RunFolder
     pool: WorkerPool
     progress: Progress
-    inputs: Inputs = field(default_factory=dict)  # those that are known before any trial runs
+    inputs: Inputs = field(default_factory=dict)  # digests of the code and data known beforehand
     device: str = "auto"
-    checkpoint_every: float = 120
-    checkpoints: Path | None = None
+    checkpoint_every: float = 120  # seconds
+    checkpoints: Path | None = None  # a folder for checkpoints, in place of the run folder's own
     tensorboard: bool = False
-    settled: Collection[str] = ()  # trials that stay failed
+    settled: Collection[str] = ()  # the keys of failed trials that must not be tried again
     _shown_errors: set[str] = field(default_factory=set)
+    # The keys of trials run before being requested.
     _ran_ahead: set[str] = field(default_factory=set)
+    # The batch's trials that have not ended.
     _awaited: dict[str, Record] = field(default_factory=dict)
     _activity: Activity = field(default_factory=Activity)
 
     def run(self, trials: Sequence[Trial], ahead: Sequence[Trial] = ()) -> list[Record]:
-        """Return the trials' records in order. A trial that failed before is run again,
-        unless it is settled. Workers that the trials leave idle run those `ahead`, in pairs."""
+        """Run those of the trials that aren't stored yet, and return all their records in order.
+
+        A stored failure is tried again, unless it is in `settled`. `ahead` lists trials that the
+        study may ask for next. Workers that would be idle run those, in pairs, since a confirmation
+        needs both sides of a seed.
+        """
         keys = [trial.spec.key for trial in trials]
 
         missing = {
@@ -77,7 +85,7 @@ class Runner:
         return records
 
     def _restore_parents(self, specs: Iterable[Spec]) -> None:
-        """Run the parents again whose files these trials need, where those have been discarded."""
+        """Rerun the trials that these specs continue, where their saved state was deleted."""
         lost = {
             spec.parent.key: spec.parent
             for spec in specs
@@ -85,17 +93,19 @@ class Runner:
         }
         if lost:
             self._restore_parents(lost.values())
-            self._ran_ahead |= lost.keys()  # so that the progress bar doesn't count them
+            self._ran_ahead |= lost.keys()  # This keeps them out of the progress count.
             self._run_missing(lost, {})
             self._ran_ahead -= lost.keys()
 
     def _for_idle_workers(self, ahead: Sequence[Trial], idle: int) -> dict[str, Spec]:
+        """Choose an even number, at most `idle`, of the trials in `ahead` that have never run."""
         new = (each.spec for each in ahead if self.folder.outcome(each.spec.key) == Outcome())
         specs = {spec.key: spec for spec in itertools.islice(new, max(0, idle - idle % 2))}
         self._ran_ahead |= specs.keys()
         return specs
 
     def _is_stored(self, key: str) -> bool:
+        """Tell whether a trial needn't run, since it is stored intact or has failed for good."""
         outcome = self.folder.outcome(key)
         if outcome.measures is None:
             return outcome.error is not None and key in self.settled
@@ -104,6 +114,7 @@ class Runner:
         return is_intact
 
     def _run_missing(self, specs: Mapping[str, Spec], logs: Mapping[str, Path]) -> None:
+        """Run and store these trials, retrying failures. `logs` has their TensorBoard folders."""
         waiting, left = deque(specs), len(specs)
         failures: Counter[str] = Counter()
         while left:
@@ -137,14 +148,16 @@ class Runner:
         self.progress.update(self._activity.partly_done())
 
     def _checkpoint(self, key: str) -> Path | None:
-        own = self.folder.path / "checkpoints" if self.pool.shares_disk else None
-        folder = self.checkpoints or own
+        """Return the path of a trial's checkpoint, or None if the workers have nowhere to write."""
+        default = self.folder.path / "checkpoints" if self.pool.shares_disk else None
+        folder = self.checkpoints or default
         return folder.absolute() / f"{key}.safetensors" if folder else None
 
     def _finish(self, key: str, spec: Spec, outcome: Outcome) -> None:
+        """Store a trial's outcome, delete its checkpoint if it succeeded, and report progress."""
         self.folder.store(key, spec, outcome)
         if outcome.measures is not None and (checkpoint := self._checkpoint(key)):
-            with contextlib.suppress(OSError):  # the trial is stored, so nothing reads it again
+            with contextlib.suppress(OSError):  # A checkpoint that stays is never read again.
                 checkpoint.unlink()
         self.progress.count(finished=key not in self._ran_ahead)
         if key in self._awaited:

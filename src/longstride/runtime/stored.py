@@ -1,4 +1,4 @@
-"""Convert a training to and from plain data, whose hash is its trial's key."""
+"""Convert a RunConfig to and from the plain data that a trial stores, and is keyed by."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from longstride.variant import Variant
 
 
 def stored_config(config: RunConfig) -> dict[str, Any]:
+    """Return everything in a run's configuration that decides its outcome, as JSON-ready data."""
     return {
         "env": config.env.describe(),
         "learner": config.learner,
@@ -29,9 +30,10 @@ def stored_config(config: RunConfig) -> dict[str, Any]:
 
 
 def restore_config(stored: dict[str, Any], env: Environment) -> RunConfig:
-    """Rebuild the training that a stored spec describes. This imports the code that it names.
+    """Rebuild a run's configuration from a trial's stored spec, importing any code that it names.
 
-    No default plays a part. Every setting counts as given, so changing one keeps all the others.
+    Current defaults play no part. Every setting counts as given by the user, so that changing one
+    later keeps all the others.
     """
     stored = migrated(stored)
     learner, given = stored["learner"], _by_name(stored["settings"])
@@ -48,7 +50,11 @@ def restore_config(stored: dict[str, Any], env: Environment) -> RunConfig:
 
 
 def _plain(value: Any) -> Any:
-    """Store code by its name, and with its digest where the name can't find it again."""
+    """Convert a setting's value to JSON-ready data.
+
+    A class or function becomes its name, with a digest of its code if the name doesn't identify it,
+    as for a lambda.
+    """
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if callable(value):
@@ -59,7 +65,7 @@ def _plain(value: Any) -> Any:
 
 
 def _by_name(value: Any) -> Any:
-    """Put `module:Name` in the place of each stored class or function."""
+    """Return a stored value with each class or function in it replaced by its `module:Name`."""
     if not isinstance(value, dict):
         return value
     is_code = value.keys() == {"name", "source"}

@@ -1,9 +1,11 @@
-"""A process that starts the workers, and ends them with all that they started.
+"""The supervisor: a process that starts workers, and kills them with all their descendants.
 
-It runs no user's code, so it can act when the coordinator is killed while a worker is stuck in
-native code. On Linux it imports torch once, and workers are its forks. It never computes or
-touches a GPU, so it has no threads or CUDA state that a fork would break. Elsewhere, workers are
-spawned.
+The coordinator is the process that runs the study. The supervisor runs none of the user's code, so
+it can still clean up when the coordinator is killed while a worker is stuck in native code.
+
+On Linux the supervisor imports slow modules such as torch once, and forks the workers. It never
+computes or touches a GPU, so it has no threads or CUDA state that a fork would break. On other
+systems, workers are spawned.
 """
 
 import contextlib
@@ -24,11 +26,11 @@ import loky.backend
 import psutil
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-FORKS = sys.platform == "linux"  # macOS's system libraries don't survive a fork
+FORKS = sys.platform == "linux"  # The system libraries of macOS don't survive a fork.
 _HAS_GROUPS = os.name == "posix"
 _CLOSE_SECONDS = 30
 _SAFE_PATH = "PYTHONSAFEPATH"
-_OURS = "longstride"  # the value of that variable where we have set it, and not the user
+_OURS = "longstride"  # the value that shows that Longstride set that variable, and not the user
 _changing_variables = threading.Lock()  # Each thread of a Dask worker starts a supervisor.
 
 Serve = Callable[[Connection], None]
@@ -41,7 +43,10 @@ class Supervisor:
         self._process: Any = None
 
     def start(self, slot: int, serve: Serve, imports: Sequence[str]) -> Connection:
-        """Run `serve` in a new process, and give the other end of its connection."""
+        """Start worker number `slot`, which runs `serve`, and return a connection to it.
+
+        Where workers are forked, the supervisor first imports the modules named in `imports`.
+        """
         if self._process is None or not self._process.is_alive():
             self._launch()
         ours, theirs = multiprocessing.Pipe()
@@ -51,13 +56,14 @@ class Supervisor:
         return ours
 
     def stop(self, slot: int) -> int | None:
-        """Stop a worker, and return its exit code if that is known."""
+        """Kill worker number `slot` and its descendants, and return its exit code if known."""
         with contextlib.suppress(EOFError, OSError):
             self._control.send((slot, None, ()))
             return self._control.recv()
         return None
 
     def close(self) -> None:
+        """End the supervisor process, and with it all the workers."""
         if self._process is not None:
             self._control.close()
             self._process.join(_CLOSE_SECONDS)
@@ -78,9 +84,10 @@ class Supervisor:
 
 
 def _spawn(process: BaseProcess) -> None:
-    """Start a new Python, and loky's helpers with it, without the current folder on their path.
+    """Start a process in a new Python that doesn't have the current folder on its import path.
 
-    That may be somebody's run folder, whose `loky.py` would be imported in place of the library.
+    The current folder may be somebody else's run folder, whose `loky.py` would be imported in place
+    of the library. The helper processes that loky starts are protected too.
     """
     with _changing_variables:
         os.environ[_SAFE_PATH] = os.environ.get(_SAFE_PATH) or _OURS
@@ -91,13 +98,21 @@ def _spawn(process: BaseProcess) -> None:
 
 
 def _unset_safe_path() -> None:
-    """Let the scripts that a user's environment starts import from their folder, as usual."""
+    """Remove PYTHONSAFEPATH from the environment variables, if it was Longstride that set it.
+
+    Scripts that a user's environment starts can then import from their own folder, as usual.
+    """
     if os.environ.get(_SAFE_PATH) == _OURS:
         del os.environ[_SAFE_PATH]
 
 
 def _supervise(control: Connection, coordinator: int, forks: bool) -> None:
-    _leave_group(getattr(os, "setsid", None))  # to outlast a signal to the coordinator's group
+    """Run the supervisor's loop, which starts and stops workers until the coordinator is gone.
+
+    `coordinator` is a process id. Each message on `control` is (slot, serve, imports), where a
+    `serve` of None asks to stop that slot's worker.
+    """
+    _leave_group(getattr(os, "setsid", None))  # This outlasts a kill of the coordinator's group.
     workers: dict[int, BaseProcess] = {}
     exit_codes: dict[int, int | None] = {}
     try:
@@ -118,13 +133,14 @@ def _supervise(control: Connection, coordinator: int, forks: bool) -> None:
     finally:
         for worker in workers.values():
             _kill_family(worker)
-    os._exit(0)  # tearing torch down would keep the coordinator waiting
+    os._exit(0)  # A normal exit would keep the coordinator waiting while torch shuts down.
 
 
 def _start(control: Connection, serve: Serve, imports: Sequence[str], forks: bool) -> BaseProcess:
+    """Fork or spawn a worker, and give it the connection whose handle arrives next on `control`."""
     with type(control)(recv_handle(control)) as connection:
         for name in imports if forks else ():
-            with contextlib.suppress(Exception):  # The trial meets it again, and reports it.
+            with contextlib.suppress(Exception):  # The trial will report a failed import.
                 importlib.import_module(name)
         gc.freeze()  # Otherwise each worker's collector would copy the pages that they share.
         context = multiprocessing.get_context("fork") if forks else loky.backend.get_context("loky")
@@ -137,6 +153,10 @@ def _start(control: Connection, serve: Serve, imports: Sequence[str], forks: boo
 
 
 def _work(serve: Serve, connection: Connection, inherited: Connection | None) -> None:
+    """Set up a new worker process, and run `serve` in it.
+
+    `inherited` is a fork's copy of the supervisor's control connection, which must be closed.
+    """
     _leave_group(getattr(os, "setpgrp", None))
     _unset_safe_path()
     if inherited is not None:
@@ -147,15 +167,16 @@ def _work(serve: Serve, connection: Connection, inherited: Connection | None) ->
 
 
 def _leave_group(leave: Callable[[], None] | None) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the coordinator answers Ctrl-C
+    """Ignore Ctrl-C, and move to a new process group by calling `leave`, if the system has it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The coordinator handles Ctrl-C.
     if leave:
         leave()
 
 
 def _kill_family(process: BaseProcess) -> int | None:
-    """Kill a process with its descendants and its group, and return its exit code.
+    """Kill a process, its descendants and its process group, and return its exit code.
 
-    The descendants include those that left the group, and the group includes orphans.
+    Both are needed: a descendant may have left the group, and an orphan is no longer a descendant.
     """
     assert process.pid is not None
     family = []
@@ -169,5 +190,5 @@ def _kill_family(process: BaseProcess) -> int | None:
     if _HAS_GROUPS:
         with contextlib.suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
-    process.join(1)  # one that is stuck in a driver can't die
+    process.join(1)  # The wait is limited, since a process that is stuck in a driver can't die.
     return process.exitcode

@@ -9,6 +9,7 @@ from longstride.runtime.record import Curve, Labels, Measures
 
 
 def log_folder(run_folder: Path, key: str, labels: Labels) -> Path:
+    """Return the folder for a trial's TensorBoard logs, named after its labels and its key."""
     words = [labels.env, labels.learner, labels.role, labels.macro, labels.explore]
     if labels.durations != 1:
         words.append(f"durations {labels.durations}")
@@ -19,12 +20,12 @@ def log_folder(run_folder: Path, key: str, labels: Labels) -> Path:
 
 
 def write_curves(folder: Path, budget: int, measures: Measures) -> None:
-    """Log all the curves of a finished trial."""
+    """Write all the curves of a finished trial of `budget` steps as TensorBoard logs."""
     _write(folder, budget, _by_tag(measures))
 
 
 def curve_writer(folder: Path, log: RunLog) -> Callable[[], None]:
-    """Return a function that logs a running trial's new points whenever it is called."""
+    """Return a function that writes to TensorBoard the curve points added since its last call."""
     written = 0
 
     def write_new_points() -> None:
@@ -39,6 +40,7 @@ def curve_writer(folder: Path, log: RunLog) -> Callable[[], None]:
 
 
 def _by_tag(source: Measures | RunLog) -> dict[str, Curve]:
+    """Return a run's curves by their TensorBoard tags."""
     curves = {"mean_return": source.curve, "macro_share": source.macro_curve}
     for name, curve in (source.diagnostics or {}).items():
         curves[f"diagnostics/{name}"] = curve
@@ -46,7 +48,7 @@ def _by_tag(source: Measures | RunLog) -> dict[str, Curve]:
 
 
 def _write(folder: Path, budget: int, curves: Mapping[str, Curve], start: int = 0) -> None:
-    """Log each curve from its point `start` on. Its points are spread evenly over the budget."""
+    """Write each curve from index `start` on, with its points spread evenly over `budget` steps."""
     from tensorboard.summary import Writer
 
     writer = Writer(str(folder))

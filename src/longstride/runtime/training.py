@@ -1,4 +1,9 @@
-"""The usual trial: one learner trained on one environment with one seed."""
+"""The usual trial, which trains one learner on one environment with one seed.
+
+A run may be split over several trials. A trial that pauses saves its state, and the next trial,
+whose parent it is, continues from that state. Evaluation follows training: a trial keeps snapshots
+of its weights as it trains, and plays them afterwards.
+"""
 
 import contextlib
 import dataclasses
@@ -41,13 +46,13 @@ from longstride.seeds import seeded_globals
 
 WEIGHTS = "weights.safetensors"
 STATE = "state.safetensors"
-_MOMENT = "weights after "  # so many steps, which are played and then dropped
+_SNAPSHOT = "weights after "  # the prefix of a snapshot's name, which ends in its step count
 _REPORT_SECONDS = 0.5
 _TENSORBOARD_SECONDS = 30
 
 
 class SavedState(NamedTuple):
-    """The state of a trial in another run folder."""
+    """The saved training state of a trial in another run folder, for a new run to continue from."""
 
     digest: str
     content: bytes
@@ -55,18 +60,18 @@ class SavedState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RunSpec(Spec):
-    """A run, or one stretch of it: from where its parent stopped, until it pauses or ends."""
+    """A trial that trains an agent, for a whole run or for one part of a run."""
 
     config: RunConfig
-    epochs: int = 1  # The weights are saved at the end of each, so with 0 none are kept.
-    episodes: int = 0  # to play after training
-    pause: int | None = None  # It stops at the first update from this many steps on.
-    origin: "RunSpec | SavedState | None" = None  # that it goes on from
-    keeps_state: bool = False  # so that another trial can go on from it
+    epochs: int = 1  # how many times to save the weights, at even intervals; 0 saves none
+    episodes: int = 0  # the number of extra episodes to play after training
+    pause: int | None = None  # If given, training stops at the first update from this step on.
+    origin: "RunSpec | SavedState | None" = None  # the trial or state to continue from
+    keeps_state: bool = False  # whether to save the state, so that a later trial can continue
 
     def stored(self) -> dict[str, Any]:
         origin = self.origin.digest if isinstance(self.origin, SavedState) else None
-        stretch = {
+        continuation = {
             "pause": self.pause,
             "parent": self.parent.key if self.parent else origin,
             "keeps_state": self.keeps_state,
@@ -74,7 +79,7 @@ class RunSpec(Spec):
         return (
             stored_config(self.config)
             | {"epochs": self.epochs, "episodes": self.episodes}
-            | {key: value for key, value in stretch.items() if value}
+            | {key: value for key, value in continuation.items() if value}
         )
 
     @property
@@ -91,44 +96,53 @@ class RunSpec(Spec):
 
     @property
     def stop(self) -> int:
+        """The step count at which this trial stops training: its pause, or else the run's end."""
         return self.pause or self.config.steps
 
     def new_log(self) -> RunLog:
+        """Return an empty log for the run. A subclass may return one that records more."""
         return self.config.new_log()
 
     def run(self, workspace: Workspace) -> Outcome:
+        """Train the agent and evaluate it, and return the measures with the files to store."""
         log, settings = self.new_log(), self.config.settings
-        is_deployed = self.epochs > 0 or settings.score in ("greedy", "evaluation")
-        is_played_later = settings.can_be_saved and (is_deployed or self.keeps_state)
+        is_evaluated = self.epochs > 0 or settings.score in ("greedy", "evaluation")
+        takes_snapshots = settings.can_be_saved and (is_evaluated or self.keeps_state)
         if not settings.can_be_saved:
             workspace = dataclasses.replace(workspace, checkpoint=None)
         with new_trainer(self.config, workspace) as (config, trainer):
-            files: Files = {f"{_MOMENT}0": saved_weights(trainer)} if is_played_later else {}
+            files: Files = {f"{_SNAPSHOT}0": saved_weights(trainer)} if takes_snapshots else {}
             inherited = self._inherit(trainer, log, files, workspace)
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
-            moments = moments_to_keep(config) if is_played_later else []
-            self._train(trainer, log, files, moments, workspace)
+            snapshot_steps = moments_to_keep(config) if takes_snapshots else []
+            self._train(trainer, log, files, snapshot_steps, workspace)
             arrays = arrays_of(trainer) if self.keeps_state else {}
             measures, watch = log.summary(settings.score), heartbeat(workspace, 1.0)
             if self.episodes:
-                played = play_episodes(config, trainer.policy, self.episodes, watch=watch)
-                measures |= _episode_measures(played)
-            kept = {name: files.pop(name) for name in [*files] if name.startswith(_MOMENT)}
-            if is_deployed:
-                earlier = {int(name.removeprefix(_MOMENT)): kept.pop(name) for name in [*kept]}
-                measures |= evaluation_measures(config, trainer, log, earlier, self.stop, watch)
+                episodes = play_episodes(config, trainer.policy, self.episodes, watch=watch)
+                measures |= _episode_measures(episodes)
+            # Snapshots are never stored as files. They are evaluated here, or else left in the
+            # state for the trial that continues this one.
+            snapshots = {name: files.pop(name) for name in [*files] if name.startswith(_SNAPSHOT)}
+            if is_evaluated:
+                weights_by_step = {
+                    int(name.removeprefix(_SNAPSHOT)): snapshots.pop(name) for name in [*snapshots]
+                }
+                measures |= evaluation_measures(
+                    config, trainer, log, weights_by_step, self.stop, watch
+                )
         if self.keeps_state:
             counters = log.state() | {"earlier_seconds": measures["seconds"]}
-            files[STATE] = Checkpoint(arrays, counters, kept, {}).to_bytes()
+            files[STATE] = Checkpoint(arrays, counters, snapshots, {}).to_bytes()
         device = config.device.partition(":")[0]
         return Outcome(Measures(**measures, **inherited, resumed=resumed, device=device), files)
 
     def _inherit(
         self, trainer: Trainer, log: RunLog, files: Files, workspace: Workspace
     ) -> dict[str, Any]:
-        """Take over the state that this trial goes on from, and return what that had spent."""
+        """Load the state of `origin`, if any, and return the steps and seconds already spent."""
         if self.origin is None:
             return {}
         if isinstance(self.origin, SavedState):
@@ -145,12 +159,15 @@ class RunSpec(Spec):
         trainer: Trainer,
         log: RunLog,
         files: Files,
-        moments: list[int],
+        snapshot_steps: list[int],
         workspace: Workspace,
     ) -> None:
-        """Train, and put the weights of each epoch and of each of the `moments` into `files`."""
+        """Train until `stop`, with progress reports, checkpoints and TensorBoard logs on the way.
+
+        The weights are put into `files` at the end of each epoch, and at each of `snapshot_steps`.
+        """
         first, stop, epoch = log.steps, self.stop, 1
-        due = [steps for steps in moments if first < steps < stop]
+        due = [steps for steps in snapshot_steps if first < steps < stop]
         earlier_seconds = log.seconds
 
         def report() -> None:
@@ -162,9 +179,9 @@ class RunSpec(Spec):
         report_if_due = _every(_REPORT_SECONDS, report)
 
         def after_step() -> None:
-            """A moment gets the weights as they are when it falls due, before any later update."""
+            """Take any snapshot that is due, before the next update changes the weights."""
             while due and log.steps >= due[0]:
-                files[f"{_MOMENT}{due.pop(0)}"] = saved_weights(trainer)
+                files[f"{_SNAPSHOT}{due.pop(0)}"] = saved_weights(trainer)
             report_if_due()
 
         def save_epochs() -> None:
@@ -174,29 +191,34 @@ class RunSpec(Spec):
                 epoch += 1
 
         log.on_record = after_step
-        chores = [save_epochs] if self.config.settings.can_be_saved else []
+        after_update = [save_epochs] if self.config.settings.can_be_saved else []
         if workspace.tensorboard:
-            chores.append(_every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log)))
+            after_update.append(
+                _every(_TENSORBOARD_SECONDS, curve_writer(workspace.tensorboard, log))
+            )
         if path := workspace.checkpoint:
             save = functools.partial(save_checkpoint, path, trainer, log, files, workspace.inputs)
-            chores.append(_every(workspace.checkpoint_every, save))
-        if first >= stop:  # The last rollout of its parent, or of its checkpoint, reached this far.
+            after_update.append(_every(workspace.checkpoint_every, save))
+        if first >= stop:  # The parent trial or the checkpoint has already trained this far.
             save_epochs()
             return
         with contextlib.closing(trainer.train(log)) as policies:
             for _ in policies:
-                for chore in chores:
-                    chore()
+                for callback in after_update:
+                    callback()
                 if self.pause and log.steps >= self.pause:
                     break
         report()
 
 
 def training_trial(spec: RunSpec, role: str, seed: int, **labels: Any) -> Trial:
-    """Return the trial of a spec on this seed. `labels` go beside those that the spec gives."""
+    """Return the Trial that runs `spec` with this seed, labelled with its role in the study.
+
+    Most labels are read from the spec's configuration, and `labels` adds others.
+    """
     config = dataclasses.replace(spec.config, seed=seed)
     settings, variant = config.settings, config.variant
-    named = Labels(
+    all_labels = Labels(
         role,
         env=config.env.name,
         learner=config.learner,
@@ -211,20 +233,25 @@ def training_trial(spec: RunSpec, role: str, seed: int, **labels: Any) -> Trial:
         learning_starts=settings.warm_up_steps,
         **labels,
     )
-    return Trial(dataclasses.replace(spec, config=config), named)
+    return Trial(dataclasses.replace(spec, config=config), all_labels)
 
 
 def keep_only_state_of(folder: RunFolder, key: str | None) -> None:
-    """Delete the other trials' states, which are large. One that is needed again is made again."""
+    """Delete the saved training state of every trial in the folder except trial `key`.
+
+    States are large. If a deleted one is needed later, its trial is run again.
+    """
     names = (path.name for path in folder.file(STATE).parent.glob(f"*.{STATE}"))
     folder.discard([name for name in names if name != f"{key}.{STATE}"])
 
 
 def epoch_file(epoch: int, epochs: int) -> str:
+    """Return the suffix of the file that holds the weights after `epoch`, counted from 1."""
     return WEIGHTS if epoch == epochs else f"epoch-{epoch}.safetensors"
 
 
 def imports_of(config: RunConfig) -> tuple[str, ...]:
+    """Return the slow modules that this run needs, so that they can be imported before a fork."""
     slow = {"torch": config.uses_torch, "envpool": config.env.is_envpool}
     learner = learner_kind(config.learner).code.partition(":")[0]
     return (__name__, learner, *(module for module, is_needed in slow.items() if is_needed))
@@ -232,9 +259,10 @@ def imports_of(config: RunConfig) -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def new_trainer(config: RunConfig, workspace: Workspace) -> Iterator[tuple[RunConfig, Trainer]]:
-    """Give an untrained trainer, and its training with the device that it got.
+    """Give `(config, trainer)`: an untrained trainer, and the configuration it was built with.
 
-    All global state is seeded for as long as the trainer is in use.
+    That configuration has the chosen device and the environment's time limit filled in. For the
+    duration of the block, the global random generators are seeded and threads are limited.
     """
     require_torch_for(config)
     make = pkgutil.resolve_name(learner_kind(config.learner).code)
@@ -246,7 +274,7 @@ def new_trainer(config: RunConfig, workspace: Workspace) -> Iterator[tuple[RunCo
 
         if config.settings.has_network and config.device == "cpu":
             keep_freed_memory()
-        if config.uses_torch or "torch" in sys.modules:  # as for an environment that uses it
+        if config.uses_torch or "torch" in sys.modules:  # The environment may use torch.
             stack.enter_context(seeded_torch(config.seed, config.threads, config.device))
         stack.enter_context(seeded_globals(config.seed))
         stack.enter_context(sharing_statistics())
@@ -255,12 +283,16 @@ def new_trainer(config: RunConfig, workspace: Workspace) -> Iterator[tuple[RunCo
 
 
 def heartbeat(workspace: Workspace, share: float) -> Callable[..., None]:
-    """Return a function to call at each step of play, to show that the trial has not stalled."""
+    """Return a callback for each step of an evaluation, which reports that the trial is alive.
+
+    It ignores its arguments, and reports `share` as the fraction done, at most twice a second.
+    """
     beat = _every(_REPORT_SECONDS, lambda: workspace.report(Status(share)))
     return lambda *step: beat()
 
 
 def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
+    """Return a function that calls `callback` only if `seconds` have passed since it last did."""
     due = time.monotonic() + seconds
 
     def when_due() -> None:
@@ -273,6 +305,7 @@ def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
 
 
 def _episode_measures(episodes: list[Playthrough]) -> dict[str, float]:
+    """Return the episodes' mean return, mean primitive steps, and share that terminated."""
     return {
         "evaluation_return": statistics.fmean(sum(each.rewards) for each in episodes),
         "evaluation_steps": statistics.fmean(sum(each.durations) for each in episodes),

@@ -1,4 +1,8 @@
-"""A trial is a pure function of its spec, so any worker can run it and any study can reuse it."""
+"""What a trial is: its spec, the workspace that it runs in, and its outcome.
+
+A spec holds everything that decides a trial's outcome. So any worker can run the trial, and a study
+that asks for the same spec again can reuse the stored outcome.
+"""
 
 import functools
 import math
@@ -20,72 +24,83 @@ _ONE_AT_A_TIME = threading.RLock()
 
 
 class Status(NamedTuple):
-    """What a running trial reports of itself. It gives its steps only while it trains."""
+    """A running trial's report of its progress. The step counts are 0 unless it is training."""
 
-    share: float = 0.0  # of the trial that is done
-    steps: int = 0  # of its whole run so far, with those of the trials that it goes on from
+    share: float = 0.0  # the fraction of the trial that is done
+    steps: int = 0  # the run's steps so far, including those of the trials that it continues
     total_steps: int = 0
     recent_return: float | None = None  # the mean of the last training episodes
     steps_per_second: float = 0.0
-    is_compiling: bool = False
+    is_compiling: bool = False  # whether Numba is compiling the learner
 
 
 Report = Callable[[Status], None]
 
 
-def _tell_nobody(status: Status) -> None:
+def _ignore_status(status: Status) -> None:
     return None
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """Where and how a trial runs. None of this is part of its spec."""
+    """What a trial gets from the place where it runs, such as its device and checkpoint path.
+
+    None of this is part of the trial's spec or key.
+    """
 
     device: str = "auto"
-    slot: int = 0  # which worker of the machine this is
-    files: Mapping[str, bytes] = field(default_factory=dict)  # of earlier trials, that it needs
-    inputs: Inputs = field(default_factory=dict)  # The files that it reads are added as it runs.
+    slot: int = 0  # the worker's number on its machine, which decides its GPU
+    files: Mapping[str, bytes] = field(default_factory=dict)  # earlier trials' files, by name
+    # Digests of the code and data that the trial depends on. Files that it reads are added as it
+    # runs.
+    inputs: Inputs = field(default_factory=dict)
     checkpoint: Path | None = None
     checkpoint_every: float = 120  # seconds
     tensorboard: Path | None = None
-    report: Report = _tell_nobody
+    report: Report = _ignore_status
 
     def to_send(self) -> "Workspace":
-        """Return a copy to send to another process, which has its own way to report."""
-        return replace(self, report=_tell_nobody)
+        """Return a copy without the `report` callback, to be pickled for a worker process."""
+        return replace(self, report=_ignore_status)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What running a trial produced: its measures and files, or the traceback of its failure."""
+
     measures: Measures | None = None
-    files: Mapping[str, bytes] = field(default_factory=dict)  # by the ending of their name
+    files: Mapping[str, bytes] = field(default_factory=dict)  # the files to store, by suffix
     error: str | None = None
-    inputs: Inputs = field(default_factory=dict)
+    inputs: Inputs = field(default_factory=dict)  # digests of the code and data that it used
 
 
 class Spec:
-    attempts: ClassVar[int] = 2
-    quiet_seconds: ClassVar[float] = 60  # without a report, before it may have stalled
+    """The base class for the complete description of a trial, which also knows how to run it."""
+
+    attempts: ClassVar[int] = 2  # how often the trial is run before it counts as failed
+    quiet_seconds: ClassVar[float] = 60  # the silence after which the trial may count as stalled
 
     def stored(self) -> dict[str, Any]:
         """Return everything that decides the outcome, as plain data."""
         raise NotImplementedError
 
     def run(self, workspace: Workspace) -> Outcome:
+        """Carry out the trial, and return its measures and files."""
         raise NotImplementedError
 
     @functools.cached_property
     def key(self) -> str:
+        """The hash of `stored()`, which identifies the trial and names its files."""
         return digest(self.stored())
 
     @property
     def parent(self) -> "Spec | None":
-        """The trial that makes the files which this one needs, if that can simply be run again."""
+        """The trial that this one continues, which is run again if its files have been deleted."""
         return None
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """The names of the files of earlier trials that this one reads."""
+        """The names of the earlier trials' files that this trial reads from its workspace."""
         return ()
 
     @property
@@ -95,18 +110,23 @@ class Spec:
 
 
 class Trial(NamedTuple):
+    """A study's request for a trial: the spec to run, and labels that say what it is for."""
+
     spec: Spec
     labels: Labels
 
 
 def attempt(load: Callable[[], tuple[Spec, Workspace]]) -> Outcome:
-    """Run the spec that `load` gives, which may import the user's code, and note what it reads.
+    """Run a trial once, and return its outcome together with digests of the files that it read.
 
-    What it raises comes back as text, since not every exception can be pickled.
+    `load` returns the spec and the workspace. It is called here because it may import the user's
+    code, which can fail or read files. An exception comes back as a traceback in the outcome's
+    `error`, since not every exception can be pickled.
     """
     with _ONE_AT_A_TIME, files_read() as inputs:
         try:
             spec, workspace = load()
+            # Add the inputs known beforehand. Those that `load` has just read take precedence.
             inputs |= workspace.inputs | inputs
             Stopwatch.on_compile = lambda: workspace.report(Status(is_compiling=True))
             return replace(spec.run(replace(workspace, inputs=inputs)), inputs=inputs)
@@ -121,8 +141,10 @@ Fitness = Callable[[Macro, int], float | None]
 
 @dataclass(frozen=True)
 class FitnessSpec(Spec):
-    attempts: ClassVar[int] = 1  # `optimize` promises how often it calls the function at most
-    quiet_seconds: ClassVar[float] = 1800  # it reports nothing until it ends
+    """A trial of `optimize`, which calls the user's function `fitness(macro, seed)` for a score."""
+
+    attempts: ClassVar[int] = 1  # `optimize` promises not to call the function beyond its budget.
+    quiet_seconds: ClassVar[float] = 1800  # The function reports nothing until it returns.
 
     fitness: Fitness
     macro: Macro

@@ -1,4 +1,4 @@
-"""A worker process, which runs one trial at a time, and the coordinator's handle on it."""
+"""A worker process, which runs one trial at a time, and the handle that a pool has on it."""
 
 import contextlib
 import dataclasses
@@ -18,10 +18,11 @@ from longstride.errors import InputError
 from longstride.runtime.supervisor import Supervisor
 from longstride.runtime.trial import Outcome, Report, Spec, Status, Workspace, attempt
 
-_LEAK_BYTES = 300 * 2**20  # a worker that has grown by so much since its first trial is replaced
+_LEAK_BYTES = 300 * 2**20  # A worker that has grown this much since its first trial is replaced.
 
 
 def pickled(value: object) -> bytes:
+    """Pickle a value for a worker, or raise an InputError if the user's code can't be pickled."""
     try:
         return cloudpickle.dumps(value)
     except Exception as error:
@@ -50,20 +51,28 @@ class Worker:
         self.connection: Connection | None = None
 
     def begin(self, payload: bytes, imports: Sequence[str], report: Report) -> None:
-        if self.connection and _has_news(self.connection):  # it died while it was idle
+        """Send a pickled spec and workspace to the worker, starting its process if necessary.
+
+        `imports` names modules to import before forking. `report` receives the trial's progress.
+        """
+        if self.connection and _is_readable(self.connection):  # The process died while idle.
             self.stop()
         if self.connection is None:
             serve = functools.partial(_serve, self._slot)
             self.connection = self._supervisor.start(self._slot, serve, imports)
         self._report = report
         self._started: float | None = None
-        with contextlib.suppress(OSError):  # `outcome` finds that it is dead
+        with contextlib.suppress(OSError):  # If the process is dead, `outcome` will say so.
             self.connection.send_bytes(payload)
 
     def outcome(self) -> Outcome | None:
-        """Relay progress, enforce the time limit, and return the outcome once there is one."""
+        """Return the running trial's outcome, or None if it has not ended. This doesn't wait.
+
+        Each call also passes on the trial's progress reports. A trial that is past its time limit
+        is killed, and gives an error outcome, as does a worker that has died.
+        """
         assert self.connection is not None
-        while _has_news(self.connection):
+        while _is_readable(self.connection):
             try:
                 message = self.connection.recv()
             except (EOFError, OSError):
@@ -81,6 +90,7 @@ class Worker:
         return None
 
     def stop(self) -> int | None:
+        """Kill the worker's process if it has one, and return its exit code if that is known."""
         if self.connection is None:
             return None
         exit_code = self._supervisor.stop(self._slot)
@@ -89,8 +99,8 @@ class Worker:
         return exit_code
 
 
-def _has_news(connection: Connection) -> bool:
-    """Tell whether there is a message, or the worker has died. Windows raises for the latter."""
+def _is_readable(connection: Connection) -> bool:
+    """Tell whether a message is waiting or the worker has died, in which case Windows raises."""
     try:
         return connection.poll()
     except OSError:
@@ -98,24 +108,29 @@ def _has_news(connection: Connection) -> bool:
 
 
 def _serve(slot: int, connection: Connection) -> None:
-    with contextlib.suppress(RuntimeError):  # without a stderr
+    """Run the worker's loop: receive a trial, run it, and send back its outcome.
+
+    Each outcome is sent with a flag that says whether the worker has leaked too much memory.
+    """
+    with contextlib.suppress(RuntimeError):  # This is raised if there is no stderr.
         faulthandler.enable()
-    np.random.seed()  # forks would all draw the same numbers
+    np.random.seed()  # Otherwise all forks would draw the same numbers.
     first_size = 0
-    with contextlib.suppress(EOFError, ConnectionError):  # the coordinator is gone
+    with contextlib.suppress(EOFError, ConnectionError):  # The coordinator is gone.
         while True:
             outcome = _attempt_pickled(connection.recv_bytes(), slot, connection.send)
             if sys.stdout:
-                sys.stdout.flush()  # a worker ends by being killed
+                sys.stdout.flush()  # A worker ends by being killed, which would lose its output.
             size = psutil.Process().memory_info().rss
             first_size = first_size or size
             connection.send((outcome, size - first_size > _LEAK_BYTES))
 
 
 def _death_in_words(exit_code: int | None) -> str:
+    """Describe an exit code, in words that follow "The worker died"."""
     if exit_code is None:
         return ""
-    if exit_code >= 0 or sys.platform == "win32":  # which has no signals
+    if exit_code >= 0 or sys.platform == "win32":  # Windows has no signals.
         return f" with exit status {exit_code}"
     hint = ", as when memory runs out" if -exit_code == signal.SIGKILL else ""
     return f" of signal {-exit_code} ({signal.strsignal(-exit_code)}){hint}"

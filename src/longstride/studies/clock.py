@@ -1,4 +1,8 @@
-"""A wall-clock budget. What it decides is kept in the ledger, so that a resume decides the same."""
+"""A study's wall-clock budget, for `--time`.
+
+Each decision that depends on the time left is stored in the run folder's ledger, so that a resumed
+study decides the same.
+"""
 
 import math
 import time
@@ -7,14 +11,17 @@ from longstride.runtime.folder import RunFolder
 from longstride.runtime.ledger import read_ledger, write_ledger
 from longstride.runtime.record import Measures
 
-AROUND_SECONDS = 6  # to start, and to write the report
+AROUND_SECONDS = 6  # the seconds set aside for starting up and for writing the report
 
 
 class Clock:
-    """The only way by which wall time enters a study's decisions."""
+    """A countdown of a study's time limit. Wall time affects decisions only through this."""
 
     def __init__(self, folder: RunFolder, limit: float, spent: float) -> None:
-        """`spent` is the seconds that checking the study took, which count against the limit."""
+        """Start a countdown of `limit` seconds, of which `spent` went into checking the study.
+
+        A resumed study starts from the time that it had used at its last decision.
+        """
         self._folder, self.limit = folder, limit
         self._scope = f"within {limit:g} s"
         before = read_ledger(folder).clock.get(f"{self._scope}: s", spent)
@@ -22,11 +29,15 @@ class Clock:
 
     @property
     def left(self) -> float:
-        """Return the seconds that are left for runs."""
+        """The seconds that are left for runs, after setting aside time for start-up and report."""
         return max(0, self.limit - AROUND_SECONDS - (time.monotonic() - self._started))
 
     def decide(self, name: str, value: float) -> int:
-        """Return the value as a whole number, or else what it was when the study first got here."""
+        """Make a number that depends on timing reproducible, by storing it under `name`.
+
+        The first call stores and returns `value`, rounded down. Later calls with that name and time
+        limit, as in a resumed study, return the stored number and ignore `value`.
+        """
         ledger, key = read_ledger(self._folder), f"{self._scope}: {name}"
         if key not in ledger.clock:
             ledger.clock[key] = math.floor(value)
@@ -36,6 +47,6 @@ class Clock:
 
 
 def seconds_a_step(measures: Measures) -> float:
-    """Return a trial's seconds for each step that it trained, with those of its evaluation."""
+    """Return a trial's wall time, including evaluation, per primitive step that it trained."""
     seconds = measures.own_seconds + (measures.evaluation_seconds or 0)
     return max(seconds, 1e-3) / max(measures.own_steps, 1)

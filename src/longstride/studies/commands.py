@@ -1,4 +1,4 @@
-"""Write a study's settings as the command line that runs it."""
+"""Write a study's settings as the command line that runs it, to suggest as a next command."""
 
 import contextlib
 import json
@@ -20,9 +20,11 @@ _FUNCTIONS = {"search": "find_macro"}
 
 
 def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
-    """Return the command that runs `study` with `changes`, leaving out keys that `kind` lacks.
+    """Return the `longstride KIND ...` command that runs `study`, with `changes` to its settings.
 
-    Where only Python can give its values, return the call with the arguments to change.
+    Settings at their defaults, and those that this kind of study lacks, are left out. If some value
+    can't be typed on a command line, the result is a Python call that shows only the changes, such
+    as `longstride.tune(..., steps=300000)`.
     """
     python_only = study.get(PYTHON_ONLY, [])
     if kind in COMMANDS and not python_only:
@@ -31,6 +33,7 @@ def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
             name: value
             for name, value in {**study, **changes}.items()
             if name in fields and value not in (None, [], {})
+            # A stored study has lists where the defaults are tuples.
             if fields[name].default not in (value, tuple(value) if isinstance(value, list) else ())
         }
         if stated.keys() <= flags.keys():
@@ -45,7 +48,10 @@ def command_line(kind: str, study: Mapping[str, Any], **changes: Any) -> str:
 
 
 def _source(field: str, value: Any, python_only: list[list[str | None]]) -> str:
-    """Write a changed argument in Python, with `...` for each part that only the user has."""
+    """Return a field's value as Python source, with `...` for each part that couldn't be stored.
+
+    `python_only` lists the [field, key] places of those parts.
+    """
     value = as_plain(value)
     if not isinstance(value, dict):
         is_lost = [field, None] in python_only or (isinstance(value, str) and not _text(value))
@@ -59,7 +65,7 @@ def _source(field: str, value: Any, python_only: list[list[str | None]]) -> str:
 
 
 def quoted(word: str) -> str:
-    """Quote a word for this platform's shell. Windows's knows only double quotes."""
+    """Quote a word for this platform's shell, which on Windows means double quotes."""
     if sys.platform != "win32":
         return shlex.quote(word)
     if re.fullmatch(r"[\w+=:./\\-]+", word):
@@ -81,8 +87,9 @@ def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
         is_many = flag.is_repeatable and isinstance(value, list)
         is_variant = flag.metavar == "FILE|DIR"
         texts = [json.dumps(v) if is_variant else _text(v) for v in (value if is_many else [value])]
-        if flag.metavar == "MACRO" and is_many and len(value) > 1:  # it may be one macro's actions
-            texts = [text if text and {*",*:."} & {*text} else None for text in texts]
+        if flag.metavar == "MACRO" and is_many and len(value) > 1:
+            # Bare words may be the actions of one macro, which repeated flags would split up.
+            texts = [text if text and set(text) & set(",*:.") else None for text in texts]
     for text in texts:
         if not flag.is_argument:
             yield f"--{flag.name or name.replace('_', '-')}"
@@ -90,14 +97,14 @@ def _words(name: str, flag: Flag, value: Any) -> Iterator[str | None]:
 
 
 def _text(value: Any) -> str | None:
-    """Return a value as text, or None if it can't be typed, like a function of a notebook."""
+    """Return a string or number as text, or None for a value that a command line can't give."""
     if isinstance(value, str):
         return value if plugins.is_importable(value) else None
     return str(value) if isinstance(value, int | float) else None
 
 
 def _pair(key: str, value: Any) -> str | None:
-    """Return KEY=VALUE in a form that is read back as the same value, or None if it has none."""
+    """Return a KEY=VALUE text that parses back to exactly this value, or None if there is none."""
     if _text(str(value)) is None:
         return None
     value = as_plain(value)

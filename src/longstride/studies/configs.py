@@ -1,4 +1,8 @@
-"""Build a study's environments and trainings from its settings."""
+"""Turn a study's settings into its environments, and into the RunConfig of each agent.
+
+A codebook is a short list of named actions that stands in for a Box, MultiDiscrete or MultiBinary
+action space. Macros need one, since they are sequences of discrete actions.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -35,7 +39,10 @@ _DEFAULT_STEPS = {"world": 80_000, "gymnasium": 100_000, "atari": 1_000_000, "do
 def environments_of(
     study: EnvironmentStudy, envs: Iterable[EnvLike], *, preprocesses: bool = True
 ) -> list[Environment]:
-    """Resolve the environments. Without `preprocesses`, their observations stay as they are."""
+    """Return an Environment for each of `envs`, with the study's arguments and wrappers.
+
+    With `preprocesses=False`, Longstride's automatic preprocessing of observations is skipped.
+    """
     options = preprocessing_options(study)
     if not preprocesses:
         options = dataclasses.replace(options, stored=Preprocessing())
@@ -43,6 +50,7 @@ def environments_of(
 
 
 def preprocessing_options(study: EnvironmentStudy) -> PreprocessingOptions:
+    """Collect the study's settings that say how to wrap, adapt and check its environments."""
     return PreprocessingOptions(
         wrappers=tuple(map(Wrapper.parse, study.wrappers)),
         actions=study.actions,
@@ -52,7 +60,7 @@ def preprocessing_options(study: EnvironmentStudy) -> PreprocessingOptions:
 
 
 def environment_identity(study: EnvironmentStudy) -> dict[str, Any]:
-    """Return the study's environment settings, for its folder's identity."""
+    """Return the environment settings that must be unchanged for a study to resume."""
     identity: dict[str, Any] = {"env_args": study.env_args}
     if study.wrappers:
         identity["wrappers"] = [Wrapper.parse(each).to_json() for each in study.wrappers]
@@ -64,7 +72,11 @@ def environment_identity(study: EnvironmentStudy) -> dict[str, Any]:
 
 
 def environment_details(study: EnvironmentStudy, env: Environment) -> dict[str, Any]:
-    """Return what a folder records so that its agent can be opened, and trained on."""
+    """Return the facts about an environment that are stored to reload its agent or train it on.
+
+    These are its spaces, how many of its wrappers came from an RL Zoo file, and the names of the
+    arguments that JSON can't hold exactly.
+    """
     return {
         "spaces": stored_spaces(env),
         "entry_wrappers": study.entry_wrappers or 0,
@@ -73,19 +85,24 @@ def environment_details(study: EnvironmentStudy, env: Environment) -> dict[str, 
 
 
 def usual_learner(envs: Iterable[Environment]) -> str:
-    """Return the learner of a study that names none. The papers' environments get the paper's."""
+    """Return the default learner: the papers' a2c if all environments are built in, or else ppo."""
     return "a2c" if all(env.is_built_in for env in envs) else "ppo"
 
 
 def plain_config(
     study: EnvironmentStudy, env: Environment, learner: str, settings: Mapping[str, Any]
 ) -> RunConfig:
-    """Build the plain agent's training, with the `settings` that the user gave this learner."""
+    """Return the RunConfig of the plain agent, which has no macros, repeats or special explorer.
+
+    `settings` are those that the user gave this learner. This function also chooses the number of
+    steps, and whether the agent acts in the environment's own action space or through a codebook.
+    """
     kind = learner_kind(learner)
     env = with_atari_defaults(env, kind.atari_args, study.env_args)
     steps = study.steps or kind.default_steps.get(env.name) or _DEFAULT_STEPS[env.family]
     env, coded = env.with_time_limit(study.scaled(steps)), None
-    # gSDE needs the Box. So the baseline keeps both, and only a variant with macros gives them up.
+    # gSDE needs continuous actions. So the plain agent keeps both gSDE and the Box, and only a
+    # variant with macros gives them up for the environment with a codebook.
     if settings.get("use_sde") and env.has_box_actions and kind.keeps_box == "without macros":
         env, coded = env.continuous(), None if env.why_no_codebook else env
     elif _keeps_box(study, env, learner):
@@ -101,7 +118,11 @@ def plain_config(
 def variant_for(
     plain: RunConfig, table: VariantTable, explorer_macros: Sequence[Macro] = ()
 ) -> Variant:
-    """Parse a variant for this training's environment."""
+    """Parse a variant's table for the plain agent's environment, and refuse what it can't use.
+
+    For example, an agent with continuous actions can't use macros. `explorer_macros` are the macros
+    for an explorer that explores with macros but names none of its own.
+    """
     if plain.is_continuous and spell(table.get("macro"), plain.env.name):
         refuse_if_continuous(plain, "macros")
     if table.get("explore"):
@@ -113,12 +134,16 @@ def variant_for(
 
 
 def _asks_for_codebook(study: EnvironmentStudy) -> bool:
-    """Tell whether the study gives a codebook, or has macros or demos, which name its actions."""
+    """Tell whether the study needs a codebook, since it gives one or has macros or demos."""
     has_demos = isinstance(study, TuneStudy) and study.demos is not None
     return study.actions is not None or study.has_macros or has_demos
 
 
 def _keeps_box(study: EnvironmentStudy, env: Environment, learner: str) -> bool:
+    """Tell whether the learner acts directly in a Box action space, without a codebook.
+
+    This raises an InputError if the learner needs a Box and can't have one.
+    """
     keeps_box = learner_kind(learner).keeps_box
     if keeps_box == "without macros":
         return env.has_box_actions and study.actions is None and not study.has_macros

@@ -1,4 +1,9 @@
-"""Train a search's choice and the plain agent on seeds that took no part in the choosing."""
+"""The confirmation, which tests a study's winner against the baseline on fresh seeds.
+
+The scores that chose the winner are biased in its favour, so the verdict uses only seeds that took
+no part in the choice. Seeds may be added in steps, with an interim analysis after each step that
+can stop the test early: see stats/sequential.py.
+"""
 
 import dataclasses
 import itertools
@@ -41,7 +46,7 @@ from longstride.studies.result import (
     rerun_command,
 )
 
-ROLES = ("confirm", "baseline")
+ROLES = ("confirm", "baseline")  # the roles of the winner's trials and of the baseline's
 
 
 def confirm(
@@ -55,13 +60,24 @@ def confirm(
     may_add: Callable[[list[Record], int], bool] = lambda so_far, runs: True,
     most_seeds: int | None = None,
 ) -> Procedure[None]:
-    """Train the chosen variant and the baseline, adding seeds until the verdict is settled.
+    """Train the winner and the baseline on more and more seeds, until the verdict is settled.
 
-    `trial_of` takes a role and a seed. `may_add` and `most_seeds` can each refuse a further look.
+    This is part of a study's procedure: it yields batches of trials, and is sent their records.
+
+    Args:
+        folder: The run folder, whose ledger counts the attempts at a confirmation.
+        seeds: The number of seeds for each side, or "auto" for a sequential test.
+        seed_of: Gives the i-th fresh seed.
+        trial_of: Gives the trial for one of `ROLES` and a seed.
+        metric: How runs are scored, as for `score_by`.
+        by_greedy: Whether to judge runs by the return of their greedy policy instead.
+        may_add: Given the records so far and the number of runs in the next batch, tells whether
+            to run that batch.
+        most_seeds: A limit on the seeds for each side under "auto".
     """
     if not (analyses := interim_analyses(seeds, most_seeds)):
         return
-    attempt = note_attempt(folder, seed_of(0), _name(seeds, most_seeds))
+    attempt = note_attempt(folder, seed_of(0), _seeds_label(seeds, most_seeds))
     records: list[Record] = []
 
     trials = [trial_of(role, seed_of(i)) for i in range(analyses[-1].seeds) for role in ROLES]
@@ -76,26 +92,35 @@ def confirm(
             return
 
 
-def _name(seeds: Confirm, most_seeds: int | None) -> str:
-    """The same seeds under another limit are another attempt."""
+def _seeds_label(seeds: Confirm, most_seeds: int | None) -> str:
+    """Return the text that identifies a confirmation's number of seeds in the ledger.
+
+    It includes the limit, since the same seeds under another limit count as another attempt.
+    """
     return f"{seeds} up to {most_seeds}" if most_seeds else str(seeds)
 
 
 def confirmation_batches(seeds: Confirm) -> list[int]:
-    """Return the number of runs that each look adds, if all looks are taken."""
+    """Return the number of runs that each interim analysis adds, if the test never stops early."""
     counts = [0, *(2 * analysis.seeds for analysis in interim_analyses(seeds))]
     return [after - before for before, after in itertools.pairwise(counts)]
 
 
 @dataclass(frozen=True)
 class Confirmation:
-    chosen: list[Record]
+    """The runs of a confirmation so far, from which its gain, verdict and advice are computed."""
+
+    chosen: list[Record]  # the winner's runs
     baseline: list[Record]
-    analysis: InterimAnalysis
-    attempt: int
+    analysis: InterimAnalysis  # the interim analysis that these runs have reached
+    attempt: int  # which of the folder's confirmations this is, from 1
     metric: str
 
     def evidence(self, by_greedy: bool = False) -> Evidence:
+        """Compare the finished runs of both sides, and return all that the advice depends on.
+
+        With `by_greedy`, runs are scored by the return of their greedy policy.
+        """
         sides = [finished(self.chosen), finished(self.baseline)]
         metric = "greedy" if by_greedy else self.metric
         scores, baseline = (
@@ -111,7 +136,7 @@ class Confirmation:
         )
 
     def fields(self) -> dict[str, Any]:
-        """Return the fields that a ConfirmedResult adds."""
+        """Return the verdict, gain, scores and attempt, as keywords for a ConfirmedResult."""
         evidence = self.evidence()
         return {
             "verdict": evidence.verdict,
@@ -123,11 +148,16 @@ class Confirmation:
         }
 
     def speedup(self) -> Estimate | None:
+        """Estimate how many times sooner the winner reaches the baseline's final return."""
         rise = rise_of(curves_from_start(self.baseline))
         return speedup(curves_of(self.chosen), curves_of(self.baseline), rise)
 
     def advice_fields(self, run: Run, name: str) -> dict[str, Any]:
-        """Return an AdvisedResult's fields. The caller adds what follows `use` or `keep-plain`."""
+        """Return the advice, its reason, the next command and the speed-up, as result keywords.
+
+        `name` is the winner's. An unfinished study gets only the speed-up. For the advice `use` or
+        `keep-plain`, the next command is None, and the caller supplies one.
+        """
         evidence, steps = self.evidence(), self.chosen[0].labels.steps
         sooner = self.speedup()
         if not run.decisions.finished:
@@ -141,6 +171,7 @@ class Confirmation:
         return {"advice": advice, "reason": reason, "next_command": command, "speedup": sooner}
 
     def attempt_warnings(self) -> list[str]:
+        """Return a warning if this isn't the folder's first confirmation, or else an empty list."""
         if self.attempt == 1:
             return []
         return [
@@ -150,6 +181,7 @@ class Confirmation:
 
 
 def confirmation_of(run: Run, metric: str) -> Confirmation | None:
+    """Rebuild a study's Confirmation from its run folder, or return None if none has started."""
     chosen, baseline = (with_role(run.records, role) for role in ROLES)
     if not chosen:
         return None
@@ -157,21 +189,23 @@ def confirmation_of(run: Run, metric: str) -> Confirmation | None:
     analysis = next(
         analysis for analysis in interim_analyses(seeds, most) if analysis.seeds >= len(chosen)
     )
-    attempt = attempt_number(run.folder, chosen[0].labels.seed or 0, _name(seeds, most))
+    attempt = attempt_number(run.folder, chosen[0].labels.seed or 0, _seeds_label(seeds, most))
     return Confirmation(chosen, baseline, analysis, attempt, metric)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ConfirmedResult(AdvisedResult):
-    verdict: Verdict | None = None  # None without confirmation, as is the gain
+    """The base class for results of studies that choose a winner and confirm it on fresh seeds."""
+
+    verdict: Verdict | None = None  # None if there was no confirmation, and so is the gain
     gain: Gain | None = None
-    scores: tuple[float | None, ...] = ()  # of the confirmation, one a seed
+    scores: tuple[float | None, ...] = ()  # the winner's score on each seed of the confirmation
     baseline_scores: tuple[float | None, ...] = ()
-    deployed_gain: Gain | None = None  # in the return of the agents as they would be deployed
+    deployed_gain: Gain | None = None  # the gain in the trained agents' evaluation return
     attempt: int | None = None  # which of the folder's confirmations this is
 
     def claim(self, name: str, plain: str) -> str:
-        """State the finding about the variant `name`, against the agent called `plain`."""
+        """Return a sentence with the verdict on the variant `name` against the baseline `plain`."""
         subject = self.subject
         if self.gain is None:
             return f"{name} came first for {subject}. It was not confirmed, so no gain is claimed."
@@ -186,6 +220,10 @@ class ConfirmedResult(AdvisedResult):
         return f"{claim}: the gain over {plain} is {gain} on {count} fresh seeds each."
 
     def rows_of(self, name: str, plain: str, greedy_gain: Gain | None = None) -> list[GainRow]:
+        """Return the gain table's rows for the baseline `plain` and the winner `name`.
+
+        There are no rows if there was no confirmation.
+        """
         if self.gain is None:
             return []
         learner, on, env = self.subject.partition(" on ")

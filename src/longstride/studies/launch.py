@@ -1,4 +1,4 @@
-"""Carry a plan out: claim its folder, start the workers, and run its trials."""
+"""Carry out a study's plan: lock its run folder, start the workers, and run its trials."""
 
 import contextlib
 import importlib.metadata
@@ -48,11 +48,15 @@ logger = logging.getLogger(__name__)
 
 
 def refuse_if_unable(plan: Plan, options: Options) -> None:
-    """Refuse what can't run here."""
+    """Raise an InputError if the plan can't run with these options, before anything is written.
+
+    The cause may be a missing package or GPU, too little memory, code that can't be sent to
+    workers, or settings that Stable-Baselines3 rejects.
+    """
     if options.tensorboard:
         require_extra("tensorboard", "tensorboard")
     device = choose("device", options.device, DEVICES)
-    if options.cluster is None:  # a cluster's machines are not this one
+    if options.cluster is None:  # This machine says nothing about a cluster's.
         if device == "cuda":
             torch_device(device, 0, is_small=False)
         refuse_beyond_memory(plan)
@@ -60,15 +64,18 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
         raise InputError("Give workers or a cluster, not both: a cluster has workers of its own.")
     if not _is_in_process(plan, options):
         pickled(dict(plan.study))
-    theirs = [each for each, _ in plan.workload if each.settings.library == "sb3"]
-    for config in {(each.subject, repr(each.settings)): each for each in theirs}.values():
+    sb3_configs = [each for each, _ in plan.workload if each.settings.library == "sb3"]
+    for config in {(each.subject, repr(each.settings)): each for each in sb3_configs}.values():
         from longstride.integrations.sb3 import refuse_unless_builds
 
         refuse_unless_builds(config)
 
 
 def folder_for(plan: Plan, options: Options) -> RunFolder:
-    """Return the study's folder, and refuse one that holds another study. Nothing is written."""
+    """Return the study's run folder, which is `--out` or a default one, without writing anything.
+
+    This raises an InputError if `--out` holds another study.
+    """
     if options.out is None:
         return default_folder(plan.name, plan.claim)
     folder = RunFolder(options.out.expanduser())
@@ -77,13 +84,17 @@ def folder_for(plan: Plan, options: Options) -> RunFolder:
 
 
 def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
-    """Run the study, write the files that it hands over, and return what `read` makes of it."""
+    """Run or resume a study in its run folder, and return its result.
+
+    `read` builds the result from the folder's contents. The plan's output files, such as
+    `variant.json`, and the agent's film are written too.
+    """
     refuse_if_unable(plan, options)
     folder, study = folder_for(plan, options), plan.study
     notes = [*environment_notes(plan), *idle_notes(plan)]
     study_file = study_toml(study) if study.kind in COMMANDS else None
     with contextlib.closing(_pool(plan, options)) as pool, locked(folder.path):
-        refuse_other_study(folder, plan.claim)  # again, now that nobody else can write
+        refuse_other_study(folder, plan.claim)  # Check again, this time under the lock.
         _warn_if_smaller(folder, plan)
         settled = settle_failures(folder)
         _warn_of_settled(folder, settled)
@@ -124,49 +135,55 @@ def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
 
 
 def _film(spec: FilmSpec, folder: RunFolder, pool: WorkerPool) -> None:
-    """Film the agent in a worker. The study is complete, so a failure costs only the film."""
-    apart = Workers(1) if isinstance(pool, ThisProcess) else pool
+    """Render the trained agent's GIF in a worker process, and ignore any failure.
+
+    The study is complete by then, so a failure costs only the film.
+    """
+    film_pool = Workers(1) if isinstance(pool, ThisProcess) else pool
     with contextlib.suppress(InputError, StudyError, OSError), contextlib.ExitStack() as stack:
-        if apart is not pool:
-            stack.callback(apart.close)
-        try_to_film(spec, folder, apart)
+        if film_pool is not pool:
+            stack.callback(film_pool.close)
+        try_to_film(spec, folder, film_pool)
 
 
 def say(lines: Iterable[str]) -> None:
+    """Print lines to stderr, with control characters escaped."""
     sys.stderr.writelines(f"{printable(line)}\n" for line in lines)
 
 
 def _drive(plan: Plan, runner: Runner) -> FilmSpec | None:
-    """Answer each batch with its records, and return the film that the study asks for, if any.
+    """Run the plan's procedure to its end, and return the film that it asks for, if any.
 
-    A resumed study is answered from its folder.
+    Each batch of trials that the procedure yields is run, or read from the folder if it is stored,
+    and the records are sent back to the procedure.
     """
     procedure, ahead, film = plan.procedure(runner.folder), Ahead([]), None
     with contextlib.suppress(StopIteration):
-        asked = next(procedure)
+        request = next(procedure)
         while True:
             records: list[Record] = []
-            if isinstance(asked, Decisions):
-                runner.folder.note_decisions(asked)
-            elif isinstance(asked, Phase):
-                runner.progress.phase(asked)
-            elif isinstance(asked, FilmSpec):
-                film = asked
-            elif isinstance(asked, Ahead):
-                ahead = asked
+            if isinstance(request, Decisions):
+                runner.folder.note_decisions(request)
+            elif isinstance(request, Phase):
+                runner.progress.phase(request)
+            elif isinstance(request, FilmSpec):
+                film = request
+            elif isinstance(request, Ahead):
+                ahead = request
             else:
-                records, ahead = runner.run(asked, ahead.trials), Ahead([])
-            asked = procedure.send(records)
+                records, ahead = runner.run(request, ahead.trials), Ahead([])
+            request = procedure.send(records)
     runner.folder.note_decisions(Decisions(finished=True))
     return film
 
 
 def _is_in_process(plan: Plan, options: Options) -> bool:
-    """Tell whether trials run in this process, where no time limit could stop them."""
+    """Tell whether trials run in this process. With a time limit they can't, as it needs a kill."""
     return plan.in_process and options.trial_time is None
 
 
 def _pool(plan: Plan, options: Options) -> WorkerPool:
+    """Return the pool for this study: this process, a Dask cluster, or local workers."""
     if _is_in_process(plan, options):
         return ThisProcess()
     if plan.in_process:
@@ -179,14 +196,16 @@ def _pool(plan: Plan, options: Options) -> WorkerPool:
 
 
 def versions() -> dict[str, str]:
-    found = {"longstride": __version__, "python": platform.python_version()}
+    """Return the versions of Longstride, Python and the installed libraries that trials may use."""
+    installed = {"longstride": __version__, "python": platform.python_version()}
     for library in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            found[library] = importlib.metadata.version(library)
-    return found
+            installed[library] = importlib.metadata.version(library)
+    return installed
 
 
 def _warn_of_settled(folder: RunFolder, settled: list[str]) -> None:
+    """Warn that some failed runs won't be tried again, since the study has decided without them."""
     if failed := folder.failed(settled):
         logger.warning(
             "Runs that failed (%d) are not tried again, since this study has decided without "
@@ -196,9 +215,10 @@ def _warn_of_settled(folder: RunFolder, settled: list[str]) -> None:
 
 
 def _warn_if_smaller(folder: RunFolder, plan: Plan) -> None:
+    """Warn if the folder's last study had more runs than this one, as the report will shrink."""
     try:
         before = len(folder.asked())
-    except InputError:  # a damaged plan is about to be written anew
+    except InputError:  # A damaged plan is about to be written anew.
         return
     if before > plan.runs:
         logger.warning(

@@ -18,28 +18,32 @@ from longstride.errors import InputError
 from longstride.studies.plan import Plan
 
 _BYTES_PER_ENV = {"atari": 3 * 2**20, "doom": 40 * 2**20}
-_GPU_CONTEXT_BYTES = 2**30  # CUDA's own, cuDNN's workspace and the allocator's cache
-_COPIES = 4  # of each weight: itself, its gradient, and the optimiser's two averages
-# For each pixel of an image: the outputs of all convolutions, and of the last. Then the width of
-# the dense layer after them.
+_GPU_CONTEXT_BYTES = 2**30  # CUDA's context, cuDNN's workspace and the allocator's cache
+_COPIES = 4  # Each weight is held with its gradient and the optimiser's two averages.
+# For each convolutional network: the outputs of all convolutions per input pixel, the outputs of
+# the last convolution per input pixel, and the width of the dense layer that follows.
 _CONVOLUTIONS = {"nature": (3, 0.45, 512), "pathak": (10.6, 0.125, 256), "small": (16, 16, 128)}
 
 logger = logging.getLogger(__name__)
 
 
 def workers_used(plan: Plan, workers: int) -> int:
-    """Return how many workers start, which is at most the size of the largest batch."""
+    """Return how many of `workers` the plan can keep busy, which its largest batch limits."""
     return max(1, min(workers, max(plan.batches, default=plan.runs)))
 
 
 def bytes_at_once(plan: Plan, workers: int) -> list[int]:
-    """Return the bytes of the largest trial, the two largest, and so on up to all that overlap."""
+    """Return the estimated memory for running 1, 2, ... trials at once, up to the workers used.
+
+    Entry i is the sum of the bytes of the plan's i + 1 largest trials.
+    """
     sizes = sorted(((_trial_bytes(each), count) for each, count in plan.workload), reverse=True)
     trials = itertools.chain.from_iterable(itertools.starmap(itertools.repeat, sizes))
     return list(itertools.accumulate(itertools.islice(trials, workers_used(plan, workers)))) or [0]
 
 
 def refuse_beyond_memory(plan: Plan) -> None:
+    """Raise an InputError if even one of the plan's trials wouldn't fit in memory."""
     [needed], (limit, whose) = bytes_at_once(plan, 1), memory_limit()
     if needed > limit:
         raise InputError(
@@ -50,6 +54,7 @@ def refuse_beyond_memory(plan: Plan) -> None:
 
 
 def workers_in_memory(plan: Plan, workers: int) -> int:
+    """Return `workers`, or fewer with a warning if that many trials wouldn't fit in memory."""
     needed, (limit, whose) = bytes_at_once(plan, workers), memory_limit()
     if needed[-1] <= limit:
         return workers
@@ -62,25 +67,33 @@ def workers_in_memory(plan: Plan, workers: int) -> int:
 
 
 def workers_on_gpus(plan: Plan, workers: int, device: str) -> int:
-    """Limit the workers to what the GPUs hold. They take GPUs in turn, until the first is full."""
+    """Return `workers`, or fewer with a warning if their networks wouldn't fit on the GPUs.
+
+    Workers are spread over the GPUs in turn, so the first GPU to fill up sets the limit.
+    """
     configs = plan.configs
-    on_gpu = [t for t in configs if t.settings.has_network and (device == "cuda" or not t.is_small)]
+    on_gpu = [
+        config
+        for config in configs
+        if config.settings.has_network and (device == "cuda" or not config.is_small)
+    ]
     if device == "cpu" or not on_gpu or not (gpus := gpu_bytes()):
         return workers
-    each = _GPU_CONTEXT_BYTES + max(map(_network_bytes, on_gpu))
-    fitting = min(max(1, size // each) * len(gpus) + i for i, size in enumerate(gpus))
+    per_trial = _GPU_CONTEXT_BYTES + max(map(_network_bytes, on_gpu))
+    fitting = min(max(1, size // per_trial) * len(gpus) + i for i, size in enumerate(gpus))
     if fitting < workers_used(plan, workers):
         logger.warning(
             "Trials run %d at a time, since each takes about %s of a GPU's memory.",
-            *(fitting, _gib(each)),
+            *(fitting, _gib(per_trial)),
         )
     return min(workers, fitting)
 
 
 def gpu_bytes() -> list[int]:
+    """Return the total memory of each GPU that torch can use, in bytes."""
     has_driver = shutil.which("nvidia-smi") or shutil.which("rocm-smi")
     if not has_driver or importlib.util.find_spec("torch") is None:
-        return []  # which spares this process the import of torch
+        return []  # This avoids the slow import of torch.
     import torch
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -88,7 +101,10 @@ def gpu_bytes() -> list[int]:
 
 
 def memory_limit(root: Path = Path("/")) -> tuple[int, str]:
-    """Return the lowest memory limit on this process, in bytes, and what sets it."""
+    """Return the lowest memory limit on this process in bytes, and words for what imposes it.
+
+    The limit is that of the machine, a cgroup or a Slurm job.
+    """
     limits = [(psutil.virtual_memory().total, "this machine")]
     limits += [(limit, "this container or job") for limit in _cgroup_limits(root)]
     if megabytes := _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm("CPUS_ON_NODE"):
@@ -113,12 +129,13 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
 
 
 def _slurm(name: str) -> int:
+    """Return the environment variable `SLURM_<name>` as an integer, or 0 if it isn't one."""
     value = os.environ.get(f"SLURM_{name}", "")
     return int(value) if value.isdecimal() else 0
 
 
 def _trial_bytes(config: RunConfig) -> int:
-    """Estimate a trial's memory. The estimate errs low, since it can get a study refused."""
+    """Estimate a trial's memory in bytes, erring low since a high estimate can refuse a study."""
     envs = config.settings.n_envs * _BYTES_PER_ENV.get(config.env.family, 0)
     return envs + _buffer_bytes(config) + _network_bytes(config)
 
@@ -162,7 +179,7 @@ def _network_bytes(config: RunConfig) -> int:
         pixels = sum(math.prod(shape[1:]) for shape in shapes)
         per_pixel, features, width = _CONVOLUTIONS[network]
         convolved, sizes = inputs + pixels * per_pixel, [int(pixels * features), width]
-    else:  # the user's own, whose size only running it would tell
+    else:  # The size of the user's own network is unknown until it runs.
         convolved, sizes = 0.0, [inputs]
     weights = sum(math.prod(pair) for pair in itertools.pairwise(sizes))
     batch = settings.minibatch_size

@@ -1,4 +1,8 @@
-"""The plan of a checked study: the trials that it asks for, and what they depend on."""
+"""A study's plan: the trials that it will ask for, their cost, and what they depend on.
+
+The core of a plan is its procedure, a generator that yields batches of trials and is sent their
+records. It only decides what to run, and `launch.py` does the running.
+"""
 
 import functools
 import math
@@ -26,14 +30,18 @@ from longstride.studies.python_values import exact_fields
 from longstride.studies.settings import Study
 
 MAX_TRIALS = 10**6
-MACRO_KEYS = ("macro", "start_from")
+MACRO_KEYS = ("macro", "start_from")  # the settings whose values are macros
+# The settings whose values may be paths.
 PATH_KEYS = ("demos", "traces", "policy", "vec_normalize", "settings_file", "continue_from")
-STUDY_FORMAT = 1  # of study files
+STUDY_FORMAT = 1  # the format version of study files
 _EMULATORS = {"atari": ["ale_py"], "doom": ["vizdoom"]}
 
 
 class Ahead(NamedTuple):
-    """Trials that may be asked for after the next batch. Running them early changes no outcome."""
+    """Trials that a study may ask for after its next batch, which idle workers can start early.
+
+    Running them early changes no outcome.
+    """
 
     trials: list[Trial]
 
@@ -46,30 +54,38 @@ Procedure = Generator[list[Trial] | Decisions | Phase | Ahead | FilmSpec, list[R
 
 @dataclass(frozen=True)
 class Plan:
-    """A study that has passed every check. Making one changes nothing on disk."""
+    """A study that has passed every check and is ready to run. Making one writes no files."""
 
     name: str
     study: Study
     identity: Identity
-    details: dict[str, Any]  # what its own result and page need to know, beside the trials
-    runs: int
+    details: dict[str, Any]  # what the study's result and report need to know beside the trials
+    runs: int  # the number of trials that the study expects to ask for
     procedure: Callable[[RunFolder], Procedure[object]]
-    workload: Sequence[tuple[RunConfig, int]] = ()  # how many trials like each it takes
-    evaluation: Sequence[tuple[RunConfig, int]] = ()  # how many episodes it plays after training
-    batches: Sequence[int] = ()  # the runs in each, where one batch waits for the last
-    seconds: float = math.inf  # the most that it takes, where it has a time limit
-    in_process: bool = False
-    notes: tuple[str, ...] = ()  # warnings for its result
-    outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}  # the files that it hands over
-    code: Mapping[str, UserCode] = field(default_factory=dict)  # beside that of its environments
+    # For estimates of cost: typical runs, each with the number of trials that are like it.
+    workload: Sequence[tuple[RunConfig, int]] = ()
+    # Runs, each with the number of episodes that are played after training.
+    evaluation: Sequence[tuple[RunConfig, int]] = ()
+    batches: Sequence[int] = ()  # the size of each batch, where batches must run one after another
+    seconds: float = math.inf  # the study's time limit
+    in_process: bool = False  # whether trials run in the calling process, and not in workers
+    notes: tuple[str, ...] = ()  # warnings to add to the result
+    # A function from the result to the files to write for the user, by name.
+    outputs: Callable[[Any], Mapping[str, str]] = lambda result: {}
+    # The user's code that trials depend on, apart from environments and settings.
+    code: Mapping[str, UserCode] = field(default_factory=dict)
 
     @property
     def configs(self) -> list[RunConfig]:
+        """The configurations of all the runs in `workload` and `evaluation`."""
         return [config for config, _ in [*self.workload, *self.evaluation]]
 
     @functools.cached_property
     def inputs(self) -> Inputs:
-        """Return what the trials depend on, as far as that is known before they run."""
+        """Digests of the code, packages and data that the trials are known to depend on.
+
+        The files that a trial reads are added to these as it runs.
+        """
         configs, packages = self.configs, {"numpy", "gymnasium"}
         packages.update(name for each in configs for name in _packages_of(each))
         inputs = longstride_inputs() | package_inputs(packages)
@@ -81,25 +97,36 @@ class Plan:
 
     @functools.cached_property
     def all_code(self) -> dict[str, UserCode]:
-        """Return the user's code by name, with the networks, schedules and triggers in settings."""
-        tables = [dict(each) for t in self.configs for each in (t.settings, t.explorer) if each]
+        """The user's code by name: `code`, and the networks, schedules and triggers in settings."""
+        tables = [
+            dict(each)
+            for config in self.configs
+            for each in (config.settings, config.explorer)
+            if each
+        ]
         named = {plugins.name_of(code): code for table in tables for code in code_in(table)}
         return {**self.code, **{name: UserCode(code) for name, code in named.items()}}
 
     @property
     def claim(self) -> Claim:
+        """What a run folder must match for this study to use it. `--unchecked` omits the inputs."""
         return Claim(
             self.identity, None if getattr(self.study, "unchecked", False) else self.inputs
         )
 
     def forget_side_effects(self) -> None:
+        """Record that changes which the user's code made to itself don't make its trials stale."""
         for code in {*self.all_code.values(), *(each.env.code for each in self.configs)}:
             code.forget_side_effects()
 
 
 def _packages_of(config: RunConfig) -> Iterator[str]:
+    """Yield the packages, beyond NumPy and Gymnasium, whose versions can change a run's outcome."""
     yield from _EMULATORS.get(config.env.family, ())
-    yield from ["envpool"] * config.env.is_envpool + ["torch"] * config.uses_torch
+    if config.env.is_envpool:
+        yield "envpool"
+    if config.uses_torch:
+        yield "torch"
     if config.settings.library == "longstride" and config.settings.has_network:
         yield from ("numba", "scipy")
     if extra := learner_kind(config.learner).extra:
@@ -107,6 +134,7 @@ def _packages_of(config: RunConfig) -> Iterator[str]:
 
 
 def code_in(settings: Mapping[str, Any]) -> Iterator[Any]:
+    """Yield the classes and functions among the values of nested settings."""
     for value in settings.values():
         if isinstance(value, Mapping):
             yield from code_in(value)
@@ -115,10 +143,13 @@ def code_in(settings: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def study_toml(study: Study) -> str:
-    """Return the study file that repeats a study, with macros inlined in place of their files."""
+    """Return the text of a TOML study file that repeats this study.
+
+    Macro files are replaced by their macros, and other paths are made absolute.
+    """
 
     def inlined(value: Any, key: str = "") -> Any:
-        if key in ("settings", "env_args", "wrappers"):  # whose keys are the user's
+        if key in ("settings", "env_args", "wrappers"):  # Their keys are the user's, not ours.
             return value
         if isinstance(value, dict):
             is_macros = key in MACRO_KEYS
@@ -130,6 +161,7 @@ def study_toml(study: Study) -> str:
         return inline_file(value) if key in MACRO_KEYS and isinstance(value, str) else value
 
     given = study.model_fields_set
+    # A study of logged traces trains nothing, so it states only what the user gave.
     values = {k: v for k, v in study.plain().items() if k in given or "traces" not in given}
     values |= {key: value for key, value in exact_fields(study).items() if key in values}
     values = {key: value for key, value in values.items() if value not in ([], {})}
@@ -141,13 +173,18 @@ def study_toml(study: Study) -> str:
 
 
 def limit_trials(count: int) -> int:
+    """Return `count`, or raise an InputError if it is more trials than a study may have."""
     if count > MAX_TRIALS:
         raise InputError(f"This study has {count:,} trials, over the limit of {MAX_TRIALS:,}.")
     return count
 
 
 def stop_if_all_failed(records: Sequence[Record]) -> None:
-    """Stop a study that has no runs left, or whose runs can't be given equal budgets."""
+    """Raise a StudyError if every one of these runs failed.
+
+    It is also raised if the user's own trainer stopped before its budget in any run, since the runs
+    could then not be compared fairly.
+    """
     for record in records:
         if STOPPED_EARLY in (cause := cause_of(record.error) if record.error else ""):
             raise StudyError(cause)

@@ -1,8 +1,8 @@
-"""Keep the values that only Python has, such as None or a tuple, from changing in a study's files.
+"""Store values that TOML and JSON lack, such as tuples, in a study's files without change.
 
 The arguments of an environment, a wrapper or the user's own trainer can be anything. A study file
 holds such a value as `{ __python__ = "(1, 2)" }`, which is parsed and never run. A command line
-can't hold it, so the next command is then a call in Python.
+can't hold it, so the next command that a result suggests is then a call in Python.
 """
 
 import ast
@@ -23,7 +23,11 @@ PYTHON_ONLY = "python_only"  # the key of a stored study that lists where it has
 
 
 def stored_study(study: Study) -> dict[str, Any]:
-    """Return a study as JSON data, with the places where that is not what it was given."""
+    """Return a study's settings as JSON data, for `study.json`.
+
+    If JSON can't hold some values exactly, their [field, key] places are listed under
+    `PYTHON_ONLY`.
+    """
     places = [
         [field, key]
         for field, value in exact_fields(study).items()
@@ -34,7 +38,7 @@ def stored_study(study: Study) -> dict[str, Any]:
 
 
 def exact_fields(study: Study) -> dict[str, Any]:
-    """Return the fields that can hold any value, in the form that a study file gives them."""
+    """Return the study's non-empty fields that can hold arbitrary values, encoded by `for_toml`."""
     given = dict(study)
     learners = given.get("learner") or ()
     learners = learners if isinstance(learners, tuple) else [learners]
@@ -64,7 +68,12 @@ def exact_fields(study: Study) -> dict[str, Any]:
 
 
 def for_toml(value: Any, is_checked: bool = False) -> Any:
-    """Return a value in TOML's types, with a `__python__` table for each part that has none."""
+    """Convert a value to TOML's types, with a `__python__` table for each part that TOML lacks.
+
+    Such a table holds a Python literal, or a placeholder such as `<ndarray>` that can't be read
+    back. `is_checked` says that a settings class will validate the value, so a tuple can be written
+    as a list, and a class or function as its name.
+    """
     if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         return {key: for_toml(each, is_checked) for key, each in value.items()}
     if type(value) is list or (is_checked and isinstance(value, tuple)):
@@ -81,7 +90,7 @@ def for_toml(value: Any, is_checked: bool = False) -> Any:
 
 
 def from_toml(value: Any, key: str = "") -> Any:
-    """Return a study file's value with its `__python__` tables parsed."""
+    """Undo `for_toml` by parsing a value's `__python__` tables. `key` names the value in errors."""
     if isinstance(value, list):
         return [from_toml(each, key) for each in value]
     if not isinstance(value, dict):
@@ -98,7 +107,7 @@ def from_toml(value: Any, key: str = "") -> Any:
 
 
 def _literal(value: Any) -> str:
-    """Write a value for `ast.literal_eval`, which knows infinity only as a number too large."""
+    """Return a value as source for `ast.literal_eval`, with infinity written as 1e999."""
     if isinstance(value, float):
         return repr(float(value)).replace("inf", "1e999")
     if isinstance(value, dict):
@@ -110,6 +119,7 @@ def _literal(value: Any) -> str:
 
 
 def _has_python(value: Any) -> bool:
+    """Tell whether a value from `for_toml` has a `__python__` table at any depth."""
     if isinstance(value, dict):
         return PYTHON in value or any(map(_has_python, value.values()))
     return isinstance(value, list) and any(map(_has_python, value))

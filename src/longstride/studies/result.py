@@ -35,8 +35,8 @@ NO_EPISODE_ADVICE = (
     "such as --env-arg max_episode_steps=1000."
 )
 _FEW_EPISODES = 32
-_UNEVEN_PACE = 1.5
-_ADVICE = {
+_UNEVEN_PACE = 1.5  # the ratio of gradient steps between variants that deserves a warning
+_LENGTH_WARNINGS = {
     "too short": "The runs of {} look too short to tell variants apart: the agents did not clearly "
     "improve on their first episodes. Raise the steps.",
     "too long": "The runs of {} look too long to tell variants apart: all reached the same level "
@@ -46,11 +46,13 @@ _ADVICE = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Result:
+    """The base class of every study's result, with the fields that all of them have."""
+
     subject: str  # such as "ppo on CartPole-v1"
-    runs: int  # the trials that the study asked for
-    runs_reused: int = dataclasses.field(compare=False)  # those that the folder held already
+    runs: int  # the number of trials that the study asked for
+    runs_reused: int = dataclasses.field(compare=False)  # how many of them were already stored
     env_steps: int  # primitive steps of training, over all of its trials
-    evaluation_env_steps: int = 0  # those that scored the deployed agents, beside the budget
+    evaluation_env_steps: int = 0  # primitive steps of evaluation, which the budget doesn't count
     finished: bool
     warnings: tuple[str, ...]
     folder: Path | None = dataclasses.field(compare=False)
@@ -63,7 +65,7 @@ class Result:
         return fields | {"folder": self.folder and str(self.folder)}
 
     def sentence(self) -> str:
-        """State the finding, which the terminal and the report both lead with."""
+        """Return the main finding as a sentence, which opens the printed result and the report."""
         raise NotImplementedError
 
     def lines(self) -> list[str]:
@@ -71,9 +73,11 @@ class Result:
         return [self.sentence()]
 
     def gain_rows(self) -> list[GainRow]:
+        """Return the rows of the table of gains over the baseline, if the study has one."""
         return []
 
     def _repr_html_(self) -> str:
+        """Return the result as HTML, which a Jupyter notebook displays."""
         return self._as_html(self.lines())
 
     def _as_html(self, lines: Sequence[str], command: str | None = None) -> str:
@@ -83,7 +87,7 @@ class Result:
 
 
 def uses_of_agent(folder: Path | None, learner: str | None) -> dict[str, str]:
-    """Return the code for each thing that can be done with a folder's agent, by its purpose."""
+    """Return code snippets that load or export the folder's trained agent, keyed by a caption."""
     if folder is None or learner not in LEARNERS:  # The user's own trainer leaves no agent.
         return {}
     uses = {"Use it in Python": f"agent = longstride.load_agent({str(folder)!r})"}
@@ -94,14 +98,17 @@ def uses_of_agent(folder: Path | None, learner: str | None) -> dict[str, str]:
 
 
 def glossary_lines(texts: Sequence[str]) -> list[str]:
-    """Explain the kinds of stride and of exploring that these lines of a summary name."""
+    """Return lines that define the terms for strides and explorers which occur in `texts`."""
     terms = terms_in(texts, METHODS).items()
     lines = [line for term, meaning in terms for line in paragraph(f"{term}: {meaning}", "  ")]
     return ["", *lines] if lines else []
 
 
 def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
-    """Return the fields that every result has. `warnings` follow those about the trials."""
+    """Return the fields of the base Result for a run folder's contents, as keyword arguments.
+
+    `warnings` are added after the general warnings about the trials.
+    """
     details = run.header.details
     warnings = [*warnings, *details.get("environment_notes", ()), *details.get("notes", ())]
     stale = []
@@ -131,7 +138,8 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
         warnings.append(f"The study has not finished. This shows its {done} runs so far.")
     for cause, count in Counter(cause_of(e.error) for e in records if e.error).most_common(3):
         warnings.append(f"{count} of {len(records)} runs failed and have no score: {cause}")
-    # Runs that were meant to be short say nothing about the length of the others.
+    # Runs that were meant to be short say nothing about the length of the others. Only folders of
+    # earlier formats have pilots and cut runs.
     records = [
         e for e in records if e.labels.role not in ("pilot", "race") and not e.measures.is_cut
     ]
@@ -164,32 +172,39 @@ def _trial_warnings(records: Sequence[Record], finished: bool) -> list[str]:
 
 
 def length_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
-    """Warn of runs that are too short or too long to tell variants apart.
+    """Return warnings about runs that are too short or too long to tell variants apart.
 
-    `cases` maps each case's name to the records of each of its variants.
+    `cases` maps a name, such as "ppo on CartPole-v1", to the records of each variant run there.
     """
-    found = defaultdict(list)
+    names_by_finding = defaultdict(list)
     for name, variants in cases.items():
         if finding := length_of(variants):
-            found[finding].append(name)
-    return [_ADVICE[finding].format(", ".join(names)) for finding, names in found.items()]
+            names_by_finding[finding].append(name)
+    return [
+        _LENGTH_WARNINGS[finding].format(", ".join(names))
+        for finding, names in names_by_finding.items()
+    ]
 
 
 def length_of(variants: Sequence[Sequence[Record]]) -> Length | None:
+    """Return "too short" or "too long" if the runs' length hides differences, or else None.
+
+    `variants` has the records of each variant that is compared.
+    """
     curves = [curves_from_start(records) for records in variants]
     return diagnose(curves) if curves and all(curves) else None
 
 
 def deployed_gain(records: Sequence[Record], baseline: Sequence[Record]) -> Gain | None:
-    """Return the gain in the deployed return, where the runs measured one."""
+    """Return the gain over the baseline in the trained agents' evaluation return, if measured."""
     measured = gain(deployed_returns(records), deployed_returns(baseline), "evaluation")
     return None if measured.mean is None else measured
 
 
 def pace_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
-    """Warn of variants that made very different numbers of gradient steps.
+    """Return warnings about compared variants that made very different numbers of gradient steps.
 
-    `cases` maps each case's name to the records of each of its variants.
+    `cases` maps a name, such as "ppo on CartPole-v1", to the records of each variant run there.
     """
     warnings = []
     for name, variants in cases.items():
@@ -206,13 +221,19 @@ def pace_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str]:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class AdvisedResult(Result):
-    advice: Advice | None = None  # None while there is nothing to go by
+    """The base class for results that advise the user what to do next."""
+
+    advice: Advice | None = None  # None until there is evidence to base it on
     reason: str = ""  # the advice in words
-    next_command: str | None = None  # without --out
+    next_command: str | None = None  # the command that follows the advice, without --out
+    # How many times sooner the variant reaches the baseline's final return.
     speedup: Estimate | None = None
 
     def command(self) -> str | None:
-        """Return the next command. More seeds go into the same folder, to reuse its runs."""
+        """Return the next command as it is shown to the user.
+
+        If the advice is more seeds, `--out` names this study's folder, so that its runs are reused.
+        """
         command = self.next_command
         if command and command.startswith("longstride ") and self.advice == "more-seeds":
             return f"{command} --out {quoted(str(self.folder))}"
@@ -229,7 +250,10 @@ class AdvisedResult(Result):
 def reason_for(
     advice: Advice, evidence: Evidence, name: str, speedup: Estimate | None, steps: int = 0
 ) -> str:
-    """Put the advice on the variant `name` into words. `steps` is a run's length, if known."""
+    """Return the sentences that explain the advice about the variant `name`.
+
+    `steps` is the length of a run, or 0 if that is unknown.
+    """
     if advice == "use":
         return f"Use {name}.{_how_much_sooner(speedup)}"
     if advice == "more-seeds":
@@ -251,6 +275,7 @@ def reason_for(
 
 
 def length_reason(advice: Advice, steps: int) -> str:
+    """Return the sentences that advise more or fewer steps than the present `steps` per run."""
     count = f", such as {_next_steps(advice, steps):,}" if steps else ""
     if advice == "more-steps":
         return f"No agent has clearly learnt anything yet. Give the runs more steps{count}."
@@ -258,7 +283,10 @@ def length_reason(advice: Advice, steps: int) -> str:
 
 
 def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: int) -> str | None:
-    """Return the command for the same study with longer or shorter runs."""
+    """Return the command for the same study with longer or shorter runs, as `advice` says.
+
+    `steps` is the present length of a run. If it is 0, for unknown, the result is None.
+    """
     changes = {"steps": _next_steps(advice, steps)}
     if study.get("time") and advice == "more-steps":
         changes["time"] = round(STEP_FACTOR * study["time"])
@@ -266,7 +294,10 @@ def rerun_command(kind: str, study: Mapping[str, Any], advice: Advice, steps: in
 
 
 def train_command(study: Mapping[str, Any], variant: Mapping[str, Any], **agent: Any) -> str:
-    """Return the command that trains a variant. `agent` gives the env, learner, steps and so on."""
+    """Return the `longstride train` command that trains one variant with a study's settings.
+
+    `agent` overrides those settings, for example with the `env`, `learner` and `steps`.
+    """
     shared = {
         **study,
         **dict.fromkeys(("macro", "repeat", "durations", "explore", "scale", "seed")),
@@ -281,6 +312,7 @@ def _next_steps(advice: Advice, steps: int) -> int:
 
 
 def _how_much_sooner(speedup: Estimate | None) -> str:
+    """Return a sentence that states the speed-up, or "" if there is none."""
     if speedup is None or not speedup.mean:
         return ""
     ends = f" (95% interval {speedup.low:.1f} to {speedup.high:.1f})" if speedup.high else ""

@@ -1,4 +1,7 @@
-"""Hand a study's settings out to the learners and strategies that take them."""
+"""Distribute a study's `--set` settings among the learners and search strategies that it uses.
+
+A taker is anything that accepts settings: a learner, a strategy, or the user's own trainer.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -10,13 +13,15 @@ from longstride.search.strategies import STRATEGIES
 
 
 class _AnyKey(list):
-    """The keys of a function that takes any keyword."""
+    """A collection that contains every key, for a trainer that takes `**kwargs`."""
 
     def __contains__(self, key: object) -> bool:
         return True
 
 
 def learner_keys(*learners: str) -> dict[str, Collection[str]]:
+    """Return the names of the settings that each of these learners accepts, by learner."""
+
     def keys_of(learner: str) -> Collection[str]:
         if not isinstance(learner, OwnLearner):
             return LEARNERS[learner].settings.model_fields
@@ -30,15 +35,19 @@ def route_settings(
     takers: Mapping[str, Collection[str]],
     named_only: Collection[str] = (),
 ) -> dict[str, dict[str, Any]]:
-    """Hand settings out: `ppo.n_steps` to one taker, and `n_steps` to all that have it.
+    """Split the user's settings into a dictionary for each learner or strategy that takes them.
 
-    `takers` gives the keys of each. Those in `named_only` get only the settings that name them.
+    `takers` maps each one's name to the keys that it accepts. A key such as `n_steps` goes to all
+    that accept it, and `ppo.n_steps` goes only to `ppo`, where it overrides the former. Those in
+    `named_only` get only the keys that are prefixed with their name. A key that nobody takes raises
+    an InputError.
     """
     routed: dict[str, dict[str, Any]] = {taker: {} for taker in [*takers, *named_only]}
     by_name = {fold(taker): taker for taker in routed}
     others = {fold(name) for name in [*LEARNERS, *STRATEGIES]}
     paths = list(setting_paths(given))
-    for path, value in sorted(paths, key=lambda pair: fold(pair[0][0]) in by_name):  # named last
+    # Settings that name their taker come last, so that they override the general ones.
+    for path, value in sorted(paths, key=lambda pair: fold(pair[0][0]) in by_name):
         if fold(path[0]) in by_name and len(path) > 1:
             receivers, path = [by_name[fold(path[0])]], path[1:]
         elif fold(path[0]) in others and len(path) > 1:
@@ -61,7 +70,10 @@ def route_settings(
 
 
 def names_given(given: Mapping[str, Any], taker: str) -> Iterator[str]:
-    """Yield the names of the settings that are addressed to this taker, or to no taker."""
+    """Yield the top-level name of each given setting, after removing any prefix `<taker>.`.
+
+    A setting that is prefixed with another taker's name yields that name.
+    """
     for path, _ in setting_paths(given):
         yield _key(path[1] if fold(path[0]) == fold(taker) and len(path) > 1 else path[0])
 
@@ -71,6 +83,10 @@ def _key(name: str) -> str:
 
 
 def setting_paths(table: Mapping[str, Any]) -> Iterator[tuple[list[str], Any]]:
+    """Flatten nested tables and dotted keys into (path, value) pairs.
+
+    Both `{"ppo.n_steps": 64}` and `{"ppo": {"n_steps": 64}}` give `(["ppo", "n_steps"], 64)`.
+    """
     for key, value in table.items():
         path = [part.strip() for part in key.split(".")]
         if isinstance(value, Mapping) and value and all(isinstance(k, str) for k in value):

@@ -1,4 +1,8 @@
-"""The settings of each kind of study. A field is also a flag, a keyword and a study file's key."""
+"""The settings of each kind of study, and the options for running one.
+
+Each field is defined once, and serves as a Python keyword, a key of study files and, if it is
+annotated with a `Flag`, a command-line flag. A flag's help text also documents the keyword.
+"""
 
 import inspect
 import json
@@ -19,37 +23,52 @@ from longstride.macros.parsing import MAX_LENGTH, NO_MACRO
 from longstride.search.strategy import DEFAULT_STRATEGY, MIN_LENGTH
 from longstride.variant import Repeat, VariantTable, as_table, origin_of
 
-ENV_HELP = "A built-in, an Atari game, a Gymnasium id, module:Id or module:factory."
-MACRO_HELP = "Such as LEFT,LEFT,FIRE, LEFT*16 or holds:16; several joined by +; or a macro.json."
-DURATIONS_HELP = "The agent picks how long each action lasts: 1, 2, 4 and so on up to K steps."
-TRUST_HELP = "Let files name any code, beyond your own and environments, wrappers and networks."
+ENV_HELP = (
+    "The environment: a built-in name, an Atari game, a Gymnasium id, module:Id or module:factory."
+)
+MACRO_HELP = (
+    "A macro, which is a sequence of actions that the agent can choose as one action. Write it "
+    "like LEFT,LEFT,FIRE or LEFT*16, or give a macro.json. holds:16 adds a 16-step macro for "
+    "each action, and + joins several macros."
+)
+DURATIONS_HELP = "Let the agent pick how long each action lasts: 1, 2, 4 and so on up to K steps."
+TRUST_HELP = (
+    "Let the files that are opened name any code to run. Otherwise they may name only your own "
+    "code, and environment, wrapper and network classes."
+)
 PAIRS = "KEY=VALUE"
 DEFAULT_BUDGET = 14
-_RECIPE = ("learner", "steps", "env_args", "wrappers", "actions", "rescale")  # of `tune`'s folder
+# The settings that `train --variant` takes over from a folder of `tune`.
+_RECIPE = ("learner", "steps", "env_args", "wrappers", "actions", "rescale")
 
 
 @dataclass(frozen=True)
 class Flag:
-    """A field's form on the command line. A field without one is only a keyword and a key."""
+    """An annotation that makes a field a command-line flag, and gives its help text."""
 
-    metavar: str
+    metavar: str  # the placeholder for the value in --help
     help: str
-    name: str = ""  # where it isn't the field's own
+    name: str = ""  # the flag's name, if it differs from the field's
     is_repeatable: bool = False
-    is_argument: bool = False
+    is_argument: bool = False  # whether it is a positional argument
 
 
 Env = Annotated[Any, Flag("ENV", ENV_HELP, is_argument=True)]
 _LEARNERS = "See `longstride list`, or give your own trainer as module:function."
-LEARNER_HELP = f"{_LEARNERS} [default: ppo, and a2c on the papers' environments]"
+LEARNER_HELP = f"The RL algorithm. {_LEARNERS} [default: ppo, or a2c on built-ins and Atari]"
 Learner = Annotated[Any, Flag("NAME", LEARNER_HELP)]
 Macros = Annotated[Any, Flag("MACRO", MACRO_HELP, is_repeatable=True)]
 Explore = Annotated[
-    Any, Flag("NAME", "Such as switching:rate=0.01 for dqn, or persistent for ppo.")
+    Any,
+    Flag(
+        "NAME",
+        "How the agent explores, such as switching:rate=0.01 for dqn, or persistent for ppo.",
+    ),
 ]
 
 
 def _seeds_or_auto(value: object) -> object:
+    """Parse the value of `--confirm`, which is a count or "auto"."""
     if isinstance(value, str) and value.strip().lower() == "auto":
         return "auto"
     try:
@@ -61,113 +80,174 @@ def _seeds_or_auto(value: object) -> object:
 Confirm = Annotated[
     Annotated[int, Field(ge=0)] | Literal["auto"],
     BeforeValidator(_seeds_or_auto),
-    Flag("SEEDS|auto", "Fresh seeds for the verdict; auto adds them until it is clear."),
+    Flag(
+        "SEEDS|auto",
+        "The number of fresh seeds on which to test the winner against the baseline. "
+        "auto adds seeds until the verdict is clear, and 0 skips the test.",
+    ),
 ]
 Seed = Annotated[Count, Field(lt=2**63)]
 Settings = Annotated[
-    dict[str, Any], Flag(PAIRS, "A setting, such as n_envs=8 or ppo.n_steps=64.", "set", True)
+    dict[str, Any],
+    Flag(
+        PAIRS,
+        "A hyperparameter, such as n_envs=8, or ppo.n_steps=64 for one learner only.",
+        "set",
+        True,
+    ),
 ]
-EnvArgs = Annotated[dict[str, Any], Flag(PAIRS, "An environment argument.", "env-arg", True)]
+EnvArgs = Annotated[
+    dict[str, Any],
+    Flag(PAIRS, "A keyword argument for the environment's constructor.", "env-arg", True),
+]
 Wrappers = Annotated[
-    Many[Any], Flag("module:Name", "A wrapper for each copy of the environment.", "wrapper", True)
+    Many[Any],
+    Flag(
+        "module:Name",
+        "A Gymnasium wrapper to apply to each copy of the environment.",
+        "wrapper",
+        True,
+    ),
 ]
 Roles = Annotated[
     dict[str, str],
     Flag(
-        PAIRS, "What a column of the CSV file is, such as arena=env or host=ignore.", "role", True
+        PAIRS,
+        "What a column of the CSV file means, as TITLE=ROLE, such as arena=env or host=ignore.",
+        "role",
+        True,
     ),
 ]
 
 Unchecked = Annotated[
-    bool, Flag("", "Train although the first steps fail their check, and reuse stale trials.")
+    bool,
+    Flag(
+        "",
+        "Train even if the environment fails the check of its first steps, and reuse stored "
+        "runs even if their code or data has changed.",
+    ),
 ]
 GivenVariant = Annotated[VariantTable, BeforeValidator(as_table)]
 Actions = Annotated[
     Any,
     BeforeValidator(parse_actions),
-    Flag("N|LIST", "For actions that aren't Discrete: levels a dimension, or [[-1],[1]]."),
+    Flag(
+        "N|LIST",
+        "Discretise an action space that isn't Discrete. Give the number of levels for each "
+        "dimension, or a list of actions such as [[-1],[1]].",
+    ),
 ]
 
 
 class Study(Model):
-    """What a study is. A subclass's docstring is its command's help."""
+    """The base class for a study's settings. A subclass's docstring is its command's help text."""
 
     kind: ClassVar[str]
-    options: ClassVar[tuple[str, ...] | None] = None  # those that apply to it, if not all
+    # The names of the Options that apply, if not all.
+    options: ClassVar[tuple[str, ...] | None] = None
 
-    seed: Annotated[Seed, Flag("N", "The root of every seed.")] = 0
+    seed: Annotated[Seed, Flag("N", "The seed from which the seeds of all runs are derived.")] = 0
     settings: Settings = Field(default_factory=dict)
 
     def plain(self) -> dict[str, Any]:
+        """Return the settings as JSON data, with classes and functions replaced by their names."""
         return as_plain(dict(self))
 
 
 class EnvironmentStudy(Study):
+    """The settings shared by all studies that train agents on environments."""
+
     steps: Annotated[
         PositiveCount | None,
-        Flag("COUNT", "Steps of each run, such as 200k or 5M. [default: by environment]"),
+        Flag(
+            "COUNT", "The training steps of each run, such as 200k or 5M. [default: by environment]"
+        ),
     ] = None
     settings_file: Annotated[
-        Path | None, Flag("FILE.yml", "An RL Zoo file, for an sb3: learner.", "settings")
+        Path | None,
+        Flag("FILE.yml", "An RL Zoo hyperparameter file, for an sb3: learner.", "settings"),
     ] = None
     env_args: EnvArgs = Field(default_factory=dict)
     wrappers: Wrappers = ()
     actions: Actions = None
     rescale: Annotated[
-        bool, Flag("", "Map observations with very narrow or wide bounds to -1..1.")
+        bool, Flag("", "Rescale observations whose bounds are very narrow or wide to -1..1.")
     ] = False
     unchecked: Unchecked = False
-    scale: Annotated[float, Field(gt=0)] = 1.0  # of step counts and evaluation episodes
-    entry_wrappers: int | None = None  # how many of the first wrappers are an RL Zoo entry's
+    scale: Annotated[float, Field(gt=0)] = 1.0  # a factor on steps and evaluation episodes
+    entry_wrappers: int | None = None  # how many of the first wrappers came from an RL Zoo file
 
     @property
     def has_macros(self) -> bool:
-        """Tell whether any agent may need named actions. If so, all of them get those."""
+        """Whether any of the study's agents may use macros.
+
+        Macros need discrete actions. If this is true, all agents get them, so that they compare
+        fairly.
+        """
         return True
 
     def scaled(self, count: int) -> int:
+        """Return a count multiplied by `scale`. A positive count stays at least 1."""
         return max(1, round(count * self.scale)) if count else 0
 
 
 class Options(Model):
-    """The options for running a study.
+    """The options that say where and how a study runs, such as its folder, workers and device.
 
     They affect results only through rounding, which depends on the device and on `train`'s cores.
     """
 
-    out: Annotated[Path | None, Flag("DIR", "The run folder. [default: under runs/]")] = None
-    workers: Annotated[
-        Annotated[int, Field(ge=1, le=4096)] | None, Flag("N", "Cores to use. [default: all]")
+    out: Annotated[
+        Path | None,
+        Flag(
+            "DIR",
+            "The folder for the results. The same study resumes in it. [default: under runs/]",
+        ),
     ] = None
-    device: Annotated[str, Flag("auto|cpu|cuda", "Where networks run.")] = "auto"
-    cluster: Annotated[Any, Flag("ADDRESS", "A Dask scheduler: tcp://HOST:PORT.")] = None
+    workers: Annotated[
+        Annotated[int, Field(ge=1, le=4096)] | None,
+        Flag("N", "The number of CPU cores to use. [default: all]"),
+    ] = None
+    device: Annotated[
+        str, Flag("auto|cpu|cuda", "Where networks run. auto uses a GPU only for large networks.")
+    ] = "auto"
+    cluster: Annotated[
+        Any, Flag("ADDRESS", "Run on the Dask cluster whose scheduler is at tcp://HOST:PORT.")
+    ] = None
     checkpoints: Annotated[
-        Path | None, Flag("DIR", "A folder for checkpoints that a cluster's workers share.")
+        Path | None,
+        Flag("DIR", "A folder for checkpoints, which all of a cluster's workers can reach."),
     ] = None
     checkpoint_every: Annotated[
-        float, Field(gt=0), Flag("SECONDS", "How often a long trial is saved.")
+        float, Field(gt=0), Flag("SECONDS", "The seconds between a long run's checkpoints.")
     ] = 120
     trial_time: Annotated[
-        Seconds | None, Flag("TIME", "A trial that takes longer, such as 30m, counts as crashed.")
+        Seconds | None,
+        Flag(
+            "TIME",
+            "A time limit for each run, such as 30m. A run that exceeds it counts as crashed.",
+        ),
     ] = None
-    tensorboard: Annotated[bool, Flag("", "Also log curves for TensorBoard.")] = False
+    tensorboard: Annotated[bool, Flag("", "Also log learning curves for TensorBoard.")] = False
     trust: Annotated[bool, Flag("", TRUST_HELP)] = False
-    progress: bool = True  # on stderr
+    progress: bool = True  # whether to show progress on stderr
 
     @property
     def cores(self) -> int:
-        import loky  # which `--help` need not wait for
+        """The number of cores to use: `workers` if given, or else all that are available."""
+        import loky  # It is imported here so that `--help` starts quickly.
 
         return self.workers or loky.cpu_count()
 
 
 def option_flags(model: type[Study]) -> dict[str, Flag]:
+    """Return the flags of the Options that apply to this kind of study, by field name."""
     flags = flags_of(Options)
     return {name: flags[name] for name in model.options or flags}
 
 
 def flags_of(model: type[Model]) -> dict[str, Flag]:
-    """Return the flags by field name, with a study's own before those that it inherits."""
+    """Return a settings class's flags by field name, with its own before those that it inherits."""
     names = [name for each in model.__mro__ for name in inspect.get_annotations(each)]
     fields = {name: model.model_fields[name] for name in names if name in model.model_fields}
     return {
@@ -182,7 +262,6 @@ def as_plain(value: Any) -> Any:
     """Convert a value to JSON's types, replacing classes and functions by their names."""
 
     def stand_in(item: Any) -> Any:
-
         if callable(item):
             return plugins.name_of(item)
         return item.tolist() if hasattr(item, "tolist") else str(item)
@@ -194,8 +273,8 @@ def _none_if_auto(value: object) -> object:
     return None if isinstance(value, str) and value.strip().lower() == "auto" else value
 
 
-def _listed(value: Any) -> Any:
-    """Convert demos to a file's path, or to lists that JSON can hold."""
+def _parse_demos(value: Any) -> Any:
+    """Convert the `demos` setting to a path as text, or to a list of actions for each episode."""
     if isinstance(value, str | os.PathLike):
         return str(value)
     try:
@@ -205,40 +284,64 @@ def _listed(value: Any) -> Any:
 
 
 class TuneStudy(EnvironmentStudy):
-    """Race learners, settings and strides, confirm the best, and hand over its agent."""
+    """Find the learner, settings and action lengths that learn best, and save a trained agent."""
 
     kind = "tune"
 
     env: Env
-    learner: Annotated[Any, Flag("NAME", f"auto races all of ours that fit. {_LEARNERS}")] = "auto"
+    learner: Annotated[
+        Any,
+        Flag(
+            "NAME",
+            f"The RL algorithm. auto tries the built-in ones that suit the task. {_LEARNERS}",
+        ),
+    ] = "auto"
     steps: Annotated[
         PositiveCount | None,
         BeforeValidator(_none_if_auto),
-        Flag("COUNT|auto", "Steps of each run. [default: by environment and --time]"),
+        Flag(
+            "COUNT|auto", "The training steps of a full run. [default: by environment and --time]"
+        ),
     ] = None
     budget: Annotated[
         Annotated[PositiveCount, Field(ge=2)] | None,
-        Flag("RUNS", f"Runs' worth of steps before the confirmation. [default: {DEFAULT_BUDGET}]"),
+        Flag(
+            "RUNS",
+            "The training to spend on choosing a winner, counted in full runs. The test on "
+            f"fresh seeds comes on top. [default: {DEFAULT_BUDGET}]",
+        ),
     ] = None
     time: Annotated[
         Seconds | None,
-        Flag("TIME", "Wall time, such as 90s, 10m or 1.5h. Half of it trains the agent."),
+        Flag(
+            "TIME",
+            "The wall time to take, such as 90s, 10m or 1.5h. At least half of it goes to "
+            "training the final agent.",
+        ),
     ] = None
     demos: Annotated[
-        Any, BeforeValidator(_listed), Flag("FILE.csv", "Good episodes to mine macros from.")
+        Any,
+        BeforeValidator(_parse_demos),
+        Flag("FILE.csv", "Good episodes, whose frequent action sequences are tried as macros."),
     ] = None
     roles: Roles = Field(default_factory=dict)
     confirm: Confirm = "auto"
 
     @property
     def has_macros(self) -> bool:
-        """Return False, so that a learner that can keep a Box does, unless given a codebook."""
+        """False, so that learners act in a Box directly unless the user asks to discretise it."""
         return False
 
 
 class Searching(Study):
-    budget: Annotated[PositiveCount, Flag("RUNS", "Training runs to search with.")] = 50
-    strategy: Annotated[Any, Flag("NAME", "See `longstride list`.")] = DEFAULT_STRATEGY
+    """The settings shared by the studies that search for a macro: `search` and `optimize`."""
+
+    budget: Annotated[
+        PositiveCount, Flag("RUNS", "The number of training runs that the search may use.")
+    ] = 50
+    strategy: Annotated[Any, Flag("NAME", "The search algorithm. See `longstride list`.")] = (
+        DEFAULT_STRATEGY
+    )
     max_length: Annotated[
         int, Field(ge=MIN_LENGTH, le=MAX_LENGTH), Flag("N", "The most actions in a macro.")
     ] = 8
@@ -247,7 +350,7 @@ class Searching(Study):
 
 
 class SearchStudy(Searching, EnvironmentStudy):
-    """Find a macro, and confirm its gain on fresh seeds."""
+    """Search for a macro that speeds up learning, and test its gain on fresh seeds."""
 
     kind = "search"
 
@@ -257,6 +360,8 @@ class SearchStudy(Searching, EnvironmentStudy):
 
 
 class OptimizeStudy(Searching):
+    """The settings of `optimize`, which searches for the macro that a function rates best."""
+
     kind = "optimize"
 
     fitness: Callable[..., Any]
@@ -272,33 +377,41 @@ class TrainStudy(EnvironmentStudy):
     env: Env
     learner: Learner = None
     macro: Macros = None
-    repeat: Annotated[Repeat, Flag("K", "The primitive steps that each action lasts.")] = 1
+    repeat: Annotated[Repeat, Flag("K", "Repeat each action for K steps of the environment.")] = 1
     durations: Annotated[Repeat, Flag("K", DURATIONS_HELP)] = 1
     explore: Explore = None
     variant: Annotated[
         GivenVariant | None,
-        Flag("FILE|DIR", "A variant file, or tune's folder, to train as advised."),
+        Flag(
+            "FILE|DIR",
+            "A variant file to train with, or a folder of tune, to train what it advised.",
+        ),
     ] = None
     continue_from: Annotated[
-        Annotated[Path, BeforeValidator(lambda found: getattr(found, "folder", found))] | None,
+        Annotated[Path, BeforeValidator(lambda given: getattr(given, "folder", given))] | None,
         Flag("DIR", "A folder of tune or train, whose agent is trained for --steps more."),
     ] = None
     time: Annotated[
-        Seconds | None, Flag("TIME", "Train for about this long, such as 10m. --steps is a limit.")
+        Seconds | None,
+        Flag("TIME", "Train for about this long, such as 10m. --steps is then an upper limit."),
     ] = None
 
     @model_validator(mode="before")
     @classmethod
     def _with_recipe(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """The variant from `tune` is all that it advised. Whatever else is given goes over that."""
-        found = values.get("variant")
-        found = found[0] if isinstance(found, list) and len(found) == 1 else found
-        found = getattr(found, "folder", found)
-        if not isinstance(found, str | os.PathLike) or str(found).lstrip().startswith("{"):
+        """If `variant` comes from `tune`, fill in the learner, steps and settings that it advised.
+
+        Values that the user gives take precedence. The variant itself is used only if `tune`
+        advised using it.
+        """
+        source = values.get("variant")
+        source = source[0] if isinstance(source, list) and len(source) == 1 else source
+        source = getattr(source, "folder", source)  # A result stands for its folder.
+        if not isinstance(source, str | os.PathLike) or str(source).lstrip().startswith("{"):
             return values
-        origin = origin_of(Path(found).expanduser())
+        origin = origin_of(Path(source).expanduser())
         if origin.get("kind") != "tune":
-            return values | {"variant": found}
+            return values | {"variant": source}
         recipe = {key: origin[key] for key in _RECIPE if key in origin}
         if "wrappers" not in values:
             recipe["entry_wrappers"] = origin.get("entry_wrappers")
@@ -315,7 +428,7 @@ class TrainStudy(EnvironmentStudy):
         tables = {
             key: recipe.get(key, {}) | dict(values.get(key, {})) for key in ("settings", "env_args")
         }
-        variant = found if origin.get("advice") == "use" else None
+        variant = source if origin.get("advice") == "use" else None
         return recipe | values | tables | {"variant": variant}
 
     @property
@@ -323,7 +436,7 @@ class TrainStudy(EnvironmentStudy):
         return self.whole_variant().get("macro") not in (None, [], NO_MACRO)
 
     def whole_variant(self) -> VariantTable:
-        """Return the variant, with what the other flags add to it."""
+        """Return `variant` merged with the `macro`, `repeat`, `durations` and `explore` flags."""
         flagged = as_table(
             {key: getattr(self, key) for key in ("macro", "repeat", "durations", "explore")}
         )
@@ -333,7 +446,10 @@ class TrainStudy(EnvironmentStudy):
 
 
 def refuse_inexact(names: Collection[str], given: Mapping[str, Any]) -> None:
-    """Refuse to reuse stored environment arguments that JSON has changed, as it does a tuple."""
+    """Raise an InputError unless each of the environment arguments in `names` is `given` again.
+
+    `names` are the arguments that a run folder couldn't store exactly, such as tuples.
+    """
     if lost := [name for name in names if name not in given]:
         raise InputError(
             f"A run folder can't hold the environment argument {lost[0]} exactly. Give it again, "
@@ -342,12 +458,15 @@ def refuse_inexact(names: Collection[str], given: Mapping[str, Any]) -> None:
 
 
 def task_of(env: Any) -> str:
-    """Return what all spellings of an environment share, as `ALE/Pong-v5` and `pong` do."""
+    """Return an environment's name without its namespace, version, case and punctuation.
+
+    Different spellings of one task, such as `ALE/Pong-v5` and `pong`, then compare equal.
+    """
     return fold(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", plugins.name_of(env).strip()))
 
 
 class CompareStudy(EnvironmentStudy):
-    """Give each variant its gain and verdict over a baseline."""
+    """Train each variant and a baseline on several seeds, and test whether each variant helps."""
 
     kind = "compare"
 
@@ -357,29 +476,44 @@ class CompareStudy(EnvironmentStudy):
         Flag("ENV...", ENV_HELP, is_repeatable=True, is_argument=True),
     ]
     learner: Annotated[Many[Any], Flag("NAME", LEARNER_HELP, is_repeatable=True)] = ()
-    macro: Annotated[Any, Flag("MACRO", f"{MACRO_HELP} Each is a variant.", is_repeatable=True)] = (
-        None
-    )
+    macro: Annotated[
+        Any,
+        Flag("MACRO", f"{MACRO_HELP} Each value is one variant to compare.", is_repeatable=True),
+    ] = None
     repeat: Annotated[
-        Many[Repeat], Flag("K", "A variant whose actions last K steps.", is_repeatable=True)
+        Many[Repeat],
+        Flag("K", "Add a variant that repeats each action for K steps.", is_repeatable=True),
     ] = ()
     durations: Annotated[
-        Many[Repeat], Flag("K", f"A variant. {DURATIONS_HELP}", is_repeatable=True)
+        Many[Repeat],
+        Flag("K", f"{DURATIONS_HELP} Each value is one variant to compare.", is_repeatable=True),
     ] = ()
     explore: Annotated[
-        Many[Any], Flag("NAME", "An explorer. The first is the baseline's.", is_repeatable=True)
+        Many[Any],
+        Flag(
+            "NAME",
+            "A way of exploring to compare. The baseline uses the first one.",
+            is_repeatable=True,
+        ),
     ] = ()
     variants: Annotated[
         Many[GivenVariant],
-        Flag("FILE|DIR", "A variant file, or the run folder that found one.", "variant", True),
+        Flag(
+            "FILE|DIR",
+            "Add the variant in a variant file, or in a folder of tune or search.",
+            "variant",
+            True,
+        ),
     ] = ()
-    seeds: Annotated[PositiveCount, Flag("N", "Seeds of each variant.")] = 5
+    seeds: Annotated[PositiveCount, Flag("N", "The number of seeds to train each variant on.")] = 5
     episodes: Annotated[
-        Count | None, Flag("N", "Episodes to play after training. [default: 100 on goal tasks]")
+        Count | None,
+        Flag("N", "The number of episodes to play after each run. [default: 100 on goal tasks]"),
     ] = None
-    threshold: Annotated[float | None, Flag("RETURN", "Count the steps needed to reach this.")] = (
-        None
-    )
+    threshold: Annotated[
+        float | None,
+        Flag("RETURN", "Also report the steps that each variant needs to reach this return."),
+    ] = None
 
     @property
     def has_macros(self) -> bool:
@@ -388,40 +522,61 @@ class CompareStudy(EnvironmentStudy):
 
 
 class BehaviorStudy(EnvironmentStudy):
-    """Analyse how a trained policy behaves under each explorer."""
+    """Analyse how a trained policy behaves under each way of exploring."""
 
     kind = "behavior"
 
     envs: Annotated[
         Many[Any], Flag("[ENV]...", ENV_HELP, is_repeatable=True, is_argument=True)
     ] = ()
-    learner: Annotated[str | None, Flag("NAME", "[default: dqn, and q on the small worlds]")] = None
+    learner: Annotated[
+        str | None,
+        Flag(
+            "NAME",
+            "The RL algorithm that trains the policy. [default: dqn, or q on the small worlds]",
+        ),
+    ] = None
     explore: Annotated[
-        Many[Any], Field(min_length=1), Flag("NAME", "To play under.", is_repeatable=True)
+        Many[Any],
+        Field(min_length=1),
+        Flag("NAME", "A way of exploring to analyse the policy under.", is_repeatable=True),
     ] = ("monolithic", "switching")
-    train_explore: Annotated[Any, Flag("NAME", "To train with. [default: monolithic]")] = None
+    train_explore: Annotated[
+        Any, Flag("NAME", "The way of exploring during training. [default: monolithic]")
+    ] = None
     macro: Macros = None
     epochs: Annotated[
         Annotated[PositiveCount, Field(le=1000)] | None,
-        Flag("N", "Policies to save. [default: 10, and 25 on Atari]"),
+        Flag(
+            "N",
+            "How many times to save and analyse the policy during training. "
+            "[default: 10, or 25 on Atari]",
+        ),
     ] = None
     episodes: Annotated[
         Annotated[PositiveCount, Field(le=10**6)] | None,
-        Flag("N", "For each epoch and explorer. [default: 100]"),
+        Flag("N", "The episodes to play for each epoch and way of exploring. [default: 100]"),
     ] = None
     traces: Annotated[
         Path | None, Flag("FILE.csv", "Analyse episodes that were logged elsewhere.")
     ] = None
     roles: Roles = Field(default_factory=dict)
-    policy: Annotated[Path | None, Flag("FILE.zip", "Analyse an SB3 model.")] = None
-    vec_normalize: Annotated[
-        Path | None, Flag("FILE.pkl", "The model's statistics. [default: its own, beside it]")
+    policy: Annotated[
+        Path | None, Flag("FILE.zip", "Analyse a saved Stable-Baselines3 model, and train nothing.")
     ] = None
-    raw_observations: Annotated[bool, Flag("", "Play the model without any statistics.")] = False
+    vec_normalize: Annotated[
+        Path | None,
+        Flag(
+            "FILE.pkl", "That model's VecNormalize statistics. [default: the file beside the model]"
+        ),
+    ] = None
+    raw_observations: Annotated[
+        bool, Flag("", "Play that model without VecNormalize statistics.")
+    ] = False
 
 
 class VerdictStudy(Study):
-    """Give gains, verdicts and advice for scores that were logged elsewhere."""
+    """Test whether variants beat a baseline, from scores or logs of runs trained elsewhere."""
 
     kind = "verdict"
     options = ("out",)
@@ -430,20 +585,20 @@ class VerdictStudy(Study):
         Any,
         Flag(
             "FILE.csv... | NAME=PATH...",
-            "Score files; or each variant's folders of logs, as in mine='logs/mine-*'.",
+            "CSV files of scores, or each variant's log folders, as in mine='logs/mine-*'.",
             is_repeatable=True,
             is_argument=True,
         ),
     ]
     baseline: Annotated[
         Annotated[str, Field(min_length=1)] | None,
-        Flag("NAME", "The variant to compare with. [default: the first NAME]"),
+        Flag("NAME", "The variant that the others are compared with. [default: the first NAME]"),
     ] = None
-    column: Annotated[str, Flag("NAME", "The column, or TensorBoard's tag, of the scores.")] = (
-        "score"
-    )
+    column: Annotated[
+        str, Flag("NAME", "The CSV column or TensorBoard tag that holds the scores.")
+    ] = "score"
     roles: Roles = Field(default_factory=dict)
-    seed: int = 0  # nothing is trained, so these two have no flags
+    seed: int = 0  # Nothing is trained, so `seed` and `settings` have no flags.
     settings: dict[str, Any] = Field(default_factory=dict)
 
     def plain(self) -> dict[str, Any]:
@@ -462,13 +617,20 @@ class StagesStudy(Study):
     kind = "stages"
 
     study: Annotated[
-        Path, Flag("STUDY.toml|NAME", "A study file, or a built-in study.", is_argument=True)
+        Path,
+        Flag("STUDY.toml|NAME", "A study file, or the name of a built-in study.", is_argument=True),
     ]
     scale: Annotated[
-        float | None, Flag("FRACTION", "Multiplies steps and evaluation episodes.")
+        float | None,
+        Flag(
+            "FRACTION",
+            "Multiply all steps and evaluation episodes by this, such as 0.1 for a quick try.",
+        ),
     ] = None
-    stage: Annotated[Many[str], Flag("NAME", "Only this stage.", is_repeatable=True)] = ()
-    env: Annotated[Many[str], Flag("ENV", "Only this environment.", is_repeatable=True)] = ()
+    stage: Annotated[
+        Many[str], Flag("NAME", "Run only this stage of the study.", is_repeatable=True)
+    ] = ()
+    env: Annotated[Many[str], Flag("ENV", "Run only on this environment.", is_repeatable=True)] = ()
     published: Annotated[bool, Flag("", "Skip genetic searches, and use the paper's macros.")] = (
         False
     )
@@ -488,12 +650,12 @@ S = TypeVar("S", bound=Study)
 
 
 def checked(model: type[S], values: Mapping[str, Any], what: str) -> tuple[S, Options]:
-    """Validate `values`, and split them into a study and its options.
+    """Validate a study's arguments, and return them as (the study's settings, its Options).
 
-    None stands for the default. `what` is the word for a value in error messages.
+    A value of None stands for the default. `what` is the word for an argument in error messages.
     """
     given = {name: value for name, value in values.items() if value is not None}
     if isinstance(given.get("settings"), str | os.PathLike) and issubclass(model, EnvironmentStudy):
         given["settings_file"] = given.pop("settings")
-    running = {name: given.pop(name) for name in Options.model_fields if name in given}
-    return check(model, given, what), check(Options, running, what)
+    options = {name: given.pop(name) for name in Options.model_fields if name in given}
+    return check(model, given, what), check(Options, options, what)
