@@ -1,8 +1,8 @@
-"""Train every entry of the portfolio once on each development task, and keep the curves.
+"""Train every entry of the portfolio once on each development task, and record the learning curves.
 
     python -m benchmarks.tune.table [--workers 2]
 
-It adds the runs that results/portfolio.jsonl lacks. benchmarks.tune.order reads them.
+Only the runs that results/portfolio.jsonl lacks are trained. benchmarks.tune.order reads that file.
 """
 
 import argparse
@@ -17,12 +17,12 @@ from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 from longstride.studies.configs import environments_of
 from longstride.studies.settings import TuneStudy
-from longstride.tuning.contenders import field_of
+from longstride.tuning.contenders import race_setup
 from longstride.tuning.portfolio import BRACKETS, fit, portfolio
 
 RESULTS = Path(__file__).parents[1] / "results" / "portfolio.jsonl"
 SEED = 0
-TASKS = {  # each one's environment, its arguments, and the steps of a run
+TASKS = {  # each task's environment, the environment's arguments, and the steps of a run
     "maze": ("maze", {}, 80_000),
     "PendulumSwingup": ("envpool:PendulumSwingup-v1", {}, 200_000),
     "DoorKey": ("envpool:MiniGrid-DoorKey-6x6-v0", {}, 100_000),
@@ -40,14 +40,19 @@ TASKS = {  # each one's environment, its arguments, and the steps of a run
 
 @cache
 def configs_of(task: str) -> dict:
+    """Return the plain config of each learner that `tune` would race on a task, by the learner's
+    name.
+    """
     name, arguments, steps = TASKS[task]
     study = TuneStudy(env=name, env_args=arguments, steps=steps)
     [env] = environments_of(study, [name])
-    return field_of(study, env).configs
+    return race_setup(study, env).configs
 
 
 def run(task: str, bracket: str, name: str) -> dict | None:
-    """Return the row of one run, or None if the entry doesn't fit the task."""
+    """Train one entry on one task, and return its row with the curves, or None if the entry doesn't
+    fit.
+    """
     entry = portfolio()[bracket][name]
     plain = configs_of(task).get(entry.learner)
     if plain is None or (recipe := fit(entry, plain)) is None:
@@ -65,6 +70,7 @@ def run(task: str, bracket: str, name: str) -> dict | None:
 
 
 def recorded() -> list[dict]:
+    """Return the rows of results/portfolio.jsonl, one for each task and entry."""
     return [json.loads(line) for line in RESULTS.read_text().splitlines()]
 
 

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 import longstride
 from longstride.envs.catalog import resolve
 from longstride.studies.settings import TuneStudy
-from longstride.tuning.contenders import field_of
+from longstride.tuning.contenders import race_setup
 from longstride.tuning.halving import RULE, promoted
 
 
 def field(env, **study):
-    return field_of(TuneStudy(env=env, **study), resolve(env))
+    return race_setup(TuneStudy(env=env, **study), resolve(env))
 
 
 def configs(of, bracket):

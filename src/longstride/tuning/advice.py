@@ -1,4 +1,8 @@
-"""Decide what `tune` advises, from the runs that confirmed its choice."""
+"""Decide what `tune` advises, from the runs that compared the two brackets' winners on fresh seeds.
+
+The advice is "use" for the winner with strides, or "keep-plain". Where the runs can't decide, it
+names the study to run next: "more-seeds", "more-steps" or "fewer-steps".
+"""
 
 import dataclasses
 import math
@@ -25,15 +29,20 @@ from longstride.studies.confirmation import Confirmation, confirmation_of
 from longstride.studies.result import length_reason, reason_for, rerun_command
 from longstride.tuning.recipe import name_of_settings
 
-_FEWEST_FOR_A_TIE = 5  # seeds a side
-_TIME_FACTOR = 3  # for a study that had no time to confirm its choice
+_FEWEST_FOR_A_TIE = 5  # the seeds that each side needs before a small gain counts as a tie
+_TIME_FACTOR = 3  # A study that had no time to confirm is advised to take this many times as long.
 
 
 def advice_of(run: Run) -> dict[str, Any]:
-    """Return the advice and its reason. Where another study is needed, return its command too."""
+    """Decide the advice of a `tune` study, and return it as the result's fields `advice` and
+    `reason`.
+
+    Where another study is needed, `next_command` is included too. The advice is None if there was
+    no time for a race.
+    """
     decisions, study = run.decisions, run.header.study
     if confirmation := confirmation_of(run, run.header.details["metric"]):
-        return _after(confirmation, run)
+        return _advice_after_confirmation(confirmation, run)
     if decisions.learner is None:
         reason = "The time was too short for a race, so one agent was trained for all of it."
         return {"advice": None, "reason": reason}
@@ -44,32 +53,49 @@ def advice_of(run: Run) -> dict[str, Any]:
             "reason": "Confirm it on fresh seeds before you use it.",
             "next_command": command_line("tune", study, confirm="auto", **time),
         }
-    whole = [each for each in finished(run.records) if each.labels.steps == decisions.steps]
+    # No recipe with strides is left, so the only question is whether anything learnt at all.
+    full_runs = [each for each in finished(run.records) if each.labels.steps == decisions.steps]
     by_recipe = defaultdict(list)
-    for each in whole:
+    for each in full_runs:
         by_recipe[each.labels.variant].append(each)
-    if not any(rise_of(curves_from_start(each)) for each in [whole, *by_recipe.values()]):
-        return _other_length(run, "more-steps")
+    if not any(rise_of(curves_from_start(each)) for each in [full_runs, *by_recipe.values()]):
+        return _change_length(run, "more-steps")
     return _keep_plain(decisions, "")
 
 
 def is_judged_by_greedy(decisions: Decisions, metric: str) -> bool:
-    """Tell whether a score of training episodes is unfair, since the sides explore differently."""
+    """Tell whether the two winners must be compared by their greedy policies' returns, not by their
+    scores.
+
+    That is so if the user chose a score other than `tune`'s default, and the winners explore
+    differently, by their explorer or their learner. A score of training episodes would favour the
+    one that explores less.
+    """
     differs = (
         "explore" in (decisions.variant or {}) or decisions.learner != decisions.baseline_learner
     )
     return differs and metric != SOONER_OR_HIGHER
 
 
-def _after(confirmation: Confirmation, run: Run) -> dict[str, Any]:
+def _advice_after_confirmation(confirmation: Confirmation, run: Run) -> dict[str, Any]:
+    """Return the advice for a study whose two winners were both trained on fresh seeds.
+
+    It starts from the advice that any study would give. "use" stands only if the winner with
+    strides also crashed no more often than the plain one, ended above its untrained return, and
+    didn't end lower than the plain one by more than a standard error.
+    """
     decisions, study, name = run.decisions, run.header.study, run.decisions.name or ""
     chosen, baseline = finished(confirmation.chosen), finished(confirmation.baseline)
     measured = confirmation.evidence(is_judged_by_greedy(decisions, confirmation.metric))
     # What counts as a useful gain must not depend on how badly an untrained agent does.
-    advice = advise(evidence := dataclasses.replace(measured, rise=None))
+    evidence = dataclasses.replace(measured, rise=None)
+    advice = advise(evidence)
     if advice in ("more-steps", "fewer-steps"):
-        return _other_length(run, advice)
-    found = {"advice": advice, "reason": reason_for(advice, evidence, name, confirmation.speedup())}
+        return _change_length(run, advice)
+    fields = {
+        "advice": advice,
+        "reason": reason_for(advice, evidence, name, confirmation.speedup()),
+    }
     if advice == "more-seeds" and _is_a_tie(evidence):
         return _keep_plain(decisions, f"the lead of {name} is within the noise between runs.")
     if advice == "more-seeds":
@@ -79,54 +105,62 @@ def _after(confirmation: Confirmation, run: Run) -> dict[str, Any]:
             if study["time"]
             else {}
         )
-        return found | {"next_command": command_line("tune", study, confirm=seeds, **time)}
+        return fields | {"next_command": command_line("tune", study, confirm=seeds, **time)}
     if advice != "use":
-        return found
+        return fields
     if sum(bool(each.error) for each in chosen) > sum(bool(each.error) for each in baseline):
         return _keep_plain(decisions, f"{name} crashed more often.")
     if evidence.deployed is None:
-        return found
-    if not has_learnt(chosen):
+        return fields
+    if not _has_learnt(chosen):
         reason = f"{name} ends no higher than it was untrained, so its gain is no learning."
-        if has_learnt(baseline):
+        if _has_learnt(baseline):
             return _keep_plain(decisions, reason)
-        return _other_length(run, "more-steps", f"{reason} ")
+        return _change_length(run, "more-steps", f"{reason} ")
     errors = (
         measure_mean(present(deployed_returns(side))).error or 0 for side in (chosen, baseline)
     )
     if (evidence.deployed.mean or 0) < -math.hypot(*errors):
         by = interval_in_words(evidence.deployed)
         return _keep_plain(decisions, f"{name} starts faster but may end lower, by {by}.")
-    return found
+    return fields
 
 
 def _is_a_tie(evidence: Evidence) -> bool:
-    """Tell whether the gain is too small, beside the noise between runs, to be worth more seeds.
+    """Tell whether the measured gain is too small to be worth more seeds.
 
-    A few seeds can't tell, since a success may be rare.
+    That needs at least five seeds a side, since fewer may all miss a rare success.
     """
     is_small = (evidence.gain.mean or 0) < smallest_useful_gain(evidence)
     return is_small and len(evidence.scores) >= _FEWEST_FOR_A_TIE
 
 
-def has_learnt(records: Sequence[Record]) -> bool:
-    """Tell whether these runs ended clearly above their untrained returns."""
+def _has_learnt(records: Sequence[Record]) -> bool:
+    """Tell whether these runs' trained agents earn clearly more than they did before training."""
     ends = present(each.measures.deployed_return for each in records)
     starts = present(each.measures.untrained_return for each in records)
     if not (len(ends) and len(starts)):
         return False
-    # A few untrained agents may pick the right macro by luck, where all the trained ones do.
-    is_surer = ends.min() >= starts.max() and not is_tie(ends.mean(), starts.mean())
-    return is_above(ends, starts) or (len(ends) > 2 and is_surer)
+    # A few untrained agents may pick the right macro by luck, which hides the rise in the mean. So
+    # it is also enough that every trained agent is as good as the best untrained one.
+    is_more_reliable = ends.min() >= starts.max() and not is_tie(ends.mean(), starts.mean())
+    return is_above(ends, starts) or (len(ends) > 2 and is_more_reliable)
 
 
 def _keep_plain(decisions: Decisions, why: str) -> dict[str, Any]:
+    """Return the advice "keep-plain". Its reason ends with `why`, or else with the tuned
+    settings.
+    """
     changes = name_of_settings(decisions.baseline_settings or {})
     ending = f": {why}" if why else f", with {changes}." if changes else "."
     return {"advice": "keep-plain", "reason": f"Keep the plain agent{ending}"}
 
 
-def _other_length(run: Run, advice: Any, why: str = "") -> dict[str, Any]:
+def _change_length(run: Run, advice: Any, why: str = "") -> dict[str, Any]:
+    """Return the advice "more-steps" or "fewer-steps", with the command that reruns the study so.
+
+    `why` is put before the usual reason.
+    """
     steps = run.decisions.steps or 0
     command = rerun_command("tune", run.header.study, advice, steps)
     return {"advice": advice, "reason": why + length_reason(advice, steps), "next_command": command}

@@ -1,4 +1,6 @@
-"""The agent that `tune` hands over: training it on while time is left, and scoring it afresh."""
+"""Train the agent that `tune` hands over for the time that is left, and score it on new
+episodes.
+"""
 
 import dataclasses
 import itertools
@@ -21,74 +23,104 @@ from longstride.stats.intervals import measure_mean, present
 from longstride.studies.clock import Clock, seconds_a_step
 from longstride.studies.plan import Procedure
 
-_PATIENCE = 2  # stretches in a row that bring no clearly better agent, after which training stops
-_SHORTEST = 0.1  # stretch that is worth starting, as a share of the steps so far
-_FOR_SCORING = 0.1  # of the steps, that the time must leave room for
-_FEWEST_IF_HURRIED, _FEWEST, _MOST = 3, 20, 100  # episodes that score the agent
+_PATIENCE = 2  # Training stops after this many extensions in a row without a clear gain.
+_SHORTEST_EXTENSION = 0.1  # the least that is worth starting, as a share of the steps so far
+_SCORING_SHARE = 0.1  # the cost of scoring the agent, as a share of the cost of training it
+# The bounds on the number of episodes that score the agent. The first is for a study with --time.
+_FEWEST_IF_HURRIED, _FEWEST_EPISODES, _MOST_EPISODES = 3, 20, 100
 
 
 class FinishedRun(NamedTuple):
-    """A finished run, whose agent could be handed over."""
+    """The spec and the record of a finished training run, whose agent `tune` could hand over."""
 
     spec: RunSpec
     record: Record
 
     @property
     def deployed_return(self) -> float:
-        found = self.record.measures.deployed_return
-        return -math.inf if found is None else found
+        """The agent's mean return in its evaluation episodes, or minus infinity if it has none."""
+        mean_return = self.record.measures.deployed_return
+        return -math.inf if mean_return is None else mean_return
 
     @property
-    def error(self) -> float:
-        """Return the standard error of the deployed return, over its episodes."""
+    def standard_error(self) -> float:
+        """The standard error of `deployed_return` over the evaluation episodes, or 0 if it is
+        unknown.
+        """
         returns = present(each for _, each in self.record.measures.deployed_episodes)
         return measure_mean(returns).error or 0
 
 
 def agent_trial(spec: RunSpec, name: str) -> Trial:
+    """Return the trial that trains the agent to be handed over, labelled with its recipe's
+    `name`.
+    """
     return training_trial(spec, "agent", spec.config.seed, variant=name)
 
 
 def train_on(agent: FinishedRun, clock: Clock) -> Procedure[FinishedRun]:
-    """Double the agent's steps while time is left and it improves, and return its best moment."""
-    best, latest, in_vain = agent, agent, 0
+    """Train the agent further while time is left and it improves, and return its best version.
+
+    Each extension doubles the steps so far, except that the last one takes whatever time remains.
+    Training stops early after a crash, or after two extensions in a row that gain less than a
+    standard error.
+    """
+    best, latest, without_gain = agent, agent, 0
     for number in itertools.count():
-        done, rate = latest.spec.config.steps, seconds_a_step(latest.record.measures)
-        fitting = clock.decide(
-            f"agent {number}", (clock.left / rate - _FOR_SCORING * done) / (1 + _FOR_SCORING)
+        steps_so_far, step_seconds = (
+            latest.spec.config.steps,
+            seconds_a_step(latest.record.measures),
         )
-        more = fitting if fitting < 1.5 * done else done
-        if more < _SHORTEST * done or in_vain == _PATIENCE:
+        # The time must pay for the further steps, and for scoring an agent of that total length.
+        affordable = clock.decide(
+            f"agent {number}",
+            (clock.left / step_seconds - _SCORING_SHARE * steps_so_far) / (1 + _SCORING_SHARE),
+        )
+        extension = affordable if affordable < 1.5 * steps_so_far else steps_so_far
+        if extension < _SHORTEST_EXTENSION * steps_so_far or without_gain == _PATIENCE:
             break
-        config = latest.spec.config.with_steps(done + more)
+        config = latest.spec.config.with_steps(steps_so_far + extension)
         spec = RunSpec(config, origin=latest.spec, keeps_state=True)
         [record] = yield [agent_trial(spec, agent.record.labels.variant)]
         if record.error:
             break
         latest = FinishedRun(spec, record)
         gain = latest.deployed_return - best.deployed_return
-        in_vain = 0 if gain > math.hypot(latest.error, best.error) else in_vain + 1
+        is_clear_gain = gain > math.hypot(latest.standard_error, best.standard_error)
+        without_gain = 0 if is_clear_gain else without_gain + 1
         best = latest if gain > 0 else best
     return best
 
 
 def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:
-    """Return the trial that plays the agent on episodes that took no part in choosing it."""
+    """Return the trial that scores the agent on new episodes, which took no part in choosing it.
+
+    It plays a tenth as many episodes as the agent trained on, but from 20 to 100. With
+    `is_hurried`, as few as 3 will do.
+    """
     measures, labels = agent.record.measures, agent.record.labels
-    length = (measures.env_steps or 1) / (measures.episodes or 1)
-    affordable = int(_FOR_SCORING * (measures.episodes or 0))
-    count = min(max(affordable, _FEWEST_IF_HURRIED if is_hurried else _FEWEST), _MOST)
-    spec = ScoringSpec(agent.spec, bool(measures.samples), count, round(length))
-    named = Labels("agent's score", labels.env, labels.learner, labels.variant, metric="evaluation")
-    return Trial(spec, named)
+    episode_steps = (measures.env_steps or 1) / (measures.episodes or 1)
+    affordable = int(_SCORING_SHARE * (measures.episodes or 0))
+    count = min(
+        max(affordable, _FEWEST_IF_HURRIED if is_hurried else _FEWEST_EPISODES), _MOST_EPISODES
+    )
+    spec = ScoringSpec(agent.spec, bool(measures.samples), count, round(episode_steps))
+    scoring_labels = Labels(
+        "agent's score", labels.env, labels.learner, labels.variant, metric="evaluation"
+    )
+    return Trial(spec, scoring_labels)
 
 
 @dataclasses.dataclass(frozen=True)
 class ScoringSpec(Spec):
-    trained: RunSpec
-    samples: bool  # whether the agent is deployed as it samples
+    """The spec of a trial that loads a finished run's weights and plays new episodes, without
+    training.
+    """
+
+    trained: RunSpec  # the run whose agent is scored
+    samples: bool  # whether the agent samples its actions, rather than taking the likeliest
     episodes: int
-    episode_steps: int  # about
+    episode_steps: int  # the mean length of the run's training episodes
 
     def stored(self) -> dict[str, Any]:
         return {
@@ -104,7 +136,12 @@ class ScoringSpec(Spec):
 
     @property
     def needs(self) -> tuple[str, ...]:
-        """Ask for the state too, so that it is made again if a smaller study has discarded it."""
+        """The files of the trained run that must exist first: its weights and its training state.
+
+        Scoring reads only the weights. Asking for the state makes the runner rebuild it if an
+        earlier, smaller study in this folder has discarded it, so that the agent can be trained
+        further.
+        """
         return tuple(f"{self.trained.key}.{ending}" for ending in (WEIGHTS, STATE))
 
     @property

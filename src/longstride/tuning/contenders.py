@@ -1,4 +1,4 @@
-"""The field of a race: the learners that `tune` may use on a task, and the recipes for them."""
+"""Choose the learners that `tune` may use on a task, and fit the portfolio's entries to them."""
 
 import contextlib
 import dataclasses
@@ -21,47 +21,65 @@ AUTO = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
-    name: str  # of the one learner that the user named, or AUTO
-    configs: Mapping[str, RunConfig]  # of each learner's plain agent
+class RaceSetup:
+    """The learners that take part in a race, with what is needed to make their recipes."""
+
+    name: str  # the learner that the user named, or AUTO
+    configs: Mapping[str, RunConfig]  # the config of each learner's plain agent
     given: Mapping[str, Mapping[str, Any]]  # the user's settings, for each learner
-    is_tuned: bool = False  # The settings are from a file, and stay as they are.
-    notes: tuple[str, ...] = ()
-    demos: Episodes = ()
+    keeps_settings: bool = False  # whether the settings came from a file, and so aren't raced
+    notes: tuple[str, ...] = ()  # warnings about settings that have no effect
+    demos: Episodes = ()  # the user's episodes, to mine macros from
 
     @property
     def first(self) -> RunConfig:
+        """The first learner's plain config, which stands for all in the environment and the
+        steps.
+        """
         return next(iter(self.configs.values()))
 
-    def with_demos(self, demos: Episodes) -> "Field":
+    def with_demos(self, demos: Episodes) -> "RaceSetup":
         return dataclasses.replace(self, demos=demos)
 
-    def with_steps(self, steps: int) -> "Field":
+    def with_steps(self, steps: int) -> "RaceSetup":
+        """Return a copy in which every learner's runs last this many primitive steps."""
         configs = {learner: each.with_steps(steps) for learner, each in self.configs.items()}
         return dataclasses.replace(self, configs=configs)
 
     def recipes(self) -> dict[Bracket, list[Recipe]]:
-        """Return each bracket's recipes, with the likeliest first. Macros from demos lead."""
+        """Return each bracket's recipes, with the most promising first.
+
+        Recipes with macros mined from the user's demos come first in the bracket with strides.
+        """
         plain, strides = (self._fitted(bracket) for bracket in BRACKETS)
         first = plain[0]
         from_demos = mined_recipes(first, first, self.configs[first.learner], self.demos)
         return {"plain": plain, "strides": [*from_demos, *strides]}
 
     def _fitted(self, bracket: Bracket) -> list[Recipe]:
+        """Return the distinct recipes that a bracket's portfolio entries give on this task, in
+        order.
+        """
         entries = entries_in_order(bracket, self.first.is_continuous)
         if self.name == AUTO:
-            own = (each for each in entries if each.learner in self.configs)
-            return _distinct(bracket, (fit(each, self.configs[each.learner]) for each in own))
-        # A named learner starts from its own settings, and borrows every entry that it can take.
+            usable = (each for each in entries if each.learner in self.configs)
+            return _distinct(bracket, (fit(each, self.configs[each.learner]) for each in usable))
+        # A named learner starts with its own settings. Then it takes the changes of every entry
+        # that fits it, beginning with the entries of its own family, such as the on-policy ones.
         plain, family = self.first, self.first.settings.family
         entries.sort(key=lambda each: learner_kind(each.learner).settings.family != family)
         fitted = [Recipe(plain.learner), *filter(None, (fit(each, plain) for each in entries))]
-        if self.is_tuned:
+        if self.keeps_settings:
             fitted = [each._replace(changes=()) for each in fitted]
         return _distinct(bracket, fitted)
 
 
-def field_of(study: TuneStudy, env: Environment) -> Field:
+def race_setup(study: TuneStudy, env: Environment) -> RaceSetup:
+    """Choose the learners for a `tune` study, and build the config of each one's plain agent.
+
+    The user's settings go to the learners that they apply to, and all learners get the same number
+    of steps.
+    """
     is_auto = isinstance(study.learner, str) and fold(study.learner) == AUTO
     learners = raced_learners() if is_auto else [learner_name(study.learner)]
     given = route_settings(study.settings, learner_keys(*learners), named_only=["surrogate"])
@@ -80,22 +98,24 @@ def field_of(study: TuneStudy, env: Environment) -> Field:
         learner: plain_config(study, env, learner, {"score": "evaluation"} | given[learner])
         for learner in learners
     }
-    name, is_tuned = AUTO if is_auto else learners[0], study.settings_file is not None
-    field = Field(name, configs, given, is_tuned, tuple(notes))
-    return field.with_steps(field.first.steps)
+    name, keeps_settings = AUTO if is_auto else learners[0], study.settings_file is not None
+    setup = RaceSetup(name, configs, given, keeps_settings, tuple(notes))
+    return setup.with_steps(setup.first.steps)
 
 
 def raced_learners() -> list[str]:
-    """Return the learners that the portfolio has entries for, in its order."""
+    """Return the names of the learners that the portfolio has entries for, in its order."""
     entries = (entry for bracket in BRACKETS for entry in portfolio()[bracket].values())
     return list(dict.fromkeys(entry.learner for entry in entries))
 
 
 def _fitting_learners(study: TuneStudy, env: Environment) -> list[str]:
-    """Return the learners that take the environment, and that have all the settings given.
+    """Return the learners that can train on the environment and have every setting that the user
+    gave.
 
-    One that would need a codebook is left out where another keeps the Box as it is. On images only
-    on-policy learners are raced, since a replay's frames are too many to store at each rung.
+    If any learner takes the environment's continuous actions as they are, those that would have to
+    discretise them are left out. On images only on-policy learners are raced, since a replay buffer
+    of frames is too large to store between rungs.
     """
     configs: dict[str, RunConfig] = {}
     for learner in raced_learners():
@@ -113,14 +133,19 @@ def _fitting_learners(study: TuneStudy, env: Environment) -> list[str]:
         names = set(names_given(study.settings, learner)) - {*raced_learners(), "surrogate"}
         return names <= learner_kind(learner).settings.model_fields.keys()
 
-    # If none is left, the first one's refusal says why.
+    # If no learner qualifies, return some anyway. Building their configs raises the error that
+    # tells the user why.
     return [*filter(has_all_settings, suited)] or suited or raced_learners()[:1]
 
 
 def _distinct(bracket: Bracket, recipes: Iterable[Recipe | None]) -> list[Recipe]:
-    """Drop repeats, entries that didn't fit, and those that fitting left without a variant."""
-    kept: list[Recipe] = []
+    """Return the recipes that belong in a bracket, without duplicates or None.
+
+    A recipe belongs in the bracket with strides only if it still has a variant after being fitted
+    to the task.
+    """
+    distinct: list[Recipe] = []
     for recipe in recipes:
-        if recipe and recipe not in kept and (recipe.variant == PLAIN) == (bracket == "plain"):
-            kept.append(recipe)
-    return kept
+        if recipe and recipe not in distinct and (recipe.variant == PLAIN) == (bracket == "plain"):
+            distinct.append(recipe)
+    return distinct

@@ -1,4 +1,4 @@
-"""Read the demonstrations that users bring, to mine macros from."""
+"""Read the demonstrations that a user gives `tune`: good episodes, from which macros are mined."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,12 @@ MAX_BYTES = 256 * 2**20
 def read_demos(
     demos: Any, names: Sequence[str], env: str, roles: Mapping[str, str] | None = None
 ) -> list[list[int]]:
-    """Return each episode's actions. Of a file with rewards, keep the better half, best first."""
+    """Return the action indices of each demonstration episode.
+
+    `demos` is the path of a CSV file, a list of actions for each episode, or None. `names` are the
+    action names of the environment `env`, and `roles` says what ambiguous columns of the file are.
+    If the file has rewards, only the better half of its episodes is returned, with the best first.
+    """
     if isinstance(demos, str):
         return _read_file(Path(demos).expanduser(), names, env, roles or {})
     if roles:
@@ -32,6 +37,13 @@ def read_demos(
 def _read_file(
     path: Path, names: Sequence[str], env: str, roles: Mapping[str, str]
 ) -> list[list[int]]:
+    """Return the action indices of a CSV file's episodes whose return is at least their task's
+    median.
+
+    The best episodes come first. If the file has episodes of `env`, those of other environments are
+    ignored.
+    """
+
     def action_of(cell: str) -> int:
         text = cell.strip()
         return action_index(text if text in names else label(text, "action"), names, env)
@@ -44,11 +56,12 @@ def _read_file(
     tasks = defaultdict(list)
     for episode in np.argsort(-returns, kind="stable"):
         tasks[fold(steps.groups[episode].env)].append(episode)
-    # Returns compare only within a task, and the tuned one needs no others.
-    kept = [
+    # Returns can be compared only within a task, so each task's episodes are ranked on their own.
+    rankings = [tasks[fold(env)]] if fold(env) in tasks else list(tasks.values())
+    better_half = [
         (rank, episode)
-        for ranked in ([tasks[fold(env)]] if fold(env) in tasks else tasks.values())
+        for ranked in rankings
         for rank, episode in enumerate(ranked)
         if returns[episode] >= returns[ranked[(len(ranked) - 1) // 2]]
     ]
-    return [actions[episode].tolist() for _, episode in sorted(kept)]
+    return [actions[episode].tolist() for _, episode in sorted(better_half)]

@@ -1,8 +1,9 @@
-"""The rule of successive halving (Jamieson and Talwalkar 2016), as plain arithmetic.
+"""The arithmetic of successive halving (Jamieson and Talwalkar 2016), apart from any training.
 
-All entries of a bracket train to the first rung. The better part goes on to the next, and so on
-until the last rung, which is a whole run. `python -m benchmarks.tune.order` replays this rule over
-recorded curves, which is how its parameters were chosen.
+All entries of a bracket train to the first rung. The better ones are promoted to the next rung, and
+the last rung is a whole run. `RULE`, which `tune` uses, has two rungs: every entry trains for half
+of a run, and the better half of the entries finish it. `python -m benchmarks.tune.order` replays
+this rule and others over recorded curves, which is how it was chosen.
 """
 
 import itertools
@@ -12,40 +13,49 @@ from typing import NamedTuple
 
 
 class Rule(NamedTuple):
-    rungs: tuple[float, ...] = (0.5, 1.0)  # as shares of a run
-    keeps: float = 0.5  # the share of a rung's entries that go on
+    """A schedule of successive halving: how long each rung trains, and how many entries are
+    promoted.
+    """
+
+    rungs: tuple[float, ...] = (0.5, 1.0)  # the share of a whole run that each rung trains to
+    keeps: float = 0.5  # the share of a rung's entries that are promoted
 
     def widths(self, first: int) -> list[int]:
-        """Return the number of entries in each rung.
+        """Return the number of entries in each rung, if the first rung has `first` entries.
 
         >>> Rule((0.2, 0.5, 1.0), 0.5).widths(11)
         [11, 6, 3]
         """
         return [math.ceil(first * self.keeps**rung) for rung in range(len(self.rungs))]
 
-    def cost(self, first: int, can_go_on: bool = True) -> float:
-        """Return the runs' worth of steps that a bracket of so many entries takes.
+    def cost(self, first: int, can_resume: bool = True) -> float:
+        """Return the steps that a bracket takes if it starts with `first` entries, counted in whole
+        runs.
 
-        A learner whose runs can't go on has to start again at each rung.
+        If runs `can_resume`, a promoted entry pays only for its further steps. Otherwise it starts
+        again from step 0 at each rung.
         """
-        lengths = [after - before for before, after in itertools.pairwise((0, *self.rungs))]
+        further = [after - before for before, after in itertools.pairwise((0, *self.rungs))]
+        lengths = further if can_resume else self.rungs
         return sum(
-            map(
-                math.prod,
-                zip(self.widths(first), lengths if can_go_on else self.rungs, strict=True),
-            )
+            width * length for width, length in zip(self.widths(first), lengths, strict=True)
         )
 
-    def most_entries(self, budget: float, can_go_on: bool = True) -> int:
-        """Return the most entries, but at least one, whose bracket fits in so many runs."""
-        return next(n for n in itertools.count(1) if self.cost(n + 1, can_go_on) > budget + 1e-9)
+    def most_entries(self, budget: float, can_resume: bool = True) -> int:
+        """Return the most entries that a bracket can start with for `budget` whole runs, and at
+        least 1.
+        """
+        return next(n for n in itertools.count(1) if self.cost(n + 1, can_resume) > budget + 1e-9)
 
 
 RULE = Rule()
 
 
 def ranking(standings: Sequence[tuple[float, ...]]) -> list[int]:
-    """Return the indices from the best standing to the worst. Of equals, the earlier is better.
+    """Return the indices of `standings` from the best to the worst. A tie goes to the earlier
+    index.
+
+    A standing is a tuple of a score and its tie-breakers, where higher is better.
 
     >>> ranking([(0, 0), (5, 1), (0, 0), (0, 2)])
     [1, 3, 0, 2]
@@ -54,10 +64,12 @@ def ranking(standings: Sequence[tuple[float, ...]]) -> list[int]:
 
 
 def promoted(standings: Sequence[tuple[float, ...]], count: int) -> list[int]:
-    """Return the indices of the `count` entries that go on, in their present order.
+    """Return the indices of the `count` best entries, which go on to the next rung, in ascending
+    order.
 
-    The first entry keeps its place if there are several, unless it has failed. It is the best bet
-    before any run, and with sparse rewards the early scores are mostly luck.
+    An entry whose score is minus infinity has failed, and is never promoted. Otherwise entry 0 is
+    always promoted if `count` is above 1. It was the most promising before any run, and with sparse
+    rewards the early scores are mostly luck.
 
     >>> promoted([(0,), (5,), (1,), (3,)], 3)
     [0, 1, 3]

@@ -1,4 +1,4 @@
-"""The files that `tune` hands over: the variant with its recipe, and the script that trains it."""
+"""Make the files that `tune` leaves for the user: variant.json, and the script train.py."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -16,7 +16,11 @@ SCRIPT = "train.py"
 
 
 def wrapping(config: RunConfig) -> dict[str, Any]:
-    """Return what `wrap` needs beside the variant."""
+    """Return what `longstride.wrap` needs, besides a variant, to rebuild a config's environment.
+
+    That is the preprocessing, the discount within a macro, whether actions are masked, and any
+    discrete actions that macros are made of.
+    """
     settings, codebook = config.settings, config.coded and config.coded.preprocessing.codebook
     actions = (
         {"macro_actions": dict(zip(codebook.names, codebook.actions, strict=True))}
@@ -36,16 +40,24 @@ def files(
     fixed: Mapping[str, Any],
     result: TuneResult,
 ) -> dict[str, str]:
-    """Return the text of each file by its name. `configs` has each learner's plain agent."""
+    """Return the texts of variant.json and train.py, by their file names.
+
+    variant.json has the best strides, whether or not they are advised, and a record of how the
+    advised agent is trained. `configs` has each learner's plain config, and `fixed` has the values
+    that identify the study.
+    """
     plain = configs[result.learner or ""]
     tuned = with_settings(plain.with_steps(result.steps or 0), result.tuned_settings)
-    found = result.to_json()
+    result_json, details = result.to_json(), environment_details(study, plain.env)
     origin = {
         **fixed,
-        **{key: found[key] for key in ("learner", "steps", "verdict", "gain", "advice", "agent")},
+        **{
+            key: result_json[key]
+            for key in ("learner", "steps", "verdict", "gain", "advice", "agent")
+        },
         **result.wrapping,
         "env_args": plain.env.handed_args(study.env_args),
-        **{k: v for k, v in environment_details(study, plain.env).items() if v and k != "spaces"},
+        **{key: value for key, value in details.items() if value and key != "spaces"},
         "trained_with": as_plain(tuned.given),
     }
     advised = result.variant if result.variant and result.advice == "use" else {}

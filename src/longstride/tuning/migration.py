@@ -1,4 +1,4 @@
-"""Read a `tune` folder of format 1 or 2, which raced one learner, in today's terms."""
+"""Read the `tune` folders of formats 1 and 2, which tuned one learner and recorded no rungs."""
 
 import dataclasses
 from collections import defaultdict
@@ -8,10 +8,15 @@ from longstride.runtime.record import Rung, Standing, finished, score_by
 from longstride.stats.intervals import mean_interval
 from longstride.variant import FILE_NAME, origin_of
 
-_BRACKETS = {"pilot": "plain", "settings": "plain", "search": "strides"}  # by a trial's role
+# The bracket that a trial of those formats belongs in, by its role.
+_BRACKETS = {"pilot": "plain", "settings": "plain", "search": "strides"}
 
 
 def migrated(run: Run) -> Run:
+    """Return a `tune` run with the details and decisions that formats 1 and 2 lack filled in.
+
+    A run of a later format is returned as it is. Nothing on disk changes.
+    """
     if run.header.format > 2:
         return run
     details, learner = run.header.details, run.header.identity.fixed["learner"]
@@ -36,7 +41,9 @@ def migrated(run: Run) -> Run:
 
 
 def _rungs(run: Run) -> tuple[Rung, ...]:
-    """Make a rung of the runs of each length."""
+    """Reconstruct the rungs of an old run folder, by grouping its finished trials by their
+    steps.
+    """
     scores: dict[int, dict[tuple[str, str], list]] = defaultdict(lambda: defaultdict(list))
     for each in finished(run.records):
         if bracket := _BRACKETS.get(each.labels.role):
@@ -46,8 +53,8 @@ def _rungs(run: Run) -> tuple[Rung, ...]:
         Rung(
             steps,
             tuple(
-                Standing(name, bracket, mean_interval(own).mean, name == run.decisions.name)
-                for (name, bracket), own in scores[steps].items()
+                Standing(name, bracket, mean_interval(seed_scores).mean, name == run.decisions.name)
+                for (name, bracket), seed_scores in scores[steps].items()
             ),
         )
         for steps in sorted(scores)

@@ -1,4 +1,6 @@
-"""The trials that `tune` chooses by. Each also notes what its agent did, to mine macros from."""
+"""The trials of `tune`'s race, which also record their best episodes so that macros can be
+mined.
+"""
 
 import dataclasses
 import heapq
@@ -13,16 +15,22 @@ from longstride.agents.trainer import RunConfig
 from longstride.macros.execution import Episode
 from longstride.runtime.training import RunSpec
 
-_BEST_EPISODES = 8
-_LONGEST_KEPT = 1000  # primitive steps of an episode
+_BEST_EPISODES = 8  # the number of episodes that a run keeps
+_LONGEST_KEPT = 1000  # An episode's actions are recorded for about this many primitive steps.
 
 
 class RaceLog(RunLog):
+    """A run's log that also keeps the primitive actions of the eight training episodes with the
+    best return.
+    """
+
     def __init__(self, config: RunConfig) -> None:
         super().__init__(*config.log_arguments)
         self._choices = config.choices
+        # The actions of the episode that is in progress, for each copy of the environment.
         self._playing: dict[int, list[int]] = defaultdict(list)
-        self._best: list[tuple[float, int, int, list[int]]] = []  # a heap; the shorter wins a tie
+        # A min-heap of (return, -length, episode count, actions), so a shorter episode wins a tie.
+        self._best: list[tuple[float, int, int, list[int]]] = []
 
     def record(
         self,
@@ -32,8 +40,11 @@ class RaceLog(RunLog):
         exploring: np.ndarray | None = None,
         first: int = 0,
     ) -> None:
+        """Log one decision of each environment, note its primitive actions, and keep the best ended
+        episodes.
+        """
         super().record(choices, durations, episodes, exploring, first)
-        if not self._choices:  # A space that is kept whole has no macros to mine.
+        if not self._choices:  # Actions that aren't discrete can't be mined for macros.
             return
         decisions = zip(choices.tolist(), durations.tolist(), strict=True)
         for member, (choice, steps) in enumerate(decisions, first):
@@ -45,6 +56,9 @@ class RaceLog(RunLog):
             keep(self._best, (raw_return, -len(actions), self.episodes, actions))
 
     def summary(self, metric: str) -> dict[str, Any]:
+        """Return the run's measures, with the actions of its best episodes as `best_episodes`, best
+        first.
+        """
         return super().summary(metric) | {
             "best_episodes": [each[-1] for each in sorted(self._best, reverse=True)],
         }
@@ -52,6 +66,10 @@ class RaceLog(RunLog):
 
 @dataclasses.dataclass(frozen=True)
 class RaceSpec(RunSpec):
+    """The spec of a training trial in the race, which logs with a `RaceLog` and so has a key of its
+    own.
+    """
+
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"race": True}
 

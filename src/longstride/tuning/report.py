@@ -1,4 +1,6 @@
-"""The report of `tune`: the agent, what strides added, and the race that chose the two sides."""
+"""Build the report of `tune`: the agent, what strides added, and the race that chose the two
+winners.
+"""
 
 import dataclasses
 import math
@@ -21,20 +23,26 @@ _TITLES = {"plain": "Plain entries", "strides": "Entries with strides"}
 _MINED = "Entries that join later have macros from the best episodes so far. "
 _PALE = "#b4b9c2"
 
-Path = dict[int, Standing]  # an entry's standing at each rung that it reached, by the rung's index
+# An entry's standing at each rung that it took part in, by the rung's index.
+History = dict[int, Standing]
 
 
 def page(result: TuneResult, run: Run) -> Page:
+    """Build the report of a `tune` study, with a section for each part of the study that has run.
+
+    The most useful next command goes into the box at the top, and the others into the agent's
+    section.
+    """
     run, steps, sections = migrated(run), result.next_steps(), []
     purpose = next(iter(steps), "")
     command = steps.pop(purpose, None)
     if steps:
         sections.append(agent_section(run, result.agent, steps))
     if is_confirmed := bool(with_role(run.records, "baseline")):
-        sections.append(_confirmation(result, run))
+        sections.append(_confirmation_section(result, run))
     if rungs := run.decisions.rungs:
-        marks_chosen = result.finished and not is_confirmed
-        sections.append(_race(rungs, run.header.details["metric"], marks_chosen))
+        highlights_winner = result.finished and not is_confirmed
+        sections.append(_race_section(rungs, run.header.details["metric"], highlights_winner))
     sections += duration_sections({brief(result.name or ""): with_role(run.records, "confirm")})
     return Page(
         f"Tuning: {result.subject}",
@@ -49,7 +57,8 @@ def page(result: TuneResult, run: Run) -> Page:
     )
 
 
-def _confirmation(result: TuneResult, run: Run) -> Section:
+def _confirmation_section(result: TuneResult, run: Run) -> Section:
+    """Build the section "What strides added", which compares the two winners on fresh seeds."""
     sides = {
         f"{side}: {runs[0].labels.variant}": runs
         for side, role in (("Plain", "baseline"), ("With strides", "confirm"))
@@ -63,67 +72,84 @@ def _confirmation(result: TuneResult, run: Run) -> Section:
     return dataclasses.replace(section, title="What strides added", text=" ".join(text))
 
 
-def _race(rungs: Sequence[Rung], metric: str, marks_chosen: bool) -> Section:
-    """Build the race's section. Without a confirmation, the plain winner is the chosen row."""
-    paths: dict[str, dict[str, Path]] = {}
+def _race_section(rungs: Sequence[Rung], metric: str, highlights_winner: bool) -> Section:
+    """Build the section "The race", with a figure and a table of every entry's score at each rung.
+
+    With `highlights_winner`, the plain bracket's winner is marked as chosen. That is for a study
+    without a confirmation, which hands over that winner's agent.
+    """
+    histories: dict[str, dict[str, History]] = {}
     for index, rung in enumerate(rungs):
         for each in rung.standings:
-            paths.setdefault(each.bracket, {}).setdefault(each.name, {})[index] = each
+            histories.setdefault(each.bracket, {}).setdefault(each.name, {})[index] = each
     ordered = {
-        bracket: sorted(own.values(), key=_how_far, reverse=True) for bracket, own in paths.items()
+        bracket: sorted(entries.values(), key=_rank_key, reverse=True)
+        for bracket, entries in histories.items()
     }
     rows: list[Sequence[str]] = []
     chosen = None
-    for bracket, own in ordered.items():
+    for bracket, entries in ordered.items():
         rows.append(_TITLES[bracket])
-        for path in own:
-            has_won = _has_won(path, len(rungs))
-            if marks_chosen and has_won and bracket == "plain":
+        for history in entries:
+            has_won = _has_won(history, len(rungs))
+            if highlights_winner and has_won and bracket == "plain":
                 chosen = len(rows)
-            scores = [number(path[i].score) if i in path else "" for i in range(len(rungs))]
-            outcome = "won its bracket" if has_won else f"left at rung {max(path) + 1}"
-            if path[max(path)].goes_on and not has_won:
+            scores = [number(history[i].score) if i in history else "" for i in range(len(rungs))]
+            outcome = "won its bracket" if has_won else f"left at rung {max(history) + 1}"
+            if history[max(history)].goes_on and not has_won:
                 outcome = "goes on"
-            rows.append([path[max(path)].name, *scores, outcome])
+            rows.append([history[max(history)].name, *scores, outcome])
     columns = ["Entry", *(f"Score at rung {i + 1}" for i in range(len(rungs))), "Outcome"]
+    has_mined = any(0 not in history for entries in ordered.values() for history in entries)
     text = (
         "Plain entries and entries with strides raced in two brackets with the same budget. Each "
         "line is an entry, and runs as far as it got. Each bracket's likeliest entry gets past "
         "the first rung whatever its score. "
-        f"{_MINED * any(0 not in path for own in ordered.values() for path in own)}"
+        f"{_MINED if has_mined else ''}"
         f"{score_in_words(metric)} The best of many runs is partly lucky, so these scores "
         "differ from those on fresh seeds, and no gain is taken from them."
     )
-    return Section("The race", text, {"race": _draw(ordered, rungs)}, Table(columns, rows, chosen))
+    return Section(
+        "The race", text, {"race": _draw_race(ordered, rungs)}, Table(columns, rows, chosen)
+    )
 
 
-def _how_far(path: Path) -> tuple[int, bool, float]:
-    last = path[max(path)]
-    return max(path), last.goes_on, -math.inf if last.score is None else last.score
+def _rank_key(history: History) -> tuple[int, bool, float]:
+    """Return the key that sorts entries by their last rung, then by whether they went on, then by
+    score.
+    """
+    last = history[max(history)]
+    return max(history), last.goes_on, -math.inf if last.score is None else last.score
 
 
-def _has_won(path: Path, n_rungs: int) -> bool:
-    return n_rungs - 1 in path and path[n_rungs - 1].goes_on
+def _has_won(history: History, n_rungs: int) -> bool:
+    """Tell whether an entry won its bracket, by going on from the last rung."""
+    return n_rungs - 1 in history and history[n_rungs - 1].goes_on
 
 
-def _draw(brackets: Mapping[str, Sequence[Path]], rungs: Sequence[Rung]) -> Figure:
-    """Draw a line for each entry, through its score at each rung that it reached."""
+def _draw_race(brackets: Mapping[str, Sequence[History]], rungs: Sequence[Rung]) -> Figure:
+    """Draw the race with a horizontal line for each entry, which shows its score at each rung that
+    it reached.
+
+    A star marks each bracket's winner.
+    """
     names, end = list[str](), len(rungs)
-    figure, [axes] = panels(height=0.24 * sum(1 + len(own) for own in brackets.values()))
-    for series, (bracket, paths) in enumerate(brackets.items()):
+    figure, [axes] = panels(height=0.24 * sum(1 + len(entries) for entries in brackets.values()))
+    for series, (bracket, histories) in enumerate(brackets.items()):
         axes.text(-0.5, len(names), _TITLES[bracket], va="center", weight="bold")
         names.append("")
-        for path in paths:
-            y, has_won = len(names), _has_won(path, end)
-            colour = COLOURS[series] if end - 1 in path else _PALE
-            start = -0.5 if min(path) == 0 else min(path) - 0.3  # A mined macro joins later.
-            stop = end - 0.3 if has_won else max(path)
+        for history in histories:
+            y, has_won = len(names), _has_won(history, end)
+            colour = COLOURS[series] if end - 1 in history else _PALE
+            # The line of an entry with mined macros starts at the rung where it joined.
+            start = -0.5 if min(history) == 0 else min(history) - 0.3
+            stop = end - 0.3 if has_won else max(history)
             axes.plot([start, stop], [y, y], color=colour, linewidth=3 if has_won else 1.5)
             axes.plot([stop] * has_won, [y] * has_won, "*", color=colour, markersize=13)
             box = {"boxstyle": "round,pad=0.2", "facecolor": "white", "edgecolor": colour}
-            for x, each in path.items():
+            for x, each in history.items():
                 axes.text(x, y, number(each.score), ha="center", va="center", size=8, bbox=box)
-            names.append(short(path[max(path)].name, 44))
+            names.append(short(history[max(history)].name, 44))
     ticks = [f"rung {i + 1}\n{rung.steps:,} steps" for i, rung in enumerate(rungs)]
     axes.set_xticks([*range(end), end - 0.3], [*ticks, "winner"])
     axes.set_yticks(range(len(names)), names, size=8)

@@ -1,4 +1,9 @@
-"""The result of `tune`: the agent, what it scores, and what strides added to the best plain one."""
+"""The result of `tune`: its agent, that agent's return, and what strides added to the best plain
+agent.
+
+The two "sides" are the winners of the plain bracket and of the bracket with strides. The advised
+side is the one with strides if the advice is "use", and otherwise the plain one.
+"""
 
 import dataclasses
 import re
@@ -31,44 +36,61 @@ from longstride.tuning.migration import migrated
 from longstride.tuning.recipe import PLAIN_NAME
 from longstride.variant import VariantTable
 
-_CLEARLY = 2  # standard errors
-_LONGER = 1.1  # times a run's steps, which its last rollout alone would not reach
+_CLEARLY = 2  # the standard errors by which an agent must beat its untrained return
+# An agent with more than this many times a run's steps was trained further. A run's last rollout
+# can overshoot its steps, but not by so much.
+_LONGER = 1.1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TuneResult(ConfirmedResult):
+    """The result of `tune`: the agent that it hands over, how that was trained, and what strides
+    added.
+
+    `load_agent`, `export` and `wrap` accept it. The inherited `gain` and `verdict` compare the best
+    recipe with strides against the best plain one, on fresh seeds. `advice` says which of the two
+    to use.
+    """
+
     # The winner of the bracket with strides, whether or not it is advised.
-    variant: dict[str, Any] | None  # None if there is none
-    name: str | None
+    variant: dict[str, Any] | None  # its strides, as in a variant file; None without such a winner
+    name: str | None  # its strides in words
     variant_learner: str | None
-    steps: int | None  # of a run
-    # The advised side, and the best plain agent.
+    steps: int | None  # the primitive steps of each whole run
+    # The advised side.
     learner: str | None
-    settings: dict[str, Any]  # all that it was trained with
-    tuned_settings: dict[str, Any]  # those that the race changed
+    settings: dict[str, Any]  # all the settings that it was trained with
+    tuned_settings: dict[str, Any]  # the settings that the race changed
+    # The winner of the plain bracket.
     baseline_learner: str | None
-    baseline_settings: dict[str, Any]  # those that the race changed
+    baseline_settings: dict[str, Any]  # the settings that the race changed
     # Mean returns of evaluation episodes, after training and before it.
     score: float | None = None  # of the advised side, on fresh seeds
     baseline_score: float | None = None  # of the best plain agent, on fresh seeds
     variant_score: float | None = None  # of the best with strides, on fresh seeds
     default_score: float | None = None  # of the first plain entry, in the race
     untrained_score: float | None = None  # of the advised side
-    plain_scores: tuple[float | None, ...] = ()  # one a fresh seed, even where it had no rival
+    # The best plain agent's score on each fresh seed, even if nothing was compared with it.
+    plain_scores: tuple[float | None, ...] = ()
     # The agent that `load_agent` opens.
-    agent: str | None = None  # its trial
-    agent_steps: int | None = None
-    agent_score: float | None = None  # on episodes that took no part in choosing it
-    still_improving: bool = False
-    shortfalls: tuple[str, ...] = ()  # the reasons to call it poor, in words
+    agent: str | None = None  # the key of its trial
+    agent_steps: int | None = None  # the primitive steps that it was trained for
+    agent_score: float | None = None  # its mean return on episodes that took no part in choosing it
+    still_improving: bool = False  # whether the learning curve was still rising at its end
+    shortfalls: tuple[str, ...] = ()  # a sentence for each reason to think that it is poor
+    # The command that trains it for longer.
     continue_command: str | None = dataclasses.field(default=None, compare=False)
-    sb3_command: str | None = None  # confirms the variant with Stable-Baselines3's nearest learner
-    final_gain: Gain | None = None  # at the end of the curve
-    greedy_gain: Gain | None = None  # where the variant has another explorer
-    stride: float | None = None  # the variant's primitive steps a decision
-    wrapping: dict[str, Any]  # what `wrap` needs beside the variant
+    # More about the winner with strides.
+    sb3_command: str | None = None  # the command that tests its variant with Stable-Baselines3
+    final_gain: Gain | None = None  # its gain at the last point of the learning curve
+    greedy_gain: Gain | None = None  # its greedy policy's gain, if it has an explorer
+    stride: float | None = None  # its mean number of primitive steps in a decision
+    wrapping: dict[str, Any]  # what `wrap` needs besides the variant, such as the preprocessing
 
     def sentence(self) -> str:
+        """State whether the best strides beat the best plain agent and by how much, or why that is
+        unknown.
+        """
         if self.name is None:
             return f"The tuning of {self.subject} has not chosen a variant yet."
         if self.variant_learner is None:
@@ -87,31 +109,41 @@ class TuneResult(ConfirmedResult):
         return claim
 
     def readable(self, text: str) -> str:
-        """Shorten the variant's name in a text, and say that it is macros where it spells them."""
+        """Return `text` with "the macro" put before a variant's name that only lists actions.
+
+        Very long words, such as long macros, are also shortened.
+        """
         if self.name and "macro" in (self.variant or {}) and not self.name.startswith("holds:"):
             kind = "macros" if "+" in self.name else "macro"
             text = re.sub(rf"(?<!\S)(?={re.escape(self.name)}(?!\w))", f"the {kind} ", text)
         return brief(text)
 
     def returns(self) -> list[tuple[str, float, bool]]:
-        """List each side's name, its mean return on fresh seeds, and whether it was chosen."""
+        """Return the rows of the summary's table, as (label, mean return on fresh seeds, whether
+        chosen).
+
+        The rows are the untrained agent, the best plain agent and the best with strides, as far as
+        each has a return. A return that is negligible beside the largest is given as 0.
+        """
         history = self.baseline_settings.get("history", 1)
-        plain = f"{self.baseline_learner}{f' (history={history})' if history > 1 else ''}"
-        strided, is_used = (
-            self.readable(f"{self.variant_learner} with {self.name}"),
-            self.advice == "use",
-        )
+        plain = f"{self.baseline_learner}" + (f" (history={history})" if history > 1 else "")
+        strided = self.readable(f"{self.variant_learner} with {self.name}")
+        is_used = self.advice == "use"
         sides = [
             ("untrained", self.untrained_score, False),
             (f"the best plain agent: {plain}", self.baseline_score, not is_used),
             (f"the best with strides: {strided}", self.variant_score, is_used),
         ]
         known = [(name, score, is_chosen) for name, score, is_chosen in sides if score is not None]
-        unseen = 1e-4 * max((abs(score) for _, score, _ in known), default=0)
-        return [(name, x if abs(x) > unseen else 0.0, is_chosen) for name, x, is_chosen in known]
+        negligible = 1e-4 * max((abs(score) for _, score, _ in known), default=0)
+        return [
+            (name, x if abs(x) > negligible else 0.0, is_chosen) for name, x, is_chosen in known
+        ]
 
     def agent_sentence(self) -> str:
-        """Say what the handed-over agent earns, and whether that is poor."""
+        """Return the text that gives the handed-over agent's mean return, and any reasons to think
+        it poor.
+        """
         if self.agent_score is None:
             return " ".join(self.shortfalls)
         name = (
@@ -123,23 +155,29 @@ class TuneResult(ConfirmedResult):
         )
 
     def strides_sentence(self) -> str:
-        """Say what strides added to the best plain agent, and how that was measured."""
+        """Return the text that says whether strides helped, with their gain and what a score
+        measures.
+        """
         if self.gain is None or self.gain.low is None or self.advice is None:
             return self.readable(self.sentence())
         if self.advice == "more-steps":
             return "The runs were too short to tell what strides add."
         openings = {"use": "Strides helped.", "keep-plain": "Strides added nothing worth using."}
-        said = [
+        sentences = [
             openings.get(self.advice, "It is not clear yet what strides add."),
             f"Their gain in score over the best plain agent is {interval_in_words(self.gain)}.",
             score_in_words(self.gain.metric),
         ]
         if self.greedy_gain and self.gain.metric != SOONER_OR_HIGHER:
-            said.append(f"The greedy policy's gain is {interval_in_words(self.greedy_gain)}.")
-        return " ".join(said)
+            sentences.append(f"The greedy policy's gain is {interval_in_words(self.greedy_gain)}.")
+        return " ".join(sentences)
 
     def why_the_agent_differs(self) -> str:
-        """Explain why the agent's return is not the mean of its side, where it isn't."""
+        """Return a sentence on why the handed-over agent's return differs from the advised side's
+        mean.
+
+        It is empty if the two numbers print the same, or if either is unknown.
+        """
         if None in (self.agent_score, self.score) or number(self.agent_score) == number(self.score):
             return ""
         is_longer = (self.agent_steps or 0) > _LONGER * (self.steps or 0)
@@ -150,15 +188,17 @@ class TuneResult(ConfirmedResult):
         )
 
     def next_steps(self) -> dict[str, str]:
-        """Return the code for each thing to do next, by its purpose, with the most useful first."""
+        """Return the commands and code that the user may run next, by their purpose, the most
+        useful first.
+        """
         steps: dict[str, str | None] = {}
-        if is_open := self.advice not in ("use", "keep-plain", None):
+        if is_unsettled := self.advice not in ("use", "keep-plain", None):
             steps["Settle what strides add"] = self.command()
         if self.shortfalls:
             steps["Train it for longer"] = self.continue_command
         if self.agent:
             steps |= uses_of_agent(self.folder, self.learner)
-        if not is_open and self.next_command != self.continue_command:
+        if not is_unsettled and self.next_command != self.continue_command:
             steps["Train it again"] = self.command()
         if self.finished and self.folder:
             steps["Train it again from a script"] = (
@@ -168,6 +208,9 @@ class TuneResult(ConfirmedResult):
         return {purpose: code for purpose, code in steps.items() if code}
 
     def lines(self) -> list[str]:
+        """Return the terminal's summary: the agent, what strides added, the returns, next steps and
+        a glossary.
+        """
         parts = [
             paragraph(self.agent_sentence()),
             [*paragraph(self.strides_sentence()), *paragraph(self.readable(self.reason))],
@@ -175,10 +218,14 @@ class TuneResult(ConfirmedResult):
         ]
         prose = [line for part in parts if part for line in [*part, ""]]
         steps = [f"{purpose}:\n  {code}" for purpose, code in self.next_steps().items()]
+        # Of the terms in the commands, only this one isn't in the prose and needs explaining.
         paces = ["pace" for each in steps if '"pace"' in each]
         return [*prose, *steps, *glossary_lines([*prose, *paces]), ""]
 
     def _table_lines(self) -> list[str]:
+        """Return the summary's table of mean returns as lines of text, or no lines if there are no
+        returns.
+        """
         if not (returns := self.returns()):
             return []
         lines = [f"Mean return on fresh seeds, after {self.steps:,} steps:"]
@@ -187,10 +234,13 @@ class TuneResult(ConfirmedResult):
         return [*lines, *paragraph(self.why_the_agent_differs())]
 
     def _repr_html_(self) -> str:
-        said = [self.agent_sentence(), self.strides_sentence(), self.readable(self.reason)]
-        return self._as_html([*filter(None, said)], self.command())
+        sentences = [self.agent_sentence(), self.strides_sentence(), self.readable(self.reason)]
+        return self._as_html([*filter(None, sentences)], self.command())
 
     def gain_rows(self) -> list[GainRow]:
+        """Return the rows of the table of gains: the best plain agent, and any winner with strides
+        that met it.
+        """
         if self.gain is None and self.finished:  # No variant met the plain agent on fresh seeds.
             env, learner = self.subject.rpartition(" on ")[2], self.baseline_learner or ""
             return [GainRow(env, learner, PLAIN_NAME, self.plain_scores, advice=self.advice)]
@@ -200,12 +250,15 @@ class TuneResult(ConfirmedResult):
 
 
 def read(run: Run) -> TuneResult:
+    """Compute the result of a `tune` study from its run folder, whether or not the study has
+    finished.
+    """
     run = migrated(run)
     decisions, details = run.decisions, run.header.details
     fields: dict[str, Any] = advice_of(run) if decisions.finished else {}
     warnings: list[str] = []
     if confirmation := confirmation_of(run, details["metric"]):
-        fields |= _gains(confirmation, decisions.variant or {})
+        fields |= _gain_fields(confirmation, decisions.variant or {})
         warnings = confirmation.attempt_warnings()
     is_used = fields.get("advice") == "use"
     advised = (decisions.variant or {}) if is_used else {}
@@ -215,8 +268,8 @@ def read(run: Run) -> TuneResult:
     settings = details["used"][learner_so_far] | tuned
     if decisions.finished:
         side = with_role(run.records, "confirm" if is_used else "baseline")
-        fields |= _scores(run, side) | _agent(run, side)
-        fields |= _commands(run, fields, learner_so_far, tuned, advised)
+        fields |= _score_fields(run, side) | _agent_fields(run, side)
+        fields |= _command_fields(run, fields, learner_so_far, tuned, advised)
     gamma = {"gamma": settings["gamma"]} if settings["discount"] == "step" else {}
     return TuneResult(
         variant=decisions.variant or None,
@@ -237,10 +290,13 @@ def read(run: Run) -> TuneResult:
     )
 
 
-def _gains(confirmation: Confirmation, variant: VariantTable) -> dict[str, Any]:
+def _gain_fields(confirmation: Confirmation, variant: VariantTable) -> dict[str, Any]:
+    """Return the result's fields that compare the two winners on fresh seeds, such as the gain and
+    verdict.
+    """
     chosen, baseline = finished(confirmation.chosen), finished(confirmation.baseline)
     ends = [
-        [m.curve[-1] if (m := r.measures).curve else None for r in side]
+        [each.measures.curve[-1] if each.measures.curve else None for each in side]
         for side in (chosen, baseline)
     ]
     steps, decisions = _mean("env_steps", chosen), _mean("decisions", chosen)
@@ -252,8 +308,12 @@ def _gains(confirmation: Confirmation, variant: VariantTable) -> dict[str, Any]:
     }
 
 
-def _scores(run: Run, side: Sequence[Record]) -> dict[str, Any]:
-    """Return the mean returns on fresh seeds. None of them comes from a run that chose a side."""
+def _score_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
+    """Return the result's fields for the mean returns on fresh seeds. `side` has the advised side's
+    runs.
+
+    No run of the race counts here, since a winner's score in the race is partly luck.
+    """
     plain = with_role(run.records, "baseline")
     return {
         "score": _mean("deployed_return", side),
@@ -264,10 +324,16 @@ def _scores(run: Run, side: Sequence[Record]) -> dict[str, Any]:
     }
 
 
-def _agent(run: Run, side: Sequence[Record]) -> dict[str, Any]:
-    """Return the fields about the handed-over agent, with the reasons to call it poor."""
+def _agent_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
+    """Return the result's fields about the handed-over agent. `side` has the advised side's fresh
+    runs.
+
+    The agent has a shortfall if it is no better than untrained, is below the environment's reward
+    threshold, or was still improving at the end.
+    """
     agent = next((each for each in run.records if each.key == run.decisions.agent), None)
     scored = next((e.measures for e in with_role(run.records, "agent's score")), Measures())
+    # An agent that was trained further, or has no fresh runs beside it, is judged by its own curve.
     is_alone = agent is not None and (agent.labels.role == "agent" or not side)
     runs = [agent] if agent and is_alone else side
     has_agents = any(each.measures.deployed_return is not None for each in runs)
@@ -291,11 +357,16 @@ def _agent(run: Run, side: Sequence[Record]) -> dict[str, Any]:
     }
 
 
-def _commands(
+def _command_fields(
     run: Run, fields: Mapping[str, Any], learner: str, tuned: dict[str, Any], advised: VariantTable
 ) -> dict[str, Any]:
-    """Return the commands that train the agent on, train it again, and test it elsewhere."""
-    details, steps, found = run.header.details, run.decisions.steps or 0, dict[str, Any]()
+    """Return the result's commands: to train the agent further, to run next, and to test its
+    strides in SB3.
+
+    `fields` has the result's fields so far. `learner`, its changed settings `tuned` and its variant
+    `advised` are those of the advised side.
+    """
+    details, steps, commands = run.header.details, run.decisions.steps or 0, dict[str, Any]()
     study = run.header.study | {"env_args": details.get("env_args", run.header.study["env_args"])}
     study |= {"time": None, "learner": learner}
     if fields["agent_score"] is not None and fields["agent_steps"]:
@@ -303,25 +374,31 @@ def _commands(
             "continue_from": str(run.folder.path),
             "steps": (STEP_FACTOR - 1) * fields["agent_steps"],
         }
-        found["continue_command"] = command_line("train", {"env": study["env"]}, **further)
-    if "next_command" in fields:  # Another study has to come first.
-        return found
+        commands["continue_command"] = command_line("train", {"env": study["env"]}, **further)
+    if "next_command" in fields:  # The advice is to run another study first.
+        return commands
     given = study["settings"] if study.get("settings_file") else details["givens"][learner]
     settings = (study["settings"] if given is None else given) | tuned
-    longer = STEP_FACTOR * steps if fields["shortfalls"] else steps
-    again = train_command(study, advised, steps=longer, settings=settings)
-    found["next_command"] = found.get("continue_command", again) if fields["shortfalls"] else again
+    next_steps = STEP_FACTOR * steps if fields["shortfalls"] else steps
+    again = train_command(study, advised, steps=next_steps, settings=settings)
+    commands["next_command"] = (
+        commands.get("continue_command", again) if fields["shortfalls"] else again
+    )
     if nearest := advised and _nearest_sb3(learner, advised, details["wrappings"][learner]):
         others = {"seed": None, "settings": {"score": "evaluation"}, "envs": [study["env"]]}
         changes = {"learner": [nearest], "variants": [advised], "steps": steps}
-        found["sb3_command"] = command_line(
+        commands["sb3_command"] = command_line(
             "compare", {**study, **others, "scale": None}, **changes
         )
-    return found
+    return commands
 
 
 def _nearest_sb3(learner: str, variant: VariantTable, wrapping: Mapping[str, Any]) -> str | None:
-    """Return Stable-Baselines3's nearest learner, if that can take the variant."""
+    """Return the name of the Stable-Baselines3 learner that is most like `learner`.
+
+    The result is None if there is no such learner, or if it can't take the variant's novelty bonus
+    or explorer.
+    """
     nearest = learner_kind(learner).nearest_sb3
     if nearest and wrapping.get("action_masks"):
         nearest = "sb3:MaskablePPO"
@@ -331,4 +408,5 @@ def _nearest_sb3(learner: str, variant: VariantTable, wrapping: Mapping[str, Any
 
 
 def _mean(measure: str, records: Sequence[Record]) -> float | None:
+    """Return the mean of the named measure over the runs that have it, or None if none has."""
     return mean_interval(getattr(each.measures, measure) for each in records).mean

@@ -1,4 +1,7 @@
-"""Fit the race into half of a time limit, by shortening its runs and then by making it smaller."""
+"""Size `tune`'s race and confirmation so that they fit into half of the user's time limit.
+
+The runs are shortened first. If that isn't enough, the race's budget shrinks.
+"""
 
 import math
 import statistics
@@ -9,25 +12,35 @@ from longstride.agents.trainer import RunConfig
 from longstride.studies.clock import AROUND_SECONDS
 from longstride.studies.costs import learning_seconds, stepping_seconds
 
-RACE_SHARE = 0.5  # of the time, for the race and the confirmation. The rest is the agent's.
-_MARGIN = 1.5  # for evaluation, for workers that wait, and for the roughness of the estimate
-_LEAST_BUDGET = 6
-_SHORTEST = 0.2  # run that is worth racing, as a share of the usual length
-_FEWEST_EPISODES, _FEWEST_ROLLOUTS = 32, 4  # in a run
+# The share of the time for the race and the confirmation. The rest trains the agent further.
+RACE_SHARE = 0.5
+_MARGIN = 1.5  # a factor on estimated times, for evaluation, idle workers and the estimate's error
+_LEAST_BUDGET = 6  # A time limit never shrinks the race's budget below this many runs.
+_SHORTEST = 0.2  # the shortest run that is worth racing, as a share of the usual length
+_FEWEST_EPISODES, _FEWEST_ROLLOUTS = 32, 4  # the least that a shortened run must have room for
 
 
-class Size(NamedTuple):
-    budget: int  # with 0, nothing is compared
-    steps: int  # of a run
+class RaceSize(NamedTuple):
+    """The budget of a race, and the length of its runs."""
+
+    budget: int  # the race's steps, counted in whole runs; 0 means that there is no race
+    steps: int  # the primitive steps of a whole run
 
 
 def expected_seconds_a_step(configs: Sequence[RunConfig]) -> float:
-    """Estimate the mean seconds that a step takes in runs of these trainings, on one task."""
+    """Estimate the seconds that one primitive step of training takes, as a mean over these configs.
+
+    The configs must share one environment. Both stepping it and learning are counted.
+    """
     return stepping_seconds(configs[0]) + statistics.fmean(map(learning_seconds, configs))
 
 
 def least_steps(plain: RunConfig) -> int:
-    """Return the shortest run that can tell recipes apart, which is at most the usual one."""
+    """Return the fewest steps to which a time limit may shorten the runs of the race.
+
+    That is a fifth of the usual length, 32 episodes or 4 rollouts, whichever is most, but never
+    more than the usual length.
+    """
     enough = (
         _SHORTEST * plain.steps,
         _FEWEST_EPISODES * plain.env.episode_steps,
@@ -37,20 +50,26 @@ def least_steps(plain: RunConfig) -> int:
 
 
 def size_in_time(
-    wanted: Size, shortest: int, confirming: int, seconds: float, rate: float, workers: float
-) -> Size:
-    """Return the largest race, up to the wanted one, that leaves half of the time to the agent.
+    wanted: RaceSize, shortest: int, confirming: int, seconds: float, rate: float, workers: float
+) -> RaceSize:
+    """Return the largest race, up to `wanted`, that fits with its confirmation into half of
+    `seconds`.
 
-    `confirming` is the number of runs that the confirmation takes at least, and `rate` the seconds
-    of a step.
+    No run is made shorter than `shortest` steps. `confirming` is the fewest runs that the
+    confirmation takes, `rate` is the seconds that a step takes, and `workers` is the number of runs
+    that train at once. If no race fits, the returned budget is 0.
     """
 
     def most_steps(budget: int) -> float:
-        turns = max(1, budget / workers) + max(confirming > 0, math.ceil(confirming / workers))
+        """Return the longest run for which a race with this budget and its confirmation fit."""
+        # A turn is the time of one whole run, in which every worker trains one.
+        race_turns = max(1, budget / workers)
+        confirmation_turns = max(1, math.ceil(confirming / workers)) if confirming else 0
+        turns = race_turns + confirmation_turns
         return (RACE_SHARE * seconds - AROUND_SECONDS) / (_MARGIN * rate * turns)
 
     for budget in range(wanted.budget, min(wanted.budget, _LEAST_BUDGET) - 1, -1):
         if (steps := most_steps(budget)) >= shortest:
             rounded = int(float(f"{min(steps, 1e18):.2g}"))
-            return Size(budget, min(wanted.steps, max(shortest, rounded)))
-    return Size(0, wanted.steps)
+            return RaceSize(budget, min(wanted.steps, max(shortest, rounded)))
+    return RaceSize(0, wanted.steps)

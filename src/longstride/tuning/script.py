@@ -1,4 +1,4 @@
-"""Write `train.py`, the script that trains the advised agent again."""
+"""Generate the source of train.py, a script that trains the agent which `tune` advised again."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -44,9 +44,12 @@ raise SystemExit(
 
 
 def script_of(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]) -> str:
-    """Return the script. `tuned` has the advised settings, and `origin` is variant.json's.
+    """Return the source of train.py, for one of our learners, Stable-Baselines3 or the user's
+    trainer.
 
-    If a value can't be written down, the script says so and stops.
+    `tuned` is the config with the advised settings, `advised` is the variant to add to it, and
+    `origin` is variant.json's record of the study. If some value can't be written as Python source,
+    the script only says so and exits.
     """
     try:
         if tuned.settings.library == "longstride":
@@ -62,7 +65,11 @@ def script_of(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]
 
 
 def _our_script(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]) -> str:
-    for code in code_in(dict(tuned.settings)):  # The settings give it by name.
+    """Return the body of train.py for one of Longstride's own learners: a call of
+    `longstride.train`.
+    """
+    # The script names any classes and functions in the settings, so each must be importable.
+    for code in code_in(dict(tuned.settings)):
         checked_name(plugins.name_of(code))
     wrappers = [
         {checked_name(each.name): dict(each.args)} if each.args else checked_name(each.name)

@@ -1,10 +1,11 @@
-"""`tune`, from top to bottom.
+"""Plan and run `tune`. The package's docstring explains the terms.
 
-1. The portfolio's entries are fitted to the task, in two brackets: plain ones, and ones with
+1. The portfolio's entries are fitted to the task, in two brackets: plain recipes, and recipes with
    strides, an explorer or novelty.
 2. Each bracket is raced by successive halving, on half of the budget.
-3. The two winners meet on fresh seeds, which gives the verdict and the advice.
-4. The best run of the advised side is the agent. Time that is left trains it on.
+3. The two winners are trained on fresh seeds, which gives the verdict and the advice.
+4. The best run of the advised side becomes the user's agent. Under a time limit, that agent is
+   trained further for the time that is left.
 """
 
 import functools
@@ -37,50 +38,52 @@ from longstride.studies.timed_run import steps_in_time, train_in_time
 from longstride.tuning import handover, schedule
 from longstride.tuning.advice import advice_of, is_judged_by_greedy
 from longstride.tuning.agent import FinishedRun, agent_trial, scoring_trial, train_on
-from longstride.tuning.contenders import AUTO, Field, field_of
+from longstride.tuning.contenders import AUTO, RaceSetup, race_setup
 from longstride.tuning.demos import read_demos
 from longstride.tuning.portfolio import Bracket
 from longstride.tuning.race import Contender, Race
 from longstride.tuning.recipe import PLAIN_NAME, Recipe, name_of_variant
 from longstride.variant import PLAIN, variant_table
 
-DEFAULT_TOTAL = 30  # runs' worth of steps, with the confirmation
-_MOST_STRETCHES = 30  # that train the agent on, each of which doubles its steps
+DEFAULT_TOTAL = 30  # the most steps of a default race and confirmation together, in whole runs
+_MOST_EXTENSIONS = 30  # a bound on the trials that train the agent further, by doubling its steps
 _TRAINING = Phase("training the agent", is_one_agent=True)
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
+    """Check a `tune` study and return its plan, without training or writing anything."""
     started = time.monotonic()
     [env] = environments_of(study, [study.env])
     takes_codebook = learner_kind(str(study.learner)).keeps_box != "always"
     if study.demos is not None and env.has_box_actions and study.actions is None and takes_codebook:
-        study = study.model_copy(update={"actions": 3})  # the codebook that demos name
-    field = field_of(study, env)
-    plain = field.first
+        # Demos name discrete actions, so each dimension of the Box is given three levels.
+        study = study.model_copy(update={"actions": 3})
+    setup = race_setup(study, env)
+    plain = setup.first
     if plain.settings.step_unit != "env":
         raise InputError("tune gives both sides the same primitive steps: step_unit must be env.")
     if study.demos is not None:
         refuse_if_continuous(plain, "macros from demos")
     demos = read_demos(study.demos, plain.action_names, env.name, study.roles)
     workers = options.cores if options.cluster is None else math.inf
-    tuning = Tuning(study, field.with_demos(demos), workers)
+    tuning = Tuning(study, setup.with_demos(demos), workers)
     fixed = {
         "kind": "tune",
         "env": env.name,
         **environment_identity(study),
-        "learner": field.name,
+        "learner": setup.name,
         "steps": study.steps or "auto",
-        "settings": as_plain(field.given),
+        "settings": as_plain(setup.given),
         "demos": digest(demos) if demos else None,
         "seed": study.seed,
     }
-    configs = field.configs.items()
+    configs = setup.configs.items()
     return Plan(
-        name=f"tune {env.name} {field.name}",
+        name=f"tune {env.name} {setup.name}",
         study=study,
         identity=Identity(fixed, {k: stored_config(with_variant(t, PLAIN)) for k, t in configs}),
         details={
-            "subject": env.name if field.name == AUTO else plain.subject,
+            "subject": env.name if setup.name == AUTO else plain.subject,
             "metric": tuning.metric,
             "most_seeds": tuning.most_seeds,
             "reward_threshold": plain.env.reward_threshold,
@@ -92,20 +95,28 @@ def plan(study: TuneStudy, options: Options) -> Plan:
         },
         runs=limit_trials(tuning.most_trials),
         procedure=functools.partial(tuning.procedure, spent=time.monotonic() - started),
-        notes=field.notes,
+        notes=setup.notes,
         workload=tuning.workload(),
         seconds=study.time or math.inf,
-        outputs=functools.partial(handover.files, study, field.configs, fixed),
+        outputs=functools.partial(handover.files, study, setup.configs, fixed),
     )
 
 
 @dataclass(frozen=True)
 class Tuning:
+    """A checked `tune` study, with the procedure that runs it and the estimates of its cost."""
+
     study: TuneStudy
-    field: Field
-    workers: float  # A cluster is taken to have enough for any batch.
+    setup: RaceSetup
+    workers: float  # the runs that can train at once, which is taken to be infinite on a cluster
 
     def procedure(self, folder: RunFolder, spent: float) -> Procedure[None]:
+        """Run the whole study: race, confirm, train the best agent further, and score and film it.
+
+        This generator yields batches of trials and is sent their records. `spent` is the seconds
+        that planning took, which count against a time limit. If the limit is too short for a race,
+        one agent is trained for all of the time.
+        """
         clock = Clock(folder, self.study.time, spent) if self.study.time else None
         budget, steps = self.size
         if clock:
@@ -116,13 +127,13 @@ class Tuning:
         else:
             yield Decisions(steps=steps)
             race = self._race(budget, steps)
-            finalists = yield from race.run(folder)
-            candidates = yield from self._confirm(folder, race, finalists, clock)
+            ranked = yield from race.run(folder)
+            candidates = yield from self._confirm(folder, race, ranked, clock)
             agent = max(candidates, key=lambda each: each.deployed_return)
-            if clock and race.can_go_on:
+            if clock and race.can_resume:
                 yield _TRAINING
                 agent = yield from train_on(agent, clock)
-        can_be_handed_over = self.field.first.settings.can_be_saved and not agent.record.error
+        can_be_handed_over = self.setup.first.settings.can_be_saved and not agent.record.error
         if can_be_handed_over:
             yield Phase("scoring the agent")
             yield [scoring_trial(agent, is_hurried=clock is not None)]
@@ -131,54 +142,65 @@ class Tuning:
         keep_only_state_of(folder, agent.record.key)
 
     def _race(self, budget: int, steps: int) -> Race:
-        field = self.field.with_steps(steps)
-        return Race(field.configs, field.recipes(), budget, self.metric, self.study.seed)
+        """Return a race with this budget, whose whole runs last `steps` primitive steps."""
+        setup = self.setup.with_steps(steps)
+        return Race(setup.configs, setup.recipes(), budget, self.metric, self.study.seed)
 
     def _confirm(
         self,
         folder: RunFolder,
         race: Race,
-        finalists: Mapping[Bracket, list[Contender]],
+        ranked: Mapping[Bracket, list[Contender]],
         clock: Clock | None,
     ) -> Procedure[list[FinishedRun]]:
-        """Train the brackets' winners on fresh seeds, and return the runs of the advised side."""
-        if not finalists["plain"]:
+        """Train the two brackets' winners on fresh seeds, and return the runs of the advised side.
+
+        `ranked` has each bracket's last rung, with the best first. If there is no confirmation, or
+        all of the advised side's runs crash, the plain winner's runs from the race are returned.
+        """
+        if not ranked["plain"]:
             raise StudyError(
                 "No run without strides has a score, so there is nothing to compare with."
             )
-        baseline, rival = finalists["plain"][0], next(iter(finalists["strides"]), None)
+        baseline, challenger = ranked["plain"][0], next(iter(ranked["strides"]), None)
 
         def has_time_for(decision: str, runs: int) -> bool:
+            """Tell whether `runs` more runs fit into the half of the time that isn't the agent's.
+
+            The answer is stored under the name `decision`, so a resumed study decides the same.
+            """
             if clock is None:
                 return True
             spare = clock.left - (1 - schedule.RACE_SHARE) * clock.limit
-            latest = (each.records[0] for each in (baseline, rival) if each)
+            latest = (each.records[0] for each in (baseline, challenger) if each)
             rate = statistics.fmean(seconds_a_step(each.measures) for each in latest)
             seconds = max(1, math.ceil(runs / self.workers)) * rate * baseline.specs[0].stop
             return bool(clock.decide(decision, seconds <= spare))
 
         first_seeds = self._first_seeds
         is_confirmed = first_seeds > 0 and has_time_for("confirmation", 2 * first_seeds)
+        # Without a confirmation, strides are reported only if they beat the plain winner's score.
         if (
-            rival
+            challenger
             and not is_confirmed
-            and rival.standing(self.metric) <= baseline.standing(self.metric)
+            and challenger.standing(self.metric) <= baseline.standing(self.metric)
         ):
-            rival = None
-        yield _choice(race, baseline.recipe, rival.recipe if rival else None)
+            challenger = None
+        yield _winners(race, baseline.recipe, challenger.recipe if challenger else None)
         raced = [FinishedRun(*run) for run in zip(baseline.specs, baseline.records, strict=True)]
         if not is_confirmed:
             return raced
 
+        # The seeds depend on the number of trials so far, so a larger race gets fresh ones.
         series, specs = len(folder.asked()), dict[str, RunSpec]()
-        recipes = {"baseline": baseline.recipe, "confirm": (rival or baseline).recipe}
+        recipes = {"baseline": baseline.recipe, "confirm": (challenger or baseline).recipe}
 
         def seed_of(number: int) -> int:
             return trial_seed(self.study.seed, "confirm", number, series=series)
 
         def trial_of(role: str, seed: int) -> Trial:
             plain = race.configs[recipes[role].learner]
-            spec = RunSpec(recipes[role].config(plain), keeps_state=race.can_go_on)
+            spec = RunSpec(recipes[role].config(plain), keeps_state=race.can_resume)
             trial = training_trial(spec, role, seed, variant=recipes[role].name(plain.action_names))
             assert isinstance(trial.spec, RunSpec)
             specs[trial.spec.key] = trial.spec
@@ -187,9 +209,11 @@ class Tuning:
         def may_add(so_far: Sequence[Record], runs: int) -> bool:
             return has_time_for(f"seeds after {len(so_far) // 2}", runs)
 
-        names = [f"  {e.bracket:<7}  {e.records[0].labels.variant}" for e in (baseline, rival) if e]
+        names = [
+            f"  {e.bracket:<7}  {e.records[0].labels.variant}" for e in (baseline, challenger) if e
+        ]
         yield Phase("confirming on fresh seeds", notes=lambda ended: names)
-        if rival is None:
+        if challenger is None:
             yield [trial_of("baseline", seed_of(i)) for i in range(first_seeds)]
         else:
             yield from confirm(
@@ -209,10 +233,10 @@ class Tuning:
         return [FinishedRun(specs[each.key], each) for each in side if not each.error] or raced
 
     def _train_one_agent(self, clock: Clock, steps: int) -> Procedure[FinishedRun]:
-        """Give all of the time to the portfolio's first plain entry, and compare nothing."""
-        field = self.field.with_steps(steps)
-        recipe = field.recipes()["plain"][0]
-        plain = field.configs[recipe.learner]
+        """Train the first plain recipe for all of the time, without a race, and return that run."""
+        setup = self.setup.with_steps(steps)
+        recipe = setup.recipes()["plain"][0]
+        plain = setup.configs[recipe.learner]
         config = recipe.config(plain).with_seed(trial_seed(self.study.seed, "confirm", 0))
         yield Decisions(baseline_learner=recipe.learner, baseline_settings=dict(recipe.changes))
         spec = RunSpec(config, keeps_state=config.settings.can_be_saved)
@@ -221,68 +245,96 @@ class Tuning:
         yield Decisions(steps=agent.spec.config.steps, variant={}, name=PLAIN_NAME)
         return agent
 
-    # What it will cost
+    # The study's size and cost, which are known before anything is trained.
 
     @functools.cached_property
-    def size(self) -> schedule.Size:
-        """Return the race's budget and the steps of a run, as far as the time allows."""
-        study, plain = self.study, self.field.first
-        wanted = schedule.Size(study.budget or DEFAULT_BUDGET, plain.steps)
+    def size(self) -> schedule.RaceSize:
+        """The race's budget and the steps of a run, reduced as far as a time limit requires.
+
+        A budget of 0 means that no race fits. The steps are then those that one agent can train in
+        the time.
+        """
+        study, plain = self.study, self.setup.first
+        wanted = schedule.RaceSize(study.budget or DEFAULT_BUDGET, plain.steps)
         if study.time is None:
             return wanted
-        alone = steps_in_time(plain, study.time)  # which refuses a time that is too short for that
+        # This raises an InputError if the time is too short even for one agent.
+        one_agent_steps = steps_in_time(plain, study.time)
         shortest = plain.steps if study.steps else schedule.least_steps(plain)
-        rate = schedule.expected_seconds_a_step(self._openers(self._race(*wanted)))
+        rate = schedule.expected_seconds_a_step(self._first_rung_configs(self._race(*wanted)))
         size = schedule.size_in_time(
             wanted, shortest, 2 * self._first_seeds, study.time, rate, self.workers
         )
-        return size if size.budget else schedule.Size(0, alone)
+        return size if size.budget else schedule.RaceSize(0, one_agent_steps)
 
     def workload(self) -> list[tuple[RunConfig, int]]:
-        """Return trainings that stand for the study's runs, with as many steps in all."""
-        budget, steps = self.size
-        openers = self._openers(self._race(budget, steps))
-        if not budget:
-            return [(openers[0], 1)]
-        runs = budget + self._most_confirming
-        counts = (len(range(i, runs, len(openers))) for i in range(len(openers)))
-        return list(zip(openers, counts, strict=True))
+        """Return (config, number of whole runs) pairs from which the study's time and memory are
+        estimated.
 
-    def _openers(self, race: Race) -> list[RunConfig]:
-        """Return the trainings of the first rung, from each bracket in turn."""
-        pairs = itertools.zip_longest(race.opening("plain"), race.opening("strides"))
+        The winners aren't known yet, so all runs of the race and the confirmation are spread evenly
+        over the first rung's recipes.
+        """
+        budget, steps = self.size
+        configs = self._first_rung_configs(self._race(budget, steps))
+        if not budget:
+            return [(configs[0], 1)]
+        runs = budget + self._most_confirming
+        counts = (len(range(i, runs, len(configs))) for i in range(len(configs)))
+        return list(zip(configs, counts, strict=True))
+
+    def _first_rung_configs(self, race: Race) -> list[RunConfig]:
+        """Return the configs of the first rung's recipes, alternating between the two brackets."""
+        pairs = itertools.zip_longest(race.first_rung("plain"), race.first_rung("strides"))
         recipes = [each.recipe for pair in pairs for each in pair if each]
         return [each.config(race.configs[each.learner]) for each in recipes]
 
     @property
     def most_trials(self) -> int:
-        stretches = _MOST_STRETCHES if self.study.time else 0
-        return self._race(*self.size).most_trials + self._most_confirming + stretches + 1
+        """An upper bound on the study's trials: the race, the confirmation, further training and
+        scoring.
+        """
+        extensions = _MOST_EXTENSIONS if self.study.time else 0
+        return self._race(*self.size).most_trials + self._most_confirming + extensions + 1
 
     @property
     def _most_confirming(self) -> int:
-        """Return the most runs that the confirmation may take, on both sides together."""
+        """The most runs that the confirmation may take, on both sides together."""
         return 2 * (self.most_seeds or most_seeds(self.study.confirm))
 
     @property
     def most_seeds(self) -> int | None:
-        """Return the seeds a side that a default study's confirmation may take."""
+        """The limit on each side's fresh seeds that keeps a default study within `DEFAULT_TOTAL`
+        runs.
+
+        It is None if the user gave a budget or a number of seeds.
+        """
         is_default = self.study.budget is None and self.study.confirm == "auto"
         return (DEFAULT_TOTAL - DEFAULT_BUDGET) // 2 if is_default else None
 
     @property
     def metric(self) -> str:
-        score = self.field.first.settings.score
+        """The name of the metric that scores runs.
+
+        By default a run's score is the mean of two numbers: its evaluation return over all of
+        training, and that at the end.
+        """
+        score = self.setup.first.settings.score
         return SOONER_OR_HIGHER if score == "evaluation" else score
 
     @property
     def _first_seeds(self) -> int:
+        """The seeds that each side trains before the first interim analysis, or 0 without a
+        confirmation.
+        """
         return next((analysis.seeds for analysis in interim_analyses(self.study.confirm)), 0)
 
 
-def _choice(race: Race, baseline: Recipe, rival: Recipe | None) -> Decisions:
-    """Return the record of the two winners. Without a rival, the plain one stands for both."""
-    chosen = rival or baseline
+def _winners(race: Race, baseline: Recipe, challenger: Recipe | None) -> Decisions:
+    """Return the decisions that record both brackets' winners.
+
+    Without a `challenger` from the bracket with strides, the plain winner is recorded for both.
+    """
+    chosen = challenger or baseline
     names = race.configs[chosen.learner].action_names
     return Decisions(
         learner=chosen.learner,
