@@ -1,13 +1,19 @@
-"""Find macro actions and exploration schedules that make an RL agent learn faster."""
+"""Find macro actions and exploration schedules that make an RL agent learn faster.
+
+Start with `tune`, which finds the best way to train an agent on your environment and gives you that
+agent. `load_agent` opens the agent, and `export` writes it as an ONNX file. `train`, `compare`,
+`find_macro`, `optimize`, `behavior`, `verdict` and `run` are the other kinds of study, and `load`
+reads the result of any of them from its run folder.
+"""
 
 import sys
 
-# `python -m longstride` puts the current folder first on the path. That may be somebody's run
-# folder, whose files would stand in for libraries, so it goes before anything is imported.
+# `python -m longstride` puts the current folder first on `sys.path`. That may be somebody else's
+# run folder, whose files could shadow libraries, so the entry is removed before any other import.
 if sys.argv[:1] == ["-m"] and not sys.flags.safe_path:
     _module = sys.orig_argv[-len(sys.argv)].removeprefix("-m")
-    _is_our_home = __path__[0][: -len("/longstride")] == sys.path[0]
-    if _module == "longstride" and not _is_our_home:
+    _holds_this_package = __path__[0][: -len("/longstride")] == sys.path[0]
+    if _module == "longstride" and not _holds_this_package:
         del sys.path[0]
 
 import importlib
@@ -55,8 +61,9 @@ __all__ = [
     "wrap",
 ]
 
-# The rest is imported on first use, which keeps `import longstride` and `--help` quick.
-_HOMES = {
+# The other public names are imported on first use, which keeps `import longstride` and `--help`
+# quick. This table gives the module of each name that api.py doesn't define.
+_MODULES = {
     "MacroActions": "macros.wrappers",
     "RepeatActions": "macros.wrappers",
     "StackFrames": "envs.frames",
@@ -72,9 +79,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    """Import a public name when it is used, and return it."""
     if name not in __all__:
         raise AttributeError(f"module 'longstride' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"longstride.{_HOMES.get(name, 'api')}"), name)
+    return getattr(importlib.import_module(f"longstride.{_MODULES.get(name, 'api')}"), name)
 
 
 def __dir__() -> list[str]:

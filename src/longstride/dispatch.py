@@ -1,4 +1,9 @@
-"""Find the plan, result and report of each kind of study. Reading one runs no user's code."""
+"""Connect each kind of study to the functions that plan it, read its result and build its report.
+
+A study is one job, such as `tune` or `compare`. Its plan says which trials, or training runs, it
+needs. The trials are stored in a run folder. The result and the report are computed from that
+folder alone, so reading them never runs a user's code.
+"""
 
 import dataclasses
 import logging
@@ -35,24 +40,31 @@ from longstride.tuning import study as tune
 logger = logging.getLogger(__name__)
 
 
-class Kind(NamedTuple):
-    plan: Callable[[Any, Options], Plan]  # checks a study, and says which trials it asks for
-    read: Callable[[Run], Any]  # gives its result, from the run folder alone
-    page: Callable[[Any, Run], Page]  # gives the sections of its report
+class StudyKind(NamedTuple):
+    """The three functions that implement one kind of study."""
+
+    plan: Callable[[Any, Options], Plan]  # checks the study, and says which trials it needs
+    read: Callable[[Run], Any]  # computes the result from the run folder alone
+    page: Callable[[Any, Run], Page]  # builds the report from the result and the run folder
 
 
 _KINDS = {
-    "tune": Kind(tune.plan, tune_result.read, tune_report.page),
-    "search": Kind(search.plan_search, search_result.read, search_report.page),
-    "optimize": Kind(search.plan_optimize, search_result.read, search_report.page),
-    "train": Kind(train.plan, train.read, train.page),
-    "compare": Kind(compare.plan, compare_result.read, compare_report.page),
-    "verdict": Kind(verdict.plan, verdict.read, verdict.page),
-    "behavior": Kind(behavior.plan, behavior_result.read, behavior_report.page),
+    "tune": StudyKind(tune.plan, tune_result.read, tune_report.page),
+    "search": StudyKind(search.plan_search, search_result.read, search_report.page),
+    "optimize": StudyKind(search.plan_optimize, search_result.read, search_report.page),
+    "train": StudyKind(train.plan, train.read, train.page),
+    "compare": StudyKind(compare.plan, compare_result.read, compare_report.page),
+    "verdict": StudyKind(verdict.plan, verdict.read, verdict.page),
+    "behavior": StudyKind(behavior.plan, behavior_result.read, behavior_report.page),
 }
 
 
 def plan_of(study: Study, options: Options) -> Plan:
+    """Check a study's settings and return its plan, without training or writing anything.
+
+    The values of an RL Zoo settings file are filled in first. The plan still keeps the study as the
+    user gave it.
+    """
     filled = with_settings_file(study) if isinstance(study, EnvironmentStudy) else study
     plan = _KINDS[study.kind].plan(filled, options)
     for config in plan.configs:
@@ -61,7 +73,10 @@ def plan_of(study: Study, options: Options) -> Plan:
 
 
 def conduct(plan: Plan, options: Options, *, report: bool = True) -> Any:
-    """Run a plan, write its report, and log its warnings."""
+    """Run a plan's trials and return the study's result.
+
+    The result's warnings are logged, and the report is written unless `report` is false.
+    """
     result = carry_out(plan, options, _KINDS[plan.study.kind].read)
     if report:
         write_report(result)
@@ -71,7 +86,25 @@ def conduct(plan: Plan, options: Options, *, report: bool = True) -> Any:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return the result of the study in a run folder, as far as it has got."""
+    """Read a study's result from its run folder, without training or running any user's code.
+
+    The study need not have finished, and may still be running. The result then covers the trials so
+    far, and its `finished` is false.
+
+    Args:
+        path: The run folder, which a study's `out` names and its result keeps as `folder`.
+
+    Returns:
+        The same kind of result that the study's own function returns. For a study file with
+        stages, the result's `stages` has the result of each part that has begun.
+
+    Example:
+        >>> import longstride
+        >>> _ = longstride.train("gridworld", learner="q", steps=2000, out="run", progress=False)
+        >>> result = longstride.load("run")
+        >>> result.subject, result.finished
+        ('q on gridworld', True)
+    """
     run = open_run(Path(path).expanduser())
     if run.header.kind == "stages":
         return _read_stages(run)
@@ -79,7 +112,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def write_report(result: Result) -> None:
-    """Write the page, the figures and the tables into the result's folder."""
+    """Write report.html, its figures and the CSV tables into the result's run folder."""
     assert result.folder is not None
     run = open_run(result.folder)
     with run.folder.saving():
@@ -87,15 +120,19 @@ def write_report(result: Result) -> None:
 
 
 def page_of(result: Any, run: Run) -> Page:
+    """Return the content of a result's report, as its kind of study builds it."""
     page = _stages_page if run.header.kind == "stages" else _KINDS[run.header.kind].page
     return page(result, run)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class StagesResult(Result):
-    """The result of a study file with stages: that of each part which has begun."""
+    """The result of a study file with several stages, which holds the result of each begun part.
 
-    stages: dict[str, Any]  # by their folders' names
+    A part is a stage, or a stage on one environment, and has a run folder inside the study's.
+    """
+
+    stages: dict[str, Any]  # each part's result, by the name of its folder
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"stages": {k: v.to_json() for k, v in self.stages.items()}}
@@ -113,17 +150,20 @@ class StagesResult(Result):
 
 
 def _read_stages(run: Run) -> StagesResult:
+    """Read the result of a study file with stages: load each begun part, and add up their
+    counts.
+    """
     folder, details = run.folder, run.header.details
     begun = [part for part in details["parts"] if (folder.path / part / HEADER).exists()]
     stages = {part: load(folder.path / part) for part in begun}
-    waiting = []
+    unfinished = []
     for part in details["parts"]:
         if part not in stages or not stages[part].finished:
-            waiting.append(part)
+            unfinished.append(part)
         else:
-            done = {each.labels.env for each in RunFolder(folder.path / part).asked()}
-            asked = details.get("envs", {}).get(part, [])
-            waiting += [f"{part} on {env}" for env in asked if env not in done]
+            envs_run = {each.labels.env for each in RunFolder(folder.path / part).asked()}
+            envs_planned = details.get("envs", {}).get(part, [])
+            unfinished += [f"{part} on {env}" for env in envs_planned if env not in envs_run]
     return StagesResult(
         stages=stages,
         subject=run.header.subject,
@@ -131,13 +171,20 @@ def _read_stages(run: Run) -> StagesResult:
         runs_reused=sum(each.runs_reused for each in stages.values()),
         env_steps=sum(each.env_steps for each in stages.values()),
         evaluation_env_steps=sum(each.evaluation_env_steps for each in stages.values()),
-        finished=not waiting,
-        warnings=(f"These parts have not finished: {', '.join(waiting)}.",) if waiting else (),
+        finished=not unfinished,
+        warnings=(f"These parts have not finished: {', '.join(unfinished)}.",)
+        if unfinished
+        else (),
         folder=folder.path,
     )
 
 
 def _stages_page(result: StagesResult, run: Run) -> Page:
+    """Build the overview page of a study file, with a summary of each part and a link to its
+    report.
+
+    The report of a part is written first if it is missing, or if the part has not finished.
+    """
     sections = []
     for name, stage in result.stages.items():
         if not stage.finished or not (stage.folder / "report.html").exists():

@@ -1,1 +1,1 @@
-"""The command line: flags in, tables out."""
+"""The `longstride` command line. main.py defines the commands, and actions.py carries them out."""

@@ -1,4 +1,7 @@
-"""Carry out each command, and print its summary."""
+"""Carry out each command of the command line, and print its summary.
+
+main.py imports this module only once a command runs, since its imports are slow.
+"""
 
 import atexit
 import contextlib
@@ -36,11 +39,17 @@ from longstride.studies.settings import Options, StagesStudy, Study
 
 
 class Summary(NamedTuple):
-    data: dict[str, Any]
-    text: list[RenderableType]
+    """What a command prints when it has finished, in both of its forms."""
+
+    data: dict[str, Any]  # the object that --json prints
+    text: list[RenderableType]  # the lines and tables that are printed without --json
 
 
 def perform(action: Callable[[], Summary], as_json: bool) -> None:
+    """Call a command's `action`, and print the summary that it returns, as JSON or as text.
+
+    Anything else that is printed meanwhile goes to stderr. Ctrl-C ends the process with status 130.
+    """
     try:
         with _stdout_to_stderr(), exit_as_error():
             summary = action()
@@ -59,26 +68,28 @@ def perform(action: Callable[[], Summary], as_json: bool) -> None:
 
 
 def study_command(study: Study, options: Options, dry_run: bool) -> Summary:
+    """Run a study and summarise its result. With `dry_run`, only check it and estimate its cost."""
     if isinstance(study, StagesStudy):
         staged = check_study(study, options)
         if not dry_run:
-            return _of_result(run_study(staged))
+            return _result_summary(run_study(staged))
         costs = {plan.name: estimate(plan, staged.options.cores) for _, plan in staged.chosen}
-        return _of_costs(costs, staged.root)
+        return _costs_summary(costs, staged.root)
     plan = plan_of(study, options)
     if not dry_run:
-        return _of_result(conduct(plan, options))
+        return _result_summary(conduct(plan, options))
     refuse_if_unable(plan, options)
     say(hints(plan, options))
     costs = {plan.name: estimate(plan, options.cores)}
-    return _of_costs(costs, folder_for(plan, options).path)
+    return _costs_summary(costs, folder_for(plan, options).path)
 
 
 def report(folder: Path) -> Summary:
+    """Write the report of the study in a run folder again, print its warnings, and summarise it."""
     write_report(result := load(folder))
     for warning in result.warnings:
         print(printable(f"Warning: {warning}"), file=sys.stderr)
-    return _of_result(result)
+    return _result_summary(result)
 
 
 def play(
@@ -90,12 +101,16 @@ def play(
     explore: str | None,
     trust: bool,
 ) -> Summary:
+    """Film one episode of a run folder's agent as a GIF, and summarise its steps and return."""
     film = film_agent(folder.expanduser(), trial, steps, seed, out, explore, trust=trust)
     line = f"Played {film.env_steps} steps for a return of {film.score:g}: {film.path}"
     return Summary(dataclasses.asdict(film) | {"path": str(film.path)}, [line])
 
 
 def export(folder: Path, out: Path | None, trust: bool) -> Summary:
+    """Write a run folder's agent as an ONNX file, and return a summary with code that runs the
+    file.
+    """
     exported = export_agent(folder, out, trust=trust)
     acts = "samples its actions" if exported.samples else "takes the likeliest action"
     line = f"Wrote {exported.path}, which {acts} and was checked against load_agent. To run it:"
@@ -104,8 +119,9 @@ def export(folder: Path, out: Path | None, trust: bool) -> Summary:
 
 
 def list_built_ins() -> Summary:
+    """List the built-in environments, Atari games, learners, explorers, strategies and studies."""
     games = list(atari.games()) if importlib.util.find_spec("ale_py") else []
-    return _of_lists(
+    return _lists_summary(
         {"environments": list(BUILT_IN), "atari_games": games},
         {
             "learners": {name: kind.about for name, kind in LEARNERS.items()},
@@ -118,7 +134,10 @@ def list_built_ins() -> Summary:
 
 @contextlib.contextmanager
 def _stdout_to_stderr() -> Iterator[None]:
-    """Keep what environments print, in any process or language, out of the result."""
+    """Send all output to stderr within the block, so that stdout holds only the command's summary.
+
+    The file descriptor is redirected too, which covers child processes and simulators written in C.
+    """
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -127,27 +146,35 @@ def _stdout_to_stderr() -> Iterator[None]:
             yield
     finally:
         sys.stdout.flush()
-        ctypes.CDLL(None if os.name == "posix" else "ucrtbase").fflush(None)  # C's own buffers
+        c_library = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
+        c_library.fflush(None)  # C buffers its output apart from Python.
         os.dup2(saved, 1)
         os.close(saved)
-        atexit.register(_leave_stdout)
+        atexit.register(_redirect_late_output)
 
 
-def _leave_stdout() -> None:
-    """Point stdout at stderr on exit, when C++ and Fortran may still flush what they printed."""
-    with contextlib.suppress(OSError, ValueError):  # it is closed
+def _redirect_late_output() -> None:
+    """Point stdout at stderr as the process exits, when C++ and Fortran may still flush their
+    output.
+    """
+    with contextlib.suppress(OSError, ValueError):  # Stdout may be closed already.
         sys.stdout.flush()
     os.dup2(2, 1)
 
 
-def _of_result(result: Result) -> Summary:
+def _result_summary(result: Result) -> Summary:
     assert result.folder is not None
     return Summary(result.to_json(), [*result.lines(), f"Report: {result.folder / 'report.html'}"])
 
 
-def _of_lists(
+def _lists_summary(
     plain: Mapping[str, Sequence[str]], explained: Mapping[str, Mapping[str, str]]
 ) -> Summary:
+    """Lay out lists of names under their titles.
+
+    The names in `plain` are joined by commas. Those in `explained` get a line each, with their
+    description.
+    """
     text: list[RenderableType] = []
     for title, names in {**plain, **explained}.items():
         body: RenderableType = Text(", ".join(names) or "none installed")
@@ -158,14 +185,18 @@ def _of_lists(
     return Summary({title: list(names) for title, names in {**plain, **explained}.items()}, text)
 
 
-def _of_costs(costs: Mapping[str, Cost], folder: Path) -> Summary:
-    each = list(costs.values())
+def _costs_summary(costs: Mapping[str, Cost], folder: Path) -> Summary:
+    """Summarise a dry run: the estimated cost of each plan, their total, and the run folder.
+
+    The plans run one after another, so their times add up, while the memory is that of the largest.
+    """
+    all_costs = list(costs.values())
     total = Cost(
-        runs=sum(cost.runs for cost in each),
-        env_steps=sum(cost.env_steps for cost in each),
-        workers=max(cost.workers for cost in each),
-        estimated_seconds=sum(cost.estimated_seconds for cost in each),
-        estimated_memory_bytes=max(cost.estimated_memory_bytes for cost in each),
+        runs=sum(cost.runs for cost in all_costs),
+        env_steps=sum(cost.env_steps for cost in all_costs),
+        workers=max(cost.workers for cost in all_costs),
+        estimated_seconds=sum(cost.estimated_seconds for cost in all_costs),
+        estimated_memory_bytes=max(cost.estimated_memory_bytes for cost in all_costs),
     )
     lines = {**costs, "In all": total} if len(costs) > 1 else costs
     parts = {name: dataclasses.asdict(cost) for name, cost in costs.items()}
@@ -183,6 +214,7 @@ def _cost_line(name: str, cost: Cost) -> str:
 
 
 def _explanations(names: Mapping[str, str]) -> Table:
+    """Return a table without borders that has a row for each name and its description."""
     grid = Table(show_header=False, box=None, pad_edge=False)
     for name, about in names.items():
         grid.add_row(Text(name), Text(about))

@@ -1,6 +1,7 @@
-"""The commands, with a flag for each field of a study's settings.
+"""Define the commands of `longstride`. A study's command has a flag for each field of its settings.
 
-All but the settings is imported only once a command runs, which keeps `--help` quick.
+Only the settings are imported at the start. The rest is imported once a command runs, which keeps
+`--help` quick.
 """
 
 import atexit
@@ -39,11 +40,16 @@ _DryRun = Annotated[bool, Option("--dry-run", help="Show the runs, time and memo
 
 
 def option(name: str, metavar: str, help: str) -> Any:
+    """Return a Typer option whose default isn't shown, since our help texts state their own."""
     return Option(name, metavar=metavar, help=help, show_default=False)
 
 
 def command_for(model: type[Study]) -> Callable[..., None]:
-    """Build a study's command, as a function whose signature tells Typer the flags."""
+    """Build the command for a kind of study, as a function whose signature tells Typer the flags.
+
+    Typer passes the flags' values on as text. The study's class then parses and checks them, just
+    as it does Python's keywords.
+    """
     flags = flags_of(model) | option_flags(model)
     fields = model.model_fields | Options.model_fields
 
@@ -70,9 +76,16 @@ def command_for(model: type[Study]) -> Callable[..., None]:
 
 
 def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
+    """Return the parameter from which Typer makes the switch, argument or option for a study's
+    field.
+
+    A flag that isn't given is None, so that the study can tell it from one that was given its
+    default value.
+    """
     spelling = f"--{flag.name or name.replace('_', '-')}"
     if field.annotation is bool:
-        spelling += f"/--no-{name}" if name == "rescale" else ""  # which a recipe may have set
+        if name == "rescale":  # A folder of `tune` that is given as --variant may switch it on.
+            spelling += f"/--no-{name}"
         switch = Option(spelling, help=flag.help, show_default=False)
         return _keyword(name, Annotated[bool | None, switch], None)
     kind: Any = list[str] if flag.is_repeatable else str
@@ -91,6 +104,7 @@ def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
 
 
 def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    """Return a keyword-only parameter for a function's signature."""
     kind = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(name, kind, default=default, annotation=annotation)
 
@@ -134,13 +148,23 @@ def play(
     trial: Annotated[
         str | None,
         option(
-            "--trial", "KEY", "From results.csv. [default: tune's agent, or the first with a macro]"
+            "--trial",
+            "KEY",
+            "The run to film, by its key in results.csv. "
+            "[default: tune's agent, or the first run with a macro]",
         ),
     ] = None,
     explore: Annotated[
-        str | None, option("--explore", "NAME", "[default: its own, and none for tune]")
+        str | None,
+        option(
+            "--explore",
+            "NAME",
+            "The explorer to play under. [default: the agent's own, and none for tune]",
+        ),
     ] = None,
-    steps: Annotated[int, Option(min=1, max=10_000, metavar="N", help="The most to show.")] = 600,
+    steps: Annotated[
+        int, Option(min=1, max=10_000, metavar="N", help="The most steps to film.")
+    ] = 600,
     seed: Annotated[int, Option(min=0, metavar="N", help="The seed of the episode.")] = 0,
     out: Annotated[Path | None, option("--out", "FILE", "The GIF. [default: DIR/play.gif]")] = None,
     trust: Annotated[bool, Option("--trust", help=TRUST_HELP)] = False,
@@ -155,7 +179,9 @@ def play(
 @app.command()
 def export(
     folder: Folder,
-    out: Annotated[Path | None, option("--out", "FILE", "[default: DIR/agent.onnx]")] = None,
+    out: Annotated[
+        Path | None, option("--out", "FILE", "The ONNX file. [default: DIR/agent.onnx]")
+    ] = None,
     trust: Annotated[bool, Option("--trust", help=TRUST_HELP)] = False,
     as_json: Json = False,
 ) -> None:
@@ -184,20 +210,26 @@ def list_built_ins(as_json: Json = False) -> None:
     actions.perform(actions.list_built_ins, as_json)
 
 
-class _Stderr(logging.Handler):
-    """A handler that looks stderr up for each message, since a progress bar may replace it."""
+class _StderrHandler(logging.Handler):
+    """A logging handler that prints each message on stderr as a warning.
+
+    It looks `sys.stderr` up for each message, since a progress bar may have replaced that stream.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(f"Warning: {record.getMessage()}"), file=sys.stderr)
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # Collecting during imports and at exit would cost half a second.
+    """Run the command line. Bad input exits with status 2, and a study that fails with status 1."""
+    # Collecting garbage during the imports and at exit would cost half a second.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     logger = logging.getLogger("longstride")
-    logger.handlers, logger.propagate = [_Stderr()], False
+    logger.handlers, logger.propagate = [_StderrHandler()], False
     try:
-        app(prog_name="longstride", windows_expand_args=False)  # LEFT*16 is no pattern
+        # On Windows, a macro such as LEFT*16 must not be expanded as a pattern of file names.
+        app(prog_name="longstride", windows_expand_args=False)
     except (InputError, StudyError) as error:
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

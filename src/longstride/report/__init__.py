@@ -1,1 +1,4 @@
-"""The figures, tables, words and page frame that studies share. Nothing here trains."""
+"""The figures, tables, wording and HTML page that the reports of all studies share.
+
+Nothing here trains. frame.py writes a whole report, and is the place to start reading.
+"""

@@ -1,4 +1,4 @@
-"""The section that shows how a learner's updates went, and says how to read each diagnostic."""
+"""The report's section on a learner's losses, entropy and other diagnostics of training."""
 
 from typing import NamedTuple
 
@@ -8,10 +8,14 @@ from longstride.report.figures import line_style, panels
 from longstride.report.page import Section
 from longstride.runtime.record import Record
 
-_LOG_SCALE_FROM = 100  # the ratio of the highest value to the lowest, where all are positive
+# The value loss gets a log axis if it is positive and its highest value is this many times its
+# lowest.
+_LOG_SCALE_FROM = 100
 
 
 class Diagnostic(NamedTuple):
+    """The title of one diagnostic's plot, and the text that explains it to the report's reader."""
+
     title: str
     reading: str  # how to read its curve
 
@@ -56,7 +60,10 @@ DIAGNOSTICS = {
 
 
 def diagnostic_sections(record: Record) -> list[Section]:
-    """Return the section for one run, or none if its learner recorded no diagnostics."""
+    """Return a list with the section that plots each diagnostic of one run over its training.
+
+    The list is empty if the learner recorded no diagnostics.
+    """
     recorded, labels = record.measures.diagnostics or {}, record.labels
     names = [name for name in DIAGNOSTICS if any(v is not None for v in recorded.get(name, ()))]
     if not names:
@@ -70,11 +77,13 @@ def diagnostic_sections(record: Record) -> list[Section]:
         axes.set(title=DIAGNOSTICS[name].title, xlim=(0, labels.steps * 1.02))
         axes.set_xlabel("decisions" if labels.step_unit == "decision" else "primitive steps")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        if name == "explained_variance":  # It has no lower bound, and one outlier would hide all.
+        if name == "explained_variance":
+            # This has no lower bound, so one outlier would flatten the rest of the curve.
             axes.set_ylim(max(-1, min(0, *values)) - 0.05, 1.05)
         elif name == "value_loss" and 0 < _LOG_SCALE_FROM * min(values) < max(values):
             axes.set_yscale("log")
-            axes.yaxis.set_major_formatter("{x:g}")  # The usual labels need math text.
+            # The default labels need math text, which is off.
+            axes.yaxis.set_major_formatter("{x:g}")
     text = (
         "Each point is one update's value. Losses and Q-values are in the units of the rewards "
         "that the learner trains on, which may be normalised."

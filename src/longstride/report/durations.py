@@ -1,4 +1,6 @@
-"""The section that shows which durations agents chose, and how that changed as they trained."""
+"""The report's section on how long agents chose to hold their actions, over the course of
+training.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,30 +18,38 @@ _MOST_PANELS = 8
 
 
 def duration_sections(variants: Mapping[str, Sequence[Record]]) -> list[Section]:
-    """Return the section, or none if no variant has durations."""
-    timed = {
-        name: [e for e in runs if e.measures.duration_curve] for name, runs in variants.items()
+    """Return a list with the section that shows each duration's share of the steps over training.
+
+    `variants` has the runs of each variant, by its name. Each variant whose agent picks durations
+    gets a panel, up to eight. The list is empty if there is no such variant.
+    """
+    with_durations = {
+        name: [run for run in runs if run.measures.duration_curve]
+        for name, runs in variants.items()
     }
-    if not (shown := [(name, runs) for name, runs in timed.items() if runs][:_MOST_PANELS]):
+    shown = [(name, runs) for name, runs in with_durations.items() if runs][:_MOST_PANELS]
+    if not shown:
         return []
-    figure, axes = panels(len(shown), columns=2, height=2.4)
+    figure, all_axes = panels(len(shown), columns=2, height=2.4)
     rows: list[Sequence[str]] = []
-    for each, (name, runs) in zip(axes, shown, strict=True):
+    for axes, (name, runs) in zip(all_axes, shown, strict=True):
         labels = runs[0].labels
         lengths = [str(labels.repeat * d) for d in durations_up_to(labels.durations)]
         shares = np.mean([run.measures.duration_curve for run in runs], axis=0)
         colours = mpl.colormaps["viridis"](np.linspace(0, 0.95, len(lengths)))
         edges = np.linspace(0, labels.steps, len(shares) + 1)
-        each.stackplot(
+        axes.stackplot(
             edges, np.vstack([shares, shares[-1:]]).T, labels=lengths, colors=colours, step="post"
         )
-        each.set(xlim=(0, labels.steps), ylim=(0, 1), title=wrapped(name))
-        each.set(xlabel="primitive steps", ylabel="share of the steps")
-        each.xaxis.set_major_formatter(EngFormatter(sep=""))
-        each.yaxis.set_major_formatter(PercentFormatter(1))
-        each.legend(title="duration", reverse=True, loc="center left", bbox_to_anchor=(1, 0.5))
+        axes.set(xlim=(0, labels.steps), ylim=(0, 1), title=wrapped(name))
+        axes.set(xlabel="primitive steps", ylabel="share of the steps")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.legend(title="duration", reverse=True, loc="center left", bbox_to_anchor=(1, 0.5))
         ends = zip(lengths, map(percent, shares[0]), map(percent, shares[-1]), strict=True)
-        rows += [*filter(None, [name]), *ends]
+        if name:
+            rows.append(name)  # A row that is a single string is a heading.
+        rows += ends
     text = (
         "The share of training's steps that were spent in actions of each duration, as a mean over "
         "seeds. Training samples them, so the deployed agent may use fewer."

@@ -1,4 +1,4 @@
-"""The look of all figures, and the drawings that several reports share."""
+"""The style of all figures, and the plots that several reports share."""
 
 import contextlib
 import math
@@ -26,19 +26,24 @@ _STYLE: Any = {
     "font.size": 9,
     "legend.frameon": False,
     "pdf.fonttype": 42,
-    "text.parse_math": False,  # users' names stay text
+    "text.parse_math": False,  # A $ in a user's name must not start a formula.
     "text.usetex": False,
 }
 
 
 @contextlib.contextmanager
 def style() -> Iterator[None]:
+    """Apply the reports' Matplotlib style within the block, and hide warnings of missing glyphs."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 
 def panels(count: int = 1, *, columns: int = 3, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    """Return a new figure and its `count` axes, in a grid that is at most `columns` wide.
+
+    `height` is that of one row, in inches.
+    """
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     width = 7.0 if columns == 1 else 9.6
@@ -47,20 +52,27 @@ def panels(count: int = 1, *, columns: int = 3, height: float = 3.0) -> tuple[Fi
 
 
 def line_style(series: int) -> dict[str, Any]:
+    """Return the colour and dashes for the series with this index. Series 0, the baseline,
+    is grey.
+    """
     dashes = _DASHES[series // len(COLOURS) % len(_DASHES)]
     return {"color": COLOURS[series % len(COLOURS)], "linestyle": dashes}
 
 
 def short(label: str, width: int = 60) -> str:
+    """Cut a label to at most `width` characters, and end it with an ellipsis if it was longer."""
     return label if len(label) <= width else f"{label[: width - 1]}…"
 
 
 def wrapped(title: str, width: int = 40) -> str:
+    """Break a title into lines of `width` characters, after cutting it to about three lines."""
     return textwrap.fill(short(title, 3 * width), width)
 
 
 def legend(figure: Figure) -> None:
-    """Draw one legend under all panels."""
+    """Draw one legend under all panels of a figure, with an entry for each distinct `gid` of its
+    lines.
+    """
     lines = {line.get_gid(): line for axes in figure.axes for line in axes.lines if line.get_gid()}
     labels = [short(str(label)) for label in lines]
     if labels:
@@ -69,7 +81,11 @@ def legend(figure: Figure) -> None:
 
 
 def band(axes: Axes, x: Any, estimates: Sequence[Estimate], label: str, **style: Any) -> None:
-    """Draw a line with its 95% interval. The label is kept as the line's id, for `legend`."""
+    """Plot the means of `estimates` against `x`, and shade their confidence intervals.
+
+    Estimates without a mean are skipped. `label` is stored as the line's `gid`, where `legend`
+    finds it.
+    """
     mean, low, high = np.array([(e.mean, e.low, e.high) for e in estimates], dtype=float).T
     known = np.isfinite(mean)
     marker = "o" if known.sum() <= 12 else None
@@ -85,7 +101,11 @@ def seed_scores(
     scores: Mapping[str, Sequence[float | None]],
     series: Mapping[str, int] | None = None,
 ) -> None:
-    """Draw a row for each variant: its seeds as dots, and their mean with its interval."""
+    """Plot a row for each variant, with a dot for each seed's score, and the mean with its
+    interval.
+
+    `series` gives the index of each variant's colour. By default that is the number of its row.
+    """
     for y, (name, values) in enumerate(scores.items()):
         colour, mean = line_style(series[name] if series else y)["color"], mean_interval(values)
         spread = np.linspace(-0.18, 0.18, len(values)) if len(values) > 1 else np.zeros(len(values))
@@ -101,7 +121,7 @@ def seed_scores(
 def curve_band(
     axes: Axes, curves: Sequence[Sequence[float | None]], steps: int, label: str, **style: Any
 ) -> None:
-    """Draw the mean of curves whose points are spread evenly over `steps`."""
+    """Plot the mean of several curves with its 95% interval. Their points divide `steps` evenly."""
     points = len(curves[0])
     x = np.arange(1, points + 1) * steps / points
     band(axes, x, curve_interval(curves), label, **style)
@@ -112,7 +132,11 @@ def curve_band(
 def learning_curve(
     axes: Axes, records: Sequence[Record], label: str, name: str = "curve", **style: Any
 ) -> None:
-    """Draw the mean return of `records`, or with `macro_curve` their mean use of macros."""
+    """Plot the mean learning curve of some runs with its 95% interval, and label the axes.
+
+    `name` is the measure to plot: "curve" for the return, or "macro_curve" for the share of
+    decisions that picked a macro. Nothing is drawn if no run has that curve.
+    """
     if not (curves := [curve for each in records if (curve := getattr(each.measures, name))]):
         return
     labels = records[0].labels

@@ -1,4 +1,4 @@
-"""Write a study's report and tables, with the sections that several kinds of study share."""
+"""Write a study's report and tables, and build the sections that several kinds of study share."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,25 +38,41 @@ _TITLES = {"decisions_saved": "decisions saved", "value_change": "change in valu
 
 
 def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> None:
+    """Write a study's CSV tables, its table of gains, and report.html into its run folder.
+
+    `draw` builds the study's own page, and is called here so that its figures get the reports'
+    style. The sections that every report ends with are then added: the macros' effects, the
+    glossary and the settings.
+    """
     if run.records:
         write_trial_tables(run.folder.path, run.records)
     write_gain_tables(run.folder.path, gains)
     with style():
         page = draw()
         sections = [*page.sections, *_effect_sections(run.decisions.effects)]
-        sections += [*_glossary_sections(page, run), _settings(run.header)]
+        sections += [*_glossary_sections(page, run), _settings_section(run.header)]
         title = page.title + _environment_arguments(run.header)
         write_page(dataclasses.replace(page, title=title, sections=sections), run.folder.path)
 
 
 def _glossary_sections(page: Page, run: Run) -> list[Section]:
+    """Return a list with the section that explains the terms on a page, or an empty list if none
+    occur.
+
+    "Macro" is explained whenever a run had one, since a page may show macros without using that
+    word.
+    """
     has_macros = any(each.labels.macro not in ("", NO_MACRO) for each in run.records)
     terms = terms_in([*page.texts(), "macro" * has_macros])
     return [Section("The words on this page", glossary=terms)] if terms else []
 
 
 def agent_section(run: Run, key: str | None, uses: Mapping[str, str]) -> Section:
-    """Show the film of this trial's agent, if it has one, and the code for each of its `uses`."""
+    """Build the section "Your agent", with a film of the agent and code that uses it.
+
+    `key` names the agent's trial, whose GIF is shown if the folder has one. `uses` maps each
+    purpose, such as "Export it as ONNX", to its code.
+    """
     path = run.folder.path / film_name(key or "")
     film = path.read_bytes() if path.is_file() else b""
     film = film if film.startswith(b"GIF8") else b""
@@ -66,17 +82,22 @@ def agent_section(run: Run, key: str | None, uses: Mapping[str, str]) -> Section
 
 
 def _environment_arguments(header: Header) -> str:
+    """Return the environment's arguments as an ending for a title, such as " (size=6)", or
+    else "".
+    """
     pairs = [f"{key}={value}" for key, value in _flatten(header.study.get("env_args") or {})]
     return f" ({', '.join(pairs)})" if pairs else ""
 
 
-def _settings(header: Header) -> Section:
+def _settings_section(header: Header) -> Section:
+    """Build the folded section that lists the study's settings, the learners' and the versions."""
     values = {**header.study, **header.details.get("used", {}), "version": header.versions}
     table = Table(["Setting", "Value"], list(_flatten(values)))
     return Section("Settings", "As given, and then as used.", table=table, folded=True)
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Yield the dotted key and the text of each value in nested dictionaries, skipping any None."""
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
@@ -85,13 +106,19 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _effect_sections(effects: Sequence[Effect]) -> list[Section]:
+    """Return a list with the section on what each macro changes in a small world, by value
+    iteration.
+
+    The embedding effect is that fewer decisions reach the goal. The evaluation effect is the change
+    in the optimal value. The list is empty if the study computed no effects.
+    """
     if not effects:
         return []
     rows = [
         [e.env, e.macro, " → ".join(map(number, e.decisions)), " → ".join(map(number, e.values))]
         for e in effects
     ]
-    # Tasks that differ only in their start have one map.
+    # Tasks that differ only in their start have equal maps, of which only the first is drawn.
     first = {repr(each.map): each for each in reversed(effects) if each.map}
     maps = [each for each in effects if each in first.values()][:_MOST_MAPS]
     text = (
@@ -103,27 +130,37 @@ def _effect_sections(effects: Sequence[Effect]) -> list[Section]:
     if maps:
         text += " A cell is the mean over its headings."
     table = Table(["Environment", "Macro", "Decisions to the goal", "Value"], rows)
-    return [Section("The two effects", text, {"effects": _draw(maps)} if maps else {}, table)]
+    return [
+        Section("The two effects", text, {"effects": _draw_effects(maps)} if maps else {}, table)
+    ]
 
 
-def _draw(effects: Sequence[Effect]) -> Figure:
-    figure, axes = panels(2 * len(effects), columns=2)
+def _draw_effects(effects: Sequence[Effect]) -> Figure:
+    """Draw two heat maps of the world for each macro: the decisions saved, and the change
+    in value.
+    """
+    figure, all_axes = panels(2 * len(effects), columns=2)
     colours = mpl.colormaps["YlGnBu"].with_extremes(bad="#d0d3d9")
     cases = [(effect, name) for effect in effects for name in _TITLES]
-    for each, (effect, name) in zip(axes, cases, strict=True):
+    for axes, (effect, name) in zip(all_axes, cases, strict=True):
         assert effect.map is not None
-        image = each.imshow(np.array(getattr(effect.map, name), dtype=float), cmap=colours)
-        each.plot(*effect.map.goal[::-1], "*", color="#d55e00", markersize=11)
-        each.set_title(f"{short(effect.macro, 48)}\non {effect.env}", fontsize=8)
-        each.set_axis_off()
-        figure.colorbar(image, ax=each, label=_TITLES[name], shrink=0.8)
+        image = axes.imshow(np.array(getattr(effect.map, name), dtype=float), cmap=colours)
+        axes.plot(*effect.map.goal[::-1], "*", color="#d55e00", markersize=11)
+        axes.set_title(f"{short(effect.macro, 48)}\non {effect.env}", fontsize=8)
+        axes.set_axis_off()
+        figure.colorbar(image, ax=axes, label=_TITLES[name], shrink=0.8)
     return figure
 
 
 def confirmation_section(
     sides: Mapping[str, Sequence[Record]], metric: str = "", chosen: int | None = None
 ) -> Section:
-    """Build the confirmation's section. `sides` has the plain runs and the winner's, by name."""
+    """Build the section that compares the plain agent with the winner on fresh seeds.
+
+    It has their learning curves, each seed's score, and a table of the means. `sides` maps a name
+    to the runs of each side, with the plain agent first. `metric` is passed to `score_by`, and
+    `chosen` is the index of the side to mark as chosen.
+    """
     has_curves = any(map(curves_of, sides.values()))
     figure, axes = panels(1 + has_curves, columns=1, height=2.2)
     rows, scores = [], {name: [score_by(metric, e) for e in runs] for name, runs in sides.items()}
@@ -137,6 +174,7 @@ def confirmation_section(
     legend(figure)
     columns = ["Agent", "Return after training", "Score", "Score of each seed"]
     if all(deployed in (score, MISSING) for _, deployed, score, _ in rows):
+        # The column of returns would be empty or repeat the scores, so it is dropped.
         columns, *rows = ([row[0], *row[2:]] for row in [columns, *rows])
     labels = next(iter(sides.values()))[0].labels
     text = [

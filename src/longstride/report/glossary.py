@@ -1,4 +1,4 @@
-"""Explain in plain words the terms that a summary or a report uses, and no others."""
+"""Plain explanations of Longstride's terms. A summary or a report shows only those that it uses."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -72,7 +72,10 @@ _SCORES = {
 
 
 def terms_in(texts: Iterable[str], among: Mapping[str, str] = _EVERYTHING) -> dict[str, str]:
-    """Return the meaning of each term that these texts use.
+    """Return the explanation of each glossary term that occurs in `texts`, by the term.
+
+    `among` is the glossary to search. A term counts only as a whole word, and not as a part of a
+    path or of a hyphenated name.
 
     >>> list(terms_in(["sac with repeat 4 and ez-greedy (n_step=3)"]))
     ['repeat', 'ez-greedy', 'sac', 'n_step']
@@ -86,5 +89,8 @@ def terms_in(texts: Iterable[str], among: Mapping[str, str] = _EVERYTHING) -> di
 
 
 def score_in_words(metric: str) -> str:
-    """Say what a run's score is, or nothing where it was measured outside Longstride."""
+    """Return a sentence that says what a run's score measures under this metric.
+
+    For any other metric, such as that of scores logged outside Longstride, return an empty string.
+    """
     return f"A run's score is {_SCORES[metric]}." if metric in _SCORES else ""

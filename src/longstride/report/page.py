@@ -1,4 +1,6 @@
-"""A report as plain data, and its one self-contained HTML page."""
+"""The content of a report as plain data, and the code that writes it as one self-contained HTML
+file.
+"""
 
 import base64
 import io
@@ -15,38 +17,50 @@ from longstride.version import __version__
 
 
 class Table(NamedTuple):
+    """A table in a report."""
+
     columns: Sequence[str]
-    rows: Sequence[Sequence[object]]  # a row that is one text heads those below it
+    rows: Sequence[Sequence[object]]  # A row that is a single string is a heading.
     chosen: int | None = None  # the index of the row that is marked as chosen
 
 
 @dataclass(frozen=True)
 class Section:
+    """A titled part of a report, which the reader can fold away. Fields that are empty are not
+    shown.
+    """
+
     title: str
     text: str = ""
-    figures: Mapping[str, Figure] = field(default_factory=dict)  # by file name, without its ending
+    figures: Mapping[str, Figure] = field(default_factory=dict)  # by file name, without .pdf
     table: Table | None = None
     glossary: Mapping[str, str] = field(default_factory=dict)  # an explanation of each term
-    folded: bool = False
-    code: str = ""  # to paste
-    link: str | None = None  # to another report
-    film: bytes = b""  # a GIF
+    folded: bool = False  # whether the section is closed when the page opens
+    code: str = ""  # code for the reader to copy
+    link: str | None = None  # the relative path of another report
+    film: bytes = b""  # the content of a GIF
 
 
 @dataclass(frozen=True)
 class Page:
+    """The content of a report: a box at the top with the finding and the advice, then warnings and
+    sections.
+    """
+
     title: str
-    headline: str
+    headline: str  # the study's finding
     warnings: Sequence[str]
     sections: Sequence[Section]
-    verdict: str | None = None
+    verdict: str | None = None  # "helps" or "hurts" colours the box
     advice: str = ""
-    command: str | None = None  # to run next
-    purpose: str = ""  # of that command
-    lead: str = ""  # what the user got, which stands above the headline
+    command: str | None = None  # the command to run next
+    purpose: str = ""  # the caption of that command
+    lead: str = ""  # a sentence on the user's agent, which is shown above the headline
 
     def texts(self) -> list[str]:
-        """Return what the page says, with its command and the cells of its tables."""
+        """Return the page's prose, code and table cells, in which the glossary's terms are looked
+        for.
+        """
         texts = [self.title, self.lead, self.headline, self.advice, self.command or ""]
         for section in self.sections:
             texts += [section.text, section.code]
@@ -56,24 +70,30 @@ class Page:
 
 
 def write_page(page: Page, folder: Path) -> None:
-    """Write `report.html`, and each of its figures as a PDF."""
+    """Write a page into `folder` as report.html, and each of its figures as a PDF under
+    figures/.
+    """
     images = {}
     for section in page.sections:
         for name, figure in section.figures.items():
-            write_atomically(folder / "figures" / f"{name}.pdf", _saved(figure, "pdf"))
-            figure.set_layout_engine("none")  # laying out is most of the cost, and it is done
-            images[name] = _saved(figure, "svg")
+            write_atomically(folder / "figures" / f"{name}.pdf", _figure_bytes(figure, "pdf"))
+            # The layout takes most of the time, so the SVG reuses that of the PDF.
+            figure.set_layout_engine("none")
+            images[name] = _figure_bytes(figure, "svg")
     html = render("page.html", page=page, images=images, version=__version__)
     write_atomically(folder / "report.html", html)
 
 
-def _saved(figure: Figure, kind: str) -> bytes:
+def _figure_bytes(figure: Figure, file_format: str) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind)
+    figure.savefig(buffer, format=file_format)
     return buffer.getvalue()
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in one of this package's Jinja templates with `values`, which are escaped, and return
+    the HTML.
+    """
     loader = jinja2.PackageLoader("longstride", "report")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()

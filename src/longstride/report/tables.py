@@ -1,6 +1,7 @@
-"""A study's numbers as CSV, and its gains also as Markdown and LaTeX.
+"""Write a study's numbers as CSV files, and its table of gains also as Markdown and LaTeX.
 
-docs/formats.md gives each column's meaning and unit.
+A gain is a variant's mean score minus its baseline's. docs/formats.md gives each column's meaning
+and unit.
 """
 
 import csv
@@ -52,16 +53,17 @@ _DEPLOYED = (
 RESULT_COLUMNS = ("trial", *_LABELS, "status", *_MEASURES, "repeat", *_DEPLOYED, "durations")
 CURVE_COLUMNS = ("trial", *_LABELS, "step", "step_unit", "mean_return", "macro_share", "repeat")
 
-_CSV_COLUMNS = (
+_GAIN_COLUMNS = (
     *("env", "learner", "variant", "seeds", "seeds_scored", "score", "score_low", "score_high"),
     *("gain", "gain_low", "gain_high", "level", "p_value", "verdict", "advice"),
     *("speedup", "speedup_low", "speedup_high"),
     *("greedy_gain", "greedy_gain_low", "greedy_gain_high"),
     *("deployed_gain", "deployed_gain_low", "deployed_gain_high"),
 )
-_LATEX = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"{{{mark}}}" for mark in "[*"},  # which would belong to the line break before them
+_LATEX_ESCAPES = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    # Without braces, these two would be read as part of the line break before them.
+    **{char: f"{{{char}}}" for char in "[*"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -72,47 +74,58 @@ _LATEX = {
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a CSV file atomically. Text that a spreadsheet would run as a formula is escaped."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
-    writer.writerows(map(_as_text, row) for row in rows)
+    writer.writerows(map(_without_formula, row) for row in rows)
     write_atomically(path, text.getvalue())
 
 
 def write_trial_tables(folder: Path, records: Sequence[Record]) -> None:
-    write_csv(folder / "results.csv", RESULT_COLUMNS, map(_result, records))
-    points = (row for record in records for row in _curve(record))
+    """Write results.csv, with a row for each trial, and curves.csv, with one for each point of a
+    curve.
+    """
+    write_csv(folder / "results.csv", RESULT_COLUMNS, map(_result_row, records))
+    points = (row for record in records for row in _curve_rows(record))
     write_csv(folder / "curves.csv", CURVE_COLUMNS, points)
 
 
-def _labels(record: Record) -> list[object]:
+def _label_cells(record: Record) -> list[object]:
     return [record.key, *(getattr(record.labels, name) for name in _LABELS)]
 
 
-def _result(record: Record) -> list[object]:
+def _result_row(record: Record) -> list[object]:
     measures = (getattr(record.measures, name) for name in _MEASURES)
     last = (
         record.labels.repeat,
         *(getattr(record.measures, name) for name in _DEPLOYED),
         record.labels.durations,
     )
-    return [*_labels(record), record.status, *measures, *last]
+    return [*_label_cells(record), record.status, *measures, *last]
 
 
-def _curve(record: Record) -> Iterator[list[object]]:
-    names, labels, measures = _labels(record), record.labels, record.measures
+def _curve_rows(record: Record) -> Iterator[list[object]]:
+    """Yield a row of curves.csv for each point of a trial's learning curve."""
+    names, labels, measures = _label_cells(record), record.labels, record.measures
     for i, point in enumerate(zip(measures.curve, measures.macro_curve, strict=True)):
         step = (i + 1) * labels.steps // len(measures.curve)
         yield [*names, step, labels.step_unit, *point, labels.repeat]
 
 
-def _as_text(cell: object) -> object:
-    """Keep a spreadsheet from taking a name for a formula."""
+def _without_formula(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula. Return other cells
+    as is.
+    """
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
     return f"'{cell}" if is_formula else cell
 
 
 class GainRow(NamedTuple):
+    """A row of the table of gains: one variant's scores, and how they compare with its
+    baseline's.
+    """
+
     env: str
     learner: str
     variant: str
@@ -120,13 +133,15 @@ class GainRow(NamedTuple):
     gain: Gain | None = None  # None for a baseline
     verdict: str | None = None
     advice: str | None = None
-    speedup: Estimate | None = None
-    greedy_gain: Gain | None = None  # where the explorer is not the baseline's
-    deployed_gain: Gain | None = None
+    speedup: Estimate | None = None  # how many times as fast it reaches the baseline's final level
+    greedy_gain: Gain | None = None  # the greedy policy's gain, if the two explore differently
+    deployed_gain: Gain | None = None  # the gain in the return of evaluation episodes
 
 
 def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
-    """Return the header and rows of the table of gains, without columns that would be empty."""
+    """Format the table of gains as rows of text, with the header first. Empty columns are
+    left out.
+    """
     level = next((row.gain.level for row in rows if row.gain), LEVEL)
     header = ["Environment", "Learner", "Variant", "Seeds", "Score [95%]"]
     header += [f"Gain [{confidence(level)}]", "Verdict", f"Greedy gain [{confidence(level)}]"]
@@ -151,37 +166,55 @@ def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
 
 
 def write_gain_tables(folder: Path, rows: Sequence[GainRow]) -> None:
+    """Write the table of gains as gains.csv, gains.md and gains.tex, or delete those if it has no
+    rows.
+    """
     if not rows:
-        for ending in ("csv", "md", "tex"):  # of a confirmation that the study no longer has
+        # The folder may have these from a confirmation that the study no longer includes.
+        for ending in ("csv", "md", "tex"):
             (folder / f"gains.{ending}").unlink(missing_ok=True)
         return
-    write_csv(folder / "gains.csv", _CSV_COLUMNS, map(_numbers, rows))
+    write_csv(folder / "gains.csv", _GAIN_COLUMNS, map(_gain_csv_row, rows))
     write_atomically(folder / "gains.md", _markdown(gain_cells(rows)))
     write_atomically(folder / "gains.tex", _latex(gain_cells(rows)))
 
 
-def _numbers(row: GainRow) -> list[object]:
-    def ends(estimate: Estimate | None) -> list[float | None]:
+def _gain_csv_row(row: GainRow) -> list[object]:
+    """Return the cells of one row of gains.csv, with the numbers unrounded."""
+
+    def mean_and_bounds(estimate: Estimate | None) -> list[float | None]:
         return [estimate.mean, estimate.low, estimate.high] if estimate else [None] * 3
 
     test = [row.gain.level, row.gain.p_value] if row.gain else [None, None]
     return [
         *(row.env, row.learner, row.variant, len(row.scores), len(present(row.scores))),
-        *ends(mean_interval(row.scores)),
-        *(*ends(row.gain), *test, row.verdict, row.advice, *ends(row.speedup)),
-        *ends(row.greedy_gain),
-        *ends(row.deployed_gain),
+        *mean_and_bounds(mean_interval(row.scores)),
+        *(
+            *mean_and_bounds(row.gain),
+            *test,
+            row.verdict,
+            row.advice,
+            *mean_and_bounds(row.speedup),
+        ),
+        *mean_and_bounds(row.greedy_gain),
+        *mean_and_bounds(row.deployed_gain),
     ]
 
 
 def _markdown(cells: Sequence[Sequence[str]]) -> str:
-    marks = re.compile(r"[\\`*_|<>&~$]|(?<=\])[(\[]")
-    header, *body = ([marks.sub(r"\\\g<0>", cell) for cell in row] for row in cells)
+    """Return a Markdown table of these cells, whose first row is the header, with their markup
+    escaped.
+    """
+    special = re.compile(r"[\\`*_|<>&~$]|(?<=\])[(\[]")
+    header, *body = ([special.sub(r"\\\g<0>", cell) for cell in row] for row in cells)
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
 
 
 def _latex(cells: Sequence[Sequence[str]]) -> str:
-    marks = str.maketrans(_LATEX)
-    header, *body = (" & ".join(c.translate(marks) for c in row) + r" \\" for row in cells)
+    """Return a LaTeX tabular of these cells, whose first row is the header, with their markup
+    escaped.
+    """
+    escapes = str.maketrans(_LATEX_ESCAPES)
+    header, *body = (" & ".join(c.translate(escapes) for c in row) + r" \\" for row in cells)
     begin = rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}"
     return "\n".join([begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""])

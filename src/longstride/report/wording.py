@@ -11,6 +11,14 @@ _ALL_TIED = "0 (all scores are equal)"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
+    """Format a number to three significant digits, or as a whole number from 100 up. None gives
+    "n/a".
+
+    With `signed`, a positive number gets a plus sign.
+
+    >>> number(0.12345), number(12345.6), number(2, signed=True)
+    ('0.123', '12,346', '+2')
+    """
     if value is None:
         return MISSING
     sign = "+" if signed else ""
@@ -18,15 +26,22 @@ def number(value: float | None, *, signed: bool = False) -> str:
 
 
 def percent(share: float | None, *, signed: bool = False) -> str:
+    """Format a fraction as a percentage with one decimal, such as "12.5%". None gives "n/a"."""
     return MISSING if share is None else f"{share:{'+' if signed else ''}.1%}"
 
 
 def _is_all_tied(estimate: Estimate | None) -> bool:
-    """Tell whether all scores were equal, so that the gain's zero-width interval means nothing."""
+    """Tell whether an estimate is a gain between scores that were all equal.
+
+    Its interval then has no width, which must not be shown as if the gain were known to be 0.
+    """
     return isinstance(estimate, Gain) and estimate.low == estimate.high == 0
 
 
 def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
+    """Format an estimate for a table as "mean [low, high]", or as its mean if it has no
+    interval.
+    """
     if _is_all_tied(estimate):
         return _ALL_TIED
     if estimate is None or estimate.low is None:
@@ -38,10 +53,12 @@ def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
 
 
 def confidence(level: float) -> str:
+    """Format a confidence level as a percentage without rounding it, such as "97.5%"."""
     return f"{100 * level:.10g}%"
 
 
 def interval_in_words(gain: Gain) -> str:
+    """Format a gain for a sentence, such as "+1.2 (95% interval +0.4 to +2)"."""
     if _is_all_tied(gain):
         return _ALL_TIED
     mean, low, high = (number(end, signed=True) for end in (gain.mean, gain.low, gain.high))
@@ -51,7 +68,7 @@ def interval_in_words(gain: Gain) -> str:
 
 
 def brief(text: str) -> str:
-    """Cut the middle out of any very long word, such as a macro.
+    """Shorten each very long word of a text, such as a macro, by cutting out its middle.
 
     >>> brief("q with " + "LEFT,UP," * 30 + "FIRE and repeat 2")
     'q with LEFT,UP,LEFT,UP,LEFT,UP,LEFT,U…P,LEFT,UP,FIRE and repeat 2'
@@ -65,6 +82,11 @@ def paragraph(text: str, indent: str = "") -> list[str]:
 
 
 def duration(seconds: float) -> str:
+    """Format a time roughly, in the largest unit of which it has at least two, such as "90
+    minutes".
+
+    Anything shorter than two seconds is given as "2 seconds".
+    """
     units = [(86_400, "days"), (3600, "hours"), (60, "minutes")]
     size, unit = next(((s, u) for s, u in units if seconds >= 2 * s), (1, "seconds"))
     return f"{max(2, seconds / size):,.0f} {unit}"
