@@ -1,9 +1,10 @@
-"""What the curiosity module learns on Doom.
+"""Measure what the curiosity module (ICM) learns on Doom.
 
-python -m benchmarks.curiosity        # the module alone on random play, by unit_features
-python -m benchmarks.curiosity RUN    # the trained agents of a run folder, on their own play
+    python -m benchmarks.curiosity        # the module alone on random play, by unit_features
+    python -m benchmarks.curiosity RUN    # the trained agents of a run folder, on their own play
 
-An inverse model that has learnt nothing has a loss of ln(choices), as a random policy has entropy.
+For reference, an inverse model that has learnt nothing has a loss of ln(number of actions), which
+is also the entropy of a random policy.
 """
 
 import dataclasses
@@ -26,6 +27,7 @@ UPDATES, EVERY = 1500, 250
 
 
 def untrained(unit_features: bool):
+    """Return a context manager that gives the config and a new `curiosity` learner for Doom."""
     settings = {"n_envs": 10, "n_steps": 5, "unit_features": unit_features}
     config = plain_config(EnvironmentStudy(), resolve("doom"), "curiosity", settings)
     return new_trainer(config, Workspace("cpu"))
@@ -33,6 +35,7 @@ def untrained(unit_features: bool):
 
 @torch.no_grad()
 def play(config, learner, rollouts: int, first_seed: int = 0) -> list:
+    """Collect this many rollouts with the learner's policy, without training it."""
     n_envs = config.settings.n_envs
     log = dataclasses.replace(config, steps=10**9).new_log()
     with config.open(list(range(first_seed, first_seed + n_envs))) as executor:
@@ -41,6 +44,9 @@ def play(config, learner, rollouts: int, first_seed: int = 0) -> list:
 
 @torch.no_grad()
 def measure(learner, rollouts: list) -> str:
+    """Return the inverse model's mean loss and the mean curiosity bonus on the rollouts, as "loss /
+    bonus".
+    """
     bonus, loss = np.mean(
         [(b.mean(), x.item()) for b, x in map(learner.bonuses_and_loss, rollouts)], axis=0
     )
@@ -49,17 +55,20 @@ def measure(learner, rollouts: list) -> str:
 
 
 def train_the_module() -> None:
+    """Train only the curiosity module on random play, and print its loss and bonus on held-out
+    rollouts.
+    """
     with untrained(True) as built:
-        config = play(*built, 220)
+        rollouts = play(*built, 220)
     with untrained(True) as built:
         held_out = play(*built, 20, first_seed=10)
     print("inverse loss / mean bonus after", *range(EVERY, UPDATES + 1, EVERY), sep=" | ")
     for unit_features in (False, True):
         cells, rng = [], np.random.default_rng(0)
         with untrained(unit_features) as (_, learner):
-            for i, pick in enumerate(rng.integers(len(config), size=UPDATES), 1):
+            for i, pick in enumerate(rng.integers(len(rollouts), size=UPDATES), 1):
                 learner.network.optimizer.gradient.zero_()
-                learner.bonuses_and_loss(config[pick])[1].backward()
+                learner.bonuses_and_loss(rollouts[pick])[1].backward()
                 learner.network.optimizer_step(learner.settings.learning_rate)
                 if i % EVERY == 0:
                     cells.append(measure(learner, held_out))
@@ -67,6 +76,9 @@ def train_the_module() -> None:
 
 
 def examine(folder: RunFolder) -> None:
+    """Print the score, inverse loss, bonus, mean value and entropy of each trained agent in a run
+    folder.
+    """
     print("macro | score | inverse loss / mean bonus | mean value | policy's entropy")
     for record in (record for record in folder.records() if record.is_finished):
         spec = folder.trial(record.key).spec

@@ -1,10 +1,11 @@
-"""Run the trials of the `doom-overnight` study, and keep each score as it comes.
+"""Run the trials of the `doom-overnight` study, and append each score to a CSV file as its run
+ends.
 
     python -m benchmarks.doom [--workers N] [--runs N]
     longstride verdict benchmarks/results/doom.csv --baseline "no macro"
 
-Runs that are in the file already are skipped, so it can go on on another machine. The study fixes
-the seeds and their order.
+Runs that the file already has are skipped, so the work can continue on another machine. The study
+fixes the seeds and their order.
 """
 
 import argparse
@@ -29,10 +30,12 @@ NAMES = ("env", "learner", "variant", "seed")
 
 
 def name_of(labels):
+    """Return the environment, learner, variant and seed that identify a trial in the CSV files."""
     return tuple(str(getattr(labels, name)) for name in NAMES)
 
 
 def missing_trials(folder):
+    """Return the study's trials that have no row in the file of scores yet."""
     done = set()
     if SCORES.exists():
         done = {tuple(row[: len(NAMES)]) for row in csv.reader(SCORES.read_text().splitlines())}
@@ -44,12 +47,14 @@ def missing_trials(folder):
 
 
 def append(path, header, row):
+    """Append a row to a CSV file, after the header if the file is new."""
     is_new = not path.exists()
     with path.open("a", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([header, row] if is_new else [row])
 
 
 def keep(labels, measures):
+    """Append a finished trial's learning curve and its scores to the two CSV files."""
     name, curve = name_of(labels), measures.curve
     percents = [f"{i + 1}%" for i in range(len(curve))]
     append(CURVES, [*NAMES, *percents], [*name, *(p and round(p, 4) for p in curve)])
@@ -58,7 +63,9 @@ def keep(labels, measures):
 
 @dataclass(frozen=True)
 class KeepingFolder(RunFolder):
-    labels: dict  # by the trials' keys
+    """A run folder that also appends each trial that it stores to the CSV files."""
+
+    labels: dict  # each trial's labels, by its key
 
     def store(self, key, spec, outcome):
         super().store(key, spec, outcome)
@@ -79,7 +86,7 @@ def main():
         Progress("doom", len(trials)) as progress,
     ):
         for record in Runner(folder, pool, progress).run(trials):
-            if record.reused:  # the folder had it, and the file did not
+            if record.reused:  # The run folder had this trial already, but the CSV files didn't.
                 keep(record.labels, record.measures)
 
 

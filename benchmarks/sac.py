@@ -1,4 +1,4 @@
-"""What `sac` learns with its defaults, how long that takes on one core, and its peak memory.
+"""Measure the returns of `sac` with its defaults, its time on one core, and its peak memory.
 
     python -m benchmarks.sac sparse [--variants both ...] [--seeds 0 1 2 3 4]
     python -m benchmarks.sac hopper    # needs gymnasium[mujoco]
@@ -23,7 +23,7 @@ import numpy as np
 SPARSE = ["envpool:PendulumSwingup-v1", "envpool:CartpoleSwingupSparse-v1"]
 VARIANTS = {
     "both": "--repeat 4 --explore ez-greedy",
-    # These have as many gradient steps as the repeat has.
+    # With train_freq=4, a variant without a repeat makes as many gradient steps as one with it.
     "plain": "--set train_freq=4",
     "repeat": "--repeat 4",
     "ez-greedy": "--explore ez-greedy --set train_freq=4",
@@ -31,7 +31,9 @@ VARIANTS = {
 
 
 class Wide(gym.Env):
-    """It observes 100 random numbers."""
+    """An environment whose observations are 100 random numbers, to fill a replay buffer for the
+    memory test.
+    """
 
     observation_space, action_space = gym.spaces.Box(0, 1, (100,)), gym.spaces.Box(-1, 1, (6,))
 
@@ -44,7 +46,9 @@ class Wide(gym.Env):
 
 
 def train(arguments: str) -> tuple[float, float]:
-    """Return the deployed return and the seconds of one command."""
+    """Run `longstride train` with `sac` and these arguments, and return the agent's return and the
+    seconds.
+    """
     with tempfile.TemporaryDirectory() as out:
         line = f"-m longstride train {arguments} --learner sac --json --out {out}"
         started = time.monotonic()
@@ -53,6 +57,7 @@ def train(arguments: str) -> tuple[float, float]:
 
 
 def report(name: str, runs: list[tuple[float, float]]) -> None:
+    """Print a table's row with each seed's return, the median return and the median time."""
     returns, seconds = zip(*runs, strict=True)
     each = ", ".join(f"{value:,.0f}" for value in returns)
     print(
@@ -69,7 +74,7 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=range(5))
     given = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    train("Pendulum-v1 --steps 6k")  # which compiles the kernels
+    train("Pendulum-v1 --steps 6k")  # This compiles Numba's code before anything is timed.
     if given.part == "sparse":
         for variant in given.variants:
             for task in SPARSE:

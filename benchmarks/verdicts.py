@@ -1,4 +1,5 @@
-"""How often verdicts are false, and how often they find a true gain, by simulation.
+"""Simulate studies to measure how often a verdict of `helps` is false, and how often a true gain is
+found.
 
 python benchmarks/verdicts.py [KIND_OF_SCORES...]
 """
@@ -12,11 +13,13 @@ from longstride.stats.verdicts import verdict
 
 STUDIES = 10_000
 SEEDS = (2, 3, 5, 10, "auto", "tune")
-TUNES_SEEDS = 8  # a side, at which a default `tune` stops
+TUNES_SEEDS = 8  # the most seeds that a default `tune` trains for each side
 
 
 def with_losses(rng, size, effect):
-    """The variant loses every seed that would have scored below the median."""
+    """Draw normal scores, of which those below 0, the baseline's median, are lost as if their runs
+    crashed.
+    """
     scores = rng.normal(effect, 1, size)
     return np.where(scores < 0, None, scores)
 
@@ -26,13 +29,16 @@ def normal(rng, size, effect):
 
 
 def sooner_or_higher(rng, size, effect):
-    """`tune`'s score of noisy evaluation curves that rise at random times, or a fifth never."""
+    """Draw `tune`'s scores of noisy evaluation curves. Each rises at a random time, but a fifth
+    never rise.
+    """
     starts = np.where(rng.random((size, 1)) < 0.2, np.inf, rng.uniform(0, 8, (size, 1)))
     curves = np.clip(np.arange(10) - starts, 0, 2) / 2 + rng.normal(0, 0.2, (size, 10))
     return (curves.mean(axis=1) + curves[:, -1]) / 2 + 0.34 * effect
 
 
-# Each draws a side's scores, with a true gain of `effect` standard deviations of the baseline.
+# Each function draws `size` scores, whose true gain is `effect` of the baseline's standard
+# deviations.
 SCORES = {
     "normal": normal,
     "skewed (log-normal)": lambda rng, size, effect: rng.lognormal(0, 1, size) + 2.16 * effect,
@@ -44,7 +50,11 @@ SCORES = {
 
 
 def confirm(draw, seeds, effect, rng, attempt=1):
-    """Whether it says `helps`, the seeds that it took, and whether its interval has the truth."""
+    """Simulate one confirmation, with scores from `draw` and a true gain of `effect`.
+
+    Return whether its verdict is `helps`, the seeds that each side took, and whether its interval
+    contains `effect`.
+    """
     analyses = interim_analyses("auto", TUNES_SEEDS) if seeds == "tune" else interim_analyses(seeds)
     scores = list(draw(rng, analyses[-1].seeds, effect))
     baseline = list((normal if draw is with_losses else draw)(rng, analyses[-1].seeds, 0))
@@ -59,6 +69,7 @@ def confirm(draw, seeds, effect, rng, attempt=1):
 
 
 def simulate(draw, seeds, effect):
+    """Return the means of `confirm`'s three results over many simulated studies."""
     rng = np.random.default_rng(0)
     return np.mean([confirm(draw, seeds, effect, rng) for _ in range(STUDIES)], axis=0)
 

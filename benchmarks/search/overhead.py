@@ -1,4 +1,8 @@
-"""The default strategy's own time, and its false verdicts: python -m benchmarks.search.overhead"""
+"""Measure the default search strategy's own computing time, and how often a search falsely says
+`helps`.
+
+python -m benchmarks.search.overhead
+"""
 
 import logging
 import time
@@ -13,6 +17,9 @@ SEARCHES = 400
 
 
 def slowest_batch(runs: int) -> float:
+    """Return the most seconds that the strategy takes to propose a batch, in a search of this many
+    runs.
+    """
     rng = np.random.default_rng(0)
     strategy, slowest = MacroSurrogate(SearchSpace(n_actions=18, max_length=12), rng), 0.0
     for _ in range(runs // 4):
@@ -24,6 +31,7 @@ def slowest_batch(runs: int) -> float:
 
 
 def noise(macro: tuple[int, ...], seed: int) -> float:
+    """Return a random score, as a fitness function under which no macro has any effect."""
     return np.random.default_rng([seed, len(macro), *macro]).normal()
 
 

@@ -1,8 +1,10 @@
-"""Replay each strategy on the ground-truth tables, and print how good its winners truly are.
+"""Replay each search strategy on tables of recorded scores, and print how good its winners truly
+are.
 
     python -m benchmarks.search.replay [--replays 100] [--figure docs/figures/search.png]
 
-Each replay splits a table's seeds anew: the search draws from some, and the others give the truth.
+The tables come from benchmarks.search.tabulate. Each replay splits a table's seeds at random. The
+search draws its scores from one part, and the other part gives each macro's true gain.
 """
 
 import argparse
@@ -26,14 +28,19 @@ CEILING = "every macro on 8 seeds"
 
 
 def read_table(task: str) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    """The macros, starting with none, and their scores [macro, seed]."""
+    """Return a task's macros, of which the first is the empty one, and their scores, of shape
+    [macro, seed].
+    """
     _, *rows = csv.reader((TABLES / f"{task}.csv").read_text().splitlines())
     macros = [() if row[0] == "none" else tuple(map(int, row[0].split(","))) for row in rows]
     return macros, np.array([row[1:] for row in rows], dtype=float)
 
 
 def replay(task: str, name: str, number: int, budgets=BUDGETS, **settings) -> list[float]:
-    """The true gain of the winner at each budget, and then the best true gain of any macro."""
+    """Replay one search by the strategy `name`, with `number` as its seed.
+
+    Return the true gain of its winner at each budget, followed by the best true gain of any macro.
+    """
     macros, scores = read_table(task)
     rng = np.random.default_rng(number)
     drawable, unseen = np.split(rng.permuted(scores, axis=1), [SEARCH_SEEDS], axis=1)
@@ -46,7 +53,7 @@ def replay(task: str, name: str, number: int, budgets=BUDGETS, **settings) -> li
     runs = dict(zip(macros, map(itertools.cycle, drawable.tolist()), strict=True))
     strategy, told, winners = STRATEGIES[name].make(space, rng, **settings), 0, []
     while len(winners) < len(budgets):
-        # No strategy knows its budget, so one search passes through all the smaller ones.
+        # No strategy knows its budget, so one long search gives the winners of all smaller budgets.
         for macro in strategy.ask():
             strategy.tell([macro], [next(runs[macro])])
             if (told := told + 1) in budgets:
@@ -55,7 +62,9 @@ def replay(task: str, name: str, number: int, budgets=BUDGETS, **settings) -> li
 
 
 def some_macro_helps(task: str) -> bool:
-    """Whether the best macro on half of the seeds beats no macro on the other half."""
+    """Tell whether the macro that is best on half of the seeds clearly beats no macro on the other
+    half.
+    """
     choosing, testing = np.array_split(read_table(task)[1], 2, axis=1)
     return verdict(gain(testing[1 + choosing[1:].mean(axis=1).argmax()], testing[0])) == "helps"
 
@@ -86,6 +95,9 @@ def main() -> None:
 
 
 def draw(shares: dict[str, dict[str, np.ndarray]], path: str) -> None:
+    """Save a figure with a panel for each task, of each strategy's share of the best gain by
+    budget.
+    """
     with style():
         figure, axes = panels(len(shares), height=2.3)
         for each, (task, by_name) in zip(axes, shares.items(), strict=True):

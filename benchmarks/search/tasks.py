@@ -1,4 +1,6 @@
-"""The tasks whose every short macro is trained, to give a search something true to be held to."""
+"""The tasks on which every short macro is trained, so that a search's winner can be held to the
+truth.
+"""
 
 import itertools
 from dataclasses import dataclass, field
@@ -6,11 +8,15 @@ from pathlib import Path
 from typing import Any
 
 TABLES = Path(__file__).parent / "tables"
-SEARCH_SEEDS = 8  # a search draws from a table's first seeds, and the rest give the truth
+SEARCH_SEEDS = 8  # A search draws from this many of a table's seeds. The rest give the truth.
 
 
 @dataclass(frozen=True)
 class Task:
+    """An environment and a learner, on which each macro of up to `max_length` actions gets `seeds`
+    runs.
+    """
+
     env: str
     learner: str
     steps: int
@@ -36,5 +42,6 @@ TASKS = {
 
 
 def every_macro(n_actions: int, max_length: int) -> list[tuple[int, ...]]:
+    """Return every sequence of 2 to `max_length` action indices."""
     lengths = range(2, max_length + 1)
     return [macro for n in lengths for macro in itertools.product(range(n_actions), repeat=n)]

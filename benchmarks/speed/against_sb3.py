@@ -1,4 +1,4 @@
-"""Steps a second against Stable-Baselines3, in turns on one core. Run it on an idle machine.
+"""Compare our steps per second with Stable-Baselines3's, in turns on one core. Use an idle machine.
 
 python -m benchmarks.speed.against_sb3 [--rounds 3] [CASE ...]
 """
@@ -25,7 +25,8 @@ def main() -> None:
     print(f"{'|---' * 6}|")
     for name in options.cases:
         case = CASES[name]
-        # With an emulator, SB3 gets the faster of its vector environments. Otherwise pipes lose.
+        # With an emulator, a short run picks the faster of SB3's DummyVecEnv and SubprocVecEnv.
+        # For cheaper environments, subprocesses are always slower.
         short = case._replace(learner="a2c", steps=case.steps // 8, settings={})
         processes = (
             case.config().uses_torch

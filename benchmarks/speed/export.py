@@ -1,4 +1,6 @@
-"""How long one call of an exported MLP takes in onnxruntime: python -m benchmarks.speed.export
+"""Measure how long one call of an exported MLP takes in onnxruntime.
+
+python -m benchmarks.speed.export
 
 Each figure is the thread's CPU time in the best of many short rounds, for a batch of one. It needs
 the extras `onnx` and `minigrid`.
@@ -28,7 +30,7 @@ CASES = {
 
 
 def microseconds_a_call(path: Path) -> float:
-    import onnxruntime  # only now, since exporting has switched off its telemetry
+    import onnxruntime  # This comes after exporting, which switches off its telemetry.
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -1,4 +1,7 @@
-"""How long a verdict on 100 runs of 100,000 episodes takes: python -m benchmarks.speed.logs"""
+"""Time `longstride verdict` on the logs of 100 runs of 100,000 episodes each.
+
+python -m benchmarks.speed.logs
+"""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""One timed run, in a process of its own that is held to one core."""
+"""Time single training runs, ours or Stable-Baselines3's, each in a new process on one core."""
 
 import contextlib
 import dataclasses
@@ -19,12 +19,17 @@ from longstride.runtime.trial import Workspace
 
 
 class Timing(NamedTuple):
+    """The speed and the peak memory of one training run."""
+
     steps_per_second: float  # of training, without start-up
     peak_mib: float  # of the main process
 
 
 def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
-    # These imports are most of a short run's time, and a fork server pays for them only once.
+    """Call `function(*arguments)` in a new process that is pinned to one core, and return its
+    result.
+    """
+    # Imports would take most of a short run's time, and a fork server does them only once.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.speed.measure"])
     core = {max(os.sched_getaffinity(0))}
@@ -33,8 +38,9 @@ def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def time_ours(case: Case, macros: tuple = ()) -> Timing:
+    """Train our learner on a case, with these macros, and return its speed and memory."""
     config = case.config(macros)
-    # A first stretch loads the kernels, as SBX gets one to compile in.
+    # A short, untimed run first loads Numba's compiled code, just as SBX gets one to compile in.
     for steps in (case.steps // 4, case.steps):
         log = dataclasses.replace(config, steps=steps).new_log()
         with new_trainer(config, Workspace("cpu")) as (_, learner):
@@ -43,7 +49,9 @@ def time_ours(case: Case, macros: tuple = ()) -> Timing:
 
 
 def environments_rate(case: Case) -> float:
-    """Of the same copies under random actions, with no learner."""
+    """Return the steps per second of a case's environments alone, under random actions and with no
+    learner.
+    """
     config, rng = case.config(), np.random.default_rng(0)
     members = np.arange(config.settings.n_envs)
     shape = (case.steps // len(members), len(members))
@@ -60,6 +68,7 @@ def environments_rate(case: Case) -> float:
 
 
 def time_sb3(case: Case, processes: bool) -> Timing:
+    """Train Stable-Baselines3's learner on a case, and return its speed and memory."""
     import torch
 
     torch.set_num_threads(1)
@@ -73,7 +82,9 @@ def time_sb3(case: Case, processes: bool) -> Timing:
 
 
 def replay_bytes(case: Case) -> tuple[float, float]:
-    """The bytes that a stored step takes: ours, by the allocator's count, and SB3's."""
+    """Return the bytes that one step takes in our replay buffer, by tracemalloc's count, and in
+    SB3's.
+    """
     import tracemalloc
 
     from longstride.agents.off_policy import experiences

@@ -1,6 +1,8 @@
-"""Scores over 10 seeds at equal settings: the compiled engine's, torch's and Stable-Baselines3's.
+"""Check that our compiled engine, our torch engine and Stable-Baselines3 learn equally well.
 
 python -m benchmarks.speed.parity
+
+All three have the same settings, and are scored over 10 seeds.
 """
 
 import dataclasses
@@ -27,17 +29,21 @@ CASES = [
 
 
 def our_score(case: Case, seed: int) -> float:
+    """Train our learner on a case, and return the mean return of its last 100 episodes."""
     spec = RunSpec(dataclasses.replace(case.config(), seed=seed), epochs=0)
     return spec.run(Workspace("cpu")).measures.score
 
 
 def torch_score(case: Case, seed: int) -> float:
+    """Return `our_score` with the network run by torch instead of the compiled engine."""
     with mock.patch.object(NetworkSettings, "needs_torch", return_value=True):
         return our_score(case, seed)
 
 
 def sb3_score(case: Case, seed: int) -> float:
-    """The mean of the last 100 episodes."""
+    """Train Stable-Baselines3's learner on a case, and return the mean return of its last 100
+    episodes.
+    """
     model = sb3_model(case.config(), seed * 1000 % 2**31).learn(case.steps)
     return statistics.fmean(episode["r"] for episode in model.ep_info_buffer)
 

@@ -1,6 +1,8 @@
-"""Steps a second against SBX, RLtools, and Stable-Baselines3 on envpool. Use an idle machine.
+"""Compare our steps per second with those of SBX, RLtools, and Stable-Baselines3 on envpool.
 
 python -m benchmarks.speed.peers [--rounds 3] [--learners NAME ...] [PEER ...]
+
+Use an idle machine.
 """
 
 import argparse
@@ -15,7 +17,9 @@ from benchmarks.speed.ratios import ACROBOT, MINIGRID, on_envpool
 
 
 def rate_of(model, steps):
-    """After a first stretch, in which JAX compiles."""
+    """Return the steps per second of an SB3 or SBX model, after an untimed start in which JAX
+    compiles.
+    """
     model.learn(2048)
     before, started = model.num_timesteps, time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
@@ -23,6 +27,7 @@ def rate_of(model, steps):
 
 
 def sbx_rate(case):
+    """Return the steps per second of SBX, with the case's network and settings."""
     import sbx
     from stable_baselines3.common.env_util import make_vec_env
 
@@ -30,13 +35,16 @@ def sbx_rate(case):
     arguments = algorithm_arguments(config)
     arguments["policy_kwargs"] = {"net_arch": list(config.settings.net_arch)}
     if case.learner == "dqn":
-        del arguments["max_grad_norm"]  # it doesn't clip
+        del arguments["max_grad_norm"]  # SBX's DQN doesn't clip gradients.
     envs = make_vec_env(case.env, config.settings.n_envs, seed=0)
     return rate_of(getattr(sbx, case.learner.upper())("MlpPolicy", envs, **arguments), case.steps)
 
 
 def rltools_rate(case):
-    """Its Python interface has only continuous actions, and needs a C++ compiler."""
+    """Return the steps per second of RLtools' PPO on a case.
+
+    RLtools' Python interface takes only continuous actions, and needs a C++ compiler.
+    """
     import gymnasium as gym
     import rltools
 
@@ -59,6 +67,7 @@ def rltools_rate(case):
 
 
 def rltools_sac_rate(case):
+    """Return the steps per second of RLtools' SAC on a case."""
     import gymnasium as gym
     import rltools
 
@@ -80,7 +89,10 @@ def rltools_sac_rate(case):
 
 
 def sb3_on_envpool_rate(case):
-    """It gets our pool and our preparation of observations, so only the learner differs."""
+    """Return the steps per second of Stable-Baselines3's PPO on an envpool environment.
+
+    It gets our pool of environments and our preprocessing, so that only the learner differs.
+    """
     import torch
     from gymnasium import spaces
     from stable_baselines3 import PPO
@@ -91,6 +103,8 @@ def sb3_on_envpool_rate(case):
     executor = config.executor(config.env.open(list(range(n_envs))))
 
     class Pooled(VecEnv):
+        """Our batch of environments, presented as a VecEnv of Stable-Baselines3."""
+
         close = set_attr = env_method = env_is_wrapped = None
 
         def get_attr(self, name, indices=None):

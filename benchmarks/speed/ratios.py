@@ -1,4 +1,5 @@
-"""What envpool, long holds and bfloat16 do to the training rate. Run it on an idle machine.
+"""Measure how envpool, long held actions and bfloat16 change the speed of training. Use an idle
+machine.
 
 python -m benchmarks.speed.ratios [--rounds 5] [envpool] [holds] [bfloat16]
 """
@@ -13,6 +14,9 @@ ACROBOT, MINIGRID = Case("Acrobot-v1", "ppo", 20_480), Case("MiniGrid-DoorKey-6x
 
 
 def on_envpool(case):
+    """Return a case on envpool's version of its environment, which is faster and so gets 4 times
+    the steps.
+    """
     return case._replace(env=f"envpool:{case.env}", steps=4 * case.steps)
 
 
@@ -22,7 +26,7 @@ def in_bfloat16(case):
 
 HELD = [Case("maze", "ppo", 81_920), ACROBOT, on_envpool(ACROBOT), MINIGRID, on_envpool(MINIGRID)]
 HELD += [CASES["cartpole-dqn"], CASES["breakout-a2c"], CASES["doom-a2c"]]
-# Each case, and the case and macros that it is set against.
+# The comparisons for each change, as (original case, changed case, macros of the changed case).
 CHANGES = {
     "envpool": [(case, on_envpool(case), ()) for case in (ACROBOT, MINIGRID)],
     "holds": [(case, case, "holds:32") for case in HELD],

@@ -1,4 +1,7 @@
-"""How whole commands scale with workers, steps and trials: python -m benchmarks.speed.scaling"""
+"""Measure how the time and memory of whole commands scale with workers, steps and trials.
+
+python -m benchmarks.speed.scaling
+"""
 
 import os
 import subprocess
@@ -10,7 +13,9 @@ from statistics import median
 
 
 def timed(line: str) -> tuple[float, float]:
-    """Wall seconds, and the peak MiB of the command's largest process."""
+    """Run `longstride` with these arguments, and return its wall seconds and its largest process's
+    peak MiB.
+    """
     with tempfile.TemporaryDirectory() as folder:
         command = [Path(sys.executable).with_name("longstride"), *line.split()]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -22,6 +27,9 @@ def timed(line: str) -> tuple[float, float]:
 
 
 def compare(title: str, template: str, first: str, second: str) -> None:
+    """Time the command `template` with each of two values filled in, and print both as a table's
+    row.
+    """
     (before, memory), (after, more) = (timed(template.format(each)) for each in (first, second))
     print(
         f"| {title} | `{template.format(f'{first} or {second}')}` | {before:.1f} s, {after:.1f} s "

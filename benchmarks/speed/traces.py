@@ -1,4 +1,7 @@
-"""How long a million logged steps take to analyse: python -m benchmarks.speed.traces"""
+"""Time `longstride behavior` on a CSV file of a million logged steps.
+
+python -m benchmarks.speed.traces
+"""
 
 import tempfile
 from pathlib import Path

@@ -1,10 +1,10 @@
-"""Run `tune` on each task, and play the agent that it hands over in a plain loop.
+"""Run `tune` on each task, and measure the agent that it hands over in an ordinary Gymnasium loop.
 
     python -m benchmarks.tune.deployed run [--tasks WORD ...] [--seeds 0 1 2]
     python -m benchmarks.tune.deployed table
 
-Each run is `longstride tune ID --seed N`, and adds a line to results/deployed.jsonl unless that
-has one already. A word picks the tasks that have it in their name or group.
+`run` calls `tune` for each task and seed that results/deployed.jsonl lacks, and adds a line to that
+file. A WORD picks the tasks that have it in their name or group. `table` prints the results.
 """
 
 import argparse
@@ -29,7 +29,9 @@ REPORTED += ["env_steps", "untrained_score", "baseline_score", "variant_score", 
 
 
 def played(task: str, agent=None, episodes: int = EPISODES, **env_args) -> float:
-    """In a plain loop. Without an agent, the actions are random."""
+    """Return an agent's mean return on a task in an ordinary Gymnasium loop, or a random policy's
+    for None.
+    """
     env, total = longstride.make_env(task, **env_args), 0.0
     env.action_space.seed(0)
     env.reset(seed=1_000_000)
@@ -50,6 +52,9 @@ def cpu_seconds() -> float:
 
 
 def run(task: Task, seed: int, folder: Path) -> None:
+    """Run `tune` on one task and seed, play its agent, and append a line with the results to the
+    file.
+    """
     started, env_args = time.monotonic(), task.more.get("env_args", {})
     cpu_before = cpu_seconds()
     result = longstride.tune(task.id, steps=task.steps, seed=seed, out=folder, **task.more)
@@ -67,7 +72,10 @@ def run(task: Task, seed: int, folder: Path) -> None:
 
 
 def batches_of(records) -> list[list[float]]:
-    """The seconds of the runs that can go on at once. The confirmation's looks are one batch."""
+    """Return the seconds that each trial took, grouped into the batches that can run in parallel.
+
+    The whole confirmation counts as one batch, since idle workers train its later seeds early.
+    """
 
     def batch(record):
         labels = record.labels
@@ -80,7 +88,12 @@ def batches_of(records) -> list[list[float]]:
 
 
 def busy_share(batches: list[list[float]], workers: int) -> float:
-    """Each run goes to the first worker that is free. Runs that no look needed count as idle."""
+    """Simulate running the batches on this many workers, and return the share of the time that they
+    work.
+
+    Each trial goes to the first free worker, and a batch starts when the one before it has ended.
+    Seeds that were trained early but never needed aren't in `batches`, so they count as idle time.
+    """
     wall = 0.0
     for batch in batches:
         free = [0.0] * workers
@@ -91,6 +104,7 @@ def busy_share(batches: list[list[float]], workers: int) -> float:
 
 
 def recorded() -> list[dict]:
+    """Return the rows of results/deployed.jsonl, one for each task and seed."""
     return [json.loads(line) for line in RESULTS.read_text().splitlines()]
 
 
@@ -99,6 +113,9 @@ def _number(value: float | None) -> str:
 
 
 def table() -> None:
+    """Print the recorded results as a Markdown table, and how busy 2, 8 and 16 workers would have
+    been.
+    """
     rows = recorded()
     print("| Task | Steps | Best plain | Best with strides | Advice | Played | Published |")
     print("|---|--:|---|---|---|--:|--:|")

@@ -1,8 +1,9 @@
-"""Train `ppo` with novelty, or without, where the RL Zoo's agents score nothing, and play it.
+"""Train `ppo` with a novelty bonus on tasks where the RL Zoo's agents score 0, and play the agent.
 
     python -m benchmarks.tune.hard [WORD ...] [--plain]
 
-The bonus is the smaller one that `tune` tries: a quarter of the goal, over an episode's steps.
+The bonus is `novelty_bonus`, the smaller of the two that `tune` tries for `ppo`. With --plain there
+is no bonus. A WORD picks the tasks that have it in their id.
 """
 
 import argparse
@@ -12,9 +13,14 @@ from concurrent.futures import ProcessPoolExecutor
 import longstride
 from benchmarks.tune.deployed import played
 from benchmarks.tune.tasks import HARD, Task
+from longstride.envs.catalog import resolve
+from longstride.tuning.portfolio import novelty_bonus
 
 
 def row(task: Task, bonus: float) -> str:
+    """Train `ppo` on a task with this novelty bonus, and return a table's row with its agent's mean
+    return.
+    """
     with tempfile.TemporaryDirectory() as folder:
         result = longstride.train(
             task.id,
@@ -30,8 +36,8 @@ def row(task: Task, bonus: float) -> str:
 
 
 def bonus_of(task: Task) -> float:
-    steps = longstride.make_env(task.id.removeprefix("envpool:")).unwrapped.max_steps
-    return float(f"{0.25 / steps:.1g}")
+    """Return `tune`'s novelty bonus for a task, rounded to one digit as `tune` rounds it."""
+    return float(f"{novelty_bonus(resolve(task.id)):.1g}")
 
 
 if __name__ == "__main__":

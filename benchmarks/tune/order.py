@@ -1,13 +1,13 @@
-"""Order the portfolio from the table of runs, and replay races over it to choose the rule.
+"""Order the portfolio by recorded runs, and replay races over those runs to compare halving rules.
 
     python -m benchmarks.tune.order [--write]
 
-An entry's worth on a task is the score that `tune` would give it, as a share of the way from the
-untrained level to the task's best entry. With --write, the order goes into order.toml.
+The runs come from benchmarks.tune.table. An entry's worth on a task is the score that `tune` would
+give its run, scaled so that the untrained level is 0 and the task's best entry is 1. With --write,
+the order is saved in order.toml.
 """
 
 import argparse
-import math
 import statistics
 from collections import defaultdict
 from importlib import resources
@@ -16,9 +16,12 @@ from pathlib import Path
 import tomli_w
 
 from benchmarks.tune.table import recorded
+from longstride.runtime.record import SOONER_OR_HIGHER, Labels, Measures, Record
 from longstride.studies.settings import DEFAULT_BUDGET
 from longstride.tuning.halving import RULE, Rule, promoted, ranking
 from longstride.tuning.portfolio import BRACKETS, portfolio
+from longstride.tuning.race import Contender
+from longstride.tuning.recipe import Recipe
 
 RULES = [
     Rule((1.0,), 1),
@@ -30,26 +33,36 @@ RULES = [
 ]
 
 
-def score_after(row: dict, points: int) -> float:
-    """Return the score that `tune` gives a run after so many of its curve's ten points."""
-    return (statistics.fmean(row["curve"][1 : points + 1]) + row["curve"][points]) / 2
+def standing_after(row: dict, points: int) -> tuple[float, float]:
+    """Return the race's score and tie-breaker for a run, after so many of its curve's 10 points."""
+    curve = row["curve"][1 : points + 1]  # The first value is the untrained return.
+    measures = Measures(score=curve[-1], curve=curve, training_curve=row["in_training"][:points])
+    record = Record("", Labels("race"), reused=False, measures=measures)
+    return Contender(Recipe(""), "plain", n_runs=1, records=[record]).standing(SOONER_OR_HIGHER)
 
 
 def table() -> dict[str, dict[str, dict]]:
-    """Return the rows by task and entry, each with its worth."""
+    """Return the recorded runs by task and then by entry, with each run's worth added to
+    its row.
+    """
     rows = defaultdict(dict)
     for row in recorded():
         rows[row["task"]][row["entry"]] = row
     for own in rows.values():
         start = statistics.median(row["curve"][0] for row in own.values())
-        scores = {name: score_after(row, points=10) for name, row in own.items()}
+        scores = {name: standing_after(row, points=10)[0] for name, row in own.items()}
         for name, row in own.items():
             row["worth"] = max(0, scores[name] - start) / ((max(scores.values()) - start) or 1)
     return rows
 
 
 def ordered(names: list[str], tasks: list[dict]) -> list[str]:
-    """Take next the entry that adds most to the best so far. When none adds any, start afresh."""
+    """Order the entries greedily, so that the first few are good on as many of the tasks as
+    possible.
+
+    The next entry is the one that most raises the sum, over the tasks, of the best worth so far.
+    When none raises it, the remaining entries are ordered in the same way from scratch.
+    """
     order, left, best = [], sorted(names), [0.0] * len(tasks)
 
     def with_(name: str) -> list[float]:
@@ -68,18 +81,13 @@ def ordered(names: list[str], tasks: list[dict]) -> list[str]:
 
 
 def raced(rule: Rule, rows: list[dict], budget: float) -> float:
-    """Return the worth of the entry that wins a race among these rows."""
+    """Replay a race by this rule and budget among the recorded runs `rows`, and return the winner's
+    worth.
+    """
     rows = rows[: rule.most_entries(budget)]
     widths = rule.widths(len(rows))
     for number, share in enumerate(rule.rungs):
-        points = round(10 * share)
-        standings = [
-            (
-                score_after(row, points),
-                -math.inf if (last := row["in_training"][points - 1]) is None else last,
-            )
-            for row in rows
-        ]
+        standings = [standing_after(row, points=round(10 * share)) for row in rows]
         is_last = share == 1
         kept = ranking(standings)[:1] if is_last else promoted(standings, widths[number + 1])
         rows = [rows[index] for index in kept]
@@ -87,7 +95,9 @@ def raced(rule: Rule, rows: list[dict], budget: float) -> float:
 
 
 def kind_of(rows: dict) -> str:
-    """Return the kind of actions of the task that has these rows."""
+    """Return "continuous" or "discrete" for a task's actions. Only a continuous task has a row for
+    `sac`.
+    """
     return "continuous" if "sac" in rows else "discrete"
 
 
@@ -97,7 +107,11 @@ def order_for(kind: str, bracket: str, tasks: list[dict]) -> list[str]:
 
 
 def left_out(rule: Rule, rows: dict, budget: float) -> float:
-    """Return the mean worth of the winners, where each task is raced in the others' order."""
+    """Return the mean worth of the races' winners, in leave-one-out cross-validation over the
+    tasks.
+
+    Each task's two brackets are raced with the entries in the order that the other tasks give.
+    """
     worths = []
     for task, own in rows.items():
         others = [each for name, each in rows.items() if name != task]
@@ -108,6 +122,7 @@ def left_out(rule: Rule, rows: dict, budget: float) -> float:
 
 
 def write_order(tasks: list[dict]) -> None:
+    """Write order.toml, with each bracket's order for continuous and for discrete actions."""
     orders = {
         kind: {bracket: order_for(kind, bracket, tasks) for bracket in BRACKETS}
         for kind in ("continuous", "discrete")

@@ -1,9 +1,10 @@
-"""How long Stable-Baselines3's PPO with Optuna takes to match the median agent of `tune`.
+"""Measure how long Optuna and Stable-Baselines3's PPO take to match the median agent of `tune`.
 
     python -m benchmarks.tune.rival ZOO/hyperparams/ppo.yml [--minutes 15] [--tasks ID ...]
 
-Optuna's TPE searches the RL Zoo's space, with median pruning, on two workers as `tune` had. It is
-given the Zoo's `n_envs`, `normalize` and gSDE for the task, and runs as long as `tune`'s.
+Optuna's TPE searches the RL Zoo's space with median pruning, on two workers as `tune` had. It is
+given the Zoo's `n_envs`, `normalize` and gSDE settings for the task, and its runs have as many
+steps as those of `tune`.
 """
 
 import argparse
@@ -25,11 +26,13 @@ import longstride
 from benchmarks.tune.deployed import EPISODES, played, recorded
 
 TASKS = ("Pendulum-v1", "MountainCarContinuous-v0", "MountainCar-v0")
-WITHIN = 0.02  # of the way from a random policy to tune's agent
-CHECKS = 4
+WITHIN = 0.02  # how far a match may fall short, as a share of the lead of tune's agent over random
+CHECKS = 4  # the evaluations in each run, after any of which it may be pruned
 
 
 def suggested(trial: optuna.Trial) -> dict:
+    """Draw PPO's settings for an Optuna trial from the RL Zoo's search space."""
+
     def among(name, *values):
         return trial.suggest_categorical(name, values)
 
@@ -53,7 +56,13 @@ def suggested(trial: optuna.Trial) -> dict:
 
 
 def search(row: dict, entry: dict, target: float, folder: Path, worker: int, end: float) -> None:
-    """Whoever first has an agent that is as good writes the time down, and both stop."""
+    """Run one worker of the Optuna search, until an agent's return reaches `target` or the time is
+    `end`.
+
+    The worker that finds such an agent writes the time into the file `found` in `folder`, which
+    stops both. `row` is `tune`'s recorded result for the task, and `entry` has the Zoo's settings
+    for it.
+    """
     torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     journal = optuna.storages.journal.JournalFileBackend(str(folder / "journal"))

@@ -1,4 +1,4 @@
-"""The share of MultiRoom's layouts that have a way to the goal, on envpool and in MiniGrid itself.
+"""Count how many of MultiRoom's layouts have a path to the goal, in envpool and in MiniGrid itself.
 
 python -m benchmarks.tune.solvable
 """
@@ -12,7 +12,11 @@ TASK, SIDE, LAYOUTS = "MiniGrid-MultiRoom-N4-S5-v0", 25, 300
 
 
 def is_solvable(picture: np.ndarray) -> bool:
-    """Walls, the goal and the agent are told by their colours. Any door counts as open."""
+    """Tell from a rendered layout whether the agent can reach the goal, if every door counts as
+    open.
+
+    Walls, the goal and the agent are recognised by their colours.
+    """
     tile = len(picture) // SIDE
     middles = picture[tile // 2 :: tile, tile // 2 :: tile].astype(int)
     red, green, blue = np.moveaxis(middles, 2, 0)

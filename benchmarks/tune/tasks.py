@@ -1,9 +1,13 @@
-"""The tasks that judge `tune`. Those that are held out had never been run when they were named."""
+"""The tasks on which `tune` is benchmarked. The held-out ones were chosen before any run on
+them.
+"""
 
 from typing import Any, NamedTuple
 
 
 class Task(NamedTuple):
+    """A benchmark task: an environment, and the arguments with which `tune` is called on it."""
+
     id: str
     group: str
     steps: str | None = None
@@ -55,7 +59,7 @@ TASKS = [
     Task("envpool:FingerTurnEasy-v1", "held out", "200k"),
     Task("popgym:popgym-CountRecallEasy-v0", "held out"),
 ]
-HARD = [  # The Zoo's agents score 0 after 10M steps.
+HARD = [  # On these tasks, the RL Zoo's agents score 0 after 10M steps.
     Task("MiniGrid-MultiRoom-N4-S5-v0", "hard", "1M"),
     Task(f"{GRID}MultiRoom-N4-S5-v0", "hard", "1M"),
     Task(f"{GRID}LockedRoom-v0", "hard", "10M"),
