@@ -84,7 +84,9 @@ def test_ppos_gradient_is_autograds(kind):
 
     bounds = np.array([[0, N]])
     epochs(network, inputs, samples, played, rows[None], bounds, learner.coefficients, 0.1, 0.0)
-    reference_loss(exact.forward(exact.put(seen), rows)[1].outputs, samples, played).backward()
+    reference_loss(
+        exact.forward(exact.to_device(seen), rows)[1].outputs, samples, played
+    ).backward()
     for name, expected in gradient_of(exact).items():
         assert expected.any()
         np.testing.assert_allclose(gradient_of(network)[name], expected, rtol=1e-3, atol=1e-6)

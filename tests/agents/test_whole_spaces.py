@@ -129,7 +129,7 @@ def test_ppos_gradient_is_autograds_with_and_without_durations(env, durations):
     }[env]
     masks, choices, continuous, advantages, returns, _ = map(torch.tensor, samples)
     sizes, n = [len(prior) for prior in priors], continuous.shape[1]
-    outputs = exact.forward(exact.put(inputs), rows)[1].outputs
+    outputs = exact.forward(exact.to_device(inputs), rows)[1].outputs
     *logits, means, values, log_stds = outputs.split([*sizes, n, 1, n], 1)
     normal = Normal(means, log_stds.exp())
     logs, entropies = normal.log_prob(continuous).sum(1), normal.entropy().sum(1)

@@ -23,20 +23,34 @@ from longstride.agents.settings import A2CSettings
 
 
 class A2C(OnPolicy[A2CSettings]):
+    """The A2C learner, which takes one gradient step on each rollout and then discards it."""
+
     def update(self, rollout: Rollout, rate: float) -> Update:
+        """Take one gradient step on the whole rollout, at the learning rate `rate`.
+
+        With `pace=step`, a rollout may stand for several of the plain agent's, and then gets one
+        gradient step for each of those rollouts.
+        """
         for _ in rollout.plain_sizes:
-            samples, measures = self.differentiate(rollout)
+            samples, diagnostics = self.differentiate(rollout)
             self.network.optimizer_step(rate)
-        return Update(len(rollout.plain_sizes), samples, measures)
+        return Update(len(rollout.plain_sizes), samples, diagnostics)
 
     def differentiate(self, rollout: Rollout) -> tuple[Samples, dict[str, float]]:
-        """Set the network's gradient. Return the samples, with their value loss and entropy."""
-        inputs, samples = self.network.put(flat(rollout.inputs)), self.samples(rollout)
+        """Compute the gradient of the loss on a rollout, and store it in the network.
+
+        Return the rollout's samples, and a dictionary with the value loss and the entropy.
+        """
+        inputs, samples = self.network.to_device(flat(rollout.inputs)), self.samples(rollout)
         value_loss, entropy = set_gradient(self.network, inputs, samples, self.coefficients)
         return samples, {"value_loss": value_loss, "entropy": entropy}
 
     def diagnostics(self, rollout: Rollout, update: Update) -> dict[str, float]:
-        """Add the KL divergence, which needs one more pass: A2C never sees the policy it made."""
+        """Return the last update's diagnostics, with the KL divergence from the old policy.
+
+        The divergence takes one more forward pass, since A2C's update never evaluates the new
+        policy.
+        """
         samples, rows = update.samples, np.arange(len(update.samples.returns))
         old_log_probs = log_likelihoods(flat(rollout.outputs), samples, rows)
         log_probs = log_likelihoods(self.network.predict(flat(rollout.inputs)), samples, rows)
@@ -48,12 +62,15 @@ class A2C(OnPolicy[A2CSettings]):
 def set_gradient(
     network: Network, inputs: Any, samples: Samples, coefficients: Coefficients
 ) -> tuple[float, float]:
-    """Set the gradient of the loss on all the samples, and return the value loss and entropy."""
+    """Store the gradient of A2C's loss on all the samples in the network.
+
+    Return the value loss and the policy's mean entropy.
+    """
     rows = np.arange(len(samples.returns))
     outputs, tape = network.forward(inputs, rows)
-    weights = advantages_of(samples, rows, coefficients.normalize_advantage)
+    advantages = advantages_of(samples, rows, coefficients.normalize_advantage)
     gradients, value_loss, entropy = gradients_of_loss(
-        outputs, samples, rows, weights, coefficients
+        outputs, samples, rows, advantages, coefficients
     )
     network.backward(tape, gradients)
     return value_loss, entropy

@@ -1,8 +1,13 @@
 """The mathematics that A2C and PPO share: sampling, log-probabilities and the loss's gradients.
 
-A policy is a product of categoricals, times a Gaussian in a Box. It may lack either factor. A row
-of `outputs` has the logits, the means, the value, and then each log(std). The logits of the
-categorical c run from `edges[c]` to `edges[c + 1]`.
+A policy is a product of independent categorical distributions and, for a Box of actions, a diagonal
+Gaussian. Either factor may be absent. Each row of the network's `outputs` is
+
+    [the logits of every categorical, the Gaussian's means, the value, each log(std)]
+
+The logits of the categorical c are the columns from `edges[c]` up to `edges[c + 1]`. Where a
+function takes `rows`, those are a minibatch's indices into the samples, and `outputs[i]` belongs to
+the sample `rows[i]`.
 """
 
 import math
@@ -14,31 +19,34 @@ from longstride.agents.compiled import compiled
 
 
 class Samples(NamedTuple):
-    """A rollout's decisions along one axis."""
+    """The n decisions of a rollout along one axis, with their advantages and returns."""
 
-    masks: np.ndarray  # [n, logits]
-    choices: np.ndarray  # [n, categoricals], each counted from 0
-    continuous_actions: np.ndarray  # [n, dimensions], before they were scaled and clipped
+    masks: np.ndarray  # [n, logits], true for the allowed choices
+    choices: np.ndarray  # [n, categoricals], the index drawn from each categorical
+    continuous_actions: np.ndarray  # [n, dimensions], before scaling and clipping to the Box
     advantages: np.ndarray
     returns: np.ndarray
-    edges: np.ndarray  # [categoricals + 1]
+    edges: np.ndarray  # [categoricals + 1], the columns that separate the categoricals' logits
 
 
 class Coefficients(NamedTuple):
+    """The settings of the actor-critic loss, in a form that compiled code can take."""
+
     vf_coef: float
     ent_coef: float
     normalize_advantage: bool
-    log_prior: np.ndarray  # of each logit, up to a constant
+    log_prior: np.ndarray  # the log-probability of each choice under the prior, up to a constant
 
 
 @compiled
 def sample(
     outputs: np.ndarray, masks: np.ndarray, noise: np.ndarray, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return choices and continuous actions.
+    """Sample an action for each row of the network's outputs, using the given noise.
 
-    The noise is Gumbel for each logit, and then standard normal for each dimension. The argmax of
-    logits plus Gumbel noise is a draw from their softmax.
+    A row of `noise` has a Gumbel draw for each logit, and then a standard normal draw for each
+    continuous dimension. The argmax of logits plus Gumbel noise is a draw from their softmax.
+    Return the choices [n, categoricals] and the continuous actions [n, dimensions].
     """
     n, n_logits = masks.shape
     n_dimensions = noise.shape[1] - n_logits
@@ -58,23 +66,23 @@ def sample(
 
 @compiled
 def log_likelihoods(outputs: np.ndarray, samples: Samples, rows: np.ndarray) -> np.ndarray:
-    """Return log pi(a) for these rows of the samples.
+    """Return the log-probability of each sample's action, under the policy that `outputs` gives.
 
     Each categorical adds logit(a) - log(sum(exp(logits))). Each dimension of a Box adds
     -(z^2 / 2 + log(std) + log(2 pi) / 2), where z = (a - mean) / std.
     """
     masks, choices, continuous_actions, _, _, edges = samples
     n_logits, n_dimensions = masks.shape[1], continuous_actions.shape[1]
-    logs = np.zeros(len(rows))
+    log_probs = np.zeros(len(rows))
     for i, row in enumerate(rows):
         for c in range(len(edges) - 1):
-            log_sum = _log_sum(outputs, i, masks, row, edges[c], edges[c + 1])
-            logs[i] += outputs[i, edges[c] + choices[row, c]] - log_sum
+            log_sum = _log_sum_exp(outputs, i, masks, row, edges[c], edges[c + 1])
+            log_probs[i] += outputs[i, edges[c] + choices[row, c]] - log_sum
         for j in range(n_dimensions):
             log_std = outputs[i, j - n_dimensions]
             z = (continuous_actions[row, j] - outputs[i, n_logits + j]) * math.exp(-log_std)
-            logs[i] -= z * z / 2 + log_std + math.log(2 * math.pi) / 2
-    return logs
+            log_probs[i] -= z * z / 2 + log_std + math.log(2 * math.pi) / 2
+    return log_probs
 
 
 @compiled
@@ -85,32 +93,40 @@ def gradients_of_loss(
     weights: np.ndarray,
     coefficients: Coefficients,
 ) -> tuple[np.ndarray, float, float]:
-    """Return the gradient in each output of mean(-w log pi(a) + vf_coef (R - V)^2 - ent_coef H).
+    """Return the actor-critic loss's gradient with respect to each output of the network.
 
-    A categorical's H is its entropy relative to the prior q: -sum(p log(p / q)). In a logit,
-    log pi(a) has the gradient onehot(a) - p, and H has -p (log(p / q) + H).
-    In a mean, log pi(a) has z / std. In a log(std) it has z^2 - 1, and H has 1.
+        loss = mean(-w log pi(a) + vf_coef (R - V)^2 - ent_coef H)
 
-    The value loss mean((R - V)^2) and the policy's mean entropy, without the prior, come with it.
+    `weights` has w for each row, which is the advantage in A2C. A categorical's H is its entropy
+    relative to the prior q: -sum(p log(p / q)). The derivatives are
+
+        with respect to    of log pi(a)      of H
+        a logit            onehot(a) - p     -p (log(p / q) + H)
+        a mean             z / std           0
+        a log(std)         z^2 - 1           1
+
+    Two diagnostics follow the gradients in the result: the value loss mean((R - V)^2), and the
+    policy's mean entropy, without the prior.
     """
     masks, choices, continuous_actions, _, returns, edges = samples
     n_logits, n_dimensions = masks.shape[1], continuous_actions.shape[1]
-    (vf_coef, ent_coef, _, log_prior), share = coefficients, 1 / len(rows)
+    vf_coef, ent_coef, _, log_prior = coefficients
+    share = 1 / len(rows)  # each row's weight in the mean
     gradients, p = np.zeros(outputs.shape, np.float32), np.empty(n_logits)
     value_loss = entropy = 0.0
     for i, row in enumerate(rows):
         for c in range(len(edges) - 1):
             first, stop = edges[c], edges[c + 1]
-            log_sum, relative_entropy = _log_sum(outputs, i, masks, row, first, stop), 0.0
+            log_sum, relative_entropy = _log_sum_exp(outputs, i, masks, row, first, stop), 0.0
             for j in range(first, stop):
                 log_p = outputs[i, j] - log_sum
                 p[j] = math.exp(log_p) if masks[row, j] else 0.0
                 relative_entropy -= p[j] * (log_p - log_prior[j])
                 entropy -= p[j] * log_p
             for j in range(first, stop):
-                of_likelihood = (j == first + choices[row, c]) - p[j]
-                of_entropy = -p[j] * (outputs[i, j] - log_sum - log_prior[j] + relative_entropy)
-                gradients[i, j] = -share * (weights[i] * of_likelihood + ent_coef * of_entropy)
+                d_log_prob = (j == first + choices[row, c]) - p[j]
+                d_entropy = -p[j] * (outputs[i, j] - log_sum - log_prior[j] + relative_entropy)
+                gradients[i, j] = -share * (weights[i] * d_log_prob + ent_coef * d_entropy)
         for j in range(n_dimensions):
             log_std = outputs[i, j - n_dimensions]
             std = math.exp(log_std)
@@ -126,24 +142,28 @@ def gradients_of_loss(
 
 @compiled
 def advantages_of(samples: Samples, rows: np.ndarray, normalize: bool) -> np.ndarray:
-    n, chosen = len(rows), np.empty(len(rows))
+    """Return the advantages of these rows, standardised among themselves if `normalize` is set."""
+    n, advantages = len(rows), np.empty(len(rows))
     mean = variance = 0.0
     for i in range(n):
-        chosen[i] = samples.advantages[rows[i]]
-        mean += chosen[i] / n
+        advantages[i] = samples.advantages[rows[i]]
+        mean += advantages[i] / n
     if normalize and n > 1:
         for i in range(n):
-            variance += (chosen[i] - mean) ** 2 / (n - 1)
+            variance += (advantages[i] - mean) ** 2 / (n - 1)
         for i in range(n):
-            chosen[i] = (chosen[i] - mean) / (math.sqrt(variance) + 1e-8)
-    return chosen
+            advantages[i] = (advantages[i] - mean) / (math.sqrt(variance) + 1e-8)
+    return advantages
 
 
 @compiled
-def _log_sum(
+def _log_sum_exp(
     outputs: np.ndarray, i: int, masks: np.ndarray, row: int, first: int, stop: int
 ) -> np.floating:
-    """Return log(sum(exp(logit))) over the allowed choices of one categorical."""
+    """Return log(sum(exp(logit))) over the allowed choices of one categorical.
+
+    The logits are `outputs[i, first:stop]`, and their mask is `masks[row, first:stop]`.
+    """
     highest, total = np.float32(-np.inf), np.float32(0)
     for j in range(first, stop):
         if masks[row, j] and outputs[i, j] > highest:

@@ -1,27 +1,36 @@
-"""Describe a network by its sizes, so that either engine can build it for any learner."""
+"""Describe a network by its sizes, so that either engine can build it for any learner.
+
+The two engines are the compiled one in `mlp.py`, and torch in `autograd.py`.
+"""
 
 from typing import Literal, NamedTuple
 
 
 class Head(NamedTuple):
-    """A stack of dense layers, whose hidden sizes are the setting `net_arch`."""
+    """A stack of dense layers that produces some of a network's outputs, such as the value.
 
-    name: str  # under which its weights are stored
+    In an MLP, the widths of a head's hidden layers are the setting `net_arch`.
+    """
+
+    name: str  # the prefix of its weights' names in a saved agent
     n_outputs: int
-    last_gain: float = 1.0  # of its last layer, where the weights start orthogonal
-    first_biases: tuple[float, ...] = ()  # that its first outputs start with
+    last_gain: float = 1.0  # the gain of its last layer under orthogonal initialisation
+    first_biases: tuple[float, ...] = ()  # the initial biases of its first outputs
 
 
 class Architecture(NamedTuple):
-    """Heads that take the same inputs. A row of outputs has each head's, side by side.
+    """The description of a network, as heads that all take the same inputs.
 
-    On images the heads follow a convolutional trunk and a dense neck, which they share.
+    A row of the network's outputs has each head's outputs, side by side. On images, the heads share
+    a torso, which is a convolutional trunk followed by one dense layer, called the neck.
     """
 
     heads: tuple[Head, ...]
-    torso_names: tuple[str, str]  # under which the trunk's and the neck's weights are stored
+    torso_names: tuple[str, str]  # the prefixes of the trunk's and the neck's weights' names
     activation: Literal["relu", "tanh"] = "relu"
-    is_orthogonal: bool = False  # Otherwise weights start uniform, as torch's layers do.
-    n_actions_in: int = 0  # further inputs, which a critic of continuous actions takes
-    n_log_stds: int = 0  # further outputs, which are weights and don't depend on the inputs
-    reuses_acting: bool = False  # It learns only once from a rollout, by the weights that acted.
+    is_orthogonal: bool = False  # Weights start orthogonal, or else uniform as in torch.
+    n_actions_in: int = 0  # the action dimensions that a critic takes as further inputs
+    n_log_stds: int = 0  # the learnt log(std) outputs, which don't depend on the inputs
+    # Whether an update may reuse the forward passes that chose the actions. That holds where the
+    # learner trains only once on a rollout, with the same weights that collected it.
+    reuses_acting: bool = False

@@ -1,4 +1,4 @@
-"""The torch engine, for any network on any device. Autograd finds the weights' gradient."""
+"""The torch engine, which runs any network on any device, and gets gradients from autograd."""
 
 import copy
 from collections.abc import Callable
@@ -19,61 +19,73 @@ _CPU_INFO = Path("/proc/cpuinfo")
 
 
 class Tape(NamedTuple):
+    """The tensors of a forward pass that a later backward pass starts from."""
+
     outputs: Tensor
-    actions: Tensor | None = None  # that a critic took
+    actions: Tensor | None = None  # the actions that were a critic's inputs
 
 
 class TorchNetwork:
-    """It follows the `Network` protocol. `more` are modules that its optimiser also trains."""
+    """A torch network with its optimiser. The `Network` protocol describes the methods.
+
+    `extra_modules`, such as a curiosity module, are trained by the same optimiser and saved with
+    the network, under their keywords.
+    """
 
     def __init__(
-        self, config: RunConfig[NetworkSettings], architecture: Architecture, **more: nn.Module
+        self,
+        config: RunConfig[NetworkSettings],
+        architecture: Architecture,
+        **extra_modules: nn.Module,
     ) -> None:
         self._device, self._precision = config.device, config.settings.precision
         self._architecture = architecture
         self.body = networks.Body(architecture, config.layout, config.settings)
         self.module = self.body.named(architecture)
-        self.module.update(more)
+        self.module.update(extra_modules)
         networks.place(self.module, config.device)
         self.optimizer = Optimizer(self.module, config.settings, architecture.heads[0].name)
-        self._acted: list[Tensor] = []
+        self._rollout_features: list[Tensor] = []  # the trunk's outputs in `act`, with their graphs
 
     @torch.no_grad()
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        return self._outputs(self._features(self.put(inputs))).cpu().numpy()
+        return self._outputs(self._features(self.to_device(inputs))).cpu().numpy()
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
         if not self._architecture.reuses_acting:
             return self.predict(inputs)
-        self._acted.append(self._features(self.put(inputs)))
+        self._rollout_features.append(self._features(self.to_device(inputs)))
         # The dense layers are far quicker to differentiate in one batch than step by step.
         with torch.no_grad():
-            return self._outputs(self._acted[-1]).cpu().numpy()
+            return self._outputs(self._rollout_features[-1]).cpu().numpy()
 
-    def put(self, inputs: np.ndarray) -> Tensor:
+    def to_device(self, inputs: np.ndarray) -> Tensor:
         return tensor(inputs, self._device)
 
     def forward(self, inputs: Tensor, rows: np.ndarray) -> tuple[np.ndarray, Tape]:
-        acted, self._acted = self._acted, []  # a graph serves only once
-        if acted:
-            outputs = self._outputs(torch.cat(acted)[self.put(rows)])
+        # Autograd can go back through a graph only once.
+        features, self._rollout_features = self._rollout_features, []
+        if features:
+            outputs = self._outputs(torch.cat(features)[self.to_device(rows)])
         else:
-            outputs = self._outputs(self._features(inputs.index_select(0, self.put(rows))))
+            outputs = self._outputs(self._features(inputs.index_select(0, self.to_device(rows))))
         return outputs.numpy(force=True), Tape(outputs)
 
-    def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Tape]:
-        taken = self.put(actions).requires_grad_()
-        outputs = self._outputs(self._features(self.put(inputs)), taken)
-        return outputs.numpy(force=True), Tape(outputs, taken)
+    def forward_critic(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Tape]:
+        action_tensor = self.to_device(actions).requires_grad_()
+        outputs = self._outputs(self._features(self.to_device(inputs)), action_tensor)
+        return outputs.numpy(force=True), Tape(outputs, action_tensor)
 
     def backward(self, tape: Tape, gradients: np.ndarray) -> None:
         self.optimizer.gradient.zero_()
-        tape.outputs.backward(self.put(gradients))
+        tape.outputs.backward(self.to_device(gradients))
 
     def action_gradients(self, tape: Tape, gradients: np.ndarray) -> np.ndarray:
         assert tape.actions is not None
-        [found] = torch.autograd.grad(tape.outputs, tape.actions, self.put(gradients))
-        return found.numpy(force=True)
+        [action_gradients] = torch.autograd.grad(
+            tape.outputs, tape.actions, self.to_device(gradients)
+        )
+        return action_gradients.numpy(force=True)
 
     def optimizer_step(self, rate: float) -> None:
         self.optimizer.step(rate)
@@ -88,9 +100,9 @@ class TorchNetwork:
         return frozen
 
     @torch.no_grad()
-    def follow(self, other: "TorchNetwork", share: float) -> None:
-        for own, theirs in zip(self.body.parameters(), other.body.parameters(), strict=True):
-            own.lerp_(theirs, share)
+    def soft_update(self, other: "TorchNetwork", tau: float) -> None:
+        for parameter, source in zip(self.body.parameters(), other.body.parameters(), strict=True):
+            parameter.lerp_(source, tau)
 
     def arrays(self) -> Arrays:
         return networks.arrays_of(self.module)
@@ -111,10 +123,12 @@ class TorchNetwork:
 
 
 def tensor(array: np.ndarray, device: str) -> Tensor:
+    """Return a NumPy array as a tensor on the device, without waiting for the transfer."""
     return torch.from_numpy(array).to(device, non_blocking=True)
 
 
 def in_precision(module: nn.Module, precision: str) -> Callable[[Tensor], Tensor]:
+    """Return a function that runs the module in "float32" or "bfloat16", and returns float32."""
     if precision == "float32":
         return module
 

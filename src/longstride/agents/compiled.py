@@ -1,4 +1,4 @@
-"""Compile functions with Numba. Such a function is called a kernel."""
+"""Decorators that compile functions with Numba. A compiled function is called a kernel."""
 
 import functools
 from collections.abc import Callable
@@ -12,20 +12,25 @@ from longstride.agents.kernel_cache import cache_on_disk
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Reordering sums would make the bits depend on what was inlined where, and hide NaN.
+# Only fused multiply-adds are allowed. Full fast-math would reorder sums, which makes results
+# depend on what was inlined where, and it would hide NaN.
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
 
 
 def compiled(function: F) -> F:
-    """Compile a function on its first call, or load what an earlier run has compiled."""
+    """Make Numba compile a function on its first call, or load it from the disk cache."""
     kernel = numba.njit(**_OPTIONS)(function)
-    if is_jitted(kernel):  # With NUMBA_DISABLE_JIT=1, it is the function itself.
+    if is_jitted(kernel):  # With NUMBA_DISABLE_JIT=1, njit returns the plain function.
         cache_on_disk(kernel)
     return cast(F, kernel)
 
 
 def compiled_update(function: F) -> F:
-    """Compile a function whose first argument is a `Network`. For torch's, it runs as Python."""
+    """Decorate a function whose first argument is a `Network`, so that it runs on both engines.
+
+    A call with the compiled engine's network, which is a named tuple, runs as compiled code. A call
+    with a torch network runs the same function as plain Python.
+    """
     kernel = compiled(function)
 
     @functools.wraps(function)
@@ -36,28 +41,29 @@ def compiled_update(function: F) -> F:
 
 
 class _TupleWithMethods(numba.types.NamedTuple):
-    """Numba's type for our named tuples that have methods.
+    """The Numba type of those of our named tuples whose methods compiled code can call.
 
-    On Numba's own type, a method would hide the field of that name in every user's named tuple.
+    If the methods were added to Numba's own type for named tuples, each would hide any field of the
+    same name in a user's named tuple.
     """
 
 
 register_model(_TupleWithMethods)(models.TupleModel)
 
 
-def compile_methods(kind: type, *methods: Callable[..., Any]) -> None:
-    """Let compiled code call these methods of a NamedTuple."""
+def compile_methods(tuple_class: type, *methods: Callable[..., Any]) -> None:
+    """Let compiled code call these methods on instances of `tuple_class`, a NamedTuple."""
 
-    @typeof_impl.register(kind)
+    @typeof_impl.register(tuple_class)
     def type_of(value: tuple[Any, ...], context: Any) -> _TupleWithMethods:
-        return _TupleWithMethods([typeof_impl(field, context) for field in value], kind)
+        return _TupleWithMethods([typeof_impl(field, context) for field in value], tuple_class)
 
     for method in methods:
-        _compile_method(kind, method)
+        _compile_method(tuple_class, method)
 
 
-def _compile_method(kind: type, method: Callable[..., Any]) -> None:
+def _compile_method(tuple_class: type, method: Callable[..., Any]) -> None:
     @overload_method(_TupleWithMethods, method.__name__)
     @functools.wraps(method)
     def choose(self: Any, *arguments: Any) -> Any:
-        return method if self.instance_class is kind else None
+        return method if self.instance_class is tuple_class else None

@@ -1,8 +1,9 @@
-"""The Network protocol, which both engines follow, and the choice between them.
+"""The Network protocol, which both engines follow, and the choice between the engines.
 
-An algorithm states its loss once, as the gradient of that loss in each of the network's outputs.
-The engine takes it from there to the weights: `mlp.py` in compiled code, and `autograd.py` in
-torch.
+An engine is the code that runs and trains a network. `mlp.py` does so in compiled code, for MLPs on
+a CPU, and `autograd.py` does so in torch, for everything else. An algorithm states its loss only
+once, as the gradient with respect to the network's outputs, and either engine backpropagates that
+gradient to the weights.
 """
 
 from typing import Any, Protocol
@@ -16,49 +17,55 @@ from longstride.agents.trainer import Arrays, RunConfig
 
 
 class Network(Protocol):
-    """A network with its optimiser. Its outputs are float32, with a row for each input."""
+    """A neural network together with its optimiser. Its outputs are float32, one row per input."""
 
     def predict(self, inputs: np.ndarray) -> np.ndarray:
-        """Return the outputs, where no gradient is needed."""
+        """Return the network's outputs for these inputs, without preparing for a backward pass."""
 
     def act(self, inputs: np.ndarray) -> np.ndarray:
-        """Predict at a step of a rollout, whose work the next `forward` may reuse."""
+        """Return the outputs at one step of a rollout. The next `forward` may reuse this work."""
 
-    def put(self, inputs: np.ndarray) -> Any:
-        """Move inputs to the device that `forward` takes its rows from."""
+    def to_device(self, inputs: np.ndarray) -> Any:
+        """Return the inputs on the network's device, in the form that `forward` takes."""
 
     def forward(self, inputs: Any, rows: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Return the outputs for these rows, and the tape that `backward` needs."""
+        """Return the outputs for `inputs[rows]`, and a tape, the record that `backward` needs."""
 
-    def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Return the outputs and the tape of a critic, which takes actions as further inputs."""
+    def forward_critic(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Return a critic's outputs for observations and actions, and the tape of that pass."""
 
     def backward(self, tape: Any, gradients: np.ndarray) -> None:
-        """Compute the loss's gradient in the weights, given its gradient in each output."""
+        """Backpropagate the loss's `gradients` with respect to the outputs, to the weights.
+
+        The result replaces the stored gradient, which `optimizer_step` applies.
+        """
 
     def action_gradients(self, tape: Any, gradients: np.ndarray) -> np.ndarray:
-        """Return the loss's gradient in a critic's actions, given its gradient in each output."""
+        """Backpropagate `gradients` with respect to a critic's outputs, to its input actions.
+
+        Return the gradients [rows, action dimensions]. The weights' gradient is left as it is.
+        """
 
     def optimizer_step(self, rate: float) -> None:
-        """Clip the gradient, and take the optimiser's step."""
+        """Clip the stored gradient's norm, and update the weights at the learning rate `rate`."""
 
     def is_finite(self) -> bool:
         """Tell whether the last gradient was free of NaN and infinity. This waits for a GPU."""
 
     def frozen_copy(self) -> "Network":
-        """Return a network that predicts as this one does now."""
+        """Return a copy with the present weights, to serve as a target network."""
 
-    def follow(self, other: Any, share: float) -> None:
-        """Move a frozen copy's weights this share of the way to those of the other network."""
+    def soft_update(self, other: Any, tau: float) -> None:
+        """Move this target network's weights a fraction `tau` of the way to those of `other`."""
 
     def arrays(self) -> Arrays:
-        """Return the weights, by torch's names for them."""
+        """Return a copy of the weights, under the names that torch's `state_dict` gives them."""
 
     def optimizer_state(self) -> Arrays:
         """Return the optimiser's averages and its count of steps, in a form both engines load."""
 
     def load(self, arrays: Arrays) -> None:
-        """Load the weights, and the optimiser's state if that is there too."""
+        """Load the weights from `arrays`, and the optimiser's state too if `arrays` has it."""
 
 
 def new_network(config: RunConfig[NetworkSettings], architecture: Architecture) -> Network:
@@ -71,6 +78,7 @@ def new_network(config: RunConfig[NetworkSettings], architecture: Architecture) 
 
 
 def refuse_if_diverged(network: Network) -> None:
+    """Raise FloatingPointError if the network's last gradient held a NaN or an infinity."""
     if not network.is_finite():
         raise FloatingPointError(
             "The loss is NaN or infinite. Look for NaN or huge observations and rewards, "

@@ -1,4 +1,9 @@
-"""Score a trained agent as it would be deployed, in a small share of the steps that trained it."""
+"""Score a trained agent as it would be deployed, on evaluation episodes with no explorer.
+
+A deployed agent takes its likeliest action, unless it clearly does better by sampling. The episodes
+are played after training, from weights that were saved along the way. Their number is chosen to
+cost a small share of the steps of training.
+"""
 
 import dataclasses
 import math
@@ -17,31 +22,35 @@ from longstride.errors import InputError
 from longstride.stats.intervals import mean_interval
 from longstride.stats.verdicts import is_tie
 
-POINTS = 10  # of a curve of evaluation episodes
+POINTS = 10  # the number of points on an evaluation curve
 
-# Each is a share of the steps of training.
-_FOR_CHOOSING, _FOR_THE_END, _FOR_THE_CURVE = 0.02, 0.05, 0.08
-_CHOOSING, _END, _CURVE, _FRESH = 1, 2, 3, 100  # streams of episodes, and each point has its own
-_PAST_THE_LIMIT, _FURTHER = 200, 8  # the stream that is played past our time limit, and how far
-_CLEARLY = 2  # standard errors
-_NEGLIGIBLE = 0.05  # of what the agent has learnt
-_LEARNT = 0.25  # of the lead of sampling, where strides could give it without any learning
-_ATARI_PATIENCE = 1000  # primitive steps without a reward, at the least
+# The budgets of evaluation, as shares of the steps of training: for choosing between sampling and
+# the likeliest action, for the final score, and for all of the curve's earlier points.
+_CHOICE_BUDGET, _FINAL_BUDGET, _CURVE_BUDGET = 0.02, 0.05, 0.08
+# Each purpose has its own stream of episode seeds. Point i of the curve uses _CURVE + i.
+_CHOOSING, _END, _CURVE, _FRESH, _PAST_THE_LIMIT = 1, 2, 3, 100, 200
+_LIMIT_FACTOR = 8  # the multiple of our time limit up to which we look for the environment's own
+_LEAD_IN_ERRORS = 2  # Sampling must lead the likeliest action by this many standard errors.
+_LEAD_SHARE = 0.05  # Its lead must also exceed this share of the improvement over training.
+_IMPROVEMENT_SHARE = 0.25  # With strides, that improvement must be this share of the lead.
+_ATARI_PATIENCE = 1000  # the fewest primitive steps without a reward that cut an Atari episode
 
 
 def moments_to_keep(config: RunConfig) -> list[int]:
-    """Return the steps at which to keep the weights, so that they can be played after training.
+    """Return the training steps at which to save the weights, so as to evaluate them afterwards.
 
-    Where episodes are too long to play one at each point of the curve, some are interpolated. That
-    goes by random play's episodes, so that the runs of a comparison all have the same points.
+    The untrained weights, at step 0, are always saved. Where episodes are too long to play one at
+    each point of the curve, some points are skipped and later interpolated. The length of episodes
+    is that of random play, so that the runs of a comparison all have the same points.
     """
     if config.settings.score != "evaluation":
         return [0]
     length = config.env.episode_steps or 1
-    most = _affordable(_FOR_THE_CURVE * config.steps, length, 3, POINTS)
+    most_points = _affordable(_CURVE_BUDGET * config.steps, length, 3, POINTS)
     # Every such spacing includes the sixth point, with which `is_still_rising` compares the end.
-    spacing = min(math.ceil(POINTS / most), 3)
-    return [-(-point * config.steps // POINTS) for point in range(0, POINTS, spacing)[:most]]
+    spacing = min(math.ceil(POINTS / most_points), 3)
+    points = range(0, POINTS, spacing)[:most_points]
+    return [-(-point * config.steps // POINTS) for point in points]  # rounded up
 
 
 def evaluation_measures(
@@ -52,40 +61,52 @@ def evaluation_measures(
     stop: int,
     watch: Watch,
 ) -> dict[str, Any]:
-    """Play the agent as it is after `stop` steps, and then its earlier weights.
+    """Evaluate a run's final agent and its earlier weights, and return the results by name.
 
-    `earlier` has those by the steps at which they were kept, and the last stay in the trainer.
-    Where weights can't be kept, the log has their returns. All returns are added to the log.
+    The results are fields of the trial's `Measures`, such as `deployed_return`. The trainer has
+    trained for `stop` steps. `earlier` maps steps to the weights that were saved then. Each is
+    loaded in turn, so the trainer is left with the last of them. For a user's own trainer, whose
+    weights can't be saved, the earlier returns come from the log. All the mean returns are added to
+    `log.deployed_returns`.
     """
-    started, player = time.perf_counter(), _Player(config, trainer, log.longest_episode, watch)
+    started, evaluator = (
+        time.perf_counter(),
+        _Evaluator(config, trainer, log.longest_episode, watch),
+    )
 
     # The episodes that choose between the likeliest action and sampling are not the reported ones.
-    longest, trial = log.longest_episode or log.env_steps, list[Playthrough]()
+    longest = log.longest_episode or log.env_steps
+    greedy_episodes: list[Playthrough] = []
     if trainer.policy.is_stochastic and config.settings.score != "greedy":
-        trial = player.play(_affordable(_FOR_CHOOSING * stop, longest, 3, 16), _CHOOSING, False)
-    cut = longest if config.env.evaluation_limit else math.inf
-    samples = bool(trial) and must_sample(_returns(trial, cut), log, config.variant.has_strides)
-    length = statistics.fmean(player.lengths or [longest])
-    final = player.play(_affordable(_FOR_THE_END * stop, length, 3, 96), _END, samples)
-    deployed = statistics.fmean(_returns(final))
+        greedy_episodes = evaluator.play(
+            _affordable(_CHOICE_BUDGET * stop, longest, 3, 16), _CHOOSING, False
+        )
+    # Evaluation episodes may be longer than training's, so compare the two over the same steps.
+    horizon = longest if config.env.evaluation_limit else math.inf
+    samples = bool(greedy_episodes) and must_sample(
+        _returns(greedy_episodes, horizon), log, config.variant.has_strides
+    )
+    length = statistics.fmean(evaluator.lengths or [longest])
+    final_episodes = evaluator.play(_affordable(_FINAL_BUDGET * stop, length, 3, 96), _END, samples)
+    deployed = statistics.fmean(_returns(final_episodes))
 
-    known = dict(log.deployed_returns)
-    for point, each in log.evaluations.items():
-        if each is not None:
-            known[point * config.steps // POINTS] = each
+    returns_by_step = dict(log.deployed_returns)
+    for point, mean_return in log.evaluations.items():
+        if mean_return is not None:
+            returns_by_step[point * config.steps // POINTS] = mean_return
     for steps, weights in earlier.items():
         load_weights(trainer, weights)
-        count = episodes_for_a_point(config, max(log.longest_episode, *player.lengths))
+        count = episodes_for_a_point(config, max(log.longest_episode, *evaluator.lengths))
         stream = _CURVE + steps * POINTS // config.steps
-        known[steps] = statistics.fmean(_returns(player.play(count, stream, samples)))
-    log.deployed_returns = sorted((known | {stop: deployed}).items())
+        returns_by_step[steps] = statistics.fmean(_returns(evaluator.play(count, stream, samples)))
+    log.deployed_returns = sorted((returns_by_step | {stop: deployed}).items())
     measures = {
         "deployed_return": deployed,
-        "deployed_episodes": [(each.seed, sum(each.rewards)) for each in final],
+        "deployed_episodes": [(each.seed, sum(each.rewards)) for each in final_episodes],
         "samples": samples,
-        "greedy_return": statistics.fmean(_returns(trial)) if samples else deployed,
-        "untrained_return": known[0],
-        "evaluation_env_steps": player.steps + log.evaluation_steps,
+        "greedy_return": statistics.fmean(_returns(greedy_episodes)) if samples else deployed,
+        "untrained_return": returns_by_step[0],
+        "evaluation_env_steps": evaluator.steps + log.evaluation_steps,
         "evaluation_seconds": time.perf_counter() - started + log.evaluation_seconds,
     }
     if config.settings.score in ("evaluation", "greedy"):
@@ -105,61 +126,80 @@ def evaluation_measures(
 def fresh_measures(
     config: RunConfig, trainer: Trainer, samples: bool, count: int, length: int, watch: Watch
 ) -> dict[str, Any]:
-    """Play a trained agent on episodes that no other measure uses. `length` is an episode's."""
-    started, player = time.perf_counter(), _Player(config, trainer, length, watch)
-    played = player.play(count, _FRESH, samples)
+    """Evaluate a trained agent on `count` episodes whose seeds no other evaluation uses.
+
+    Return fields of the trial's `Measures`. `samples` says whether the agent samples its actions.
+    `length` is an episode's length in primitive steps. On Atari, it sets how long an episode may go
+    without a reward.
+    """
+    started, evaluator = time.perf_counter(), _Evaluator(config, trainer, length, watch)
+    episodes = evaluator.play(count, _FRESH, samples)
     return {
-        "score": (deployed := statistics.fmean(_returns(played))),
+        "score": (deployed := statistics.fmean(_returns(episodes))),
         "deployed_return": deployed,
-        "deployed_episodes": [(each.seed, sum(each.rewards)) for each in played],
+        "deployed_episodes": [(each.seed, sum(each.rewards)) for each in episodes],
         "samples": samples,
-        "evaluation_env_steps": player.steps,
+        "evaluation_env_steps": evaluator.steps,
         "evaluation_seconds": time.perf_counter() - started,
     }
 
 
-class _Player:
-    """It plays a trainer's policy, and keeps the length of every episode."""
+class _Evaluator:
+    """A helper that plays evaluation episodes with a trainer's policy, and counts their steps.
+
+    `longest` is the longest episode of training. On Atari, it sets how long an episode may go
+    without a reward.
+    """
 
     def __init__(self, config: RunConfig, trainer: Trainer, longest: int, watch: Watch) -> None:
         self._config, self._trainer, self._watch = config, trainer, watch
         self.lengths: list[int] = []
         self.steps = 0
-        self._doubts_limit = config.env.lacks_time_limit
+        self._may_have_own_limit = config.env.lacks_time_limit
         self._patience = math.inf
-        if config.env.family == "atari":  # where an agent that never fires stands still for hours
+        if config.env.family == "atari":  # An agent that never fires would stand still for hours.
             self._patience = max(_ATARI_PATIENCE, 3 * longest)
 
     def play(self, count: int, stream: int, samples: bool) -> list[Playthrough]:
+        """Play and return `count` episodes, by sampling or else by the likeliest action.
+
+        Where Longstride imposed the time limit and episodes reach it, this checks once whether the
+        environment has a later limit of its own. If so, the episodes are played again up to that
+        limit.
+        """
         env = self._config.env
-        played = self._play(env, count, stream, samples)
+        episodes = self._play(env, count, stream, samples)
         limit = env.for_evaluation().args.get("max_episode_steps")
-        cut = [sum(each.durations) >= limit for each in played] if limit else [False]
-        # Where episodes seem endless, one that is cut while others end is only a poor episode.
-        is_in_doubt = any(cut) if env.evaluation_limit else all(cut) and not samples
-        if limit and self._doubts_limit and is_in_doubt:
-            self._doubts_limit = False
+        is_cut = [sum(each.durations) >= limit for each in episodes] if limit else [False]
+        # If random play ended no episode, the limit is in doubt only when it cuts all of a
+        # deterministic agent's episodes. One that is cut while others end is just a poor episode.
+        is_in_doubt = any(is_cut) if env.evaluation_limit else all(is_cut) and not samples
+        if limit and self._may_have_own_limit and is_in_doubt:
+            self._may_have_own_limit = False
             if own_limit := self._own_limit_past(limit, samples):
                 env = dataclasses.replace(env, evaluation_limit=own_limit)
                 self._config = dataclasses.replace(self._config, env=env)
-                played = self._play(env, count, stream, samples)
-        self.lengths += [sum(each.durations) for each in played]
-        return played
+                episodes = self._play(env, count, stream, samples)
+        self.lengths += [sum(each.durations) for each in episodes]
+        return episodes
 
     def _own_limit_past(self, limit: int, samples: bool) -> int | None:
-        """Play on past our time limit, and return the environment's own if it shows one.
+        """Play past our time limit, and return the environment's own limit if it shows one.
 
-        A late failure is no limit: scoring only the agents that fail for longer would favour them.
+        An episode that merely fails late is no sign of a limit. Raising the limit for it would
+        score only the agents that fail over longer episodes, which would favour them. Raise
+        InputError if random play ended no episode, but the trained agent's episodes do end after
+        our limit.
         """
         env = self._config.env
-        further = dataclasses.replace(env, evaluation_limit=_FURTHER * limit)
-        [first] = self._play(further, 1, _PAST_THE_LIMIT, samples)
-        if not limit < (length := sum(first.durations)) < _FURTHER * limit:
+        extended_env = dataclasses.replace(env, evaluation_limit=_LIMIT_FACTOR * limit)
+        [first] = self._play(extended_env, 1, _PAST_THE_LIMIT, samples)
+        if not limit < (length := sum(first.durations)) < _LIMIT_FACTOR * limit:
             return None
-        [second] = self._play(further, 1, _PAST_THE_LIMIT + 1, samples)
+        [second] = self._play(extended_env, 1, _PAST_THE_LIMIT + 1, samples)
         if env.evaluation_limit:
             return length if not first.terminated or sum(second.durations) == length else None
-        if limit < sum(second.durations) < _FURTHER * limit:
+        if limit < sum(second.durations) < _LIMIT_FACTOR * limit:
             raise InputError(
                 f"Random play ended no episode of {env.name}, so they were cut at {limit:,} steps. "
                 f"But the trained agent ends one after {length:,}. Give a time limit that leaves "
@@ -168,7 +208,7 @@ class _Player:
         return None
 
     def _play(self, env: Environment, count: int, stream: int, samples: bool) -> list[Playthrough]:
-        played = play_episodes(
+        episodes = play_episodes(
             dataclasses.replace(self._config, env=env),
             self._trainer.policy,
             count,
@@ -177,36 +217,45 @@ class _Player:
             watch=self._watch,
             stream=stream,
         )
-        self.steps += sum(sum(each.durations) for each in played)
-        return played
+        self.steps += sum(sum(each.durations) for each in episodes)
+        return episodes
 
 
 def episodes_for_a_point(config: RunConfig, length: float) -> int:
-    steps = _FOR_THE_CURVE / POINTS * config.steps
+    """Return how many episodes of `length` steps to play for one point of the evaluation curve."""
+    steps = _CURVE_BUDGET / POINTS * config.steps
     return _affordable(steps, length or config.steps, 1, 16)
 
 
 def _affordable(steps: float, length: float, least: int, most: int) -> int:
-    """Return how many episodes of this length fit in these steps."""
+    """Return how many episodes of `length` steps fit in `steps`, clipped to [least, most]."""
     return min(max(int(steps / length), least), most)
 
 
-def must_sample(likeliest: Sequence[float], log: RunLog, has_strides: bool) -> bool:
-    """Tell whether the policy clearly does better by sampling, as it did late in training.
+def must_sample(greedy_returns: Sequence[float], log: RunLog, has_strides: bool) -> bool:
+    """Tell whether the deployed agent should sample its actions, and not take the likeliest.
 
-    Long strides can reach a goal at random. That is no skill, so an agent with strides may sample
-    only where a good part of that lead was learnt.
+    It should if the last episodes of training, which sampled, earned clearly more than
+    `greedy_returns`, the returns of the likeliest action. Long strides can reach a goal at random.
+    That is no skill, so an agent with strides may sample only if its improvement over training is
+    at least a quarter of sampling's lead.
     """
     if len(sampled := log.last_returns) < 2:
         return False
-    lead = statistics.fmean(sampled) - statistics.fmean(likeliest)
-    learnt = statistics.fmean(sampled) - statistics.fmean(log.first_returns)
-    error = statistics.stdev(sampled) * math.sqrt(1 / len(sampled) + 1 / len(likeliest))
-    is_clear = lead > max(_CLEARLY * error, _NEGLIGIBLE * learnt)
-    is_real = not is_tie(statistics.fmean(sampled), statistics.fmean(likeliest))
-    return is_clear and is_real and (not has_strides or learnt >= _LEARNT * lead)
+    lead = statistics.fmean(sampled) - statistics.fmean(greedy_returns)
+    improvement = statistics.fmean(sampled) - statistics.fmean(log.first_returns)
+    standard_error = statistics.stdev(sampled) * math.sqrt(
+        1 / len(sampled) + 1 / len(greedy_returns)
+    )
+    is_clear = lead > max(_LEAD_IN_ERRORS * standard_error, _LEAD_SHARE * improvement)
+    is_real = not is_tie(statistics.fmean(sampled), statistics.fmean(greedy_returns))
+    return is_clear and is_real and (not has_strides or improvement >= _IMPROVEMENT_SHARE * lead)
 
 
-def _returns(played: Sequence[Playthrough], steps: float = math.inf) -> list[float]:
-    """Return what each episode had earned after so many primitive steps."""
-    return [sum(e.rewards[: np.searchsorted(np.cumsum(e.durations), steps) + 1]) for e in played]
+def _returns(episodes: Sequence[Playthrough], steps: float = math.inf) -> list[float]:
+    """Return each episode's sum of rewards, up to the decision that reaches `steps` steps."""
+    returns = []
+    for each in episodes:
+        n_decisions = np.searchsorted(np.cumsum(each.durations), steps) + 1
+        returns.append(sum(each.rewards[:n_decisions]))
+    return returns

@@ -1,4 +1,8 @@
-"""Count a trial's steps and episodes, to give its progress, learning curve and score."""
+"""Count a training run's steps and episodes, to give its progress, learning curve and score.
+
+The learning curve has `CURVE_POINTS` points, evenly spaced over the budget of steps. Each point is
+the mean raw return of the last `SCORE_EPISODES` training episodes.
+"""
 
 import bisect
 import contextlib
@@ -15,7 +19,8 @@ from longstride.macros.execution import Episode
 
 SCORE_EPISODES = 100
 CURVE_POINTS = 100
-_FIRST_EPISODES = 32
+_FIRST_EPISODES = 32  # the episodes whose returns show how the agent did before it had learnt
+# The attributes of a log that go into a checkpoint as they are.
 _SAVED = (
     "env_steps",
     "decisions",
@@ -37,10 +42,11 @@ _SAVED = (
 
 
 class Stopwatch:
-    """The time that this process has spent on its work, and not on compiling or loading kernels."""
+    """A clock that leaves out the time this process spends compiling or loading Numba kernels."""
 
-    compiling = 0.0
-    on_compile: Callable[[], None] | None = None  # called before a kernel is compiled, not loaded
+    compiling = 0.0  # the seconds left out so far
+    # A callback that runs before a kernel is compiled, but not before one is loaded from the cache.
+    on_compile: Callable[[], None] | None = None
 
     @classmethod
     def now(cls) -> float:
@@ -48,6 +54,18 @@ class Stopwatch:
 
 
 class RunLog:
+    """The counters, learning curve and diagnostics of one training run.
+
+    A trainer calls `record` after each decision of its environments, and trains until `finished`.
+
+    Args:
+        total_steps: The budget of the run.
+        step_unit: What the budget counts: "env" for primitive steps, or "decision".
+        n_envs: The number of environments that train in parallel.
+        first_macro: The lowest action index that is a macro, or None if there are no macros.
+        durations: The lengths, in primitive steps, that the agent picks among, if it picks any.
+    """
+
     def __init__(
         self,
         total_steps: int,
@@ -59,37 +77,41 @@ class RunLog:
         self.total_steps = total_steps
         self.env_steps = self.decisions = self.macro_decisions = self.explore_decisions = 0
         self.episodes = 0
-        self.gradient_steps: int | None = 0  # None for a table
-        self.earlier_seconds = 0.0  # from before a checkpoint
+        self.gradient_steps: int | None = 0  # None for a tabular learner
+        self.earlier_seconds = 0.0  # the training time before this run was resumed
         # Point i is taken when (i + 1) / CURVE_POINTS of the budget is spent.
         self.curve: list[float | None] = []
-        self.macro_curve: list[float | None] = []
+        self.macro_curve: list[float | None] = []  # macros' share of each point's decisions
         self.diagnostics: dict[str, list[float | None]] = {}  # Each is as long as the curve.
-        self._at_last_point = (0, 0)
+        self._at_last_point = (0, 0)  # the counts of decisions and of macro decisions
         self._latest_diagnostics: dict[str, float] = {}
         self._counts_decisions = step_unit == "decision"
-        self._first_macro = first_macro  # the index of that choice, where there are macros
-        self.on_record: Callable[[], None] = lambda: None
+        self._first_macro = first_macro
+        self.on_record: Callable[[], None] = lambda: None  # a callback, run after every step
         self.last_returns: deque[float] = deque(maxlen=SCORE_EPISODES)
         self.first_returns: list[float] = []
-        self.deployed_returns: list[tuple[int, float]] = []  # measured so far, after so many steps
-        self.longest_episode = 0  # primitive steps, of those that have ended
-        self._lengths = np.zeros(n_envs, np.int64)
+        # Pairs of a training step and the mean return of evaluation episodes at that step.
+        self.deployed_returns: list[tuple[int, float]] = []
+        self.longest_episode = 0  # the most primitive steps of any finished episode
+        self._lengths = np.zeros(n_envs, np.int64)  # the steps of each episode in progress
         self._in_first_episode = set(range(n_envs))
         self._started: float | None = None
-        self._durations = durations  # that the agent picks among, if it does
+        self._durations = durations
+        # For each tenth of the budget, the primitive steps that were spent in each duration.
         self._steps_by_duration = [[0] * len(durations) for _ in range(10 if durations else 0)]
-        # By the curve's point, where weights can't be kept and so are played during training.
+        # The mean return at each point of the evaluation curve, for a user's own trainer. Its
+        # weights can't be saved, so it is evaluated during training.
         self.evaluations: dict[int, float | None] = {}
         self.evaluation_steps, self.evaluation_seconds = 0, 0.0
 
     @property
     def steps(self) -> int:
-        """The part of the budget that is spent, in primitive steps or in decisions."""
+        """Return how much of the budget is spent, in primitive steps or in decisions."""
         return self.decisions if self._counts_decisions else self.env_steps
 
     @property
     def progress(self) -> float:
+        """Return the fraction of the budget that is spent, from 0 to 1."""
         return min(1.0, self.steps / self.total_steps)
 
     @property
@@ -98,6 +120,7 @@ class RunLog:
 
     @property
     def seconds(self) -> float:
+        """Return the seconds spent training, without start-up, compiling and evaluation."""
         running = 0.0 if self._started is None else Stopwatch.now() - self._started
         return self.earlier_seconds + running - self.evaluation_seconds
 
@@ -107,7 +130,10 @@ class RunLog:
 
     @contextlib.contextmanager
     def evaluating(self) -> Iterator[Callable[[Any, np.ndarray], None]]:
-        """Keep the steps and the time of an evaluation apart from training's."""
+        """Count the enclosed block's time as evaluation, and not as training.
+
+        The context's value is a callback for `play_episodes`, which counts the evaluation's steps.
+        """
 
         def watch(batch: Any, members: np.ndarray) -> None:
             self.evaluation_steps += len(members)
@@ -118,13 +144,17 @@ class RunLog:
         self.evaluation_seconds += Stopwatch.now() - started
 
     def new_member(self, is_first: bool) -> int:
-        """Make room for one more environment, where a trainer makes as many as it likes."""
+        """Return the index for an environment that a user's own trainer has just made.
+
+        Such a trainer makes as many as it likes. The log starts with room for the first, and grows
+        for each further one.
+        """
         if not is_first:
             self._lengths = np.append(self._lengths, 0)
         return len(self._lengths) - 1
 
     def complete_curve(self) -> None:
-        """Carry the last score on to the end of the budget, for a trainer that stopped short."""
+        """Fill the rest of the curve with the latest score, for a trainer that stopped early."""
         while len(self.curve) < CURVE_POINTS:
             self._add_point()
 
@@ -136,10 +166,19 @@ class RunLog:
         exploring: np.ndarray | None = None,
         first: int = 0,
     ) -> None:
-        """Count a decision of each member, from the `first` on."""
+        """Count one decision in each environment, and add any points of the curve that are due.
+
+        Args:
+            actions: The action of each environment.
+            durations: The primitive steps that each action took.
+            episodes: The episodes that these actions ended.
+            exploring: Which of the actions an explorer chose.
+            first: The index of the first environment, where the arrays cover only some of them.
+        """
         if self._durations:
             counts = self._steps_by_duration[min(9, 10 * self.steps // self.total_steps)]
-            for steps in durations.tolist():  # One that its episode cut short counts as the next.
+            # An action that its episode cut short counts under the next longer duration.
+            for steps in durations.tolist():
                 counts[bisect.bisect_left(self._durations, steps, hi=len(counts) - 1)] += steps
         self.decisions += len(actions)
         self.env_steps += sum(durations.tolist())
@@ -174,13 +213,18 @@ class RunLog:
         self._latest_diagnostics = {name: float(value) for name, value in values.items()}
 
     def score(self, metric: str) -> float | None:
-        """Return the last 100 episodes' mean raw return (`final`), or else the curve's mean."""
+        """Return the run's score from its training episodes, or None if the curve has no value.
+
+        With the metric "final", the score is the mean raw return of the last 100 episodes. With any
+        other metric, it is the mean of the learning curve.
+        """
         points = [point for point in self.curve if point is not None]
         if not points:
             return None
         return points[-1] if metric == "final" else curve_mean(self.curve)
 
     def summary(self, metric: str) -> dict[str, Any]:
+        """Return the score, the counters and the curves, as fields of the trial's `Measures`."""
         return {
             "score": self.score(metric),
             "episodes": self.episodes,
@@ -199,12 +243,13 @@ class RunLog:
         }
 
     def state(self) -> dict[str, Any]:
+        """Return what `load` needs to resume this log, in a form that JSON can hold."""
         saved = {name: getattr(self, name) for name in _SAVED}
         returns = {"returns": list(self.last_returns), "total_steps": self.total_steps}
         return saved | returns | {"earlier_seconds": self.seconds}
 
     def load(self, state: dict[str, Any]) -> None:
-        """Go on from another log's state. That log may have had another budget."""
+        """Resume from the `state` of an earlier log, which may have had a different budget."""
         for name in _SAVED:
             setattr(self, name, state[name])
         if state["total_steps"] != self.total_steps:
@@ -214,21 +259,22 @@ class RunLog:
             self._in_first_episode.clear()
 
     def _rescale(self, ratio: float) -> None:
-        """Move the curves to this budget's points. The earlier budget was `ratio` times this."""
+        """Resample the curves at this log's points. The earlier budget was `ratio` times ours."""
         count = min(CURVE_POINTS - 1, self.steps * CURVE_POINTS // self.total_steps)
         points = [min(math.ceil((i + 1) / ratio), len(self.curve)) - 1 for i in range(count)]
 
-        def moved(curve: list[float | None]) -> list[float | None]:
+        def resampled(curve: list[float | None]) -> list[float | None]:
             return [curve[point] if curve else None for point in points]
 
-        self.curve, self.macro_curve = moved(self.curve), moved(self.macro_curve)
-        self.diagnostics = {name: moved(each) for name, each in self.diagnostics.items()}
+        self.curve, self.macro_curve = resampled(self.curve), resampled(self.macro_curve)
+        self.diagnostics = {name: resampled(each) for name, each in self.diagnostics.items()}
         counts = np.zeros_like(self._steps_by_duration)
         for tenth, row in enumerate(self._steps_by_duration):
             counts[min(9, int(tenth * ratio))] += row
         self._steps_by_duration = counts.tolist()
 
     def _add_point(self) -> None:
+        """Append one point to the learning curve, the macros' curve and each diagnostic."""
         # The first episodes to finish are the short ones, such as a maze's lucky wins. So the
         # curve starts once each environment has finished one.
         is_fair = not self._in_first_episode or len(self.last_returns) == SCORE_EPISODES
@@ -237,8 +283,10 @@ class RunLog:
         self.curve.append(statistics.fmean(self.last_returns) if has_value else None)
 
         decisions, macros = self._at_last_point
-        made = self.decisions - decisions
-        self.macro_curve.append((self.macro_decisions - macros) / made if made else None)
+        new_decisions = self.decisions - decisions
+        self.macro_curve.append(
+            (self.macro_decisions - macros) / new_decisions if new_decisions else None
+        )
         self._at_last_point = (self.decisions, self.macro_decisions)
         self._add_diagnostics()
 
@@ -253,6 +301,10 @@ class RunLog:
 
 
 def curve_mean(curve: Sequence[float | None]) -> float:
-    """Average a learning curve, back-filling its first value so that a late start gains nothing."""
+    """Return the mean of a learning curve, in which each None counts as the curve's first value.
+
+    A curve is None until its first episodes end. Leaving those points out would favour a run whose
+    curve starts late.
+    """
     points = [point for point in curve if point is not None]
     return statistics.fmean([points[0]] * (len(curve) - len(points)) + points)

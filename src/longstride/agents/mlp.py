@@ -1,7 +1,12 @@
 """The compiled engine, for MLPs on a CPU: the forward pass, the backward pass and the optimiser.
 
-At these sizes torch spends several times longer on dispatch than on arithmetic. All weights are
-one vector, and a layer is a slice of it: a matrix [inputs, outputs], and then its biases.
+At these sizes torch spends several times longer on dispatch than on arithmetic. All weights are one
+vector, and a layer is a slice of it: a matrix [inputs, outputs], and then its biases. The
+activations of a minibatch are also one vector, with a matrix [rows, outputs] for each layer.
+
+Inputs that are mostly 0, such as one-hot codes, take a shortcut in the first layer. They are turned
+into a short list of differences from the minibatch's first input, and the layer adds up only the
+rows of its matrix that the list names.
 """
 
 import itertools
@@ -18,32 +23,36 @@ from longstride.agents.settings import ADAM_BETAS, RMSPROP_DECAY, NetworkSetting
 from longstride.agents.trainer import Arrays, RunConfig
 from longstride.seeds import generator
 
-_LINE = 16  # floats in a cache line. Rows that straddle lines take half as long again.
-_MANY = 128  # inputs, from which it pays to skip those that are 0
+_LINE = 16  # the floats in a cache line. Rows that straddle lines take 1.5 times as long.
+_SKIP_ZEROS_FROM = 128  # the number of binary inputs from which it pays to skip the zeros
 _ZERO, _ONE, _LOWEST = np.float32(0), np.float32(1), np.float32(-np.inf)
-_TINY = np.float32(1e-30)  # Averages that decay further become denormal, which is very slow.
+_TINY = np.float32(1e-30)  # the floor of the optimiser's averages, as denormals are very slow
 
 _Kind = tuple[int, bool, bool, bool]  # an MLP's n_log_stds, is_tanh, is_sparse and skips_zeros
 
 
 class MLP(NamedTuple):
-    """Heads that share their inputs and nothing else. It follows the `Network` protocol."""
+    """A network of independent MLP heads on the same inputs, with its optimiser's state.
+
+    The `Network` protocol describes the methods. It is a named tuple of arrays and numbers so that
+    compiled code can take it as an argument.
+    """
 
     weights: np.ndarray
     gradient: np.ndarray
-    mean: np.ndarray  # of the recent gradients
-    square: np.ndarray  # their mean square
+    mean: np.ndarray  # the optimiser's moving average of the gradient
+    square: np.ndarray  # the optimiser's moving average of the squared gradient
     counters: np.ndarray  # the optimiser's steps, and the last gradient's squared norm
-    # For each head and layer: where its weights start, its inputs, its outputs, and where those
-    # start among all of a row's activations.
+    # The shape is [heads, layers, 4]. A layer has the offset of its weights, its numbers of inputs
+    # and of outputs, and the offset of its outputs among one row's activations.
     layers: np.ndarray
-    names: np.ndarray  # of the heads, as bytes, because compiled code is slow to take in text
-    n_actions_in: int  # the last inputs
-    n_log_stds: int  # the last weights, which are outputs as they are
-    is_tanh: bool  # or else ReLU
-    is_sparse: bool  # An input lists the places that aren't 0, and then their values.
-    skips_zeros: bool  # Inputs come whole, but most are 0, so the first layer sums rows too.
-    is_adam: bool  # or else TensorFlow's RMSprop
+    names: np.ndarray  # the heads' names as bytes, since passing text to compiled code is slow
+    n_actions_in: int  # how many of the last inputs are a critic's actions
+    n_log_stds: int  # how many of the last weights are log(std), and are copied to the outputs
+    is_tanh: bool  # The activation is tanh, or else ReLU.
+    is_sparse: bool  # An input lists the indices of its non-zero features, and then their values.
+    skips_zeros: bool  # Inputs are dense but mostly 0, so they take the sparse shortcut too.
+    is_adam: bool  # The optimiser is Adam, or else TensorFlow's RMSprop.
     epsilon: float
     max_grad_norm: float
 
@@ -54,16 +63,16 @@ class MLP(NamedTuple):
     def act(self, inputs: np.ndarray) -> np.ndarray:
         return self.predict(inputs)
 
-    def put(self, inputs: np.ndarray) -> np.ndarray:
+    def to_device(self, inputs: np.ndarray) -> np.ndarray:
         return inputs
 
     def forward(self, inputs: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, Any]:
         kind = self.n_log_stds, self.is_tanh, self.is_sparse, self.skips_zeros
         return _forward(self.weights, self.layers, kind, _rows_of(inputs, rows))
 
-    def criticize(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
+    def forward_critic(self, inputs: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, Any]:
         kind = self.n_log_stds, self.is_tanh, self.is_sparse, self.skips_zeros
-        joined = _joined(inputs, actions, self.layers[0, 0, 1], self.is_sparse)
+        joined = _append_actions(inputs, actions, self.layers[0, 0, 1], self.is_sparse)
         return _forward(self.weights, self.layers, kind, joined)
 
     def backward(self, tape: Any, gradients: np.ndarray) -> None:
@@ -83,8 +92,8 @@ class MLP(NamedTuple):
         weights[:] = self.weights
         return self._replace(weights=weights)
 
-    def follow(self, other: "MLP", share: float) -> None:
-        _follow(self.weights, other.weights, share)
+    def soft_update(self, other: "MLP", tau: float) -> None:
+        _soft_update(self.weights, other.weights, tau)
 
     def arrays(self) -> Arrays:
         return {name: view.copy() for name, view in self.views(self.weights)}
@@ -99,7 +108,10 @@ class MLP(NamedTuple):
             view[...] = arrays.get(name, view)
 
     def views(self, vector: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        """Yield each part of the weights or of their gradient, with its name and shape in torch."""
+        """Yield the name and a view of each parameter in `vector`, named and shaped as in torch.
+
+        `vector` is the weights, or anything that is laid out like them, such as their gradient.
+        """
         names = self.names.tobytes().decode().split()
         for name, head in zip(names, self.layers.tolist(), strict=True):
             for depth, (start, inputs, outputs, _) in enumerate(head):
@@ -120,18 +132,18 @@ class MLP(NamedTuple):
 compile_methods(
     MLP,
     MLP.predict,
-    MLP.put,
+    MLP.to_device,
     MLP.forward,
-    MLP.criticize,
+    MLP.forward_critic,
     MLP.backward,
     MLP.action_gradients,
     MLP.optimizer_step,
-    MLP.follow,
+    MLP.soft_update,
 )
 
 
 def new_mlp(config: RunConfig[NetworkSettings], architecture: Architecture) -> MLP:
-    """Build the architecture with the settings' hidden layers, and draw its first weights."""
+    """Build a compiled MLP for the architecture and the setting `net_arch`, with seeded weights."""
     settings, heads = config.settings, architecture.heads
     rng = generator(config.seed, f"weights of {heads[0].name}")
     n_inputs = math.prod(config.layout.shape) + architecture.n_actions_in
@@ -148,12 +160,13 @@ def new_mlp(config: RunConfig[NetworkSettings], architecture: Architecture) -> M
             if is_last:
                 block[-1, : len(head.first_biases)] = head.first_biases
             layers.append((start, inputs, outputs, column))
-            blocks += [block.ravel(), np.zeros(-block.size % _LINE)]
+            padding = np.zeros(-block.size % _LINE)  # The next layer starts on a cache line.
+            blocks += [block.ravel(), padding]
             start, column = sum(map(len, blocks)), column + outputs
     weights, gradient, mean, square = _aligned_rows(4, start + architecture.n_log_stds)
     weights[:start] = np.concatenate(blocks)
     if settings.optimizer == "rmsprop":
-        square[:] = 1  # as in TensorFlow, which keeps the first steps small
+        square[:] = 1  # TensorFlow starts this average at 1, which keeps the first steps small.
     return MLP(
         weights,
         gradient,
@@ -166,7 +179,9 @@ def new_mlp(config: RunConfig[NetworkSettings], architecture: Architecture) -> M
         n_log_stds=int(architecture.n_log_stds),
         is_tanh=architecture.activation == "tanh",
         is_sparse=config.n_nonzero > 0,
-        skips_zeros=config.layout.is_binary and not settings.normalize and n_inputs >= _MANY,
+        skips_zeros=config.layout.is_binary
+        and not settings.normalize
+        and n_inputs >= _SKIP_ZEROS_FROM,
         is_adam=settings.optimizer == "adam",
         epsilon=float(settings.optimizer_eps),
         max_grad_norm=float(settings.max_grad_norm),
@@ -174,20 +189,26 @@ def new_mlp(config: RunConfig[NetworkSettings], architecture: Architecture) -> M
 
 
 def _orthogonal(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
+    """Return a random matrix with orthonormal columns, or orthonormal rows if it is wide."""
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     q *= np.sign(np.diag(r))
     return q if rows >= columns else q.T
 
 
 def _aligned_rows(count: int, size: int) -> list[np.ndarray]:
-    rooms = (np.zeros(size + _LINE, np.float32) for _ in range(count))
-    return [room[-room.ctypes.data // 4 % _LINE :][:size] for room in rooms]
+    """Return `count` float32 vectors of `size` zeros, each of which starts on a cache line."""
+    vectors = []
+    for _ in range(count):
+        padded = np.zeros(size + _LINE, np.float32)
+        start = -padded.ctypes.data // padded.itemsize % _LINE
+        vectors.append(padded[start : start + size])
+    return vectors
 
 
 def _lambert_fraction(terms: int) -> list[tuple[np.float32, ...]]:
-    """Return P and Q, highest power first, for tanh(x) = x P(x^2) / Q(x^2).
+    """Return the coefficients of P and Q, highest power first, in tanh(x) ~ x P(x^2) / Q(x^2).
 
-    They are the first terms of tanh(x) = x / (1 + x^2 / (3 + x^2 / (5 + ...))).
+    The ratio is the first terms of the continued fraction x / (1 + x^2 / (3 + x^2 / (5 + ...))).
     """
     p, q = Polynomial([0]), Polynomial([1])
     for odd in range(2 * terms - 1, 0, -2):
@@ -196,12 +217,16 @@ def _lambert_fraction(terms: int) -> list[tuple[np.float32, ...]]:
 
 
 _P, _Q = _lambert_fraction(13)
-_SATURATED = np.float32(8)
+_SATURATED = np.float32(8)  # Beyond this, tanh is within 1e-6 of 1.
 
 
 @compiled
 def _tanh(x: np.ndarray) -> None:
-    """The library's tanh takes one number at a time. This one is within 1e-6, on many at once."""
+    """Replace each element of a vector by its tanh, to within 1e-6.
+
+    This rational approximation compiles to SIMD code, while the C library's tanh takes one number
+    at a time.
+    """
     for i in range(len(x)):
         z = _SATURATED if x[i] > _SATURATED else x[i]
         z = -_SATURATED if z < -_SATURATED else z
@@ -213,11 +238,13 @@ def _tanh(x: np.ndarray) -> None:
 
 @compiled
 def _matrix(vector: np.ndarray, start: int, rows: int, columns: int) -> np.ndarray:
+    """Return a view of the vector from `start` on, as a matrix [rows, columns]."""
     return vector[start : start + rows * columns].reshape(rows, columns)
 
 
 @compiled
 def _rows_of(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return `inputs[rows]` as a new float32 matrix."""
     x = np.empty((len(rows), inputs.shape[1]), np.float32)
     for i in range(len(rows)):
         for j in range(inputs.shape[1]):
@@ -226,19 +253,25 @@ def _rows_of(inputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _joined(inputs: np.ndarray, actions: np.ndarray, size: int, is_sparse: bool) -> np.ndarray:
-    """Append the actions to the inputs, which makes them `size` long when they are dense."""
+def _append_actions(
+    inputs: np.ndarray, actions: np.ndarray, size: int, is_sparse: bool
+) -> np.ndarray:
+    """Return a critic's inputs, which are each observation followed by its action.
+
+    Sparse inputs stay sparse: the actions' indices join the list of indices, and the actions join
+    the values. `size` is the length that a result would have as a dense vector.
+    """
     n, n_actions = actions.shape
     count = inputs.shape[1] // 2 if is_sparse else inputs.shape[1]
     joined = np.empty((n, (count + n_actions) * (2 if is_sparse else 1)), np.float32)
-    values = count + n_actions if is_sparse else 0  # the column at which they start
+    offset = count + n_actions if is_sparse else 0  # the column at which the values start
     for i in range(n):
         for j in range(count):
-            joined[i, values + j] = inputs[i, inputs.shape[1] - count + j]
+            joined[i, offset + j] = inputs[i, inputs.shape[1] - count + j]
         for j in range(n_actions):
-            joined[i, values + count + j] = actions[i, j]
-        for j in range(values):
-            joined[i, j] = inputs[i, j] if j < count else size - values + j
+            joined[i, offset + count + j] = actions[i, j]
+        for j in range(offset):
+            joined[i, j] = inputs[i, j] if j < count else size - offset + j
     return joined
 
 
@@ -246,6 +279,10 @@ def _joined(inputs: np.ndarray, actions: np.ndarray, size: int, is_sparse: bool)
 def _forward(
     weights: np.ndarray, layers: np.ndarray, kind: _Kind, inputs: np.ndarray
 ) -> tuple[np.ndarray, Any]:
+    """Run every head on the inputs, and return the outputs and the tape for `_backward`.
+
+    The tape is the inputs, as the first layer took them, and the activations of all layers.
+    """
     n, (n_heads, depth, _) = len(inputs), layers.shape
     n_log_stds, is_tanh, is_sparse, skips_zeros = kind
     activations = np.empty(n * (layers[-1, -1, 2] + layers[-1, -1, 3]), np.float32)
@@ -254,16 +291,16 @@ def _forward(
         n_outputs += layers[head, -1, 2]
     outputs, filled = np.empty((n, n_outputs + n_log_stds), np.float32), 0
     if is_sparse:
-        inputs = _changes(inputs)
+        inputs = _sparse_differences(inputs)
     elif skips_zeros:
-        inputs = _changes_of_whole_rows(inputs)
+        inputs = _dense_differences(inputs)
     for head in range(n_heads):
         x = inputs
         for layer in range(depth):
             start, n_in, n_out, column = layers[head, layer]
             w, y = _matrix(weights, start, n_in, n_out), _matrix(activations, n * column, n, n_out)
             if (is_sparse or skips_zeros) and layer == 0:
-                _sum_rows(x, w, y)
+                _sparse_product(x, w, y)
             else:
                 np.dot(x, w, y)
             bias = weights[start + n_in * n_out :]
@@ -305,7 +342,12 @@ def _copy_columns(matrix: np.ndarray, first: int, count: int) -> np.ndarray:
 
 @compiled
 def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, gradients: np.ndarray) -> None:
-    """For y = x W + b and dL/dy = D:  dL/dW = x' D,  dL/db = the sum of D's rows,  dL/dx = D W'."""
+    """Backpropagate the `gradients` with respect to the outputs, and store them in `net.gradient`.
+
+    For a layer y = x W + b with dL/dy = D, and with ' for the transpose:
+
+        dL/dW = x' D,    dL/db = the sum of D's rows,    dL/dx = D W'
+    """
     n, gradient, used = len(gradients), net.gradient, 0
     for head in range(len(net.layers)):
         d = _copy_columns(gradients, used, net.layers[head, -1, 2])
@@ -313,26 +355,30 @@ def _backward(net: MLP, inputs: np.ndarray, activations: np.ndarray, gradients: 
         for layer in range(net.layers.shape[1] - 1, -1, -1):
             start, n_in, n_out, column = net.layers[head, layer]
             x = _matrix(activations, n * (column - n_in), n, n_in) if layer else inputs
-            of_weights = _matrix(gradient, start, n_in, n_out)
-            of_bias = gradient[start + n_in * n_out : start + (n_in + 1) * n_out]
-            _sum_columns(d, 0, of_bias)
+            weight_gradient = _matrix(gradient, start, n_in, n_out)
+            bias_gradient = gradient[start + n_in * n_out : start + (n_in + 1) * n_out]
+            _sum_columns(d, 0, bias_gradient)
             if (net.is_sparse or net.skips_zeros) and layer == 0:
-                _spread_rows(x, d, of_bias, of_weights)
+                _sparse_weight_gradient(x, d, bias_gradient, weight_gradient)
             else:
-                np.dot(x.T, d, of_weights)
+                np.dot(x.T, d, weight_gradient)
             if layer:
-                below = np.empty((n, n_in), np.float32)
-                np.dot(d, _matrix(net.weights, start, n_in, n_out).T, below)
-                _through_activation(below.reshape(-1), x.reshape(-1), net.is_tanh)
-                d = below
+                d_inputs = np.empty((n, n_in), np.float32)
+                np.dot(d, _matrix(net.weights, start, n_in, n_out).T, d_inputs)
+                _through_activation(d_inputs.reshape(-1), x.reshape(-1), net.is_tanh)
+                d = d_inputs
     _sum_columns(gradients, used, gradient[len(gradient) - net.n_log_stds :])
 
 
 @compiled
 def _action_gradients(net: MLP, activations: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """Go back through each head as `_backward` does, but on to the inputs, and past the weights."""
+    """Return the loss's gradient with respect to a critic's input actions, summed over its heads.
+
+    This backpropagates as `_backward` does, but continues to the inputs, and computes no gradient
+    for the weights.
+    """
     n, used = len(gradients), 0
-    of_actions = np.zeros((n, net.n_actions_in), np.float32)
+    d_actions = np.zeros((n, net.n_actions_in), np.float32)
     for head in range(len(net.layers)):
         d = _copy_columns(gradients, used, net.layers[head, -1, 2])
         used += d.shape[1]
@@ -340,33 +386,35 @@ def _action_gradients(net: MLP, activations: np.ndarray, gradients: np.ndarray) 
             start, n_in, n_out, column = net.layers[head, layer]
             skipped = 0 if layer else n_in - net.n_actions_in
             w = _matrix(net.weights, start + skipped * n_out, n_in - skipped, n_out)
-            below = np.empty((n, n_in - skipped), np.float32)
-            np.dot(d, w.T, below)
+            d_inputs = np.empty((n, n_in - skipped), np.float32)
+            np.dot(d, w.T, d_inputs)
             if layer:
                 x = activations[n * (column - n_in) : n * column]
-                _through_activation(below.reshape(-1), x, net.is_tanh)
-            d = below
+                _through_activation(d_inputs.reshape(-1), x, net.is_tanh)
+            d = d_inputs
         for i in range(n):
             for j in range(net.n_actions_in):
-                of_actions[i, j] += d[i, j]
-    return of_actions
+                d_actions[i, j] += d[i, j]
+    return d_actions
 
 
 @compiled
-def _follow(weights: np.ndarray, others: np.ndarray, share: float) -> None:
-    step = np.float32(share)
+def _soft_update(weights: np.ndarray, others: np.ndarray, tau: float) -> None:
+    step = np.float32(tau)
     for i in range(len(weights)):
         weights[i] += step * (others[i] - weights[i])
 
 
 @compiled
 def _through_activation(gradients: np.ndarray, y: np.ndarray, is_tanh: bool) -> None:
+    """Multiply gradients, in place, by the derivative of the tanh or ReLU whose outputs are `y`."""
     for i in range(len(y)):
-        gradients[i] *= _ONE - y[i] * y[i] if is_tanh else _ONE if y[i] > _ZERO else _ZERO
+        gradients[i] *= (_ONE - y[i] * y[i]) if is_tanh else (_ONE if y[i] > _ZERO else _ZERO)
 
 
 @compiled
 def _sum_columns(matrix: np.ndarray, first: int, sums: np.ndarray) -> None:
+    """Fill `sums` with the total of each of the matrix's columns, from the column `first` on."""
     sums[:] = 0
     for i in range(len(matrix)):
         row = matrix[i, first:]
@@ -375,55 +423,63 @@ def _sum_columns(matrix: np.ndarray, first: int, sums: np.ndarray) -> None:
 
 
 @compiled
-def _changes(marks: np.ndarray) -> np.ndarray:
-    """Return sparse inputs as the first one, and each other's changes to it.
+def _sparse_differences(sparse: np.ndarray) -> np.ndarray:
+    """Encode sparse inputs as the first input's features, and each other's differences from it.
 
-    Views of a grid share most of their marks, so this leaves far fewer rows to sum. Each entry is
-    an input's number, a place and its value, and the place and value that those replace.
+    Observations of a grid share most of their non-zero features, so this leaves far fewer rows of
+    the first layer's matrix to add up. Each row of the result is
+
+        [the input's number, an index, its value, the index that it replaces, that index's value]
+
+    The first input's features replace nothing, so the last value is 0 for them.
     """
-    count = marks.shape[1] // 2
-    changes, differing = np.empty((len(marks) * count, 5), np.float32), np.empty(count, np.uint32)
-    first_places, first_values, size = marks[0, :count], marks[0, count:], 0
-    for i in range(len(marks)):
-        places, values, n = marks[i, :count], marks[i, count:], np.uint32(0)
-        for k in range(count):  # It has no branch, which would be guessed wrongly too often.
+    count = sparse.shape[1] // 2
+    changes, differing = np.empty((len(sparse) * count, 5), np.float32), np.empty(count, np.uint32)
+    first_indices, first_values, size = sparse[0, :count], sparse[0, count:], 0
+    for i in range(len(sparse)):
+        indices, values, n = sparse[i, :count], sparse[i, count:], np.uint32(0)
+        for k in range(count):  # This loop avoids an `if`, which the CPU would often mispredict.
             differing[n] = k
             n += np.uint32(
-                (i == 0) | (places[k] != first_places[k]) | (values[k] != first_values[k])
+                (i == 0) | (indices[k] != first_indices[k]) | (values[k] != first_values[k])
             )
         for m in range(n):
             k, change = differing[m], changes[size + m]
-            change[0], change[1], change[2] = i, places[k], values[k]
-            change[3], change[4] = first_places[k], first_values[k] if i else 0
+            change[0], change[1], change[2] = i, indices[k], values[k]
+            change[3], change[4] = first_indices[k], first_values[k] if i else 0
         size += int(n)
     return changes[:size]
 
 
 @compiled
-def _changes_of_whole_rows(rows: np.ndarray) -> np.ndarray:
-    """Return what `_changes` does, for inputs that are whole rows and not lists of places."""
+def _dense_differences(rows: np.ndarray) -> np.ndarray:
+    """Encode dense inputs as the first input's features, and each other's differences from it.
+
+    Each row of the result is [the input's number, an index, the difference there, 0, 0], which fits
+    the format of `_sparse_differences`.
+    """
     n, width = rows.shape
     first, count = rows[0], np.count_nonzero(rows[0])
     for i in range(1, n):
         for j in range(width):
             count += rows[i, j] != first[j]
     changes, size = np.zeros((count, 5), np.float32), 0
-    differing, before = np.empty(width + 1, np.uint32), np.zeros(width, np.float32)
+    differing, reference = np.empty(width + 1, np.uint32), np.zeros(width, np.float32)
     for i in range(n):
-        row, found = rows[i], np.uint32(0)
+        row, n_differing = rows[i], np.uint32(0)
         for j in range(width):
-            differing[found] = j
-            found += np.uint32(row[j] != before[j])
-        for j in differing[:found]:
-            changes[size, 0], changes[size, 1], changes[size, 2] = i, j, row[j] - before[j]
+            differing[n_differing] = j
+            n_differing += np.uint32(row[j] != reference[j])
+        for j in differing[:n_differing]:
+            changes[size, 0], changes[size, 1], changes[size, 2] = i, j, row[j] - reference[j]
             size += 1
-        before = first
+        reference = first
     return changes[:size]
 
 
 @compiled
-def _sum_rows(changes: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
-    """Set y = x W for a sparse x, by summing the rows of W that it marks."""
+def _sparse_product(changes: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
+    """Set y = x W, where x is given as differences, by adding up the rows of W that they name."""
     y[:] = 0
     for c in range(len(changes)):
         total, value, old_value = y[np.uint32(changes[c, 0])], changes[c, 2], changes[c, 4]
@@ -438,24 +494,25 @@ def _sum_rows(changes: np.ndarray, w: np.ndarray, y: np.ndarray) -> None:
 
 
 @compiled
-def _spread_rows(
+def _sparse_weight_gradient(
     changes: np.ndarray, d: np.ndarray, total: np.ndarray, gradient: np.ndarray
 ) -> None:
-    """Set the gradient to x' D for a sparse x. `total` is the sum of D's rows."""
+    """Set `gradient` to x' D, where x is given as differences. `total` is the sum of D's rows."""
     gradient[:] = 0
     for c in range(len(changes)):
-        own = d[np.uint32(changes[c, 0])] if changes[c, 0] else total
+        d_row = d[np.uint32(changes[c, 0])] if changes[c, 0] else total
         row, old_row = gradient[np.uint32(changes[c, 1])], gradient[np.uint32(changes[c, 3])]
         value, old_value = changes[c, 2], changes[c, 4]
-        for j in range(len(own)):
-            row[j] += value * own[j]
+        for j in range(len(d_row)):
+            row[j] += value * d_row[j]
         if old_value != 0:
-            for j in range(len(own)):
-                old_row[j] -= old_value * own[j]
+            for j in range(len(d_row)):
+                old_row[j] -= old_value * d_row[j]
 
 
 @compiled
 def _optimizer_step(net: MLP, rate: float) -> None:
+    """Clip the gradient's norm, and update the weights in place by Adam or RMSprop."""
     weights, gradient, mean, square = net.weights, net.gradient, net.mean, net.square
     net.counters[0] += 1
     net.counters[1] = np.dot(gradient, gradient)
@@ -468,14 +525,14 @@ def _optimizer_step(net: MLP, rate: float) -> None:
             square[i] = decay * square[i] + (_ONE - decay) * g * g + _TINY
             weights[i] -= step * g / np.sqrt(square[i] + epsilon)
         return
-    first, second = ADAM_BETAS
-    # Both averages start at 0, which these two factors make up for.
-    step = np.float32(rate / (1 - first ** net.counters[0]))
-    spread = np.float32((1 - second ** net.counters[0]) ** -0.5)
-    to_mean, to_square = np.float32(1 - first), np.float32(1 - second)
+    beta1, beta2 = ADAM_BETAS
+    # Both averages start at 0, and these two factors correct that bias.
+    step = np.float32(rate / (1 - beta1 ** net.counters[0]))
+    correction = np.float32((1 - beta2 ** net.counters[0]) ** -0.5)
+    to_mean, to_square = np.float32(1 - beta1), np.float32(1 - beta2)
     for i in range(len(weights)):
         g = clip * gradient[i]
         m = mean[i] + to_mean * (g - mean[i])
         mean[i] = m = _ZERO if abs(m) < _TINY else m
         square[i] = v = square[i] + to_square * (g * g + _TINY - square[i])
-        weights[i] -= step * m / (spread * np.sqrt(v) + epsilon)
+        weights[i] -= step * m / (correction * np.sqrt(v) + epsilon)

@@ -1,4 +1,7 @@
-"""How off-policy learners gather experience: by their policy, with an explorer stepping in."""
+"""Collect experience for an off-policy learner, whose actions an explorer may override.
+
+An explorer generalises epsilon-greedy: see the package `longstride.exploration`.
+"""
 
 from collections.abc import Callable, Generator
 from typing import NamedTuple
@@ -16,11 +19,14 @@ from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.execution import Transition
 from longstride.seeds import generator
 
-# From observations and masks, it gives the policy's actions and the values of those observations.
+# A function from observations and action masks to the policy's actions, and to the observations'
+# value estimates if it has any.
 Act = Callable[[np.ndarray, np.ndarray | None], tuple[np.ndarray, np.ndarray | None]]
 
 
 class Experience(NamedTuple):
+    """One decision in each environment: what was observed, what was done, and what followed."""
+
     observations: np.ndarray
     actions: np.ndarray
     outcome: Transition
@@ -33,39 +39,43 @@ def experiences(
     warm_up_steps: int = 0,
     warms_up_by_explorer: bool = False,
 ) -> Generator[Experience, None, None]:
-    """Yield one decision in each environment at a time, until the budget is spent.
+    """Step the training environments until the budget is spent, and yield each `Experience`.
 
-    The first `warm_up_steps` are all explore steps. They take uniformly random actions, or
-    else explore in the explorer's own way, for instance by holding each action for a while.
+    `act` proposes the actions, and the run's explorer may replace them. The explorer's share of
+    explore steps follows the settings' linear schedule. Every step is recorded in the log.
+
+    The first `warm_up_steps` are all explore steps, with uniformly random actions. With
+    `warms_up_by_explorer`, they explore in the explorer's own way instead, for instance by holding
+    each action for a while.
     """
     settings, explorer, final_share = config.settings, None, None
     rng = generator(config.seed, "explorer", log.env_steps)
     if config.explorer is not None:
         explorer = new_explorer(config.explorer, settings.n_envs, config, rng)
         final_share = explorer.share if settings.exploration_fraction > 0 else None
-    warming_explorer = explorer.for_warm_up() if explorer and warms_up_by_explorer else None
+    warm_up_explorer = explorer.for_warm_up() if explorer and warms_up_by_explorer else None
     with config.open(config.env_seeds(log)) as executor:
         log.start_clock()
         while not log.finished:
             if explorer and final_share is not None:
-                left = max(0.0, 1 - log.progress / settings.exploration_fraction)
+                remaining = max(0.0, 1 - log.progress / settings.exploration_fraction)
                 explorer.set_share(
-                    left * settings.exploration_initial_eps + (1 - left) * final_share
+                    remaining * settings.exploration_initial_eps + (1 - remaining) * final_share
                 )
-                final_share = final_share if left > 0 else None
+                final_share = final_share if remaining > 0 else None  # None ends the schedule.
             observations, masks = executor.observations, executor.masks
             if is_warming_up := log.steps < warm_up_steps:
                 actions, values = _random_actions(config, masks, rng), None
             else:
                 actions, values = act(observations, masks)
             exploring = None
-            if switcher := warming_explorer if is_warming_up else explorer:
-                actions, exploring = switcher.select(
+            if active_explorer := warm_up_explorer if is_warming_up else explorer:
+                actions, exploring = active_explorer.select(
                     actions, values, masks=masks, observations=config.newest(observations)
                 )
             outcome = executor.step(actions)
-            if switcher:
-                observe_outcome(switcher, outcome)
+            if active_explorer:
+                observe_outcome(active_explorer, outcome)
             if is_warming_up:
                 exploring = np.ones(executor.n_envs, dtype=bool)
             log.record(actions, outcome.durations, outcome.episodes, exploring)
@@ -73,7 +83,7 @@ def experiences(
 
 
 def greedy(q_values: Callable[[np.ndarray], np.ndarray]) -> Act:
-    """Return a function that takes the allowed choice with the highest Q-value."""
+    """Return an `Act` function that picks the allowed action with the highest Q-value."""
 
     def act(observations: np.ndarray, masks: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         table = allowed_only(q_values(observations), masks)
@@ -85,7 +95,7 @@ def greedy(q_values: Callable[[np.ndarray], np.ndarray]) -> Act:
 def new_explorer(
     settings: ExplorerSettings, n_envs: int, config: RunConfig, rng: np.random.Generator
 ) -> Explorer:
-    """Make an explorer for the training's actions, whether they are discrete or continuous."""
+    """Make an explorer for the run's actions, whether they are discrete or continuous."""
     if (box := config.layout.box) is not None:
         return BoxExplorer(settings, n_envs, scale_of(box), rng)
     return Explorer(settings, n_envs, config.n_choices, rng)
@@ -94,6 +104,7 @@ def new_explorer(
 def _random_actions(
     config: RunConfig, masks: np.ndarray | None, rng: np.random.Generator
 ) -> np.ndarray:
+    """Return a uniformly random allowed action for each training environment."""
     n_envs = config.settings.n_envs
     if (box := config.strides.box) is None:
         return allowed_only(rng.random((n_envs, config.n_choices)), masks).argmax(1)
@@ -102,7 +113,10 @@ def _random_actions(
 
 
 def observe_outcome(explorer: Explorer, outcome: Transition) -> None:
-    """Tell an explorer what happened. Its episodes are whole games, not lives."""
+    """Report a step's rewards and episode ends to an explorer.
+
+    In a game with several lives, an explorer's episode ends with the game, and not with a life.
+    """
     dones = np.zeros(len(outcome.ends), dtype=bool)
     for episode in outcome.episodes:
         dones[episode.member] = True

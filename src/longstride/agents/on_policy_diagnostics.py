@@ -14,7 +14,8 @@ def policy_change(
     """Return the approximate KL divergence and the clip fraction, for these rows of a rollout.
 
     With ratio = pi(a) / old pi(a), they are mean(ratio - 1 - log(ratio)) and the share of ratios
-    that are more than `clip_range` from 1.
+    that are more than `clip_range` from 1. `log_probs` has an entry for each of `rows`, and
+    `old_log_probs` covers the whole rollout.
     """
     kl = clipped = 0.0
     for i in range(len(rows)):

@@ -15,8 +15,12 @@ from longstride.agents.settings import ADAM_BETAS, RMSPROP_DECAY, NetworkSetting
 
 
 class Optimizer:
+    """Adam or RMSprop with gradient clipping, over one flat vector of a torch module's weights.
+
+    `name` goes into the key of the saved step count, to tell it from other optimisers' counts.
+    """
+
     def __init__(self, module: nn.Module, settings: NetworkSettings, name: str) -> None:
-        """Optimise the module's weights. `name` tells this optimiser's state from another's."""
         self._name = name
         self._parameters = {k: v for k, v in module.named_parameters() if v.requires_grad}
         parameters = list(self._parameters.values())
@@ -35,9 +39,10 @@ class Optimizer:
             "square": torch.full_like(self.weights, 0.0 if self._is_adam else 1.0),
             "steps": self.weights.new_zeros(()),
         }
-        self.square_norm = self.weights.new_zeros(())  # of the last gradient
+        self.square_norm = self.weights.new_zeros(())  # the last gradient's squared norm
 
     def step(self, rate: float) -> None:
+        """Clip the gradient's norm, and update the weights at the learning rate `rate`."""
         settings, gradient = self._settings, self.gradient
         self.square_norm = gradient.dot(gradient)
         clip = (settings.max_grad_norm / (self.square_norm.sqrt() + 1e-6)).clamp(max=1)
@@ -58,13 +63,16 @@ class Optimizer:
             )
         else:
             square.mul_(RMSPROP_DECAY).addcmul_(gradient, gradient, value=1 - RMSPROP_DECAY)
-            root = torch.add(square, settings.optimizer_eps, out=mean).sqrt_()  # mean is spare
+            # RMSprop has no use for the mean, so its memory serves as scratch space.
+            root = torch.add(square, settings.optimizer_eps, out=mean).sqrt_()
             self.weights.addcdiv_(gradient, root, value=-rate)
 
     def state(self) -> dict[str, np.ndarray]:
+        """Return a copy of the moving averages and the step count, by name."""
         return {name: view.cpu().numpy().copy() for name, view in self._views()}
 
     def load(self, arrays: dict[str, np.ndarray]) -> None:
+        """Load whichever parts of the optimiser's state `arrays` has."""
         for name, view in self._views():
             if name in arrays:
                 view.copy_(torch.tensor(arrays[name]))

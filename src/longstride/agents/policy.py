@@ -1,4 +1,8 @@
-"""A policy gives a distribution over its own action space for each observation."""
+"""The Policy protocol, and the action distributions that policies return.
+
+Every distribution covers a batch of observations. Its `mode` gives the likeliest action for each,
+and its `sample` draws one for each.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -10,7 +14,7 @@ from longstride.envs.categoricals import argmax_of_each
 
 
 class Categorical(NamedTuple):
-    """The softmax of logits [n, choices], which are -inf for choices that a mask forbids."""
+    """A softmax distribution over discrete actions. Logits [n, choices] are -inf where masked."""
 
     logits: np.ndarray
 
@@ -23,7 +27,7 @@ class Categorical(NamedTuple):
 
 
 class MultiCategorical(NamedTuple):
-    """Independent categoricals of these sizes, whose logits lie side by side in each row."""
+    """Independent categorical distributions of these sizes, with their logits side by side."""
 
     logits: np.ndarray
     sizes: np.ndarray
@@ -36,7 +40,7 @@ class MultiCategorical(NamedTuple):
 
 
 class Gaussian(NamedTuple):
-    """Independent normal distributions [n, dimensions], as they are or squashed into a Box."""
+    """Independent normal distributions [n, dimensions], optionally squashed into a Box by tanh."""
 
     mean: np.ndarray
     std: np.ndarray
@@ -54,22 +58,25 @@ class Gaussian(NamedTuple):
         return box.low.ravel() + (np.tanh(actions) + 1) / 2 * (box.high - box.low).ravel()
 
 
-class Timed(NamedTuple):
-    """A point of a Box and, beside it, the number that stands for its duration."""
+class TimedGaussian(NamedTuple):
+    """A distribution over a continuous action and the number of steps for which to hold it.
 
-    points: Gaussian
+    An action has one more column than the Box has dimensions, which holds the duration's code.
+    """
+
+    gaussian: Gaussian
     durations: Categorical
-    numbers: np.ndarray
+    codes: np.ndarray  # the number from -1 to 1 that stands for each duration
 
     def mode(self) -> np.ndarray:
-        return np.column_stack([self.points.mode(), self.numbers[self.durations.mode()]])
+        return np.column_stack([self.gaussian.mode(), self.codes[self.durations.mode()]])
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
-        return np.column_stack([self.points.sample(rng), self.numbers[self.durations.sample(rng)]])
+        return np.column_stack([self.gaussian.sample(rng), self.codes[self.durations.sample(rng)]])
 
 
 class Deterministic(NamedTuple):
-    """One action for each observation, such as the one with the highest Q-value."""
+    """A distribution with one certain action for each observation, such as the greedy one."""
 
     actions: np.ndarray
 
@@ -81,18 +88,26 @@ class Deterministic(NamedTuple):
 
 
 class Distribution(Protocol):
-    def mode(self) -> np.ndarray: ...
+    """A distribution over actions, for each of a batch of observations."""
 
-    def sample(self, rng: np.random.Generator) -> np.ndarray: ...
+    def mode(self) -> np.ndarray:
+        """Return the likeliest action for each observation."""
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw an action for each observation."""
 
 
 class Prediction(NamedTuple):
+    """What a policy returns for a batch of observations."""
+
     distribution: Distribution
-    values: np.ndarray | None = None  # of the observations, in the rewards' own unit
-    memory: np.ndarray | None = None  # of a recurrent policy, after these observations
+    values: np.ndarray | None = None  # the observations' value estimates, in the rewards' own unit
+    memory: np.ndarray | None = None  # a recurrent policy's state after these observations
 
 
 class Policy(Protocol):
+    """A mapping from observations to action distributions, which every learner provides."""
+
     is_stochastic: bool = True
 
     def predict(
@@ -101,10 +116,13 @@ class Policy(Protocol):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
-        """Return the action distribution for each row. `masks` marks the allowed choices."""
+        """Return the action distribution for each observation, with any values and new memory.
+
+        `masks` is true for the allowed actions. `memory` is a recurrent policy's state.
+        """
 
     def blank_memory(self, count: int) -> np.ndarray:
-        """Return the zeros that each of `count` episodes starts with."""
+        """Return the initial recurrent state of `count` episodes. Most policies have none."""
         return np.zeros((count, 0))
 
 
@@ -127,4 +145,5 @@ class QPolicy(Policy):
 
 
 def allowed_only(preferences: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+    """Return logits or Q-values with -inf in place of each action that the masks forbid."""
     return preferences if masks is None else np.where(masks, preferences, -np.inf)

@@ -22,24 +22,34 @@ from longstride.agents.on_policy_diagnostics import policy_change
 from longstride.agents.pace import minibatch_bounds
 from longstride.agents.settings import PPOSettings
 
-_MEASURES = ("value_loss", "entropy", "approx_kl", "clip_fraction")
+_DIAGNOSTICS = ("value_loss", "entropy", "approx_kl", "clip_fraction")
 
 
 class PPO(OnPolicy[PPOSettings]):
+    """The PPO learner, which takes several epochs of minibatch gradient steps on each rollout."""
+
     def update(self, rollout: Rollout, rate: float) -> Update:
-        settings, samples, steps = self.settings, self.samples(rollout), 0
-        every = np.arange(len(samples.returns))
-        old_log_probs = log_likelihoods(flat(rollout.outputs), samples, every)
-        inputs = self.network.put(flat(rollout.inputs))
+        settings, samples = self.settings, self.samples(rollout)
+        clip_range, steps = float(settings.clip_range), 0
+        all_rows = np.arange(len(samples.returns))
+        old_log_probs = log_likelihoods(flat(rollout.outputs), samples, all_rows)
+        inputs = self.network.to_device(flat(rollout.inputs))
         for plain_size in rollout.plain_sizes:
-            orders = self.rng.permuted(np.tile(every, (settings.n_epochs, 1)), axis=1)
-            bounds = minibatch_bounds(len(every), plain_size, settings.batch_size)
-            loss = self.coefficients, float(settings.clip_range)
-            measures = epochs(
-                self.network, inputs, samples, old_log_probs, orders, bounds, *loss, rate
+            orders = self.rng.permuted(np.tile(all_rows, (settings.n_epochs, 1)), axis=1)
+            bounds = minibatch_bounds(len(all_rows), plain_size, settings.batch_size)
+            diagnostics = epochs(
+                self.network,
+                inputs,
+                samples,
+                old_log_probs,
+                orders,
+                bounds,
+                self.coefficients,
+                clip_range,
+                rate,
             )
             steps += len(orders) * len(bounds)
-        return Update(steps, samples, dict(zip(_MEASURES, measures, strict=True)))
+        return Update(steps, samples, dict(zip(_DIAGNOSTICS, diagnostics, strict=True)))
 
 
 @compiled_update
@@ -54,9 +64,12 @@ def epochs(
     clip_range: float,
     rate: float,
 ) -> tuple[float, float, float, float]:
-    """Step on each minibatch of each order, and return the value of each of `_MEASURES`.
+    """Run PPO's epochs on one rollout, with a gradient step on each minibatch.
 
-    As in Stable-Baselines3, each is a mean over minibatches. The KL's covers only the last epoch.
+    `orders` has a permutation of the samples for each epoch, and `bounds` has each minibatch's
+    start and stop in a permutation. Return the value loss, the entropy, the approximate KL
+    divergence and the clip fraction. As in Stable-Baselines3, each is a mean over minibatches, and
+    the divergence covers only the last epoch.
     """
     value_losses = entropies = kls = clip_fractions = 0.0
     for epoch in range(len(orders)):
@@ -90,7 +103,11 @@ def _clip(
     rows: np.ndarray,
     clip_range: float,
 ) -> None:
-    """Turn each advantage into the gradient in log pi(a): ratio A, or 0 where it is clipped."""
+    """Turn each advantage A in `weights`, in place, into its weight in PPO's policy gradient.
+
+    That weight is the clipped objective's derivative with respect to log pi(a). It is ratio * A, or
+    0 where the ratio is clipped.
+    """
     for i in range(len(rows)):
         ratio = math.exp(log_probs[i] - old_log_probs[rows[i]])
         is_clipped = ratio > 1 + clip_range if weights[i] > 0 else ratio < 1 - clip_range

@@ -15,10 +15,14 @@ from longstride.agents.settings import QSettings
 from longstride.agents.trainer import Arrays, RunConfig
 from longstride.seeds import generator
 
-_SPARSE_FROM = 4096  # features, which are then mostly one-hot: a key lists only those that aren't 0
+# Observations with this many features are mostly one-hot codes, so their keys list only the
+# non-zero features.
+_SPARSE_FROM = 4096
 
 
 class TabularQ:
+    """The tabular Q-learner, whose table maps an observation's bytes to its Q-values."""
+
     def __init__(self, config: RunConfig[QSettings]) -> None:
         self.config = config
 
@@ -34,7 +38,10 @@ class TabularQ:
                 yield self.policy
 
     def update(self, experience: Experience) -> None:
-        """Apply Q(s, a) += rate (r + discount max Q(s', .) - Q(s, a)) per environment, in turn."""
+        """Apply the Q-learning update to each environment's transition, one after another.
+
+        Q(s, a) += rate (r + discount max Q(s', .) - Q(s, a))
+        """
         observations, choices, outcome = experience
         rate, masks = self.config.settings.learning_rate, outcome.next_masks
         for row, choice, reward, discount, next_row, mask in zip(
@@ -46,10 +53,12 @@ class TabularQ:
             [None] * len(choices) if masks is None else masks,
             strict=True,
         ):
-            best = max(next_row if mask is None else [*itertools.compress(next_row, mask)] or [0])
+            allowed = next_row if mask is None else itertools.compress(next_row, mask)
+            best = max(allowed, default=0)
             row[choice] += rate * (reward + discount * best - row[choice])
 
     def q_values(self, observations: np.ndarray) -> np.ndarray:
+        """Return the Q-values [observations, choices], and add a row for any new observation."""
         return np.array(self._rows(observations))
 
     def weights(self) -> Arrays:
@@ -72,7 +81,11 @@ class TabularQ:
         return [self._table.get(key) or self._new_row(key) for key in _keys(observations)]
 
     def _new_row(self, key: bytes) -> list[float]:
-        """A row starts the same whenever it is first met, so a saved table plays as it did."""
+        """Add and return the random initial Q-values of a new observation.
+
+        They depend only on the seed and the observation, and not on when it is first met. So a
+        saved table acts as the original did, even on observations that it has no row for.
+        """
         rng = generator(self.config.seed, "learner", zlib.crc32(key))
         row = rng.normal(0, self.config.settings.initial_std, self.config.n_choices)
         self._table[key] = row.tolist()
@@ -80,9 +93,10 @@ class TabularQ:
 
 
 def _keys(observations: np.ndarray) -> list[bytes]:
+    """Return each observation's key in the table, as bytes."""
     rows = observations.reshape(len(observations), math.prod(observations.shape[1:]))
-    rows = rows.astype(np.float32, copy=False)  # as a saved table has them
+    rows = rows.astype(np.float32, copy=False)  # A saved table has this type too.
     if rows.shape[1] < _SPARSE_FROM:
         return rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel().tolist()
-    places = [each.nonzero()[0].astype(np.int32) for each in rows != 0]
-    return [at.tobytes() + row[at].tobytes() for row, at in zip(rows, places, strict=True)]
+    indices = [each.nonzero()[0].astype(np.int32) for each in rows != 0]
+    return [at.tobytes() + row[at].tobytes() for row, at in zip(rows, indices, strict=True)]

@@ -1,4 +1,4 @@
-"""The replay buffer. It gives n-step transitions, and stores each frame of a stack once."""
+"""The replay buffer, which returns n-step transitions and stores each frame of a stack once."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,10 @@ from longstride.macros.execution import Transition
 
 
 class Replayed(NamedTuple):
-    """Transitions, whose Bellman target is `reward + discount * value(next observation)`."""
+    """Transitions from a replay buffer, each with its own discount.
+
+    The Bellman target of each is `reward + discount * value(next observation)`.
+    """
 
     observations: np.ndarray
     actions: np.ndarray
@@ -28,22 +31,23 @@ class Replay:
     It is a ring, to which each environment adds a decision in turn. So an environment's next
     decision is always `n_envs` rows further on.
 
-    An image is kept as a tuple of its frames, each a `bytes`, and a frame that equals one of its
-    environment's latest is that same object. So however far a macro or a reset moves the stack,
-    only new frames take memory, and Python frees each with the last decision that holds it.
+    An image is stored as a tuple of its frames, each a `bytes` object. A frame that equals one in
+    the same environment's previous image shares that object. So however far a macro or a reset
+    moves a stack of frames, only new frames take memory, and Python frees a frame when the last
+    decision that holds it is overwritten.
     """
 
     def __init__(self, capacity: int, config: RunConfig[ReplaySettings]) -> None:
         self._capacity, self._layout = capacity, (layout := config.layout)
         self._n_envs, self._n_step = config.settings.n_envs, config.settings.n_step
         self.shape = (2 * config.n_nonzero,) if config.n_nonzero else layout.shape
-        self._added = 0
-        self._latest: dict[int, tuple[bytes, ...]] = {}
+        self._added = 0  # the decisions added so far, including those since overwritten
+        self._latest: dict[int, tuple[bytes, ...]] = {}  # each environment's last image
         self._shares_frames = layout.is_image and not layout.is_binary
         number_type = "int8" if layout.is_binary else layout.dtype
         shape, dtype = ((), object) if self._shares_frames else (self.shape, number_type)
         actions: np.ndarray
-        if config.is_continuous:  # The last number is the index of the action's duration.
+        if config.is_continuous:  # The last column is the index of the action's duration.
             actions = np.empty((capacity, config.n_dimensions + 1), np.float32)
         else:
             actions = np.empty(capacity, np.int64)
@@ -61,16 +65,23 @@ class Replay:
         return min(self._added, self._capacity)
 
     def add(
-        self, seen: np.ndarray, actions: np.ndarray, step: Transition, following: np.ndarray
+        self,
+        observations: np.ndarray,
+        actions: np.ndarray,
+        step: Transition,
+        next_observations: np.ndarray,
     ) -> None:
-        """Add a decision of each environment, with the observations before and after it."""
+        """Add one decision from each environment, with the observations before and after it."""
         masks = True if step.next_masks is None else step.next_masks
-        seen, following = self._packed(seen), self._packed(following)
+        observations, next_observations = (
+            self._packed(observations),
+            self._packed(next_observations),
+        )
         start = self._added % self._capacity
         rows: slice | np.ndarray = slice(start, start + len(actions))
         if start + len(actions) > self._capacity:
             rows = np.arange(start, start + len(actions)) % self._capacity
-        new = (seen, actions, step.rewards, step.discounts, following, masks)
+        new = (observations, actions, step.rewards, step.discounts, next_observations, masks)
         for column, values in zip(self._columns, new, strict=True):
             column[rows] = values
         self._ends[rows] = step.ends
@@ -98,10 +109,14 @@ class Replay:
         )
 
     def state(self) -> Arrays:
-        """Return the filled rows. A next observation is left out where the next row holds it."""
+        """Return the buffer's contents as named arrays, for a checkpoint.
+
+        A next observation is saved only at the end of an episode, since otherwise the same
+        environment's following row holds it.
+        """
         count = len(self)
         is_newest = (self._added - 1 - np.arange(count)) % self._capacity < self._n_envs
-        ends = self._ends[:count] | is_newest  # The episodes in progress are not saved.
+        ends = self._ends[:count] | is_newest  # A resumed run starts new episodes.
         filled = Replayed._make(column[:count] for column in self._columns)
         filled = filled._replace(
             observations=self._unpacked(filled.observations),
@@ -111,25 +126,28 @@ class Replay:
         return {f"replay.{name}": each for name, each in arrays.items()}
 
     def load(self, arrays: Arrays) -> None:
-        """Fill a new replay with the newest rows of a `state` that fit."""
+        """Fill an empty buffer from the arrays of `state`, keeping the newest rows that fit."""
         saved = Replayed._make(arrays[f"replay.{name}"] for name in Replayed._fields)
         ends = arrays["replay.ends"]
-        rows = np.roll(np.arange(len(ends)), -arrays["replay.oldest"][0])[-self._capacity :]
-        own = Replayed._make(column[: len(rows)] for column in self._columns)
-        own.observations[:] = self._restored(saved.observations[rows])
-        own.next_observations[: -self._n_envs] = own.observations[self._n_envs :]
-        finals = saved.next_observations[(ends.cumsum() - 1)[rows[ends[rows]]]]
-        own.next_observations[ends[rows]] = self._restored(finals)
+        oldest_first = np.roll(np.arange(len(ends)), -arrays["replay.oldest"][0])
+        rows = oldest_first[-self._capacity :]
+        filled = Replayed._make(column[: len(rows)] for column in self._columns)
+        filled.observations[:] = self._restored(saved.observations[rows])
+        filled.next_observations[: -self._n_envs] = filled.observations[self._n_envs :]
+        # The k-th saved next observation belongs to the k-th row that ends an episode.
+        ending_rows = rows[ends[rows]]
+        finals = saved.next_observations[(ends.cumsum() - 1)[ending_rows]]
+        filled.next_observations[ends[rows]] = self._restored(finals)
         for name in ("actions", "rewards", "discounts", "next_masks"):
-            getattr(own, name)[:] = getattr(saved, name)[rows]
+            getattr(filled, name)[:] = getattr(saved, name)[rows]
         self._ends[: len(rows)], self._added = ends[rows], len(rows)
         self._latest.clear()
 
     def _restored(self, saved: np.ndarray) -> np.ndarray:
-        """Return saved observations as this replay keeps them.
+        """Convert saved observations to the form in which this buffer stores them.
 
-        The compiled engine keeps one-hot observations as marks, and torch keeps them whole. A run
-        that goes on with the other engine has to convert them.
+        With the compiled engine, one-hot observations are stored as sparse rows, and with torch
+        they are dense. A run that resumes on the other engine has to convert them.
         """
         if saved.shape[1:] == self.shape:
             return self._packed(saved)
@@ -138,17 +156,22 @@ class Replay:
         return to_dense(saved, self._layout.shape[0])
 
     def _packed(self, observations: np.ndarray) -> np.ndarray:
+        """Turn each image into a tuple of frames, reusing the frames that are already stored.
+
+        Other observations are returned as they are.
+        """
         if not self._shares_frames:
             return observations
         stacks = np.empty(len(observations), dtype=object)
         for member, image in enumerate(observations):
-            known = list(self._latest.get(member, ()))
+            frames = list(self._latest.get(member, ()))
             for frame in map(np.ndarray.tobytes, image):
-                known.append(known[known.index(frame)] if frame in known else frame)
-            stacks[member] = self._latest[member] = tuple(known[-len(image) :])
+                frames.append(frames[frames.index(frame)] if frame in frames else frame)
+            stacks[member] = self._latest[member] = tuple(frames[-len(image) :])
         return stacks
 
     def _unpacked(self, values: np.ndarray) -> np.ndarray:
+        """Turn stored tuples of frames back into images. Other arrays pass unchanged."""
         if values.dtype != object:
             return values
         pixels = bytearray().join(frame for stack in values for frame in stack)
@@ -170,8 +193,9 @@ def n_step_returns(
         reward   = r[0] + d[0] r[1] + d[0] d[1] r[2] + ...
         discount = d[0] d[1] d[2] ...
 
-    It stops early at its episode's end, where d is 0 unless that is a time-out, and at the newest
-    decision. Return the rewards, the discounts, and the rows of the last decisions.
+    A transition stops early at the newest decision, and at its episode's end, where d is 0 unless
+    the episode was truncated. `added` counts the decisions ever added to the ring. Return the
+    rewards, the discounts, and the row of each transition's last decision.
     """
     capacity = len(rewards)
     sums, products = np.empty(len(rows), np.float32), np.empty(len(rows), np.float32)

@@ -1,4 +1,4 @@
-"""Advantages, for transitions that each carry their own discount."""
+"""Generalised advantage estimation, for transitions that each carry their own discount."""
 
 import numpy as np
 
@@ -18,8 +18,9 @@ def advantages(
 
         A[t] = r[t] + d[t] V'[t] - V[t] + lambda d[t] A[t + 1]
 
-    The last term is dropped where the episode ends. V' is the value of the true next observation,
-    so a time-out is bootstrapped, while a termination has d = 0.
+    Here d is the transition's discount. The last term is dropped where the episode ends. V' is the
+    value of the true next observation, so a truncation is bootstrapped, while a termination has d =
+    0.
     """
     estimates = np.empty(rewards.shape, np.float32)
     for i in range(rewards.shape[1]):

@@ -1,7 +1,9 @@
-"""Our learners' settings, under Stable-Baselines3's names where it has them.
+"""The settings of our learners, under Stable-Baselines3's names where it has them.
 
-A settings class is all that the rest of Longstride knows of a learner's inside. It holds the
-defaults, and declares what the learner is, so that no other code has to tell learners apart.
+A settings class is all that the rest of Longstride knows about how a learner works. It holds the
+defaults, and declares facts such as the size of the replay buffer, so that no other code has to
+tell learners apart. A preset is a set of defaults for one kind of environment, such as pixels. A
+setting is idle if the other settings leave it without effect.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,8 +25,9 @@ Presets = Mapping[str, Mapping[str, Any]]
 
 ADAM_BETAS, RMSPROP_DECAY = (0.9, 0.999), 0.99
 NETWORKS = ("mlp", "nature", "pathak", "small")
-FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}  # the smallest side of an image
-_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}
+# The smallest image side that each network can take.
+FITS_FROM = {"nature": 36, "pathak": 1, "small": 3}
+_CHOSEN_FROM = {"nature": 64, "pathak": 16, "small": 0}  # the side from which each is the default
 RATE_HAS_FALLEN = "makes its only update when the linear learning rate has fallen to 0"
 _SCHEDULE = ("exploration_initial_eps", "exploration_fraction", "exploration_final_eps")
 
@@ -33,15 +36,15 @@ class Settings(Model):
     """The settings that every learner has, and the facts that every learner declares."""
 
     family: ClassVar[Literal["on-policy", "replay", "table", "own"]]
-    library: ClassVar[Literal["longstride", "sb3", "own"]]  # whose code trains it
-    has_network: ClassVar[bool] = False  # and so takes gradient steps
-    raw_observations: ClassVar[bool] = False  # it prepares observations in its own way
-    finite_observations: ClassVar[bool] = False  # it can learn from no others
-    takes_masks: ClassVar[bool] = True
-    takes_persistent_noise: ClassVar[bool] = False
-    can_be_saved: ClassVar[bool] = True
-    reuses_rollouts: ClassVar[bool] = False  # for several epochs of minibatches
-    n_networks: ClassVar[int] = 1  # that it trains, where they are MLPs and so share no layers
+    library: ClassVar[Literal["longstride", "sb3", "own"]]  # whose code does the training
+    has_network: ClassVar[bool] = False  # It has a network, and so takes gradient steps.
+    raw_observations: ClassVar[bool] = False  # It preprocesses observations in its own way.
+    finite_observations: ClassVar[bool] = False  # It can learn only from discrete observations.
+    takes_masks: ClassVar[bool] = True  # It can obey action masks.
+    takes_persistent_noise: ClassVar[bool] = False  # It can use the explorer `persistent`.
+    can_be_saved: ClassVar[bool] = True  # Its weights can be saved and loaded.
+    reuses_rollouts: ClassVar[bool] = False  # It trains on a rollout for several epochs.
+    n_networks: ClassVar[int] = 1  # how many networks it trains, if they are MLPs and share nothing
     n_target_networks: ClassVar[int] = 0
     update_cost: ClassVar[float] = 1  # the time of a gradient step, as a multiple of the usual
     # The settings that count steps between updates, and those that count decisions of an episode.
@@ -55,10 +58,10 @@ class Settings(Model):
     gamma: Share = 0.99
     discount: Literal["decision", "step"] = "decision"
     step_unit: Literal["env", "decision"] = "env"
-    pace: Literal["decision", "step"] = "decision"  # what n_steps and train_freq count
+    pace: Literal["decision", "step"] = "decision"  # the unit that n_steps and train_freq count
     score: Literal["final", "auc", "greedy", "evaluation"] = "final"
     clip_rewards: bool = False
-    action_masks: bool = False  # true where the environment has them
+    action_masks: bool = False  # The default is true where the environment has masks.
 
     @classmethod
     def defaults_for(cls, env: Environment) -> dict[str, Any]:
@@ -70,7 +73,7 @@ class Settings(Model):
 
     @property
     def rollout_size(self) -> int:
-        """Return the decisions that an on-policy learner gathers for an update, or else 0."""
+        """Return the number of decisions in one rollout, or 0 if the learner is off-policy."""
         return 0
 
     @property
@@ -79,17 +82,17 @@ class Settings(Model):
         return 0
 
     def saves_replay(self, layout: Layout) -> bool:
-        """Tell whether a run's state holds its replay. One of large images would take gigabytes."""
+        """Tell whether checkpoints include the replay buffer. Large images would take gigabytes."""
         return self.replay_size > 0 and not has_large_images(layout)
 
     @property
     def warm_up_steps(self) -> int:
-        """Return the steps that fill the replay buffer before learning starts."""
+        """Return how many steps fill the replay buffer before learning starts."""
         return 0
 
     @property
     def minibatch_size(self) -> int:
-        """Return the transitions that one gradient step learns from."""
+        """Return how many transitions one gradient step learns from."""
         return self.rollout_size
 
     @property
@@ -104,11 +107,12 @@ class Settings(Model):
 
     @property
     def final_explore_share(self) -> float | None:
-        """Return the share of explore steps that the settings ask for in the end, if any."""
+        """Return the final share of explore steps (epsilon), or None if none is set."""
         return None
 
     @property
     def uses_sde(self) -> bool:
+        """Tell whether the learner uses Stable-Baselines3's state-dependent exploration (gSDE)."""
         return False
 
     @property
@@ -116,28 +120,40 @@ class Settings(Model):
         return False
 
     def network_name(self, layout: Layout) -> str | None:
-        """Return the nearest of `NETWORKS`, or None for a network of the user's own."""
+        """Return the name in `NETWORKS` that is most like this learner's network.
+
+        Estimates of time and memory use it. The result is None for a network of the user's own.
+        """
         return "mlp" if self.is_small(layout) else "nature"
 
     def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
-        """Map each setting that the others or the explorer leave without effect to the reason."""
+        """Return the settings that have no effect, given the other settings and the explorer.
+
+        Each name maps to the reason, as a clause for a warning.
+        """
         return {}
 
     def why_one_rollout_is_wasted(self) -> str | None:
-        """Say why a run that fits in one rollout learns nothing, if that is so."""
+        """Return why a run of only one rollout would learn nothing, or None if it would learn."""
         return None
 
     def is_small(self, layout: Layout) -> bool:
+        """Tell whether the learner is a table or an MLP, and not a larger network."""
         return True
 
     def needs_torch(self, layout: Layout) -> bool:
+        """Tell whether the learner needs torch even on a CPU."""
         return self.has_network
 
     def network_in_words(self, env: Environment) -> str:
+        """Return a description of the network for messages, such as "an MLP of 64 x 64"."""
         return "a table"
 
     def why_not_paced(self) -> str | None:
-        """Say why `pace=step` can't give a variant the plain agent's gradient steps, if so."""
+        """Return why the learner can't use `pace=step`, or None if it can.
+
+        That setting gives an agent with long actions as many gradient steps as the plain agent.
+        """
         if not self.has_network:
             return "it takes no gradient steps to pace"
         if self.step_unit == "decision":
@@ -146,12 +162,16 @@ class Settings(Model):
 
 
 class OurSettings(Settings):
+    """The settings of every learner that Longstride itself implements."""
+
     library = "longstride"
 
-    novelty: Weight = 0.0  # a bonus for an observation that is new in its episode
+    novelty: Weight = 0.0  # the bonus reward for an observation that is new in its episode
 
 
 class NetworkSettings(OurSettings):
+    """The settings of the network, its optimiser and its inputs, for our learners that have one."""
+
     has_network = True
 
     network: Any = "mlp"  # a name from NETWORKS, or the user's own
@@ -161,10 +181,12 @@ class NetworkSettings(OurSettings):
     optimizer: Literal["adam", "rmsprop"] = "adam"
     optimizer_eps: Positive = 1e-5
     max_grad_norm: Positive = 0.5
-    precision: Literal["float32", "bfloat16"] = "float32"  # of the layers that the heads share
-    normalize: bool = False  # observations, by their running mean and variance
+    # The number type of the layers that the heads share.
+    precision: Literal["float32", "bfloat16"] = "float32"
+    normalize: bool = False  # whether to standardise observations by their running statistics
     normalize_reward: bool = False
-    history: Annotated[int, Field(ge=1, le=64)] = 1  # observations that the agent sees at once
+    # How many recent observations the agent sees at once.
+    history: Annotated[int, Field(ge=1, le=64)] = 1
 
     @classmethod
     def defaults_for(cls, env: Environment) -> dict[str, Any]:
@@ -202,6 +224,7 @@ class NetworkSettings(OurSettings):
         return self.network != "mlp"
 
     def rate_at(self, progress: float) -> float:
+        """Return the learning rate when the fraction `progress` of the budget is spent."""
         return self.learning_rate * (1.0 - progress if self.lr_schedule == "linear" else 1.0)
 
     def network_in_words(self, env: Environment) -> str:
@@ -213,6 +236,8 @@ class NetworkSettings(OurSettings):
 
 
 class A2CSettings(NetworkSettings):
+    """The settings of A2C, which PPO and curiosity extend."""
+
     family = "on-policy"
     takes_persistent_noise = True
     counts_of_steps: ClassVar[tuple[str, ...]] = ("n_steps",)
@@ -250,6 +275,8 @@ class A2CSettings(NetworkSettings):
 
 
 class CuriositySettings(A2CSettings):
+    """The settings of A2C with an intrinsic curiosity module. `curiosity.py` has the equations."""
+
     update_cost = 2
     presets: ClassVar[Presets] = {
         "pixels": {
@@ -273,12 +300,14 @@ class CuriositySettings(A2CSettings):
 
 
 class PPOSettings(A2CSettings):
+    """The settings of PPO."""
+
     reuses_rollouts = True
     counts_of_steps = ("n_steps", "batch_size")
     presets: ClassVar[Presets] = {
         "user's vectors": {"normalize_reward": True, "n_epochs": 10},
-        # Control tasks' episodes are often all as long. So a short rollout would hold only one
-        # phase of them, and the rest would be forgotten.
+        # The episodes of a control task often all have the same length, and so run in step. A short
+        # rollout would hold only one phase of them, and the policy would forget the others.
         "box": {"ent_coef": 0.0, "n_steps": 128, "batch_size": 128, "learning_rate": 3e-3},
         "pixels": {"learning_rate": 3e-4, "n_steps": 128, "batch_size": 512},
     }
@@ -302,7 +331,12 @@ class PPOSettings(A2CSettings):
 
 
 class ExploringSettings(OurSettings):
-    """A blind explorer's share of explore steps falls linearly over a fraction of the budget."""
+    """The settings of our off-policy learners' exploration schedule.
+
+    The share of explore steps, which is epsilon for epsilon-greedy, moves linearly from its initial
+    to its final value over the first `exploration_fraction` of the budget. The schedule applies
+    only to an explorer that can aim at a share.
+    """
 
     exploration_initial_eps: Share = 1.0
     exploration_fraction: Share = 0.0
@@ -322,6 +356,8 @@ class ExploringSettings(OurSettings):
 
 
 class QSettings(ExploringSettings):
+    """The settings of tabular Q-learning."""
+
     family = "table"
     finite_observations = True
     presets: ClassVar[Presets] = {
@@ -329,7 +365,7 @@ class QSettings(ExploringSettings):
     }
 
     learning_rate: Annotated[float, Field(gt=0, le=1)] = 0.5
-    initial_std: Weight = 1e-6  # small, but enough to break ties at random
+    initial_std: Weight = 1e-6  # the spread of the initial Q-values, which breaks ties at random
 
 
 class ReplaySettings(ExploringSettings, NetworkSettings):
@@ -349,8 +385,8 @@ class ReplaySettings(ExploringSettings, NetworkSettings):
     learning_starts: Count = 1000
     train_freq: PositiveCount = 1
     gradient_steps: PositiveCount = 2
-    n_step: Annotated[int, Field(ge=1, le=1000)] = 1  # the decisions that a target spans
-    warm_up: Literal["uniform", "explorer"] = "uniform"  # how it acts until learning starts
+    n_step: Annotated[int, Field(ge=1, le=1000)] = 1  # the decisions that a TD target spans
+    warm_up: Literal["uniform", "explorer"] = "uniform"  # how to act before learning starts
 
     @property
     def replay_size(self) -> int:
@@ -378,6 +414,8 @@ class ReplaySettings(ExploringSettings, NetworkSettings):
 
 
 class DQNSettings(ReplaySettings):
+    """The settings of DQN."""
+
     n_target_networks = 1
     counts_of_steps = ("train_freq", "learning_starts", "target_update_interval")
     presets: ClassVar[Presets] = {
@@ -400,10 +438,13 @@ class DQNSettings(ReplaySettings):
 
 
 class SACSettings(ReplaySettings):
+    """The settings of Soft Actor-Critic. `sac.py` has the equations."""
+
     n_networks = 3  # the actor and twin critics
     n_target_networks = 2
     update_cost = 3
-    # Pessimism keeps a body from risking a fall. Without falls, it only hides rare rewards.
+    # Taking the lower critic keeps a robot from risking a fall that ends its episode. Where
+    # episodes never end early, that only hides rare rewards.
     presets: ClassVar[Presets] = {"no early endings": {"pessimism": 0.0}}
 
     buffer_size: PositiveCount = 1_000_000
@@ -413,12 +454,13 @@ class SACSettings(ReplaySettings):
     max_grad_norm: Positive = 1e9
     n_step: Annotated[int, Field(ge=1, le=1000)] = 3
     warm_up: Literal["uniform", "explorer"] = "explorer"
-    exploration_fraction: Share = 0.3  # Sparse rewards are found while an explorer does most.
+    # Sparse rewards are found while an explorer takes most steps.
+    exploration_fraction: Share = 0.3
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01  # how far the target critics move at each step
     policy_delay: PositiveCount = 2  # critic steps for each step of the actor
-    pessimism: Share = 1.0  # With 1 it trusts the lower critic, and with 0 the mean of both.
+    pessimism: Share = 1.0  # 1 takes the lower of the two critics, and 0 takes their mean.
     initial_temperature: Positive = 0.1
-    target_entropy: float | Literal["auto"] = "auto"  # which is -1 for each dimension
+    target_entropy: float | Literal["auto"] = "auto"  # "auto" is -1 for each action dimension.
 
     def idle(self, explorer: ExplorerSettings | None) -> dict[str, str]:
         reasons = super().idle(explorer)
@@ -427,10 +469,10 @@ class SACSettings(ReplaySettings):
 
 
 def situations_of(env: Environment) -> list[str]:
-    """Name the presets that apply to an environment. A later one overrides an earlier one.
+    """Return the names of the presets that apply to an environment. Later ones override earlier.
 
-    "pixels" is for images of the papers' sizes, and its presets are the papers' settings. A
-    built-in world goes by its own name.
+    "pixels" is for images of the sizes in the papers, and its presets are the papers' settings. A
+    built-in world's preset has the world's name.
     """
     side, is_users = env.layout.image_side, env.maker is not None
     has_pixels = network_for(side) != "small"
@@ -446,7 +488,7 @@ def situations_of(env: Environment) -> list[str]:
 
 
 def idle_in_schedule(explorer: ExplorerSettings, final_share: float | None) -> dict[str, str]:
-    """Map each setting of the exploration schedule that this explorer ignores to the reason."""
+    """Return the settings of the epsilon schedule that this explorer ignores, with the reasons."""
     if not explorer.can_aim_at_share:
         reason = "its explorer can't aim at a share of explore steps. Give the explorer a rate"
         return dict.fromkeys(_SCHEDULE, reason)
@@ -456,5 +498,5 @@ def idle_in_schedule(explorer: ExplorerSettings, final_share: float | None) -> d
 
 
 def network_for(side: int) -> str:
-    """Choose the convolutional network for an image with this shortest side."""
+    """Return the name of the default convolutional network for an image with this shortest side."""
     return next(name for name, least in _CHOSEN_FROM.items() if side >= least)

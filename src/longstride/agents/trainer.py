@@ -37,24 +37,30 @@ from longstride.variant import PLAIN, Variant
 
 S = TypeVar("S", bound=Settings, covariant=True)
 Arrays = dict[str, np.ndarray]
-_SPARSE_FROM = 32  # inputs, below which a dense product is as quick
+_SPARSE_FROM = 32  # the fewest inputs for which a sparse product beats a dense one
 
 
 @dataclass(frozen=True)
 class RunConfig(Generic[S]):
-    """One learner on one environment, with one variant, a budget and a seed."""
+    """Everything that defines one training run: environment, learner, variant, budget and seed.
+
+    Its properties derive what a learner needs from those, such as the size of the action space once
+    the variant's macros are added.
+    """
 
     env: Environment
     learner: str
     settings: S
     steps: int  # the budget, in the settings' `step_unit`
     given: Mapping[str, Any] = field(default_factory=dict)  # the settings that the user chose
-    coded: Environment | None = None  # with a codebook, for macros beside a baseline with gSDE
+    # The environment with a codebook, which is a discrete set of actions from its Box. Variants
+    # with macros use it where the plain agent keeps the Box, in order to explore by gSDE.
+    coded: Environment | None = None
     variant: Variant = PLAIN
     seed: int = 0
     threads: int = 1
     device: str = "cpu"
-    has_rivals: bool = True  # It is compared with others, so it must spend its whole budget.
+    has_rivals: bool = True  # whether it is compared with other runs, and so must spend its budget
 
     def __post_init__(self) -> None:
         if self.history is not None and has_large_images(self.env.layout):
@@ -73,38 +79,46 @@ class RunConfig(Generic[S]):
 
     @property
     def subject(self) -> str:
+        """Return the run's name in messages, such as "ppo on CartPole-v1"."""
         return f"{self.learner} on {self.env.name}"
 
     @property
     def layout(self) -> Layout:
-        """Return the actions and observations as the learner's networks see them."""
+        """Return the layout of the network's actions and observations, history included."""
         return self.env.layout if self.history is None else self.history.layout
 
     @functools.cached_property
     def history(self) -> History | None:
-        """Return the rule that stacks observations, or None if the agent sees only the newest."""
+        """Return the `History` that stacks recent observations, or None if the agent has none."""
         if isinstance(self.settings, NetworkSettings) and self.settings.history > 1:
             return History(self.env.layout, self.settings.history)
         return None
 
     def newest(self, observations: np.ndarray) -> np.ndarray:
-        """Return the environment's own observations, out of those that the agent sees."""
+        """Return the newest observation of each history, or the input if there is no history."""
         return observations if self.history is None else self.history.newest(observations)
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        """Of the actions that macros are made of."""
+        """Return the names of the primitive actions that macros are made of."""
         return (self.coded or self.env).layout.action_names
 
     @property
     def choices(self) -> tuple[Macro, ...]:
-        """Return the primitive actions of each choice. A space that is kept whole has none."""
+        """Return the sequence of primitive actions that each of the agent's discrete actions plays.
+
+        The result is empty where the learner acts directly in a Box, a MultiDiscrete or a
+        MultiBinary space.
+        """
         n_actions = self.env.layout.n_actions
         return choices_of(n_actions, self.variant.macros_and_holds(n_actions), self.variant.repeat)
 
     @property
     def categorical_sizes(self) -> np.ndarray:
-        """Return the size of each categorical of the policy. In a Box, only durations have one."""
+        """Return the number of options in each of the policy's categorical distributions.
+
+        For a Box of actions, the only categorical is over durations, if the agent picks those.
+        """
         strides, durations = self.strides, self.variant.durations
         if isinstance(strides, Combinations):
             return strides.sizes
@@ -119,7 +133,11 @@ class RunConfig(Generic[S]):
 
     @property
     def log_prior(self) -> np.ndarray:
-        """Return each logit's log-prior, up to a constant. A duration d has the weight 1 / d."""
+        """Return the prior log-probability of each of the policy's logits, up to a constant.
+
+        The prior is uniform, unless the agent picks durations. Then a choice that lasts d steps has
+        the weight 1 / d, so that each duration starts with an equal share of the steps.
+        """
         log_prior = np.zeros(self.n_choices)
         if self.variant.durations > 1:
             lengths = [*map(len, self.choices)] or durations_up_to(self.variant.durations)
@@ -128,24 +146,30 @@ class RunConfig(Generic[S]):
 
     @property
     def n_dimensions(self) -> int:
-        """Of the Box that the learner acts in, or 0."""
+        """Return the number of continuous action dimensions, which is 0 for discrete actions."""
         return 0 if self.env.layout.box is None else self.env.layout.box.low.size
 
     @property
     def uses_torch(self) -> bool:
+        """Tell whether the run needs torch, and can't do with a table or the compiled engine."""
         is_on_gpu = self.settings.has_network and self.device != "cpu"
         return is_on_gpu or self.settings.needs_torch(self.env.layout)
 
     @property
     def n_nonzero(self) -> int:
-        """The most entries of a sparse input that aren't 0, or 0 where inputs stay dense."""
+        """Return the most non-zero features of an input, or 0 if inputs are not stored sparsely.
+
+        Inputs are sparse where they are long, at most a quarter non-zero, not normalised, and bound
+        for the compiled engine.
+        """
         layout, settings = self.layout, self.settings
         is_normalized = isinstance(settings, NetworkSettings) and settings.normalize
-        is_sparse = 4 * layout.most_nonzero <= layout.shape[0] >= _SPARSE_FROM
+        is_sparse = layout.shape[0] >= max(_SPARSE_FROM, 4 * layout.most_nonzero)
         return layout.most_nonzero if is_sparse and not (is_normalized or self.uses_torch) else 0
 
     @property
     def strides(self) -> Strides:
+        """Return the object that translates the agent's decisions into primitive actions."""
         layout, variant = self.env.layout, self.variant
         if layout.box is not None:
             return Repeats(layout.box, variant.repeat, variant.durations)
@@ -155,11 +179,12 @@ class RunConfig(Generic[S]):
 
     @property
     def explorer(self) -> ExplorerSettings | None:
+        """Return the settings of the variant's explorer, or None if it has no explorer."""
         return self.variant.explorer.settings if self.variant.explorer else None
 
     @property
     def is_continuous(self) -> bool:
-        """Tell whether the learner acts in the environment's Box, where only a repeat applies."""
+        """Tell whether the learner acts directly in a Box, where it can have no macros."""
         return self.env.layout.box is not None
 
     @property
@@ -172,6 +197,7 @@ class RunConfig(Generic[S]):
 
     @property
     def log_arguments(self) -> tuple[Any, ...]:
+        """Return the arguments with which to make this run's `RunLog`, or a subclass of it."""
         settings, variant = self.settings, self.variant
         first_macro = self.env.layout.n_actions if variant.macros else None
         durations = durations_up_to(variant.durations) if variant.durations > 1 else ()
@@ -179,14 +205,18 @@ class RunConfig(Generic[S]):
         return self.steps, settings.step_unit, settings.n_envs, first_macro, lengths
 
     def env_seeds(self, log: RunLog) -> list[int]:
+        """Return a seed for each training environment. A resumed run gets different seeds."""
         return env_seeds(self.seed, self.settings.n_envs, start=log.env_steps)
 
     def executor(self, batch: Batch, novelty: float = 0.0) -> Executor:
-        """Return what plays this agent's decisions on a batch, in training and in evaluation."""
+        """Return an `Executor` that carries out this agent's decisions on a batch of environments.
+
+        `novelty` is the bonus reward for an observation that is new in its episode.
+        """
         episodic = EpisodicNovelty(batch.n_envs, novelty)
 
         def bonus(before: np.ndarray, after: np.ndarray, ends: np.ndarray) -> np.ndarray:
-            # Nearly every stack is new, so novelty is judged by the newest observation alone.
+            # Nearly every history is new, so novelty is judged by its newest observation alone.
             return episodic.bonuses(self.newest(before), self.newest(after), ends)
 
         obeys_late_masks = isinstance(self.settings, OurSettings) and self.env.may_give_masks_later
@@ -201,7 +231,10 @@ class RunConfig(Generic[S]):
         )
 
     def with_strides(self, env: gym.Env) -> gym.Env:
-        """Apply the variant to one prepared environment, for an outside trainer."""
+        """Wrap a Gymnasium environment with the variant's macros, repeat and durations.
+
+        This is for Stable-Baselines3 and users' own trainers. Our learners use `executor` instead.
+        """
         variant, masks = self.variant, self.settings.action_masks
         is_unprepared = self.settings.library == "sb3" and self.env.may_give_masks_later
         if is_unprepared and "action_masks" not in self.given:
@@ -212,33 +245,46 @@ class RunConfig(Generic[S]):
 
     @contextlib.contextmanager
     def open(self, seeds: list[int]) -> Iterator[Executor]:
+        """Open a training environment for each seed, and yield the `Executor` that steps them."""
         with contextlib.closing(self.env.open(seeds, threads=self.threads)) as batch:
             settings = self.settings
             yield self.executor(batch, settings.novelty if isinstance(settings, OurSettings) else 0)
 
 
 class Trainer(Protocol):
-    """A learner made from a `RunConfig`. It holds no environment open outside `train`."""
+    """The interface of every learning algorithm. A trainer is made from a `RunConfig`.
+
+    It holds no environment open outside `train`.
+    """
 
     @property
-    def policy(self) -> Policy: ...
+    def policy(self) -> Policy:
+        """Return the policy that acts by the trainer's present weights."""
 
     def train(self, log: RunLog) -> Generator[Policy, None, None]:
-        """Train until the log is finished, and yield the policy wherever `state` is whole."""
+        """Train until the log's budget is spent, and yield the policy between updates.
+
+        At each yield, `state` is consistent, so the caller may save a checkpoint or stop.
+        """
 
     def weights(self) -> Arrays:
-        """Return all that the policy needs."""
+        """Return the arrays that the policy needs to act, normalisation statistics included."""
 
     def state(self) -> Arrays:
-        """Return the weights, and all else that training needs to go on."""
+        """Return the weights and all else that resuming needs, such as the optimiser's state."""
 
     def load(self, arrays: Arrays) -> None:
         """Load the arrays that `weights` or `state` returned."""
 
 
 def saved_weights(trainer: Trainer) -> bytes:
+    """Return a trainer's weights as the bytes of a safetensors file.
+
+    The file includes the statistics of any `NormalizeObservation` in the user's environment.
+    """
     return safetensors.numpy.save(trainer.weights() | own_statistics())
 
 
 def load_weights(trainer: Trainer, content: bytes) -> None:
+    """Restore a trainer's weights, and the environment's statistics, from `saved_weights`."""
     trainer.load(take_statistics(safetensors.numpy.load(content)))
