@@ -1,4 +1,8 @@
-"""The learners by name, and how one is set up for an environment and a variant."""
+"""The table of learners by name, and the functions that set one up for a run.
+
+Setting up means resolving the learner's settings for an environment, applying a variant, and
+refusing what the learner can't do with a message that names the learners that can.
+"""
 
 import dataclasses
 import difflib
@@ -44,22 +48,26 @@ from longstride.variant import Variant
 
 @dataclass(frozen=True)
 class LearnerKind:
-    """A learner's row: where its code is, and which actions and explorers it takes.
+    """A learner's entry in `LEARNERS`: its code, and the actions and explorers that it takes.
 
     Its defaults, and the facts that follow from its settings, are in its settings class.
     """
 
     about: str
-    code: str  # named, so that nothing here imports torch
+    code: str  # the trainer's class as "module:Name", so that nothing here imports torch
     settings: type[Settings]
-    atari_args: Mapping[str, Any] = field(default_factory=dict)
-    default_steps: Mapping[str, int] = field(default_factory=dict)  # by the environment's name
-    extra: tuple[str, str] | None = None  # the extra that it needs, and that extra's module
-    keeps_box: Literal["never", "without macros", "always"] = "never"  # of actions, as it is
-    keeps_categoricals: bool = False  # a MultiDiscrete or MultiBinary space, without macros
+    atari_args: Mapping[str, Any] = field(default_factory=dict)  # its defaults for Atari games
+    default_steps: Mapping[str, int] = field(default_factory=dict)  # budgets by environment name
+    # The pip extra that it needs, and a module from that extra.
+    extra: tuple[str, str] | None = None
+    # When it acts directly in a Box of actions. Otherwise it picks from a codebook, which is a
+    # discrete set of actions from the Box.
+    keeps_box: Literal["never", "without macros", "always"] = "never"
+    # Whether it acts directly in a MultiDiscrete or MultiBinary space, where it has no macros.
+    keeps_categoricals: bool = False
     takes_explorer: bool = False
-    default_explorer: str | None = None  # without one, it explores in its own way
-    nearest_sb3: str | None = None  # the learner on which to confirm its variants there
+    default_explorer: str | None = None  # With None, the learner explores in its own way.
+    nearest_sb3: str | None = None  # the Stable-Baselines3 learner that is most like it
 
 
 _SB3 = "longstride.integrations.sb3:SB3"
@@ -181,15 +189,21 @@ _OWN = LearnerKind(
     OwnSettings,
     keeps_box="without macros",
 )
-FOR_STRIDES = ("discount", "pace", "step_unit")  # which only strides can show
+# These settings matter only where actions can last for several steps.
+FOR_STRIDES = ("discount", "pace", "step_unit")
 
 
 def learner_kind(learner: str) -> LearnerKind:
+    """Return a learner's entry in `LEARNERS`, or the shared entry of users' own trainers."""
     return LEARNERS.get(learner, _OWN)
 
 
 def learner_name(name: Any) -> str:
-    """Return the name of a built-in learner, or of a function that is given or named."""
+    """Check what the user gave as a learner, and return its canonical name.
+
+    `name` is a built-in learner's name, a training function, or "module:function". Raise InputError
+    for an unknown learner, or one whose extra is not installed.
+    """
     if not isinstance(name, str) or (":" in name and not name.strip().lower().startswith("sb3:")):
         return own_learner(name)
     name = choose("learner", name, LEARNERS)
@@ -199,7 +213,9 @@ def learner_name(name: Any) -> str:
 
 
 def learners_that(can: Callable[[LearnerKind], bool], like: str = "a2c") -> str:
-    """Name the learners that can do something, with those of the same library as `like` first.
+    """Return a phrase that lists the learners for which `can` is true, for an error message.
+
+    The learners from the same library as the learner `like` come first.
 
     >>> learners_that(lambda kind: kind.keeps_box == "always", like="sb3:PPO")
     'sb3:SAC, sb3:TD3 or sac'
@@ -223,7 +239,11 @@ def resolve_settings(learner: str, env: Environment, given: Mapping[str, Any]) -
 
 
 def checked_settings(learner: str, env: Environment, values: Mapping[str, Any]) -> Settings:
-    """Make the learner's settings from `values`, or refuse what doesn't fit the environment."""
+    """Build the learner's settings from `values`, and check that they suit the environment.
+
+    Raise InputError if a value is invalid, or if the learner can't take the environment's
+    observations or action masks.
+    """
     settings_class = learner_kind(learner).settings
     if settings_class.finite_observations and not env.layout.finite:
         others = learners_that(lambda kind: kind.takes_explorer and _can_learn(kind, env))
@@ -258,15 +278,15 @@ def _can_learn(kind: LearnerKind, env: Environment) -> bool:
 
 
 def refuse_setting_of_others(key: str, learners: Collection[str]) -> None:
-    """Refuse a setting that none of these built-in learners has, if another one has it."""
+    """Raise InputError if `key` is a setting of other built-in learners, but of none of these."""
     refuse_study_key(key)
-    own = [name for learner in learners for name in LEARNERS[learner].settings.model_fields]
+    valid_keys = [name for learner in learners for name in LEARNERS[learner].settings.model_fields]
 
     def has_it(kind: LearnerKind) -> bool:
         return key in kind.settings.model_fields
 
-    if key not in own and any(map(has_it, LEARNERS.values())):
-        nearest = difflib.get_close_matches(key, own, n=1, cutoff=0.8)
+    if key not in valid_keys and any(map(has_it, LEARNERS.values())):
+        nearest = difflib.get_close_matches(key, valid_keys, n=1, cutoff=0.8)
         raise InputError(
             f"{key} is no setting of {' or '.join(learners)}. To set it, use "
             f"{learners_that(has_it)}.{f' Or did you mean {nearest[0]}?' if nearest else ''}"
@@ -274,16 +294,18 @@ def refuse_setting_of_others(key: str, learners: Collection[str]) -> None:
 
 
 def with_settings(config: RunConfig, changes: Mapping[str, Any]) -> RunConfig:
+    """Return a copy of a run's config with some settings changed, as if the user had given them."""
     given = {**config.given, **changes}
     settings = resolve_settings(config.learner, config.env, given)
     return dataclasses.replace(config, settings=settings, given=given)
 
 
 def with_variant(plain: RunConfig, variant: Variant, share: float | None = None) -> RunConfig:
-    """Apply a variant to the plain agent's training, or refuse it if the learner can't take it.
+    """Return the plain agent's config with a variant applied to it.
 
-    A learner that needs an explorer gets its default one. A blind explorer falls back on the
-    setting `exploration_final_eps`, and then on `share`.
+    Raise InputError if the learner can't take the variant. A learner that needs an explorer gets
+    its default one. An explorer that was given no rate or share of its own aims at the setting
+    `exploration_final_eps` as its share of explore steps, or else at `share`.
     """
     learner, env, settings = plain.learner, plain.env, plain.settings
     changes = dict(variant.settings)
@@ -300,9 +322,10 @@ def with_variant(plain: RunConfig, variant: Variant, share: float | None = None)
     if explorer is None and default:
         explorer = parse_explorer(default, env.layout.action_names)
     if explorer is not None:
-        final = settings.final_explore_share
-        explorer = explorer.at_share(share if final is None else final)
-    choices_of(1, [*variant.macros, (0,) * variant.durations], variant.repeat)  # to check lengths
+        final_share = settings.final_explore_share
+        explorer = explorer.at_share(share if final_share is None else final_share)
+    # This call only checks that no action would last for too many steps.
+    choices_of(1, [*variant.macros, (0,) * variant.durations], variant.repeat)
     if settings.uses_sde and not plain.is_continuous:
         raise InputError(f"use_sde needs a Box of actions that {learner} keeps as it is.")
     if settings.pace == "step" and (reason := settings.why_not_paced()):
@@ -312,6 +335,7 @@ def with_variant(plain: RunConfig, variant: Variant, share: float | None = None)
 
 
 def refuse_unless_takes_explorer(learner: str, explorer: str) -> None:
+    """Raise InputError if the learner can't train with the named explorer."""
     is_noise = explorer == "persistent"
 
     def takes(kind: LearnerKind) -> bool:
@@ -326,6 +350,10 @@ def refuse_unless_takes_explorer(learner: str, explorer: str) -> None:
 
 
 def refuse_if_continuous(config: RunConfig, what: str) -> None:
+    """Raise InputError if the run has only continuous actions, where discrete ones are needed.
+
+    `what` names the thing that needs them in the message, such as "macros".
+    """
     if config.is_continuous and not config.coded:
         others = learners_that(lambda kind: kind.keeps_box == "without macros", config.learner)
         raise InputError(
@@ -336,12 +364,16 @@ def refuse_if_continuous(config: RunConfig, what: str) -> None:
 
 
 def refuse_unless_explorable(config: RunConfig) -> None:
-    """Refuse to play an agent under an explorer, where it is another library's and keeps a Box."""
+    """Raise InputError if an explorer can't override this agent's actions in evaluation.
+
+    That is so for an agent with continuous actions that another library trained.
+    """
     if config.settings.library != "longstride":
         refuse_if_continuous(config, "choices for an explorer to make")
 
 
 def _network(network: Any, env: Environment) -> Any:
+    """Resolve the setting `network` to a built-in name that fits the images, or a user's class."""
     if not isinstance(network, str) or ":" in network:
         return plugins.load(network, "network")
     name = choose("network", network, NETWORKS)
@@ -354,7 +386,7 @@ def _network(network: Any, env: Environment) -> Any:
 
 
 def idle_settings(config: RunConfig) -> dict[str, str]:
-    """Map each setting that has no effect on this training to the reason why."""
+    """Return the settings that have no effect on this run, each with the reason."""
     settings = config.settings
     reasons = settings.idle(config.explorer)
     if not config.variant.has_strides and settings.family != "own":
@@ -363,7 +395,11 @@ def idle_settings(config: RunConfig) -> dict[str, str]:
 
 
 def why_never_updated(config: RunConfig) -> str | None:
-    """Say why an on-policy learner learns nothing, if its steps all fit in its first rollout."""
+    """Return a message if the run is too short for its learner to learn anything, or else None.
+
+    That happens where an on-policy learner's whole budget fits in its first rollout, so that it
+    makes no update, or only one at a learning rate of 0.
+    """
     settings = config.settings
     rollout = settings.rollout_size
     if settings.pace == "decision" and settings.step_unit == "env":

@@ -1,8 +1,12 @@
-"""A variant is how an agent differs from the plain one.
+"""Read and write variants. A variant is how an agent differs from the plain, unchanged learner.
 
-Users write it as a table, in flags, files or Python. Names of actions mean nothing without an
-environment, so a study keeps the table as it was written until it has met its environment. Then
-`parse_variant` makes it a `Variant`, and trainers get only that.
+It may add macros (fixed sequences of actions), repeat every action, let the agent pick how long
+actions last, use an explorer, or change settings. The first three are called strides.
+
+Users write a variant as a table, which is a dictionary such as {"repeat": 4}, in flags, files or
+Python. Names of actions mean nothing without an environment, so a study keeps the table as it was
+written until the environment is known. Then `parse_variant` turns the table into a `Variant`, which
+is the only form that trainers get.
 """
 
 import contextlib
@@ -32,39 +36,50 @@ from longstride.macros.parsing import (
 
 FORMAT = 1
 FILE_NAME = "variant.json"
-_AS_PLAIN = (("repeat", 1), ("durations", 1))
+_AS_PLAIN = (("repeat", 1), ("durations", 1))  # entries that change nothing, and so are dropped
 
 Repeat = Annotated[int, BeforeValidator(parse_count), Field(ge=1, le=MAX_LENGTH)]
-VariantTable = dict[str, Any]  # with the keys of a variant file, where they aren't the defaults
+VariantTable = dict[str, Any]  # the entries of a variant file that differ from the defaults
 
 
 @dataclass(frozen=True)
 class Variant:
-    """With its defaults, it is the plain agent."""
+    """The macros, repeat, durations, explorer and settings by which an agent differs from plain.
+
+    A `Variant` with all its defaults is the plain agent.
+    """
 
     macros: tuple[Macro, ...] = ()
     repeat: int = 1  # the primitive steps that each action lasts
     explorer: NamedExplorer | None = None
-    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)  # over the study's
-    # From this many steps on, results write one action as LEFT*16. None spells every step out.
+    # The learner's settings that override those of the study.
+    settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    # Results abbreviate a run of at least this many equal actions, as in LEFT*16. With None, they
+    # spell out every step.
     holds_from: int | None = field(default=None, compare=False)
-    durations: int = 1  # the longest that the agent may make an action last
+    durations: int = 1  # the longest duration that the agent may pick for an action
 
     @property
     def has_strides(self) -> bool:
+        """Tell whether any of the agent's actions can last longer than one primitive step."""
         return bool(self.macros) or self.repeat > 1 or self.durations > 1
 
     def macros_and_holds(self, n_actions: int) -> tuple[Macro, ...]:
-        """Return the choices that follow the one-step actions."""
+        """Return the action sequences that the agent can choose, besides the primitive actions.
+
+        The macros come first. With durations, the holds follow: each action repeated for each
+        duration above 1.
+        """
         holds = holds_for(n_actions, self.durations)
         return (*self.macros, *(each for each in holds if each not in self.macros))
 
     def macro_text(self, action_names: Sequence[str]) -> str:
+        """Return the macros as text, in the form that `--macro` takes."""
         spelled = (name_actions(macro, action_names) for macro in self.macros)
         return format_macros(spelled, self.holds_from)
 
     def stride_words(self, action_names: Sequence[str]) -> list[str]:
-        """Describe its macros, repeat and durations, where it has them."""
+        """Return a phrase for each kind of stride that the variant has, such as ["repeat 4"]."""
         words = [self.macro_text(action_names)] if self.macros else []
         counts = {"repeat": self.repeat, "durations": self.durations}
         return words + [f"{name} {count}" for name, count in counts.items() if count > 1]
@@ -79,9 +94,10 @@ def parse_variant(
     env: str = "",
     explorer_macros: Sequence[Macro] = (),
 ) -> Variant:
-    """Read a table for the environment that has these actions.
+    """Turn a variant's table into a `Variant`, for an environment with these action names.
 
-    The `macro` explorer falls back on the first of `explorer_macros`, or else of the variant's own.
+    `env` is the environment's name. If the table names the explorer `macro` without a macro to
+    play, that explorer gets the first of `explorer_macros`, or else the variant's own first macro.
     """
     written, explore = table.get("macro"), table.get("explore")
     macros = parse_macros(written, action_names, env)
@@ -96,10 +112,10 @@ def parse_variant(
 
 
 def variant_table(variant: Variant, action_names: Sequence[str]) -> VariantTable:
-    """Write a variant as the table that `parse_variant` reads, for a file or a command."""
+    """Turn a `Variant` back into the table that `parse_variant` reads, for a file or a command."""
     return _checked(
         {
-            "macro": _written(variant, action_names) if variant.macros else None,
+            "macro": _macro_entry(variant, action_names) if variant.macros else None,
             "repeat": variant.repeat,
             "durations": variant.durations,
             "explore": variant.explorer and variant.explorer.name,
@@ -108,8 +124,12 @@ def variant_table(variant: Variant, action_names: Sequence[str]) -> VariantTable
     )
 
 
-def _written(variant: Variant, names: Sequence[str]) -> str | list[list[str]]:
-    """Macros are text, unless an action's name would spoil that, as LEFT+FIRE does."""
+def _macro_entry(variant: Variant, names: Sequence[str]) -> str | list[list[str]]:
+    """Return the variant's macros as the value of a table's key "macro".
+
+    The value is text where that parses back to the same macros. An action's name such as LEFT+FIRE
+    can prevent that, and the value is then a list of action names for each macro.
+    """
     length = len(variant.macros[0])
     if variant.holds_from and variant.macros == tuple((a,) * length for a in range(len(names))):
         return f"holds:{length}"
@@ -120,7 +140,7 @@ def _written(variant: Variant, names: Sequence[str]) -> str | list[list[str]]:
 
 
 def as_table(value: Any) -> VariantTable:
-    """Get a variant's table from a dictionary, from JSON, from its file or from a run folder."""
+    """Return a checked variant table from a dictionary, JSON text, a file or a run folder."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         try:
             return as_table(json.loads(value))
@@ -138,7 +158,9 @@ def as_table(value: Any) -> VariantTable:
     return _checked(value)
 
 
-class _Keys(Model):
+class _VariantKeys(Model):
+    """The keys that a variant's table may have, with their types and defaults."""
+
     name: Annotated[str, Field(min_length=1)] | None = None
     macro: Any = None  # as `--macro` takes it
     repeat: Repeat = 1
@@ -148,7 +170,8 @@ class _Keys(Model):
 
 
 def _checked(table: Mapping[str, Any]) -> VariantTable:
-    keys = check(_Keys, {k: v for k, v in table.items() if v is not None}, "variant key")
+    """Validate a variant's table, and return it without the entries that are defaults."""
+    keys = check(_VariantKeys, {k: v for k, v in table.items() if v is not None}, "variant key")
     stated = {key: value for key, value in keys if value is not None}
     stated = {key: value for key, value in stated.items() if (key, value) not in _AS_PLAIN}
     if not keys.settings:
@@ -157,27 +180,29 @@ def _checked(table: Mapping[str, Any]) -> VariantTable:
 
 
 def variant_json(table: VariantTable, origin: Mapping[str, Any]) -> str:
+    """Return the text of a variant file. `origin` describes the study that found the variant."""
     return json.dumps({"format": FORMAT, **table, "origin": origin}, indent=2) + "\n"
 
 
 def variant_path(path: Path) -> Path:
-    """The file itself, or the one that a run folder hands over."""
+    """Return a run folder's variant file or macro file. Any other path is returned as it is."""
     if not path.is_dir():
         return path
     files = [path / name for name in (FILE_NAME, macro_file.FILE_NAME)]
-    if not (found := [file for file in files if file.is_file()]):
+    if not (existing := [file for file in files if file.is_file()]):
         raise InputError(f"{path} has neither a {FILE_NAME} nor a {macro_file.FILE_NAME}.")
-    return found[0]
+    return existing[0]
 
 
 def origin_of(path: Path) -> dict[str, Any]:
-    """Return what a variant file says of the study that found it."""
+    """Return a variant file's record of the study that found it, or {} if it has no such record."""
     content = read_json(variant_path(path), "variant file")
     origin = content.get("origin") if isinstance(content, dict) else None
     return origin if isinstance(origin, dict) else {}
 
 
 def _read_table(path: Path) -> VariantTable:
+    """Read a variant's table from a variant file, or from a file that holds only macros."""
     content = read_json(path, "variant file")
     if not isinstance(content, dict) or "macros" in content:
         return {"macro": inline_file(str(path.absolute()))}

@@ -10,16 +10,16 @@ from longstride.envs.box_scale import BoxScale
 from longstride.exploration.explorer import Explorer
 from longstride.exploration.settings import ExplorerSettings
 
-_MOST_CORNERS = 1024  # that are drawn from
+_MOST_CORNERS = 1024  # A Box with more corners than this gets a random sample of them.
 _MOST_CORNERS_FOR_NOVELTY = 32  # The novelty seeker learns a value for each.
 
 
 class BoxExplorer(Explorer):
-    """An explorer whose explore steps are points of a Box.
+    """An explorer for a Box of continuous actions.
 
-    The mode `uniform` draws each from the whole Box. The modes `hold` and `novelty` choose among
-    its corners, since full force in one direction carries a body furthest. Where actions have a
-    further column for their duration, that is left as the policy chose it.
+    The mode `uniform` draws each explore action from the whole Box. The modes `hold` and `novelty`
+    choose among the Box's corners, since full force in one direction carries a body furthest. Where
+    actions have a further column for their duration, that column stays as the policy chose it.
     """
 
     def __init__(
@@ -45,13 +45,14 @@ class BoxExplorer(Explorer):
         actions, (centre, radius, _) = np.array(greedy_actions, float), self._scale
         continuous = actions[:, : len(centre)]
         nearest = np.zeros(len(actions), np.int64)
-        if self._seeker:  # It learns from exploit steps too, as if they took the nearest corner.
+        # The novelty seeker learns from exploit steps too, as if they took the nearest corner.
+        if self._seeker:
             nearest = (np.sign(continuous - centre) @ self._corners.T).argmax(1)
         corners, exploring = super().select(nearest, values, observations=observations)
         if count := np.count_nonzero(exploring):
             if self.settings.mode == "uniform":
-                numbers = self._rng.uniform(-1, 1, (count, len(centre)))
+                unscaled = self._rng.uniform(-1, 1, (count, len(centre)))
             else:
-                numbers = self._corners[corners[exploring]]
-            continuous[exploring] = centre + radius * numbers
+                unscaled = self._corners[corners[exploring]]
+            continuous[exploring] = centre + radius * unscaled
         return actions, exploring

@@ -1,4 +1,8 @@
-"""Define an explorer's settings (its facets) and the named explorers, and parse `--explore`."""
+"""Define an explorer's settings and the named explorers, and parse the value of `--explore`.
+
+The docs call an explorer's settings its facets. A named explorer, such as "ez-greedy", is only a
+set of defaults for them.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,30 +18,34 @@ from longstride.inputs import Many, Model, Share, check, parse_pairs
 from longstride.macros.parsing import Macro, parse_macros
 
 Duration = Annotated[int, Field(ge=1, le=10**6)]
-WHOLE_EPISODE = 2**62
+WHOLE_EPISODE = 2**62  # a period so long that only the episode's end stops it
+# The triggers that never fire without a rate.
 _BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
 
 
 class ExplorerSettings(Model):
-    start: Literal["exploit", "explore"] = "exploit"
-    mode: Literal["uniform", "hold", "macro", "novelty", "noise"] = "uniform"
+    """The settings of an explorer: when it explores, for how long, and with which actions."""
+
+    start: Literal["exploit", "explore"] = "exploit"  # the mode in which an episode begins
+    mode: Literal["uniform", "hold", "macro", "novelty", "noise"] = "uniform"  # how it explores
     macro: Macro = ()
     trigger: Any = "probability"  # a name from TRIGGERS, or the user's own
     rate: Share = 0.0  # the chance of entering explore mode, at a step outside it
-    share: Share | None = None  # of all steps; for a blind trigger, this sets the rate
+    share: Share | None = None  # the target share of explore steps, which sets a blind rate
     duration: Many[Duration] | Literal["zeta", "episode"] = (1,)
-    weights: Many[Annotated[float, Field(gt=0)]] | None = None  # of the durations
-    max_duration: Duration = 100  # of "zeta", where P(n) is proportional to n^-2
-    k: Annotated[int, Field(ge=1, le=1000)] = 5  # the value promise's horizon
-    gamma: Share = 0.99  # the value promise's discount, where `observe` is given none
-    bandit: Literal["rate", "duration"] | None = None
-    arms: Many[Annotated[float, Field(gt=0)]] = ()
+    weights: Many[Annotated[float, Field(gt=0)]] | None = None  # the durations' relative odds
+    max_duration: Duration = 100  # the cap of "zeta", where P(n) is proportional to n^-2
+    k: Annotated[int, Field(ge=1, le=1000)] = 5  # the horizon of the trigger value-promise
+    gamma: Share = 0.99  # that trigger's discount, where `observe` is given none
+    bandit: Literal["rate", "duration"] | None = None  # what a bandit picks for each episode
+    arms: Many[Annotated[float, Field(gt=0)]] = ()  # the values that the bandit picks among
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        has_set = isinstance(self.duration, tuple)
+        """Raise ValueError if the settings contradict each other, or one lacks another it needs."""
+        lists_durations = isinstance(self.duration, tuple)
         if not self.duration or (
-            self.weights and not (has_set and len(self.weights) == len(self.duration))
+            self.weights and not (lists_durations and len(self.weights) == len(self.duration))
         ):
             raise ValueError("An explorer needs a duration, and one weight for each if it has any")
         if self.mode == "macro" and not self.macro:
@@ -54,17 +62,23 @@ class ExplorerSettings(Model):
             self.mode == "macro" or any(arm % 1 for arm in self.arms)
         ):
             raise ValueError("A bandit over durations needs whole arms, and no macro")
-        has_cause = self.rate or self.start == "explore" or callable(self.trigger)
-        if self.bandit == "duration" and not has_cause:
+        can_start = self.rate or self.start == "explore" or callable(self.trigger)
+        if self.bandit == "duration" and not can_start:
             raise ValueError("A bandit over durations needs a rate, such as rate=0.01")
         return self
 
     @property
     def trigger_kind(self) -> TriggerKind:
+        """Return the trigger's entry in `TRIGGERS`, or a new entry for a user's own trigger."""
         return TRIGGERS.get(self.trigger) or TriggerKind(self.trigger)
 
     @property
     def can_aim_at_share(self) -> bool:
+        """Tell whether a rate can be computed that gives any desired share of explore steps.
+
+        That needs a trigger that ignores observations, and no bandit. Periods must also have a
+        known mean length, or else be whole episodes that start with the episode.
+        """
         has_length = (self.duration == "episode") == self.trigger_kind.per_episode
         return self.trigger_kind.is_blind and has_length and not self.bandit
 
@@ -76,14 +90,14 @@ class ExplorerSettings(Model):
             lengths = np.arange(1, self.max_duration + 1)
             weights = lengths**-2.0
         else:
-            lengths, weights = (
-                np.array(self.duration),
-                np.array(self.weights or [1] * len(self.duration)),
-            )
+            lengths = np.array(self.duration)
+            weights = np.array(self.weights or [1] * len(self.duration))
         return lengths, weights / weights.sum()
 
 
 class ExplorerKind(NamedTuple):
+    """A built-in explorer's description, and its settings that differ from the defaults."""
+
     about: str
     facets: dict[str, Any]
 
@@ -142,7 +156,10 @@ def split_explorer(value: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]
 def explorer_settings(
     name: str, given: Mapping[str, Any], action_names: Sequence[str]
 ) -> ExplorerSettings:
-    """Return the facets of a named explorer, with those that the user gave in their place."""
+    """Return the checked settings of a named explorer, with the `given` ones overriding its own.
+
+    `action_names` is needed to parse a macro. "epsilon" is accepted as another name for "share".
+    """
     given = dict(given)
     if name == "persistent" and (others := given.keys() - {"duration", "weights", "max_duration"}):
         raise InputError(f"persistent takes duration, weights and max_duration, not {min(others)}.")
@@ -174,12 +191,18 @@ def explorer_settings(
 
 
 class NamedExplorer(NamedTuple):
-    name: str  # as `--explore` takes it, and as results show it
+    """An explorer's settings, together with the text by which the user asked for it."""
+
+    name: str  # the text that `--explore` takes and that results show
     settings: ExplorerSettings
-    has_own_rate: bool  # It was given a rate or a share.
+    has_own_rate: bool  # whether the user gave it a rate or a share
 
     def at_share(self, share: float | None) -> "NamedExplorer":
-        """Aim a blind explorer at a share of explore steps, unless it was given its own."""
+        """Return a copy that aims at this share of explore steps.
+
+        The explorer is returned unchanged if `share` is None, if the user gave it a rate or a
+        share, or if it can't aim at a share.
+        """
         if share is None or self.has_own_rate or not self.settings.can_aim_at_share:
             return self
         return self._replace(settings=self.settings.model_copy(update={"share": share}))
@@ -188,7 +211,10 @@ class NamedExplorer(NamedTuple):
 def parse_explorer(
     value: str | Mapping[str, Any], action_names: Sequence[str], macros: Sequence[Macro] = ()
 ) -> NamedExplorer:
-    """Read what `--explore` takes. The `macro` explorer falls back on the first of `macros`."""
+    """Parse a value of `--explore`, such as "switching:rate=0.01", into a `NamedExplorer`.
+
+    If the explorer `macro` is given no macro to play, it gets the first of `macros`.
+    """
     kind, given = split_explorer(value)
     texts = [f"{k}={plugins.name_of(v) if callable(v) else v}" for k, v in given.items()]
     name = f"{kind}:{','.join(texts)}" if given else kind
@@ -199,39 +225,39 @@ def parse_explorer(
 
 
 def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> list[str]:
-    """Return a warning for each given setting that has no effect.
+    """Return a warning for each of the `given` settings that has no effect on the named explorer.
 
-    `has_discounts` says that a learner tells the explorer its discounts at every step.
+    `has_discounts` says that a learner passes its own discounts to the explorer at every step.
     """
     facets = {**EXPLORERS[name].facets, **given}
     trigger, duration = facets.get("trigger", "probability"), facets.get("duration")
     trigger = fold(trigger) if isinstance(trigger, str) else trigger
     reasons: dict[str, str] = {}
 
-    def note(keys: str, reason: str) -> None:
+    def mark_idle(keys: str, reason: str) -> None:
         reasons.update(dict.fromkeys(keys.split(), reason))
 
     if trigger != fold("value-promise"):
-        note("k", "only the trigger value-promise has a horizon")
+        mark_idle("k", "only the trigger value-promise has a horizon")
     if trigger in map(fold, ("probability", "counter", "episode", "never")):
-        note("gamma", "its trigger takes no discount")
+        mark_idle("gamma", "its trigger takes no discount")
     elif has_discounts:
-        note("gamma", "the learner's own discount is used. Set the learner's gamma")
+        mark_idle("gamma", "the learner's own discount is used. Set the learner's gamma")
     if duration != "zeta":
-        note("max_duration", "it only bounds duration=zeta")
+        mark_idle("max_duration", "it only bounds duration=zeta")
     if facets.get("bandit") == "duration":
-        note("duration weights max_duration", "the bandit picks the duration from its arms")
+        mark_idle("duration weights max_duration", "the bandit picks the duration from its arms")
     if facets.get("mode") == "macro":
-        note("duration weights max_duration", "an explore period lasts as long as the macro")
+        mark_idle("duration weights max_duration", "an explore period lasts as long as the macro")
     if facets.get("mode") == "hold" and duration in (None, 1) and "bandit" not in facets:
-        note("mode", "a hold of one step is a uniform draw. Give a duration")
+        mark_idle("mode", "a hold of one step is a uniform draw. Give a duration")
     has_rate = facets.get("rate") or facets.get("share") or facets.get("bandit")
     if trigger in _BY_RATE and not has_rate:
-        note("trigger", "it has no rate to fire at")
+        mark_idle("trigger", "it has no rate to fire at")
     if trigger == "never":
-        note("rate", "its trigger never fires. Use monolithic")
+        mark_idle("rate", "its trigger never fires. Use monolithic")
         if facets.get("bandit") == "rate":
-            note("bandit arms", "its trigger never fires")
+            mark_idle("bandit arms", "its trigger never fires")
         if facets.get("start") != "explore" and name != "persistent":
-            note("mode macro duration weights max_duration bandit arms", "it never explores")
+            mark_idle("mode macro duration weights max_duration bandit arms", "it never explores")
     return [f"{name}:{key} has no effect: {reasons[key]}." for key in given if key in reasons]

@@ -1,6 +1,8 @@
-"""Triggers say when to enter explore mode. Every array has an entry for each environment.
+"""Triggers, which decide when an environment enters explore mode.
 
-`fire` says which environments enter at this step. A trigger that needs feedback has `observe` too.
+A trigger's `fire` returns a boolean for each environment, which is true to start an explore period
+at this step. A trigger that needs the rewards also has `observe`. Every array has an entry for each
+environment.
 """
 
 from collections import deque
@@ -14,13 +16,17 @@ from longstride.exploration.homeostasis import Homeostasis
 
 
 class Moment(NamedTuple):
-    rates: np.ndarray  # how often the explorer would like to switch
-    is_free: np.ndarray  # not in explore mode; a trigger that fires elsewhere is ignored
-    episode_steps: np.ndarray  # decisions so far
-    values: np.ndarray | None  # of the current observations
+    """What a trigger is told about each environment at one step."""
+
+    rates: np.ndarray  # the target probability of entering explore mode at a step
+    is_free: np.ndarray  # true in exploit mode. Where it is false, firing has no effect.
+    episode_steps: np.ndarray  # the decisions made so far in the episode
+    values: np.ndarray | None  # the value estimates of the current observations
 
 
 class Never:
+    """A trigger that never fires."""
+
     def __init__(self, n_envs: int, rng: np.random.Generator) -> None:
         self._never = np.zeros(n_envs, dtype=bool)
 
@@ -29,6 +35,8 @@ class Never:
 
 
 class ByProbability:
+    """A trigger that fires at random, with the rate as its probability at each step."""
+
     def __init__(self, n_envs: int, rng: np.random.Generator) -> None:
         self._rng = rng
 
@@ -37,6 +45,8 @@ class ByProbability:
 
 
 class AtEpisodeStart(ByProbability):
+    """A trigger that can fire only at an episode's first step, with the rate as its probability."""
+
     def fire(self, moment: Moment) -> np.ndarray:
         return super().fire(moment) & (moment.episode_steps == 0)
 
@@ -71,14 +81,20 @@ class ValuePromise:
         if moment.values is None:
             raise InputError("An informed explorer needs values: call select(actions, values).")
         self._values = np.array(moment.values, dtype=float)
-        counts = moment.is_free & (moment.episode_steps >= self._k)  # never across episodes
-        chances = self._homeostasis.chances(self.signal(self._values), moment.rates, counts)
+        # The k steps share an episode.
+        is_active = moment.is_free & (moment.episode_steps >= self._k)
+        chances = self._homeostasis.chances(self.signal(self._values), moment.rates, is_active)
         return self._rng.random(len(chances)) < chances
 
     def observe(self, rewards: np.ndarray, dones: np.ndarray, discounts: np.ndarray) -> None:
         self._steps.append((self._values, np.array(rewards), np.array(discounts)))
 
     def signal(self, values: np.ndarray) -> np.ndarray:
+        """Return the absolute k-step TD error that ends at observations with these `values`.
+
+        It compares the value that was promised k steps ago with the discounted rewards since then,
+        plus the discounted present value.
+        """
         promised = delivered = values
         for promised, rewards, discounts in reversed(self._steps):  # noqa: B007
             delivered = rewards + discounts * delivered
@@ -86,10 +102,12 @@ class ValuePromise:
 
 
 class TriggerKind(NamedTuple):
-    make: Callable[..., Any]  # from n_envs, a generator and the settings that it takes
-    settings: tuple[str, ...] = ()
-    is_blind: bool = False  # it fires at its rate, whatever the agent sees
-    per_episode: bool = False  # it fires only at an episode's start
+    """A trigger's constructor, with the facts that an explorer needs to know about the trigger."""
+
+    make: Callable[..., Any]  # It is called with n_envs, a generator and the values of `settings`.
+    settings: tuple[str, ...] = ()  # the names of the explorer's settings that it takes
+    is_blind: bool = False  # It fires at its rate, whatever the agent sees.
+    per_episode: bool = False  # It fires only at an episode's start.
 
 
 TRIGGERS = {
