@@ -2,6 +2,7 @@ import contextlib
 import itertools
 import sys
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -114,10 +115,17 @@ def test_the_target_is_copied_whenever_the_counter_passes_a_multiple(monkeypatch
     assert copies == [105, 203, 301, 406, 504, 602, 700]
 
 
-def test_dqn_learns_to_balance_with_its_defaults():
-    """DQN's policy swings on CartPole, so where it ends depends even on the CPU's rounding."""
-    curve = run_trial("CartPole-v1", "dqn", 40_000, score="evaluation")["curve"]
-    assert np.mean(curve) > 80  # Random play earns 22.
+def test_dqn_solves_cartpole():
+    """At a constant learning rate, DQN's policy swings on CartPole, so its last score is luck.
+
+    A falling rate lets the policy settle. Double Q-learning curbs overestimation, and long targets
+    carry the cost of a fall back to the steps that caused it.
+    """
+    steady = {"lr_schedule": "linear", "double_q": True, "n_step": 10}
+    result = run_trial(
+        "CartPole-v1", "dqn", 60_000, net_arch=[64, 64], learning_rate=2e-3, **steady
+    )
+    assert result["deployed_return"] >= gym.spec("CartPole-v1").reward_threshold
 
 
 def test_tabular_q_converges_to_the_exact_values_of_a_macro():

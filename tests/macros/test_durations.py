@@ -6,7 +6,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import RAW, build, command_json, new_log, planned
+from helpers import RAW, TAXI, build, command_json, new_log, planned
 from toys import Script
 
 import longstride
@@ -55,23 +55,29 @@ def test_wrap_plays_the_same_steps_as_our_learners_get(env):
 @pytest.mark.parametrize(
     ("env", "learner"),
     [
-        ("FrozenLake-v1", "q"),
+        (TAXI, "q"),
         ("CartPole-v1", "dqn"),
         ("Pendulum-v1", "a2c"),
         ("Pendulum-v1", "sb3:A2C"),
     ],
 )
 def test_the_agent_gets_the_returns_that_its_study_recorded(env, learner):
-    result = longstride.train(env, learner=learner, durations=4, steps=1200)
+    # A greedy score records the likeliest actions, which can be replayed, and never sampled ones.
+    settings = {"score": "greedy", "action_masks": False}
+    result = longstride.train(env, learner=learner, durations=4, steps=1200, settings=settings)
     agent, plain = longstride.load_agent(result), gym.make(env)
     assert result.decisions < 0.9 * result.env_steps
-    seed, recorded = open_run(result.folder).records[0].measures.deployed_episodes[0]
-    (observation, _), state, total, ends = plain.reset(seed=seed), None, 0, ()
-    while not any(ends):
-        action, state = agent.predict(observation, state, deterministic=True)
-        observation, reward, *ends, _ = plain.step(action)
-        total += reward
-    assert total == pytest.approx(recorded, rel=1e-4) or not agent.deterministic
+    assert agent.deterministic
+    episodes = open_run(result.folder).records[0].measures.deployed_episodes
+    recorded = {seed: total for seed, total in episodes if seed is not None}
+    assert any(recorded.values())  # Returns of 0 would match whatever the agent did.
+    for seed, expected in recorded.items():
+        (observation, _), state, total, ends = plain.reset(seed=seed), None, 0, ()
+        while not any(ends):
+            action, state = agent.predict(observation, state)
+            observation, reward, *ends, _ = plain.step(action)
+            total += reward
+        assert total == pytest.approx(expected, rel=1e-4)
 
 
 def test_durations_reach_a_goal_that_single_steps_do_not_and_the_report_shows_them():
