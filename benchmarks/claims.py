@@ -18,7 +18,7 @@ import numpy as np
 from scipy import stats
 
 import longstride
-from longstride.experiments.behavior.result import last_played
+from longstride.experiments.behavior.result import last_epoch_records
 from longstride.runtime.episodes import TRACES
 from longstride.runtime.folder import open_run
 from longstride.stats.behavior import AnalysisSettings, analyse
@@ -61,7 +61,7 @@ def collect(runs: Path) -> None:
 def behavior_of(folder: Path) -> dict:
     """Return the verdicts of a behaviour study, and each game's analyses of its last policy."""
     run, games = open_run(folder), defaultdict(dict)
-    for (policy, game), record in last_played(run.records).items():
+    for (policy, game), record in last_epoch_records(run.records).items():
         traces = load_traces(run.folder.read(f"{record.key}.{TRACES}"))
         analyses = analyse(traces, AnalysisSettings())
         games[game][policy] = {name: getattr(analyses, name).mean for name in ANALYSES}

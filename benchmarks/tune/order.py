@@ -16,7 +16,7 @@ from pathlib import Path
 import tomli_w
 
 from benchmarks.tune.table import recorded
-from longstride.runtime.record import SOONER_OR_HIGHER, Labels, Measures, Record
+from longstride.runtime.record import AUC_AND_FINAL, Labels, Measures, Record
 from longstride.studies.settings import DEFAULT_BUDGET
 from longstride.tuning.halving import RULE, Rule, promoted, ranking
 from longstride.tuning.portfolio import BRACKETS, portfolio
@@ -38,7 +38,7 @@ def standing_after(row: dict, points: int) -> tuple[float, float]:
     curve = row["curve"][1 : points + 1]  # The first value is the untrained return.
     measures = Measures(score=curve[-1], curve=curve, training_curve=row["in_training"][:points])
     record = Record("", Labels("race"), reused=False, measures=measures)
-    return Contender(Recipe(""), "plain", n_runs=1, records=[record]).standing(SOONER_OR_HIGHER)
+    return Contender(Recipe(""), "plain", n_runs=1, records=[record]).standing(AUC_AND_FINAL)
 
 
 def table() -> dict[str, dict[str, dict]]:

@@ -16,7 +16,7 @@ import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from longstride.dispatch import conduct, plan_of
+from longstride.dispatch import plan_of, run_plan
 from longstride.envs.catalog import EnvLike
 from longstride.errors import exit_as_error
 from longstride.experiments.behavior.result import BehaviorResult
@@ -160,7 +160,7 @@ def _perform(model: type[Study], **values: Any) -> Any:
     """
     study, options = checked(model, values, "argument")
     with only_own_code(values, trust=options.trust):
-        return conduct(plan_of(study, options), options)
+        return run_plan(plan_of(study, options), options)
 
 
 def _perform_unstored(model: type[Study], **values: Any) -> Any:
@@ -171,7 +171,7 @@ def _perform_unstored(model: type[Study], **values: Any) -> Any:
         return _perform(model, **values)
     with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:
         study, options = checked(model, values | {"out": scratch}, "argument")
-        result = conduct(plan_of(study, options), options, report=False)
+        result = run_plan(plan_of(study, options), options, report=False)
     return dataclasses.replace(result, folder=None)
 
 

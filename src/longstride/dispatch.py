@@ -26,7 +26,7 @@ from longstride.experiments.search import study as search
 from longstride.report.frame import write_all
 from longstride.report.page import Page, Section
 from longstride.runtime.devices import require_torch_for
-from longstride.runtime.folder import HEADER, Run, RunFolder, open_run
+from longstride.runtime.folder import HEADER, RunFolder, StoredStudy, open_run
 from longstride.studies.launch import carry_out
 from longstride.studies.plan import Plan
 from longstride.studies.result import AdvisedResult, Result
@@ -44,8 +44,8 @@ class StudyKind(NamedTuple):
     """The three functions that implement one kind of study."""
 
     plan: Callable[[Any, Options], Plan]  # checks the study, and says which trials it needs
-    read: Callable[[Run], Any]  # computes the result from the run folder alone
-    page: Callable[[Any, Run], Page]  # builds the report from the result and the run folder
+    read: Callable[[StoredStudy], Any]  # computes the result from the run folder alone
+    page: Callable[[Any, StoredStudy], Page]  # builds the report from the result and the run folder
 
 
 _KINDS = {
@@ -72,7 +72,7 @@ def plan_of(study: Study, options: Options) -> Plan:
     return plan if filled is study else dataclasses.replace(plan, study=study)
 
 
-def conduct(plan: Plan, options: Options, *, report: bool = True) -> Any:
+def run_plan(plan: Plan, options: Options, *, report: bool = True) -> Any:
     """Run a plan's trials and return the study's result.
 
     The result's warnings are logged, and the report is written unless `report` is false.
@@ -119,7 +119,7 @@ def write_report(result: Result) -> None:
         write_all(run, result.gain_rows(), lambda: page_of(result, run))
 
 
-def page_of(result: Any, run: Run) -> Page:
+def page_of(result: Any, run: StoredStudy) -> Page:
     """Return the content of a result's report, as its kind of study builds it."""
     page = _stages_page if run.header.kind == "stages" else _KINDS[run.header.kind].page
     return page(result, run)
@@ -149,7 +149,7 @@ class StagesResult(Result):
         return [*lines, self.sentence()]
 
 
-def _read_stages(run: Run) -> StagesResult:
+def _read_stages(run: StoredStudy) -> StagesResult:
     """Read the result of a study file with stages: load each begun part, and add up their
     counts.
     """
@@ -179,7 +179,7 @@ def _read_stages(run: Run) -> StagesResult:
     )
 
 
-def _stages_page(result: StagesResult, run: Run) -> Page:
+def _stages_page(result: StagesResult, run: StoredStudy) -> Page:
     """Build the overview page of a study file, with a summary of each part and a link to its
     report.
 

@@ -66,7 +66,7 @@ def exit_as_error() -> Iterator[None]:
         ) from error
 
 
-def fold(name: str) -> str:
+def normalize_name(name: str) -> str:
     """Return a name in lower case, without spaces or punctuation, for comparing names loosely.
 
     `Ms. Pac-Man` and `ms_pacman` both become `mspacman`.
@@ -80,9 +80,9 @@ def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
     The message suggests the closest of the `valid` names, and lists them all if there are few.
     """
     names = list(dict.fromkeys(valid))
-    folded = {fold(each): each for each in names}
+    folded = {normalize_name(each): each for each in names}
     message = f"Unknown {what}: {name!r}."
-    if nearest := difflib.get_close_matches(fold(str(name)), folded, n=1):
+    if nearest := difflib.get_close_matches(normalize_name(str(name)), folded, n=1):
         message += f" Did you mean {folded[nearest[0]]}?"
     if 0 < len(names) <= 40:
         message += f" Choose from: {', '.join(names)}."
@@ -96,7 +96,7 @@ def choose(what: str, name: str, valid: Iterable[str]) -> str:
     """
     names = list(valid)
     for each in names:
-        if fold(each) == fold(name):
+        if normalize_name(each) == normalize_name(name):
             return each
     raise unknown(what, name, names)
 

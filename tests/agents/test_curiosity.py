@@ -73,7 +73,7 @@ def test_the_bonus_and_the_loss_are_the_papers_on_the_true_next_observations(uni
 @pytest.mark.parametrize(("ending", "is_paid"), [("terminated", False), ("truncated", True)])
 def test_a_missing_frame_earns_no_bonus(ending, is_paid):
     made = config_of(lambda: Script([0], ending), "curiosity")
-    layout = dataclasses.replace(made.env.layout, sees_ending=False)
+    layout = dataclasses.replace(made.env.layout, has_terminal_observation=False)
     made = dataclasses.replace(made, env=dataclasses.replace(made.env, layout=layout))
     with build(made, (), 0) as (config, learner), config.open([0]) as envs:
         assert learner.bonuses_and_loss(learner.collect(envs, new_log(config)))[0].any() == is_paid

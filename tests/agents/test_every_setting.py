@@ -11,7 +11,7 @@ from helpers import planned, varied
 
 import longstride
 from longstride.envs.catalog import resolve
-from longstride.exploration.settings import ExplorerSettings, idle_facets
+from longstride.exploration.settings import ExplorerSettings, idle_explorer_settings
 from longstride.learners import LEARNERS, idle_settings
 from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
@@ -177,7 +177,9 @@ def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
         except longstride.InputError:
             refused.add(name)
             return True
-        is_named = f":{name} has no" in str(idle_facets(explorer, given, has_discounts=True))
+        is_named = f":{name} has no" in str(
+            idle_explorer_settings(explorer, given, has_discounts=True)
+        )
         return is_named or outcome(changed) != before
 
     before = outcome(make(base))

@@ -18,7 +18,7 @@ from toys import Dial, Pictures
 
 import longstride
 from longstride.agents import sac
-from longstride.agents.replay import Replayed
+from longstride.agents.replay import ReplayBatch
 from longstride.runtime.training import new_trainer
 from longstride.runtime.trial import Workspace
 
@@ -51,7 +51,7 @@ def random_batch(config, learner, seen):
     actions[:, -1] = rng.integers(n_durations, size=N)
     discounts = np.float32(0.9 * (rng.random(N) < 0.7))
     rewards = rng.standard_normal(N, np.float32)
-    return Replayed(seen, actions, rewards, discounts, seen[::-1].copy(), np.ones((N, 0), bool))
+    return ReplayBatch(seen, actions, rewards, discounts, seen[::-1].copy(), np.ones((N, 0), bool))
 
 
 def reference_losses(exact, batch, noise, temperature, entropy_weights, prior):
@@ -150,7 +150,7 @@ def test_updates_are_stable_baselines3s(engine, monkeypatch):
             parameter.data.copy_(torch.tensor(ours))
         batch = random_batch(config, learner, envs.observations)
         noise = copy.deepcopy(learner.rng).standard_normal((5, 2, N, 2), np.float32)
-        diagnostics = learner.update(Replayed(*(np.concatenate([c] * 5) for c in batch)), 3e-3)
+        diagnostics = learner.update(ReplayBatch(*(np.concatenate([c] * 5) for c in batch)), 3e-3)
 
     draws = iter(torch.tensor(noise).flip(1).flatten(0, 1))  # SB3 draws the present action first.
     monkeypatch.setattr(Normal, "rsample", lambda self: self.loc + self.scale * next(draws))

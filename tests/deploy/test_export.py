@@ -24,7 +24,7 @@ from longstride.cli.main import app
 from longstride.envs.actions import as_mask, mask_in
 from longstride.envs.own_statistics import own_statistics
 from longstride.exporting import model
-from longstride.exporting.notes import left_outside
+from longstride.exporting.notes import omission_notes
 from longstride.exporting.observations import observed_parts
 from longstride.runtime.folder import open_run
 
@@ -298,7 +298,7 @@ def test_wrappers_are_named_and_their_statistics_are_in_the_metadata(warned):
 
 def test_an_emulators_preprocessing_and_a_lower_precision_are_named():
     config = config_of("Pong", env_args={"screen_size": 42}, precision="bfloat16")
-    frames, precision = left_outside(config.env.describe(), config, {})
+    frames, precision = omission_notes(config.env.describe(), config, {})
     assert "make_env('Pong'" in frames and "screen_size=42" in frames
     assert "bfloat16" in precision
 

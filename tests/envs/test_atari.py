@@ -4,7 +4,7 @@ import pytest
 from longstride import InputError
 from longstride.envs.batch import LIFE_LOST, TERMINATED, TRUNCATED
 from longstride.envs.catalog import resolve
-from longstride.macros.execution import Choices, Executor, choices_of
+from longstride.macros.execution import DiscreteStrides, Executor, choices_of
 
 FIRST, NOOP = np.array([0]), np.array([0])
 
@@ -32,7 +32,7 @@ def test_an_unknown_game_gets_the_nearest():
 def test_a_macro_advances_the_stack_by_its_primitive_steps_and_frames_are_skipped_once():
     env = resolve("ALE/Seaquest-v5")
     by_macro, by_step = (
-        Executor(env.open([7]), Choices(choices_of(18, [(2, 3, 3)]))) for _ in range(2)
+        Executor(env.open([7]), DiscreteStrides(choices_of(18, [(2, 3, 3)]))) for _ in range(2)
     )
     for playing in (by_macro, by_step):
         for _ in range(60):
@@ -58,7 +58,7 @@ def test_breakout_runs_through_its_lives_without_the_agent_ever_firing():
 
 def test_a_game_is_one_episode_of_raw_points_though_each_life_ends_learning():
     playing = Executor(
-        resolve("MsPacman").open([0]), Choices(choices_of(9, [(3,) * 5])), clip_rewards=True
+        resolve("MsPacman").open([0]), DiscreteStrides(choices_of(9, [(3,) * 5])), clip_rewards=True
     )
     steps = [playing.step(np.array([9]))]
     while not steps[-1].episodes:

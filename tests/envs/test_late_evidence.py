@@ -34,7 +34,13 @@ class Clock(gym.Env):
 
 
 def findings(env):
-    return env.episode_steps, env.usual_reward, env.lacks_time_limit, env.outcomes, env.layout
+    return (
+        env.episode_steps,
+        env.mean_absolute_reward,
+        env.lacks_time_limit,
+        env.outcomes,
+        env.layout,
+    )
 
 
 def test_the_first_steps_depend_on_neither_the_clock_nor_the_checks(monkeypatch):

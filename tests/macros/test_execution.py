@@ -6,7 +6,7 @@ from toys import Script
 
 import longstride
 from longstride.envs.gymnasium_batch import GymnasiumBatch
-from longstride.macros.execution import Choices, Executor, choices_of
+from longstride.macros.execution import DiscreteStrides, Executor, choices_of
 
 MACRO = np.array([3])
 
@@ -14,7 +14,7 @@ MACRO = np.array([3])
 def executor(macro, rewards, ending="terminated", **options):
     return Executor(
         GymnasiumBatch(lambda: Script(rewards, ending), [0]),
-        Choices(choices_of(3, [macro])),
+        DiscreteStrides(choices_of(3, [macro])),
         **options,
     )
 
@@ -55,7 +55,7 @@ def test_the_step_rule_counts_the_steps_really_taken():
 def test_the_wrapper_and_the_executor_agree(macros, scripts, ending, seed):
     envs = iter([Script(script, ending) for script in scripts])
     batch = GymnasiumBatch(lambda: next(envs), list(range(len(scripts))))
-    playing = Executor(batch, Choices(choices_of(3, macros)), gamma=0.5, discount="step")
+    playing = Executor(batch, DiscreteStrides(choices_of(3, macros)), gamma=0.5, discount="step")
     wrapped = [longstride.MacroActions(Script(each, ending), macros, gamma=0.5) for each in scripts]
     for env in wrapped:
         env.reset()

@@ -5,7 +5,7 @@ from toys import Strict, StrictByMethod
 
 import longstride
 from longstride.envs.gymnasium_batch import GymnasiumBatch
-from longstride.macros.execution import Choices, Executor, choices_of
+from longstride.macros.execution import DiscreteStrides, Executor, choices_of
 
 MACROS = ((2, 2, 1), (0, 1))
 
@@ -13,7 +13,9 @@ MACROS = ((2, 2, 1), (0, 1))
 @pytest.mark.parametrize("make", [Strict, StrictByMethod])
 def test_a_macro_is_allowed_with_its_first_action_and_stops_before_a_forbidden_one(make):
     wrapped = longstride.MacroActions(make(), MACROS)
-    playing = Executor(GymnasiumBatch(make, [5]), Choices(choices_of(3, MACROS)), action_masks=True)
+    playing = Executor(
+        GymnasiumBatch(make, [5]), DiscreteStrides(choices_of(3, MACROS)), action_masks=True
+    )
     forbidden, info = wrapped.reset(seed=5)
     cut_short = 0
     for _ in range(50):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from longstride import InputError
-from longstride.stats.step_file import Group
+from longstride.stats.step_file import EpisodeGroup
 from longstride.stats.traces import read_trace_file
 
 CLEAN = """policy,episode,mode,action,reward
@@ -39,13 +39,15 @@ SPELLINGS = {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_files_as_people_save_them(spelling):
     expected = ([False, True, False], [0, 1, 0], [0, 1.5, -2], [2, 1])
-    np.testing.assert_equal(read(SPELLINGS[spelling]), {Group("mine", "traces", 1): expected})
+    np.testing.assert_equal(
+        read(SPELLINGS[spelling]), {EpisodeGroup("mine", "traces", 1): expected}
+    )
 
 
 def test_environments_and_epochs_are_kept_apart():
     rows = [f"{env},{epoch},{ROWS[0]}" for env in "ab" for epoch in (2, 10)]
     groups = read("\n".join([f"env,epoch,{HEADER}", *rows]))
-    assert list(groups) == [Group("mine", env, epoch) for env in "ab" for epoch in (2, 10)]
+    assert list(groups) == [EpisodeGroup("mine", env, epoch) for env in "ab" for epoch in (2, 10)]
 
 
 @pytest.mark.parametrize(

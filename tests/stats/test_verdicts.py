@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from longstride.stats.curves import diagnose
+from longstride.stats.curves import diagnose_run_length
 from longstride.stats.intervals import mean_interval
 from longstride.stats.verdicts import Gain, gain, holm_verdicts, verdict
 
@@ -98,4 +98,6 @@ def test_holm_steps_down_and_stops_at_its_first_failure():
 )
 def test_run_length(learnt_by, finding):
     noise = np.random.default_rng(0).normal(0, 0.01, (2, 5, 100))
-    assert diagnose((np.minimum(np.arange(100) / learnt_by, 1) + noise).tolist()) == finding
+    assert (
+        diagnose_run_length((np.minimum(np.arange(100) / learnt_by, 1) + noise).tolist()) == finding
+    )

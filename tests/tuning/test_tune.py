@@ -11,7 +11,7 @@ from toys import Dial, Match, Script
 import longstride
 from longstride.inputs import parse_seconds
 from longstride.runtime.folder import open_run
-from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, with_role
+from longstride.runtime.record import AUC_AND_FINAL, Decisions, with_role
 from longstride.runtime.trial import Workspace
 from longstride.studies.clock import Clock
 from longstride.studies.confirmation import ROLES
@@ -326,7 +326,7 @@ def test_a_winner_that_explores_otherwise_must_win_by_its_greedy_return(
 ):
     decisions = Decisions(variant=variant, learner=learner, baseline_learner="q")
     assert is_judged_by_greedy(decisions, "auc") == by_greedy
-    assert not is_judged_by_greedy(decisions, SOONER_OR_HIGHER)
+    assert not is_judged_by_greedy(decisions, AUC_AND_FINAL)
 
 
 def test_the_command_for_more_seeds_has_the_time_that_they_need():

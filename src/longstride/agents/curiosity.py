@@ -104,7 +104,9 @@ class Curiosity(A2C):
         losses = torch.lerp(inverse_losses, errors, self.settings.beta)
         # Some environments give no frame after a termination. Such a step has no loss or bonus.
         has_next_frame = (
-            ~rollout.ends | (rollout.discounts > 0) | self.config.env.layout.sees_ending
+            ~rollout.ends
+            | (rollout.discounts > 0)
+            | self.config.env.layout.has_terminal_observation
         )
         n_counted = max(1, int(has_next_frame.sum()))
         weights = to_device(has_next_frame.ravel().astype(np.float32) / n_counted)

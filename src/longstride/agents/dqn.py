@@ -14,7 +14,7 @@ from longstride.agents.compiled import compiled, compiled_update
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.off_policy import greedy
 from longstride.agents.policy import QPolicy
-from longstride.agents.replay import Replayed
+from longstride.agents.replay import ReplayBatch
 from longstride.agents.replay_learner import ReplayLearner, load_target, target_state
 from longstride.agents.settings import DQNSettings
 from longstride.agents.trainer import Arrays, RunConfig
@@ -49,7 +49,7 @@ class DQN(ReplayLearner[DQNSettings]):
         if steps // interval > earlier_steps // interval:
             self.copy_to_target()
 
-    def update(self, batches: Replayed, rate: float) -> dict[str, float]:
+    def update(self, batches: ReplayBatch, rate: float) -> dict[str, float]:
         loss, q_value = gradient_steps(
             self.network,
             self.target,

@@ -24,7 +24,7 @@ Watch = Callable[[Any, np.ndarray], None]
 
 
 @dataclasses.dataclass
-class Playthrough:
+class EpisodeRecord:
     """The record of one evaluation episode. Each list has an entry for each decision."""
 
     # The seed of the reset. It is None where the episode follows another in the same environment.
@@ -54,7 +54,7 @@ def play_episodes(
     watch: Watch | None = None,
     render: bool = False,
     stream: int = 0,
-) -> list[Playthrough]:
+) -> list[EpisodeRecord]:
     """Play `count` episodes with a policy, on seeds that training never uses, and return them.
 
     Each environment plays a fixed quota of episodes, since taking the first to finish would favour
@@ -87,7 +87,7 @@ def play_episodes(
     rng = generator(config.seed, "evaluation", stream)
     switching = new_explorer(explorer, n_envs, config, rng) if explorer else None
     seeds = env_seeds(config.seed, n_envs, evaluation=True, start=stream)
-    by_env = [[Playthrough(seed)] for seed in seeds]
+    by_env = [[EpisodeRecord(seed)] for seed in seeds]
     raw, actions = config.settings.raw_observations, config.strides.blank(n_envs)
     values, exploring = np.zeros(n_envs), np.zeros(n_envs, dtype=bool)
     memory = policy.blank_memory(n_envs)
@@ -120,7 +120,7 @@ def play_episodes(
                     records[-1].add(*decision)
             for ended in step.episodes:
                 by_env[ended.member][-1].terminated = ended.terminated
-                by_env[ended.member].append(Playthrough())
+                by_env[ended.member].append(EpisodeRecord())
                 quotas[ended.member] -= 1
     return [by_env[i % n_envs][i // n_envs] for i in range(count)]
 

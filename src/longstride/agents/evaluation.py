@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from longstride.agents.episodes import Playthrough, Watch, play_episodes
+from longstride.agents.episodes import EpisodeRecord, Watch, play_episodes
 from longstride.agents.log import CURVE_POINTS, RunLog
 from longstride.agents.trainer import RunConfig, Trainer, load_weights
 from longstride.envs.environment import Environment
@@ -36,7 +36,7 @@ _IMPROVEMENT_SHARE = 0.25  # With strides, that improvement must be this share o
 _ATARI_PATIENCE = 1000  # the fewest primitive steps without a reward that cut an Atari episode
 
 
-def moments_to_keep(config: RunConfig) -> list[int]:
+def snapshot_steps(config: RunConfig) -> list[int]:
     """Return the training steps at which to save the weights, so as to evaluate them afterwards.
 
     The untrained weights, at step 0, are always saved. Where episodes are too long to play one at
@@ -76,7 +76,7 @@ def evaluation_measures(
 
     # The episodes that choose between the likeliest action and sampling are not the reported ones.
     longest = log.longest_episode or log.env_steps
-    greedy_episodes: list[Playthrough] = []
+    greedy_episodes: list[EpisodeRecord] = []
     if trainer.policy.is_stochastic and config.settings.score != "greedy":
         greedy_episodes = evaluator.play(
             _affordable(_CHOICE_BUDGET * stop, longest, 3, 16), _CHOOSING, False
@@ -160,7 +160,7 @@ class _Evaluator:
         if config.env.family == "atari":  # An agent that never fires would stand still for hours.
             self._patience = max(_ATARI_PATIENCE, 3 * longest)
 
-    def play(self, count: int, stream: int, samples: bool) -> list[Playthrough]:
+    def play(self, count: int, stream: int, samples: bool) -> list[EpisodeRecord]:
         """Play and return `count` episodes, by sampling or else by the likeliest action.
 
         Where Longstride imposed the time limit and episodes reach it, this checks once whether the
@@ -207,7 +207,9 @@ class _Evaluator:
             )
         return None
 
-    def _play(self, env: Environment, count: int, stream: int, samples: bool) -> list[Playthrough]:
+    def _play(
+        self, env: Environment, count: int, stream: int, samples: bool
+    ) -> list[EpisodeRecord]:
         episodes = play_episodes(
             dataclasses.replace(self._config, env=env),
             self._trainer.policy,
@@ -252,7 +254,7 @@ def must_sample(greedy_returns: Sequence[float], log: RunLog, has_strides: bool)
     return is_clear and is_real and (not has_strides or improvement >= _IMPROVEMENT_SHARE * lead)
 
 
-def _returns(episodes: Sequence[Playthrough], steps: float = math.inf) -> list[float]:
+def _returns(episodes: Sequence[EpisodeRecord], steps: float = math.inf) -> list[float]:
     """Return each episode's sum of rewards, up to the decision that reaches `steps` steps."""
     returns = []
     for each in episodes:

@@ -11,7 +11,7 @@ from longstride.agents.trainer import Arrays, RunConfig
 from longstride.macros.execution import Transition
 
 
-class Replayed(NamedTuple):
+class ReplayBatch(NamedTuple):
     """Transitions from a replay buffer, each with its own discount.
 
     The Bellman target of each is `reward + discount * value(next observation)`.
@@ -51,7 +51,7 @@ class Replay:
             actions = np.empty((capacity, config.n_dimensions + 1), np.float32)
         else:
             actions = np.empty(capacity, np.int64)
-        self._columns = Replayed(
+        self._columns = ReplayBatch(
             observations=np.empty((capacity, *shape), dtype),
             actions=actions,
             rewards=np.empty(capacity, np.float32),
@@ -87,7 +87,7 @@ class Replay:
         self._ends[rows] = step.ends
         self._added += len(actions)
 
-    def take(self, rows: np.ndarray) -> Replayed:
+    def take(self, rows: np.ndarray) -> ReplayBatch:
         """Return the transitions that start at these rows, each of up to `n_step` decisions."""
         stored = self._columns
         rewards, discounts, last_rows = n_step_returns(
@@ -99,7 +99,7 @@ class Replay:
             self._n_envs,
             self._added,
         )
-        return Replayed(
+        return ReplayBatch(
             self._unpacked(stored.observations.take(rows, axis=0)),
             stored.actions.take(rows, axis=0),
             rewards,
@@ -117,7 +117,7 @@ class Replay:
         count = len(self)
         is_newest = (self._added - 1 - np.arange(count)) % self._capacity < self._n_envs
         ends = self._ends[:count] | is_newest  # A resumed run starts new episodes.
-        filled = Replayed._make(column[:count] for column in self._columns)
+        filled = ReplayBatch._make(column[:count] for column in self._columns)
         filled = filled._replace(
             observations=self._unpacked(filled.observations),
             next_observations=self._unpacked(filled.next_observations[ends]),
@@ -127,11 +127,11 @@ class Replay:
 
     def load(self, arrays: Arrays) -> None:
         """Fill an empty buffer from the arrays of `state`, keeping the newest rows that fit."""
-        saved = Replayed._make(arrays[f"replay.{name}"] for name in Replayed._fields)
+        saved = ReplayBatch._make(arrays[f"replay.{name}"] for name in ReplayBatch._fields)
         ends = arrays["replay.ends"]
         oldest_first = np.roll(np.arange(len(ends)), -arrays["replay.oldest"][0])
         rows = oldest_first[-self._capacity :]
-        filled = Replayed._make(column[: len(rows)] for column in self._columns)
+        filled = ReplayBatch._make(column[: len(rows)] for column in self._columns)
         filled.observations[:] = self._restored(saved.observations[rows])
         filled.next_observations[: -self._n_envs] = filled.observations[self._n_envs :]
         # The k-th saved next observation belongs to the k-th row that ends an episode.

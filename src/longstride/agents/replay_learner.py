@@ -15,7 +15,7 @@ from longstride.agents.normalization import Normalizer
 from longstride.agents.off_policy import experiences
 from longstride.agents.pace import Pace
 from longstride.agents.policy import Policy
-from longstride.agents.replay import Replay, Replayed
+from longstride.agents.replay import Replay, ReplayBatch
 from longstride.agents.settings import ReplaySettings
 from longstride.agents.trainer import Arrays, RunConfig
 from longstride.seeds import generator
@@ -46,7 +46,7 @@ class ReplayLearner(abc.ABC, Generic[S]):
         """
 
     @abc.abstractmethod
-    def update(self, batches: Replayed, rate: float) -> dict[str, float]:
+    def update(self, batches: ReplayBatch, rate: float) -> dict[str, float]:
         """Take a gradient step on each minibatch in turn, and return the last one's diagnostics.
 
         `batches` holds the minibatches one after another, and `rate` is the learning rate.
@@ -111,12 +111,12 @@ class ReplayLearner(abc.ABC, Generic[S]):
             log.record_diagnostics(self.update(batches, settings.rate_at(log.progress)))
         log.record_gradient_steps(count)
 
-    def normalized(self, raw: Replayed) -> Replayed:
+    def normalized(self, raw: ReplayBatch) -> ReplayBatch:
         """Return transitions with their observations and rewards normalised for the network.
 
         The replay buffer keeps raw values, so that every minibatch gets the latest statistics.
         """
-        return Replayed(
+        return ReplayBatch(
             self.normalizer.standardized(raw.observations),
             raw.actions,
             self.normalizer.rewards(raw.rewards),

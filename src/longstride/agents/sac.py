@@ -26,7 +26,7 @@ from longstride.agents.architecture import Architecture, Head
 from longstride.agents.compiled import compiled, compiled_update
 from longstride.agents.engine import Network, new_network, refuse_if_diverged
 from longstride.agents.policy import Policy, Prediction
-from longstride.agents.replay import Replayed
+from longstride.agents.replay import ReplayBatch
 from longstride.agents.replay_learner import ReplayLearner, load_target, target_state
 from longstride.agents.settings import ADAM_BETAS, SACSettings
 from longstride.agents.trainer import Arrays, RunConfig
@@ -136,7 +136,7 @@ class SAC(ReplayLearner[SACSettings]):
             stored[:, -1] = np.searchsorted(self._durations, self._timed.durations(actions))
         return stored
 
-    def update(self, batches: Replayed, rate: float) -> dict[str, float]:
+    def update(self, batches: ReplayBatch, rate: float) -> dict[str, float]:
         size = self.settings.batch_size
         shape = len(batches.rewards) // size, 2, size, len(self._scale.centre)
         loss, q_value, entropy = gradient_steps(
@@ -232,7 +232,7 @@ def gradient_steps(
     critics: Network,
     targets: Network,
     temperature: np.ndarray,
-    batches: Replayed,
+    batches: ReplayBatch,
     noise: np.ndarray,
     constants: Constants,
     rate: float,
@@ -336,7 +336,7 @@ def soft_values(
 
 @compiled
 def _critic_loss(
-    q_values: np.ndarray, next_values: np.ndarray, batches: Replayed, start: int
+    q_values: np.ndarray, next_values: np.ndarray, batches: ReplayBatch, start: int
 ) -> tuple[np.ndarray, float, float]:
     """Return the critic loss's gradient with respect to the Q-values, the loss, and the mean Q.
 

@@ -192,10 +192,10 @@ class NetworkSettings(OurSettings):
     def defaults_for(cls, env: Environment) -> dict[str, Any]:
         defaults = super().defaults_for(env)
         if side := env.layout.image_side:
-            may_hold_codes = env.layout.dtype == "uint8" and env.layout.has_amounts
+            may_hold_codes = env.layout.dtype == "uint8" and env.layout.needs_standardizing
             return {"network": network_for(side), "normalize": may_hold_codes} | defaults
         if env.maker is not None:
-            return {"normalize": env.layout.has_amounts} | defaults
+            return {"normalize": env.layout.needs_standardizing} | defaults
         return defaults
 
     @property

@@ -23,10 +23,10 @@ from longstride.exploration.novelty import EpisodicNovelty
 from longstride.exploration.settings import ExplorerSettings
 from longstride.macros.durations import durations_up_to
 from longstride.macros.execution import (
-    Choices,
-    Combinations,
+    BoxStrides,
+    DiscreteStrides,
     Executor,
-    Repeats,
+    MultiStrides,
     Strides,
     choices_of,
 )
@@ -60,7 +60,7 @@ class RunConfig(Generic[S]):
     seed: int = 0
     threads: int = 1
     device: str = "cpu"
-    has_rivals: bool = True  # whether it is compared with other runs, and so must spend its budget
+    is_compared: bool = True  # whether it is compared with other runs, and so must spend its budget
 
     def __post_init__(self) -> None:
         if self.history is not None and has_large_images(self.env.layout):
@@ -120,9 +120,9 @@ class RunConfig(Generic[S]):
         For a Box of actions, the only categorical is over durations, if the agent picks those.
         """
         strides, durations = self.strides, self.variant.durations
-        if isinstance(strides, Combinations):
+        if isinstance(strides, MultiStrides):
             return strides.sizes
-        if isinstance(strides, Choices):
+        if isinstance(strides, DiscreteStrides):
             return np.array([len(self.choices)])
         return np.array([len(durations_up_to(durations))] if durations > 1 else [], np.int64)
 
@@ -172,10 +172,10 @@ class RunConfig(Generic[S]):
         """Return the object that translates the agent's decisions into primitive actions."""
         layout, variant = self.env.layout, self.variant
         if layout.box is not None:
-            return Repeats(layout.box, variant.repeat, variant.durations)
+            return BoxStrides(layout.box, variant.repeat, variant.durations)
         if layout.categoricals is not None:
-            return Combinations(layout.categoricals, variant.repeat, variant.durations)
-        return Choices(self.choices)
+            return MultiStrides(layout.categoricals, variant.repeat, variant.durations)
+        return DiscreteStrides(self.choices)
 
     @property
     def explorer(self) -> ExplorerSettings | None:

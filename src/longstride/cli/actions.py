@@ -21,14 +21,14 @@ from rich.table import Table
 from rich.text import Text
 
 from longstride.deploy.play import film_agent
-from longstride.dispatch import conduct, load, plan_of, write_report
+from longstride.dispatch import load, plan_of, run_plan, write_report
 from longstride.envs import atari
 from longstride.envs.registration import BUILT_IN
 from longstride.errors import exit_as_error, printable
 from longstride.exploration.settings import EXPLORERS
 from longstride.exporting.export import export_agent
 from longstride.learners import LEARNERS
-from longstride.report.wording import duration
+from longstride.report.wording import time_in_words
 from longstride.search.strategies import STRATEGIES
 from longstride.stages.files import built_in_studies, read_study
 from longstride.stages.run import check_study, run_study
@@ -77,7 +77,7 @@ def study_command(study: Study, options: Options, dry_run: bool) -> Summary:
         return _costs_summary(costs, staged.root)
     plan = plan_of(study, options)
     if not dry_run:
-        return _result_summary(conduct(plan, options))
+        return _result_summary(run_plan(plan, options))
     refuse_if_unable(plan, options)
     say(hints(plan, options))
     costs = {plan.name: estimate(plan, options.cores)}
@@ -206,8 +206,8 @@ def _costs_summary(costs: Mapping[str, Cost], folder: Path) -> Summary:
 
 def _cost_line(name: str, cost: Cost) -> str:
     return (
-        f"{name}: {cost.runs:,} runs and {cost.env_steps:,} steps. Roughly "
-        f"{duration(cost.estimated_seconds)} and "
+        f"{name}: {cost.runs:,} run{'s' * (cost.runs != 1)} and {cost.env_steps:,} steps. Roughly "
+        f"{time_in_words(cost.estimated_seconds)} and "
         f"{cost.estimated_memory_bytes / 2**30:,.1f} GiB of memory, "
         f"running {cost.workers} at a time on CPUs."
     )

@@ -18,7 +18,7 @@ from longstride.agents.policy import Policy
 from longstride.agents.trainer import RunConfig, load_weights
 from longstride.deploy.entry_wrappers import EntryWrappers, EpisodeState
 from longstride.deploy.observations import fits, refuse_faults, split_batch
-from longstride.envs.actions import as_mask, mask_in, members_of, observes_mask
+from longstride.envs.actions import actions_from_indices, as_mask, mask_in, observes_mask
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.codebook import CodebookActions
 from longstride.envs.observation_steps import (
@@ -351,7 +351,7 @@ class Agent:
             return categoricals.actions(primitive)[0]
         if self._layout.box is not None:
             return primitive
-        return members_of(self._wrapped_action_space, primitive)
+        return actions_from_indices(self._wrapped_action_space, primitive)
 
 
 def _rebuilt(parts: bytes) -> Agent:

@@ -15,8 +15,8 @@ from longstride.deploy.entry_wrappers import EntryWrappers
 from longstride.deploy.saved import (
     agent_trial,
     environment_as_trained,
+    environment_for_networks,
     is_deterministic,
-    known_environment,
     saved_policy,
 )
 from longstride.envs.actions import layers
@@ -24,7 +24,7 @@ from longstride.envs.environment import Environment
 from longstride.envs.own_statistics import frozen_statistics, own_statistics, with_shared_statistics
 from longstride.envs.preprocessing import Preprocessing, Wrapper
 from longstride.errors import InputError
-from longstride.runtime.folder import Run, open_run
+from longstride.runtime.folder import StoredStudy, open_run
 from longstride.runtime.stored import restore_config
 from longstride.runtime.training import WEIGHTS
 from longstride.trust import only_own_code
@@ -63,7 +63,7 @@ def load_agent(found: Any, *, env: Any = None, trust: bool = False) -> Agent:
     record = agent_trial(run)
     spec, envs = run.folder.trial(record.key).spec, _local_envs(env)
     with only_own_code(found, trust=trust):
-        config = config_to_play(spec, known_environment(run, spec))
+        config = config_to_play(spec, environment_for_networks(run, spec))
         wrappers = _entry_wrappers(run, spec["env"], envs)
     with saved_policy(run, record, config) as policy, frozen_statistics():
         agent = Agent(
@@ -87,7 +87,7 @@ def load_agent(found: Any, *, env: Any = None, trust: bool = False) -> Agent:
     return agent
 
 
-def run_of(found: Any, caller: str) -> Run:
+def run_of(found: Any, caller: str) -> StoredStudy:
     """Open the run folder that `found` stands for, which is a study's result or a path.
 
     `caller` is the name of the public function, for the error message.
@@ -141,7 +141,7 @@ def _give_statistics(envs: list[gym.Env]) -> bool:
 
 
 def _entry_wrappers(
-    run: Run, stored: Mapping[str, Any], envs: list[gym.Env]
+    run: StoredStudy, stored: Mapping[str, Any], envs: list[gym.Env]
 ) -> EntryWrappers | None:
     """Return the wrappers that the agent must apply itself, or None if there are none.
 

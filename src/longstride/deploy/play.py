@@ -22,7 +22,7 @@ from longstride.learners import learner_kind, refuse_unless_explorable
 from longstride.macros.parsing import NO_MACRO
 from longstride.runtime.files import write_atomically
 from longstride.runtime.film import draw_off_screen, film_episode
-from longstride.runtime.folder import Run, open_run
+from longstride.runtime.folder import StoredStudy, open_run
 from longstride.runtime.record import Record
 from longstride.staleness import changed_inputs
 from longstride.trust import only_own_code
@@ -95,7 +95,7 @@ def film_agent(
     return Film(out, record.key, sum(episode.rewards), sum(episode.durations))
 
 
-def _pick_trial(run: Run, key: str | None) -> Record:
+def _pick_trial(run: StoredStudy, key: str | None) -> Record:
     """Return the trial with this key or, without a key, the default trial to film.
 
     The default is `tune`'s advised agent. In other studies it is the first trial with a macro, a

@@ -16,11 +16,11 @@ from longstride.agents.trainer import RunConfig, Trainer, load_weights
 from longstride.envs.catalog import EnvLike, resolve
 from longstride.envs.environment import Environment
 from longstride.envs.preprocessing import Preprocessing
-from longstride.envs.stored_spaces import hollow_environment
+from longstride.envs.stored_spaces import environment_from_spaces
 from longstride.envs.users import PreprocessingOptions
 from longstride.errors import InputError
 from longstride.learners import LEARNERS
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Labels, Record, with_role
 from longstride.runtime.training import WEIGHTS, new_trainer
 from longstride.runtime.trial import Workspace
@@ -28,7 +28,7 @@ from longstride.studies.settings import task_of
 from longstride.variant import origin_of
 
 
-def with_weights(run: Run) -> list[Record]:
+def with_weights(run: StoredStudy) -> list[Record]:
     """Return the finished trials whose weights are in the run folder. Raise if there are none."""
     folder = run.folder
     if parts := run.header.details.get("parts"):
@@ -49,7 +49,7 @@ def with_weights(run: Run) -> list[Record]:
     return saved
 
 
-def agent_trial(run: Run) -> Record:
+def agent_trial(run: StoredStudy) -> Record:
     """Return the trial whose weights are the agent of a `tune` or `train` run folder.
 
     An InputError is raised for other kinds of study, which have no single agent.
@@ -62,7 +62,7 @@ def agent_trial(run: Run) -> Record:
     return advised_trial(run) if run.header.kind == "tune" else with_weights(run)[-1]
 
 
-def advised_trial(run: Run) -> Record:
+def advised_trial(run: StoredStudy) -> Record:
     """Return the trial of the agent that `tune` advised when it last finished in this folder.
 
     The trial is named in `variant.json`, so it is found even while the study is being continued
@@ -83,7 +83,7 @@ def advised_trial(run: Run) -> Record:
     return max(candidates, key=lambda each: each.measures.score or 0)
 
 
-def known_environment(run: Run, spec: Mapping[str, Any]) -> Environment:
+def environment_for_networks(run: StoredStudy, spec: Mapping[str, Any]) -> Environment:
     """Return a description of a trial's environment that is enough to rebuild its networks.
 
     If the run folder stores the spaces, the result is made from them, can't be stepped, and needs
@@ -91,7 +91,7 @@ def known_environment(run: Run, spec: Mapping[str, Any]) -> Environment:
     """
     if stored := run.header.details.get("spaces"):
         preprocessing = Preprocessing.from_json(spec["env"].get("preparation"))
-        return hollow_environment(spec["env"]["name"], stored, preprocessing)
+        return environment_from_spaces(spec["env"]["name"], stored, preprocessing)
     return environment_as_trained(spec["env"])
 
 
@@ -121,7 +121,7 @@ def environment_as_trained(
 
 
 @contextlib.contextmanager
-def saved_trainer(run: Run, record: Record, config: RunConfig) -> Iterator[Trainer]:
+def saved_trainer(run: StoredStudy, record: Record, config: RunConfig) -> Iterator[Trainer]:
     """Open a trainer on the CPU with the trial's saved weights loaded, for a `with` block."""
     with new_trainer(config, Workspace("cpu")) as (_, trainer):
         load_weights(trainer, run.folder.read(f"{record.key}.{WEIGHTS}"))
@@ -129,7 +129,7 @@ def saved_trainer(run: Run, record: Record, config: RunConfig) -> Iterator[Train
 
 
 @contextlib.contextmanager
-def saved_policy(run: Run, record: Record, config: RunConfig) -> Iterator[Policy]:
+def saved_policy(run: StoredStudy, record: Record, config: RunConfig) -> Iterator[Policy]:
     """Open the trial's trained policy on the CPU, for a `with` block."""
     with saved_trainer(run, record, config) as trainer:
         yield trainer.policy

@@ -27,7 +27,7 @@ def discrete_actions(env: gym.Env) -> gym.spaces.Discrete:
     return env.action_space
 
 
-def members_of(space: gym.spaces.Discrete, indices: Any) -> Any:
+def actions_from_indices(space: gym.spaces.Discrete, indices: Any) -> Any:
     """Convert an index from 0, or an array of indices, to actions of a Discrete space.
 
     This adds the space's `start`, and casts to its dtype.

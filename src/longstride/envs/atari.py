@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from longstride.envs.batch import GAME_OVER, LIFE_LOST, TERMINATED, TRUNCATED, Batch, Layout
-from longstride.errors import fold
+from longstride.errors import normalize_name
 from longstride.inputs import Model, PositiveCount, Share
 
 FRAMES = 4  # the number of frames that an observation stacks
@@ -50,7 +50,10 @@ def find_game(name: str) -> str | None:
     An id's suffix, such as `NoFrameskip-v4`, is ignored, and so doesn't affect the preprocessing.
     """
     match = _GYMNASIUM_ID.fullmatch(name)
-    return next((game for game in games() if match and fold(game) == fold(match[1])), None)
+    return next(
+        (game for game in games() if match and normalize_name(game) == normalize_name(match[1])),
+        None,
+    )
 
 
 def layout_of(game: str, args: AtariArgs) -> Layout:

@@ -42,9 +42,13 @@ class Layout:
     dtype: str = "float32"  # "uint8" for pixels from 0 to 255, "float64" where float32 would round
     finite: bool = False  # Observations are discrete, so a tabular learner can be used.
     has_goal: bool = False  # An episode terminates only by reaching the goal.
-    sees_ending: bool = True  # False if a terminating step gives no new observation, as in Doom.
+    has_terminal_observation: bool = (
+        True  # False if a terminating step gives no new observation, as in Doom.
+    )
     has_masks: bool = False
-    has_amounts: bool = False  # Some observations have no known scale, unlike pixels and codes.
+    needs_standardizing: bool = (
+        False  # Some observations have no known scale, unlike pixels and codes.
+    )
     is_binary: bool = False  # The space declares that every number of an observation is 0 or 1.
     most_nonzero: int = 0  # the most non-zero features that an observation can have; 0 if unknown
     pictures: tuple[Picture, ...] = ()  # the images of a Dict

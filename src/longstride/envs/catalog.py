@@ -23,7 +23,7 @@ from longstride.envs.maze import maze
 from longstride.envs.registration import BUILT_IN, DOOMS, MAZES, TIME_LIMITS, gymnasium_id
 from longstride.envs.users import PreprocessingOptions
 from longstride.envs.worlds import World, WorldEnv
-from longstride.errors import InputError, fold, require_extra, unknown
+from longstride.errors import InputError, normalize_name, require_extra, unknown
 from longstride.inputs import Count, Model, PositiveCount, check
 from longstride.staleness import digest
 from longstride.trust import only_own_code
@@ -247,7 +247,11 @@ def as_gymnasium(env: Environment, render_mode: str | None = None) -> gym.Env:
 
 def _find_built_in(name: str) -> str | None:
     """Return the standard name of the small world or Doom task that `name` spells, or None."""
-    matches = (each for each in BUILT_IN if fold(name) in (fold(each), fold(gymnasium_id(each))))
+    matches = (
+        each
+        for each in BUILT_IN
+        if normalize_name(name) in (normalize_name(each), normalize_name(gymnasium_id(each)))
+    )
     return next(matches, None)
 
 

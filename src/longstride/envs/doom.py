@@ -30,7 +30,9 @@ class DoomArgs(Model):
 def layout_of(args: DoomArgs) -> Layout:
     """Return the actions and the observation shape of a Doom task with these arguments."""
     shape = (FRAMES, args.screen_size, args.screen_size)
-    return Layout(len(ACTIONS), ACTIONS, shape, "uint8", has_goal=True, sees_ending=False)
+    return Layout(
+        len(ACTIONS), ACTIONS, shape, "uint8", has_goal=True, has_terminal_observation=False
+    )
 
 
 def _start_engine(task: str, seed: int, *, colour: bool = False) -> Any:

@@ -56,7 +56,7 @@ class Environment:
     # where training starts, and doubles each time that it cuts an episode.
     evaluation_limit: int | None = None
     episode_steps: int = 0  # the longest random episode, or `time_limit` if no episode ended
-    usual_reward: float = 0.0  # the mean absolute reward of the first few steps
+    mean_absolute_reward: float = 0.0  # the mean absolute reward of the first few steps
     time_limit: int = 0  # the limit that the environment declares, or 0
     # The reason why no codebook fits the actions. If this is set, only a learner that acts in the
     # original action space can train.
@@ -154,7 +154,7 @@ class Environment:
         evaluation_limit = time_limit.evaluation_limit(run_steps, self.episode_steps)
         rule = f"{limit:,} steps in training, and at {evaluation_limit:,} in evaluation"
         if not self.episode_steps:
-            rule = f"{limit:,} steps, unless a longer look shows that they have an end"
+            rule = f"{limit:,} steps, unless a long random episode shows that they have an end"
         note = (
             f"{self.name} has no time limit that Longstride can see, so its episodes are cut at "
             f"{rule}. Give another as --env-arg max_episode_steps=N."
@@ -199,7 +199,7 @@ class Environment:
             self._with_max_episode_steps(self.evaluation_limit), evaluation_limit=None
         )
 
-    def handed_args(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+    def args_to_record(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the environment arguments to record with a result, so that its task can be remade.
 
         These are `self.args`, which include any fixed time limit that Longstride imposed. For an

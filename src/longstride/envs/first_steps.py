@@ -21,7 +21,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from longstride.envs.actions import discrete_actions, layers, mask_reader, members_of
+from longstride.envs.actions import actions_from_indices, discrete_actions, layers, mask_reader
 from longstride.envs.categoricals import Categoricals, argmax_of_each, is_multi_space
 from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.observations import ObservationPart, is_text, parts_of
@@ -51,7 +51,7 @@ class FirstSteps:
     has_masks: bool = False
     has_time_limit: bool = False  # whether a limit was declared or observed
     time_limit: int = 0  # the longest limit that the environment or a wrapper declares, or 0
-    usual_reward: float = 0.0  # the mean absolute reward of the first 16 steps
+    mean_absolute_reward: float = 0.0  # the mean absolute reward of the first 16 steps
     longest_episode: int = 0  # the length of the longest episode that ended, or 0
     # A warning for each part of the observation that went a little outside its bounds, by name.
     overshoots: dict[str, str] = field(default_factory=dict)
@@ -135,7 +135,7 @@ def take_first_steps(
             with _refusing_faults(checks):
                 _check_outcome(name, reward, terminated, truncated, info)
                 if count < _SAMPLED_STEPS:
-                    findings.usual_reward += abs(float(reward)) / _SAMPLED_STEPS
+                    findings.mean_absolute_reward += abs(float(reward)) / _SAMPLED_STEPS
             record(observation, reward, terminated, truncated, allowed)
         if count + 1 in DIGESTED_STEPS:
             findings.digests[count + 1] = digest.hexdigest()[:20]
@@ -222,7 +222,7 @@ def _random_action(
         return categoricals.actions(indices)[0], np.flatnonzero(mask)
     space = discrete_actions(env)
     allowed = _allowed(name, mask, int(space.n), checks)
-    return members_of(space, allowed[rng.integers(len(allowed))]), allowed
+    return actions_from_indices(space, allowed[rng.integers(len(allowed))]), allowed
 
 
 def _allowed(name: str, mask: np.ndarray | None, n_actions: int, checks: bool) -> np.ndarray:

@@ -8,12 +8,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.envs.actions import any_has_mask, layers, mask_in, mask_reader, members_of
+from longstride.envs.actions import actions_from_indices, any_has_mask, layers, mask_in, mask_reader
 from longstride.envs.batch import TERMINATED, TRUNCATED, Batch
 from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.observation_steps import with_plain_spaces
 from longstride.envs.observations import Encoding, encoding
-from longstride.envs.raw_rewards import tally_raw_rewards
+from longstride.envs.raw_rewards import raw_reward_reader
 
 
 def seed_spaces(env: gym.Env, seed: int) -> None:
@@ -55,7 +55,7 @@ class GymnasiumBatch(Batch):
         for member, seed in enumerate(seeds):
             seed_spaces(self.envs[member], seed)
             self._store(member, *self.envs[member].reset(seed=seed))
-        self._raw_reward_readers = list(filter(None, map(tally_raw_rewards, self.envs)))
+        self._raw_reward_readers = list(filter(None, map(raw_reward_reader, self.envs)))
         self._step_functions = [_without_order_check(env).step for env in self.envs]
         self._mask_readers = [mask_reader(env) for env in self.envs]
         self._has_masks = has_masks
@@ -142,7 +142,7 @@ def _discrete_actions(env: gym.Env) -> np.ndarray | None:
     """
     if not isinstance(space := env.action_space, gym.spaces.Discrete):
         return None
-    actions = members_of(space, np.arange(space.n))
+    actions = actions_from_indices(space, np.arange(space.n))
     is_plain = all(
         type(layer).__module__.startswith("gymnasium.") and not isinstance(layer, gym.ActionWrapper)
         for layer in layers(env)

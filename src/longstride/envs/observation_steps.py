@@ -96,7 +96,7 @@ def observation_steps_for(
         without_text=any(is_text(part.space) for part in parts),
         codes=codes,
         images=any(_is_unusual_image(part) for part in parts if part.name not in codes),
-        rescale=rescale and any(bounded(part.space).any() for part in parts),
+        rescale=rescale and any(dimensions_to_rescale(part.space).any() for part in parts),
     )
 
 
@@ -157,7 +157,7 @@ def observation_converter(env: gym.Env) -> Callable[[Any], Any]:
     return convert
 
 
-def bounded(space: spaces.Space) -> np.ndarray:
+def dimensions_to_rescale(space: spaces.Space) -> np.ndarray:
     """Return a boolean array that is true for each dimension that `--rescale` maps to -1..1.
 
     These are the dimensions of a float Box whose bounds are less than 2 apart, or between 32 and a
@@ -210,7 +210,7 @@ def preprocess_part(part: ObservationPart, observation_steps: ObservationSteps) 
             return _one_hot(space, observation_steps.codes[part.name])
         if observation_steps.images and picture_shape(space):
             return _picture(space)
-        if observation_steps.rescale and bounded(space).any():
+        if observation_steps.rescale and dimensions_to_rescale(space).any():
             return _rescaled(space)
     return _unchanged(space)
 
@@ -269,14 +269,14 @@ def _picture(space: spaces.Box) -> _Converter:
 
 def rescaling(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """Return the `middle` and `scale` with which `--rescale` maps x to (x - middle) * scale."""
-    changes = bounded(space)
+    changes = dimensions_to_rescale(space)
     low, high = np.where(changes, space.low, -1), np.where(changes, space.high, 1)
     return ((low + high) / 2).astype(space.dtype), (2 / (high - low)).astype(space.dtype)
 
 
 def _rescaled(space: spaces.Box) -> _Converter:
     """Return a converter that maps the badly scaled dimensions of a Box to -1..1."""
-    changes, (middle, scale) = bounded(space), rescaling(space)
+    changes, (middle, scale) = dimensions_to_rescale(space), rescaling(space)
     ends = np.where(changes, -1, space.low), np.where(changes, 1, space.high)
     rescaled = spaces.Box(*ends, dtype=space.low.dtype.type)
     return _Converter(rescaled, lambda vector: (vector - middle) * scale)

@@ -78,7 +78,7 @@ class RawRewardReader:
         return raw
 
 
-def tally_raw_rewards(env: gym.Env) -> RawRewardReader | None:
+def raw_reward_reader(env: gym.Env) -> RawRewardReader | None:
     """Insert a recorder beneath each wrapper that may normalise rewards or that records returns.
 
     This changes `env` in place. Return a reader of the raw rewards, or None if there is no such

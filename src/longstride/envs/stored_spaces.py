@@ -46,7 +46,7 @@ def stored_spaces(env: Environment) -> dict[str, Any] | None:
     return both | {"action_names": env.layout.action_names, "has_masks": env.layout.has_masks}
 
 
-def hollow_environment(
+def environment_from_spaces(
     name: str, stored: Mapping[str, Any], preprocessing: Preprocessing
 ) -> Environment:
     """Rebuild an `Environment` from the output of `stored_spaces`, without the user's code.

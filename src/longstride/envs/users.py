@@ -165,7 +165,7 @@ def _examine_copy(
         cautions=tuple(first_steps.overshoots.values()),
         lacks_time_limit=not first_steps.has_time_limit,
         episode_steps=first_steps.longest_episode or first_steps.time_limit,
-        usual_reward=first_steps.usual_reward,
+        mean_absolute_reward=first_steps.mean_absolute_reward,
         time_limit=first_steps.time_limit,
         why_no_codebook=why_no_codebook,
         outcomes=first_steps.digests,
@@ -235,7 +235,7 @@ def layout_of(env: gym.Env, observation_steps: ObservationSteps, has_masks: bool
         dtype=dtype,
         finite=is_finite(space) and dtype != "uint8",
         has_masks=has_masks,
-        has_amounts=any(needs_standardising(part.space) for part in parts_without_codes),
+        needs_standardizing=any(needs_standardising(part.space) for part in parts_without_codes),
         is_binary=holds_booleans(space),
         most_nonzero=sum(
             _most_nonzero(p, observation_steps) for p in parts_of(env.observation_space)

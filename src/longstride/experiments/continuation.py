@@ -7,7 +7,7 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from longstride.agents.trainer import RunConfig
-from longstride.deploy.saved import agent_trial, environment_as_trained, known_environment
+from longstride.deploy.saved import agent_trial, environment_as_trained, environment_for_networks
 from longstride.envs.environment import Environment
 from longstride.envs.stored_spaces import as_stored
 from longstride.errors import InputError
@@ -56,7 +56,7 @@ def continuation_of(study: TrainStudy) -> Continuation:
     if task_of(study.env) == task_of(trial.spec["env"]["name"]):
         refuse_inexact(details["inexact_args"], study.env_args)
     env = environment_as_trained(trial.spec["env"], study.env, study.env_args)
-    _refuse_other_spaces(known_environment(run, trial.spec), env)
+    _refuse_other_spaces(environment_for_networks(run, trial.spec), env)
     config = restore_config(trial.spec, env)
     changes = route_settings(study.settings, learner_keys(config.learner))[config.learner]
     changed = with_settings(config, changes)

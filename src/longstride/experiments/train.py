@@ -19,7 +19,7 @@ from longstride.report.glossary import score_in_words
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number, paragraph, percent
 from longstride.runtime.film import FilmSpec
-from longstride.runtime.folder import Identity, Run, RunFolder
+from longstride.runtime.folder import Identity, RunFolder, StoredStudy
 from longstride.runtime.progress import Phase
 from longstride.runtime.record import Measures, curves_of
 from longstride.runtime.training import RunSpec, keep_only_state_of, training_trial
@@ -27,11 +27,11 @@ from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.studies.clock import Clock
 from longstride.studies.configs import (
+    default_learner_for,
     environment_details,
     environment_identity,
     environments_of,
     plain_config,
-    usual_learner,
     variant_for,
 )
 from longstride.studies.plan import Plan, Procedure, stop_if_all_failed
@@ -119,11 +119,11 @@ def plan(study: TrainStudy, options: Options) -> Plan:
 def _new_spec(study: TrainStudy) -> RunSpec:
     """Return the spec of a run from scratch, with the study's learner, settings and variant."""
     [env], table = environments_of(study, [study.env]), study.whole_variant()
-    learner = learner_name(study.learner or usual_learner([env]))
+    learner = learner_name(study.learner or default_learner_for([env]))
     settings = route_settings(study.settings, learner_keys(learner))[learner]
     settings |= route_settings(table.pop("settings", {}), learner_keys(learner))[learner]
     plain = plain_config(study, env, learner, settings)
-    plain = dataclasses.replace(plain, has_rivals=False)
+    plain = dataclasses.replace(plain, is_compared=False)
     return RunSpec(with_variant(plain, variant_for(plain, table)))
 
 
@@ -176,7 +176,7 @@ class TrainResult(Result):
         return [*paragraph(self.sentence()), *uses]
 
 
-def read(run: Run) -> TrainResult:
+def read(run: StoredStudy) -> TrainResult:
     """Build the result of a `train` study from its run folder."""
     measures = run.records[-1].measures if run.records else Measures()
     steps, seconds = measures.env_steps, measures.seconds
@@ -201,7 +201,7 @@ def read(run: Run) -> TrainResult:
     )
 
 
-def page(result: TrainResult, run: Run) -> Page:
+def page(result: TrainResult, run: StoredStudy) -> Page:
     """Build the report of a `train` study: how to use the agent, its curves and its diagnostics."""
     records, sections = run.records[-1:], []
     if uses := result.uses():

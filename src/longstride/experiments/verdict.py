@@ -22,9 +22,9 @@ from longstride.experiments.compare import result as compare
 from longstride.experiments.compare.rows import place_of
 from longstride.macros.parsing import NO_MACRO
 from longstride.report.page import Page
-from longstride.runtime.folder import Identity, Run, RunFolder
+from longstride.runtime.folder import Identity, RunFolder, StoredStudy
 from longstride.runtime.record import Labels, Measures, Record
-from longstride.stats.csv_file import CsvFile, is_lost, is_number, label
+from longstride.stats.csv_file import CsvFile, is_missing, is_number, label
 from longstride.stats.log_folders import read_logs
 from longstride.stats.score_file import Score, read_score_files, read_scores
 from longstride.studies.plan import Plan, Procedure
@@ -109,7 +109,7 @@ def _paths(value: Any) -> list[str]:
     values = value if isinstance(value, list | tuple) else [value]
     are_paths = all(isinstance(each, str | os.PathLike) for each in values)
     is_score = are_paths and any(
-        is_number(str(v)) or is_lost(str(v)) for v in values if not Path(v).exists()
+        is_number(str(v)) or is_missing(str(v)) for v in values if not Path(v).exists()
     )
     return list(map(str, values)) if are_paths and not is_score else []
 
@@ -139,7 +139,7 @@ def _given_scores(given: Mapping[Any, Any]) -> list[Score]:
 
 def _number(value: Any, name: object) -> float | None:
     """Check a score and convert it to a float, or to None for a run without a score."""
-    if is_lost(str(value)):
+    if is_missing(str(value)):
         return None
     if isinstance(value, str) or not hasattr(value, "__float__"):
         raise InputError(f"The score {value!r} of {name} is not a number.")
@@ -172,7 +172,7 @@ def _baselines_first(scores: list[Score], baseline: str) -> list[Score]:
     ]
 
 
-def read(run: Run) -> compare.CompareResult:
+def read(run: StoredStudy) -> compare.CompareResult:
     """Build the result of a `verdict` study from the scores in its run folder."""
     run = _with_records(run)
     details, records, result = run.header.details, run.records, compare.read(run)
@@ -185,12 +185,12 @@ def read(run: Run) -> compare.CompareResult:
     return dataclasses.replace(result, warnings=tuple(warnings))
 
 
-def page(result: compare.CompareResult, run: Run) -> Page:
+def page(result: compare.CompareResult, run: StoredStudy) -> Page:
     """Build the report of a `verdict` study, which is that of a comparison."""
     return report.page(result, _with_records(run))
 
 
-def _with_records(run: Run) -> Run:
+def _with_records(run: StoredStudy) -> StoredStudy:
     """Return the run with a made-up trial record for each score that its header stores."""
     details = run.header.details
     records = [_record(Score(*each), details.get("metric", "score")) for each in details["scores"]]

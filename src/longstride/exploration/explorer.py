@@ -14,7 +14,7 @@ from longstride.exploration.novelty import NoveltySeeker
 from longstride.exploration.settings import (
     ExplorerSettings,
     explorer_settings,
-    idle_facets,
+    idle_explorer_settings,
     split_explorer,
 )
 from longstride.exploration.triggers import ByProbability, Moment
@@ -67,7 +67,7 @@ def make_explorer(
     name, inline = split_explorer(name)
     names = action_names or [str(action) for action in range(n_actions)]
     checked = explorer_settings(name, inline | settings, names)
-    for warning in idle_facets(name, inline | settings, has_discounts=False):
+    for warning in idle_explorer_settings(name, inline | settings, has_discounts=False):
         logger.warning(warning)
     return Explorer(checked, n_envs, n_actions, generator(seed, "explorer"))
 

@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from longstride import plugins
-from longstride.errors import InputError, choose, fold
+from longstride.errors import InputError, choose, normalize_name
 from longstride.exploration.triggers import TRIGGERS, TriggerKind
 from longstride.inputs import Many, Model, Share, check, parse_pairs
 from longstride.macros.parsing import Macro, parse_macros
@@ -20,7 +20,7 @@ from longstride.macros.parsing import Macro, parse_macros
 Duration = Annotated[int, Field(ge=1, le=10**6)]
 WHOLE_EPISODE = 2**62  # a period so long that only the episode's end stops it
 # The triggers that never fire without a rate.
-_BY_RATE = ("probability", "counter", "episode", fold("value-promise"))
+_BY_RATE = ("probability", "counter", "episode", normalize_name("value-promise"))
 
 
 class ExplorerSettings(Model):
@@ -224,22 +224,24 @@ def parse_explorer(
     return NamedExplorer(name, explorer_settings(kind, given, action_names), has_own_rate)
 
 
-def idle_facets(name: str, given: Mapping[str, Any], *, has_discounts: bool) -> list[str]:
+def idle_explorer_settings(
+    name: str, given: Mapping[str, Any], *, has_discounts: bool
+) -> list[str]:
     """Return a warning for each of the `given` settings that has no effect on the named explorer.
 
     `has_discounts` says that a learner passes its own discounts to the explorer at every step.
     """
     facets = {**EXPLORERS[name].facets, **given}
     trigger, duration = facets.get("trigger", "probability"), facets.get("duration")
-    trigger = fold(trigger) if isinstance(trigger, str) else trigger
+    trigger = normalize_name(trigger) if isinstance(trigger, str) else trigger
     reasons: dict[str, str] = {}
 
     def mark_idle(keys: str, reason: str) -> None:
         reasons.update(dict.fromkeys(keys.split(), reason))
 
-    if trigger != fold("value-promise"):
+    if trigger != normalize_name("value-promise"):
         mark_idle("k", "only the trigger value-promise has a horizon")
-    if trigger in map(fold, ("probability", "counter", "episode", "never")):
+    if trigger in map(normalize_name, ("probability", "counter", "episode", "never")):
         mark_idle("gamma", "its trigger takes no discount")
     elif has_discounts:
         mark_idle("gamma", "the learner's own discount is used. Set the learner's gamma")

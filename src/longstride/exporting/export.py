@@ -10,9 +10,15 @@ from typing import Any
 
 from longstride.deploy.agent import Agent
 from longstride.deploy.loading import config_to_play, run_of
-from longstride.deploy.saved import agent_trial, is_deterministic, known_environment, saved_trainer
+from longstride.deploy.saved import (
+    agent_trial,
+    environment_for_networks,
+    is_deterministic,
+    saved_trainer,
+)
 from longstride.envs.own_statistics import own_statistics
 from longstride.errors import InputError, require_extra
+from longstride.learners import learner_kind
 from longstride.runtime.files import write_atomically
 from longstride.trust import only_own_code
 
@@ -65,7 +71,7 @@ def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> 
     spec = run.folder.trial(record.key).spec
     _refuse_unless_exportable(spec, list(model.ARCHITECTURES))
     with only_own_code(found, trust=trust):
-        trained = config_to_play(spec, known_environment(run, spec))
+        trained = config_to_play(spec, environment_for_networks(run, spec))
     in_float32 = trained.settings.model_copy(update={"precision": "float32"})
     config = dataclasses.replace(trained, settings=in_float32)
     with saved_trainer(run, record, config) as trainer:
@@ -82,7 +88,7 @@ def export_agent(found: Any, path: str | os.PathLike | None, *, trust: bool) -> 
         write_atomically(out, content)
     except OSError as error:
         raise InputError(f"Can't write {out}: {error.strerror}.") from error
-    outside = list(notes.left_outside(spec["env"], trained, statistics))
+    outside = list(notes.omission_notes(spec["env"], trained, statistics))
     for note in outside:
         logger.warning("%s", note)
     return Exported(out, samples, notes.example(out, graph.inputs), outside)
@@ -101,8 +107,12 @@ def _refuse_unless_exportable(spec: Mapping[str, Any], learners: list[str]) -> N
     """Raise an InputError unless the trial used one of `learners`, with a built-in network."""
     learner = spec["learner"]
     if learner not in learners:
-        is_outside = learner.startswith("sb3:")
-        reason = "its policy is Stable-Baselines3's code" if is_outside else "it has no network"
+        if learner.startswith("sb3:"):
+            reason = "its policy is Stable-Baselines3's code"
+        elif learner_kind(learner).settings.has_network:
+            reason = "export doesn't know its network"
+        else:
+            reason = "it has no network"
         raise InputError(
             f"An agent of {learner} can't be exported, because {reason}. Play it with load_agent, "
             f"or train one of these: {', '.join(learners)}."

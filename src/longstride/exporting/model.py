@@ -16,7 +16,7 @@ from longstride.agents.on_policy import actor_critic
 from longstride.agents.sac import actor_network
 from longstride.agents.trainer import Arrays, RunConfig
 from longstride.deploy.agent import Agent
-from longstride.envs.actions import members_of
+from longstride.envs.actions import actions_from_indices
 from longstride.exporting import history, masks, strides
 from longstride.exporting.decisions import PolicyHead
 from longstride.exporting.graph import Graph, Port, port_of
@@ -79,5 +79,5 @@ def _env_action(graph: Graph, primitive: str, space: spaces.Space, config: RunCo
         table = np.array(codebook.arrays(space))
     else:
         assert isinstance(space, spaces.Discrete)
-        table = members_of(space, np.arange(space.n))
+        table = actions_from_indices(space, np.arange(space.n))
     return graph.add("Gather", table, graph.reshape(primitive, ()))

@@ -36,7 +36,9 @@ def example(path: Path, inputs: Sequence[Port]) -> str:
     return "\n".join(lines)
 
 
-def left_outside(stored: Mapping[str, Any], config: RunConfig, statistics: Arrays) -> Iterator[str]:
+def omission_notes(
+    stored: Mapping[str, Any], config: RunConfig, statistics: Arrays
+) -> Iterator[str]:
     """Yield a warning for each part of the agent that its ONNX file lacks, such as a wrapper.
 
     `stored` is the "env" part of the trial's spec. `statistics` are those of the user's own

@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from longstride.agents.normalization import CLIP, EPSILON
 from longstride.agents.trainer import Arrays, RunConfig
-from longstride.envs.observation_steps import bounded, preprocess_part, rescaling
+from longstride.envs.observation_steps import dimensions_to_rescale, preprocess_part, rescaling
 from longstride.envs.observations import (
     ObservationPart,
     has_channels_last,
@@ -96,7 +96,7 @@ def _features(graph: Graph, x: str, part: ObservationPart, config: RunConfig) ->
             x = _channels_first(graph, x, space.shape)
             if not holds_bytes(space) and space.high.max() == 255:
                 x = graph.add("Div", graph.cast(x, np.float32), np.float32(255))
-        elif observation_steps.rescale and bounded(space).any():
+        elif observation_steps.rescale and dimensions_to_rescale(space).any():
             middle, scale = rescaling(space)
             x = graph.add("Mul", graph.add("Sub", x, middle), scale)
     if config.env.layout.is_image:

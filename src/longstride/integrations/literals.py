@@ -15,10 +15,10 @@ class UnwritableError(Exception):
     """The error for a value that can't be written as source code."""
 
 
-class Source:
+class SourceWriter:
     """A writer that turns values into Python expressions, and collects the imports that they need.
 
-    >>> Source().of({"goal": (1, 2), "capacity": math.inf})
+    >>> SourceWriter().of({"goal": (1, 2), "capacity": math.inf})
     "{'goal': (1, 2), 'capacity': float('inf')}"
     """
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 
 from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import as_gymnasium
-from longstride.integrations.literals import Source
+from longstride.integrations.literals import SourceWriter
 from longstride.integrations.own_settings import OwnSettings
 from longstride.integrations.script_env import make_env_call, renumbering
 
@@ -54,7 +54,7 @@ def own_script(config: RunConfig[OwnSettings]) -> str:
     (macros, repeats or durations). It stops the trainer at the first yield after the budget of
     primitive steps is spent.
     """
-    source, settings = Source(), config.settings
+    source, settings = SourceWriter(), config.settings
     source.imports.add("import gymnasium as gym")
     with contextlib.closing(as_gymnasium(config.env)) as env:
         actions = env.action_space

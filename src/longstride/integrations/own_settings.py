@@ -16,7 +16,7 @@ from longstride.envs.environment import Environment
 from longstride.errors import InputError
 
 # The settings that Longstride uses itself. Every other one is passed to the function as a keyword.
-OURS = ("score", "action_masks")
+RESERVED_SETTINGS = ("score", "action_masks")
 # A study stops when a trial's error has these words, since unequal budgets can't be compared.
 STOPPED_EARLY = "stopped early, after"
 
@@ -81,7 +81,9 @@ def own_settings(learner: OwnLearner, given: Mapping[str, Any]) -> dict[str, Any
     function's signature doesn't accept them.
     """
     names = learner.keywords or {}
-    keywords = {names.get(key, key): value for key, value in given.items() if key not in OURS}
+    keywords = {
+        names.get(key, key): value for key, value in given.items() if key not in RESERVED_SETTINGS
+    }
     try:
         inspect.signature(learner.function).bind(None, 0, 0, **keywords)
     except TypeError as error:
@@ -89,5 +91,5 @@ def own_settings(learner: OwnLearner, given: Mapping[str, Any]) -> dict[str, Any
             f"The learner {learner} is called with make_env, steps and seed, and then with the "
             f"settings as keywords. That fails: {error}."
         ) from None
-    reserved = {key: given[key] for key in OURS if key in given}
+    reserved = {key: given[key] for key in RESERVED_SETTINGS if key in given}
     return reserved | {"function": learner.function, "keywords": keywords}

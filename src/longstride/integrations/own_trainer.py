@@ -21,7 +21,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from longstride.agents.episodes import Playthrough, play_episodes
+from longstride.agents.episodes import EpisodeRecord, play_episodes
 from longstride.agents.evaluation import POINTS, episodes_for_a_point
 from longstride.agents.log import RunLog
 from longstride.agents.policy import Policy
@@ -109,7 +109,7 @@ class OwnTrainer:
         # The first update is no guide to an update's length, since it may include a warm-up.
         update_lengths = [steps for steps in steps_per_yield if steps][1:]
         tolerance = max([_NEGLIGIBLE * log.total_steps, *update_lengths])
-        if config.has_rivals and not make_env.is_spent and log.total_steps - log.steps > tolerance:
+        if config.is_compared and not make_env.is_spent and log.total_steps - log.steps > tolerance:
             raise InputError(
                 f"The learner {config.learner} {STOPPED_EARLY} {log.steps:,} of its "
                 f"{log.total_steps:,} steps, so an agent with strides would get more steps than "
@@ -139,7 +139,7 @@ class OwnTrainer:
 
     def _play(
         self, log: RunLog, point: int, count: int, longest: int | None = None
-    ) -> list[Playthrough]:
+    ) -> list[EpisodeRecord]:
         """Play `count` episodes with the policy's likeliest actions, and return them.
 
         The global random generators are restored afterwards, so evaluation doesn't change the

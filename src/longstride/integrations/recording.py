@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from longstride.envs.emulator_env import LIFE_LOST_ONLY
-from longstride.envs.raw_rewards import tally_raw_rewards
+from longstride.envs.raw_rewards import raw_reward_reader
 from longstride.macros.execution import Episode
 
 EPISODE = "longstride_episode"  # the key of `info` that holds the `Episode` which just ended
@@ -25,7 +25,7 @@ class RecordReturns(gym.Wrapper):
     def __init__(self, env: gym.Env, member: int, clip_rewards: bool) -> None:
         super().__init__(env)
         self._member, self._clip_rewards = member, clip_rewards
-        self._return, self._tally = 0.0, tally_raw_rewards(env)
+        self._return, self._tally = 0.0, raw_reward_reader(env)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(action)

@@ -223,7 +223,7 @@ class SB3:
         }
 
 
-def refuse_unless_builds(config: RunConfig[SB3Settings]) -> None:
+def check_sb3_settings(config: RunConfig[SB3Settings]) -> None:
     """Raise an InputError if Stable-Baselines3 rejects the settings of this configuration.
 
     SB3 checks its settings in a model's constructor, so one model is built and discarded.

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecMonitor, is_vecenv_wrapped
 from longstride.errors import InputError
 from longstride.exploration.explorer import Explorer
 from longstride.exploration.settings import (
-    idle_facets,
+    idle_explorer_settings,
     parse_explorer,
     split_explorer,
 )
@@ -61,7 +61,7 @@ def add_explorer(
     names = action_names or [str(action) for action in range(n_actions)]
     parsed = parse_explorer({"name": name, **settings}, names)
     explorer_settings = parsed.at_share(dqn.exploration_final_eps).settings
-    for warning in idle_facets(kind, inline | settings, has_discounts=True):
+    for warning in idle_explorer_settings(kind, inline | settings, has_discounts=True):
         logger.warning(warning)
     rng = np.random.default_rng() if dqn.seed is None else generator(dqn.seed, "explorer")
     is_monitored = is_vecenv_wrapped(envs, VecMonitor) or all(envs.env_is_wrapped(Monitor))

@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize
 
-from longstride.envs.raw_rewards import tally_raw_rewards
+from longstride.envs.raw_rewards import raw_reward_reader
 from longstride.integrations.sb3_settings import SB3Settings
 
 
@@ -69,7 +69,7 @@ class RawMonitor(Monitor):
     """
 
     def __init__(self, env: gym.Env) -> None:
-        self._tally = tally_raw_rewards(env)
+        self._tally = raw_reward_reader(env)
         # The wrapper deep-copies its argument, which for a bound method would copy all of this.
         super().__init__(gym.wrappers.TransformReward(env, lambda reward: self._raw(reward)))
 

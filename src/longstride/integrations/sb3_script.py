@@ -9,8 +9,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from longstride.agents.trainer import RunConfig
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.observation_steps import with_plain_spaces
-from longstride.envs.raw_rewards import tally_raw_rewards
-from longstride.integrations.literals import Source
+from longstride.envs.raw_rewards import raw_reward_reader
+from longstride.integrations.literals import SourceWriter
 from longstride.integrations.sb3 import NOISES, algorithm_of, model_arguments, policy_of
 from longstride.integrations.sb3_normalize import (
     RawMonitor,
@@ -54,7 +54,7 @@ def sb3_script(config: RunConfig[SB3Settings]) -> str:
     (macros, repeats or durations).
     """
     settings, variant, env = config.settings, config.variant, config.env
-    source = Source()
+    source = SourceWriter()
     imports = source.imports
     imports.add("from stable_baselines3.common.vec_env import DummyVecEnv")
 
@@ -66,7 +66,7 @@ def sb3_script(config: RunConfig[SB3Settings]) -> str:
 
     with contextlib.closing(with_plain_spaces(as_gymnasium(env))) as probe:
         observations, actions = probe.observation_space, config.strides.box or probe.action_space
-        monitor = code(RawMonitor if tally_raw_rewards(probe) else Monitor)
+        monitor = code(RawMonitor if raw_reward_reader(probe) else Monitor)
     arguments = {name: code(value) for name, value in model_arguments(config).items()}
     if "buffer_size" in arguments:
         arguments["buffer_size"] = f"min({arguments['buffer_size']}, STEPS + {settings.n_envs})"

@@ -4,10 +4,15 @@ import gymnasium as gym
 
 from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
-from longstride.integrations.literals import Source, UnwritableError, checked_name, survives_json
+from longstride.integrations.literals import (
+    SourceWriter,
+    UnwritableError,
+    checked_name,
+    survives_json,
+)
 
 
-def make_env_call(env: Environment, source: Source) -> str:
+def make_env_call(env: Environment, source: SourceWriter) -> str:
     """Return the source of the `longstride.make_env` call that makes `env` without its wrappers.
 
     The script's `wrap` adds the wrappers from `variant.json`. So UnwritableError is raised if a
@@ -26,7 +31,7 @@ def make_env_call(env: Environment, source: Source) -> str:
     return f"longstride.make_env({checked_name(env.name)!r}{source.keywords(env.args)})"
 
 
-def renumbering(config: RunConfig, actions: gym.Space, source: Source) -> list[str]:
+def renumbering(config: RunConfig, actions: gym.Space, source: SourceWriter) -> list[str]:
     """Return a line of script that renumbers Discrete actions from 0, or no line if none is needed.
 
     Training always numbers actions from 0. For a variant without macros or durations, `wrap` keeps

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from longstride.envs.preprocessing import Wrapper
-from longstride.errors import InputError, fold, unknown
+from longstride.errors import InputError, normalize_name, unknown
 from longstride.inputs import parse_count, read_text
 from longstride.integrations.zoo import normalize_settings, parse_python_dict
 
@@ -79,10 +79,11 @@ def read_entry(path: Path, env: str, is_atari: bool, changes: Mapping[str, Any])
 def _entry_name(path: Path, entries: Collection[str], env: str, is_atari: bool) -> str:
     """Return the name of the entry that matches `env`, falling back on "atari" and "default"."""
     wanted = re.sub(r"^.*:", "", env.strip())
-    names = [name for name in entries if fold(wanted) == fold(name)]
+    names = [name for name in entries if normalize_name(wanted) == normalize_name(name)]
     if not re.search(r"-v\d+$", wanted):  # Without a version, an id means the newest.
         names += sorted(
-            (n for n in entries if fold(wanted) == fold(n.rpartition("-v")[0])), reverse=True
+            (n for n in entries if normalize_name(wanted) == normalize_name(n.rpartition("-v")[0])),
+            reverse=True,
         )
     fallbacks = ["atari", "default"] if is_atari else ["default"]
     names += [name for name in fallbacks if name in entries]

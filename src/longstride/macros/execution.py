@@ -1,8 +1,9 @@
 """Turn an agent's decisions into primitive steps of a batch, as in the macro paper's Eq. 3 to 5.
 
 A primitive step is one step of the environment. A decision is one action of the agent, and lasts
-several primitive steps if it picks a macro or its action is held. `Choices`, `Combinations` and
-`Repeats` define what a decision plays, each for one kind of action space, and `Executor` plays it.
+several primitive steps if it picks a macro or its action is held. `DiscreteStrides`, `MultiStrides`
+and `BoxStrides` define what a decision plays, each for one kind of action space, and `Executor`
+plays it.
 
 A decision that takes k primitive steps, with rewards r[0] .. r[k-1], has the Bellman target
 
@@ -74,12 +75,12 @@ def choices_of(n_actions: int, macros: Sequence[Macro], repeat: int = 1) -> tupl
     return tuple(tuple(action for action in each for _ in range(repeat)) for each in unrepeated)
 
 
-class Choices:
+class DiscreteStrides:
     """A discrete action space in which each action plays a fixed sequence of primitive actions.
 
-    These actions are called choices. `Combinations` and `Repeats` have the same methods, in which
-    `actions` always has one decision for each environment. `longest` is the most primitive steps
-    that a decision can last.
+    These actions are called choices. `MultiStrides` and `BoxStrides` have the same methods, in
+    which `actions` always has one decision for each environment. `longest` is the most primitive
+    steps that a decision can last.
     """
 
     box = None
@@ -122,12 +123,12 @@ class Choices:
         return bool(allowed.any(axis=1).all())
 
 
-class Combinations:
+class MultiStrides:
     """A MultiDiscrete or MultiBinary action space in which each action is held for several steps.
 
     A decision is a row with an index for each dimension, and lasts `repeat` steps. If `durations`,
     the longest duration, is above 1, one more index picks a duration that multiplies `repeat`. The
-    methods are those of `Choices`.
+    methods are those of `DiscreteStrides`.
     """
 
     box = None
@@ -168,12 +169,12 @@ class Combinations:
         return self._categoricals.allows_any(allowed[:, : self._categoricals.n_entries])
 
 
-class Repeats:
+class BoxStrides:
     """A continuous action space in which each action is clipped to the Box and held for some steps.
 
     A decision lasts `repeat` steps. If `durations`, the longest duration, is above 1, a decision
     has one more number, which picks a duration that multiplies `repeat`. The methods are those of
-    `Choices`, but a Box has no masks.
+    `DiscreteStrides`, but a Box has no masks.
     """
 
     def __init__(self, box: spaces.Box, repeat: int, durations: int = 1) -> None:
@@ -205,7 +206,7 @@ class Repeats:
         raise TypeError(_NO_MASKS)
 
 
-Strides = Choices | Combinations | Repeats
+Strides = DiscreteStrides | MultiStrides | BoxStrides
 
 
 class Executor:

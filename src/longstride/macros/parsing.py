@@ -2,8 +2,8 @@
 
 In text, commas separate the actions of a macro and `+` separates macros, as in `UP,UP+LEFT,FIRE`. A
 hold repeats one action: `LEFT*16` is LEFT 16 times, and `holds:16` adds such a macro for every
-action. Parsing has two stages. `spell` splits the input into actions as they were written, and
-`parse_macros` turns those into indices of an environment's actions.
+action. Parsing has two stages. `split_macros` splits the input into actions as they were written,
+and `parse_macros` turns those into indices of an environment's actions.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from longstride.errors import InputError, fold, unknown
+from longstride.errors import InputError, normalize_name, unknown
 from longstride.macros.file import read_macros
 from longstride.macros.published import PREFIX, published_macro
 
@@ -28,7 +28,7 @@ _HOLDS = "holds:"
 _HOLD = re.compile(r"(.+?)\s*\*\s*([-+]?[\d.]+)\s*")
 
 
-def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spelling, ...]:
+def split_macros(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spelling, ...]:
     """Split any form of macro input into macros, each a tuple of its actions as they were written.
 
     `value` may be text such as `A,B+C,D`, the path of a macro file, a list of actions or a list of
@@ -44,9 +44,9 @@ def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spellin
             raise InputError(
                 f"The table of macros has none for {env}, only for {', '.join(value)}."
             )
-        return spell(entries[0], env, names)
+        return split_macros(entries[0], env, names)
     if isinstance(value, str) and value.strip().lower().startswith(PREFIX):
-        return spell(published_macro(value, env))
+        return split_macros(published_macro(value, env))
     if isinstance(value, os.PathLike) or (isinstance(value, str) and is_path(value)):
         return tuple(macro for each in read_macros(Path(value)) for macro in _spell_one(each))
     if isinstance(value, str):
@@ -58,7 +58,7 @@ def spell(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[Spellin
         return _spell_one(items)
     if any(isinstance(item, list | tuple) and not item for item in items):
         raise InputError("A macro needs at least one action. For no macros, give an empty list.")
-    return tuple(macro for item in items for macro in spell(item, env, names))
+    return tuple(macro for item in items for macro in split_macros(item, env, names))
 
 
 def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
@@ -77,12 +77,13 @@ def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
 
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
-    """Parse macros in any form that `spell` accepts into tuples of indices into `action_names`.
+    """Parse macros in any form that `split_macros` accepts into tuples of indices into
+    `action_names`.
 
     Holds such as `LEFT*16` are expanded. `env` is the environment's name.
     """
     macros: list[Macro] = []
-    for spelling in spell(value, env, action_names):
+    for spelling in split_macros(value, env, action_names):
         if len(spelling) == 1 and str(spelling[0]).lower().startswith(_HOLDS):
             length = _hold_length(str(spelling[0])[len(_HOLDS) :], spelling[0])
             macros += [(action,) * length for action in range(len(action_names))]
@@ -104,7 +105,12 @@ def files_in(value: Any) -> list[Path]:
 
 def has_holds(value: Any, names: Sequence[str], env: str = "") -> bool:
     """Tell whether `value` is written with a hold, such as `LEFT*16` or `holds:16`."""
-    items = [str(item) for macro in spell(value, env, names) for item in macro if item not in names]
+    items = [
+        str(item)
+        for macro in split_macros(value, env, names)
+        for item in macro
+        if item not in names
+    ]
     return any(_HOLD.fullmatch(item) or item.lower().startswith(_HOLDS) for item in items)
 
 
@@ -142,7 +148,7 @@ def inline_file(text: str) -> Any:
     """
     if not is_path(text):
         return text
-    macros = spell(text)
+    macros = split_macros(text)
     is_plain = all(_is_action(action, ()) for macro in macros for action in macro)
     return format_macros(macros) if is_plain else [[list(macro) for macro in macros]]
 
@@ -154,7 +160,10 @@ def is_path(text: str) -> bool:
 
 def _is_same_env(written: str, env: str) -> bool:
     """Tell whether a key in a dict of macros names `env`, ignoring case and `ALE/...-v5`."""
-    return fold(env) in (fold(written), fold(re.sub(r"^ALE/|-v5$", "", written)))
+    return normalize_name(env) in (
+        normalize_name(written),
+        normalize_name(re.sub(r"^ALE/|-v5$", "", written)),
+    )
 
 
 def _is_action(item: Any, names: Sequence[str]) -> bool:
@@ -209,7 +218,11 @@ def action_index(action: Any, names: Sequence[str], env: str) -> int:
         if action in names:
             return names.index(action)
         if not re.fullmatch(r"-?\d{1,9}", action.strip()):
-            matches = [i for i, name in enumerate(names) if fold(name) == fold(action) != ""]
+            matches = [
+                i
+                for i, name in enumerate(names)
+                if normalize_name(name) == normalize_name(action) != ""
+            ]
             if len(matches) != 1:
                 raise unknown(f"action for {owner}", action, names)
             return matches[0]

@@ -15,18 +15,18 @@ import numpy as np
 from longstride.envs.actions import (
     MASK_KEYS,
     action_names,
+    actions_from_indices,
     discrete_actions,
     index_names,
     mask_reader,
-    members_of,
     with_mask_in_info,
 )
 from longstride.envs.categoricals import Categoricals, is_multi_space
 from longstride.envs.codebook import Codebook, CodebookActions, codebook_for, is_float_box
 from longstride.envs.goals import forbid_hindsight
-from longstride.errors import InputError, fold
+from longstride.errors import InputError, normalize_name
 from longstride.macros.durations import holds_for
-from longstride.macros.execution import Choices, Combinations, Repeats, choices_of
+from longstride.macros.execution import BoxStrides, DiscreteStrides, MultiStrides, choices_of
 from longstride.macros.file import Provenance, read_provenance
 from longstride.macros.parsing import files_in, format_macros, name_actions, parse_macros
 
@@ -98,8 +98,10 @@ class MacroActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self._discrete_env, self._read_mask = discrete_env, mask_reader(discrete_env)
         self._choices = choices_of(len(self._names), self.macros, repeat)
-        self._strides = Choices(self._choices)
-        self._primitives = list(members_of(discrete_actions(discrete_env), range(len(self._names))))
+        self._strides = DiscreteStrides(self._choices)
+        self._primitives = list(
+            actions_from_indices(discrete_actions(discrete_env), range(len(self._names)))
+        )
         self.longest_choice = self._strides.longest
         self._gamma = gamma
         self._stops_at_masks = action_masks
@@ -180,8 +182,8 @@ def _warnings(provenance: Provenance, env: gym.Env, names: tuple[str, ...]) -> l
         # A factory's name doesn't say which environment it makes.
         are_named_alike = ("-v" in origin_env) == (spec is not None)  # both ids, or neither
         is_comparable = are_named_alike or ":" not in str(origin.get("env"))
-        spellings = fold(origin_env), fold(f"{origin_env}-v0")
-        is_other = is_comparable and not fold(this_env).endswith(spellings)
+        spellings = normalize_name(origin_env), normalize_name(f"{origin_env}-v0")
+        is_other = is_comparable and not normalize_name(this_env).endswith(spellings)
         if is_other and (names == index_names(len(names)) or provenance.is_by_index):
             messages.append(
                 f"was found on {origin_env}, whose actions are known only by their indices. "
@@ -218,9 +220,11 @@ class RepeatActions(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.utils.RecordConstructorArgs.__init__(
             self, repeat=repeat, gamma=gamma, action_masks=action_masks
         )
-        gym.Wrapper.__init__(self, env)
+        if repeat < 1:
+            raise InputError(f"repeat must be 1 or more, not {repeat!r}.")
+        gym.Wrapper.__init__(self, with_mask_in_info(env))
         self.repeat = self.longest_choice = repeat
-        self._gamma, self._read_mask = gamma, mask_reader(env) if action_masks else None
+        self._gamma, self._read_mask = gamma, mask_reader(self.env) if action_masks else None
         self._info: dict[str, Any] = {}
         if repeat > 1:
             forbid_hindsight(self, _WHY_NO_HINDSIGHT)
@@ -258,7 +262,7 @@ class _TimedActions(RepeatActions):
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **kwargs)
         super().__init__(env, repeat * durations, **kwargs)
         assert isinstance(env.action_space, gym.spaces.Box)
-        self._strides = Repeats(env.action_space, repeat, durations)
+        self._strides = BoxStrides(env.action_space, repeat, durations)
         self.action_space = self._strides.box
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
@@ -276,10 +280,10 @@ class _HeldCombinations(RepeatActions):
 
     def __init__(self, env: gym.Env, repeat: int, durations: int, **kwargs: Any) -> None:
         gym.utils.RecordConstructorArgs.__init__(self, repeat=repeat, durations=durations, **kwargs)
-        super().__init__(with_mask_in_info(env), repeat * durations, **kwargs)
+        super().__init__(env, repeat * durations, **kwargs)
         assert is_multi_space(env.action_space)
         self._categoricals = Categoricals(env.action_space)
-        self._strides = Combinations(self._categoricals, repeat, durations)
+        self._strides = MultiStrides(self._categoricals, repeat, durations)
         self._is_timed, self._read_inner_mask = durations > 1, mask_reader(self.env)
         if self._is_timed:
             self.action_space = gym.spaces.MultiDiscrete(self._strides.sizes)

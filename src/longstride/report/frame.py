@@ -23,7 +23,7 @@ from longstride.report.page import Page, Section, Table, write_page
 from longstride.report.tables import GainRow, write_gain_tables, write_trial_tables
 from longstride.report.wording import MISSING, interval, number
 from longstride.runtime.film import film_name
-from longstride.runtime.folder import Header, Run
+from longstride.runtime.folder import Header, StoredStudy
 from longstride.runtime.record import (
     Effect,
     Record,
@@ -37,7 +37,7 @@ _MOST_MAPS = 6
 _TITLES = {"decisions_saved": "decisions saved", "value_change": "change in value"}
 
 
-def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> None:
+def write_all(run: StoredStudy, gains: Sequence[GainRow], draw: Callable[[], Page]) -> None:
     """Write a study's CSV tables, its table of gains, and report.html into its run folder.
 
     `draw` builds the study's own page, and is called here so that its figures get the reports'
@@ -55,7 +55,7 @@ def write_all(run: Run, gains: Sequence[GainRow], draw: Callable[[], Page]) -> N
         write_page(dataclasses.replace(page, title=title, sections=sections), run.folder.path)
 
 
-def _glossary_sections(page: Page, run: Run) -> list[Section]:
+def _glossary_sections(page: Page, run: StoredStudy) -> list[Section]:
     """Return a list with the section that explains the terms on a page, or an empty list if none
     occur.
 
@@ -67,7 +67,7 @@ def _glossary_sections(page: Page, run: Run) -> list[Section]:
     return [Section("The words on this page", glossary=terms)] if terms else []
 
 
-def agent_section(run: Run, key: str | None, uses: Mapping[str, str]) -> Section:
+def agent_section(run: StoredStudy, key: str | None, uses: Mapping[str, str]) -> Section:
     """Build the section "Your agent", with a film of the agent and code that uses it.
 
     `key` names the agent's trial, whose GIF is shown if the folder has one. `uses` maps each

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from longstride.exploration.settings import EXPLORERS
 from longstride.learners import LEARNERS
-from longstride.runtime.record import SOONER_OR_HIGHER
+from longstride.runtime.record import AUC_AND_FINAL
 
 # The ways in which an agent may differ from the plain one. A key is a term, with any other
 # spellings after a "|".
@@ -66,7 +66,7 @@ _SCORES = {
     "auc": "its mean return over all of training, which includes exploring",
     "greedy": "the mean return of its greedy policy after training",
     "evaluation": "the mean return of its agent after training",
-    SOONER_OR_HIGHER: "the mean of its agent's return over training and at the end, so that "
+    AUC_AND_FINAL: "the mean of its agent's return over training and at the end, so that "
     "learning sooner counts too",
 }
 

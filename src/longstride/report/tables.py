@@ -15,7 +15,7 @@ from typing import NamedTuple
 from longstride.report.wording import confidence, interval
 from longstride.runtime.files import write_atomically
 from longstride.runtime.record import Record
-from longstride.stats.intervals import LEVEL, Estimate, mean_interval, present
+from longstride.stats.intervals import LEVEL, Estimate, mean_interval, without_none
 from longstride.stats.verdicts import Gain, Scores
 
 _LABELS = (
@@ -148,7 +148,7 @@ def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
     header += ["Deployed gain [95%]", "Speed-up [95%]", "Advice"]
     body = [
         [
-            *(row.env, row.learner, row.variant, str(len(present(row.scores)))),
+            *(row.env, row.learner, row.variant, str(len(without_none(row.scores)))),
             interval(mean_interval(row.scores)),
             interval(row.gain, signed=True) if row.gain else "",
             row.verdict or "baseline",
@@ -187,7 +187,7 @@ def _gain_csv_row(row: GainRow) -> list[object]:
 
     test = [row.gain.level, row.gain.p_value] if row.gain else [None, None]
     return [
-        *(row.env, row.learner, row.variant, len(row.scores), len(present(row.scores))),
+        *(row.env, row.learner, row.variant, len(row.scores), len(without_none(row.scores))),
         *mean_and_bounds(mean_interval(row.scores)),
         *(
             *mean_and_bounds(row.gain),

@@ -81,7 +81,7 @@ def paragraph(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(text, 79, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def duration(seconds: float) -> str:
+def time_in_words(seconds: float) -> str:
     """Format a time roughly, in the largest unit of which it has at least two, such as "90
     minutes".
 

@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from longstride.agents.episodes import Playthrough, play_episodes
+from longstride.agents.episodes import EpisodeRecord, play_episodes
 from longstride.agents.policy import Policy
 from longstride.agents.trainer import RunConfig, load_weights
 from longstride.envs.batch import Batch
@@ -93,7 +93,7 @@ def film_episode(
     longest: int,
     explorer: ExplorerSettings | None = None,
     every: int = 1,
-) -> tuple[bytes, Playthrough]:
+) -> tuple[bytes, EpisodeRecord]:
     """Play one episode, and return a captioned GIF of it together with the episode's record.
 
     The episode is cut after `longest` steps, and the GIF shows one step out of each `every`.
@@ -135,7 +135,7 @@ def draw_off_screen() -> None:
             return
 
 
-def _captions(episode: Playthrough, config: RunConfig) -> Iterator[tuple[str, str]]:
+def _captions(episode: EpisodeRecord, config: RunConfig) -> Iterator[tuple[str, str]]:
     """Yield the caption's background colour and text for each primitive step of the episode."""
     names, choices = config.env.layout.action_names, config.choices
     step, total = 0, 0.0

@@ -301,7 +301,7 @@ class RunFolder:
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredStudy:
     """A snapshot of a whole study as its folder holds it: header, decisions and trial records."""
 
     folder: RunFolder
@@ -310,13 +310,13 @@ class Run:
     records: list[Record]
 
 
-def open_run(path: Path) -> Run:
+def open_run(path: Path) -> StoredStudy:
     """Read the study in the run folder at `path`, whether it has finished or not."""
     folder = RunFolder(path)
     header, decisions, records = folder.header(), folder.decisions(), folder.records()
     if any(record.status == "pending" for record in records):  # A trial's file may be lost.
         decisions = dataclasses.replace(decisions, finished=False)
-    return Run(folder, header, decisions, records)
+    return StoredStudy(folder, header, decisions, records)
 
 
 def _read(path: Path) -> bytes | None:

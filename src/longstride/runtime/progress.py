@@ -134,7 +134,9 @@ class Progress:
     def _status_line(self, total: int) -> str:
         """Describe the phase's progress, as a count out of `total` runs or as one agent's steps."""
         latest, parts = self._latest_status, [self._phase.name] if self._phase.name else []
-        if self._phase.is_one_agent and latest.steps:
+        if self._phase.is_one_agent and self._is_compiling:
+            parts.append("compiling")
+        elif self._phase.is_one_agent and latest.steps:
             # Under a time limit, the number of steps is not known beforehand.
             out_of = f"/{latest.total_steps:,}" if self._limit == math.inf else ""
             parts.append(f"{latest.steps:,}{out_of} steps")

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from longstride.stats.intervals import present
+from longstride.stats.intervals import without_none
 
-SOONER_OR_HIGHER = "auc+final"  # `tune`'s metric, which rewards both fast learning and a high end
+AUC_AND_FINAL = "auc+final"  # `tune`'s metric, which rewards both fast learning and a high end
 
 Curve = Sequence[float | None]  # values at evenly spaced points of a run's steps
 ByCell = Sequence[Sequence[float | None]]  # a value for each cell of a grid world
@@ -155,12 +155,12 @@ def deployed_returns(records: Iterable[Record]) -> list[float | None]:
 def score_by(metric: str, record: Record) -> float | None:
     """Return a run's score under `metric`.
 
-    For `SOONER_OR_HIGHER` this is (mean of the learning curve + final score) / 2. For any other
+    For `AUC_AND_FINAL` this is (mean of the learning curve + final score) / 2. For any other
     metric it is the stored score.
     """
-    if metric != SOONER_OR_HIGHER or record.measures.score is None:
+    if metric != AUC_AND_FINAL or record.measures.score is None:
         return record.measures.score
-    return (float(present(record.measures.curve).mean()) + record.measures.score) / 2
+    return (float(without_none(record.measures.curve).mean()) + record.measures.score) / 2
 
 
 def cause_of(error: str) -> str:

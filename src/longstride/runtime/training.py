@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_limits
 
-from longstride.agents.episodes import Playthrough, play_episodes
-from longstride.agents.evaluation import evaluation_measures, moments_to_keep
+from longstride.agents.episodes import EpisodeRecord, play_episodes
+from longstride.agents.evaluation import evaluation_measures, snapshot_steps
 from longstride.agents.log import RunLog
 from longstride.agents.trainer import RunConfig, Trainer, saved_weights
 from longstride.envs.own_statistics import sharing_statistics
@@ -116,8 +116,8 @@ class RunSpec(Spec):
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
-            snapshot_steps = moments_to_keep(config) if takes_snapshots else []
-            self._train(trainer, log, files, snapshot_steps, workspace)
+            snapshots = snapshot_steps(config) if takes_snapshots else []
+            self._train(trainer, log, files, snapshots, workspace)
             arrays = arrays_of(trainer) if self.keeps_state else {}
             measures, watch = log.summary(settings.score), heartbeat(workspace, 1.0)
             if self.episodes:
@@ -304,7 +304,7 @@ def _every(seconds: float, callback: Callable[[], None]) -> Callable[[], None]:
     return when_due
 
 
-def _episode_measures(episodes: list[Playthrough]) -> dict[str, float]:
+def _episode_measures(episodes: list[EpisodeRecord]) -> dict[str, float]:
     """Return the episodes' mean return, mean primitive steps, and share that terminated."""
     return {
         "evaluation_return": statistics.fmean(sum(each.rewards) for each in episodes),

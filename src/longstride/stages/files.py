@@ -14,7 +14,7 @@ from typing import Any
 import tomli_w
 
 from longstride.envs.catalog import is_built_in
-from longstride.errors import InputError, choose, fold, unknown
+from longstride.errors import InputError, choose, normalize_name, unknown
 from longstride.experiments.behavior.study import default_learner
 from longstride.inputs import check_format, read_text
 from longstride.learners import LEARNERS
@@ -76,8 +76,10 @@ class Stage:
         in_use = _listed(self.values.get("learner", default))
         if self.command in ("search", "tune"):
             in_use = [*in_use, self.values.get("strategy", DEFAULT_STRATEGY)]
-        others = set(map(fold, [*LEARNERS, *STRATEGIES])) - {fold(str(name)) for name in in_use}
-        return fold(setting.partition(".")[0]) not in others
+        others = set(map(normalize_name, [*LEARNERS, *STRATEGIES])) - {
+            normalize_name(str(name)) for name in in_use
+        }
+        return normalize_name(setting.partition(".")[0]) not in others
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ def _stages(top: dict[str, Any]) -> list[Stage]:
             raise InputError(
                 f"Each stage needs a name of letters, digits and dashes, not {name!r}."
             )
-        if fold(name) in [fold(stage.name or "") for stage in stages]:
+        if normalize_name(name) in [normalize_name(stage.name or "") for stage in stages]:
             raise InputError(f"Two stages are named {name}.")
         try:
             stages.append(_stage(name, table, shared))

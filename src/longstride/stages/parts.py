@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 from longstride.envs.catalog import resolve
 from longstride.envs.environment import Environment
-from longstride.errors import InputError, choose, fold
+from longstride.errors import InputError, choose, normalize_name
 from longstride.inputs import check
-from longstride.macros.parsing import parse_macros, spell
+from longstride.macros.parsing import parse_macros, split_macros
 from longstride.stages.files import REFERENCE, Stage, StudyFile, is_reference, map_macros
 from longstride.studies.configs import preprocessing_options
 from longstride.studies.plan import MACRO_KEYS
@@ -123,7 +123,7 @@ def choose_parts(
 def without_searches(file: StudyFile) -> StudyFile:
     """Drop a study's genetic searches, and use the paper's macros in place of their winners."""
     skipped = {
-        fold(f"{REFERENCE}{stage.name}"): stage
+        normalize_name(f"{REFERENCE}{stage.name}"): stage
         for stage in file.stages
         if stage.name and stage.command == "search" and stage.values.get("strategy") == "genetic"
     }
@@ -131,14 +131,14 @@ def without_searches(file: StudyFile) -> StudyFile:
         raise InputError("--published stands in for genetic search stages that later stages use.")
 
     def replace(text: str) -> str:
-        stage = skipped.get(fold(text))
+        stage = skipped.get(normalize_name(text))
         return f"published:{stage.values.get('learner', 'a2c')}" if stage else text
 
     stages = []
     for stage in [stage for stage in file.stages if stage not in skipped.values()]:
         values = map_macros(stage.values, replace)
-        if fold(str(length := values.get("max_length"))) in skipped:
-            values["max_length"] = len(spell(replace(str(length)), values["env"])[0])
+        if normalize_name(str(length := values.get("max_length"))) in skipped:
+            values["max_length"] = len(split_macros(replace(str(length)), values["env"])[0])
         stages.append(dataclasses.replace(stage, values=values))
     return dataclasses.replace(file, name=f"{file.name}-published", stages=stages)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from longstride.dispatch import conduct, load, plan_of, write_report
+from longstride.dispatch import load, plan_of, run_plan, write_report
 from longstride.errors import InputError
 from longstride.inputs import check
 from longstride.runtime.files import locked
@@ -113,7 +113,7 @@ def run_study(study: CheckedStudyFile) -> Any:
     """Run the selected parts of a checked study file in order, and return the study's result."""
     file, options, scale, parts, chosen, path = study
     if not file.has_stages:
-        return conduct(chosen[0][1], options)
+        return run_plan(chosen[0][1], options)
 
     # The root is locked only here, so that other processes can run other parts meanwhile.
     root = RunFolder(path)
@@ -125,7 +125,7 @@ def run_study(study: CheckedStudyFile) -> Any:
         root.write("study.toml", file.repeat(scale))
     for part, _ in chosen:
         plan = _plan(part, options, scale, _winners(path))
-        conduct(plan, options.model_copy(update={"out": path / part.path}))
+        run_plan(plan, options.model_copy(update={"out": path / part.path}))
     write_report(result := load(path))
     return result
 

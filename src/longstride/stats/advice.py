@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from longstride.stats.curves import Length
-from longstride.stats.intervals import measure_mean, present
+from longstride.stats.intervals import measure_mean, without_none
 from longstride.stats.verdicts import Gain, Scores, Verdict, all_tie, verdict
 
 Advice = Literal["use", "more-seeds", "more-steps", "fewer-steps", "keep-plain"]
@@ -49,7 +49,7 @@ def advise(evidence: Evidence) -> Advice:
         is_better = evidence.verdict == "helps" and not evidence.is_worse_deployed
         return "use" if is_better else "keep-plain"
     sides = evidence.scores, evidence.baseline
-    has_no_score = any(scores and not len(present(scores)) for scores in sides)
+    has_no_score = any(scores and not len(without_none(scores)) for scores in sides)
     if evidence.length == "too short" or has_no_score:
         return "more-steps"
     if evidence.length == "too long" and "auc" not in evidence.gain.metric:
@@ -65,7 +65,7 @@ def smallest_useful_gain(evidence: Evidence) -> float:
     That gain is a tenth of the baseline's improvement in training, or a twentieth of its mean score
     if it didn't improve. It is at least half of the standard deviation between seeds.
     """
-    level = abs(measure_mean(present(evidence.baseline)).mean or 0.0)
+    level = abs(measure_mean(without_none(evidence.baseline)).mean or 0.0)
     useful = level / 20 if evidence.rise is None else evidence.rise / 10
     return max(useful, _seed_std(evidence) / 2)
 
@@ -95,6 +95,6 @@ def seeds_to_settle(evidence: Evidence) -> int:
 
 def _seed_std(evidence: Evidence) -> float:
     """Return the standard deviation of scores between seeds, pooled over variant and baseline."""
-    sides = [s for s in map(present, (evidence.scores, evidence.baseline)) if len(s) > 1]
+    sides = [s for s in map(without_none, (evidence.scores, evidence.baseline)) if len(s) > 1]
     stds = [(measure_mean(side).error or 0) * math.sqrt(len(side)) for side in sides]
     return math.hypot(*stds) / math.sqrt(len(sides)) if sides else 0.0

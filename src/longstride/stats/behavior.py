@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from longstride.inputs import Model, PositiveCount
-from longstride.stats.intervals import Measure, measure_mean
+from longstride.stats.intervals import MeanWithError, measure_mean
 from longstride.stats.traces import Traces
 
 EARLY_STEPS = 20  # how many explore steps of each episode `early_exploration` follows
@@ -35,15 +35,15 @@ class Analyses(NamedTuple):
     Each field but the last two is computed by this module's function of the same name.
     """
 
-    terminal_explore_share: Measure
-    early_exploration: list[Measure]
-    exploit_return_share: Measure
-    return_profile: list[Measure]
-    post_explore_entropy: Measure
-    top_exploit_return: Measure
+    terminal_explore_share: MeanWithError
+    early_exploration: list[MeanWithError]
+    exploit_return_share: MeanWithError
+    return_profile: list[MeanWithError]
+    post_explore_entropy: MeanWithError
+    top_exploit_return: MeanWithError
     exploit_shares: np.ndarray  # in descending order
-    mean_return: Measure
-    explore_share: Measure  # the share of all steps that were explore steps
+    mean_return: MeanWithError
+    explore_share: MeanWithError  # the share of all steps that were explore steps
 
 
 def analyse(traces: Traces, settings: AnalysisSettings) -> Analyses:
@@ -62,13 +62,13 @@ def analyse(traces: Traces, settings: AnalysisSettings) -> Analyses:
     )
 
 
-def terminal_explore_share(traces: Traces, window: int) -> Measure:
+def terminal_explore_share(traces: Traces, window: int) -> MeanWithError:
     """Return the mean share of explore steps in an episode's last `window` steps (Figure 3)."""
     last_steps = traces.starts + traces.lengths - 1
     return measure_mean(_recent_share(traces, traces.exploring, window)[last_steps])
 
 
-def early_exploration(traces: Traces, top: int) -> list[Measure]:
+def early_exploration(traces: Traces, top: int) -> list[MeanWithError]:
     """Return how many steps it takes to make x explore steps, for x from 1 to 20 (Figure 5).
 
     Each value is the mean over the `top` episodes that got there soonest. It is undefined if fewer
@@ -82,18 +82,18 @@ def early_exploration(traces: Traces, top: int) -> list[Measure]:
     for x in range(1, EARLY_STEPS + 1):
         fastest = np.sort(steps[ranks == x])[:top]
         if len(fastest) < top:
-            measures.append(Measure())
+            measures.append(MeanWithError())
         elif top == 1:
-            measures.append(Measure(float(fastest[0])))
+            measures.append(MeanWithError(float(fastest[0])))
         else:
             # The standard error of a trimmed mean comes from the winsorised sample, in which
             # every other episode counts as the slowest of the top ones.
             std = np.pad(fastest, (0, total - top), mode="edge").std(ddof=1)
-            measures.append(Measure(float(fastest.mean()), std * total**0.5 / top, top - 1))
+            measures.append(MeanWithError(float(fastest.mean()), std * total**0.5 / top, top - 1))
     return measures
 
 
-def exploit_return_share(traces: Traces, window: int) -> Measure:
+def exploit_return_share(traces: Traces, window: int) -> MeanWithError:
     """Return the mean share of an episode's return that is credited to exploit steps (Figure 7).
 
     Each reward is weighted by the share of exploit steps among the `window` steps up to it.
@@ -104,7 +104,7 @@ def exploit_return_share(traces: Traces, window: int) -> Measure:
     return measure_mean(weighted[is_nonzero] / returns)
 
 
-def return_profile(traces: Traces) -> list[Measure]:
+def return_profile(traces: Traces) -> list[MeanWithError]:
     """Return the mean share of the return earned in each twentieth of an episode (Figure 8).
 
     Episodes with a return of 0 are left out.
@@ -116,17 +116,17 @@ def return_profile(traces: Traces) -> list[Measure]:
     return [measure_mean(part / returns) for part in earned.reshape(-1, PROFILE_BINS)[is_nonzero].T]
 
 
-def post_explore_entropy(traces: Traces) -> Measure:
+def post_explore_entropy(traces: Traces) -> MeanWithError:
     """Return the entropy, in nats, of the first exploit action after exploring (Figure 9)."""
     follows = ~traces.exploring & np.roll(traces.exploring, 1) & (traces.positions > 0)
     if not follows.any():
-        return Measure()
+        return MeanWithError()
     _, indices, counts = np.unique(traces.actions[follows], return_inverse=True, return_counts=True)
     surprisals = np.log(counts.sum() / counts)[indices]
     return _step_mean(surprisals, traces.episodes[follows])
 
 
-def top_exploit_return(traces: Traces, top: int) -> Measure:
+def top_exploit_return(traces: Traces, top: int) -> MeanWithError:
     """Return the mean return of the `top` episodes by share of exploit steps (Figure 11)."""
     order = np.argsort(-exploit_shares(traces), kind="stable")
     return measure_mean(traces.by_episode(traces.rewards)[order[:top]])
@@ -154,13 +154,13 @@ def _nonzero_returns(traces: Traces) -> tuple[np.ndarray, np.ndarray]:
     return returns[is_nonzero], is_nonzero
 
 
-def _step_mean(values: np.ndarray, episodes: np.ndarray) -> Measure:
+def _step_mean(values: np.ndarray, episodes: np.ndarray) -> MeanWithError:
     """Return the mean of per-step values, with a standard error that is clustered by episode.
 
     `episodes` gives the episode of each value. Episodes are independent, but their steps are not.
     """
     mean, count = float(values.mean()), len(np.unique(episodes))
     if count < 2:
-        return Measure(mean)
+        return MeanWithError(mean)
     influences = np.bincount(episodes, values - mean) / len(values)
-    return Measure(mean, math.sqrt(influences @ influences * count / (count - 1)), count - 1)
+    return MeanWithError(mean, math.sqrt(influences @ influences * count / (count - 1)), count - 1)

@@ -9,7 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from longstride.errors import fold
+from longstride.errors import normalize_name
 from longstride.stats.csv_file import is_number
 
 # For each kind of column, the words that suggest it in a title. A `row` column only numbers the
@@ -59,7 +59,7 @@ def kind_of(title: str) -> str:
         return "" if is_number(title) else "row"
     if kinds[-1] != "step" and re.fullmatch(r"(n|num|number)[\W_].*s", title.casefold()):
         return ""  # A column such as `n_envs` counts environments, and doesn't name them.
-    if fold(title) == "level0":  # pandas gives this title to a second index.
+    if normalize_name(title) == "level0":  # pandas gives this title to a second index.
         return "row"
     return "note" if kinds[-1] and "note" in kinds else kinds[-1]
 

@@ -175,10 +175,10 @@ def label(cell: str, column: str) -> str:
     return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0{1,2}", text)) else text
 
 
-def is_lost(cell: str) -> bool:
+def is_missing(cell: str) -> bool:
     """Tell whether a cell stands for a missing value, as an empty cell or `N/A` does.
 
-    >>> [is_lost(cell) for cell in ("", "#N/A", "-", "Crashed (OOM)", "0", "high")]
+    >>> [is_missing(cell) for cell in ("", "#N/A", "-", "Crashed (OOM)", "0", "high")]
     [True, True, True, True, False, False]
     """
     return _LOST.fullmatch(" ".join(re.findall(r"[^\W_]+", cell.casefold()))) is not None

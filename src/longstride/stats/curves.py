@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from longstride.stats.intervals import LEVEL, Estimate, measure_mean, present
+from longstride.stats.intervals import LEVEL, Estimate, measure_mean, without_none
 from longstride.stats.verdicts import difference, is_tie
 
 Curves = Sequence[Sequence[float | None]]  # a learning curve for each seed
@@ -26,7 +26,7 @@ _RESAMPLES = 1000
 _REACHED_WITHIN = 0.05
 
 
-def diagnose(variants: Sequence[Curves]) -> Length | None:
+def diagnose_run_length(variants: Sequence[Curves]) -> Length | None:
     """Tell whether the runs were too short or too long for their scores to separate the variants.
 
     `variants` has the learning curves of each variant. The runs were too short if no variant ends
@@ -41,7 +41,7 @@ def diagnose(variants: Sequence[Curves]) -> Length | None:
     starts, ends = [_starts(each) for each in scored], [_ends(each) for each in scored]
     lowest = min(starts, key=np.mean)
     # With very few seeds, it may take the variants' runs together to show a rise.
-    if not any(is_above(end, lowest) for end in [*ends, np.concatenate(ends)]):
+    if not any(is_clearly_above(end, lowest) for end in [*ends, np.concatenate(ends)]):
         return "too short"
 
     level = max(end.mean() for end in ends)
@@ -58,7 +58,7 @@ def rise_of(curves: Curves) -> float | None:
 
     The result is None unless the last scores are clearly above the first ones.
     """
-    if not (scored := _scored(curves)) or not is_above(_ends(scored), _starts(scored)):
+    if not (scored := _scored(curves)) or not is_clearly_above(_ends(scored), _starts(scored)):
         return None
     return float(_ends(scored).mean() - _starts(scored).mean())
 
@@ -77,7 +77,7 @@ def is_still_rising(curves: Curves) -> bool:
     points = scores.shape[1]
     middle, late = (scores[:, int(start * points) : int(end * points)] for start, end in _LATE)
     changes = late.mean(axis=1) - middle.mean(axis=1)
-    is_clear = len(changes) == 1 or is_above(changes, 0 * changes)
+    is_clear = len(changes) == 1 or is_clearly_above(changes, 0 * changes)
     return bool(changes.mean() > _SETTLED_WITHIN * rise) and is_clear
 
 
@@ -88,15 +88,15 @@ def _scored(curves: Curves) -> Curves:
 
 def _starts(curves: Curves) -> np.ndarray:
     """Return each curve's first score that is not None."""
-    return np.array([present(curve)[0] for curve in curves])
+    return np.array([without_none(curve)[0] for curve in curves])
 
 
 def _ends(curves: Curves) -> np.ndarray:
     """Return each curve's last score."""
-    return present(curve[-1] for curve in curves)
+    return without_none(curve[-1] for curve in curves)
 
 
-def is_above(ends: np.ndarray, starts: np.ndarray) -> bool:
+def is_clearly_above(ends: np.ndarray, starts: np.ndarray) -> bool:
     """Tell whether the scores in `ends` are clearly higher than those in `starts`.
 
     They are if Welch's test gives p < 0.1, or if there are at least three and all of them exceed

@@ -20,12 +20,12 @@ class Estimate:
     high: float | None = None
 
 
-def present(values: Iterable[float | None]) -> np.ndarray:
+def without_none(values: Iterable[float | None]) -> np.ndarray:
     """Return the values that are not None, as an array of floats."""
     return np.array([value for value in values if value is not None], dtype=float)
 
 
-class Measure(NamedTuple):
+class MeanWithError(NamedTuple):
     """A value with its standard error and degrees of freedom."""
 
     mean: float | None = None
@@ -39,29 +39,29 @@ class Measure(NamedTuple):
         margin = float(stdtrit(self.degrees, (1 + level) / 2) * self.error)
         return Estimate(self.mean, self.mean - margin, self.mean + margin)
 
-    def over(self, other: "Measure") -> "Measure":
+    def over(self, other: "MeanWithError") -> "MeanWithError":
         """Return this value divided by an independent one, with a first-order standard error."""
         if self.mean is None or not other.mean:
-            return Measure()
+            return MeanWithError()
         ratio = self.mean / other.mean
         if self is other or self.error is None or other.error is None:
-            return Measure(ratio)
+            return MeanWithError(ratio)
         error = math.hypot(self.error, ratio * other.error) / abs(other.mean)
-        return Measure(ratio, error, min(self.degrees, other.degrees))
+        return MeanWithError(ratio, error, min(self.degrees, other.degrees))
 
 
-def measure_mean(sample: np.ndarray) -> Measure:
+def measure_mean(sample: np.ndarray) -> MeanWithError:
     """Return a sample's mean, with its standard error if there are at least two values."""
     if len(sample) < 2:
-        return Measure(float(sample[0]) if len(sample) else None)
+        return MeanWithError(float(sample[0]) if len(sample) else None)
     scale = np.abs(sample).max() or 1  # Scaling keeps the squares from overflow and underflow.
     error = scale * (sample / scale).std(ddof=1) / math.sqrt(len(sample))
-    return Measure(float(sample.mean()), float(error), len(sample) - 1)
+    return MeanWithError(float(sample.mean()), float(error), len(sample) - 1)
 
 
 def mean_interval(values: Iterable[float | None]) -> Estimate:
     """Return the mean of the values that are not None, with Student's t interval."""
-    return measure_mean(present(values)).interval()
+    return measure_mean(without_none(values)).interval()
 
 
 def curve_interval(curves: Sequence[Sequence[float | None]]) -> list[Estimate]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longstride.errors import InputError, unknown
-from longstride.stats.csv_file import CsvFile, is_lost, number_reader, open_csv
+from longstride.stats.csv_file import CsvFile, is_missing, number_reader, open_csv
 from longstride.stats.event_file import read_events
 from longstride.stats.monitor_file import read_monitors
 from longstride.stats.run_log import LoggedRun, refuse_steps_that_go_back
@@ -72,7 +72,7 @@ def read_progress(files: Sequence[Path], column: str) -> LoggedRun:
     def take(row: list[str], line: int) -> None:
         if cell := row[at_value].strip():
             entries.append(
-                (read_step(row[at_step]), math.nan if is_lost(cell) else read_value(cell))
+                (read_step(row[at_step]), math.nan if is_missing(cell) else read_value(cell))
             )
 
     # A last line without an end may be cut off. The cells before its last one are whole.

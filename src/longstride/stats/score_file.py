@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from longstride.errors import InputError
 from longstride.stats.columns import ask_for_role, groups_runs, varies_within, words_of
-from longstride.stats.csv_file import CsvFile, is_lost, label, number_reader, open_csv
+from longstride.stats.csv_file import CsvFile, is_missing, label, number_reader, open_csv
 from longstride.stats.score_table import Column, NoBaseline, ScoreTable, read_table
 
 MAX_BYTES = 16 * 2**20
@@ -209,7 +209,7 @@ def _numbers(table: ScoreTable, column: Column, what: str) -> list[float | None]
     read, numbers = number_reader(table.header.delimiter, what), list[float | None]()
     for row, cell in enumerate(column.cells):
         try:
-            numbers.append(None if is_lost(cell) else read(cell))
+            numbers.append(None if is_missing(cell) else read(cell))
         except ValueError as error:
             hint = ". If the run was lost, leave it empty" if cell.isalpha() else ""
             raise table.error(f"{error}{hint}", row) from None

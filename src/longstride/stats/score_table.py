@@ -14,7 +14,7 @@ from collections.abc import Mapping
 
 from longstride.errors import InputError
 from longstride.stats.columns import ask_for_role, is_summary, is_total, kind_of, words_of
-from longstride.stats.csv_file import CsvFile, HeaderRow, is_lost, is_number, label
+from longstride.stats.csv_file import CsvFile, HeaderRow, is_missing, is_number, label
 
 ROLES = ("variant", "seed", "env", "learner", "score", "last", "mean", "ignore")
 _LAYOUTS = (
@@ -59,7 +59,7 @@ class Column:
 
         If all cells are missing, the title decides.
         """
-        known = [is_number(cell) for cell in set(self.cells) if not is_lost(cell)]
+        known = [is_number(cell) for cell in set(self.cells) if not is_missing(cell)]
         return 2 * sum(known) >= len(known) if known else self.kind not in ("note", "env")
 
     @functools.cached_property
@@ -136,7 +136,9 @@ def read_table(file: CsvFile, baseline: str, column: str, roles: Mapping[str, st
 
     def rate(titles: list[str]) -> int:
         """Return how much a line's cells look like the header of a score file."""
-        is_wide = baseline in titles and not any(is_number(t) or (t and is_lost(t)) for t in titles)
+        is_wide = baseline in titles and not any(
+            is_number(t) or (t and is_missing(t)) for t in titles
+        )
         return 3 * is_wide + sum(
             t == column or kind_of(t) not in ("", "note", "row") for t in titles
         )
@@ -187,7 +189,7 @@ def _read(file: CsvFile, header: HeaderRow, roles: list[str]) -> ScoreTable:
 
         Column `i` holds seeds or row numbers.
         """
-        if all(map(is_lost, cells)):
+        if all(map(is_missing, cells)):
             return kind_of(header.names[i]) == "seed"
         is_alone = sum(map(bool, cells)) == 1 and not is_number(cells[i])
         return bool(rows) and is_number(rows[0][i]) and (is_alone or is_summary(cells[i]))
@@ -221,7 +223,8 @@ def _without_summaries(table: ScoreTable, baseline: str) -> ScoreTable:
     rows = range(len(table.lines))
     groups = [tuple(column.labels[row] for column in names) for row in rows]
     lacks_seed = [
-        any(is_lost(column.cells[row]) for column in seeds if column.kind != "row") for row in rows
+        any(is_missing(column.cells[row]) for column in seeds if column.kind != "row")
+        for row in rows
     ]
     sizes = Counter(groups[row] for row in rows if not lacks_seed[row])
     has_seeds = any(column.kind != "row" for column in seeds)

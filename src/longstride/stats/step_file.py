@@ -16,9 +16,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longstride.errors import InputError, fold
+from longstride.errors import InputError, normalize_name
 from longstride.stats.columns import ask_for_role, groups_runs, kind_of, words_of
-from longstride.stats.csv_file import CsvFile, HeaderRow, is_lost, is_number, label, number_reader
+from longstride.stats.csv_file import (
+    CsvFile,
+    HeaderRow,
+    is_missing,
+    is_number,
+    label,
+    number_reader,
+)
 
 # Roles, by their titles.
 _TITLED = ("policy", "episode", "mode", "action", "reward", "env", "epoch")
@@ -34,7 +41,7 @@ _MOST_TASKS = 1000  # A column with more values than this holds measurements, an
 _cached = functools.lru_cache(maxsize=2**16)  # Most cells repeat an earlier one.
 
 
-class Group(NamedTuple):
+class EpisodeGroup(NamedTuple):
     """The policy, environment and epoch of an episode. Each group is analysed on its own."""
 
     policy: str
@@ -45,7 +52,7 @@ class Group(NamedTuple):
 class Steps(NamedTuple):
     """The contents of a file of steps, in the order of its rows."""
 
-    groups: list[Group]  # the group of each episode
+    groups: list[EpisodeGroup]  # the group of each episode
     episodes: np.ndarray  # the index of each step's episode
     # For each role that was read, such as "reward", each step's value.
     values: dict[str, np.ndarray]
@@ -104,7 +111,7 @@ def read_steps(
 def _guess_role(title: str) -> str:
     """Return the role that a column's title suggests, or "" if it suggests none."""
     word, kind = "".join(words_of(title)), kind_of(title)
-    if {word, fold(title)} & _COPIES:
+    if {word, normalize_name(title)} & _COPIES:
         return "seed"
     if (role := _ALIASES.get(word, word.removesuffix("s"))) in _TITLED:
         return role
@@ -129,7 +136,9 @@ class _EpisodeIndex:
     def __init__(self, header: HeaderRow, roles: list[str], stated: list[str]) -> None:
         indices = [i for i, role in enumerate(roles) if role in _NAMING]
         self.columns = [(header.names[i], roles[i], bool(stated[i])) for i in indices]
-        self.numbers: dict[tuple[Group, str, str], int] = defaultdict(itertools.count().__next__)
+        self.numbers: dict[tuple[EpisodeGroup, str, str], int] = defaultdict(
+            itertools.count().__next__
+        )
         # Repeating an index makes the result a tuple even if there is only one column.
         self._cells_of = operator.itemgetter(*indices, indices[0])
         self._spellings: dict[tuple[str, ...], str] = {}
@@ -172,11 +181,11 @@ class _EpisodeIndex:
             )
             for role in _NAMING
         )
-        if is_lost(episode) and not re.search(r"\d", episode):  # `failed 3` is a valid name.
+        if is_missing(episode) and not re.search(r"\d", episode):  # `failed 3` is a valid name.
             raise ValueError(f"the episode is missing: {episode!r}")
         if not re.fullmatch(r"\d{1,12}", whole := label(epoch or "1", "epoch")):
             raise ValueError(f"the epoch {epoch!r} is not a whole number")
-        return self.numbers[Group(policy, env or "traces", int(whole)), seed, episode]
+        return self.numbers[EpisodeGroup(policy, env or "traces", int(whole)), seed, episode]
 
 
 class _UnusedColumns:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longstride.stats.csv_file import label, open_csv
-from longstride.stats.step_file import Group, read_steps
+from longstride.stats.step_file import EpisodeGroup, read_steps
 
 MAX_BYTES = 4 * 2**30
 REQUIRED = ("policy", "episode", "mode", "action", "reward")
@@ -63,7 +63,9 @@ def load_traces(content: bytes) -> Traces:
         return Traces(**arrays)
 
 
-def read_trace_file(path: Path, roles: Mapping[str, str] | None = None) -> dict[Group, Traces]:
+def read_trace_file(
+    path: Path, roles: Mapping[str, str] | None = None
+) -> dict[EpisodeGroup, Traces]:
     """Read a CSV file of steps, and return the traces of each policy, environment and epoch.
 
     `roles` maps column titles to the roles that the user gave them. The result keeps the file's
@@ -83,8 +85,8 @@ def read_trace_file(path: Path, roles: Mapping[str, str] | None = None) -> dict[
 
 
 def _grouped(
-    groups: list[Group], episodes: np.ndarray, columns: tuple[np.ndarray, ...]
-) -> dict[Group, Traces]:
+    groups: list[EpisodeGroup], episodes: np.ndarray, columns: tuple[np.ndarray, ...]
+) -> dict[EpisodeGroup, Traces]:
     """Split a file's steps into the traces of each group, with each episode's steps together.
 
     `groups` has each episode's group, `episodes` each step's episode, and `columns` each step's

@@ -13,7 +13,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from longstride.stats.intervals import LEVEL, Estimate, Measure, measure_mean, present
+from longstride.stats.intervals import LEVEL, Estimate, MeanWithError, measure_mean, without_none
 
 Verdict = Literal["helps", "hurts", "inconclusive"]
 
@@ -43,7 +43,7 @@ def is_tie(first: float, second: float) -> bool:
 
 def all_tie(scores: Scores) -> bool:
     """Tell whether there are at least two scores, and all are equal up to rounding error."""
-    known = present(scores)
+    known = without_none(scores)
     return len(known) > 1 and is_tie(known.min(), known.max())
 
 
@@ -53,19 +53,21 @@ def gain(scores: Scores, baseline: Scores, metric: str = "final", level: float =
     The mean leaves out seeds without a score. The interval and the p-value also allow for those
     seeds having been as bad as the worst score that was seen. `metric` only labels the result.
     """
-    observed = _cautious_welch(present(scores), present(baseline), metric, level)
+    observed = _cautious_welch(without_none(scores), without_none(baseline), metric, level)
     if observed.p_value is None or None not in (*scores, *baseline):
         return observed
-    worst = present([*scores, *baseline]).min()
+    worst = without_none([*scores, *baseline]).min()
     first, second = ([worst if s is None else s for s in side] for side in (scores, baseline))
     worst_case = _cautious_welch(np.array(first), np.array(second), metric, level)
-    ends = present([observed.low, observed.high, worst_case.low, worst_case.high])
+    ends = without_none([observed.low, observed.high, worst_case.low, worst_case.high])
     agree = np.sign(observed.mean or 0) == np.sign(worst_case.mean or 0)
-    p_value = max(present([observed.p_value, worst_case.p_value])) if agree else 1.0
+    p_value = max(without_none([observed.p_value, worst_case.p_value])) if agree else 1.0
     return Gain(observed.mean, float(ends.min()), float(ends.max()), metric, float(p_value), level)
 
 
-def difference(first: Measure, second: Measure, metric: str, level: float = LEVEL) -> Gain:
+def difference(
+    first: MeanWithError, second: MeanWithError, metric: str, level: float = LEVEL
+) -> Gain:
     """Return `first` minus `second`, with the interval and p-value of Welch's t test.
 
     The two means must be independent. Unlike `gain`, this applies no guards for small samples.
@@ -80,7 +82,7 @@ def difference(first: Measure, second: Measure, metric: str, level: float = LEVE
     degrees = 1 / (
         (first.error / error) ** 4 / first.degrees + (second.error / error) ** 4 / second.degrees
     )
-    ends = Measure(mean, error, degrees).interval(level)
+    ends = MeanWithError(mean, error, degrees).interval(level)
     return Gain(mean, ends.low, ends.high, metric, _two_sided(mean, error, degrees), level)
 
 
@@ -113,7 +115,7 @@ def _cautious_welch(first: np.ndarray, second: np.ndarray, metric: str, level: f
         return guarded
     # Build the interval from the standard error that would have given this p-value.
     error = abs(welch.mean / stdtrit(degrees, p_value / 2))
-    ends = Measure(welch.mean, error, degrees).interval(level)
+    ends = MeanWithError(welch.mean, error, degrees).interval(level)
     return dataclasses.replace(guarded, low=ends.low, high=ends.high)
 
 

@@ -11,7 +11,7 @@ from longstride.runtime.folder import RunFolder
 from longstride.runtime.ledger import read_ledger, write_ledger
 from longstride.runtime.record import Measures
 
-AROUND_SECONDS = 6  # the seconds set aside for starting up and for writing the report
+OVERHEAD_SECONDS = 6  # the seconds set aside for starting up and for writing the report
 
 
 class Clock:
@@ -30,7 +30,7 @@ class Clock:
     @property
     def left(self) -> float:
         """The seconds that are left for runs, after setting aside time for start-up and report."""
-        return max(0, self.limit - AROUND_SECONDS - (time.monotonic() - self._started))
+        return max(0, self.limit - OVERHEAD_SECONDS - (time.monotonic() - self._started))
 
     def decide(self, name: str, value: float) -> int:
         """Make a number that depends on timing reproducible, by storing it under `name`.
@@ -46,7 +46,7 @@ class Clock:
         return ledger.clock[key]
 
 
-def seconds_a_step(measures: Measures) -> float:
+def seconds_per_step(measures: Measures) -> float:
     """Return a trial's wall time, including evaluation, per primitive step that it trained."""
     seconds = measures.own_seconds + (measures.evaluation_seconds or 0)
     return max(seconds, 1e-3) / max(measures.own_steps, 1)

@@ -11,7 +11,7 @@ from typing import Any
 from longstride import plugins
 from longstride.errors import InputError
 from longstride.inputs import parse_pairs
-from longstride.integrations.literals import Source, is_same
+from longstride.integrations.literals import SourceWriter, is_same
 from longstride.studies.python_values import PYTHON_ONLY
 from longstride.studies.routing import setting_paths
 from longstride.studies.settings import COMMANDS, PAIRS, Flag, as_plain, flags_of
@@ -55,7 +55,7 @@ def _source(field: str, value: Any, python_only: list[list[str | None]]) -> str:
     value = as_plain(value)
     if not isinstance(value, dict):
         is_lost = [field, None] in python_only or (isinstance(value, str) and not _text(value))
-        return "..." if is_lost else Source().of(value)
+        return "..." if is_lost else SourceWriter().of(value)
     lost = {str(key).lower() for place, key in python_only if place == field}
     items = (
         f"{key!r}: {'...' if key.lower() in lost else _source('', each, [])}"

@@ -28,7 +28,7 @@ from longstride.learners import (
 )
 from longstride.macros.parsing import (
     Macro,
-    spell,
+    split_macros,
 )
 from longstride.studies.settings import EnvironmentStudy, TuneStudy
 from longstride.variant import Variant, VariantTable, parse_variant
@@ -84,7 +84,7 @@ def environment_details(study: EnvironmentStudy, env: Environment) -> dict[str, 
     }
 
 
-def usual_learner(envs: Iterable[Environment]) -> str:
+def default_learner_for(envs: Iterable[Environment]) -> str:
     """Return the default learner: the papers' a2c if all environments are built in, or else ppo."""
     return "a2c" if all(env.is_built_in for env in envs) else "ppo"
 
@@ -123,7 +123,7 @@ def variant_for(
     For example, an agent with continuous actions can't use macros. `explorer_macros` are the macros
     for an explorer that explores with macros but names none of its own.
     """
-    if plain.is_continuous and spell(table.get("macro"), plain.env.name):
+    if plain.is_continuous and split_macros(table.get("macro"), plain.env.name):
         refuse_if_continuous(plain, "macros")
     if table.get("explore"):
         explorer, facets = split_explorer(table["explore"])

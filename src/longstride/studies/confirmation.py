@@ -13,7 +13,7 @@ from typing import Any
 
 from longstride.report.tables import GainRow
 from longstride.report.wording import interval_in_words
-from longstride.runtime.folder import Run, RunFolder
+from longstride.runtime.folder import RunFolder, StoredStudy
 from longstride.runtime.ledger import attempt_number, note_attempt
 from longstride.runtime.record import (
     Record,
@@ -26,7 +26,7 @@ from longstride.runtime.record import (
 from longstride.runtime.trial import Trial
 from longstride.stats.advice import Evidence, advise, seeds_to_settle
 from longstride.stats.curves import rise_of, speedup
-from longstride.stats.intervals import Estimate, present
+from longstride.stats.intervals import Estimate, without_none
 from longstride.stats.sequential import (
     Confirm,
     InterimAnalysis,
@@ -41,7 +41,7 @@ from longstride.studies.plan import Ahead, Procedure
 from longstride.studies.result import (
     AdvisedResult,
     deployed_gain,
-    length_of,
+    diagnose_length,
     reason_for,
     rerun_command,
 )
@@ -128,7 +128,7 @@ class Confirmation:
             for side in sides
         )
         measured = gain_at(self.analysis, self.attempt, scores, baseline, metric)
-        length, rise = length_of(sides), rise_of(curves_from_start(self.baseline))
+        length, rise = diagnose_length(sides), rise_of(curves_from_start(self.baseline))
         futile = is_futile(self.analysis, measured)
         deployed = deployed_gain(*sides)
         return Evidence(
@@ -152,7 +152,7 @@ class Confirmation:
         rise = rise_of(curves_from_start(self.baseline))
         return speedup(curves_of(self.chosen), curves_of(self.baseline), rise)
 
-    def advice_fields(self, run: Run, name: str) -> dict[str, Any]:
+    def advice_fields(self, run: StoredStudy, name: str) -> dict[str, Any]:
         """Return the advice, its reason, the next command and the speed-up, as result keywords.
 
         `name` is the winner's. An unfinished study gets only the speed-up. For the advice `use` or
@@ -180,7 +180,7 @@ class Confirmation:
         ]
 
 
-def confirmation_of(run: Run, metric: str) -> Confirmation | None:
+def confirmation_of(run: StoredStudy, metric: str) -> Confirmation | None:
     """Rebuild a study's Confirmation from its run folder, or return None if none has started."""
     chosen, baseline = (with_role(run.records, role) for role in ROLES)
     if not chosen:
@@ -214,7 +214,7 @@ class ConfirmedResult(AdvisedResult):
         claim = f"{name} {self.verdict} {subject}"
         if self.verdict == "inconclusive":
             claim = f"It is inconclusive whether {name} helps {subject}"
-        seeds = sorted(len(present(side)) for side in (self.scores, self.baseline_scores))
+        seeds = sorted(len(without_none(side)) for side in (self.scores, self.baseline_scores))
         count = seeds[0] if seeds[0] == seeds[1] else f"{seeds[0]} or more"
         gain = interval_in_words(self.gain)
         return f"{claim}: the gain over {plain} is {gain} on {count} fresh seeds each."

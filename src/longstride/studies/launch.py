@@ -13,7 +13,7 @@ from longstride.runtime.cluster import Cluster
 from longstride.runtime.devices import DEVICES, torch_device
 from longstride.runtime.files import locked
 from longstride.runtime.film import FilmSpec, film_name, try_to_film
-from longstride.runtime.folder import Header, Run, RunFolder, open_run
+from longstride.runtime.folder import Header, RunFolder, StoredStudy, open_run
 from longstride.runtime.identity import default_folder, refuse_other_study
 from longstride.runtime.ledger import settle_failures
 from longstride.runtime.pools import ThisProcess, WorkerPool, Workers
@@ -66,9 +66,9 @@ def refuse_if_unable(plan: Plan, options: Options) -> None:
         pickled(dict(plan.study))
     sb3_configs = [each for each, _ in plan.workload if each.settings.library == "sb3"]
     for config in {(each.subject, repr(each.settings)): each for each in sb3_configs}.values():
-        from longstride.integrations.sb3 import refuse_unless_builds
+        from longstride.integrations.sb3 import check_sb3_settings
 
-        refuse_unless_builds(config)
+        check_sb3_settings(config)
 
 
 def folder_for(plan: Plan, options: Options) -> RunFolder:
@@ -83,7 +83,7 @@ def folder_for(plan: Plan, options: Options) -> RunFolder:
     return folder
 
 
-def carry_out(plan: Plan, options: Options, read: Callable[[Run], R]) -> R:
+def carry_out(plan: Plan, options: Options, read: Callable[[StoredStudy], R]) -> R:
     """Run or resume a study in its run folder, and return its result.
 
     `read` builds the result from the folder's contents. The plan's output files, such as

@@ -5,7 +5,7 @@ from typing import Any
 
 from longstride.agents.trainer import RunConfig
 from longstride.envs.notes import actions_in_words, observations_in_words
-from longstride.exploration.settings import idle_facets, split_explorer
+from longstride.exploration.settings import idle_explorer_settings, split_explorer
 from longstride.learners import FOR_STRIDES, idle_settings, why_never_updated
 from longstride.studies.plan import Plan
 from longstride.studies.routing import names_given
@@ -86,7 +86,7 @@ def _idle_explorer_notes(study: Study) -> Iterator[str]:
     given = [*_listed(study, "explore"), *_listed(study, "train_explore")]
     for value in [*given, *(variant.get("explore") for variant in _variants(study))]:
         if value:
-            yield from idle_facets(*split_explorer(value), has_discounts=True)
+            yield from idle_explorer_settings(*split_explorer(value), has_discounts=True)
 
 
 def _idle_learner_notes(study: Study, configs: list[RunConfig]) -> Iterator[str]:

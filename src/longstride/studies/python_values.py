@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from longstride import plugins
-from longstride.errors import InputError, fold
+from longstride.errors import InputError, normalize_name
 from longstride.integrations.literals import is_same, survives_json
 from longstride.learners import LEARNERS
 from longstride.studies.settings import Study, as_plain
@@ -42,9 +42,9 @@ def exact_fields(study: Study) -> dict[str, Any]:
     given = dict(study)
     learners = given.get("learner") or ()
     learners = learners if isinstance(learners, tuple) else [learners]
-    ours = {"auto", *map(fold, LEARNERS)}
+    ours = {"auto", *map(normalize_name, LEARNERS)}
     # Our learners check their settings, and so take a list for a tuple and a name for code.
-    is_checked = all(fold(plugins.name_of(each)) in ours for each in learners)
+    is_checked = all(normalize_name(plugins.name_of(each)) in ours for each in learners)
 
     def variant(table: Mapping[str, Any]) -> dict[str, Any]:
         if "settings" not in table:

@@ -11,7 +11,7 @@ from longstride.report.glossary import METHODS, terms_in
 from longstride.report.page import render
 from longstride.report.tables import GainRow, gain_cells
 from longstride.report.wording import interval_in_words, number, paragraph
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import (
     Record,
     cause_of,
@@ -25,7 +25,7 @@ from longstride.stats.advice import (
     rules_out_a_gain,
     seeds_to_settle,
 )
-from longstride.stats.curves import Length, diagnose
+from longstride.stats.curves import Length, diagnose_run_length
 from longstride.stats.intervals import Estimate, mean_interval
 from longstride.stats.verdicts import Gain, gain
 from longstride.studies.commands import command_line, quoted
@@ -104,7 +104,7 @@ def glossary_lines(texts: Sequence[str]) -> list[str]:
     return ["", *lines] if lines else []
 
 
-def common_fields(run: Run, warnings: Sequence[str] = ()) -> dict[str, Any]:
+def common_fields(run: StoredStudy, warnings: Sequence[str] = ()) -> dict[str, Any]:
     """Return the fields of the base Result for a run folder's contents, as keyword arguments.
 
     `warnings` are added after the general warnings about the trials.
@@ -178,7 +178,7 @@ def length_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str
     """
     names_by_finding = defaultdict(list)
     for name, variants in cases.items():
-        if finding := length_of(variants):
+        if finding := diagnose_length(variants):
             names_by_finding[finding].append(name)
     return [
         _LENGTH_WARNINGS[finding].format(", ".join(names))
@@ -186,13 +186,13 @@ def length_warnings(cases: Mapping[str, Sequence[Sequence[Record]]]) -> list[str
     ]
 
 
-def length_of(variants: Sequence[Sequence[Record]]) -> Length | None:
+def diagnose_length(variants: Sequence[Sequence[Record]]) -> Length | None:
     """Return "too short" or "too long" if the runs' length hides differences, or else None.
 
     `variants` has the records of each variant that is compared.
     """
     curves = [curves_from_start(records) for records in variants]
-    return diagnose(curves) if curves and all(curves) else None
+    return diagnose_run_length(curves) if curves and all(curves) else None
 
 
 def deployed_gain(records: Sequence[Record], baseline: Sequence[Record]) -> Gain | None:

@@ -6,8 +6,8 @@ A taker is anything that accepts settings: a learner, a strategy, or the user's 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from longstride.errors import InputError, fold, unknown
-from longstride.integrations.own_settings import OURS, OwnLearner
+from longstride.errors import InputError, normalize_name, unknown
+from longstride.integrations.own_settings import RESERVED_SETTINGS, OwnLearner
 from longstride.learners import LEARNERS, refuse_setting_of_others
 from longstride.search.strategies import STRATEGIES
 
@@ -25,7 +25,7 @@ def learner_keys(*learners: str) -> dict[str, Collection[str]]:
     def keys_of(learner: str) -> Collection[str]:
         if not isinstance(learner, OwnLearner):
             return LEARNERS[learner].settings.model_fields
-        return _AnyKey() if learner.keywords is None else [*learner.keywords, *OURS]
+        return _AnyKey() if learner.keywords is None else [*learner.keywords, *RESERVED_SETTINGS]
 
     return {learner: keys_of(learner) for learner in learners}
 
@@ -43,14 +43,14 @@ def route_settings(
     an InputError.
     """
     routed: dict[str, dict[str, Any]] = {taker: {} for taker in [*takers, *named_only]}
-    by_name = {fold(taker): taker for taker in routed}
-    others = {fold(name) for name in [*LEARNERS, *STRATEGIES]}
+    by_name = {normalize_name(taker): taker for taker in routed}
+    others = {normalize_name(name) for name in [*LEARNERS, *STRATEGIES]}
     paths = list(setting_paths(given))
     # Settings that name their taker come last, so that they override the general ones.
-    for path, value in sorted(paths, key=lambda pair: fold(pair[0][0]) in by_name):
-        if fold(path[0]) in by_name and len(path) > 1:
-            receivers, path = [by_name[fold(path[0])]], path[1:]
-        elif fold(path[0]) in others and len(path) > 1:
+    for path, value in sorted(paths, key=lambda pair: normalize_name(pair[0][0]) in by_name):
+        if normalize_name(path[0]) in by_name and len(path) > 1:
+            receivers, path = [by_name[normalize_name(path[0])]], path[1:]
+        elif normalize_name(path[0]) in others and len(path) > 1:
             raise InputError(f"{'.'.join(path)} is set, but this study doesn't use {path[0]}.")
         else:
             receivers = [taker for taker, keys in takers.items() if _key(path[0]) in keys]
@@ -75,7 +75,11 @@ def names_given(given: Mapping[str, Any], taker: str) -> Iterator[str]:
     A setting that is prefixed with another taker's name yields that name.
     """
     for path, _ in setting_paths(given):
-        yield _key(path[1] if fold(path[0]) == fold(taker) and len(path) > 1 else path[0])
+        yield _key(
+            path[1]
+            if normalize_name(path[0]) == normalize_name(taker) and len(path) > 1
+            else path[0]
+        )
 
 
 def _key(name: str) -> str:

@@ -17,7 +17,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from longstride import plugins
 from longstride.envs.codebook import parse_actions
-from longstride.errors import InputError, fold
+from longstride.errors import InputError, normalize_name
 from longstride.inputs import Count, Many, Model, PositiveCount, Seconds, check, parse_count
 from longstride.macros.parsing import MAX_LENGTH, NO_MACRO
 from longstride.search.strategy import DEFAULT_STRATEGY, MIN_LENGTH
@@ -417,7 +417,7 @@ class TrainStudy(EnvironmentStudy):
             recipe["entry_wrappers"] = origin.get("entry_wrappers")
         learner = values.get("learner", origin["learner"])
         settings = origin.get("trained_with", origin["settings"].get(origin["learner"], {}))
-        if fold(plugins.name_of(learner)) == fold(origin["learner"]):
+        if normalize_name(plugins.name_of(learner)) == normalize_name(origin["learner"]):
             recipe["settings"] = settings
         if task_of(values.get("env")) != task_of(origin["env"]):
             recipe.pop("env_args", None)
@@ -462,7 +462,7 @@ def task_of(env: Any) -> str:
 
     Different spellings of one task, such as `ALE/Pong-v5` and `pong`, then compare equal.
     """
-    return fold(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", plugins.name_of(env).strip()))
+    return normalize_name(re.sub(r"^.*/|^.*:(?=.*-v\d+$)|-v\d+$", "", plugins.name_of(env).strip()))
 
 
 class CompareStudy(EnvironmentStudy):

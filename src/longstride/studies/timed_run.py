@@ -13,11 +13,11 @@ from typing import Any
 
 from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError
-from longstride.report.wording import duration
+from longstride.report.wording import time_in_words
 from longstride.runtime.record import Record
 from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Trial
-from longstride.studies.clock import AROUND_SECONDS, Clock, seconds_a_step
+from longstride.studies.clock import OVERHEAD_SECONDS, Clock, seconds_per_step
 from longstride.studies.costs import learning_seconds, stepping_seconds
 from longstride.studies.plan import Procedure, stop_if_all_failed
 
@@ -34,13 +34,13 @@ def steps_in_time(config: RunConfig, seconds: float) -> int:
     """
     stepping = stepping_seconds(config)
     episode = config.env.episode_steps * stepping
-    if (needed := (_MIN_EVALUATION_EPISODES + 1) * episode) > max(seconds, AROUND_SECONDS):
+    if (needed := (_MIN_EVALUATION_EPISODES + 1) * episode) > max(seconds, OVERHEAD_SECONDS):
         raise InputError(
-            f"An episode of {config.env.name} takes about {duration(episode)}, so "
-            f"{duration(seconds)} is too short to train for one and to score the agent. Give "
+            f"An episode of {config.env.name} takes about {time_in_words(episode)}, so "
+            f"{time_in_words(seconds)} is too short to train for one and to score the agent. Give "
             f"--time {math.ceil(2 * needed / 60)}m or more."
         )
-    left = seconds - AROUND_SECONDS - _MIN_EVALUATION_EPISODES * episode
+    left = seconds - OVERHEAD_SECONDS - _MIN_EVALUATION_EPISODES * episode
     return max(config.settings.n_envs, int(left / (stepping + learning_seconds(config))))
 
 
@@ -82,7 +82,7 @@ def train_in_time(
             stretch = _with_steps(spec, pause)
         stop_if_all_failed(records := (yield [trial_of(stretch)]))
         measures = records[0].measures
-        step_seconds = seconds_a_step(measures)
+        step_seconds = seconds_per_step(measures)
         if ended := (measures.episodes or 0) - episodes:
             episode_length = measures.own_steps / ended
         if settings.can_be_saved:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from longstride.report.wording import interval_in_words
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import (
-    SOONER_OR_HIGHER,
+    AUC_AND_FINAL,
     Decisions,
     Record,
     curves_from_start,
@@ -21,8 +21,8 @@ from longstride.runtime.record import (
     finished,
 )
 from longstride.stats.advice import Evidence, advise, seeds_to_settle, smallest_useful_gain
-from longstride.stats.curves import is_above, rise_of
-from longstride.stats.intervals import measure_mean, present
+from longstride.stats.curves import is_clearly_above, rise_of
+from longstride.stats.intervals import measure_mean, without_none
 from longstride.stats.verdicts import is_tie
 from longstride.studies.commands import command_line
 from longstride.studies.confirmation import Confirmation, confirmation_of
@@ -33,7 +33,7 @@ _FEWEST_FOR_A_TIE = 5  # the seeds that each side needs before a small gain coun
 _TIME_FACTOR = 3  # A study that had no time to confirm is advised to take this many times as long.
 
 
-def advice_of(run: Run) -> dict[str, Any]:
+def advice_of(run: StoredStudy) -> dict[str, Any]:
     """Decide the advice of a `tune` study, and return it as the result's fields `advice` and
     `reason`.
 
@@ -74,10 +74,10 @@ def is_judged_by_greedy(decisions: Decisions, metric: str) -> bool:
     differs = (
         "explore" in (decisions.variant or {}) or decisions.learner != decisions.baseline_learner
     )
-    return differs and metric != SOONER_OR_HIGHER
+    return differs and metric != AUC_AND_FINAL
 
 
-def _advice_after_confirmation(confirmation: Confirmation, run: Run) -> dict[str, Any]:
+def _advice_after_confirmation(confirmation: Confirmation, run: StoredStudy) -> dict[str, Any]:
     """Return the advice for a study whose two winners were both trained on fresh seeds.
 
     It starts from the advice that any study would give. "use" stands only if the winner with
@@ -118,7 +118,7 @@ def _advice_after_confirmation(confirmation: Confirmation, run: Run) -> dict[str
             return _keep_plain(decisions, reason)
         return _change_length(run, "more-steps", f"{reason} ")
     errors = (
-        measure_mean(present(deployed_returns(side))).error or 0 for side in (chosen, baseline)
+        measure_mean(without_none(deployed_returns(side))).error or 0 for side in (chosen, baseline)
     )
     if (evidence.deployed.mean or 0) < -math.hypot(*errors):
         by = interval_in_words(evidence.deployed)
@@ -137,14 +137,14 @@ def _is_a_tie(evidence: Evidence) -> bool:
 
 def _has_learnt(records: Sequence[Record]) -> bool:
     """Tell whether these runs' trained agents earn clearly more than they did before training."""
-    ends = present(each.measures.deployed_return for each in records)
-    starts = present(each.measures.untrained_return for each in records)
+    ends = without_none(each.measures.deployed_return for each in records)
+    starts = without_none(each.measures.untrained_return for each in records)
     if not (len(ends) and len(starts)):
         return False
     # A few untrained agents may pick the right macro by luck, which hides the rise in the mean. So
     # it is also enough that every trained agent is as good as the best untrained one.
     is_more_reliable = ends.min() >= starts.max() and not is_tie(ends.mean(), starts.mean())
-    return is_above(ends, starts) or (len(ends) > 2 and is_more_reliable)
+    return is_clearly_above(ends, starts) or (len(ends) > 2 and is_more_reliable)
 
 
 def _keep_plain(decisions: Decisions, why: str) -> dict[str, Any]:
@@ -156,7 +156,7 @@ def _keep_plain(decisions: Decisions, why: str) -> dict[str, Any]:
     return {"advice": "keep-plain", "reason": f"Keep the plain agent{ending}"}
 
 
-def _change_length(run: Run, advice: Any, why: str = "") -> dict[str, Any]:
+def _change_length(run: StoredStudy, advice: Any, why: str = "") -> dict[str, Any]:
     """Return the advice "more-steps" or "fewer-steps", with the command that reruns the study so.
 
     `why` is put before the usual reason.

@@ -19,8 +19,8 @@ from longstride.runtime.training import (
     training_trial,
 )
 from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
-from longstride.stats.intervals import measure_mean, present
-from longstride.studies.clock import Clock, seconds_a_step
+from longstride.stats.intervals import measure_mean, without_none
+from longstride.studies.clock import Clock, seconds_per_step
 from longstride.studies.plan import Procedure
 
 _PATIENCE = 2  # Training stops after this many extensions in a row without a clear gain.
@@ -47,7 +47,7 @@ class FinishedRun(NamedTuple):
         """The standard error of `deployed_return` over the evaluation episodes, or 0 if it is
         unknown.
         """
-        returns = present(each for _, each in self.record.measures.deployed_episodes)
+        returns = without_none(each for _, each in self.record.measures.deployed_episodes)
         return measure_mean(returns).error or 0
 
 
@@ -69,7 +69,7 @@ def train_on(agent: FinishedRun, clock: Clock) -> Procedure[FinishedRun]:
     for number in itertools.count():
         steps_so_far, step_seconds = (
             latest.spec.config.steps,
-            seconds_a_step(latest.record.measures),
+            seconds_per_step(latest.record.measures),
         )
         # The time must pay for the further steps, and for scoring an agent of that total length.
         affordable = clock.decide(

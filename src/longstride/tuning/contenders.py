@@ -7,7 +7,7 @@ from typing import Any
 
 from longstride.agents.trainer import RunConfig
 from longstride.envs.environment import Environment
-from longstride.errors import InputError, fold
+from longstride.errors import InputError, normalize_name
 from longstride.learners import learner_kind, learner_name
 from longstride.studies.configs import plain_config
 from longstride.studies.routing import learner_keys, names_given, route_settings
@@ -80,7 +80,7 @@ def race_setup(study: TuneStudy, env: Environment) -> RaceSetup:
     The user's settings go to the learners that they apply to, and all learners get the same number
     of steps.
     """
-    is_auto = isinstance(study.learner, str) and fold(study.learner) == AUTO
+    is_auto = isinstance(study.learner, str) and normalize_name(study.learner) == AUTO
     learners = raced_learners() if is_auto else [learner_name(study.learner)]
     given = route_settings(study.settings, learner_keys(*learners), named_only=["surrogate"])
     notes = [
@@ -90,7 +90,7 @@ def race_setup(study: TuneStudy, env: Environment) -> RaceSetup:
         learners = _fitting_learners(study, env)
         for other in [each for each in given if each not in learners]:
             del given[other]
-            if any(fold(key.partition(".")[0]) == other for key in study.settings):
+            if any(normalize_name(key.partition(".")[0]) == other for key in study.settings):
                 notes.append(
                     f"The settings of {other} have no effect: it is not raced on {env.name}."
                 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from longstride.errors import InputError, fold
+from longstride.errors import InputError, normalize_name
 from longstride.macros.parsing import action_index
 from longstride.stats.csv_file import label, open_csv
 from longstride.stats.step_file import read_steps
@@ -55,9 +55,11 @@ def _read_file(
     returns = np.bincount(steps.episodes, steps.values.get("reward", np.zeros(len(in_order))))
     tasks = defaultdict(list)
     for episode in np.argsort(-returns, kind="stable"):
-        tasks[fold(steps.groups[episode].env)].append(episode)
+        tasks[normalize_name(steps.groups[episode].env)].append(episode)
     # Returns can be compared only within a task, so each task's episodes are ranked on their own.
-    rankings = [tasks[fold(env)]] if fold(env) in tasks else list(tasks.values())
+    rankings = (
+        [tasks[normalize_name(env)]] if normalize_name(env) in tasks else list(tasks.values())
+    )
     better_half = [
         (rank, episode)
         for ranked in rankings

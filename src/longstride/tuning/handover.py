@@ -56,7 +56,7 @@ def files(
             for key in ("learner", "steps", "verdict", "gain", "advice", "agent")
         },
         **result.wrapping,
-        "env_args": plain.env.handed_args(study.env_args),
+        "env_args": plain.env.args_to_record(study.env_args),
         **{key: value for key, value in details.items() if value and key != "spaces"},
         "trained_with": as_plain(tuned.given),
     }

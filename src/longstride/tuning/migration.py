@@ -3,7 +3,7 @@
 import dataclasses
 from collections import defaultdict
 
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Rung, Standing, finished, score_by
 from longstride.stats.intervals import mean_interval
 from longstride.variant import FILE_NAME, origin_of
@@ -12,7 +12,7 @@ from longstride.variant import FILE_NAME, origin_of
 _BRACKETS = {"pilot": "plain", "settings": "plain", "search": "strides"}
 
 
-def migrated(run: Run) -> Run:
+def migrated(run: StoredStudy) -> StoredStudy:
     """Return a `tune` run with the details and decisions that formats 1 and 2 lack filled in.
 
     A run of a later format is returned as it is. Nothing on disk changes.
@@ -40,7 +40,7 @@ def migrated(run: Run) -> Run:
     return dataclasses.replace(run, header=header, decisions=decisions)
 
 
-def _rungs(run: Run) -> tuple[Rung, ...]:
+def _rungs(run: StoredStudy) -> tuple[Rung, ...]:
     """Reconstruct the rungs of an old run folder, by grouping its finished trials by their
     steps.
     """

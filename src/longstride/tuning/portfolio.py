@@ -81,7 +81,11 @@ def time_scale(env: Environment) -> float:
     the time scale is a 250th of the length of an episode of random play, and at least 1. A task
     that observes only discrete codes or pixels has no control rate, and always has the scale 1.
     """
-    return max(1, env.episode_steps / _DECISIONS_IN_AN_EPISODE) if env.layout.has_amounts else 1
+    return (
+        max(1, env.episode_steps / _DECISIONS_IN_AN_EPISODE)
+        if env.layout.needs_standardizing
+        else 1
+    )
 
 
 def novelty_bonus(env: Environment) -> float:
@@ -91,7 +95,7 @@ def novelty_bonus(env: Environment) -> float:
     It is max(1 / time limit, mean absolute reward) / 4. With much more, an agent would rather
     wander than finish.
     """
-    return max(1 / time_limit_of(env), env.usual_reward) / 4
+    return max(1 / time_limit_of(env), env.mean_absolute_reward) / 4
 
 
 def time_limit_of(env: Environment) -> int:

@@ -21,7 +21,7 @@ from longstride.runtime.training import STATE, RunSpec, training_trial
 from longstride.runtime.trial import Trial
 from longstride.search.mining import is_memorised
 from longstride.seeds import trial_seed
-from longstride.stats.intervals import present
+from longstride.stats.intervals import without_none
 from longstride.studies.plan import Procedure, stop_if_all_failed
 from longstride.tuning.halving import RULE, promoted, ranking
 from longstride.tuning.mined import mined_recipes
@@ -52,7 +52,7 @@ class Contender:
         infinity, which puts the recipe out of the race, if a run crashed or has no score, or if one
         of its macros replays nearly a whole episode.
         """
-        scores = present(score_by(metric, each) for each in self.records)
+        scores = without_none(score_by(metric, each) for each in self.records)
         has_memorised = any(
             is_memorised(macro, each.measures.best_episodes)
             for macro in self.recipe.variant.macros
@@ -60,7 +60,7 @@ class Contender:
         )
         if len(scores) < self.n_runs or has_memorised:
             return -math.inf, 0
-        curves = (present(each.measures.training_curve) for each in self.records)
+        curves = (without_none(each.measures.training_curve) for each in self.records)
         in_training = [curve[-1] for curve in curves if len(curve)]
         return statistics.fmean(scores), statistics.fmean(in_training or [-math.inf])
 

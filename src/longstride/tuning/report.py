@@ -14,7 +14,7 @@ from longstride.report.frame import agent_section, confirmation_section
 from longstride.report.glossary import score_in_words
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import brief, number
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Rung, Standing, with_role
 from longstride.tuning.migration import migrated
 from longstride.tuning.result import TuneResult
@@ -27,7 +27,7 @@ _PALE = "#b4b9c2"
 History = dict[int, Standing]
 
 
-def page(result: TuneResult, run: Run) -> Page:
+def page(result: TuneResult, run: StoredStudy) -> Page:
     """Build the report of a `tune` study, with a section for each part of the study that has run.
 
     The most useful next command goes into the box at the top, and the others into the agent's
@@ -57,7 +57,7 @@ def page(result: TuneResult, run: Run) -> Page:
     )
 
 
-def _confirmation_section(result: TuneResult, run: Run) -> Section:
+def _confirmation_section(result: TuneResult, run: StoredStudy) -> Section:
     """Build the section "What strides added", which compares the two winners on fresh seeds."""
     sides = {
         f"{side}: {runs[0].labels.variant}": runs

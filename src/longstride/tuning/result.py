@@ -14,9 +14,9 @@ from longstride.learners import learner_kind
 from longstride.report.glossary import score_in_words
 from longstride.report.tables import GainRow
 from longstride.report.wording import brief, interval_in_words, number, paragraph
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import (
-    SOONER_OR_HIGHER,
+    AUC_AND_FINAL,
     Measures,
     Record,
     curves_from_start,
@@ -26,7 +26,7 @@ from longstride.runtime.record import (
 )
 from longstride.stats.advice import STEP_FACTOR
 from longstride.stats.curves import is_still_rising
-from longstride.stats.intervals import mean_interval, measure_mean, present
+from longstride.stats.intervals import mean_interval, measure_mean, without_none
 from longstride.stats.verdicts import Gain, gain, is_tie
 from longstride.studies.commands import command_line, quoted
 from longstride.studies.confirmation import Confirmation, ConfirmedResult, confirmation_of
@@ -102,9 +102,9 @@ class TuneResult(ConfirmedResult):
         claim = self.claim(self.name, "the best plain agent")
         if self.gain and self.gain.metric == "auc":
             claim += f" Scores are the mean of the learning curve, over {self.steps:,} steps."
-        elif self.gain and self.gain.metric == SOONER_OR_HIGHER:
+        elif self.gain and self.gain.metric == AUC_AND_FINAL:
             claim += " That is the mean of two gains in evaluation: over training, and at its end."
-        if self.greedy_gain and self.gain and self.gain.metric != SOONER_OR_HIGHER:
+        if self.greedy_gain and self.gain and self.gain.metric != AUC_AND_FINAL:
             claim += f" The greedy policy's gain is {interval_in_words(self.greedy_gain)}."
         return claim
 
@@ -168,7 +168,7 @@ class TuneResult(ConfirmedResult):
             f"Their gain in score over the best plain agent is {interval_in_words(self.gain)}.",
             score_in_words(self.gain.metric),
         ]
-        if self.greedy_gain and self.gain.metric != SOONER_OR_HIGHER:
+        if self.greedy_gain and self.gain.metric != AUC_AND_FINAL:
             sentences.append(f"The greedy policy's gain is {interval_in_words(self.greedy_gain)}.")
         return " ".join(sentences)
 
@@ -249,7 +249,7 @@ class TuneResult(ConfirmedResult):
         return [row._replace(learner=each or "") for row, each in zip(rows, learners, strict=False)]
 
 
-def read(run: Run) -> TuneResult:
+def read(run: StoredStudy) -> TuneResult:
     """Compute the result of a `tune` study from its run folder, whether or not the study has
     finished.
     """
@@ -308,7 +308,7 @@ def _gain_fields(confirmation: Confirmation, variant: VariantTable) -> dict[str,
     }
 
 
-def _score_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
+def _score_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
     """Return the result's fields for the mean returns on fresh seeds. `side` has the advised side's
     runs.
 
@@ -324,7 +324,7 @@ def _score_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
     }
 
 
-def _agent_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
+def _agent_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
     """Return the result's fields about the handed-over agent. `side` has the advised side's fresh
     runs.
 
@@ -341,7 +341,7 @@ def _agent_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
     shortfalls = ["It was still improving at the end."] * is_rising
     if agent and (score := scored.deployed_return) is not None:
         untrained = _mean("untrained_return", [agent, *side]) or 0
-        error = measure_mean(present(each for _, each in scored.deployed_episodes)).error or 0
+        error = measure_mean(without_none(each for _, each in scored.deployed_episodes)).error or 0
         threshold = run.header.details["reward_threshold"]
         if score <= untrained + _CLEARLY * error or is_tie(score, untrained):
             shortfalls.insert(0, f"That is no better than untrained, at {number(untrained)}.")
@@ -358,7 +358,11 @@ def _agent_fields(run: Run, side: Sequence[Record]) -> dict[str, Any]:
 
 
 def _command_fields(
-    run: Run, fields: Mapping[str, Any], learner: str, tuned: dict[str, Any], advised: VariantTable
+    run: StoredStudy,
+    fields: Mapping[str, Any],
+    learner: str,
+    tuned: dict[str, Any],
+    advised: VariantTable,
 ) -> dict[str, Any]:
     """Return the result's commands: to train the agent further, to run next, and to test its
     strides in SB3.

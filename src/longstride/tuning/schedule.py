@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from longstride.agents.trainer import RunConfig
-from longstride.studies.clock import AROUND_SECONDS
+from longstride.studies.clock import OVERHEAD_SECONDS
 from longstride.studies.costs import learning_seconds, stepping_seconds
 
 # The share of the time for the race and the confirmation. The rest trains the agent further.
@@ -27,7 +27,7 @@ class RaceSize(NamedTuple):
     steps: int  # the primitive steps of a whole run
 
 
-def expected_seconds_a_step(configs: Sequence[RunConfig]) -> float:
+def expected_seconds_per_step(configs: Sequence[RunConfig]) -> float:
     """Estimate the seconds that one primitive step of training takes, as a mean over these configs.
 
     The configs must share one environment. Both stepping it and learning are counted.
@@ -66,7 +66,7 @@ def size_in_time(
         race_turns = max(1, budget / workers)
         confirmation_turns = max(1, math.ceil(confirming / workers)) if confirming else 0
         turns = race_turns + confirmation_turns
-        return (RACE_SHARE * seconds - AROUND_SECONDS) / (_MARGIN * rate * turns)
+        return (RACE_SHARE * seconds - OVERHEAD_SECONDS) / (_MARGIN * rate * turns)
 
     for budget in range(wanted.budget, min(wanted.budget, _LEAST_BUDGET) - 1, -1):
         if (steps := most_steps(budget)) >= shortest:

@@ -5,7 +5,7 @@ from typing import Any
 
 from longstride import plugins
 from longstride.agents.trainer import RunConfig
-from longstride.integrations.literals import Source, UnwritableError, checked_name
+from longstride.integrations.literals import SourceWriter, UnwritableError, checked_name
 from longstride.integrations.own_script import own_script
 from longstride.learners import with_variant
 from longstride.studies.configs import variant_for
@@ -77,7 +77,7 @@ def _our_script(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, An
     ]
     keywords = {key: origin.get(key) for key in ("learner", "env_args", "actions", "rescale")}
     keywords |= {"wrappers": wrappers, "settings": origin["trained_with"], "variant": advised}
-    source = Source()
+    source = SourceWriter()
     arguments = [
         repr(checked_name(tuned.env.name)),
         *(f"{key}={source.of(value)}" for key, value in keywords.items() if value),

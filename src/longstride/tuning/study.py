@@ -22,14 +22,14 @@ from longstride.learners import learner_kind, refuse_if_continuous, with_variant
 from longstride.runtime.film import FilmSpec
 from longstride.runtime.folder import Identity, RunFolder, open_run
 from longstride.runtime.progress import Phase
-from longstride.runtime.record import SOONER_OR_HIGHER, Decisions, Record, with_role
+from longstride.runtime.record import AUC_AND_FINAL, Decisions, Record, with_role
 from longstride.runtime.stored import stored_config
 from longstride.runtime.training import RunSpec, keep_only_state_of, training_trial
 from longstride.runtime.trial import Trial
 from longstride.seeds import trial_seed
 from longstride.staleness import digest
 from longstride.stats.sequential import interim_analyses, most_seeds
-from longstride.studies.clock import Clock, seconds_a_step
+from longstride.studies.clock import Clock, seconds_per_step
 from longstride.studies.configs import environment_details, environment_identity, environments_of
 from longstride.studies.confirmation import confirm
 from longstride.studies.plan import Plan, Procedure, limit_trials
@@ -88,7 +88,7 @@ def plan(study: TuneStudy, options: Options) -> Plan:
             "most_seeds": tuning.most_seeds,
             "reward_threshold": plain.env.reward_threshold,
             **environment_details(study, plain.env),
-            "env_args": plain.env.handed_args(study.env_args),
+            "env_args": plain.env.args_to_record(study.env_args),
             "wrappings": {learner: handover.wrapping(each) for learner, each in configs},
             "givens": {learner: as_plain(each.given) for learner, each in configs},
             "used": {learner: as_plain(each.settings.model_dump()) for learner, each in configs},
@@ -173,7 +173,7 @@ class Tuning:
                 return True
             spare = clock.left - (1 - schedule.RACE_SHARE) * clock.limit
             latest = (each.records[0] for each in (baseline, challenger) if each)
-            rate = statistics.fmean(seconds_a_step(each.measures) for each in latest)
+            rate = statistics.fmean(seconds_per_step(each.measures) for each in latest)
             seconds = max(1, math.ceil(runs / self.workers)) * rate * baseline.specs[0].stop
             return bool(clock.decide(decision, seconds <= spare))
 
@@ -261,7 +261,7 @@ class Tuning:
         # This raises an InputError if the time is too short even for one agent.
         one_agent_steps = steps_in_time(plain, study.time)
         shortest = plain.steps if study.steps else schedule.least_steps(plain)
-        rate = schedule.expected_seconds_a_step(self._first_rung_configs(self._race(*wanted)))
+        rate = schedule.expected_seconds_per_step(self._first_rung_configs(self._race(*wanted)))
         size = schedule.size_in_time(
             wanted, shortest, 2 * self._first_seeds, study.time, rate, self.workers
         )
@@ -319,7 +319,7 @@ class Tuning:
         training, and that at the end.
         """
         score = self.setup.first.settings.score
-        return SOONER_OR_HIGHER if score == "evaluation" else score
+        return AUC_AND_FINAL if score == "evaluation" else score
 
     @property
     def _first_seeds(self) -> int:

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from longstride.envs.walks import MOVES
-from longstride.experiments.behavior.result import SERIES, BehaviorResult, last_played
+from longstride.experiments.behavior.result import SERIES, BehaviorResult, last_epoch_records
 from longstride.report.figures import (
     COLOURS,
     band,
@@ -23,7 +23,7 @@ from longstride.report.figures import (
 from longstride.report.page import Page, Section, Table
 from longstride.report.tables import write_csv
 from longstride.runtime.episodes import TRACES
-from longstride.runtime.folder import Run, RunFolder
+from longstride.runtime.folder import RunFolder, StoredStudy
 from longstride.runtime.record import Record
 from longstride.stats.intervals import Estimate
 from longstride.stats.traces import load_traces
@@ -65,11 +65,11 @@ _MIDDLE = 5  # the column that the built-in policies of Cliffwalk and Downwalk w
 _DOWNWALK_START = 2  # the row in which Downwalk starts
 
 
-def page(result: BehaviorResult, run: Run) -> Page:
+def page(result: BehaviorResult, run: StoredStudy) -> Page:
     """Build the report of a `behavior` study, and write behavior.csv into its run folder."""
     records, sections = run.records, []
     if result.policies:
-        last = last_played(records)
+        last = last_epoch_records(records)
         sections = [_overview(result), *_walk_sections(last)]
         sections += [_analysis(result, *section) for section in _SECTIONS]
         sections.append(_timeline(run.folder, last))

@@ -13,10 +13,10 @@ import numpy as np
 
 from longstride.report.wording import interval
 from longstride.runtime.episodes import TRACES
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Record, with_role
 from longstride.stats.behavior import Analyses, AnalysisSettings, analyse
-from longstride.stats.intervals import Estimate, Measure, measure_mean, present
+from longstride.stats.intervals import Estimate, MeanWithError, measure_mean, without_none
 from longstride.stats.traces import load_traces
 from longstride.stats.verdicts import Gain, difference, holm_verdicts
 from longstride.studies.result import Result, common_fields
@@ -106,7 +106,7 @@ def _of_complete_epochs(records: Sequence[Record]) -> list[Record]:
     return [r for r in trials if r.is_finished and (r.labels.env, r.labels.epoch) not in pending]
 
 
-def last_played(records: Sequence[Record]) -> dict[tuple[str, str], Record]:
+def last_epoch_records(records: Sequence[Record]) -> dict[tuple[str, str], Record]:
     """Return the record of the latest complete epoch, for each pair of policy and environment."""
     last: dict[tuple[str, str], Record] = {}
     for record in _of_complete_epochs(records):
@@ -115,7 +115,7 @@ def last_played(records: Sequence[Record]) -> dict[tuple[str, str], Record]:
     return last
 
 
-def read(run: Run) -> BehaviorResult:
+def read(run: StoredStudy) -> BehaviorResult:
     """Build the result of a `behavior` study, by analysing the traces in its run folder."""
     folder, records = run.folder, run.records
     settings = AnalysisSettings(**run.header.details["analysis"])
@@ -125,7 +125,7 @@ def read(run: Run) -> BehaviorResult:
         history[labels.explore or ""][labels.epoch or 0][labels.env] = analyse(traces, settings)
     last: dict[str, dict[str, Analyses]] = defaultdict(dict)
     visits: dict[str, dict[str, Any]] = defaultdict(dict)
-    for (policy, env), record in last_played(records).items():
+    for (policy, env), record in last_epoch_records(records).items():
         last[policy][env] = history[policy][record.labels.epoch or 0][env]
         if record.measures.visits:
             visits[policy].setdefault("visits", record.measures.visits)
@@ -150,13 +150,13 @@ def read(run: Run) -> BehaviorResult:
     )
 
 
-def _over_envs(measures: Iterable[Measure]) -> Measure:
+def _over_envs(measures: Iterable[MeanWithError]) -> MeanWithError:
     """Return the mean of one measure for each environment, with its standard error across them.
 
     If only one environment has a value, that measure is returned, with its error over episodes.
     """
     defined = [measure for measure in measures if measure.mean is not None]
-    return defined[0] if len(defined) == 1 else measure_mean(present(m.mean for m in defined))
+    return defined[0] if len(defined) == 1 else measure_mean(without_none(m.mean for m in defined))
 
 
 def _scalars(by_env: ByEnv, baseline: ByEnv) -> dict[str, Estimate]:
@@ -207,7 +207,7 @@ def _differences(last: Mapping[str, ByEnv], baseline: str | None) -> tuple[Diffe
                 changes = [a.mean - b.mean for a, b in pairs]
                 if name == "top_exploit_return":  # Each game has its own scale of returns.
                     changes = [(a.mean - b.mean) / abs(b.mean) for a, b in pairs if b.mean]
-                pairs = [(measure_mean(present(changes)), Measure(0, 0, 1))]
+                pairs = [(measure_mean(without_none(changes)), MeanWithError(0, 0, 1))]
             gains[policy, name] = difference(*pairs[0], metric=name)
     verdicts = holm_verdicts(list(gains.values()))
     return tuple(

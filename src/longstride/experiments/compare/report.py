@@ -33,16 +33,16 @@ from longstride.report.wording import (
     number,
     percent,
 )
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Record, curves_of
-from longstride.stats.intervals import present
+from longstride.stats.intervals import without_none
 from longstride.stats.verdicts import Scores
 
 _MOST_PANELS = 24
 _MOST_ROWS = 40
 
 
-def page(result: CompareResult, run: Run) -> Page:
+def page(result: CompareResult, run: StoredStudy) -> Page:
     """Build the report of a comparison, with each section for which the result has data."""
     records, details = run.records, run.header.details
     rows, sections = result.results, []
@@ -142,7 +142,7 @@ def _scores(rows: Sequence[Comparison], series: Mapping[str, int], metric: str) 
     ]
     lines = [
         [
-            f"{len(present(row.scores))} of {len(row.scores)}",
+            f"{len(without_none(row.scores))} of {len(row.scores)}",
             interval(row.score),
             interval(row.gain, signed=True) if row.gain else "",
             row.verdict_text(),
@@ -189,7 +189,7 @@ def _thresholds(rows: Sequence[Comparison]) -> Section:
     lines = [
         [
             number(row.threshold),
-            f"{len(present(row.steps_to_threshold))} of {len(row.steps_to_threshold)}",
+            f"{len(without_none(row.steps_to_threshold))} of {len(row.steps_to_threshold)}",
             number(row.median_steps_to_threshold),
         ]
         for row in rows

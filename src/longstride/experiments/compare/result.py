@@ -18,7 +18,7 @@ from longstride.macros.parsing import NO_MACRO
 from longstride.report.glossary import score_in_words
 from longstride.report.tables import GainRow
 from longstride.report.wording import brief, interval, interval_in_words, number, paragraph
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.stats.advice import Advice, Evidence, seeds_to_settle
 from longstride.stats.intervals import mean_interval
 from longstride.studies.commands import command_line
@@ -115,7 +115,7 @@ class CompareResult(AdvisedResult):
         ]
 
 
-def read(run: Run) -> CompareResult:
+def read(run: StoredStudy) -> CompareResult:
     """Build the result of a comparison from its run folder, and choose the variant to advise on."""
     details, grid = run.header.details, grid_of(run.records)
     compared = comparisons(grid, details.get("threshold"))
@@ -161,7 +161,7 @@ def _rank(row: Comparison, evidence: Evidence) -> tuple[int, float]:
 
 
 def _advice_fields(
-    run: Run, rows: Sequence[Comparison], leader: int, evidence: Evidence, steps: int
+    run: StoredStudy, rows: Sequence[Comparison], leader: int, evidence: Evidence, steps: int
 ) -> dict[str, Any]:
     """Return the advice on the variant `rows[leader]`, its reason, and the command to run next."""
     row, study, command = rows[leader], run.header.study, None
@@ -183,7 +183,7 @@ def _advice_fields(
     return {"advice": row.advice, "reason": reason, "next_command": command}
 
 
-def _train_command(run: Run, rows: Sequence[Comparison], index: int, steps: int) -> str:
+def _train_command(run: StoredStudy, rows: Sequence[Comparison], index: int, steps: int) -> str:
     """Return the `longstride train` command that trains the agent of `rows[index]`."""
     row, study = rows[index], run.header.study
     env = dict(zip(dict.fromkeys(r.env for r in rows), study["envs"], strict=False))[row.env]

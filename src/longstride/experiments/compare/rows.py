@@ -22,9 +22,9 @@ from longstride.runtime.record import (
 from longstride.stats.advice import Advice, Evidence, advise
 from longstride.stats.aggregate import across_tasks, median_steps, steps_to_reach
 from longstride.stats.curves import rise_of, speedup
-from longstride.stats.intervals import Estimate, mean_interval, present
+from longstride.stats.intervals import Estimate, mean_interval, without_none
 from longstride.stats.verdicts import Gain, Verdict, gain, holm_verdicts, is_tie, verdict
-from longstride.studies.result import deployed_gain, length_of
+from longstride.studies.result import deployed_gain, diagnose_length
 
 Grid = dict[tuple[str, str], dict[str, list[Record]]]  # by environment and learner, then variant
 
@@ -110,7 +110,7 @@ def comparisons(grid: Grid, threshold: float | None) -> list[tuple[Comparison, E
             scores(baseline),
             row.greedy_gain or row.gain,
             advice_verdict if row.greedy_gain else score_verdict,
-            length_of([baseline, group]),
+            diagnose_length([baseline, group]),
             rise_of(curves_from_start(baseline)),
             deployed=row.deployed_gain,
         )
@@ -189,7 +189,7 @@ def _halfway(groups: Sequence[Sequence[Record]]) -> float | None:
 
     The result is None if a variant has no curve, or if no variant improved.
     """
-    curves = [[c for c in map(present, curves_of(group)) if len(c)] for group in groups]
+    curves = [[c for c in map(without_none, curves_of(group)) if len(c)] for group in groups]
     if not all(curves):
         return None
     start = np.mean([curve[0] for variant in curves for curve in variant])
@@ -220,7 +220,7 @@ def aggregate(
     """
     by_env: dict[str, list[float]] = defaultdict(list)
     for row in results:
-        by_env[row.env] += present(row.scores).tolist()
+        by_env[row.env] += without_none(row.scores).tolist()
     if len(by_env) < 2:
         return ()
     tasks = defaultdict(list)

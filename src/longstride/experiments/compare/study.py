@@ -28,10 +28,10 @@ from longstride.runtime.stored import stored_config
 from longstride.runtime.training import RunSpec, training_trial
 from longstride.seeds import trial_seed
 from longstride.studies.configs import (
+    default_learner_for,
     environment_identity,
     environments_of,
     plain_config,
-    usual_learner,
     variant_for,
 )
 from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
@@ -93,7 +93,7 @@ def plan(study: CompareStudy, options: Options) -> Plan:
     """Check the settings of `compare`, and return a plan that trains each arm on each seed."""
     named = list(map(learner_name, study.learner))
     envs = environments_of(study, study.envs)
-    learners = list(dict.fromkeys(named)) or [usual_learner(envs)]
+    learners = list(dict.fromkeys(named)) or [default_learner_for(envs)]
     if len({getattr(each, "function", each) for each in named}) > len(learners):
         raise InputError("Two of the learners have one name. Give each function a name of its own.")
     by_env = [

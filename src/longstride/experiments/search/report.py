@@ -13,16 +13,16 @@ from longstride.report.figures import COLOURS, learning_curve, legend, line_styl
 from longstride.report.frame import confirmation_section
 from longstride.report.page import Page, Section, Table
 from longstride.report.wording import number, percent
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Record, curves_of, scores_of, with_role
 from longstride.stats.intervals import mean_interval
-from longstride.studies.result import length_of
+from longstride.studies.result import diagnose_length
 
 _MOST_CANDIDATES = 100  # the most macros that the table lists
 _MOST_CURVES = 4  # the most generations whose learning curves are drawn
 
 
-def page(result: SearchResult, run: Run) -> Page:
+def page(result: SearchResult, run: StoredStudy) -> Page:
     """Build the report of a search: the confirmation, the generations and the candidates."""
     records, retained = run.records, run.header.details["retained"]
     runs = [each for each in with_role(records, "search") if each.status != "pending"]
@@ -53,7 +53,7 @@ def _macro_use(records: Sequence[Record]) -> Section:
 def _generations(rows: Sequence[Generation], runs: Sequence[Record]) -> Section:
     """Return the section with each generation's fitness, and the curves of a few generations."""
     # If nothing was learnt, a change in fitness only reflects picking the luckiest runs.
-    is_noise = length_of([runs]) == "too short"
+    is_noise = diagnose_length([runs]) == "too short"
     figures = {}
     if curves_of(rows[-1].retained):
         figure, [axes] = panels()

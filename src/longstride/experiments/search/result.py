@@ -10,11 +10,11 @@ from longstride.macros.file import FILE_NAME
 from longstride.macros.parsing import Macro, format_macros
 from longstride.report.tables import GainRow
 from longstride.report.wording import interval_in_words
-from longstride.runtime.folder import Run
+from longstride.runtime.folder import StoredStudy
 from longstride.runtime.record import Record, curves_of, scores_of, with_role
 from longstride.stats.advice import Advice
 from longstride.stats.curves import rise_of
-from longstride.stats.intervals import present
+from longstride.stats.intervals import without_none
 from longstride.stats.verdicts import all_tie
 from longstride.studies.commands import command_line
 from longstride.studies.confirmation import ConfirmedResult, confirmation_of
@@ -82,7 +82,7 @@ def candidates_tie(runs: Sequence[Record]) -> bool:
     return len({run.labels.macro for run in runs}) > 1 and all_tie(scores_of(runs))
 
 
-def read(run: Run) -> SearchResult:
+def read(run: StoredStudy) -> SearchResult:
     """Build the result of a `search` or `optimize` study from its run folder."""
     details, winner = run.header.details, run.decisions.winner
     subject, names = details["subject"], details["action_names"]
@@ -103,21 +103,21 @@ def read(run: Run) -> SearchResult:
     else:
         fields = _unconfirmed_advice(run, searched) if run.decisions.finished else {}
         # A handful of different macros is too mixed a sample to judge the length of the runs by.
-        if len(present(scores_of(searched))) >= _ENOUGH_RUNS:
+        if len(without_none(scores_of(searched))) >= _ENOUGH_RUNS:
             warnings += length_warnings({subject: [searched]})
     return SearchResult(
         macro=macro, indices=winner, tied=tied, **fields, **common_fields(run, warnings)
     )
 
 
-def _command_after(advice: Advice, run: Run, macro: str) -> str:
+def _command_after(advice: Advice, run: StoredStudy, macro: str) -> str:
     """Return the `train` command to run next, with the macro only if the advice is `use`."""
     study = run.header.study
     variant = {"macro": macro if advice == "use" else None, "explore": study["explore"]}
     return train_command(study, {key: value for key, value in variant.items() if value})
 
 
-def _unconfirmed_advice(run: Run, searched: Sequence[Record]) -> dict[str, Any]:
+def _unconfirmed_advice(run: StoredStudy, searched: Sequence[Record]) -> dict[str, Any]:
     """Return the advice, reason and next command for a search whose winner was not confirmed.
 
     The advice is to confirm it or, if all candidates tied, to change the length of the runs.
@@ -146,7 +146,7 @@ def generations(runs: Sequence[Record], keep: int, winner: Macro | None) -> list
     for index, batch in batches.items():
         spent, retained, before = rows[-1][:3] if rows else (0, [], None)
         retained = sorted([*retained, *batch], key=_rank)[:keep]
-        scores = present(scores_of(retained))
+        scores = without_none(scores_of(retained))
         fitness = statistics.fmean(scores) if len(scores) else None
         change = (fitness - before) / abs(before) if fitness is not None and before else None
         rows.append(

@@ -33,10 +33,10 @@ from longstride.seeds import generator, trial_seed
 from longstride.staleness import UserCode
 from longstride.stats.sequential import most_seeds
 from longstride.studies.configs import (
+    default_learner_for,
     environment_identity,
     environments_of,
     plain_config,
-    usual_learner,
     variant_for,
 )
 from longstride.studies.confirmation import confirm, confirmation_batches
@@ -54,7 +54,7 @@ TrialOf = Callable[[Macro, int, str, int | None], Trial]
 def plan_search(study: SearchStudy, options: Options) -> Plan:
     """Check the settings of a `search`, and return a plan that scores macros by training agents."""
     [env] = environments_of(study, [study.env])
-    learner, scope = learner_name(study.learner or usual_learner([env])), _scope(study)
+    learner, scope = learner_name(study.learner or default_learner_for([env])), _scope(study)
     settings = route_settings(study.settings, learner_keys(learner), named_only=[scope])
     plain = plain_config(study, env, learner, settings[learner])
     refuse_if_continuous(plain, "macros to search")
