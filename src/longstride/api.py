@@ -65,8 +65,9 @@ _HELP_WITHOUT_FLAG = {
 def _with_all_args(docstring: str, model: type[Study], names: Iterable[str]) -> str:
     """Return a docstring whose `Args:` section has an entry for each of `names`.
 
-    An entry has the help text of the argument's flag, then how the value is given in Python, and
-    then whatever the docstring already said of that argument.
+    `model` is the study's settings class, whose fields hold the flags' help texts. An entry has
+    that help text, then how the value is given in Python, and then whatever the docstring already
+    said of the argument.
     """
     summary, heading, rest = docstring.partition("Args:\n")
     written, gap, ending = rest.partition("\n\n")

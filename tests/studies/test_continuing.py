@@ -120,7 +120,7 @@ def test_a_timed_run_plans_its_steps_from_its_speed_and_a_resume_decides_the_sam
 
     monkeypatch.setattr(Clock, "left", property(left))
     monkeypatch.setattr("longstride.studies.timed_run.stepping_seconds", lambda config: 3e-4)
-    monkeypatch.setattr("longstride.studies.timed_run.seconds_a_step", lambda measures: 1e-3)
+    monkeypatch.setattr("longstride.studies.timed_run.seconds_per_step", lambda measures: 1e-3)
     result = longstride.train("CartPole-v1", time="20s", out="run")
     assert 18_000 < result.env_steps <= 20_000
     assert len(list(Path("run/trials").glob(f"*.{STATE}"))) == 1

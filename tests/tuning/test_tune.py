@@ -142,7 +142,7 @@ def step_takes(monkeypatch):
             monkeypatch.setattr(f"longstride.{module}.stepping_seconds", lambda config: seconds)
             monkeypatch.setattr(f"longstride.{module}.learning_seconds", lambda config: 0)
         for module in ("tuning.study", "tuning.agent", "studies.timed_run"):
-            monkeypatch.setattr(f"longstride.{module}.seconds_a_step", lambda measures: seconds)
+            monkeypatch.setattr(f"longstride.{module}.seconds_per_step", lambda measures: seconds)
         monkeypatch.setattr(Clock, "left", property(left))
 
     return expect

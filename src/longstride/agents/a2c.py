@@ -46,10 +46,10 @@ class A2C(OnPolicy[A2CSettings]):
         return samples, {"value_loss": value_loss, "entropy": entropy}
 
     def diagnostics(self, rollout: Rollout, update: Update) -> dict[str, float]:
-        """Return the last update's diagnostics, with the KL divergence from the old policy.
+        """Return an update's statistics by name, adding the KL divergence from the old policy.
 
-        The divergence takes one more forward pass, since A2C's update never evaluates the new
-        policy.
+        `update` is what the method `update` has just returned for this `rollout`. The divergence
+        takes one more forward pass, since A2C's update never evaluates the new policy.
         """
         samples, rows = update.samples, np.arange(len(update.samples.returns))
         old_log_probs = log_likelihoods(flat(rollout.outputs), samples, rows)

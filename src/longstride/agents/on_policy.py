@@ -157,7 +157,10 @@ class OnPolicy(abc.ABC, Generic[S]):
         """Learn from a rollout, at the learning rate `rate`."""
 
     def diagnostics(self, rollout: Rollout, update: Update) -> dict[str, float]:
-        """Return the diagnostics of the update that has just been made."""
+        """Return the losses and other statistics of an update by name, with the explained variance.
+
+        `update` is what the method `update` has just returned for this `rollout`.
+        """
         explained = explained_variance(update.samples.returns, update.samples.advantages)
         return update.diagnostics | ({} if explained is None else {"explained_variance": explained})
 

@@ -142,7 +142,10 @@ class Settings(Model):
         return True
 
     def needs_torch(self, layout: Layout) -> bool:
-        """Tell whether the learner needs torch even on a CPU."""
+        """Tell whether the learner needs torch on a CPU, where MLPs can run in Numba instead.
+
+        `layout` describes the environment's observations and actions.
+        """
         return self.has_network
 
     def network_in_words(self, env: Environment) -> str:
@@ -469,10 +472,10 @@ class SACSettings(ReplaySettings):
 
 
 def situations_of(env: Environment) -> list[str]:
-    """Return the names of the presets that apply to an environment. Later ones override earlier.
+    """Return the names of the sets of default settings (presets) that apply to an environment.
 
-    "pixels" is for images of the sizes in the papers, and its presets are the papers' settings. A
-    built-in world's preset has the world's name.
+    Later ones override earlier ones. "pixels" is for large images such as Atari's and Doom's. One
+    of Longstride's small built-in environments also gets the preset that has its name.
     """
     side, is_users = env.layout.image_side, env.maker is not None
     has_pixels = network_for(side) != "small"

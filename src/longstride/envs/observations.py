@@ -64,7 +64,7 @@ def holds_booleans(space: spaces.Space) -> bool:
     return is_boolean_box or isinstance(space, spaces.MultiBinary)
 
 
-def needs_standardising(space: spaces.Space) -> bool:
+def needs_standardizing(space: spaces.Space) -> bool:
     """Tell whether a space holds numbers of unknown scale, which should be standardised.
 
     That is true of any Box, except one of booleans or of bytes. Bytes are divided by 255 as pixels

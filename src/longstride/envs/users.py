@@ -40,7 +40,7 @@ from longstride.envs.observations import (
     holds_booleans,
     is_finite,
     is_text,
-    needs_standardising,
+    needs_standardizing,
     parts_of,
     pictures_in,
 )
@@ -235,7 +235,7 @@ def layout_of(env: gym.Env, observation_steps: ObservationSteps, has_masks: bool
         dtype=dtype,
         finite=is_finite(space) and dtype != "uint8",
         has_masks=has_masks,
-        needs_standardizing=any(needs_standardising(part.space) for part in parts_without_codes),
+        needs_standardizing=any(needs_standardizing(part.space) for part in parts_without_codes),
         is_binary=holds_booleans(space),
         most_nonzero=sum(
             _most_nonzero(p, observation_steps) for p in parts_of(env.observation_space)

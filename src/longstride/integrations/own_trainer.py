@@ -140,10 +140,13 @@ class OwnTrainer:
     def _play(
         self, log: RunLog, point: int, count: int, longest: int | None = None
     ) -> list[EpisodeRecord]:
-        """Play `count` episodes with the policy's likeliest actions, and return them.
+        """Play `count` episodes with the policy that the user's trainer last yielded, and return
+        them.
 
-        The global random generators are restored afterwards, so evaluation doesn't change the
-        training. `point` selects the episodes' seeds, and `longest` limits their steps.
+        It takes its likeliest actions. `point` is the index on the evaluation curve, which selects
+        the episodes' seeds, and `longest` limits their steps. `log` counts these steps apart from
+        training's. The global random generators are restored afterwards, so evaluation doesn't
+        change the training.
         """
         torch = sys.modules.get("torch")
         with (

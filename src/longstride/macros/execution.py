@@ -295,10 +295,11 @@ class Executor:
         flags: np.ndarray,
         durations: np.ndarray,
     ) -> None:
-        """Play the primitive steps after the first of each decision, updating the arrays in place.
+        """Play each environment's chosen macro or repeat on from its second step.
 
-        A member stops when its decision is complete, when a step sets an end flag, or before an
-        action that its mask forbids.
+        An environment stops when its macro is complete, when its episode ends, or before an action
+        that its mask forbids. The arrays are updated in place: `raw_rewards` sums the environment's
+        own rewards, and `rewards` the clipped or discounted ones for learning.
         """
         lengths, members = self._strides.lengths(actions), self._all_members
         for k in range(1, self._strides.longest):

@@ -143,7 +143,7 @@ class Cluster(WorkerPool):
             raise StudyError(_LOST)
 
     def _count_workers(self) -> None:
-        """Ask the scheduler which workers there are, and how many threads each has."""
+        """Ask the Dask scheduler for each worker's number of threads, and store the answer."""
         try:
             self._threads: dict[str, int] = self._client.nthreads(callback_timeout=_ANSWER_SECONDS)
         except OSError as error:

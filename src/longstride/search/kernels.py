@@ -40,9 +40,12 @@ class Features(NamedTuple):
 
 
 def features(macros: Sequence[Macro]) -> Features:
-    """Compute the features that the kernels compare, for macros of at least two actions.
+    """Describe macros by the features that the Gaussian process compares them on.
 
-    The columns depend on the macros given, so only rows from the same call can be compared.
+    These are each macro's counts of actions and of pairs of actions, the action at each position,
+    its first action, its length, and how often it repeats an action. Each macro needs at least two
+    actions. The columns depend on the macros given, so only rows from the same call can be
+    compared.
     """
     lengths = np.array([len(macro) for macro in macros])
     actions = np.concatenate(macros)

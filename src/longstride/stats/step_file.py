@@ -212,7 +212,13 @@ class _UnusedColumns:
             self._times[episode] = time
 
     def doubt(self, steps: Steps) -> str | None:
-        """Return an error message if one of the columns seems to need a role, or else None."""
+        """Return a question for the user if an unused column may tell tasks or runs apart, else
+        None.
+
+        Ignoring such a column would pool episodes that don't belong together. `steps` holds the
+        rows that were read, grouped into episodes. The question asks for the column's meaning, as
+        `--role`.
+        """
         meanings = {"env": "for tasks", "seed": "for runs", "ignore": "if it is neither"}
         for i, (known, codes) in self.codes.items():
             title, cells = self.titles[i], [cell.strip() for cell in known]

@@ -127,9 +127,10 @@ def _advice_after_confirmation(confirmation: Confirmation, run: StoredStudy) -> 
 
 
 def _is_a_tie(evidence: Evidence) -> bool:
-    """Tell whether the measured gain is too small to be worth more seeds.
+    """Tell whether the gain of strides over the plain agent is too small to be worth more seeds.
 
-    That needs at least five seeds a side, since fewer may all miss a rare success.
+    `evidence` holds both agents' scores on fresh seeds. A tie needs at least five seeds for each,
+    since fewer may all miss a rare success.
     """
     is_small = (evidence.gain.mean or 0) < smallest_useful_gain(evidence)
     return is_small and len(evidence.scores) >= _FEWEST_FOR_A_TIE
@@ -157,9 +158,10 @@ def _keep_plain(decisions: Decisions, why: str) -> dict[str, Any]:
 
 
 def _change_length(run: StoredStudy, advice: Any, why: str = "") -> dict[str, Any]:
-    """Return the advice "more-steps" or "fewer-steps", with the command that reruns the study so.
+    """Return the advice to repeat a finished `tune` with longer or shorter runs, and its command.
 
-    `why` is put before the usual reason.
+    `advice` is "more-steps" or "fewer-steps". The reason starts with `why`, and goes on to say that
+    the runs were too short or too long.
     """
     steps = run.decisions.steps or 0
     command = rerun_command("tune", run.header.study, advice, steps)

@@ -139,10 +139,11 @@ def _fitting_learners(study: TuneStudy, env: Environment) -> list[str]:
 
 
 def _distinct(bracket: Bracket, recipes: Iterable[Recipe | None]) -> list[Recipe]:
-    """Return the recipes that belong in a bracket, without duplicates or None.
+    """Filter the recipes (ways to train an agent) for one of the race's two brackets.
 
-    A recipe belongs in the bracket with strides only if it still has a variant after being fitted
-    to the task.
+    Duplicates and None are dropped. The plain bracket keeps the recipes that only change a
+    learner's settings. The other keeps those that still add something, such as a repeat or an
+    explorer, after their lengths were rounded for this task.
     """
     distinct: list[Recipe] = []
     for recipe in recipes:

@@ -208,8 +208,10 @@ class TuneResult(ConfirmedResult):
         return {purpose: code for purpose, code in steps.items() if code}
 
     def lines(self) -> list[str]:
-        """Return the terminal's summary: the agent, what strides added, the returns, next steps and
-        a glossary.
+        """Return the lines of the summary that the terminal shows.
+
+        They give the agent's return, the gain from strides (actions that last several steps), both
+        sides' returns, the next commands and a glossary.
         """
         parts = [
             paragraph(self.agent_sentence()),
@@ -238,8 +240,10 @@ class TuneResult(ConfirmedResult):
         return self._as_html([*filter(None, sentences)], self.command())
 
     def gain_rows(self) -> list[GainRow]:
-        """Return the rows of the table of gains: the best plain agent, and any winner with strides
-        that met it.
+        """Return the rows of the table of gains, each with an agent's scores on fresh seeds.
+
+        The first is the best plain agent's. If the race's other winner was compared with it, a
+        second row has that winner's scores, and its gain over the plain agent.
         """
         if self.gain is None and self.finished:  # No variant met the plain agent on fresh seeds.
             env, learner = self.subject.rpartition(" on ")[2], self.baseline_learner or ""

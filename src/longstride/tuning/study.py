@@ -233,7 +233,11 @@ class Tuning:
         return [FinishedRun(specs[each.key], each) for each in side if not each.error] or raced
 
     def _train_one_agent(self, clock: Clock, steps: int) -> Procedure[FinishedRun]:
-        """Train the first plain recipe for all of the time, without a race, and return that run."""
+        """Skip the race, and train the portfolio's first entry without strides for all of the time.
+
+        `steps` is an estimate of the steps that fit, to which the entry's settings are fitted. The
+        clock decides how many it really gets.
+        """
         setup = self.setup.with_steps(steps)
         recipe = setup.recipes()["plain"][0]
         plain = setup.configs[recipe.learner]
