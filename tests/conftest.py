@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from longstride.runtime.pools import ThisProcess
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -18,6 +20,28 @@ def warned(caplog, monkeypatch):
     """What Longstride logs, even after a test has run its command line in this process."""
     monkeypatch.setattr(logging.getLogger("longstride"), "propagate", True)
     return caplog
+
+
+@pytest.fixture
+def in_this_process(request, monkeypatch):
+    """Run a study's trials without workers, which take seconds to start, and make no film.
+
+    A result doesn't depend on where its trials ran, as tests/runtime shows with real workers.
+    """
+    if request.node.get_closest_marker("real_workers"):
+        return
+    monkeypatch.setattr("longstride.studies.launch._pool", lambda plan, options: ThisProcess())
+    monkeypatch.setattr("longstride.studies.launch._film", lambda spec, folder, pool: None)
+
+
+@pytest.fixture(autouse=True)
+def _figures_only_where_checked(request, monkeypatch):
+    """Build each report's figures, but spend seconds on their PNG and PDF only if a test asks.
+
+    Commands that a test starts in a new process always write them.
+    """
+    if not request.node.get_closest_marker("renders_figures"):
+        monkeypatch.setattr("longstride.report.page._figure_bytes", lambda figure, file_format: b"")
 
 
 @pytest.fixture(autouse=True)

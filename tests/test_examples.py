@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -16,10 +17,19 @@ PRINTS = {
     "explorer_in_own_loop.py": r"explore steps: ([5-9]|1[0-4])\.\d%",
     "own_trigger.py": r"explore steps: 1[0-6]\.\d%",
 }
+# These send code of their own to real workers. The others run here, where torch is imported.
+AS_SCRIPTS = ("own_environment.py", "trainer_sb3.py")
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
-def test_example(path):
-    done = subprocess.run([sys.executable, path], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert re.search(PRINTS[path.name], done.stdout), done.stdout
+@pytest.mark.usefixtures("in_this_process")
+def test_example(path, monkeypatch, capsys):
+    if path.name in AS_SCRIPTS:
+        done = subprocess.run([sys.executable, path], capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        printed = done.stdout
+    else:
+        monkeypatch.setattr(sys, "argv", [str(path)])
+        runpy.run_path(str(path), run_name="__main__")
+        printed = capsys.readouterr().out
+    assert re.search(PRINTS[path.name], printed), printed

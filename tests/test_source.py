@@ -13,6 +13,8 @@ import pytest
 
 import longstride
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 ROOT = Path(longstride.__file__).parent
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path for path in ROOT.rglob("*.py")

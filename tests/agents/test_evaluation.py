@@ -13,6 +13,8 @@ from longstride.agents.evaluation import POINTS, must_sample
 from longstride.runtime.training import WEIGHTS, RunSpec
 from longstride.runtime.trial import Workspace
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def cues():
     return Match(gym.spaces.Discrete(2), [0, 1])
@@ -122,3 +124,10 @@ def test_both_sides_are_played_at_the_same_points_however_long_their_episodes(mo
         scores.append(outcome(config_of("CartPole-v1", "ppo", 12_000, **settings)).measures.score)
     assert scores[1] > 200 > scores[0]
     assert streams[0] == streams[1]
+
+
+@pytest.mark.parametrize("steps", [2000, 10_000, 12_500, 20_000, 100_000])
+def test_however_few_points_a_curve_has_one_is_at_three_fifths(steps):
+    """An interpolated point there would make a curve that ends flat look as if it still rose."""
+    config = config_of("MountainCar-v0", "ppo", steps, score="evaluation")
+    assert steps * 3 // 5 in evaluation.snapshot_steps(config)

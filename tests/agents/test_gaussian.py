@@ -7,6 +7,8 @@ from helpers import build, config_in_box, new_log, planned
 
 import longstride
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 INF = np.inf
 
 

@@ -46,7 +46,7 @@ def test_the_entropy_leaves_out_the_prior_of_durations():
     with build(made) as (config, learner), config.open(list(range(16))) as executor:
         update = learner.update(learner.collect(executor, new_log(config)), 0.0)
     prior = np.array([2, 2, 1, 1]) / 6
-    assert update.measures["entropy"] == pytest.approx(-prior @ np.log(prior), abs=1e-3)
+    assert update.diagnostics["entropy"] == pytest.approx(-prior @ np.log(prior), abs=1e-3)
 
 
 def test_training_records_them_only_when_the_log_wants_them(monkeypatch):

@@ -22,6 +22,8 @@ from longstride.agents.replay import ReplayBatch
 from longstride.runtime.training import new_trainer
 from longstride.runtime.trial import Workspace
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 N = 32
 QUICK = {"net_arch": [32, 32], "batch_size": 32, "learning_starts": 200, "learning_rate": 5e-3}
 

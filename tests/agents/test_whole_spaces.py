@@ -24,6 +24,8 @@ from longstride.envs.preprocessing import Preprocessing
 from longstride.runtime.training import RunSpec
 from longstride.runtime.trial import Workspace
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 QUIET = {"workers": 1, "progress": False}
 DIALS = spaces.MultiDiscrete([[3, 2], [4, 5]], np.int32, start=[[-1, 0], [7, 2]])
 TARGETS = np.array([[[-1, 1], [10, 3]], [[1, 0], [8, 5]]])

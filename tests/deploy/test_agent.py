@@ -14,6 +14,8 @@ from toys import Match, Script, Strict
 import longstride
 from longstride.runtime.folder import open_run
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 REPLAY = {"learning_starts": 100, "train_freq": 8}
 ROLLOUTS = {"n_steps": 64, "batch_size": 64, "n_epochs": 1}
 SHORT = {"max_episode_steps": 30}

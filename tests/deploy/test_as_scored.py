@@ -149,5 +149,5 @@ def test_without_a_display_mujoco_draws_off_screen(variables, chosen, monkeypatc
     monkeypatch.setattr(os, "environ", dict(variables))
     monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr("ctypes.util.find_library", lambda name: name)
-    play._draw_off_screen()
+    play.draw_off_screen()
     assert os.environ.get("MUJOCO_GL") == chosen

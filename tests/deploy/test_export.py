@@ -31,6 +31,8 @@ from longstride.runtime.folder import open_run
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read when onnxruntime is imported.
 import onnxruntime
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 RELEASES = Path(__file__).parents[1] / "release"
 VECTOR, THREE = spaces.Box(-3, 3, (4,)), spaces.Discrete(3, start=-1)
 BOX = spaces.Box(np.float32([0, -np.inf]), np.float32([8, np.inf]))

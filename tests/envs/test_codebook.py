@@ -14,6 +14,8 @@ from longstride.deploy.play import film_agent
 from longstride.envs.codebook import CodebookActions, codebook_for
 from longstride.macros.file import macros_json
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def table(space, asked=None):
     codebook = codebook_for(space, asked)

@@ -14,6 +14,8 @@ from longstride.envs.envpool import EnvpoolBatch
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.envs.users import PreprocessingOptions
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 ONE = np.array([0])
 
 

@@ -18,6 +18,8 @@ from longstride.studies.costs import hints
 from longstride.studies.notes import idle_notes, start_lines
 from longstride.studies.settings import EnvironmentStudy, Options
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def dark_and_bright(space):
     return [space.low, space.high]

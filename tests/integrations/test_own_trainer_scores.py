@@ -13,6 +13,8 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMoni
 import longstride
 from longstride.runtime.pools import ThisProcess
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 QUIET = {"workers": 1, "progress": False}
 
 

@@ -15,6 +15,8 @@ from longstride.agents.episodes import play_episodes
 from longstride.learners import LEARNERS
 from longstride.runtime.checkpoint import restore_checkpoint, save_checkpoint
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 NAMES = ["A2C", "PPO", "DQN"]
 
 

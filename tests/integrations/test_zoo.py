@@ -17,6 +17,8 @@ from toys import Script, pictures
 import longstride
 from longstride.runtime.stored import restore_config, stored_config
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 @pytest.mark.parametrize(
     ("learner", "theirs", "ours"),

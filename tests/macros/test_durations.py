@@ -12,6 +12,8 @@ from toys import Script
 import longstride
 from longstride.runtime.folder import open_run
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def timed(env, learner="ppo", durations=8, **more):
     return planned("train", env=env, learner=learner, durations=durations, **more).configs[0]

@@ -7,6 +7,8 @@ import longstride
 from longstride.envs.gymnasium_batch import GymnasiumBatch
 from longstride.macros.execution import DiscreteStrides, Executor, choices_of
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 MACROS = ((2, 2, 1), (0, 1))
 
 

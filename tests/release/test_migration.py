@@ -5,14 +5,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import training_of
+from helpers import config_of
 
 import longstride
 from longstride.agents.settings import DQNSettings
 from longstride.exploration.settings import ExplorerSettings
 from longstride.learners import LEARNERS, with_settings
 from longstride.runtime.migration import migrated
-from longstride.runtime.stored import restore_training, stored_training
+from longstride.runtime.stored import restore_config, stored_config
 
 HERE = Path(__file__).parent
 
@@ -35,8 +35,8 @@ def test_no_study_goes_on_in_a_folder_of_format_2():
 
 
 def test_an_old_dqn_keeps_its_one_step_targets_when_the_defaults_change(monkeypatch):
-    old = training_of("CartPole-v1", "dqn", n_step=1, warm_up="uniform")
-    stored = json.loads(json.dumps(stored_training(old)))
+    old = config_of("CartPole-v1", "dqn", n_step=1, warm_up="uniform")
+    stored = json.loads(json.dumps(stored_config(old)))
     for name in ("history", "n_step", "warm_up"):
         del stored["settings"][name]
 
@@ -45,8 +45,8 @@ def test_an_old_dqn_keeps_its_one_step_targets_when_the_defaults_change(monkeypa
         gamma: float = 0.5
 
     monkeypatch.setitem(vars(LEARNERS["dqn"]), "settings", Changed)
-    assert training_of("CartPole-v1", "dqn").settings.history == 4
-    restored = restore_training(stored, old.env)
+    assert config_of("CartPole-v1", "dqn").settings.history == 4
+    restored = restore_config(stored, old.env)
     assert dict(restored.settings) == dict(old.settings)
     assert dict(with_settings(restored, {"n_envs": 2}).settings) == {
         **dict(old.settings),

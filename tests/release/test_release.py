@@ -14,6 +14,8 @@ import longstride
 from longstride.deploy.play import film_agent
 from longstride.dispatch import write_report
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 HERE = Path(__file__).parent
 FOLDERS = sorted(f"{path.parent.name}/{path.stem}" for path in HERE.glob("*/*.json"))
 # Verdicts and intervals may be corrected, and the wording may change.

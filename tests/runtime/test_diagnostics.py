@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
 import longstride
@@ -12,6 +13,8 @@ from longstride.agents.log import RunLog
 from longstride.agents.q import TabularQ
 from longstride.runtime.folder import RunFolder
 from longstride.runtime.tensorboard import curve_writer
+
+pytestmark = pytest.mark.renders_figures
 
 
 def advance(log, steps):

@@ -14,6 +14,8 @@ from longstride.stats.score_file import read_score_files
 from longstride.stats.traces import read_trace_file
 from longstride.tuning.demos import read_demos
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 RANDOM = random.Random(0)
 PLAIN, MINE = ([round(RANDOM.gauss(mean, 1), 4) for _ in range(6)] for mean in (10, 20))
 BOTH = {"plain": PLAIN, "mine": MINE}

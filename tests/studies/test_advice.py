@@ -12,6 +12,8 @@ import longstride
 from longstride.experiments.search.result import read as read_search
 from longstride.runtime.folder import open_run
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def noisy(effect):
     return lambda macro, seed: (
@@ -19,6 +21,7 @@ def noisy(effect):
     )
 
 
+@pytest.mark.real_workers
 def test_auto_stops_at_its_first_look_on_a_large_gain_and_resumes():
     first = longstride.optimize(noisy(10), 3, budget=4, confirm="auto", out="run")
     assert (len(first.scores), first.verdict, first.advice) == (5, "helps", "use")

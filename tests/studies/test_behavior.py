@@ -8,7 +8,10 @@ import longstride
 from longstride.envs.catalog import resolve
 from longstride.runtime.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
 
+
+@pytest.mark.renders_figures
 def test_visits_to_the_walks_agree_with_the_markov_chains():
     result = longstride.behavior(["cliffwalk", "downwalk"], episodes=10_000, out="run")
     exact = {
@@ -26,6 +29,7 @@ def test_visits_to_the_walks_agree_with_the_markov_chains():
     assert {"cliffwalk", "downwalk", "timeline"} < {p.stem for p in Path("run/figures").iterdir()}
 
 
+@pytest.mark.renders_figures
 def test_the_gridworld_agent_learns_to_leave_by_the_nearest_side():
     result = longstride.behavior("gridworld", steps="150k", epochs=2, explore="greedy", out="run")
     assert result.policies["greedy"]["mean_return"] == -6

@@ -17,6 +17,8 @@ from longstride.envs.catalog import resolve
 from longstride.studies.commands import quoted
 from longstride.studies.costs import estimate
 
+pytestmark = pytest.mark.renders_figures
+
 
 def test_a_search_ends_with_a_macro_a_verdict_and_a_report():
     found = command_json("search maze --steps 6k --budget 9 --confirm 2 --max-length 3 --out run")

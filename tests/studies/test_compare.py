@@ -13,9 +13,12 @@ from longstride.macros.file import macros_json
 from longstride.runtime.folder import RunFolder
 from longstride.stats.aggregate import across_tasks, median_steps, steps_to_reach
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 PAPERS = ("MOVE_FORWARD", "MOVE_FORWARD", "TURN_RIGHT")
 
 
+@pytest.mark.renders_figures
 def test_each_variant_meets_the_baseline_of_its_own_environment_and_learner():
     line = "compare maze maze-sparse --learner a2c --learner ppo --steps 6k --seeds 2 --episodes 4"
     found = command_json(f"{line} --macro 0,0,2 --set ppo.n_steps=8 --out run")

@@ -16,6 +16,8 @@ from longstride.runtime.training import STATE, RunSpec
 from longstride.runtime.trial import Workspace
 from longstride.studies.clock import Clock
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 REPLAYING = {"learning_starts": 100, "batch_size": 8, "train_freq": 4, "gradient_steps": 1}
 LEARNERS = {
     "ppo": {"n_steps": 5, "n_envs": 4},

@@ -35,7 +35,7 @@ def test_rollouts_networks_and_batches_count(learner, settings):
 def test_the_weights_are_counted_as_the_real_network_has_them(network):
     config = config_of("toys:pictures", "dqn", network=network, batch_size=1)
     with build(config) as (_, learner):
-        real = 4 * learner.network.optimizer.weights.nbytes
+        real = 4 * sum(each.nbytes for each in learner.network.arrays().values())
     assert 0.5 * real < memory._network_bytes(config) < 1.8 * real
 
 

@@ -23,6 +23,8 @@ from longstride.studies.python_values import stored_study
 from longstride.studies.settings import TrainStudy, as_plain, checked
 from longstride.tuning.script import script_of
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 TYPED = [math.inf, -math.inf, math.nan, 1e-7, 1.0, 2**70, True, "inf", "true", "1", "", " a b"]
 TYPED += ["2020-01-01", "it's \"\\\n", "🙂", [], [1, [math.inf]], {}, [{"a b": {"c": 1}}]]
 PYTHON_ONLY = [None, (1, math.inf), [None, (2,)], {1: "a"}]

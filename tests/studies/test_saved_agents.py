@@ -21,6 +21,8 @@ import longstride
 from longstride.integrations.sb3_saved import open_model
 from longstride.studies.notes import start_lines
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 def far_cues():
     return Match(spaces.Box(0, 200, (1,)), np.array([[100], [102]], np.float32))

@@ -14,6 +14,8 @@ from longstride.stages.files import built_in_studies
 from longstride.studies.plan import study_toml
 from longstride.studies.settings import Options, StagesStudy
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 STAGES = """
 learner = "q"
 steps = 2000
@@ -76,8 +78,9 @@ def test_other_settings_take_the_next_default_folder():
 
 def test_a_setting_that_names_a_learner_reaches_only_its_stages():
     chosen = check_study("macro-maze", settings={"ppo.n_steps": 64}).chosen
-    steps = {(r.learner, r.settings.n_steps) for _, plan in chosen for r, _ in plan.workload}
-    assert steps == {("a2c", 5), ("curiosity", 5), ("ppo", 64)}
+    configs = [config for _, plan in chosen for config, _ in plan.workload]
+    steps = {(each.learner, dict(each.settings).get("n_steps")) for each in configs}
+    assert steps == {("a2c", 5), ("curiosity", 5), ("ppo", 64), ("q", None)}
     with pytest.raises(longstride.InputError, match="doesn't use dqn"):
         check_study("macro-maze", settings={"dqn.gamma": 0.5})
     stage = '[[stage]]\nname = "a"\ncommand = "behavior"\nenv = "gridworld"'

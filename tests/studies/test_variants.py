@@ -13,6 +13,8 @@ from toys import Script
 import longstride
 from longstride.studies.settings import COMMANDS, flags_of
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 Q = {"learner": "q", "steps": 600, "env_args": {"size": 6}, "workers": 1, "progress": False}
 
 

@@ -16,6 +16,8 @@ from longstride.runtime.folder import open_run
 from longstride.runtime.record import Measures, with_role
 from longstride.tuning.result import read
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 
 class Trail(gym.Env):
     """Pays 1 at the end of a path of right actions. A wrong one leads back to its start."""

@@ -16,6 +16,8 @@ import longstride
 from longstride.dispatch import plan_of
 from longstride.studies.settings import TuneStudy, checked
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 FLOATS = """
 import gymnasium as gym, numpy as np
 

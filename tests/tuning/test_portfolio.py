@@ -90,3 +90,12 @@ def test_a_bracket_is_the_widest_that_fits_its_budget(budget, can_go_on):
 def test_ties_go_by_the_portfolios_order_and_a_crashed_entry_is_out():
     assert promoted([(0, 0)] * 6, 3) == [0, 1, 2]
     assert promoted([(-math.inf, 0), (-5, 0), (-math.inf, 0), (-9, 0)], 3) == [1, 3]
+
+
+@pytest.mark.parametrize("bracket", BRACKETS)
+def test_each_order_has_every_entry_once_and_continuous_control_starts_with_sac(bracket):
+    entries = list(portfolio()[bracket].values())
+    for is_continuous in (False, True):
+        ordered = entries_in_order(bracket, is_continuous)
+        assert sorted(map(entries.index, ordered)) == list(range(len(entries)))
+        assert (ordered[0].learner == "sac") == is_continuous

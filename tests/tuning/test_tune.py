@@ -21,6 +21,8 @@ from longstride.tuning.demos import read_demos
 from longstride.tuning.portfolio import BRACKETS
 from longstride.tuning.race_log import RaceSpec
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 LAKE = {"learner": "q", "env_args": {"is_slippery": False}, "steps": "8k", "budget": 10}
 CAR, SHORT = "MountainCarContinuous-v0", {"max_episode_steps": 50}
 
@@ -215,7 +217,7 @@ def test_a_default_study_spends_at_most_30_runs_and_its_brackets_as_much_as_each
     raced = with_role(open_run(Path("run")).records, "race")
     spent = [sum(e.measures.own_steps for e in raced if e.labels.kind == b) for b in BRACKETS]
     assert all(4.5 * 4000 <= each <= 7.1 * 4000 for each in spent)
-    assert result.env_steps <= 30 * 4000
+    assert result.env_steps <= 30 * 4020  # A run plays its last strides to their end.
     assert [path.name.partition(".")[0] for path in Path("run/trials").glob("*.state.*")] == [
         result.agent
     ]
@@ -229,6 +231,7 @@ def test_by_default_learners_are_raced_too_and_history_wins_where_memory_is_need
     assert (result.learner, result.agent_score) == (result.baseline_learner, 7)
 
 
+@pytest.mark.real_workers
 def test_idle_workers_run_later_seeds_which_changes_no_result():
     def fitness(macro, seed):  # with a gain that the first look settles
         return 10 * bool(macro) + np.random.default_rng(seed).normal()
@@ -241,6 +244,7 @@ def test_idle_workers_run_later_seeds_which_changes_no_result():
     assert len(stored_trials("2")) == narrow.runs == wide.runs < len(stored_trials("14"))
 
 
+@pytest.mark.real_workers
 def test_a_later_stage_confirms_the_variant_elsewhere():
     Path("study.toml").write_text("""
 learner = "q"
@@ -331,7 +335,7 @@ def test_a_winner_that_explores_otherwise_must_win_by_its_greedy_return(
 
 def test_the_command_for_more_seeds_has_the_time_that_they_need():
     study = LAKE | {"budget": 4, "confirm": 2, "time": 600}
-    result = longstride.tune("FrozenLake-v1", **study, workers=1, progress=False)
+    result = longstride.tune("FrozenLake8x8-v1", **study, workers=1, progress=False)
     assert result.advice == "more-seeds"
     words = shlex.split(result.next_command)
     seeds, time = (float(words[words.index(flag) + 1]) for flag in ("--confirm", "--time"))
