@@ -13,6 +13,7 @@ from longstride.envs.catalog import resolve
 from longstride.studies.settings import TuneStudy
 from longstride.tuning.contenders import race_setup
 from longstride.tuning.halving import RULE, promoted
+from longstride.tuning.portfolio import BRACKETS, entries_in_order, portfolio
 
 
 def field(env, **study):
