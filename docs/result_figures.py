@@ -14,6 +14,7 @@ from longstride.runtime.folder import RunFolder, open_run
 # Each picture's run folder, and the figure of its report.
 PICTURES = {
     "demo": ("demo", "confirmation"),
+    "race": ("demo", "race"),
     "maze-validate": ("macro-maze/validate", "curves"),
     "maze-reuse": ("macro-maze/reuse", "curves"),
     "maze-transfer": ("macro-maze/transfer", "curves"),
@@ -23,12 +24,15 @@ PICTURES = {
     "deep-sea": ("exploration/deep-sea", "curves"),
     "maze-explorers": ("exploration/maze", "curves"),
     "breakout": ("breakout", "curve"),
-    "seaquest": ("seaquest", "curves"),
-    "qbert-terminal": ("qbert", "terminal-states"),
-    "qbert-early": ("qbert", "early-exploration"),
-    "qbert-return": ("qbert", "concentrated-return"),
-    "qbert-entropy": ("qbert", "post-exploration-entropy"),
-    "qbert-top": ("qbert", "top-exploitation"),
+    "maze-sparsity": ("macro-maze/sparsity", "curves"),
+    "minatar-a2c": ("macro-minatar/validate-a2c", "curves"),
+    "minatar-ppo": ("macro-minatar/validate-ppo", "curves"),
+    "minatar-explorers": ("switching-minatar/training", "curves"),
+    "minatar-terminal": ("switching-minatar/behavior", "terminal-states"),
+    "minatar-early": ("switching-minatar/behavior", "early-exploration"),
+    "minatar-return": ("switching-minatar/behavior", "concentrated-return"),
+    "minatar-entropy": ("switching-minatar/behavior", "post-exploration-entropy"),
+    "minatar-top": ("switching-minatar/behavior", "top-exploitation"),
 }
 
 with style():
