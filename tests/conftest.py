@@ -1,8 +1,10 @@
+import gc
 import logging
 import os
 import signal
 from pathlib import Path
 
+import helpers
 import pytest
 from hypothesis import settings
 
@@ -10,6 +12,8 @@ from longstride.runtime.pools import ThisProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+gc.set_threshold(50_000)  # With torch and Numba imported, a full collection is slow.
 
 # A shell's background job ignores SIGINT, and so would the commands that the Ctrl-C tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -24,12 +28,16 @@ def warned(caplog, monkeypatch):
 
 @pytest.fixture
 def in_this_process(request, monkeypatch):
-    """Run a study's trials without workers, which take seconds to start, and make no film.
+    """Run commands and trials without new processes, which take seconds to start. Make no film.
 
     A result doesn't depend on where its trials ran, as tests/runtime shows with real workers.
     """
     if request.node.get_closest_marker("real_workers"):
         return
+    monkeypatch.setattr(helpers, "run_command", helpers.by_calling_main)
+    logger = logging.getLogger("longstride")
+    for name in ("handlers", "propagate"):  # which the command line sets for good
+        monkeypatch.setattr(logger, name, getattr(logger, name))
     monkeypatch.setattr("longstride.studies.launch._pool", lambda plan, options: ThisProcess())
     monkeypatch.setattr("longstride.studies.launch._film", lambda spec, folder, pool: None)
 
@@ -38,7 +46,7 @@ def in_this_process(request, monkeypatch):
 def _figures_only_where_checked(request, monkeypatch):
     """Build each report's figures, but spend seconds on their PNG and PDF only if a test asks.
 
-    Commands that a test starts in a new process always write them.
+    A command in a new process always writes them.
     """
     if not request.node.get_closest_marker("renders_figures"):
         monkeypatch.setattr("longstride.report.page._figure_bytes", lambda figure, file_format: b"")

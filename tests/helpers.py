@@ -1,16 +1,20 @@
 import contextlib
 import dataclasses
+import io
 import json
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
 import psutil
+import pytest
 
 from longstride.agents.settings import NetworkSettings
+from longstride.cli.main import main
 from longstride.dispatch import plan_of
 from longstride.envs.catalog import resolve
 from longstride.exploration.settings import parse_explorer
@@ -100,9 +104,29 @@ def new_log(config, budget=10**9):
     return dataclasses.replace(config, steps=budget).new_log()
 
 
+def in_new_process(arguments):
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=280)
+
+
+def by_calling_main(arguments):
+    out, errors = io.StringIO(), io.StringIO()
+    with (
+        mock.patch.object(sys, "argv", ["longstride", *arguments]),
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(errors),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(
+        arguments, ended.value.code, out.getvalue(), errors.getvalue()
+    )
+
+
+run_command = in_new_process  # The fixture `in_this_process` replaces it.
+
+
 def command(line, status=0):
-    arguments = line.split() if isinstance(line, str) else line
-    done = subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=280)
+    done = run_command(line.split() if isinstance(line, str) else line)
     assert done.returncode == status, done.stderr
     return done
 

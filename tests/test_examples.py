@@ -17,14 +17,14 @@ PRINTS = {
     "explorer_in_own_loop.py": r"explore steps: ([5-9]|1[0-4])\.\d%",
     "own_trigger.py": r"explore steps: 1[0-6]\.\d%",
 }
-# These send code of their own to real workers. The others run here, where torch is imported.
-AS_SCRIPTS = ("own_environment.py", "trainer_sb3.py")
+# This sends code of its own to real workers. The others run here, where torch is imported.
+AS_SCRIPT = "own_environment.py"
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 @pytest.mark.usefixtures("in_this_process")
 def test_example(path, monkeypatch, capsys):
-    if path.name in AS_SCRIPTS:
+    if path.name == AS_SCRIPT:
         done = subprocess.run([sys.executable, path], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         printed = done.stdout

@@ -71,5 +71,5 @@ def test_train_stores_and_shows_them(monkeypatch):
     [events] = Path("run/tensorboard").glob("*/*")
     assert logged_steps(events, "diagnostics/q_value") == [*range(510, 1001, 10)]
     report = Path("run/report.html").read_text("utf-8")
-    assert "<b>Q-value.</b>" in report and "Entropy" not in report
+    assert "<strong>Q-value.</strong>" in report and "Entropy" not in report
     assert Path("run/figures/diagnostics.pdf").exists()

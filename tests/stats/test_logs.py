@@ -11,6 +11,8 @@ from torch.utils.tensorboard import SummaryWriter
 
 import longstride
 
+pytestmark = pytest.mark.usefixtures("in_this_process")
+
 RUNS = {"plain": "logs/plain-*", "mine": "logs/mine-*"}
 
 

@@ -50,8 +50,8 @@ def test_the_page_has_a_film_one_chosen_row_and_only_the_terms_that_it_uses(tune
     page = (tuned.folder / "report.html").read_text("utf-8")
     assert page.count("data:image/gif") == page.count("<mark>chosen") == 1
     assert page.count("won its bracket") == 2
-    assert "<b>rung.</b>" in page
-    assert "<b>history.</b>" not in page
+    assert "<strong>rung.</strong>" in page
+    assert "<strong>history.</strong>" not in page
 
 
 def test_a_render_that_kills_its_process_costs_only_the_film_and_the_plain_agent_has_gains(capsys):

@@ -334,8 +334,8 @@ def test_a_winner_that_explores_otherwise_must_win_by_its_greedy_return(
 
 
 def test_the_command_for_more_seeds_has_the_time_that_they_need():
-    study = LAKE | {"budget": 4, "confirm": 2, "time": 600}
-    result = longstride.tune("FrozenLake8x8-v1", **study, workers=1, progress=False)
+    study = {"learner": "q", "steps": "4k", "budget": 4, "confirm": 2, "time": 600}
+    result = longstride.tune("deep-sea", env_args={"size": 6}, **study, workers=1, progress=False)
     assert result.advice == "more-seeds"
     words = shlex.split(result.next_command)
     seeds, time = (float(words[words.index(flag) + 1]) for flag in ("--confirm", "--time"))
