@@ -12,11 +12,11 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 README = (CHECKOUT / "README.md").read_text("utf-8")
-MOST_MEGABYTES = 600  # without any extra
+MOST_MEGABYTES = 600  # that an install without extras may add to an empty environment
 SHORTER = "--steps 4k --budget 2 --confirm 2"
 WITHOUT_EXTRAS = [
     "train CartPole-v1 --learner dqn --steps 2k --out runs/dqn",
-    "play runs/dqn --episodes 1",
+    "play runs/dqn --steps 20",
     "compare maze --macro 0,0 --steps 2k --seeds 2 --out runs/compare",
     "verdict runs/compare/results.csv --baseline 'no macro'",
     "search maze --steps 2k --budget 4 --confirm 2",
@@ -28,20 +28,23 @@ def run(folder: Path, program: str, *arguments: object) -> None:
     subprocess.run(command, cwd=folder, check=True)
 
 
-def install(folder: Path, requirement: str) -> float:
-    """Install a requirement, and return the megabytes of the whole environment."""
+def megabytes(folder: Path) -> float:
+    return sum(path.lstat().st_size for path in (folder / "venv" / "lib").rglob("*")) / 1e6
+
+
+def install(folder: Path, requirement: str) -> None:
     constraints = CHECKOUT / "constraints.txt"
     run(folder, "pip", "install", "--quiet", "--constraint", constraints, requirement)
-    megabytes = sum(path.lstat().st_size for path in (folder / "venv" / "lib").rglob("*")) / 1e6
-    print(f"With {Path(requirement).name}, the environment takes {megabytes:.0f} MB.")
-    return megabytes
+    print(f"With {Path(requirement).name}, the environment takes {megabytes(folder):.0f} MB.")
 
 
 def main(folder: Path) -> None:
     venv.create(folder / "venv", with_pip=True)
     run(folder, "pip", "wheel", "--quiet", "--no-deps", CHECKOUT)
     [wheel] = folder.glob("*.whl")
-    assert install(folder, str(wheel)) < MOST_MEGABYTES
+    empty = megabytes(folder)
+    install(folder, str(wheel))
+    assert megabytes(folder) - empty < MOST_MEGABYTES
     for command in WITHOUT_EXTRAS:
         run(folder, "longstride", *shlex.split(command))
 

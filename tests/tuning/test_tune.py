@@ -72,7 +72,7 @@ def test_tune_ends_in_advice_that_can_be_acted_on():
     assert longstride.tune("FrozenLake8x8-v1", **LAKE, out="run", workers=1) == result
     assert longstride.load("run") == result
     assert stored_trials("run") == before
-    extended = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 14}, out="run")
+    extended = longstride.tune("FrozenLake8x8-v1", **LAKE | {"budget": 14}, confirm=2, out="run")
     assert extended.runs_reused >= 10  # the first rung
     assert extended.attempt == 2
 
