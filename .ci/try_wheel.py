@@ -15,11 +15,11 @@ README = (CHECKOUT / "README.md").read_text("utf-8")
 MOST_MEGABYTES = 600  # that an install without extras may add to an empty environment
 SHORTER = "--steps 4k --budget 2 --confirm 2"
 WITHOUT_EXTRAS = [
-    "train CartPole-v1 --learner dqn --steps 2k --out runs/dqn",
+    "train maze --learner dqn --steps 3k --out runs/dqn",
     "play runs/dqn --steps 20",
-    "compare maze --macro 0,0 --steps 2k --seeds 2 --out runs/compare",
+    "compare maze --macro 0,0 --steps 10k --seeds 2 --out runs/compare",
     "verdict runs/compare/results.csv --baseline 'no macro'",
-    "search maze --steps 2k --budget 4 --confirm 2",
+    "search maze --steps 6k --budget 4 --confirm 2",
 ]
 
 

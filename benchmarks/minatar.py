@@ -1,7 +1,7 @@
 """Check how well the MLP of the MinAtar studies learns, beside other agents at equal steps.
 
-    python -m benchmarks.minatar published    # beside gymnax's published PPO, at 10M steps
-    python -m benchmarks.minatar network      # beside the convolutional network of MinAtar's paper
+    python -m benchmarks.minatar published [GAME]    # beside gymnax's PPO, at 10M steps
+    python -m benchmarks.minatar network             # beside the network of MinAtar's paper
 
 Each is one run of `ppo` with the settings of `macro-minatar`, scored by its last 100 episodes.
 """
@@ -12,7 +12,7 @@ import tempfile
 import longstride
 
 SETTINGS = {"learning_rate": 0.003, "gae_lambda": 0.8}
-PUBLISHED = {"Breakout": 28, "Asterix": 15}  # from the README of RobertTLange/gymnax
+PUBLISHED = {"Breakout": 28, "Asterix": 15, "Freeway": 58}  # from RobertTLange/gymnax's README
 
 
 def score(game: str, steps: str, network: str) -> float:
@@ -32,9 +32,10 @@ def score(game: str, steps: str, network: str) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("check", choices=["published", "network"])
-    if parser.parse_args().check == "published":
-        for game, published in PUBLISHED.items():
-            print(f"{game}: {score(game, '10M', 'mlp'):.1f}, against {published}", flush=True)
+    parser.add_argument("game", nargs="?", choices=PUBLISHED, default="Breakout")
+    args = parser.parse_args()
+    if args.check == "published":
+        print(f"{args.game}: {score(args.game, '10M', 'mlp'):.1f}, against {PUBLISHED[args.game]}")
     else:
         for game in ("Breakout", "Seaquest", "Freeway"):
             mlp, small = (score(game, "280k", network) for network in ("mlp", "small"))

@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import gymnasium as gym
+
 from longstride.deploy.loading import config_to_play
 from longstride.deploy.saved import (
     advised_trial,
@@ -124,6 +126,8 @@ def _check_rendering(env: Environment) -> None:
         with contextlib.closing(env.open([0], render=True)) as batch:
             if batch.render().ndim != 3:
                 raise TypeError("with this render_mode, render() gave no RGB picture")
+    except gym.error.DependencyNotInstalled as error:
+        raise InputError(f"{env.name} can't be drawn: {error}") from error
     except Exception as error:
         if "mujoco" in sys.modules and "render_mode" not in str(error):
             raise InputError(
