@@ -116,8 +116,8 @@ class RunSpec(Spec):
             resumed = restore_checkpoint(
                 workspace.checkpoint, trainer, log, files, workspace.inputs
             )
-            snapshots = snapshot_steps(config) if takes_snapshots else []
-            self._train(trainer, log, files, snapshots, workspace)
+            due_steps = snapshot_steps(config) if takes_snapshots else []
+            self._train(trainer, log, files, due_steps, workspace)
             arrays = arrays_of(trainer) if self.keeps_state else {}
             measures, watch = log.summary(settings.score), heartbeat(workspace, 1.0)
             if self.episodes:
