@@ -56,7 +56,7 @@ class FilmSpec(Spec):
             os.dup2(nowhere.fileno(), 2)
         draw_off_screen()
         measures = self.agent.measures
-        length = (measures.env_steps or 1) / (measures.episodes or 1)
+        length = measures.mean_episode_steps
         every = math.ceil(min(length, _MAX_STEPS) / _MAX_FRAMES)
         with new_trainer(self.config, workspace) as (config, trainer):
             load_weights(trainer, workspace.files[WEIGHTS])

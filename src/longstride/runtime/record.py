@@ -86,6 +86,11 @@ class Measures:
     greedy: Sequence[Sequence[int]] = ()  # the greedy action in each cell
 
     @property
+    def mean_episode_steps(self) -> float:
+        """Return the mean primitive steps of a training episode, or all steps if none ended."""
+        return (self.env_steps or 1) / (self.episodes or 1)
+
+    @property
     def own_steps(self) -> int:
         """The primitive steps that this trial trained, without those of the trials it continues."""
         return (self.env_steps or 0) - self.inherited_steps

@@ -99,7 +99,7 @@ def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:
     `is_hurried`, as few as 3 will do.
     """
     measures, labels = agent.record.measures, agent.record.labels
-    episode_steps = (measures.env_steps or 1) / (measures.episodes or 1)
+    episode_steps = measures.mean_episode_steps
     affordable = int(_SCORING_SHARE * (measures.episodes or 0))
     count = min(
         max(affordable, _FEWEST_IF_HURRIED if is_hurried else _FEWEST_EPISODES), _MOST_EPISODES
