@@ -109,3 +109,12 @@ def test_repeating_an_action_pays_in_deep_sea_unless_it_is_shuffled(shuffle, pai
     rewards, flags = np.hstack([batch.step(np.array([0]), np.array([1])) for _ in range(10)])
     assert flags.tolist() == [0] * 9 + [1]
     assert (rewards.sum() == pytest.approx(0.99)) == paid
+
+
+def test_a_setting_that_names_an_environment_applies_only_there():
+    settings = {"gamma": 0.9, "Maze-Sparse": {"gamma": 0.5}, "maze-sparse.q.n_envs": 2}
+    plan = planned("behavior", envs=["maze", "maze-sparse"], settings=settings)
+    found = [(config.settings.gamma, config.settings.n_envs) for config, _ in plan.workload]
+    assert found == [(0.9, 16), (0.5, 2)]
+    with pytest.raises(longstride.InputError, match=r"maze-sparse\.gamma"):
+        planned("behavior", envs=["maze"], settings={"maze-sparse.gamma": 0.5})

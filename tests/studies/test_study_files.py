@@ -167,3 +167,13 @@ def test_the_published_macros_are_valid_in_their_games_and_can_replace_the_searc
     assert stages == ["repeat", "validate", "transfer"]
     with pytest.raises(longstride.InputError, match="no ppo macro for Enduro"):
         longstride.train("Enduro", macro="published:ppo")
+
+
+@pytest.mark.parametrize(("env", "gamma"), [("maze", 0.9), ("maze-sparse", 0.5)])
+def test_a_part_of_a_stage_takes_only_the_settings_of_its_own_environments(env, gamma):
+    Path("study.toml").write_text(
+        '[[stage]]\nname = "watch"\ncommand = "behavior"\nenv = ["maze", "maze-sparse"]\n'
+        "settings = { gamma = 0.9, maze-sparse = { gamma = 0.5 } }"
+    )
+    [(_, plan)] = check_study("study.toml", env=[env]).chosen
+    assert [config.settings.gamma for config, _ in plan.workload] == [gamma]

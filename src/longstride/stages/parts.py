@@ -19,6 +19,7 @@ from longstride.macros.parsing import parse_macros, split_macros
 from longstride.stages.files import REFERENCE, Stage, StudyFile, is_reference, map_macros
 from longstride.studies.configs import preprocessing_options
 from longstride.studies.plan import MACRO_KEYS
+from longstride.studies.routing import split_by_env
 from longstride.studies.settings import EnvironmentStudy
 
 
@@ -31,6 +32,7 @@ class StagePart(NamedTuple):
     # For each `stage:NAME` that the stage has, the earlier part that supplies its value on each
     # environment.
     sources: dict[str, dict[str, "StagePart"]]
+    left_out: tuple[str, ...] = ()  # the names of the stage's environments that this part lacks
 
     @property
     def needs(self) -> set[str]:
@@ -39,7 +41,9 @@ class StagePart(NamedTuple):
 
     def on(self, names: Sequence[str]) -> "StagePart":
         """Return a copy of this part with only the named environments."""
-        return self._replace(envs={name: env for name, env in self.envs.items() if name in names})
+        envs = {name: env for name, env in self.envs.items() if name in names}
+        left_out = (*self.left_out, *(name for name in self.envs if name not in names))
+        return self._replace(envs=envs, left_out=left_out)
 
     def action_names(self, env: str) -> tuple[str, ...]:
         """Return the names of the actions of one of this part's environments."""
@@ -64,6 +68,8 @@ class StagePart(NamedTuple):
             source = self.sources[text][next(iter(self.envs))]
             variant = {"name": source.stage.name, **(winner_of(source) or {})}
             values["variants"] = [variant if v == text else v for v in values["variants"]]
+        if self.left_out and "settings" in values:
+            values["settings"], _ = split_by_env(values["settings"], self.left_out)
         envs = list(self.envs.values())
         values["env"] = (envs or None) if self.stage.takes_many else envs[0]
         return self.stage.fields(values)

@@ -69,6 +69,27 @@ def route_settings(
     return routed
 
 
+def split_by_env(
+    given: Mapping[str, Any], envs: Collection[str]
+) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Separate the settings for all environments from those that name one of `envs`.
+
+    Return the former, and the latter by environment. All keys come back in their dotted form.
+
+    >>> split_by_env({"gamma": 0.9, "Maze": {"gamma": 1}}, ["maze", "cliffwalk"])
+    ({'gamma': 0.9}, {'maze': {'gamma': 1}, 'cliffwalk': {}})
+    """
+    general: dict[str, Any] = {}
+    by_env: dict[str, dict[str, Any]] = {env: {} for env in envs}
+    for path, value in setting_paths(given):
+        key = ".".join(path)  # An environment's name may itself have dots.
+        if env := next((each for each in envs if key.lower().startswith(f"{each.lower()}.")), None):
+            by_env[env][key[len(env) + 1 :]] = value
+        else:
+            general[key] = value
+    return general, by_env
+
+
 def names_given(given: Mapping[str, Any], taker: str) -> Iterator[str]:
     """Yield the top-level name of each given setting, after removing any prefix `<taker>.`.
 

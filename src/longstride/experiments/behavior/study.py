@@ -43,7 +43,7 @@ from longstride.studies.configs import (
     variant_for,
 )
 from longstride.studies.plan import Plan, Procedure, limit_trials, stop_if_all_failed
-from longstride.studies.routing import learner_keys, route_settings
+from longstride.studies.routing import learner_keys, route_settings, split_by_env
 from longstride.studies.settings import BehaviorStudy, Options, as_plain
 
 if TYPE_CHECKING:
@@ -94,12 +94,13 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
     if saved and any(env.layout.has_masks for env in envs):  # Masks work with any saved policy.
         learners = [learner_name("sb3:MaskablePPO")] * len(envs)
     valid_keys = learner_keys(*learners) | {_ANALYSIS: AnalysisSettings.model_fields}
-    settings = route_settings(study.settings, valid_keys)
+    general, by_env = split_by_env(study.settings, [env.name for env in envs])
+    settings = route_settings(general, valid_keys)
     analysis = check(AnalysisSettings, settings.pop(_ANALYSIS), "analysis setting")
-    policies = [
-        _policy_under_study(study, env, learner, settings[learner], saved)
-        for env, learner in zip(envs, learners, strict=True)
-    ]
+    policies = []
+    for env, learner in zip(envs, learners, strict=True):
+        own = route_settings(by_env[env.name], learner_keys(learner))[learner]
+        policies.append(_policy_under_study(study, env, learner, settings[learner] | own, saved))
     trained = [policy for policy in policies if policy.trains]
 
     def procedure(folder: RunFolder) -> Procedure[None]:
@@ -147,22 +148,18 @@ def plan(study: BehaviorStudy, options: Options) -> Plan:
         evaluation=[
             (policy.spec.config, count * policy.episodes) for policy, count in trial_counts
         ],
-        notes=tuple(
-            note for policy in policies for note in _unused_setting_notes(study, policy, settings)
-        ),
+        notes=tuple(note for policy in policies for note in _unused_setting_notes(study, policy)),
     )
 
 
-def _unused_setting_notes(
-    study: BehaviorStudy, policy: _PolicyUnderStudy, settings: dict[str, dict]
-) -> Iterator[str]:
+def _unused_setting_notes(study: BehaviorStudy, policy: _PolicyUnderStudy) -> Iterator[str]:
     """Yield a note for each training setting that was given although nothing is trained."""
     if policy.trains:
         return
     config = policy.spec.config
     why = f"{config.env.name} is played by its own exploit policy. Give a learner to train one"
     given = [name for name in ("steps", "epochs", "train_explore") if getattr(study, name)]
-    for name in [*given, *sorted(settings[config.learner].keys() - _EPISODE_SETTINGS)]:
+    for name in [*given, *sorted(config.given.keys() - _EPISODE_SETTINGS)]:
         yield f"{name} has no effect: {'the policy is trained already' if policy.saved else why}."
 
 
