@@ -97,9 +97,17 @@ def test_an_agent_samples_only_where_that_is_clearly_better(env, samples):
         pytest.param([0], [10], [0] * 5, False, False, id="one episode"),
     ],
 )
-def test_when_an_agent_must_sample(first, last, likeliest, has_strides, expected):
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_when_an_agent_must_sample(first, last, likeliest, has_strides, is_continuous, expected):
     log = types.SimpleNamespace(first_returns=first, last_returns=last)
-    assert must_sample(likeliest, log, has_strides) == expected
+    assert must_sample(likeliest, log, has_strides, is_continuous) == expected
+
+
+@pytest.mark.parametrize("is_continuous", [False, True])
+def test_a_lead_of_one_and_a_half_errors_is_enough_only_for_discrete_actions(is_continuous):
+    # Sampling reaches the goal in a third of its episodes, and the likeliest action in none of 5.
+    log = types.SimpleNamespace(first_returns=[0] * 99, last_returns=[0, 0, 1] * 33)
+    assert must_sample([0] * 5, log, False, is_continuous) != is_continuous
 
 
 @pytest.mark.parametrize("learner", ["a2c", "q", "sb3:A2C"])

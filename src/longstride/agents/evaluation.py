@@ -1,8 +1,8 @@
 """Score a trained agent as it would be deployed, on evaluation episodes with no explorer.
 
-A deployed agent takes its likeliest action, unless it clearly does better by sampling. The episodes
-are played after training, from weights that were saved along the way. Their number is chosen to
-cost a small share of the steps of training.
+A deployed agent takes its likeliest action, unless it does better by sampling. The episodes are
+played after training, from weights that were saved along the way. Their number is chosen to cost a
+small share of the steps of training.
 """
 
 import dataclasses
@@ -30,7 +30,10 @@ _CHOICE_BUDGET, _FINAL_BUDGET, _CURVE_BUDGET = 0.02, 0.05, 0.08
 # Each purpose has its own stream of episode seeds. Point i of the curve uses _CURVE + i.
 _CHOOSING, _END, _CURVE, _FRESH, _PAST_THE_LIMIT = 1, 2, 3, 100, 200
 _LIMIT_FACTOR = 8  # the multiple of our time limit up to which we look for the environment's own
-_LEAD_IN_ERRORS = 2  # Sampling must lead the likeliest action by this many standard errors.
+# Sampling must lead the likeliest action by this many standard errors. In a Box, the likeliest
+# action is nearly always the better. With discrete actions it often traps the agent in a loop, and
+# the few episodes that choose can't show that beyond doubt, so less evidence is asked for.
+_LEAD_IN_ERRORS_IN_A_BOX, _LEAD_IN_ERRORS_IF_DISCRETE = 2, 0.5
 _LEAD_SHARE = 0.05  # Its lead must also exceed this share of the improvement over training.
 _IMPROVEMENT_SHARE = 0.25  # With strides, that improvement must be this share of the lead.
 _ATARI_PATIENCE = 1000  # the fewest primitive steps without a reward that cut an Atari episode
@@ -84,7 +87,7 @@ def evaluation_measures(
     # Evaluation episodes may be longer than training's, so compare the two over the same steps.
     horizon = longest if config.env.evaluation_limit else math.inf
     samples = bool(greedy_episodes) and must_sample(
-        _returns(greedy_episodes, horizon), log, config.variant.has_strides
+        _returns(greedy_episodes, horizon), log, config.variant.has_strides, config.is_continuous
     )
     length = statistics.fmean(evaluator.lengths or [longest])
     final_episodes = evaluator.play(_affordable(_FINAL_BUDGET * stop, length, 3, 96), _END, samples)
@@ -234,10 +237,12 @@ def _affordable(steps: float, length: float, least: int, most: int) -> int:
     return min(max(int(steps / length), least), most)
 
 
-def must_sample(greedy_returns: Sequence[float], log: RunLog, has_strides: bool) -> bool:
+def must_sample(
+    greedy_returns: Sequence[float], log: RunLog, has_strides: bool, is_continuous: bool
+) -> bool:
     """Tell whether the deployed agent should sample its actions, and not take the likeliest.
 
-    It should if the last episodes of training, which sampled, earned clearly more than
+    It should if the last episodes of training, which sampled, earned enough more than
     `greedy_returns`, the returns of the likeliest action. Long strides can reach a goal at random.
     That is no skill, so an agent with strides may sample only if its improvement over training is
     at least a quarter of sampling's lead.
@@ -249,9 +254,10 @@ def must_sample(greedy_returns: Sequence[float], log: RunLog, has_strides: bool)
     standard_error = statistics.stdev(sampled) * math.sqrt(
         1 / len(sampled) + 1 / len(greedy_returns)
     )
-    is_clear = lead > max(_LEAD_IN_ERRORS * standard_error, _LEAD_SHARE * improvement)
+    errors = _LEAD_IN_ERRORS_IN_A_BOX if is_continuous else _LEAD_IN_ERRORS_IF_DISCRETE
+    is_enough = lead > max(errors * standard_error, _LEAD_SHARE * improvement)
     is_real = not is_tie(statistics.fmean(sampled), statistics.fmean(greedy_returns))
-    return is_clear and is_real and (not has_strides or improvement >= _IMPROVEMENT_SHARE * lead)
+    return is_enough and is_real and (not has_strides or improvement >= _IMPROVEMENT_SHARE * lead)
 
 
 def _returns(episodes: Sequence[EpisodeRecord], steps: float = math.inf) -> list[float]:
