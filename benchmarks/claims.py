@@ -59,14 +59,20 @@ def collect(runs: Path) -> None:
 
 
 def behavior_of(folder: Path) -> dict:
-    """Return the verdicts of a behaviour study, and each game's analyses of its last policy."""
+    """Return a behaviour study's verdicts, and each game's returns and analyses at the end."""
     run, games = open_run(folder), defaultdict(dict)
     for (policy, game), record in last_epoch_records(run.records).items():
         traces = load_traces(run.folder.read(f"{record.key}.{TRACES}"))
         analyses = analyse(traces, AnalysisSettings())
         games[game][policy] = {name: getattr(analyses, name).mean for name in ANALYSES}
         games[game][policy]["steps_to_fifth_explore_step"] = analyses.early_exploration[4].mean
-    return {"differences": longstride.load(folder).to_json()["differences"], "games": games}
+    returns = {
+        each.labels.env: {"training": each.measures.score, "greedy": each.measures.greedy_return}
+        for each in run.records
+        if each.labels.role == "train"
+    }
+    differences = longstride.load(folder).to_json()["differences"]
+    return {"differences": differences, "games": games, "returns": returns}
 
 
 def read_cells(study: str, column: str = "score") -> Cells:
@@ -145,7 +151,9 @@ def print_switching_claims() -> None:
 
     behavior = json.loads(BEHAVIOR.read_text())
     for game, policies in behavior["games"].items():
-        print(game, "(monolithic, switching)")
+        returns = behavior["returns"][game]
+        print(f"{game} earns {returns['training']:.3g} in training, {returns['greedy']:.3g} greedy")
+        print("  (monolithic, switching)")
         for name in policies["monolithic"]:
             print(f"  {name}: {', '.join(f'{each[name]:.3g}' for each in policies.values())}")
     for each in behavior["differences"]:
