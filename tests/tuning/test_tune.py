@@ -19,6 +19,7 @@ from longstride.studies.costs import estimate
 from longstride.tuning.advice import is_judged_by_greedy
 from longstride.tuning.demos import read_demos
 from longstride.tuning.portfolio import BRACKETS
+from longstride.tuning.race import Race
 from longstride.tuning.race_log import RaceSpec
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
@@ -179,6 +180,35 @@ def test_an_agent_that_has_stopped_improving_gets_no_more_time(step_takes):
     result = longstride.tune("deep-sea", env_args={"size": 3}, **study, time="1h", out="run")
     assert steps_by_role("run")["agent"] == 400 + 800
     assert (result.agent_steps, result.shortfalls) == (400, ())
+
+
+def test_an_agent_below_the_reward_threshold_gets_longer_to_leave_its_plateau(step_takes):
+    step_takes(1e-6)
+    study = {"learner": "q", "steps": 160, "budget": 2, "confirm": 0, "workers": 1}
+    result = longstride.tune("FrozenLake8x8-v1", **study, time="1h", out="run")
+    assert result.agent_score == 0
+    assert steps_by_role("run")["agent"] == 160 + 320 + 640 + 1280
+
+
+def test_a_runner_up_that_ends_higher_is_handed_over_with_its_settings(step_takes, monkeypatch):
+    step_takes(1e-3)
+    ranked = Race._ranked  # The race is made to mislead, by ranking its recipes backwards.
+    monkeypatch.setattr(Race, "_ranked", lambda race, contenders: ranked(race, contenders)[::-1])
+    study = {"learner": "ppo", "time": 40, "confirm": 0, "workers": 4, "out": "run"}
+    study |= {"steps": 1000, "settings": {"n_envs": 4, "learning_rate": 2e-5}}
+    result = longstride.tune(Slope, **study)
+    run = open_run(result.folder)
+    winner, _ = [each.name for each in run.decisions.rungs[-1].standings if each.goes_on]
+    extended = with_role(run.records, "agent")
+    best = max(extended, key=lambda each: each.measures.deployed_return)
+    assert len({each.labels.variant for each in extended}) == 4
+    assert best.key == result.agent
+    assert best.labels.variant != winner
+    assert run.folder.trial(best.key).spec["settings"] == result.settings
+    # This clock counts the runs as if they took turns, and the limit still holds.
+    assert 30_000 < steps_by_role("run").total() <= 40_000
+    step_takes(1e-9)
+    assert longstride.tune(Slope, **study | {"workers": 1}) == result
 
 
 def test_a_time_that_cannot_pay_for_a_race_trains_one_agent_and_says_so(step_takes):

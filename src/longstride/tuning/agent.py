@@ -1,10 +1,9 @@
-"""Train the agent that `tune` hands over for the time that is left, and score it on new
-episodes.
-"""
+"""Train `tune`'s best agents for the time that is left, and score the one that it hands over."""
 
 import dataclasses
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from longstride.agents.evaluation import fresh_measures
@@ -23,7 +22,9 @@ from longstride.stats.intervals import measure_mean, without_none
 from longstride.studies.clock import Clock, seconds_per_step
 from longstride.studies.plan import Procedure
 
-_PATIENCE = 2  # Training stops after this many extensions in a row without a clear gain.
+# Training stops after this many rounds in a row without a clear gain. An agent below its
+# environment's reward threshold may be on a plateau, like a walker that only stands, and gets more.
+_PATIENCE, _PATIENCE_IF_UNSOLVED = 2, 4
 _SHORTEST_EXTENSION = 0.1  # the least that is worth starting, as a share of the steps so far
 _SCORING_SHARE = 0.1  # the cost of scoring the agent, as a share of the cost of training it
 # The bounds on the number of episodes that score the agent. The first is for a study with --time.
@@ -50,6 +51,16 @@ class FinishedRun(NamedTuple):
         returns = without_none(each for _, each in self.record.measures.deployed_episodes)
         return measure_mean(returns).error or 0
 
+    def clearly_beats(self, other: "FinishedRun") -> bool:
+        """Tell whether this agent earns over a standard error more than the other does."""
+        error = math.hypot(self.standard_error, other.standard_error)
+        return self.deployed_return - other.deployed_return > error
+
+
+def best_of(runs: Sequence[FinishedRun]) -> FinishedRun:
+    """Return the run whose agent earns most. A tie goes to the earlier one."""
+    return max(runs, key=lambda each: each.deployed_return)
+
 
 def agent_trial(spec: RunSpec, name: str) -> Trial:
     """Return the trial that trains the agent to be handed over, labelled with its recipe's
@@ -58,38 +69,69 @@ def agent_trial(spec: RunSpec, name: str) -> Trial:
     return training_trial(spec, "agent", spec.config.seed, variant=name)
 
 
-def train_on(agent: FinishedRun, clock: Clock) -> Procedure[FinishedRun]:
-    """Train the agent further while time is left and it improves, and return its best version.
+def train_on(agents: Sequence[FinishedRun], clock: Clock) -> Procedure[FinishedRun]:
+    """Train the agents further, side by side, and return the best version of any of them.
 
-    Each extension doubles the steps so far, except that the last one takes whatever time remains.
-    Training stops early after a crash, or after two extensions in a row that gain less than a
-    standard error.
+    The agent that leads after a short run isn't always the one that ends highest, and the others
+    cost no time if they have workers of their own. Training goes in rounds, until the time is up or
+    no agent has improved for several rounds. An agent whose training crashes gets no more rounds.
     """
-    best, latest, without_gain = agent, agent, 0
+    threshold = agents[0].spec.config.env.reward_threshold
+    best, latest = list(agents), dict(enumerate(agents))
+    rounds_without_gain, slowdown = 0, 1.0
     for number in itertools.count():
-        steps_so_far, step_seconds = (
-            latest.spec.config.steps,
-            seconds_per_step(latest.record.measures),
-        )
-        # The time must pay for the further steps, and for scoring an agent of that total length.
-        affordable = clock.decide(
-            f"agent {number}",
-            (clock.left / step_seconds - _SCORING_SHARE * steps_so_far) / (1 + _SCORING_SHARE),
-        )
-        extension = affordable if affordable < 1.5 * steps_so_far else steps_so_far
-        if extension < _SHORTEST_EXTENSION * steps_so_far or without_gain == _PATIENCE:
+        is_unsolved = threshold is not None and best_of(best).deployed_return < threshold
+        patience = _PATIENCE_IF_UNSOLVED if is_unsolved else _PATIENCE
+        if not latest or rounds_without_gain >= patience:
             break
-        config = latest.spec.config.with_steps(steps_so_far + extension)
-        spec = RunSpec(config, origin=latest.spec, keeps_state=True)
-        [record] = yield [agent_trial(spec, agent.record.labels.variant)]
-        if record.error:
+        seconds_before = clock.left
+        specs = _next_round(list(latest.values()), clock, number, seconds_before / slowdown)
+        if not specs:
             break
-        latest = FinishedRun(spec, record)
-        gain = latest.deployed_return - best.deployed_return
-        is_clear_gain = gain > math.hypot(latest.standard_error, best.standard_error)
-        without_gain = 0 if is_clear_gain else without_gain + 1
-        best = latest if gain > 0 else best
-    return best
+        names = [each.record.labels.variant for each in latest.values()]
+        records = yield list(map(agent_trial, specs, names))
+        latest = {
+            index: FinishedRun(spec, record)
+            for index, spec, record in zip(latest, specs, records, strict=True)
+            if not record.error
+        }
+        has_gained = any(run.clearly_beats(best[index]) for index, run in latest.items())
+        rounds_without_gain = 0 if has_gained else rounds_without_gain + 1
+        for index, run in latest.items():
+            best[index] = best_of([best[index], run])
+        if len(records) > 1 and latest:
+            # If the runs had to wait for each other, as when memory is short, so will the next.
+            ended = [each.record.measures for each in latest.values()]
+            longest = max(seconds_per_step(each) * each.own_steps for each in ended)
+            slowdown = max(1, (seconds_before - clock.left) / longest)
+    return best_of(best)
+
+
+def _next_round(
+    agents: Sequence[FinishedRun], clock: Clock, number: int, seconds: float
+) -> list[RunSpec]:
+    """Return the runs that continue each agent in round `number`, or none if time is short.
+
+    The first agent doubles its steps so far, except that the last round takes all the `seconds`
+    that remain. Every other agent gets the steps that it can train in the same time.
+    """
+    step_seconds = [seconds_per_step(each.record.measures) for each in agents]
+    steps_so_far = agents[0].spec.config.steps
+    # The time must pay for the further steps, and for scoring an agent of that total length.
+    affordable = clock.decide(
+        f"agent {number}",
+        (seconds / step_seconds[0] - _SCORING_SHARE * steps_so_far) / (1 + _SCORING_SHARE),
+    )
+    extension = affordable if affordable < 1.5 * steps_so_far else steps_so_far
+    if extension < _SHORTEST_EXTENSION * steps_so_far:
+        return []
+    specs = []
+    for index, agent in enumerate(agents):
+        relative_speed = step_seconds[0] / step_seconds[index]
+        steps = clock.decide(f"agent {number}, run {index}", max(1, extension * relative_speed))
+        config = agent.spec.config.with_steps(agent.spec.config.steps + steps)
+        specs.append(RunSpec(config, origin=agent.spec, keeps_state=True))
+    return specs
 
 
 def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:

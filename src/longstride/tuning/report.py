@@ -41,8 +41,9 @@ def page(result: TuneResult, run: StoredStudy) -> Page:
     if is_confirmed := bool(with_role(run.records, "baseline")):
         sections.append(_confirmation_section(result, run))
     if rungs := run.decisions.rungs:
-        highlights_winner = result.finished and not is_confirmed
-        sections.append(_race_section(rungs, run.header.details["metric"], highlights_winner))
+        agent_name = next((e.labels.variant for e in run.records if e.key == result.agent), None)
+        chosen_name = None if is_confirmed else agent_name
+        sections.append(_race_section(rungs, run.header.details["metric"], chosen_name))
     sections += duration_sections({brief(result.name or ""): with_role(run.records, "confirm")})
     return Page(
         f"Tuning: {result.subject}",
@@ -72,11 +73,11 @@ def _confirmation_section(result: TuneResult, run: StoredStudy) -> Section:
     return dataclasses.replace(section, title="What strides added", text=" ".join(text))
 
 
-def _race_section(rungs: Sequence[Rung], metric: str, highlights_winner: bool) -> Section:
+def _race_section(rungs: Sequence[Rung], metric: str, chosen_name: str | None) -> Section:
     """Build the section "The race", with a figure and a table of every entry's score at each rung.
 
-    With `highlights_winner`, the plain bracket's winner is marked as chosen. That is for a study
-    without a confirmation, which hands over that winner's agent.
+    The entry named `chosen_name` is marked as chosen. That is for a study without a confirmation,
+    which hands over an agent from the race.
     """
     histories: dict[str, dict[str, History]] = {}
     for index, rung in enumerate(rungs):
@@ -92,7 +93,7 @@ def _race_section(rungs: Sequence[Rung], metric: str, highlights_winner: bool) -
         rows.append(_TITLES[bracket])
         for history in entries:
             has_won = _has_won(history, len(rungs))
-            if highlights_winner and has_won and bracket == "plain":
+            if history[max(history)].name == chosen_name:
                 chosen = len(rows)
             scores = [number(history[i].score) if i in history else "" for i in range(len(rungs))]
             outcome = "won its bracket" if has_won else f"left at rung {max(history) + 1}"

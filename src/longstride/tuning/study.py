@@ -4,8 +4,8 @@
    strides, an explorer or novelty.
 2. Each bracket is raced by successive halving, on half of the budget.
 3. The two winners are trained on fresh seeds, which gives the verdict and the advice.
-4. The best run of the advised side becomes the user's agent. Under a time limit, that agent is
-   trained further for the time that is left.
+4. The best run of the advised side becomes the user's agent. Under a time limit, the best few
+   runs are first trained further, for the time that is left.
 """
 
 import functools
@@ -37,7 +37,7 @@ from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_p
 from longstride.studies.timed_run import steps_in_time, train_in_time
 from longstride.tuning import handover, schedule
 from longstride.tuning.advice import advice_of, is_judged_by_greedy
-from longstride.tuning.agent import FinishedRun, agent_trial, scoring_trial, train_on
+from longstride.tuning.agent import FinishedRun, agent_trial, best_of, scoring_trial, train_on
 from longstride.tuning.contenders import AUTO, RaceSetup, race_setup
 from longstride.tuning.demos import read_demos
 from longstride.tuning.portfolio import Bracket
@@ -46,7 +46,8 @@ from longstride.tuning.recipe import PLAIN_NAME, Recipe, name_of_variant
 from longstride.variant import PLAIN, variant_table
 
 DEFAULT_TOTAL = 30  # the most steps of a default race and confirmation together, in whole runs
-_MOST_EXTENSIONS = 30  # a bound on the trials that train the agent further, by doubling its steps
+_MOST_TRAINED_ON = 4  # the most agents that are trained further, if each has a worker
+_MOST_ROUNDS = 30  # a bound on the rounds of that training, each of which doubles the steps
 _TRAINING = Phase("training the agent", is_one_agent=True)
 
 
@@ -129,10 +130,14 @@ class Tuning:
             race = self._race(budget, steps)
             ranked = yield from race.run(folder)
             candidates = yield from self._confirm(folder, race, ranked, clock)
-            agent = max(candidates, key=lambda each: each.deployed_return)
+            agent = candidates[0]
             if clock and race.can_resume:
-                yield _TRAINING
-                agent = yield from train_on(agent, clock)
+                count = clock.decide("agents", min(self.workers, _MOST_TRAINED_ON, len(candidates)))
+                yield (
+                    _TRAINING._replace(name=f"training {count} agents") if count > 1 else _TRAINING
+                )
+                agent = yield from train_on(candidates[:count], clock)
+                yield from _record_overtaking(folder, race, ranked, agent)
         can_be_handed_over = self.setup.first.settings.can_be_saved and not agent.record.error
         if can_be_handed_over:
             yield Phase("scoring the agent")
@@ -155,8 +160,9 @@ class Tuning:
     ) -> Procedure[list[FinishedRun]]:
         """Train the two brackets' winners on fresh seeds, and return the runs of the advised side.
 
-        `ranked` has each bracket's last rung, with the best first. If there is no confirmation, or
-        all of the advised side's runs crash, the plain winner's runs from the race are returned.
+        `ranked` has each bracket's last rung. Both it and the returned runs have the best first. If
+        all of the advised side's runs crash, the plain winner's best run in the race is returned.
+        Without a confirmation, the best run of each plain recipe in the last rung is.
         """
         if not ranked["plain"]:
             raise StudyError(
@@ -187,7 +193,7 @@ class Tuning:
         ):
             challenger = None
         yield _winners(race, baseline.recipe, challenger.recipe if challenger else None)
-        raced = [FinishedRun(*run) for run in zip(baseline.specs, baseline.records, strict=True)]
+        raced = [best_of(list(map(FinishedRun, e.specs, e.records))) for e in ranked["plain"]]
         if not is_confirmed:
             return raced
 
@@ -230,7 +236,8 @@ class Tuning:
         side = with_role(
             run.records, "confirm" if advice_of(run)["advice"] == "use" else "baseline"
         )
-        return [FinishedRun(specs[each.key], each) for each in side if not each.error] or raced
+        runs = [FinishedRun(specs[each.key], each) for each in side if not each.error]
+        return sorted(runs, key=lambda each: -each.deployed_return) or raced[:1]
 
     def _train_one_agent(self, clock: Clock, steps: int) -> Procedure[FinishedRun]:
         """Skip the race, and train the portfolio's first entry without strides for all of the time.
@@ -297,7 +304,7 @@ class Tuning:
         """An upper bound on the study's trials: the race, the confirmation, further training and
         scoring.
         """
-        extensions = _MOST_EXTENSIONS if self.study.time else 0
+        extensions = _MOST_TRAINED_ON * _MOST_ROUNDS if self.study.time else 0
         return self._race(*self.size).most_trials + self._most_confirming + extensions + 1
 
     @property
@@ -331,6 +338,20 @@ class Tuning:
         confirmation.
         """
         return next((analysis.seeds for analysis in interim_analyses(self.study.confirm)), 0)
+
+
+def _record_overtaking(
+    folder: RunFolder, race: Race, ranked: Mapping[Bracket, list[Contender]], agent: FinishedRun
+) -> Procedure[None]:
+    """Record a runner-up as the plain winner, if longer training made its agent the best.
+
+    The result's settings and `train.py` then describe the agent that is handed over. This can only
+    happen without a confirmation, so no verdict rests on the earlier winner.
+    """
+    for runner_up in ranked["plain"][1:]:
+        if runner_up.records[0].labels.variant == agent.record.labels.variant:
+            challenger = ranked["strides"][0].recipe if folder.decisions().variant else None
+            yield _winners(race, runner_up.recipe, challenger)
 
 
 def _winners(race: Race, baseline: Recipe, challenger: Recipe | None) -> Decisions:
