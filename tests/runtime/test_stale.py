@@ -114,6 +114,20 @@ def test_a_data_file_counts_and_a_log_does_not():
     assert "the file pay.txt" in anyway.warnings[0]
 
 
+def test_a_study_file_takes_the_flag_that_the_refusal_of_stale_trials_names():
+    write_mine("1")
+    stage = (
+        'name = "a"\ncommand = "train"\nenv = "mine:Mine"\nsteps = 120\nsettings = { n_envs = 1 }'
+    )
+    Path("study.toml").write_text(f"[[stage]]\n{stage}")
+    longstride.run("study.toml", out="run", trust=True)
+    Path("mine.py").write_text(Path("mine.py").read_text() + "\nUNUSED = 1\n")
+    with pytest.raises(longstride.InputError, match="--unchecked"):
+        longstride.run("study.toml", out="run", trust=True)
+    anyway = longstride.run("study.toml", out="run", trust=True, unchecked=True)
+    assert anyway.stages["a"].runs_reused == 1
+
+
 def test_a_change_that_only_behaviour_shows_is_another_study(monkeypatch):
     write_mine("float(os.getenv('PAY'))", "import os")
     for pay, reused in [(1, 0), (2, 0), (1, 1)]:

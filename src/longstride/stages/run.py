@@ -50,9 +50,8 @@ def check_study(study: StagesStudy, running: Options) -> CheckedStudyFile:
     finished or is selected too.
     """
     given = {key: value for key, value in study if key in study.model_fields_set}
-    file = read_study(
-        study.study, {key: given.get(key) for key in ("seed", "settings", "env_args")}
-    )
+    overriding = ("seed", "settings", "env_args", "unchecked")
+    file = read_study(study.study, {key: given.get(key) for key in overriding})
     file = without_searches(file) if study.published else file
     asked_options = {key: value for key, value in running if key in running.model_fields_set}
     if "cluster" in file.options.keys() - asked_options.keys() and not running.trust:

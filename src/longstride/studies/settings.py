@@ -635,6 +635,7 @@ class StagesStudy(Study):
         False
     )
     env_args: EnvArgs = Field(default_factory=dict)
+    unchecked: Unchecked = False
 
 
 # Each of these is a command, and can be a stage in a study file.
