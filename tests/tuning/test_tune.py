@@ -9,6 +9,7 @@ from helpers import command, command_json, config_of, planned, stored_trials
 from toys import Dial, Match, Script
 
 import longstride
+from longstride.envs.environment import Environment
 from longstride.inputs import parse_seconds
 from longstride.runtime.folder import open_run
 from longstride.runtime.record import AUC_AND_FINAL, Decisions, with_role
@@ -182,12 +183,22 @@ def test_an_agent_that_has_stopped_improving_gets_no_more_time(step_takes):
     assert (result.agent_steps, result.shortfalls) == (400, ())
 
 
-def test_an_agent_below_the_reward_threshold_gets_longer_to_leave_its_plateau(step_takes):
+@pytest.mark.parametrize(
+    ("env", "env_args", "threshold", "score"),
+    [
+        pytest.param("deep-sea", {"size": 2}, 2, 0.99, id="below the threshold"),
+        pytest.param("FrozenLake-v1", {"max_episode_steps": 5}, None, 0, id="learns nothing"),
+    ],
+)
+def test_a_poor_agent_gets_longer_to_improve(
+    env, env_args, threshold, score, step_takes, monkeypatch
+):
     step_takes(1e-6)
-    study = {"learner": "q", "steps": 160, "budget": 2, "confirm": 0, "workers": 1}
-    result = longstride.tune("FrozenLake8x8-v1", **study, time="1h", out="run")
-    assert result.agent_score == 0
-    assert steps_by_role("run")["agent"] == 160 + 320 + 640 + 1280
+    monkeypatch.setattr(Environment, "reward_threshold", property(lambda _: threshold))
+    study = {"learner": "q", "steps": 400, "budget": 2, "confirm": 0, "workers": 1}
+    result = longstride.tune(env, env_args=env_args, **study, time="1h", out="run")
+    assert result.agent_score == pytest.approx(score)
+    assert steps_by_role("run")["agent"] == 400 + 800 + 1600 + 3200
 
 
 def test_a_runner_up_that_ends_higher_is_handed_over_with_its_settings(step_takes, monkeypatch):

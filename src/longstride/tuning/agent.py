@@ -19,12 +19,13 @@ from longstride.runtime.training import (
 )
 from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
 from longstride.stats.intervals import measure_mean, without_none
+from longstride.stats.verdicts import is_tie
 from longstride.studies.clock import Clock, seconds_per_step
 from longstride.studies.plan import Procedure
 
-# Training stops after this many rounds in a row without a clear gain. An agent below its
-# environment's reward threshold may be on a plateau, like a walker that only stands, and gets more.
-_PATIENCE, _PATIENCE_IF_UNSOLVED = 2, 4
+# Training stops after this many rounds in a row without a clear gain. A poor agent gets more. It
+# may be on a plateau, like a walker that only stands, or have yet to find a sparse reward.
+_PATIENCE, _PATIENCE_IF_POOR = 2, 4
 _SHORTEST_EXTENSION = 0.1  # the least that is worth starting, as a share of the steps so far
 _SCORING_SHARE = 0.1  # the cost of scoring the agent, as a share of the cost of training it
 # The bounds on the number of episodes that score the agent. The first is for a study with --time.
@@ -51,10 +52,21 @@ class FinishedRun(NamedTuple):
         returns = without_none(each for _, each in self.record.measures.deployed_episodes)
         return measure_mean(returns).error or 0
 
+    @property
+    def is_poor(self) -> bool:
+        """Whether the agent earns no more than it did untrained, or less than the threshold at
+        which its environment counts as solved.
+        """
+        untrained = self.record.measures.untrained_return
+        threshold = self.spec.config.env.reward_threshold
+        has_learnt = untrained is None or self.deployed_return > untrained
+        return not has_learnt or (threshold is not None and self.deployed_return < threshold)
+
     def clearly_beats(self, other: "FinishedRun") -> bool:
         """Tell whether this agent earns over a standard error more than the other does."""
         error = math.hypot(self.standard_error, other.standard_error)
-        return self.deployed_return - other.deployed_return > error
+        mine, theirs = self.deployed_return, other.deployed_return
+        return mine - theirs > error and not is_tie(mine, theirs)  # A tie differs only by rounding.
 
 
 def best_of(runs: Sequence[FinishedRun]) -> FinishedRun:
@@ -76,12 +88,10 @@ def train_on(agents: Sequence[FinishedRun], clock: Clock) -> Procedure[FinishedR
     cost no time if they have workers of their own. Training goes in rounds, until the time is up or
     no agent has improved for several rounds. An agent whose training crashes gets no more rounds.
     """
-    threshold = agents[0].spec.config.env.reward_threshold
     best, latest = list(agents), dict(enumerate(agents))
     rounds_without_gain, slowdown = 0, 1.0
     for number in itertools.count():
-        is_unsolved = threshold is not None and best_of(best).deployed_return < threshold
-        patience = _PATIENCE_IF_UNSOLVED if is_unsolved else _PATIENCE
+        patience = _PATIENCE_IF_POOR if best_of(best).is_poor else _PATIENCE
         if not latest or rounds_without_gain >= patience:
             break
         seconds_before = clock.left
