@@ -133,6 +133,9 @@ def table() -> None:
             print(f"| {' | '.join(cells)} |")
     missing = [task.name for task in TASKS if all(row["task"] != task.name for row in rows)]
     print(f"\nNot run: {', '.join(missing)}")
+    # A study with a time limit goes on to train its agent, so its size says nothing of the race.
+    timed = {task.name for task in TASKS if "time" in task.more}
+    rows = [row for row in rows if row["task"] not in timed]
     for workers in (2, 8, 16):
         shares = [busy_share(row["batches"], workers) for row in rows]
         low, middle, high = min(shares), statistics.median(shares), max(shares)
