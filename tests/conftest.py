@@ -2,6 +2,7 @@ import gc
 import logging
 import os
 import signal
+import sys
 from pathlib import Path
 
 import helpers
@@ -54,6 +55,16 @@ def _figures_only_where_checked(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
-    """Each test works in an empty folder, and its commands can import the toys."""
+    """Each test works in an empty folder, and its commands can import the toys.
+
+    The modules that a test writes and imports are forgotten afterwards, and their folders leave the
+    import path. Otherwise a later test could find them in place of its own of the same name.
+    """
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    imported_before = set(sys.modules)
+    yield
+    for name in sys.modules.keys() - imported_before:
+        if str(getattr(sys.modules[name], "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]

@@ -61,9 +61,6 @@ def _modules(tmp_path, monkeypatch):
     Path("own.py").write_text(OWN)
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
     monkeypatch.syspath_prepend(tmp_path)
-    yield
-    for name in ("installed", "own"):
-        sys.modules.pop(name, None)
 
 
 def refused(call, *arguments, words=REFUSAL, **keywords):
@@ -226,8 +223,7 @@ def received(monkeypatch):
     Path("received/trials").mkdir(parents=True)
     Path("received/study.json").touch()
     monkeypatch.chdir("received")
-    yield Path.cwd()
-    sys.modules.pop("extras", None)
+    return Path.cwd()
 
 
 @pytest.mark.parametrize("place", [".", "trials"])

@@ -2,7 +2,6 @@
 
 import functools
 import runpy
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -191,7 +190,7 @@ def learner(make_env, steps, seed, Bias=0):
 """
 
 
-def test_a_module_is_tuned_in_workers_handed_over_and_known_by_what_it_reads(monkeypatch):
+def test_a_module_is_tuned_in_workers_handed_over_and_known_by_what_it_reads():
     Path("mine.py").write_text(MODULE)
     Path("action.txt").write_text("0")
     line = "tune CartPole-v1 --learner mine:learner --steps 200 --budget 4 --confirm 2 --set Bias=1"
@@ -199,7 +198,6 @@ def test_a_module_is_tuned_in_workers_handed_over_and_known_by_what_it_reads(mon
     raced = [e.labels for e in open_run(Path(result["folder"])).records if e.labels.role == "race"]
     assert any(each.kind == "strides" for each in raced)
     assert len({each.variant for each in raced if each.kind == "plain"}) == 1
-    monkeypatch.setattr(sys, "path", list(sys.path))
     assert runpy.run_path(f"{result['folder']}/train.py")["model"](None) == 1
     with pytest.raises(longstride.InputError, match="function of your own"):
         longstride.load_agent(result["folder"])

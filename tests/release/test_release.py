@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -27,8 +26,6 @@ UNPINNED |= {"aggregate", "warnings", "reason", "folder"}
 def _users_project(tmp_path, monkeypatch):
     shutil.copytree(HERE / "project", tmp_path, dirs_exist_ok=True)
     monkeypatch.syspath_prepend(tmp_path)
-    yield
-    sys.modules.pop("corridor", None)
 
 
 def released(name):

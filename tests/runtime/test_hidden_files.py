@@ -1,7 +1,6 @@
 """A file in a hidden folder of the home is an input if the user's code reads it."""
 
 import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +22,6 @@ def test_the_users_table_is_an_input_and_a_librarys_cache_is_not(tmp_path, monke
     with files_read() as inputs:
         runpy.run_path("env.py")
         np.loadtxt(table)
-    del sys.modules["draws"]
     table.write_text("2")
     fonts.write_text("more")
     assert changed_inputs(inputs.items(), {}) == [f"the file {table.as_posix()}"]

@@ -31,8 +31,6 @@ def _own_modules(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr("longstride.dispatch.write_report", lambda result: None)  # is slow
-    yield
-    forget("mine", "pay", "simulation")
 
 
 def forget(*names):

@@ -68,7 +68,6 @@ def run_script(monkeypatch, **values):
     origin = {"env_args": study.env_args, "trained_with": as_plain(config.given)}
     Path("train.py").write_text(script_of(config, {}, origin), "utf-8")
     Path("variant.json").write_text('{"origin": {"advice": "keep-plain"}}')
-    monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(longstride, "train", lambda env, **keywords: sys.exit(keywords))
     given.clear()
     runpy.run_path("train.py")
