@@ -21,6 +21,7 @@ import longstride
 from longstride.experiments.behavior.result import last_epoch_records
 from longstride.runtime.episodes import TRACES
 from longstride.runtime.folder import open_run
+from longstride.runtime.record import with_role
 from longstride.stats.behavior import AnalysisSettings, analyse
 from longstride.stats.traces import load_traces
 
@@ -68,8 +69,7 @@ def behavior_of(folder: Path) -> dict:
         games[game][policy]["steps_to_fifth_explore_step"] = analyses.early_exploration[4].mean
     returns = {
         each.labels.env: {"training": each.measures.score, "greedy": each.measures.greedy_return}
-        for each in run.records
-        if each.labels.role == "train"
+        for each in with_role(run.records, "train")
     }
     differences = longstride.load(folder).to_json()["differences"]
     return {"differences": differences, "games": games, "returns": returns}

@@ -74,6 +74,14 @@ def normalize_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def is_same_env(written: str, env: str) -> bool:
+    """Tell whether the user's key names `env`, ignoring case, punctuation and `ALE/...-v5`."""
+    return normalize_name(env) in (
+        normalize_name(written),
+        normalize_name(re.sub(r"^ALE/|-v5$", "", written)),
+    )
+
+
 def unknown(what: str, name: object, valid: Iterable[str]) -> InputError:
     """Return an InputError for an unknown `name`, where `what` is its kind, such as "learner".
 

@@ -201,6 +201,11 @@ def test_each_facet_of_an_explorer_has_an_effect_or_a_message(explorer):
             "exploration_final_eps has no effect on some runs of q",
         ),
         ("train", {"settings": {"pace": "step"}}, "pace has no effect on a2c"),
+        (
+            "behavior",
+            {"learner": "a2c", "settings": {"Cliff-Walk.pace": "step"}},
+            "pace has no effect on a2c",
+        ),
         ("behavior", {"steps": 500}, "steps has no effect: cliffwalk is played by its own"),
         ("train", {"learner": "ppo", "steps": 512}, "ppo learns nothing in 512 steps"),
         ("train", {"learner": "ppo", "steps": 1024, "repeat": 2}, "ppo learns nothing in 1,024"),

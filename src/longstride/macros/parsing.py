@@ -15,7 +15,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from longstride.errors import InputError, normalize_name, unknown
+from longstride.errors import InputError, is_same_env, normalize_name, unknown
 from longstride.macros.file import read_macros
 from longstride.macros.published import PREFIX, published_macro
 
@@ -39,7 +39,7 @@ def split_macros(value: Any, env: str = "", names: Sequence[str] = ()) -> tuple[
     if value is None:
         return ()
     if isinstance(value, Mapping):
-        entries = [entry for name, entry in value.items() if _is_same_env(str(name), env)]
+        entries = [entry for name, entry in value.items() if is_same_env(str(name), env)]
         if not entries:
             raise InputError(
                 f"The table of macros has none for {env}, only for {', '.join(value)}."
@@ -156,14 +156,6 @@ def inline_file(text: str) -> Any:
 def is_path(text: str) -> bool:
     """Tell whether the text of a macro argument looks like a path, and not like actions."""
     return text.lower().endswith(".json") or ("," not in text and bool({"/", os.sep} & set(text)))
-
-
-def _is_same_env(written: str, env: str) -> bool:
-    """Tell whether a key in a dict of macros names `env`, ignoring case and `ALE/...-v5`."""
-    return normalize_name(env) in (
-        normalize_name(written),
-        normalize_name(re.sub(r"^ALE/|-v5$", "", written)),
-    )
 
 
 def _is_action(item: Any, names: Sequence[str]) -> bool:

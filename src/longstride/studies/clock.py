@@ -46,7 +46,11 @@ class Clock:
         return ledger.clock[key]
 
 
+def trial_seconds(measures: Measures) -> float:
+    """Return a trial's wall time, including evaluation. It is at least a millisecond."""
+    return max(measures.own_seconds + (measures.evaluation_seconds or 0), 1e-3)
+
+
 def seconds_per_step(measures: Measures) -> float:
     """Return a trial's wall time, including evaluation, per primitive step that it trained."""
-    seconds = measures.own_seconds + (measures.evaluation_seconds or 0)
-    return max(seconds, 1e-3) / max(measures.own_steps, 1)
+    return trial_seconds(measures) / max(measures.own_steps, 1)

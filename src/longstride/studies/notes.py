@@ -8,7 +8,7 @@ from longstride.envs.notes import actions_in_words, observations_in_words
 from longstride.exploration.settings import idle_explorer_settings, split_explorer
 from longstride.learners import FOR_STRIDES, idle_settings, why_never_updated
 from longstride.studies.plan import Plan
-from longstride.studies.routing import names_given
+from longstride.studies.routing import names_given, split_by_env
 from longstride.studies.settings import Study
 from longstride.variant import VariantTable
 
@@ -91,7 +91,9 @@ def _idle_explorer_notes(study: Study) -> Iterator[str]:
 
 def _idle_learner_notes(study: Study, configs: list[RunConfig]) -> Iterator[str]:
     """Yield a warning for each learner setting that the user gave and that has no effect."""
-    tables = [study.settings, *(variant.get("settings", {}) for variant in _variants(study))]
+    general, by_env = split_by_env(study.settings, [config.env.name for config in configs])
+    tables = [general, *by_env.values()]
+    tables += [variant.get("settings", {}) for variant in _variants(study)]
     has_strides = study.kind == "tune" or any(t.variant.has_strides for t in configs)
     for learner in dict.fromkeys(config.learner for config in configs):
         given = {name for table in tables for name in names_given(table, learner)}

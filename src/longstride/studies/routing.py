@@ -6,7 +6,7 @@ A taker is anything that accepts settings: a learner, a strategy, or the user's 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from longstride.errors import InputError, normalize_name, unknown
+from longstride.errors import InputError, is_same_env, normalize_name, unknown
 from longstride.integrations.own_settings import RESERVED_SETTINGS, OwnLearner
 from longstride.learners import LEARNERS, refuse_setting_of_others
 from longstride.search.strategies import STRATEGIES
@@ -82,11 +82,18 @@ def split_by_env(
     general: dict[str, Any] = {}
     by_env: dict[str, dict[str, Any]] = {env: {} for env in envs}
     for path, value in setting_paths(given):
-        key = ".".join(path)  # An environment's name may itself have dots.
-        if env := next((each for each in envs if key.lower().startswith(f"{each.lower()}.")), None):
-            by_env[env][key[len(env) + 1 :]] = value
+        # An environment's name may itself have dots, so it can span several parts of the path.
+        named = (
+            (env, path[length:])
+            for length in range(1, len(path))
+            for env in envs
+            if is_same_env(".".join(path[:length]), env)
+        )
+        if match := next(named, None):
+            env, rest = match
+            by_env[env][".".join(rest)] = value
         else:
-            general[key] = value
+            general[".".join(path)] = value
     return general, by_env
 
 

@@ -18,10 +18,10 @@ from longstride.runtime.training import (
     training_trial,
 )
 from longstride.runtime.trial import Outcome, Spec, Trial, Workspace
-from longstride.stats.intervals import measure_mean, without_none
 from longstride.stats.verdicts import is_tie
-from longstride.studies.clock import Clock, seconds_per_step
+from longstride.studies.clock import Clock, seconds_per_step, trial_seconds
 from longstride.studies.plan import Procedure
+from longstride.tuning.shortfall import shortfall, standard_error
 
 # Training stops after this many rounds in a row without a clear gain. A poor agent gets more. It
 # may be on a plateau, like a walker that only stands, or have yet to find a sparse reward.
@@ -45,26 +45,14 @@ class FinishedRun(NamedTuple):
         return -math.inf if mean_return is None else mean_return
 
     @property
-    def standard_error(self) -> float:
-        """The standard error of `deployed_return` over the evaluation episodes, or 0 if it is
-        unknown.
-        """
-        returns = without_none(each for _, each in self.record.measures.deployed_episodes)
-        return measure_mean(returns).error or 0
-
-    @property
     def is_poor(self) -> bool:
-        """Whether the agent earns no more than it did untrained, or less than the threshold at
-        which its environment counts as solved.
-        """
-        untrained = self.record.measures.untrained_return
-        threshold = self.spec.config.env.reward_threshold
-        has_learnt = untrained is None or self.deployed_return > untrained
-        return not has_learnt or (threshold is not None and self.deployed_return < threshold)
+        """Whether the agent is no better than untrained, or below its environment's threshold."""
+        measures, threshold = self.record.measures, self.spec.config.env.reward_threshold
+        return shortfall(measures, measures.untrained_return, threshold) is not None
 
     def clearly_beats(self, other: "FinishedRun") -> bool:
         """Tell whether this agent earns over a standard error more than the other does."""
-        error = math.hypot(self.standard_error, other.standard_error)
+        error = math.hypot(*(standard_error(each.record.measures) for each in (self, other)))
         mine, theirs = self.deployed_return, other.deployed_return
         return mine - theirs > error and not is_tie(mine, theirs)  # A tie differs only by rounding.
 
@@ -111,8 +99,7 @@ def train_on(agents: Sequence[FinishedRun], clock: Clock) -> Procedure[FinishedR
             best[index] = best_of([best[index], run])
         if len(records) > 1 and latest:
             # If the runs had to wait for each other, as when memory is short, so will the next.
-            ended = [each.record.measures for each in latest.values()]
-            longest = max(seconds_per_step(each) * each.own_steps for each in ended)
+            longest = max(trial_seconds(each.record.measures) for each in latest.values())
             slowdown = max(1, (seconds_before - clock.left) / longest)
     return best_of(best)
 

@@ -26,17 +26,17 @@ from longstride.runtime.record import (
 )
 from longstride.stats.advice import STEP_FACTOR
 from longstride.stats.curves import is_still_rising
-from longstride.stats.intervals import mean_interval, measure_mean, without_none
-from longstride.stats.verdicts import Gain, gain, is_tie
+from longstride.stats.intervals import mean_interval
+from longstride.stats.verdicts import Gain, gain
 from longstride.studies.commands import command_line, quoted
 from longstride.studies.confirmation import Confirmation, ConfirmedResult, confirmation_of
 from longstride.studies.result import common_fields, glossary_lines, train_command, uses_of_agent
 from longstride.tuning.advice import advice_of
 from longstride.tuning.migration import migrated
 from longstride.tuning.recipe import PLAIN_NAME
+from longstride.tuning.shortfall import shortfall
 from longstride.variant import VariantTable
 
-_CLEARLY = 2  # the standard errors by which an agent must beat its untrained return
 # An agent with more than this many times a run's steps was trained further. A run's last rollout
 # can overshoot its steps, but not by so much.
 _LONGER = 1.1
@@ -343,15 +343,10 @@ def _agent_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
     has_agents = any(each.measures.deployed_return is not None for each in runs)
     is_rising = has_agents and is_still_rising(curves_from_start(runs))
     shortfalls = ["It was still improving at the end."] * is_rising
-    if agent and (score := scored.deployed_return) is not None:
-        untrained = _mean("untrained_return", [agent, *side]) or 0
-        error = measure_mean(without_none(each for _, each in scored.deployed_episodes)).error or 0
-        threshold = run.header.details["reward_threshold"]
-        if score <= untrained + _CLEARLY * error or is_tie(score, untrained):
-            shortfalls.insert(0, f"That is no better than untrained, at {number(untrained)}.")
-        elif threshold is not None and score < threshold:
-            solved = f"the {number(threshold)} at which the environment counts as solved"
-            shortfalls.insert(0, f"That is below {solved}.")
+    if agent:
+        untrained = _mean("untrained_return", [agent, *side])
+        if why_poor := shortfall(scored, untrained, run.header.details["reward_threshold"]):
+            shortfalls.insert(0, why_poor)
     return {
         "agent": agent and agent.key,
         "agent_steps": agent and agent.measures.env_steps,
