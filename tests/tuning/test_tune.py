@@ -145,8 +145,10 @@ def step_takes(monkeypatch):
         for module in ("tuning.schedule", "studies.timed_run"):
             monkeypatch.setattr(f"longstride.{module}.stepping_seconds", lambda config: seconds)
             monkeypatch.setattr(f"longstride.{module}.learning_seconds", lambda config: 0)
-        for module in ("tuning.study", "tuning.agent", "studies.timed_run"):
-            monkeypatch.setattr(f"longstride.{module}.seconds_per_step", lambda measures: seconds)
+        for module in ("studies.clock", "tuning.agent"):
+            monkeypatch.setattr(
+                f"longstride.{module}.trial_seconds", lambda measures: seconds * measures.own_steps
+            )
         monkeypatch.setattr(Clock, "left", property(left))
 
     return expect
@@ -201,7 +203,9 @@ def test_a_poor_agent_gets_longer_to_improve(
     assert steps_by_role("run")["agent"] == 400 + 800 + 1600 + 3200
 
 
-def test_a_runner_up_that_ends_higher_is_handed_over_with_its_settings(step_takes, monkeypatch):
+def test_a_runner_up_that_ends_higher_is_handed_over_with_its_settings(
+    step_takes, monkeypatch, capsys
+):
     step_takes(1e-3)
     ranked = Race._ranked  # The race is made to mislead, by ranking its recipes backwards.
     monkeypatch.setattr(Race, "_ranked", lambda race, contenders: ranked(race, contenders)[::-1])
@@ -214,6 +218,8 @@ def test_a_runner_up_that_ends_higher_is_handed_over_with_its_settings(step_take
     best = max(extended, key=lambda each: each.measures.deployed_return)
     assert len({each.labels.variant for each in extended}) == 4
     assert best.key == result.agent
+    shown = [line for line in capsys.readouterr().err.splitlines() if "best so far" in line]
+    assert shown[-1].endswith(f"after {result.agent_steps:,} steps: {best.labels.variant}")
     assert best.labels.variant != winner
     assert run.folder.trial(best.key).spec["settings"] == result.settings
     # This clock counts the runs as if they took turns, and the limit still holds.

@@ -123,8 +123,7 @@ class Progress:
         status, spent = self._status_line(total), now - self._started
         times = f"{clock(spent)} spent{self._time_left(now, self._finished + partly_done)}"
         if self._live:
-            is_by_time = self._phase.is_one_agent and self._limit < math.inf
-            share = spent / self._limit if is_by_time else done / (total or 1)
+            share = spent / self._limit if self._limit < math.inf else done / (total or 1)
             self._live.update(self._render(share, times, [status, *self._notes]))
         elif now >= self._last_line + _SECONDS_BETWEEN_LINES:
             self._last_line = now

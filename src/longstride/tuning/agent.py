@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from longstride.agents.evaluation import fresh_measures
 from longstride.agents.trainer import load_weights
+from longstride.report import wording
+from longstride.runtime.progress import Phase
 from longstride.runtime.record import Labels, Measures, Record
 from longstride.runtime.training import (
     STATE,
@@ -67,6 +69,26 @@ def agent_trial(spec: RunSpec, name: str) -> Trial:
     `name`.
     """
     return training_trial(spec, "agent", spec.config.seed, variant=name)
+
+
+def training_phase(count: int) -> Phase:
+    """Return what the progress display shows while `count` agents train.
+
+    One agent's steps and return are shown as it goes. For several, the best so far is shown.
+    """
+    if count == 1:
+        return Phase("training the agent", is_one_agent=True)
+    return Phase(f"training {count} agents", notes=_best_so_far)
+
+
+def _best_so_far(ended: Sequence[Record]) -> list[str]:
+    """Return a line on the agent that earns most among these ended runs, if any has a return."""
+    scored = [each for each in ended if each.measures.deployed_return is not None]
+    if not scored:
+        return []
+    best = max(scored, key=lambda each: each.measures.deployed_return or 0)
+    earns, steps = wording.number(best.measures.deployed_return), best.measures.env_steps
+    return [f"  best so far  earns {earns} after {steps:,} steps: {best.labels.variant}"]
 
 
 def train_on(agents: Sequence[FinishedRun], clock: Clock) -> Procedure[FinishedRun]:

@@ -37,7 +37,14 @@ from longstride.studies.settings import DEFAULT_BUDGET, Options, TuneStudy, as_p
 from longstride.studies.timed_run import steps_in_time, train_in_time
 from longstride.tuning import handover, schedule
 from longstride.tuning.advice import advice_of, is_judged_by_greedy
-from longstride.tuning.agent import FinishedRun, agent_trial, best_of, scoring_trial, train_on
+from longstride.tuning.agent import (
+    FinishedRun,
+    agent_trial,
+    best_of,
+    scoring_trial,
+    train_on,
+    training_phase,
+)
 from longstride.tuning.contenders import AUTO, RaceSetup, race_setup
 from longstride.tuning.demos import read_demos
 from longstride.tuning.portfolio import Bracket
@@ -48,7 +55,6 @@ from longstride.variant import PLAIN, variant_table
 DEFAULT_TOTAL = 30  # the most steps of a default race and confirmation together, in whole runs
 _MOST_TRAINED_ON = 4  # the most agents that are trained further, if each has a worker
 _MOST_ROUNDS = 30  # a bound on the rounds of that training, each of which doubles the steps
-_TRAINING = Phase("training the agent", is_one_agent=True)
 
 
 def plan(study: TuneStudy, options: Options) -> Plan:
@@ -123,7 +129,7 @@ class Tuning:
         if clock:
             budget, steps = clock.decide("budget", budget), clock.decide("steps", steps)
         if clock and not budget:
-            yield _TRAINING
+            yield training_phase(1)
             agent = yield from self._train_one_agent(clock, steps)
         else:
             yield Decisions(steps=steps)
@@ -133,9 +139,7 @@ class Tuning:
             agent = candidates[0]
             if clock and race.can_resume:
                 count = clock.decide("agents", min(self.workers, _MOST_TRAINED_ON, len(candidates)))
-                yield (
-                    _TRAINING._replace(name=f"training {count} agents") if count > 1 else _TRAINING
-                )
+                yield training_phase(count)
                 agent = yield from train_on(candidates[:count], clock)
                 yield from _record_overtaking(folder, race, ranked, agent)
         can_be_handed_over = self.setup.first.settings.can_be_saved and not agent.record.error
