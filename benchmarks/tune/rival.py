@@ -1,14 +1,14 @@
-"""Measure how long Optuna and Stable-Baselines3's PPO take to match the median agent of `tune`.
+"""Measure the CPU time that Optuna and Stable-Baselines3's PPO take to match `tune`'s agent.
 
     python -m benchmarks.tune.rival ZOO/hyperparams/ppo.yml [--minutes 15] [--tasks ID ...]
 
 Optuna's TPE searches the RL Zoo's space with median pruning, on two workers as `tune` had. It is
 given the Zoo's `n_envs`, `normalize` and gSDE settings for the task, and its runs have as many
-steps as those of `tune`.
+steps as those of `tune`. It gives up after `--minutes` of wall time.
 """
 
 import argparse
-import statistics
+import functools
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -23,7 +23,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
 import longstride
-from benchmarks.tune.deployed import EPISODES, played, recorded
+from benchmarks.tune.deployed import EPISODES, cpu_seconds, played, recorded
 
 TASKS = ("Pendulum-v1", "MountainCarContinuous-v0", "MountainCar-v0")
 WITHIN = 0.02  # how far a match may fall short, as a share of the lead of tune's agent over random
@@ -56,12 +56,10 @@ def suggested(trial: optuna.Trial) -> dict:
 
 
 def search(row: dict, entry: dict, target: float, folder: Path, worker: int, end: float) -> None:
-    """Run one worker of the Optuna search, until an agent's return reaches `target` or the time is
-    `end`.
+    """Run one worker of the search, until an agent's return reaches `target` or it is time `end`.
 
-    The worker that finds such an agent writes the time into the file `found` in `folder`, which
-    stops both. `row` is `tune`'s recorded result for the task, and `entry` has the Zoo's settings
-    for it.
+    The worker that finds such an agent makes the file `found` in `folder`, which stops both. `row`
+    is `tune`'s recorded result for the task, and `entry` has the Zoo's settings for it.
     """
     torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -95,7 +93,7 @@ def search(row: dict, entry: dict, target: float, folder: Path, worker: int, end
             sync_envs_normalization(envs, judge)
             score = evaluate_policy(model, judge, 10)[0]
             if score >= target and evaluate_policy(model, judge, EPISODES)[0] >= target:
-                (folder / "found").write_text(str(time.time()))
+                (folder / "found").touch()
             trial.report(score, check)
             if trial.should_prune():
                 raise optuna.TrialPruned
@@ -103,6 +101,29 @@ def search(row: dict, entry: dict, target: float, folder: Path, worker: int, end
 
     while goes_on():
         study.optimize(objective, n_trials=1, catch=ValueError)
+
+
+def search_on_two_workers(row: dict, entry: dict, minutes: float) -> str:
+    """Search for an agent that matches the one in `row`, and return the table's cell on that."""
+    target = row["played"] - WITHIN * (row["played"] - row["random"])
+    cpu_before, end = cpu_seconds(), time.time() + 60 * minutes
+    with tempfile.TemporaryDirectory() as scratch:
+        with ProcessPoolExecutor(2) as pool:
+            work = functools.partial(search, row, entry, target, Path(scratch), end=end)
+            list(pool.map(work, range(2)))
+        is_found = Path(scratch, "found").exists()
+    return f"{'' if is_found else 'Not within '}{cpu_seconds() - cpu_before:.0f} s"
+
+
+def train_the_zoos_recipe(task: str, settings: Path) -> str:
+    """Train PPO once with the Zoo's hand-tuned settings, and return the table's cell on that."""
+    with tempfile.TemporaryDirectory() as scratch:
+        cpu_before = cpu_seconds()
+        result = longstride.train(
+            task, learner="sb3:PPO", settings=settings, out=scratch, progress=False
+        )
+        seconds = cpu_seconds() - cpu_before
+        return f"{seconds:.0f} s, for {played(task, longstride.load_agent(result)):.3g}"
 
 
 def main() -> None:
@@ -114,32 +135,11 @@ def main() -> None:
     rows, entries = recorded(), yaml.safe_load(args.settings.read_text())
     print("| Task | `tune` | SB3 with Optuna | The Zoo's recipe, once |\n|---|--:|--:|--:|")
     for task in args.tasks:
-        own, entry = [r for r in rows if r["task"] == task], entries[task]
-        row = own[0] | {
-            key: statistics.median(r[key] for r in own) for key in ("played", "seconds")
-        }
-        target = row["played"] - WITHIN * (row["played"] - row["random"])
-        with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2) as pool:
-            folder, started = Path(scratch), time.time()
-            end = started + 60 * args.minutes
-            for each in [pool.submit(search, row, entry, target, folder, i, end) for i in range(2)]:
-                each.result()
-            found = folder / "found"
-            rival = (
-                f"{float(found.read_text()) - started:.0f} s"
-                if found.exists()
-                else f"over {end - started:.0f} s"
-            )
-            started = time.time()
-            once = longstride.train(
-                task, learner="sb3:PPO", settings=args.settings, out=folder / "zoo", progress=False
-            )
-            seconds = time.time() - started
-            recipe = f"{seconds:.0f} s, for {played(task, longstride.load_agent(once)):.3g}"
-        print(
-            f"| {task} | {row['seconds']} s, for {row['played']:.3g} | {rival} | {recipe} |",
-            flush=True,
-        )
+        row = next(each for each in rows if (each["task"], each["seed"]) == (task, 0))
+        rival = search_on_two_workers(row, entries[task], args.minutes)
+        recipe = train_the_zoos_recipe(task, args.settings)
+        ours = f"{row['cpu_seconds']} s, for {row['played']:.3g}"
+        print(f"| {task} | {ours} | {rival} | {recipe} |", flush=True)
 
 
 if __name__ == "__main__":
