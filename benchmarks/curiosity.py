@@ -44,9 +44,7 @@ def play(config, learner, rollouts: int, first_seed: int = 0) -> list:
 
 @torch.no_grad()
 def measure(learner, rollouts: list) -> str:
-    """Return the inverse model's mean loss and the mean curiosity bonus on the rollouts, as "loss /
-    bonus".
-    """
+    """Return the inverse model's mean loss and the mean curiosity bonus, as "loss / bonus"."""
     bonus, loss = np.mean(
         [(b.mean(), x.item()) for b, x in map(learner.bonuses_and_loss, rollouts)], axis=0
     )
@@ -55,8 +53,9 @@ def measure(learner, rollouts: list) -> str:
 
 
 def train_the_module() -> None:
-    """Train only the curiosity module on random play, and print its loss and bonus on held-out
-    rollouts.
+    """Train only the curiosity module, on random play.
+
+    Its loss and bonus on held-out rollouts are printed.
     """
     with untrained(True) as built:
         rollouts = play(*built, 220)
@@ -76,9 +75,7 @@ def train_the_module() -> None:
 
 
 def examine(folder: RunFolder) -> None:
-    """Print the score, inverse loss, bonus, mean value and entropy of each trained agent in a run
-    folder.
-    """
+    """Print the score, inverse loss, bonus, mean value and entropy of a run folder's agents."""
     print("macro | score | inverse loss / mean bonus | mean value | policy's entropy")
     for record in (record for record in folder.records() if record.is_finished):
         spec = folder.trial(record.key).spec

@@ -1,5 +1,4 @@
-"""Run the trials of the `doom-overnight` study, and append each score to a CSV file as its run
-ends.
+"""Run the `doom-overnight` study, and append each score to a CSV file as its run ends.
 
     python -m benchmarks.doom [--workers N] [--runs N]
     longstride verdict benchmarks/results/doom.csv --baseline "no macro"

@@ -31,9 +31,7 @@ VARIANTS = {
 
 
 class Wide(gym.Env):
-    """An environment whose observations are 100 random numbers, to fill a replay buffer for the
-    memory test.
-    """
+    """An environment that observes 100 random numbers, to fill a replay buffer with."""
 
     observation_space, action_space = gym.spaces.Box(0, 1, (100,)), gym.spaces.Box(-1, 1, (6,))
 
@@ -46,9 +44,7 @@ class Wide(gym.Env):
 
 
 def train(arguments: str) -> tuple[float, float]:
-    """Run `longstride train` with `sac` and these arguments, and return the agent's return and the
-    seconds.
-    """
+    """Run `longstride train` with `sac`, and return the agent's return and the seconds taken."""
     with tempfile.TemporaryDirectory() as out:
         line = f"-m longstride train {arguments} --learner sac --json --out {out}"
         started = time.monotonic()

@@ -1,5 +1,4 @@
-"""Simulate studies to measure how often a verdict of `helps` is false, and how often a true gain is
-found.
+"""Simulate studies, to measure how often `helps` is false and how often a true gain is found.
 
 python benchmarks/verdicts.py [KIND_OF_SCORES...]
 """
@@ -17,9 +16,7 @@ TUNES_SEEDS = 8  # the most seeds that a default `tune` trains for each side
 
 
 def with_losses(rng, size, effect):
-    """Draw normal scores, of which those below 0, the baseline's median, are lost as if their runs
-    crashed.
-    """
+    """Draw normal scores, and lose those below the baseline's median of 0 as if they crashed."""
     scores = rng.normal(effect, 1, size)
     return np.where(scores < 0, None, scores)
 
@@ -29,8 +26,9 @@ def normal(rng, size, effect):
 
 
 def sooner_or_higher(rng, size, effect):
-    """Draw `tune`'s scores of noisy evaluation curves. Each rises at a random time, but a fifth
-    never rise.
+    """Draw `tune`'s scores of noisy evaluation curves.
+
+    Each curve rises at a random time, but a fifth of them never rise.
     """
     starts = np.where(rng.random((size, 1)) < 0.2, np.inf, rng.uniform(0, 8, (size, 1)))
     curves = np.clip(np.arange(10) - starts, 0, 2) / 2 + rng.normal(0, 0.2, (size, 10))

@@ -1,5 +1,4 @@
-"""Measure the default search strategy's own computing time, and how often a search falsely says
-`helps`.
+"""Measure the default search's own computing time, and how often it falsely says `helps`.
 
 python -m benchmarks.search.overhead
 """
@@ -17,9 +16,7 @@ SEARCHES = 400
 
 
 def slowest_batch(runs: int) -> float:
-    """Return the most seconds that the strategy takes to propose a batch, in a search of this many
-    runs.
-    """
+    """Return the most seconds that proposing a batch takes, in a search of this many runs."""
     rng = np.random.default_rng(0)
     strategy, slowest = MacroSurrogate(SearchSpace(n_actions=18, max_length=12), rng), 0.0
     for _ in range(runs // 4):

@@ -1,5 +1,4 @@
-"""Replay each search strategy on tables of recorded scores, and print how good its winners truly
-are.
+"""Replay each search strategy on recorded scores, and print how good its winners truly are.
 
     python -m benchmarks.search.replay [--replays 100] [--figure docs/figures/search.png]
 
@@ -28,8 +27,9 @@ CEILING = "every macro on 8 seeds"
 
 
 def read_table(task: str) -> tuple[list[tuple[int, ...]], np.ndarray]:
-    """Return a task's macros, of which the first is the empty one, and their scores, of shape
-    [macro, seed].
+    """Return a task's macros, and their scores in an array of shape [macro, seed].
+
+    The first macro is the empty one.
     """
     _, *rows = csv.reader((TABLES / f"{task}.csv").read_text().splitlines())
     macros = [() if row[0] == "none" else tuple(map(int, row[0].split(","))) for row in rows]
@@ -62,9 +62,7 @@ def replay(task: str, name: str, number: int, budgets=BUDGETS, **settings) -> li
 
 
 def some_macro_helps(task: str) -> bool:
-    """Tell whether the macro that is best on half of the seeds clearly beats no macro on the other
-    half.
-    """
+    """Tell whether the best macro on half of the seeds clearly beats no macro on the others."""
     choosing, testing = np.array_split(read_table(task)[1], 2, axis=1)
     return verdict(gain(testing[1 + choosing[1:].mean(axis=1).argmax()], testing[0])) == "helps"
 
@@ -95,9 +93,7 @@ def main() -> None:
 
 
 def draw(shares: dict[str, dict[str, np.ndarray]], path: str) -> None:
-    """Save a figure with a panel for each task, of each strategy's share of the best gain by
-    budget.
-    """
+    """Plot each strategy's share of the best gain by budget, with a panel for each task."""
     with style():
         figure, axes = panels(len(shares), height=2.3)
         for each, (task, by_name) in zip(axes, shares.items(), strict=True):

@@ -28,9 +28,7 @@ from longstride.variant import Variant
 
 
 def tabulate(name: str) -> None:
-    """Train every macro of the named task, and no macro, on each seed, and write the scores as a
-    CSV file.
-    """
+    """Train a task with every macro and with none, and write each seed's score to a CSV file."""
     task = TASKS[name]
     study = EnvironmentStudy(steps=task.steps, env_args=task.env_args)
     plain = plain_config(study, resolve(task.env, task.env_args), task.learner, task.settings)

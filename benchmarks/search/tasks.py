@@ -1,6 +1,4 @@
-"""The tasks on which every short macro is trained, so that a search's winner can be held to the
-truth.
-"""
+"""The tasks on which every short macro is trained, so that the truly best one is known."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -13,8 +11,9 @@ SEARCH_SEEDS = 8  # A search draws from this many of a table's seeds. The rest g
 
 @dataclass(frozen=True)
 class Task:
-    """An environment and a learner, on which each macro of up to `max_length` actions gets `seeds`
-    runs.
+    """An environment and a learner whose macros are tabulated.
+
+    Each macro of up to `max_length` actions gets `seeds` runs.
     """
 
     env: str

@@ -1,6 +1,4 @@
-"""The training runs that the speed benchmarks time, and Stable-Baselines3 set up to do the same
-work.
-"""
+"""The runs that the speed benchmarks time, and Stable-Baselines3 set up to do the same work."""
 
 import functools
 from typing import Any, NamedTuple
@@ -28,9 +26,7 @@ _MINATAR_DQN = {"network": "mlp", "n_envs": 16, "gradient_steps": 1, "buffer_siz
 
 
 class Case(NamedTuple):
-    """A training run to time: an environment, a learner, its steps, and any changes to its
-    settings.
-    """
+    """A training run to time: an environment, a learner, its steps, and any changed settings."""
 
     env: str
     learner: str
@@ -38,9 +34,7 @@ class Case(NamedTuple):
     settings: dict[str, Any] = {}  # noqa: RUF012
 
     def config(self, macros: Any = ()) -> RunConfig:
-        """Return the run's config with these macros, and with settings that Stable-Baselines3 can
-        match.
-        """
+        """Return the run's config with these macros, and with settings that SB3 can match."""
         study = TrainStudy(env=self.env, steps=self.steps, macro=macros or None)
         settings = _AS_SB3 | _AS_SB3_BY_LEARNER.get(self.learner, {}) | self.settings
         plain = plain_config(study, resolve(self.env), self.learner, settings)
@@ -67,8 +61,7 @@ CASES = {
 
 
 def sb3_model(config: RunConfig, seed: int = 0, processes: bool = False) -> Any:
-    """Return a Stable-Baselines3 model with the config's network, settings and number of gradient
-    steps.
+    """Return a Stable-Baselines3 model with the config's network, settings and gradient steps.
 
     With `processes`, each copy of the environment runs in a subprocess.
     """
@@ -90,9 +83,7 @@ def sb3_model(config: RunConfig, seed: int = 0, processes: bool = False) -> Any:
 
 
 def algorithm_arguments(config: RunConfig) -> dict[str, Any]:
-    """Translate a config's settings into the keywords of the same algorithm in
-    Stable-Baselines3.
-    """
+    """Translate a config's settings into the keywords of Stable-Baselines3's same algorithm."""
     from stable_baselines3.common import utils
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 
@@ -130,9 +121,7 @@ def algorithm_arguments(config: RunConfig) -> dict[str, Any]:
 
 
 def _sb3_env(config: RunConfig) -> gym.Env:
-    """Make one copy of the config's environment as an SB3 user would, with SB3's wrappers for
-    Atari.
-    """
+    """Make one copy of the environment as an SB3 user would, with SB3's wrappers for Atari."""
     env = config.env
     if env.family == "atari":
         import ale_py
@@ -150,9 +139,7 @@ def _sb3_env(config: RunConfig) -> gym.Env:
 
 
 def _extractor() -> type:
-    """Return an SB3 features extractor with the layers of our network for 42 x 42 frames, which SB3
-    lacks.
-    """
+    """Return an SB3 features extractor with our layers for 42 x 42 frames, which SB3 lacks."""
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
     from torch import nn
 

@@ -26,9 +26,7 @@ class Timing(NamedTuple):
 
 
 def on_one_core(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call `function(*arguments)` in a new process that is pinned to one core, and return its
-    result.
-    """
+    """Return the result of `function(*arguments)`, from a new process pinned to one core."""
     # Imports would take most of a short run's time, and a fork server does them only once.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["benchmarks.speed.measure"])
@@ -49,9 +47,7 @@ def time_ours(case: Case, macros: tuple = ()) -> Timing:
 
 
 def environments_rate(case: Case) -> float:
-    """Return the steps per second of a case's environments alone, under random actions and with no
-    learner.
-    """
+    """Return the steps per second of a case's environments alone, under random actions."""
     config, rng = case.config(), np.random.default_rng(0)
     members = np.arange(config.settings.n_envs)
     shape = (case.steps // len(members), len(members))
@@ -82,8 +78,9 @@ def time_sb3(case: Case, processes: bool) -> Timing:
 
 
 def replay_bytes(case: Case) -> tuple[float, float]:
-    """Return the bytes that one step takes in our replay buffer, by tracemalloc's count, and in
-    SB3's.
+    """Return the bytes that one step takes in our replay buffer, and in SB3's.
+
+    Ours are counted by tracemalloc.
     """
     import tracemalloc
 

@@ -41,9 +41,7 @@ def torch_score(case: Case, seed: int) -> float:
 
 
 def sb3_score(case: Case, seed: int) -> float:
-    """Train Stable-Baselines3's learner on a case, and return the mean return of its last 100
-    episodes.
-    """
+    """Train SB3's learner on a case, and return the mean return of its last 100 episodes."""
     model = sb3_model(case.config(), seed * 1000 % 2**31).learn(case.steps)
     return statistics.fmean(episode["r"] for episode in model.ep_info_buffer)
 

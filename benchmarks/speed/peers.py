@@ -17,8 +17,9 @@ from benchmarks.speed.ratios import ACROBOT, MINIGRID, on_envpool
 
 
 def rate_of(model, steps):
-    """Return the steps per second of an SB3 or SBX model, after an untimed start in which JAX
-    compiles.
+    """Return the steps per second of an SB3 or SBX model.
+
+    The start, in which JAX compiles, is not timed.
     """
     model.learn(2048)
     before, started = model.num_timesteps, time.perf_counter()

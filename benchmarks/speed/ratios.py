@@ -1,7 +1,6 @@
-"""Measure how envpool, long held actions and bfloat16 change the speed of training. Use an idle
-machine.
+"""Measure how envpool, long held actions and bfloat16 change the speed of training.
 
-python -m benchmarks.speed.ratios [--rounds 5] [envpool] [holds] [bfloat16]
+Use an idle machine. python -m benchmarks.speed.ratios [--rounds 5] [envpool] [holds] [bfloat16]
 """
 
 import argparse
@@ -14,8 +13,9 @@ ACROBOT, MINIGRID = Case("Acrobot-v1", "ppo", 20_480), Case("MiniGrid-DoorKey-6x
 
 
 def on_envpool(case):
-    """Return a case on envpool's version of its environment, which is faster and so gets 4 times
-    the steps.
+    """Return a case on envpool's version of its environment.
+
+    That is faster, and so gets 4 times the steps.
     """
     return case._replace(env=f"envpool:{case.env}", steps=4 * case.steps)
 

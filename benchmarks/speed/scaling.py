@@ -13,9 +13,7 @@ from statistics import median
 
 
 def timed(line: str) -> tuple[float, float]:
-    """Run `longstride` with these arguments, and return its wall seconds and its largest process's
-    peak MiB.
-    """
+    """Run `longstride`, and return its wall seconds and its largest process's peak MiB."""
     with tempfile.TemporaryDirectory() as folder:
         command = [Path(sys.executable).with_name("longstride"), *line.split()]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -27,9 +25,7 @@ def timed(line: str) -> tuple[float, float]:
 
 
 def compare(title: str, template: str, first: str, second: str) -> None:
-    """Time the command `template` with each of two values filled in, and print both as a table's
-    row.
-    """
+    """Time the command `template` with each of two values, and print both as a table's row."""
     (before, memory), (after, more) = (timed(template.format(each)) for each in (first, second))
     print(
         f"| {title} | `{template.format(f'{first} or {second}')}` | {before:.1f} s, {after:.1f} s "

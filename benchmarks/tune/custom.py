@@ -1,6 +1,4 @@
-"""Gymnasium's Pendulum at other control rates, to test that `tune` adapts to a task's time
-scale.
-"""
+"""Gymnasium's Pendulum at other control rates, to test that `tune` adapts to the rate."""
 
 import gymnasium as gym
 

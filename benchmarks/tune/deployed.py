@@ -29,8 +29,9 @@ REPORTED += ["env_steps", "untrained_score", "baseline_score", "variant_score", 
 
 
 def played(task: str, agent=None, episodes: int = EPISODES, **env_args) -> float:
-    """Return an agent's mean return on a task in an ordinary Gymnasium loop, or a random policy's
-    for None.
+    """Return an agent's mean return on a task, in an ordinary Gymnasium loop.
+
+    Without an agent, the actions are random.
     """
     env, total = longstride.make_env(task, **env_args), 0.0
     env.action_space.seed(0)
@@ -52,9 +53,7 @@ def cpu_seconds() -> float:
 
 
 def run(task: Task, seed: int, folder: Path) -> None:
-    """Run `tune` on one task and seed, play its agent, and append a line with the results to the
-    file.
-    """
+    """Run `tune` on one task and seed, play its agent, and append the results to the file."""
     started, env_args = time.monotonic(), task.more.get("env_args", {})
     cpu_before = cpu_seconds()
     result = longstride.tune(task.id, steps=task.steps, seed=seed, out=folder, **task.more)
@@ -88,8 +87,7 @@ def batches_of(records) -> list[list[float]]:
 
 
 def busy_share(batches: list[list[float]], workers: int) -> float:
-    """Simulate running the batches on this many workers, and return the share of the time that they
-    work.
+    """Simulate the batches on this many workers, and return the share of the time that they work.
 
     Each trial goes to the first free worker, and a batch starts when the one before it has ended.
     Seeds that were trained early but never needed aren't in `batches`, so they count as idle time.
@@ -113,9 +111,7 @@ def _number(value: float | None) -> str:
 
 
 def table() -> None:
-    """Print the recorded results as a Markdown table, and how busy 2, 8 and 16 workers would have
-    been.
-    """
+    """Print the results as a Markdown table, and how busy 2, 8 and 16 workers would have been."""
     rows = recorded()
     print("| Task | Steps | Best plain | Best with strides | Advice | Played | Published |")
     print("|---|--:|---|---|---|--:|--:|")

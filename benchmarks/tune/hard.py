@@ -18,9 +18,7 @@ from longstride.tuning.portfolio import novelty_bonus
 
 
 def row(task: Task, bonus: float) -> str:
-    """Train `ppo` on a task with this novelty bonus, and return a table's row with its agent's mean
-    return.
-    """
+    """Train `ppo` with this novelty bonus, and return a table's row with its mean return."""
     with tempfile.TemporaryDirectory() as folder:
         result = longstride.train(
             task.id,

@@ -42,9 +42,7 @@ def standing_after(row: dict, points: int) -> tuple[float, float]:
 
 
 def table() -> dict[str, dict[str, dict]]:
-    """Return the recorded runs by task and then by entry, with each run's worth added to
-    its row.
-    """
+    """Return the recorded runs by task and then by entry, each with its worth added."""
     rows = defaultdict(dict)
     for row in recorded():
         rows[row["task"]][row["entry"]] = row
@@ -57,8 +55,7 @@ def table() -> dict[str, dict[str, dict]]:
 
 
 def ordered(names: list[str], tasks: list[dict]) -> list[str]:
-    """Order the entries greedily, so that the first few are good on as many of the tasks as
-    possible.
+    """Order the entries greedily, so that the first few are good on as many tasks as possible.
 
     The next entry is the one that most raises the sum, over the tasks, of the best worth so far.
     When none raises it, the remaining entries are ordered in the same way from scratch.
@@ -81,9 +78,7 @@ def ordered(names: list[str], tasks: list[dict]) -> list[str]:
 
 
 def raced(rule: Rule, rows: list[dict], budget: float) -> float:
-    """Replay a race by this rule and budget among the recorded runs `rows`, and return the winner's
-    worth.
-    """
+    """Replay a race among the recorded runs `rows`, and return the winner's worth."""
     rows = rows[: rule.most_entries(budget)]
     widths = rule.widths(len(rows))
     for number, share in enumerate(rule.rungs):
@@ -95,8 +90,9 @@ def raced(rule: Rule, rows: list[dict], budget: float) -> float:
 
 
 def kind_of(rows: dict) -> str:
-    """Return "continuous" or "discrete" for a task's actions. Only a continuous task has a row for
-    `sac`.
+    """Return whether a task's actions are "continuous" or "discrete".
+
+    Only a continuous task has a row for `sac`.
     """
     return "continuous" if "sac" in rows else "discrete"
 
@@ -107,8 +103,7 @@ def order_for(kind: str, bracket: str, tasks: list[dict]) -> list[str]:
 
 
 def left_out(rule: Rule, rows: dict, budget: float) -> float:
-    """Return the mean worth of the races' winners, in leave-one-out cross-validation over the
-    tasks.
+    """Return the mean worth of the races' winners, leaving each task out of the order in turn.
 
     Each task's two brackets are raced with the entries in the order that the other tasks give.
     """

@@ -12,8 +12,7 @@ TASK, SIDE, LAYOUTS = "MiniGrid-MultiRoom-N4-S5-v0", 25, 300
 
 
 def is_solvable(picture: np.ndarray) -> bool:
-    """Tell from a rendered layout whether the agent can reach the goal, if every door counts as
-    open.
+    """Tell from a rendered layout whether the goal can be reached, if every door counts as open.
 
     Walls, the goal and the agent are recognised by their colours.
     """

@@ -40,9 +40,7 @@ TASKS = {  # each task's environment, the environment's arguments, and the steps
 
 @cache
 def configs_of(task: str) -> dict:
-    """Return the plain config of each learner that `tune` would race on a task, by the learner's
-    name.
-    """
+    """Return the plain config of each learner that `tune` would race on a task, by its name."""
     name, arguments, steps = TASKS[task]
     study = TuneStudy(env=name, env_args=arguments, steps=steps)
     [env] = environments_of(study, [name])
@@ -50,9 +48,7 @@ def configs_of(task: str) -> dict:
 
 
 def run(task: str, bracket: str, name: str) -> dict | None:
-    """Train one entry on one task, and return its row with the curves, or None if the entry doesn't
-    fit.
-    """
+    """Train one entry on one task, and return its row, or None if the entry doesn't fit."""
     entry = portfolio()[bracket][name]
     plain = configs_of(task).get(entry.learner)
     if plain is None or (recipe := fit(entry, plain)) is None:

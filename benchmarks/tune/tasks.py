@@ -1,5 +1,6 @@
-"""The tasks on which `tune` is benchmarked. The held-out ones were chosen before any run on
-them.
+"""The tasks on which `tune` is benchmarked.
+
+The held-out ones were chosen before any run on them.
 """
 
 from typing import Any, NamedTuple

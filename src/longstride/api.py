@@ -156,18 +156,14 @@ def _keywords_of(
 
 
 def _perform(model: type[Study], **values: Any) -> Any:
-    """Check `values` as the settings of the study `model`, run that study, and return its
-    result.
-    """
+    """Check `values` as the settings of the study `model`, run it, and return its result."""
     study, options = checked(model, values, "argument")
     with only_own_code(values, trust=options.trust):
         return run_plan(plan_of(study, options), options)
 
 
 def _perform_unstored(model: type[Study], **values: Any) -> Any:
-    """Run a study like `_perform`, but keep no run folder and write no report unless `out` is
-    given.
-    """
+    """Run a study like `_perform`, but keep no run folder or report unless `out` is given."""
     if values.get("out") is not None:
         return _perform(model, **values)
     with tempfile.TemporaryDirectory(prefix="longstride-") as scratch:

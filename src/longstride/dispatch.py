@@ -150,9 +150,7 @@ class StagesResult(Result):
 
 
 def _read_stages(run: StoredStudy) -> StagesResult:
-    """Read the result of a study file with stages: load each begun part, and add up their
-    counts.
-    """
+    """Read the result of a study file with stages, by adding up the parts that have begun."""
     folder, details = run.folder, run.header.details
     begun = [part for part in details["parts"] if (folder.path / part / HEADER).exists()]
     stages = {part: load(folder.path / part) for part in begun}
@@ -180,8 +178,7 @@ def _read_stages(run: StoredStudy) -> StagesResult:
 
 
 def _stages_page(result: StagesResult, run: StoredStudy) -> Page:
-    """Build the overview page of a study file, with a summary of each part and a link to its
-    report.
+    """Build the overview page of a study file, with each part's summary and a link to its report.
 
     The report of a part is written first if it is missing, or if the part has not finished.
     """

@@ -108,9 +108,7 @@ def play(
 
 
 def export(folder: Path, out: Path | None, trust: bool) -> Summary:
-    """Write a run folder's agent as an ONNX file, and return a summary with code that runs the
-    file.
-    """
+    """Write a run folder's agent as an ONNX file, and return a summary with code to run it."""
     exported = export_agent(folder, out, trust=trust)
     acts = "samples its actions" if exported.samples else "takes the likeliest action"
     line = f"Wrote {exported.path}, which {acts} and was checked against load_agent. To run it:"
@@ -154,9 +152,7 @@ def _stdout_to_stderr() -> Iterator[None]:
 
 
 def _redirect_late_output() -> None:
-    """Point stdout at stderr as the process exits, when C++ and Fortran may still flush their
-    output.
-    """
+    """Point stdout at stderr as the process exits, when C++ and Fortran may still write."""
     with contextlib.suppress(OSError, ValueError):  # Stdout may be closed already.
         sys.stdout.flush()
     os.dup2(2, 1)

@@ -76,8 +76,7 @@ def command_for(model: type[Study]) -> Callable[..., None]:
 
 
 def _parameter(name: str, flag: Flag, field: FieldInfo) -> inspect.Parameter:
-    """Return the parameter from which Typer makes the switch, argument or option for a study's
-    field.
+    """Return the parameter from which Typer makes the switch, argument or option for a field.
 
     A flag that isn't given is None, so that the study can tell it from one that was given its
     default value.

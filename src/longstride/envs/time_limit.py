@@ -33,9 +33,7 @@ def evaluation_limit(run_steps: int, longest_episode: int) -> int:
 
 
 def steps_to_find_an_end(run_steps: int) -> int:
-    """Return the number of random steps after which an unfinished episode counts as
-    endless.
-    """
+    """Return the number of random steps after which an episode counts as endless."""
     return min(run_steps, max(run_steps // 4, _USUAL_SEARCH_STEPS))
 
 

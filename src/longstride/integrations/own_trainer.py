@@ -140,8 +140,7 @@ class OwnTrainer:
     def _play(
         self, log: RunLog, point: int, count: int, longest: int | None = None
     ) -> list[EpisodeRecord]:
-        """Play `count` episodes with the policy that the user's trainer last yielded, and return
-        them.
+        """Play and return `count` episodes of the policy that the user's trainer last yielded.
 
         It takes its likeliest actions. `point` is the index on the evaluation curve, which selects
         the episodes' seeds, and `longest` limits their steps. `log` counts these steps apart from

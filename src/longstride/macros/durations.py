@@ -14,8 +14,7 @@ from longstride.macros.parsing import Macro
 
 
 def durations_up_to(longest: int) -> tuple[int, ...]:
-    """Return the durations to pick from: the powers of two below `longest`, and
-    `longest`.
+    """Return the durations to pick from: `longest`, and the powers of two below it.
 
     >>> durations_up_to(1), durations_up_to(8), durations_up_to(12)
     ((1,), (1, 2, 4, 8), (1, 2, 4, 8, 12))

@@ -77,10 +77,10 @@ def macro_values(value: Any, names: Sequence[str]) -> list[Any]:
 
 
 def parse_macros(value: Any, action_names: Sequence[str], env: str = "") -> tuple[Macro, ...]:
-    """Parse macros in any form that `split_macros` accepts into tuples of indices into
-    `action_names`.
+    """Parse macros into tuples of indices into `action_names`.
 
-    Holds such as `LEFT*16` are expanded. `env` is the environment's name.
+    They may come in any form that `split_macros` accepts. Holds such as `LEFT*16` are expanded.
+    `env` is the environment's name.
     """
     macros: list[Macro] = []
     for spelling in split_macros(value, env, action_names):

@@ -1,6 +1,4 @@
-"""The report's section on how long agents chose to hold their actions, over the course of
-training.
-"""
+"""The report's section on how long agents chose to hold their actions as they trained."""
 
 from collections.abc import Mapping, Sequence
 

@@ -52,9 +52,7 @@ def panels(count: int = 1, *, columns: int = 3, height: float = 3.0) -> tuple[Fi
 
 
 def line_style(series: int) -> dict[str, Any]:
-    """Return the colour and dashes for the series with this index. Series 0, the baseline,
-    is grey.
-    """
+    """Return the colour and dashes of the series with this index. The baseline, 0, is grey."""
     dashes = _DASHES[series // len(COLOURS) % len(_DASHES)]
     return {"color": COLOURS[series % len(COLOURS)], "linestyle": dashes}
 
@@ -70,9 +68,7 @@ def wrapped(title: str, width: int = 40) -> str:
 
 
 def legend(figure: Figure) -> None:
-    """Draw one legend under all panels of a figure, with an entry for each distinct `gid` of its
-    lines.
-    """
+    """Draw one legend under all panels, with an entry for each distinct `gid` of their lines."""
     lines = {line.get_gid(): line for axes in figure.axes for line in axes.lines if line.get_gid()}
     labels = [short(str(label)) for label in lines]
     if labels:
@@ -101,8 +97,7 @@ def seed_scores(
     scores: Mapping[str, Sequence[float | None]],
     series: Mapping[str, int] | None = None,
 ) -> None:
-    """Plot a row for each variant, with a dot for each seed's score, and the mean with its
-    interval.
+    """Plot a row for each variant, with a dot for each seed's score, and the mean's interval.
 
     `series` gives the index of each variant's colour. By default that is the number of its row.
     """

@@ -56,8 +56,7 @@ def write_all(run: StoredStudy, gains: Sequence[GainRow], draw: Callable[[], Pag
 
 
 def _glossary_sections(page: Page, run: StoredStudy) -> list[Section]:
-    """Return a list with the section that explains the terms on a page, or an empty list if none
-    occur.
+    """Return a list with the section that explains a page's terms, or no section if it has none.
 
     "Macro" is explained whenever a run had one, since a page may show macros without using that
     word.
@@ -82,9 +81,7 @@ def agent_section(run: StoredStudy, key: str | None, uses: Mapping[str, str]) ->
 
 
 def _environment_arguments(header: Header) -> str:
-    """Return the environment's arguments as an ending for a title, such as " (size=6)", or
-    else "".
-    """
+    """Return the environment's arguments as a title's ending, such as " (size=6)", or ""."""
     pairs = [f"{key}={value}" for key, value in _flatten(header.study.get("env_args") or {})]
     return f" ({', '.join(pairs)})" if pairs else ""
 
@@ -106,11 +103,11 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
 
 
 def _effect_sections(effects: Sequence[Effect]) -> list[Section]:
-    """Return a list with the section on what each macro changes in a small world, by value
-    iteration.
+    """Return a list with the section on what each macro changes in a small world.
 
-    The embedding effect is that fewer decisions reach the goal. The evaluation effect is the change
-    in the optimal value. The list is empty if the study computed no effects.
+    The changes are computed by value iteration. The embedding effect is that fewer decisions reach
+    the goal. The evaluation effect is the change in the optimal value. The list is empty if the
+    study computed no effects.
     """
     if not effects:
         return []
@@ -136,9 +133,7 @@ def _effect_sections(effects: Sequence[Effect]) -> list[Section]:
 
 
 def _draw_effects(effects: Sequence[Effect]) -> Figure:
-    """Draw two heat maps of the world for each macro: the decisions saved, and the change
-    in value.
-    """
+    """Draw two heat maps for each macro: the decisions saved, and the change in value."""
     figure, all_axes = panels(2 * len(effects), columns=2)
     colours = mpl.colormaps["YlGnBu"].with_extremes(bad="#d0d3d9")
     cases = [(effect, name) for effect in effects for name in _TITLES]

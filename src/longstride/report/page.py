@@ -1,6 +1,4 @@
-"""The content of a report as plain data, and the code that writes it as one self-contained HTML
-file.
-"""
+"""A report's content as plain data, and the code that writes it as one complete HTML file."""
 
 import base64
 import io
@@ -26,9 +24,7 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Section:
-    """A titled part of a report, which the reader can fold away. Fields that are empty are not
-    shown.
-    """
+    """A titled part of a report, which the reader can fold away. Empty fields are not shown."""
 
     title: str
     text: str = ""
@@ -43,9 +39,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
-    """The content of a report: a box at the top with the finding and the advice, then warnings and
-    sections.
-    """
+    """The content of a report: a box with the finding and advice, then warnings and sections."""
 
     title: str
     headline: str  # the study's finding
@@ -58,9 +52,7 @@ class Page:
     lead: str = ""  # a sentence on the user's agent, which is shown above the headline
 
     def texts(self) -> list[str]:
-        """Return the page's prose, code and table cells, in which the glossary's terms are looked
-        for.
-        """
+        """Return the page's prose, code and table cells, to look for the glossary's terms in."""
         texts = [self.title, self.lead, self.headline, self.advice, self.command or ""]
         for section in self.sections:
             texts += [section.text, section.code]
@@ -70,9 +62,7 @@ class Page:
 
 
 def write_page(page: Page, folder: Path) -> None:
-    """Write a page into `folder` as report.html, and each of its figures as a PDF under
-    figures/.
-    """
+    """Write a page into `folder` as report.html, and its figures as PDFs under figures/."""
     images = {}
     for section in page.sections:
         for name, figure in section.figures.items():
@@ -91,9 +81,7 @@ def _figure_bytes(figure: Figure, file_format: str) -> bytes:
 
 
 def render(template: str, **values: Any) -> str:
-    """Fill in one of this package's Jinja templates with `values`, which are escaped, and return
-    the HTML.
-    """
+    """Return the HTML of one of this package's Jinja templates, with `values` escaped."""
     loader = jinja2.PackageLoader("longstride", "report")
     templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()

@@ -83,8 +83,9 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
 
 
 def write_trial_tables(folder: Path, records: Sequence[Record]) -> None:
-    """Write results.csv, with a row for each trial, and curves.csv, with one for each point of a
-    curve.
+    """Write results.csv and curves.csv.
+
+    The first has a row for each trial, and the second for each point of a curve.
     """
     write_csv(folder / "results.csv", RESULT_COLUMNS, map(_result_row, records))
     points = (row for record in records for row in _curve_rows(record))
@@ -114,17 +115,13 @@ def _curve_rows(record: Record) -> Iterator[list[object]]:
 
 
 def _without_formula(cell: object) -> object:
-    """Put an apostrophe before text that a spreadsheet would run as a formula. Return other cells
-    as is.
-    """
+    """Put an apostrophe before a cell's text, if a spreadsheet would run it as a formula."""
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r"))
     return f"'{cell}" if is_formula else cell
 
 
 class GainRow(NamedTuple):
-    """A row of the table of gains: one variant's scores, and how they compare with its
-    baseline's.
-    """
+    """A row of the table of gains: a variant's scores, and how they compare with a baseline's."""
 
     env: str
     learner: str
@@ -139,9 +136,7 @@ class GainRow(NamedTuple):
 
 
 def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
-    """Format the table of gains as rows of text, with the header first. Empty columns are
-    left out.
-    """
+    """Format the table of gains as rows of text, with the header first and no empty columns."""
     level = next((row.gain.level for row in rows if row.gain), LEVEL)
     header = ["Environment", "Learner", "Variant", "Seeds", "Score [95%]"]
     header += [f"Gain [{confidence(level)}]", "Verdict", f"Greedy gain [{confidence(level)}]"]
@@ -166,8 +161,9 @@ def gain_cells(rows: Sequence[GainRow]) -> list[list[str]]:
 
 
 def write_gain_tables(folder: Path, rows: Sequence[GainRow]) -> None:
-    """Write the table of gains as gains.csv, gains.md and gains.tex, or delete those if it has no
-    rows.
+    """Write the table of gains as gains.csv, gains.md and gains.tex.
+
+    If it has no rows, those files are deleted.
     """
     if not rows:
         # The folder may have these from a confirmation that the study no longer includes.
@@ -202,18 +198,14 @@ def _gain_csv_row(row: GainRow) -> list[object]:
 
 
 def _markdown(cells: Sequence[Sequence[str]]) -> str:
-    """Return a Markdown table of these cells, whose first row is the header, with their markup
-    escaped.
-    """
+    """Return a Markdown table of these cells, escaped. Their first row is the header."""
     special = re.compile(r"[\\`*_|<>&~$]|(?<=\])[(\[]")
     header, *body = ([special.sub(r"\\\g<0>", cell) for cell in row] for row in cells)
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *body])
 
 
 def _latex(cells: Sequence[Sequence[str]]) -> str:
-    """Return a LaTeX tabular of these cells, whose first row is the header, with their markup
-    escaped.
-    """
+    """Return a LaTeX tabular of these cells, escaped. Their first row is the header."""
     escapes = str.maketrans(_LATEX_ESCAPES)
     header, *body = (" & ".join(c.translate(escapes) for c in row) + r" \\" for row in cells)
     begin = rf"\begin{{tabular}}{{{'l' * len(cells[0])}}}"

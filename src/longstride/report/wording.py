@@ -11,10 +11,9 @@ _ALL_TIED = "0 (all scores are equal)"
 
 
 def number(value: float | None, *, signed: bool = False) -> str:
-    """Format a number to three significant digits, or as a whole number from 100 up. None gives
-    "n/a".
+    """Format a number to three significant digits, or as a whole number from 100 up.
 
-    With `signed`, a positive number gets a plus sign.
+    None gives "n/a". With `signed`, a positive number gets a plus sign.
 
     >>> number(0.12345), number(12345.6), number(2, signed=True)
     ('0.123', '12,346', '+2')
@@ -39,9 +38,7 @@ def _is_all_tied(estimate: Estimate | None) -> bool:
 
 
 def interval(estimate: Estimate | None, *, signed: bool = False) -> str:
-    """Format an estimate for a table as "mean [low, high]", or as its mean if it has no
-    interval.
-    """
+    """Format an estimate as "mean [low, high]", or as its mean if it has no interval."""
     if _is_all_tied(estimate):
         return _ALL_TIED
     if estimate is None or estimate.low is None:
@@ -82,10 +79,10 @@ def paragraph(text: str, indent: str = "") -> list[str]:
 
 
 def time_in_words(seconds: float) -> str:
-    """Format a time roughly, in the largest unit of which it has at least two, such as "90
-    minutes".
+    """Format a time roughly, such as "90 minutes".
 
-    Anything shorter than two seconds is given as "2 seconds".
+    The unit is the largest one of which the time has at least two. Anything shorter than two
+    seconds is given as "2 seconds".
     """
     units = [(86_400, "days"), (3600, "hours"), (60, "minutes")]
     size, unit = next(((s, u) for s, u in units if seconds >= 2 * s), (1, "seconds"))

@@ -212,8 +212,7 @@ class _UnusedColumns:
             self._times[episode] = time
 
     def doubt(self, steps: Steps) -> str | None:
-        """Return a question for the user if an unused column may tell tasks or runs apart, else
-        None.
+        """Return a question for the user, if an unused column may tell tasks or runs apart.
 
         Ignoring such a column would pool episodes that don't belong together. `steps` holds the
         rows that were read, grouped into episodes. The question asks for the column's meaning, as

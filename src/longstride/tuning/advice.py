@@ -34,8 +34,7 @@ _TIME_FACTOR = 3  # A study that had no time to confirm is advised to take this 
 
 
 def advice_of(run: StoredStudy) -> dict[str, Any]:
-    """Decide the advice of a `tune` study, and return it as the result's fields `advice` and
-    `reason`.
+    """Decide the advice of a `tune` study, as the result's fields `advice` and `reason`.
 
     Where another study is needed, `next_command` is included too. The advice is None if there was
     no time for a race.
@@ -64,8 +63,7 @@ def advice_of(run: StoredStudy) -> dict[str, Any]:
 
 
 def is_judged_by_greedy(decisions: Decisions, metric: str) -> bool:
-    """Tell whether the two winners must be compared by their greedy policies' returns, not by their
-    scores.
+    """Tell whether the winners must be compared by their greedy returns, not by their scores.
 
     That is so if the user chose a score other than `tune`'s default, and the winners explore
     differently, by their explorer or their learner. A score of training episodes would favour the
@@ -149,9 +147,7 @@ def _has_learnt(records: Sequence[Record]) -> bool:
 
 
 def _keep_plain(decisions: Decisions, why: str) -> dict[str, Any]:
-    """Return the advice "keep-plain". Its reason ends with `why`, or else with the tuned
-    settings.
-    """
+    """Return the advice "keep-plain". Its reason ends with `why`, or the tuned settings."""
     changes = name_of_settings(decisions.baseline_settings or {})
     ending = f": {why}" if why else f", with {changes}." if changes else "."
     return {"advice": "keep-plain", "reason": f"Keep the plain agent{ending}"}

@@ -65,9 +65,7 @@ def best_of(runs: Sequence[FinishedRun]) -> FinishedRun:
 
 
 def agent_trial(spec: RunSpec, name: str) -> Trial:
-    """Return the trial that trains the agent to be handed over, labelled with its recipe's
-    `name`.
-    """
+    """Return the trial that trains the agent to be handed over. `name` is its recipe's."""
     return training_trial(spec, "agent", spec.config.seed, variant=name)
 
 
@@ -174,9 +172,7 @@ def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:
 
 @dataclasses.dataclass(frozen=True)
 class ScoringSpec(Spec):
-    """The spec of a trial that loads a finished run's weights and plays new episodes, without
-    training.
-    """
+    """The spec of a trial that plays new episodes with a finished run's weights."""
 
     trained: RunSpec  # the run whose agent is scored
     samples: bool  # whether the agent samples its actions, rather than taking the likeliest

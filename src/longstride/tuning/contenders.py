@@ -33,9 +33,7 @@ class RaceSetup:
 
     @property
     def first(self) -> RunConfig:
-        """The first learner's plain config, which stands for all in the environment and the
-        steps.
-        """
+        """The first learner's plain config. All learners share its environment and steps."""
         return next(iter(self.configs.values()))
 
     def with_demos(self, demos: Episodes) -> "RaceSetup":
@@ -57,9 +55,7 @@ class RaceSetup:
         return {"plain": plain, "strides": [*from_demos, *strides]}
 
     def _fitted(self, bracket: Bracket) -> list[Recipe]:
-        """Return the distinct recipes that a bracket's portfolio entries give on this task, in
-        order.
-        """
+        """Return the distinct recipes that a bracket's entries give on this task, in order."""
         entries = entries_in_order(bracket, self.first.is_continuous)
         if self.name == AUTO:
             usable = (each for each in entries if each.learner in self.configs)
@@ -110,8 +106,7 @@ def raced_learners() -> list[str]:
 
 
 def _fitting_learners(study: TuneStudy, env: Environment) -> list[str]:
-    """Return the learners that can train on the environment and have every setting that the user
-    gave.
+    """Return the learners that can train on the environment and take all the given settings.
 
     If any learner takes the environment's continuous actions as they are, those that would have to
     discretise them are left out. On images only on-policy learners are raced, since a replay buffer

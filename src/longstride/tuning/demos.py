@@ -37,11 +37,10 @@ def read_demos(
 def _read_file(
     path: Path, names: Sequence[str], env: str, roles: Mapping[str, str]
 ) -> list[list[int]]:
-    """Return the action indices of a CSV file's episodes whose return is at least their task's
-    median.
+    """Return the action indices of the better half of a CSV file's episodes.
 
-    The best episodes come first. If the file has episodes of `env`, those of other environments are
-    ignored.
+    Those are the episodes whose return is at least their task's median. The best episodes come
+    first. If the file has episodes of `env`, those of other environments are ignored.
     """
 
     def action_of(cell: str) -> int:

@@ -13,9 +13,7 @@ from typing import NamedTuple
 
 
 class Rule(NamedTuple):
-    """A schedule of successive halving: how long each rung trains, and how many entries are
-    promoted.
-    """
+    """A schedule of successive halving: how long each rung trains, and how many entries go on."""
 
     rungs: tuple[float, ...] = (0.5, 1.0)  # the share of a whole run that each rung trains to
     keeps: float = 0.5  # the share of a rung's entries that are promoted
@@ -29,8 +27,7 @@ class Rule(NamedTuple):
         return [math.ceil(first * self.keeps**rung) for rung in range(len(self.rungs))]
 
     def cost(self, first: int, can_resume: bool = True) -> float:
-        """Return the steps that a bracket takes if it starts with `first` entries, counted in whole
-        runs.
+        """Return the whole runs' worth of steps that a bracket of `first` entries takes.
 
         If runs `can_resume`, a promoted entry pays only for its further steps. Otherwise it starts
         again from step 0 at each rung.
@@ -42,9 +39,7 @@ class Rule(NamedTuple):
         )
 
     def most_entries(self, budget: float, can_resume: bool = True) -> int:
-        """Return the most entries that a bracket can start with for `budget` whole runs, and at
-        least 1.
-        """
+        """Return the most entries that `budget` whole runs can pay for, and at least 1."""
         return next(n for n in itertools.count(1) if self.cost(n + 1, can_resume) > budget + 1e-9)
 
 
@@ -52,8 +47,7 @@ RULE = Rule()
 
 
 def ranking(standings: Sequence[tuple[float, ...]]) -> list[int]:
-    """Return the indices of `standings` from the best to the worst. A tie goes to the earlier
-    index.
+    """Return the indices of `standings` from best to worst. A tie goes to the earlier index.
 
     A standing is a tuple of a score and its tie-breakers, where higher is better.
 
@@ -64,8 +58,7 @@ def ranking(standings: Sequence[tuple[float, ...]]) -> list[int]:
 
 
 def promoted(standings: Sequence[tuple[float, ...]], count: int) -> list[int]:
-    """Return the indices of the `count` best entries, which go on to the next rung, in ascending
-    order.
+    """Return the indices of the `count` entries that go on to the next rung, in ascending order.
 
     An entry whose score is minus infinity has failed, and is never promoted. Otherwise entry 0 is
     always promoted if `count` is above 1. It was the most promising before any run, and with sparse

@@ -41,9 +41,7 @@ def migrated(run: StoredStudy) -> StoredStudy:
 
 
 def _rungs(run: StoredStudy) -> tuple[Rung, ...]:
-    """Reconstruct the rungs of an old run folder, by grouping its finished trials by their
-    steps.
-    """
+    """Reconstruct the rungs of an old run folder, by grouping its trials by their steps."""
     scores: dict[int, dict[tuple[str, str], list]] = defaultdict(lambda: defaultdict(list))
     for each in finished(run.records):
         if bracket := _BRACKETS.get(each.labels.role):

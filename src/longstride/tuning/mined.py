@@ -1,5 +1,4 @@
-"""Make recipes whose macros are mined from good episodes, which are the race's own or the user's
-demos.
+"""Make recipes with macros mined from good episodes, of the race or of the user's demos.
 
 To mine is to find the action sequences that would have saved the most decisions in those episodes.
 """

@@ -35,9 +35,7 @@ _USUAL_TIME_LIMIT = 1000  # the steps that are assumed where an episode's limit 
 
 
 class Entry(Model):
-    """A row of portfolio.toml: a learner with its changed settings and strides, not yet fitted to a
-    task.
-    """
+    """A row of portfolio.toml: a learner, its settings and strides, not yet fitted to a task."""
 
     learner: str
     settings: dict[str, Any] = Field(default_factory=dict)  # values that replace the defaults
@@ -89,8 +87,7 @@ def time_scale(env: Environment) -> float:
 
 
 def novelty_bonus(env: Environment) -> float:
-    """Return the bonus for reaching a new cell of the observation space, scaled to this task's
-    rewards.
+    """Return the bonus for reaching a new cell of the observations, scaled to the task's rewards.
 
     It is max(1 / time limit, mean absolute reward) / 4. With much more, an agent would rather
     wander than finish.
@@ -108,8 +105,7 @@ def time_limit_of(env: Environment) -> int:
 
 
 def fit(entry: Entry, plain: RunConfig) -> Recipe | None:
-    """Return the recipe that a portfolio entry gives for the learner and task of the config
-    `plain`.
+    """Return the recipe that an entry gives for the learner and task of the config `plain`.
 
     The result is None if that learner or task can't take the entry. The learner need not be the
     entry's own: another one gets those changes that it has settings for. A setting that the user
@@ -125,9 +121,7 @@ def fit(entry: Entry, plain: RunConfig) -> Recipe | None:
 
 
 def _variant(entry: Entry, plain: RunConfig) -> Variant:
-    """Return an entry's strides, explorer and novelty bonus as a variant, scaled to the task of
-    `plain`.
-    """
+    """Return an entry's strides, explorer and novelty bonus as a variant, scaled to the task."""
     scale, table = time_scale(plain.env), dict[str, Any](explore=entry.explore)
     table["repeat"] = max(entry.least_repeat, round(entry.repeat * scale))
     table["durations"] = entry.durations
@@ -144,11 +138,10 @@ def _variant(entry: Entry, plain: RunConfig) -> Variant:
 
 
 def can_pace(plain: RunConfig) -> bool:
-    """Tell whether `tune` may set `pace="step"`, which the learner must support and the user not
-    have set.
+    """Tell whether `tune` may set `pace="step"`.
 
-    That setting gives an agent with strides as many gradient steps as the plain agent, although it
-    makes fewer decisions.
+    The learner must support it, and the user must not have set `pace`. That setting gives an agent
+    with strides as many gradient steps as the plain agent, although it makes fewer decisions.
     """
     return "pace" not in plain.given and not plain.settings.why_not_paced()
 
@@ -204,8 +197,7 @@ def _tunable_settings(plain: RunConfig) -> Mapping[str, Any]:
 
 
 def _times(value: Any, factor: float) -> Any:
-    """Return a setting's value times `factor`, as an integer of at least 1 or a float of two
-    digits.
+    """Return a setting times `factor`, as an integer of at least 1 or a float of two digits.
 
     Anything but a positive number, such as a schedule, is returned unchanged.
     """

@@ -35,9 +35,7 @@ _PLACES_FOR_A_MINED = 2  # At most one in this many of the second rung's recipes
 
 @dataclass(eq=False)
 class Contender:
-    """A recipe in the race, with the spec and the record of the latest trial of each of its
-    runs.
-    """
+    """A recipe in the race, with the spec and record of the latest trial of each of its runs."""
 
     recipe: Recipe
     bracket: Bracket
@@ -77,9 +75,7 @@ class Race:
 
     @property
     def can_resume(self) -> bool:
-        """Whether runs can pause after a rung and resume. A user's own trainer has to start
-        again.
-        """
+        """Whether runs can resume after a rung. A user's own trainer has to start again."""
         return all(each.settings.can_be_saved for each in self.configs.values())
 
     @property
@@ -88,8 +84,7 @@ class Race:
         return RULE.most_entries(self.budget / 2, self.can_resume)
 
     def first_rung(self, bracket: Bracket) -> list[Contender]:
-        """Return the contenders that start in a bracket: as many of its first recipes as the budget
-        allows.
+        """Return a bracket's starting contenders: as many of its recipes as the budget allows.
 
         If the budget allows all of several recipes at least twice over, each is trained on several
         seeds.
@@ -139,9 +134,7 @@ class Race:
         return racing
 
     def _train(self, contenders: list[Contender], number: int, share: float) -> Procedure[None]:
-        """Train all contenders to `share` of a whole run, as rung `number`, and store their new
-        records.
-        """
+        """Train all contenders to `share` of a run, as rung `number`, and keep their records."""
         trials = [[self._trial(c, i, number, share) for i in range(c.n_runs)] for c in contenders]
         leaders = functools.partial(self._leaders, contenders, trials)
         yield Phase(f"rung {number + 1} of {len(RULE.rungs)}", notes=leaders)
@@ -155,8 +148,7 @@ class Race:
     def _leaders(
         self, contenders: list[Contender], trials: list[list[Trial]], ended: Sequence[Record]
     ) -> list[str]:
-        """Return a line for the progress display on each bracket's best recipe so far, with its
-        score.
+        """Return a line for the progress display on each bracket's best recipe so far.
 
         `ended` has this rung's finished trials. Until one of a bracket's recipes has finished this
         rung, its leader in the previous rung is shown.
@@ -199,9 +191,7 @@ class Race:
     def _next_rung(
         self, racing: Mapping[Bracket, list[Contender]], number: int
     ) -> dict[Bracket, list[Contender]]:
-        """Return each bracket's contenders for rung `number`: the promoted ones, and any newly
-        mined.
-        """
+        """Return each bracket's promoted and newly mined contenders for rung `number`."""
         joining = {"strides": self._mined(racing) if number == 1 else []}
         next_rung = {}
         for bracket, contenders in racing.items():
@@ -215,8 +205,7 @@ class Race:
         return next_rung
 
     def _mined(self, racing: Mapping[Bracket, list[Contender]]) -> list[Contender]:
-        """Return new contenders whose macros are mined from the best episodes of the leading
-        recipes.
+        """Return new contenders, with macros mined from the leading recipes' best episodes.
 
         The leader's settings may be ahead only by luck. So the long macros are tried with the
         leader's settings, and the short ones with the first plain recipe of the same learner.
@@ -234,8 +223,7 @@ class Race:
         return [Contender(each, "strides", racing["strides"][0].n_runs) for each in new[:places]]
 
     def _places_for_mined(self, first_width: int) -> int:
-        """Return how many places in the second rung may go to recipes with mined macros, from 0 to
-        2.
+        """Return how many places in the second rung may go to mined macros, from 0 to 2.
 
         `first_width` is the number of places in the first rung. Without named, discrete actions
         there is nothing to mine.
@@ -250,9 +238,7 @@ class Race:
         return [contenders[i] for i in ranking(standings) if standings[i][0] > -math.inf]
 
     def _rung(self, everyone: list[Contender], advancing: list[Contender]) -> Rung:
-        """Return the record of a finished rung: each contender's score, and whether it is in
-        `advancing`.
-        """
+        """Return the record of a finished rung: each contender's score, and if it goes on."""
         standings = []
         for each in everyone:
             score, _ = each.standing(self.metric)

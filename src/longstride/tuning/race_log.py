@@ -1,6 +1,4 @@
-"""The trials of `tune`'s race, which also record their best episodes so that macros can be
-mined.
-"""
+"""The trials of `tune`'s race, which also record their best episodes to mine macros from."""
 
 import dataclasses
 import heapq
@@ -20,9 +18,7 @@ _LONGEST_KEPT = 1000  # An episode's actions are recorded for about this many pr
 
 
 class RaceLog(RunLog):
-    """A run's log that also keeps the primitive actions of the eight training episodes with the
-    best return.
-    """
+    """A run's log that also keeps the primitive actions of its eight best training episodes."""
 
     def __init__(self, config: RunConfig) -> None:
         super().__init__(*config.log_arguments)
@@ -40,9 +36,7 @@ class RaceLog(RunLog):
         exploring: np.ndarray | None = None,
         first: int = 0,
     ) -> None:
-        """Log one decision of each environment, note its primitive actions, and keep the best ended
-        episodes.
-        """
+        """Log one decision of each environment, and keep the actions of the best episodes."""
         super().record(choices, durations, episodes, exploring, first)
         if not self._choices:  # Actions that aren't discrete can't be mined for macros.
             return
@@ -56,8 +50,9 @@ class RaceLog(RunLog):
             keep(self._best, (raw_return, -len(actions), self.episodes, actions))
 
     def summary(self, metric: str) -> dict[str, Any]:
-        """Return the run's measures, with the actions of its best episodes as `best_episodes`, best
-        first.
+        """Return the run's measures, with its best episodes' actions as `best_episodes`.
+
+        The very best episode comes first.
         """
         return super().summary(metric) | {
             "best_episodes": [each[-1] for each in sorted(self._best, reverse=True)],
@@ -66,9 +61,7 @@ class RaceLog(RunLog):
 
 @dataclasses.dataclass(frozen=True)
 class RaceSpec(RunSpec):
-    """The spec of a training trial in the race, which logs with a `RaceLog` and so has a key of its
-    own.
-    """
+    """The spec of a trial in the race. It logs with a `RaceLog`, and so has a key of its own."""
 
     def stored(self) -> dict[str, Any]:
         return super().stored() | {"race": True}

@@ -19,15 +19,11 @@ class Recipe(NamedTuple):
 
     @classmethod
     def of(cls, learner: str, changes: Mapping[str, Any], variant: Variant = PLAIN) -> "Recipe":
-        """Make a recipe from a dictionary of changes, sorted so that equal recipes compare
-        equal.
-        """
+        """Make a recipe, sorting its changes so that equal recipes compare equal."""
         return cls(learner, tuple(sorted(changes.items())), variant)
 
     def config(self, plain: RunConfig) -> RunConfig:
-        """Return `plain`, the config of this learner's plain agent, with the changes and the
-        variant applied.
-        """
+        """Apply the changes and the variant to `plain`, the learner's plain config."""
         return with_variant(with_settings(plain, dict(self.changes)), self.variant)
 
     def name(self, action_names: Sequence[str]) -> str:
@@ -39,9 +35,7 @@ class Recipe(NamedTuple):
 
 
 def name_of_variant(variant: Variant, action_names: Sequence[str]) -> str:
-    """Return a variant's name, such as `repeat 4 and ez-greedy`, or `the plain agent` if it is
-    empty.
-    """
+    """Return a variant's name, such as `repeat 4 and ez-greedy` or `the plain agent`."""
     words = variant.stride_words(action_names)
     if isinstance(written := variant_table(variant, action_names).get("macro"), str):
         words[0] = written  # The written form can be much shorter, such as holds:16.

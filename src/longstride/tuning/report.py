@@ -1,6 +1,4 @@
-"""Build the report of `tune`: the agent, what strides added, and the race that chose the two
-winners.
-"""
+"""Build the report of `tune`: the agent, what strides added, and the race."""
 
 import dataclasses
 import math
@@ -116,9 +114,7 @@ def _race_section(rungs: Sequence[Rung], metric: str, chosen_name: str | None) -
 
 
 def _rank_key(history: History) -> tuple[int, bool, float]:
-    """Return the key that sorts entries by their last rung, then by whether they went on, then by
-    score.
-    """
+    """Return the key that sorts entries by their last rung, whether they went on, and score."""
     last = history[max(history)]
     return max(history), last.goes_on, -math.inf if last.score is None else last.score
 
@@ -129,8 +125,7 @@ def _has_won(history: History, n_rungs: int) -> bool:
 
 
 def _draw_race(brackets: Mapping[str, Sequence[History]], rungs: Sequence[Rung]) -> Figure:
-    """Draw the race with a horizontal line for each entry, which shows its score at each rung that
-    it reached.
+    """Draw the race, with a horizontal line for each entry that shows its score at each rung.
 
     A star marks each bracket's winner.
     """

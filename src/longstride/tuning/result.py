@@ -1,5 +1,4 @@
-"""The result of `tune`: its agent, that agent's return, and what strides added to the best plain
-agent.
+"""The result of `tune`: its agent, that agent's return, and what strides added.
 
 The two "sides" are the winners of the plain bracket and of the bracket with strides. The advised
 side is the one with strides if the advice is "use", and otherwise the plain one.
@@ -44,8 +43,7 @@ _LONGER = 1.1
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TuneResult(ConfirmedResult):
-    """The result of `tune`: the agent that it hands over, how that was trained, and what strides
-    added.
+    """The result of `tune`: the agent, how it was trained, and what strides added.
 
     `load_agent`, `export` and `wrap` accept it. The inherited `gain` and `verdict` compare the best
     recipe with strides against the best plain one, on fresh seeds. `advice` says which of the two
@@ -88,9 +86,7 @@ class TuneResult(ConfirmedResult):
     wrapping: dict[str, Any]  # what `wrap` needs besides the variant, such as the preprocessing
 
     def sentence(self) -> str:
-        """State whether the best strides beat the best plain agent and by how much, or why that is
-        unknown.
-        """
+        """State by how much strides beat the best plain agent, or why that is unknown."""
         if self.name is None:
             return f"The tuning of {self.subject} has not chosen a variant yet."
         if self.variant_learner is None:
@@ -119,8 +115,7 @@ class TuneResult(ConfirmedResult):
         return brief(text)
 
     def returns(self) -> list[tuple[str, float, bool]]:
-        """Return the rows of the summary's table, as (label, mean return on fresh seeds, whether
-        chosen).
+        """Return the summary's table, as rows of (label, mean return, whether it is chosen).
 
         The rows are the untrained agent, the best plain agent and the best with strides, as far as
         each has a return. A return that is negligible beside the largest is given as 0.
@@ -141,9 +136,7 @@ class TuneResult(ConfirmedResult):
         ]
 
     def agent_sentence(self) -> str:
-        """Return the text that gives the handed-over agent's mean return, and any reasons to think
-        it poor.
-        """
+        """Return the text on the agent's mean return, and any reasons to think it poor."""
         if self.agent_score is None:
             return " ".join(self.shortfalls)
         name = (
@@ -155,9 +148,7 @@ class TuneResult(ConfirmedResult):
         )
 
     def strides_sentence(self) -> str:
-        """Return the text that says whether strides helped, with their gain and what a score
-        measures.
-        """
+        """Return the text on whether strides helped, by how much, and what a score measures."""
         if self.gain is None or self.gain.low is None or self.advice is None:
             return self.readable(self.sentence())
         if self.advice == "more-steps":
@@ -173,8 +164,7 @@ class TuneResult(ConfirmedResult):
         return " ".join(sentences)
 
     def why_the_agent_differs(self) -> str:
-        """Return a sentence on why the handed-over agent's return differs from the advised side's
-        mean.
+        """Return a sentence on why the agent's return differs from the advised side's mean.
 
         It is empty if the two numbers print the same, or if either is unknown.
         """
@@ -188,9 +178,7 @@ class TuneResult(ConfirmedResult):
         )
 
     def next_steps(self) -> dict[str, str]:
-        """Return the commands and code that the user may run next, by their purpose, the most
-        useful first.
-        """
+        """Return the commands and code to run next, by their purpose, the most useful first."""
         steps: dict[str, str | None] = {}
         if is_unsettled := self.advice not in ("use", "keep-plain", None):
             steps["Settle what strides add"] = self.command()
@@ -225,9 +213,7 @@ class TuneResult(ConfirmedResult):
         return [*prose, *steps, *glossary_lines([*prose, *paces]), ""]
 
     def _table_lines(self) -> list[str]:
-        """Return the summary's table of mean returns as lines of text, or no lines if there are no
-        returns.
-        """
+        """Return the summary's table of mean returns as lines, or none if it is empty."""
         if not (returns := self.returns()):
             return []
         lines = [f"Mean return on fresh seeds, after {self.steps:,} steps:"]
@@ -254,9 +240,7 @@ class TuneResult(ConfirmedResult):
 
 
 def read(run: StoredStudy) -> TuneResult:
-    """Compute the result of a `tune` study from its run folder, whether or not the study has
-    finished.
-    """
+    """Compute the result of a `tune` study from its run folder, even if it is unfinished."""
     run = migrated(run)
     decisions, details = run.decisions, run.header.details
     fields: dict[str, Any] = advice_of(run) if decisions.finished else {}
@@ -295,9 +279,7 @@ def read(run: StoredStudy) -> TuneResult:
 
 
 def _gain_fields(confirmation: Confirmation, variant: VariantTable) -> dict[str, Any]:
-    """Return the result's fields that compare the two winners on fresh seeds, such as the gain and
-    verdict.
-    """
+    """Return the result's fields that compare the two winners, such as the gain and verdict."""
     chosen, baseline = finished(confirmation.chosen), finished(confirmation.baseline)
     ends = [
         [each.measures.curve[-1] if each.measures.curve else None for each in side]
@@ -313,8 +295,7 @@ def _gain_fields(confirmation: Confirmation, variant: VariantTable) -> dict[str,
 
 
 def _score_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
-    """Return the result's fields for the mean returns on fresh seeds. `side` has the advised side's
-    runs.
+    """Return the result's mean returns on fresh seeds. `side` has the advised side's runs.
 
     No run of the race counts here, since a winner's score in the race is partly luck.
     """
@@ -329,8 +310,7 @@ def _score_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
 
 
 def _agent_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
-    """Return the result's fields about the handed-over agent. `side` has the advised side's fresh
-    runs.
+    """Return the result's fields about the agent. `side` has the advised side's fresh runs.
 
     The agent has a shortfall if it is no better than untrained, is below the environment's reward
     threshold, or was still improving at the end.
@@ -363,8 +343,7 @@ def _command_fields(
     tuned: dict[str, Any],
     advised: VariantTable,
 ) -> dict[str, Any]:
-    """Return the result's commands: to train the agent further, to run next, and to test its
-    strides in SB3.
+    """Return the result's commands: to train further, to run next, and to test strides in SB3.
 
     `fields` has the result's fields so far. `learner`, its changed settings `tuned` and its variant
     `advised` are those of the advised side.

@@ -52,12 +52,11 @@ def least_steps(plain: RunConfig) -> int:
 def size_in_time(
     wanted: RaceSize, shortest: int, confirming: int, seconds: float, rate: float, workers: float
 ) -> RaceSize:
-    """Return the largest race, up to `wanted`, that fits with its confirmation into half of
-    `seconds`.
+    """Return the largest race, up to `wanted`, that fits into half of `seconds`.
 
-    No run is made shorter than `shortest` steps. `confirming` is the fewest runs that the
-    confirmation takes, `rate` is the seconds that a step takes, and `workers` is the number of runs
-    that train at once. If no race fits, the returned budget is 0.
+    Its confirmation has to fit too. No run is made shorter than `shortest` steps. `confirming` is
+    the fewest runs that the confirmation takes, `rate` is the seconds that a step takes, and
+    `workers` is the number of runs that train at once. If no race fits, the returned budget is 0.
     """
 
     def most_steps(budget: int) -> float:

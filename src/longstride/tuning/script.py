@@ -44,8 +44,7 @@ raise SystemExit(
 
 
 def script_of(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]) -> str:
-    """Return the source of train.py, for one of our learners, Stable-Baselines3 or the user's
-    trainer.
+    """Return the source of train.py, for our learners, Stable-Baselines3 or the user's trainer.
 
     `tuned` is the config with the advised settings, `advised` is the variant to add to it, and
     `origin` is variant.json's record of the study. If some value can't be written as Python source,
@@ -65,9 +64,7 @@ def script_of(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]
 
 
 def _our_script(tuned: RunConfig, advised: VariantTable, origin: Mapping[str, Any]) -> str:
-    """Return the body of train.py for one of Longstride's own learners: a call of
-    `longstride.train`.
-    """
+    """Return the body of train.py for one of our own learners: a call of `longstride.train`."""
     # The script names any classes and functions in the settings, so each must be importable.
     for code in code_in(dict(tuned.settings)):
         checked_name(plugins.name_of(code))

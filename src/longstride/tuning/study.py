@@ -283,8 +283,7 @@ class Tuning:
         return size if size.budget else schedule.RaceSize(0, one_agent_steps)
 
     def workload(self) -> list[tuple[RunConfig, int]]:
-        """Return (config, number of whole runs) pairs from which the study's time and memory are
-        estimated.
+        """Return the (config, number of whole runs) pairs that estimate the time and memory.
 
         The winners aren't known yet, so all runs of the race and the confirmation are spread evenly
         over the first rung's recipes.
@@ -305,9 +304,7 @@ class Tuning:
 
     @property
     def most_trials(self) -> int:
-        """An upper bound on the study's trials: the race, the confirmation, further training and
-        scoring.
-        """
+        """An upper bound on the trials of the race, confirmation, training on and scoring."""
         extensions = _MOST_TRAINED_ON * _MOST_ROUNDS if self.study.time else 0
         return self._race(*self.size).most_trials + self._most_confirming + extensions + 1
 
@@ -318,8 +315,7 @@ class Tuning:
 
     @property
     def most_seeds(self) -> int | None:
-        """The limit on each side's fresh seeds that keeps a default study within `DEFAULT_TOTAL`
-        runs.
+        """The most fresh seeds a side that keep a default study within `DEFAULT_TOTAL` runs.
 
         It is None if the user gave a budget or a number of seeds.
         """
@@ -338,9 +334,7 @@ class Tuning:
 
     @property
     def _first_seeds(self) -> int:
-        """The seeds that each side trains before the first interim analysis, or 0 without a
-        confirmation.
-        """
+        """The seeds of each side before the first interim analysis, or 0 if there is none."""
         return next((analysis.seeds for analysis in interim_analyses(self.study.confirm)), 0)
 
 
