@@ -1,6 +1,8 @@
 """Measure how envpool, long held actions and bfloat16 change the speed of training.
 
-Use an idle machine. python -m benchmarks.speed.ratios [--rounds 5] [envpool] [holds] [bfloat16]
+    python -m benchmarks.speed.ratios [--rounds 5] [envpool] [holds] [bfloat16]
+
+Use an idle machine.
 """
 
 import argparse
