@@ -55,6 +55,8 @@ def handed_over(env, variant, **study):
 def own_module(monkeypatch):
     Path("floats.py").write_text(FLOATS)
     monkeypatch.syspath_prepend(".")
+    yield
+    gym.registry.pop("Floats-v0", None)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,6 @@ def test_its_monitor_logs_raw_returns():
     settings = SB3_PPO["settings"] | {"clip_rewards": True, "normalize_reward": True}
     script = handed_over("floats:Floats-v0", {"repeat": 2}, learner="sb3:PPO", settings=settings)
     assert {each["r"] for each in runpy.run_path(script)["model"].ep_info_buffer} == {50}
-    del gym.registry["Floats-v0"]
 
 
 def normalized():

@@ -16,11 +16,13 @@ import numpy as np
 
 from longstride.agents.episodes import EpisodeRecord, Watch, play_episodes
 from longstride.agents.log import CURVE_POINTS, RunLog
+from longstride.agents.random_policy import RandomPolicy
 from longstride.agents.trainer import RunConfig, Trainer, load_weights
 from longstride.envs.environment import Environment
 from longstride.errors import InputError
 from longstride.stats.intervals import mean_interval
 from longstride.stats.verdicts import is_tie
+from longstride.variant import PLAIN
 
 POINTS = 10  # the number of points on an evaluation curve
 
@@ -127,17 +129,26 @@ def evaluation_measures(
 
 
 def fresh_measures(
-    config: RunConfig, trainer: Trainer, samples: bool, count: int, length: int, watch: Watch
+    config: RunConfig,
+    trainer: Trainer,
+    samples: bool,
+    count: int,
+    random_count: int,
+    length: int,
+    watch: Watch,
 ) -> dict[str, Any]:
     """Evaluate a trained agent on `count` episodes whose seeds no other evaluation uses.
 
     Return fields of the trial's `Measures`. `samples` says whether the agent samples its actions.
-    `length` is an episode's length in primitive steps. On Atari, it sets how long an episode may go
-    without a reward.
+    For comparison, `random_count` episodes are played at random, from the same seeds. `length` is
+    an episode's length in primitive steps. On Atari, it sets how long an episode may go without a
+    reward.
     """
     started, evaluator = time.perf_counter(), _Evaluator(config, trainer, length, watch)
     episodes = evaluator.play(count, _FRESH, samples)
+    at_random = _returns(evaluator.play_at_random(random_count, _FRESH)) if random_count else []
     return {
+        "random_return": mean_interval(at_random).mean,
         "score": (deployed := statistics.fmean(_returns(episodes))),
         "deployed_return": deployed,
         "deployed_episodes": [(each.seed, sum(each.rewards)) for each in episodes],
@@ -184,6 +195,16 @@ class _Evaluator:
                 self._config = dataclasses.replace(self._config, env=env)
                 episodes = self._play(env, count, stream, samples)
         self.lengths += [sum(each.durations) for each in episodes]
+        return episodes
+
+    def play_at_random(self, count: int, stream: int) -> list[EpisodeRecord]:
+        """Play and return `count` episodes of random actions, without strides."""
+        plain = dataclasses.replace(self._config, variant=PLAIN)
+        policy, watch = RandomPolicy(plain), self._watch
+        episodes = play_episodes(
+            plain, policy, count, patience=self._patience, watch=watch, stream=stream
+        )
+        self.steps += sum(sum(each.durations) for each in episodes)
         return episodes
 
     def _own_limit_past(self, limit: int, samples: bool) -> int | None:

@@ -66,6 +66,7 @@ class Measures:
     deployed_episodes: Sequence[tuple[int | None, float]] = ()  # each episode's seed and return
     samples: bool | None = None  # whether the deployed agent samples its actions, or acts greedily
     untrained_return: float | None = None
+    random_return: float | None = None  # of random actions, where `tune` scores its agent
     evaluation_env_steps: int | None = None
     evaluation_seconds: float | None = None
     greedy_return: float | None = None

@@ -155,7 +155,7 @@ def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:
     """Return the trial that scores the agent on new episodes, which took no part in choosing it.
 
     It plays a tenth as many episodes as the agent trained on, but from 20 to 100. With
-    `is_hurried`, as few as 3 will do.
+    `is_hurried`, as few as 3 will do. Otherwise, random actions are scored too.
     """
     measures, labels = agent.record.measures, agent.record.labels
     episode_steps = measures.mean_episode_steps
@@ -163,7 +163,14 @@ def scoring_trial(agent: FinishedRun, is_hurried: bool) -> Trial:
     count = min(
         max(affordable, _FEWEST_IF_HURRIED if is_hurried else _FEWEST_EPISODES), _MOST_EPISODES
     )
-    spec = ScoringSpec(agent.spec, bool(measures.samples), count, round(episode_steps))
+    random_count = 0
+    if not is_hurried:
+        # Random episodes can be far longer than the agent's, and then fewer of them are played.
+        random_steps = agent.spec.config.env.episode_steps or episode_steps
+        random_count = min(count, max(_FEWEST_EPISODES, int(count * episode_steps / random_steps)))
+    spec = ScoringSpec(
+        agent.spec, bool(measures.samples), count, random_count, round(episode_steps)
+    )
     scoring_labels = Labels(
         "agent's score", labels.env, labels.learner, labels.variant, metric="evaluation"
     )
@@ -177,6 +184,7 @@ class ScoringSpec(Spec):
     trained: RunSpec  # the run whose agent is scored
     samples: bool  # whether the agent samples its actions, rather than taking the likeliest
     episodes: int
+    random_episodes: int  # the episodes of random actions, with which the agent is compared
     episode_steps: int  # the mean length of the run's training episodes
 
     def stored(self) -> dict[str, Any]:
@@ -184,6 +192,7 @@ class ScoringSpec(Spec):
             "parent": self.trained.key,
             "samples": self.samples,
             "episodes": self.episodes,
+            "random_episodes": self.random_episodes,
             "episode_steps": self.episode_steps,
         }
 
@@ -209,7 +218,8 @@ class ScoringSpec(Spec):
         with new_trainer(self.trained.config, workspace) as (config, trainer):
             load_weights(trainer, workspace.files[self.needs[0]])
             watch = heartbeat(workspace, 0.0)
+            counts = self.episodes, self.random_episodes
             measures = fresh_measures(
-                config, trainer, self.samples, self.episodes, self.episode_steps, watch
+                config, trainer, self.samples, *counts, self.episode_steps, watch
             )
         return Outcome(Measures(env_steps=0, **measures))

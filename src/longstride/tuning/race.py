@@ -28,6 +28,7 @@ from longstride.tuning.mined import mined_recipes
 from longstride.tuning.portfolio import BRACKETS, Bracket
 from longstride.tuning.race_log import RaceSpec
 from longstride.tuning.recipe import Recipe
+from longstride.tuning.shortfall import earns_clearly_more
 
 _MINED_FROM = 2  # the number of leading recipes whose best episodes are mined for macros
 _PLACES_FOR_A_MINED = 2  # At most one in this many of the second rung's recipes has mined macros.
@@ -61,6 +62,14 @@ class Contender:
         curves = (without_none(each.measures.training_curve) for each in self.records)
         in_training = [curve[-1] for curve in curves if len(curve)]
         return statistics.fmean(scores), statistics.fmean(in_training or [-math.inf])
+
+    def may_lead_by_luck(self, other: "Contender") -> bool:
+        """Tell whether no run of this recipe clearly beats either `other` or its untrained self."""
+        for mine, theirs in zip(self.records, other.records, strict=True):
+            for level in (mine.measures.untrained_return, theirs.measures.deployed_return):
+                if level is None or earns_clearly_more(mine.measures, level):
+                    return False
+        return True
 
 
 @dataclass(frozen=True)
@@ -119,7 +128,7 @@ class Race:
             earlier_keys = [record.key for each in everyone for record in each.records]
             yield from self._train(everyone, number, share)
             if is_last := number == len(RULE.rungs) - 1:
-                racing = {bracket: self._ranked(racing[bracket]) for bracket in BRACKETS}
+                racing = {bracket: self._final_ranking(racing[bracket]) for bracket in BRACKETS}
                 advancing = [ranked[0] for ranked in racing.values() if ranked]  # the two winners
             else:
                 racing = self._next_rung(racing, number + 1)
@@ -236,6 +245,18 @@ class Race:
         """Return the contenders from the best to the worst, without those that have failed."""
         standings = [each.standing(self.metric) for each in contenders]
         return [contenders[i] for i in ranking(standings) if standings[i][0] > -math.inf]
+
+    def _final_ranking(self, contenders: list[Contender]) -> list[Contender]:
+        """Rank a bracket's last rung, whose `contenders` are in the portfolio's order.
+
+        Where no run has found the reward, the leader is one that stumbled on it in evaluation, and
+        may never learn the task. The portfolio's first entry is a better bet, so it wins instead.
+        """
+        ranked = self._ranked(contenders)
+        first = next((each for each in contenders if each in ranked), None)
+        if first and ranked[0].may_lead_by_luck(first):
+            return [first, *(each for each in ranked if each is not first)]
+        return ranked
 
     def _rung(self, everyone: list[Contender], advancing: list[Contender]) -> Rung:
         """Return the record of a finished rung: each contender's score, and if it goes on."""

@@ -312,8 +312,7 @@ def _score_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
 def _agent_fields(run: StoredStudy, side: Sequence[Record]) -> dict[str, Any]:
     """Return the result's fields about the agent. `side` has the advised side's fresh runs.
 
-    The agent has a shortfall if it is no better than untrained, is below the environment's reward
-    threshold, or was still improving at the end.
+    The agent has a shortfall if its return is poor, or if it was still improving at the end.
     """
     agent = next((each for each in run.records if each.key == run.decisions.agent), None)
     scored = next((e.measures for e in with_role(run.records, "agent's score")), Measures())
