@@ -103,7 +103,7 @@ def _race_section(rungs: Sequence[Rung], metric: str, chosen_name: str | None) -
     text = (
         "Plain entries and entries with strides raced in two brackets with the same budget. Each "
         "line is an entry, and runs as far as it got. Each bracket's likeliest entry gets past "
-        "the first rung whatever its score. "
+        "the first rung whatever its score, and wins if the leader shows no more than luck. "
         f"{_MINED if has_mined else ''}"
         f"{score_in_words(metric)} The best of many runs is partly lucky, so these scores "
         "differ from those on fresh seeds, and no gain is taken from them."
