@@ -128,7 +128,7 @@ def table() -> None:
             ]
             print(f"| {' | '.join(cells)} |")
     missing = [task.name for task in TASKS if all(row["task"] != task.name for row in rows)]
-    print(f"\nNot run: {', '.join(missing)}")
+    print(f"\nNot run: {', '.join(missing) or 'none'}")
     # A study with a time limit goes on to train its agent, so its size says nothing of the race.
     timed = {task.name for task in TASKS if "time" in task.more}
     rows = [row for row in rows if row["task"] not in timed]

@@ -1,34 +1,19 @@
 """A policy that acts at random, which a trained agent must beat to be of any use."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from longstride.agents.policy import Categorical, MultiCategorical, Policy, Prediction, allowed_only
+from longstride.agents.policy import Deterministic, Policy, Prediction, allowed_only
 from longstride.agents.trainer import RunConfig
-from longstride.envs.box_scale import scale_of
+from longstride.envs.categoricals import argmax_of_each
 from longstride.macros.execution import MultiStrides
-
-
-class Uniform(NamedTuple):
-    """A uniform distribution over a Box, for each of `n_rows` observations."""
-
-    centre: np.ndarray
-    radius: np.ndarray
-    n_rows: int
-
-    def mode(self) -> np.ndarray:
-        return np.tile(self.centre, (self.n_rows, 1))
-
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        return self.centre + self.radius * rng.uniform(-1, 1, (self.n_rows, len(self.centre)))
+from longstride.seeds import generator
 
 
 class RandomPolicy(Policy):
-    """A policy under which all of a config's allowed actions are equally likely."""
+    """A policy that acts at random, even when it is asked for its likeliest action."""
 
     def __init__(self, config: RunConfig) -> None:
-        self._config = config
+        self._config, self._rng = config, generator(config.seed, "untrained")
 
     def predict(
         self,
@@ -36,11 +21,12 @@ class RandomPolicy(Policy):
         masks: np.ndarray | None = None,
         memory: np.ndarray | None = None,
     ) -> Prediction:
-        config, count = self._config, len(observations)
-        if (box := config.strides.box) is not None:
-            centre, radius, _ = scale_of(box)
-            return Prediction(Uniform(centre, radius, count))
-        logits = allowed_only(np.zeros((count, config.n_choices)), masks)
-        if isinstance(config.strides, MultiStrides):
-            return Prediction(MultiCategorical(logits, config.categorical_sizes))
-        return Prediction(Categorical(logits))
+        """Draw a random action for each observation, among the allowed choices or from the Box."""
+        strides = self._config.strides
+        if (box := strides.box) is not None:
+            box.seed(int(self._rng.integers(2**31)))
+            return Prediction(Deterministic(np.array([box.sample().ravel() for _ in observations])))
+        draws = allowed_only(self._rng.random((len(observations), self._config.n_choices)), masks)
+        if isinstance(strides, MultiStrides):
+            return Prediction(Deterministic(argmax_of_each(draws, strides.sizes)))
+        return Prediction(Deterministic(draws.argmax(1)))

@@ -6,34 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longstride.agents.policy import Deterministic, Policy, Prediction, allowed_only
+from longstride.agents.policy import Policy, Prediction
 from longstride.agents.trainer import RunConfig
 from longstride.errors import InputError
 from longstride.integrations.own_wrappers import OwnWrappers
-from longstride.seeds import generator
-
-
-class RandomPolicy(Policy):
-    """A policy that acts at random, and stands in until a user's trainer yields its first policy.
-
-    If the trainer yields nothing before its first step, this policy's score is the untrained score.
-    """
-
-    def __init__(self, config: RunConfig) -> None:
-        self._config, self._rng = config, generator(config.seed, "untrained")
-
-    def predict(
-        self,
-        observations: np.ndarray,
-        masks: np.ndarray | None = None,
-        memory: np.ndarray | None = None,
-    ) -> Prediction:
-        """Draw a random action for each observation, among the allowed choices or from the Box."""
-        if (box := self._config.strides.box) is None:
-            draws = self._rng.random((len(observations), self._config.n_choices))
-            return Prediction(Deterministic(allowed_only(draws, masks).argmax(1)))
-        box.seed(int(self._rng.integers(2**31)))
-        return Prediction(Deterministic(np.array([box.sample().ravel() for _ in observations])))
 
 
 class _QueriedDistribution(NamedTuple):

@@ -25,12 +25,13 @@ from longstride.agents.episodes import EpisodeRecord, play_episodes
 from longstride.agents.evaluation import POINTS, episodes_for_a_point
 from longstride.agents.log import RunLog
 from longstride.agents.policy import Policy
+from longstride.agents.random_policy import RandomPolicy
 from longstride.agents.trainer import Arrays, RunConfig
 from longstride.envs.catalog import as_gymnasium
 from longstride.envs.gymnasium_batch import seed_spaces
 from longstride.envs.observation_steps import with_plain_spaces
 from longstride.errors import InputError
-from longstride.integrations.own_policy import OwnPolicy, RandomPolicy
+from longstride.integrations.own_policy import OwnPolicy
 from longstride.integrations.own_settings import STOPPED_EARLY, OwnSettings
 from longstride.integrations.own_wrappers import OwnWrappers
 from longstride.integrations.recording import EPISODE, RecordReturns
@@ -56,7 +57,8 @@ class OwnTrainer:
 
     def __init__(self, config: RunConfig[OwnSettings]) -> None:
         self.config = config
-        self.policy: Policy = RandomPolicy(config)  # until the trainer yields a policy
+        # Until the trainer yields a policy, random actions are scored, also as the untrained score.
+        self.policy: Policy = RandomPolicy(config)
 
     def train(self, log: RunLog) -> Generator[Policy, None, None]:
         """Run the user's function until the budget is spent, and pass on the policies it yields.
