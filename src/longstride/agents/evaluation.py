@@ -16,6 +16,7 @@ import numpy as np
 
 from longstride.agents.episodes import EpisodeRecord, Watch, play_episodes
 from longstride.agents.log import CURVE_POINTS, RunLog
+from longstride.agents.policy import Policy
 from longstride.agents.random_policy import RandomPolicy
 from longstride.agents.trainer import RunConfig, Trainer, load_weights
 from longstride.envs.environment import Environment
@@ -200,12 +201,7 @@ class _Evaluator:
     def play_at_random(self, count: int, stream: int) -> list[EpisodeRecord]:
         """Play and return `count` episodes of random actions, without strides."""
         plain = dataclasses.replace(self._config, variant=PLAIN)
-        policy, watch = RandomPolicy(plain), self._watch
-        episodes = play_episodes(
-            plain, policy, count, patience=self._patience, watch=watch, stream=stream
-        )
-        self.steps += sum(sum(each.durations) for each in episodes)
-        return episodes
+        return self._play_policy(plain, RandomPolicy(plain), count, stream, samples=True)
 
     def _own_limit_past(self, limit: int, samples: bool) -> int | None:
         """Play past our time limit, and return the environment's own limit if it shows one.
@@ -234,9 +230,15 @@ class _Evaluator:
     def _play(
         self, env: Environment, count: int, stream: int, samples: bool
     ) -> list[EpisodeRecord]:
+        config = dataclasses.replace(self._config, env=env)
+        return self._play_policy(config, self._trainer.policy, count, stream, samples)
+
+    def _play_policy(
+        self, config: RunConfig, policy: Policy, count: int, stream: int, samples: bool
+    ) -> list[EpisodeRecord]:
         episodes = play_episodes(
-            dataclasses.replace(self._config, env=env),
-            self._trainer.policy,
+            config,
+            policy,
             count,
             deterministic=not samples,
             patience=self._patience,
